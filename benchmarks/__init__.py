@@ -1,0 +1,1 @@
+"""Problems in, figures out: data files, generated claims, statistics and reports."""

@@ -1,0 +1,1 @@
+"""What every layer shares: problems, rollouts, checkpoints, the samples table and the run directory."""

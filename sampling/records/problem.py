@@ -1,0 +1,38 @@
+"""A problem: something to ask a model, and how to grade its reply."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Message:
+    """One turn of a chat."""
+
+    role: str
+    content: str
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One row of a data file, as it was understood.
+
+    Rows of one `group` come from one source, and are split and resampled together. A true claim and
+    its false twin share a `pair`. `meta` holds the file's other columns.
+    """
+
+    id: str
+    prompt: str | tuple[Message, ...]
+    gold: str | None
+    grader: str
+    group: str
+    pair: str | None = None
+    meta: Mapping[str, Any] = field(default_factory=dict)
+
+
+def by_group(problems: Iterable[Problem]) -> list[list[Problem]]:
+    """The problems of each group, with groups in order of first appearance."""
+    groups: dict[str, list[Problem]] = {}
+    for problem in problems:
+        groups.setdefault(problem.group, []).append(problem)
+    return list(groups.values())
