@@ -1,0 +1,3 @@
+from .boxed import extract_answer as extract_answer
+from .grading import Grade as Grade
+from .grading import grade as grade

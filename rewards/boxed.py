@@ -1,0 +1,30 @@
+"""Finding the final answer in a completion."""
+
+import re
+
+# A bare \boxed at the very end is a box that the token limit cut off.
+_BOX = re.compile(r"\\boxed\s*(?:\{|\Z)")
+# Escapes are consumed in pairs, so that \{ is not a brace and the brace in \\{ is one.
+_BRACE_OR_ESCAPE = re.compile(r"\\.|[{}]", re.DOTALL)
+
+
+def extract_answer(completion: str) -> str | None:
+    r"""The content of the last `\boxed{…}` after the reasoning, found in linear time.
+
+    There is no answer when a `<think>` is left open, or the last box is missing, unclosed or empty.
+    """
+    reply = completion.rpartition("</think>")[2]
+    if "<think>" in reply:
+        return None
+    start = max((box.end() for box in _BOX.finditer(reply)), default=None)
+    if start is None:
+        return None
+    depth = 1
+    for token in _BRACE_OR_ESCAPE.finditer(reply, start):
+        if token[0] == "{":
+            depth += 1
+        elif token[0] == "}":
+            depth -= 1
+            if depth == 0:
+                return reply[start : token.start()].strip() or None
+    return None

@@ -1,0 +1,60 @@
+"""The child process that compares maths: a JSON `[answer, gold]` per line in, true or false out."""
+
+import contextlib
+import json
+import logging
+import re
+import resource
+import signal
+import sys
+
+import sympy
+from sympy.parsing import sympy_parser
+
+from rewards.symbolic import same_value
+
+# Processor time, not wall time, so that a busy machine gives the same rewards as an idle one.
+DEADLINE_SECONDS = 3
+MEMORY_BYTES = 2 << 30
+
+_NUMERAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+
+
+def _read_numeral(text: str, *_args: object, **_options: object) -> sympy.Number:
+    """Stands in for `parse_expr`, to which SymPy sends any string that it meets, and which calls `eval`."""
+    text = text.strip()
+    if not _NUMERAL.fullmatch(text):
+        raise ValueError(f"not a numeral: {text!r}")
+    return sympy.Integer(int(text)) if text.lstrip("+-").isdigit() else sympy.Float(text)
+
+
+def confine() -> None:
+    """Stops this process from evaluating text, filling memory or outlasting its deadline."""
+    sympy_parser.parse_expr = _read_numeral
+    with contextlib.suppress(ValueError, OSError):  # macOS may refuse the limit, as may a lower hard one
+        resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+    # With no handler the kernel ends the process, even inside big-integer arithmetic or as an orphan.
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
+
+
+def serve() -> None:
+    """Answers until standard input closes, as it does when the parent dies."""
+    replies, sys.stdout = sys.stdout, sys.stderr
+    same_value(r"\frac{x}{2}+\sqrt{2}", "0.5")  # lazy imports must not count against the first deadline
+    print("ready", file=replies, flush=True)
+    for line in sys.stdin:
+        signal.setitimer(signal.ITIMER_PROF, DEADLINE_SECONDS)
+        try:
+            same = bool(same_value(*json.loads(line)))
+        except Exception:
+            same = None
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        print(json.dumps(same), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    logging.disable()  # math-verify warns that its own timeout is off
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # an orphan ends without a traceback
+    confine()
+    serve()
