@@ -1,0 +1,96 @@
+from fractions import Fraction
+from itertools import permutations, product
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.stats import hypergeom
+
+from sampling.temporal.allocation import allocate
+from sampling.temporal.maj_at_k import Ballots, maj_at_k
+from sampling.temporal.voting import answer_classes, vote
+
+
+def same_number(a, b):
+    return Fraction(a) == Fraction(b)
+
+
+def ballots(pool, right):
+    classes = answer_classes([answer for answers in pool for answer in answers], same_number)
+    return [Ballots.count(answers, [answer in right for answer in answers], classes) for answers in pool]
+
+
+def brute_force(pool, right, k):
+    t = len(pool)
+    outcomes = []
+    for way in product(*map(permutations, pool, allocate(k, t))):
+        drawn = [way[draw % t][draw // t] for draw in range(k)]
+        winner = vote(drawn, same_number)
+        outcomes.append(winner is not None and drawn[winner] in right)
+    return np.mean(outcomes)
+
+
+@pytest.mark.parametrize(
+    ("answers", "winner"),
+    [
+        (["3", "0.5", "1/2"], 1),
+        (["3", "2", "2", "3"], 0),
+        (["7", "2", "3", "3", "2"], 1),
+        ([None, None, "2"], 2),
+        ([None, None], None),
+    ],
+)
+def test_the_vote_goes_to_the_first_draw_of_a_largest_class(answers, winner):
+    assert vote(answers, same_number) == winner
+
+
+@given(st.permutations(["1", "2", "3", "4", None]))
+def test_classes_ignore_sample_order_even_when_equivalence_is_not_transitive(answers):
+    classes = answer_classes(answers, lambda a, b: abs(int(a) - int(b)) <= 1)
+    assert classes == {"1": 0, "2": 0, "3": 1, "4": 1}
+
+
+ANSWERS = st.sampled_from(["0.5", "1/2", "2", "3", None])
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(st.lists(ANSWERS, min_size=2, max_size=3), min_size=1, max_size=3),
+    st.sampled_from([{"0.5", "1/2"}, {"2"}, {"0.5"}]),
+    st.data(),
+)
+def test_maj_at_k_is_within_its_tolerance_of_voting_on_every_ordered_draw(pool, right, data):
+    k = data.draw(st.integers(1, len(pool) * min(map(len, pool))))
+    assert maj_at_k([ballots(pool, right)], k) == pytest.approx([brute_force(pool, right, k)], abs=0.002)
+
+
+CONTESTED = [["0.5", "2", None, "3"], ["2", "1/2", "1/2", None]]
+
+
+@pytest.mark.parametrize(("k", "tolerance"), [(1, 1e-12), (2, 1e-12), (3, 0.002), (5, 0.002), (8, 1e-12)])
+def test_a_contested_vote_matches_brute_force_and_is_exact_at_both_ends(k, tolerance):
+    right = {"0.5", "1/2"}
+    expected = brute_force(CONTESTED, right, k)
+    assert maj_at_k([ballots(CONTESTED, right)], k) == pytest.approx([expected], abs=tolerance)
+
+
+def test_a_tie_goes_to_the_newest_checkpoint():
+    pool = [["1", "1"], ["2", "2"]]
+    assert maj_at_k([ballots(pool, {"1"}), ballots(pool, {"2"})], 4).tolist() == [1, 0]
+
+
+def test_the_mean_over_many_problems_matches_the_hypergeometric_tail():
+    rights = np.random.default_rng(0).integers(0, 65, size=300)
+    pools = [ballots([["1"] * right + ["2"] * (64 - right)], {"1"}) for right in rights]
+    assert maj_at_k(pools, 9).mean() == pytest.approx(hypergeom.sf(4, 64, rights, 9).mean(), abs=0.002)
+
+
+def test_the_estimate_repeats_whatever_the_order_of_samples():
+    backwards = [answers[::-1] for answers in CONTESTED]
+    assert maj_at_k([ballots(CONTESTED, {"2"})], 3) == maj_at_k([ballots(backwards, {"2"})], 3)
+
+
+def test_too_few_samples_are_refused_by_name():
+    with pytest.raises(ValueError, match="k = 9 with t = 2"):
+        maj_at_k([ballots(CONTESTED, {"2"})], 9)
