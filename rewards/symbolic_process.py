@@ -18,6 +18,8 @@ class ComparisonError(Exception):
 class SymbolicProcess:
     """A `rewards.symbolic_worker`, started at first use and again after it dies. Threads take turns."""
 
+    _child: subprocess.Popen[bytes] | None
+
     def __init__(self) -> None:
         self._forget()
         os.register_at_fork(after_in_child=self._forget)
@@ -48,7 +50,7 @@ class SymbolicProcess:
 
     def _forget(self) -> None:
         self._lock = threading.Lock()
-        self._child: subprocess.Popen[bytes] | None = None
+        self._child = None
 
     def _running_child(self) -> subprocess.Popen[bytes]:
         if self._child is not None and self._child.poll() is None:

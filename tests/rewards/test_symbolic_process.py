@@ -1,0 +1,89 @@
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from rewards import Grade, grade
+from rewards.symbolic_process import ComparisonError, SymbolicProcess
+
+ROOT = Path(__file__).parents[2]
+TOWER = "9^{9^{9^9}}"
+
+
+@pytest.fixture
+def process():
+    process = SymbolicProcess()
+    yield process
+    process.close()
+
+
+def run_python(*arguments, cwd=ROOT):
+    """Returns once the script and its children, which share its standard error, have all ended."""
+    return subprocess.run([sys.executable, *arguments], cwd=cwd, capture_output=True, text=True, timeout=90)
+
+
+def test_endless_arithmetic_times_out_once_off_the_main_thread_and_grading_goes_on():
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(grade, rf"\boxed{{{TOWER}}}", "1").result(60) == Grade(TOWER, False, 0, "timeout")
+    start = time.monotonic()
+    assert grade(rf"\boxed{{{TOWER}}}", "1").status == "timeout"
+    assert time.monotonic() - start < 1
+    assert grade(r"\boxed{\frac{22}{2}}", "11").correct
+
+
+def test_threads_get_their_own_replies(process):
+    with ThreadPoolExecutor(4) as pool:
+        replies = pool.map(lambda n: process.compare(rf"\frac{{{n}}}{{3}}", str(n // 3)), range(30))
+    assert list(replies) == [n % 3 == 0 for n in range(30)]
+
+
+def test_a_killed_child_is_an_error_and_is_replaced(process):
+    assert process.compare("1+1", "2") is True
+    threading.Timer(0.3, process._child.kill).start()
+    with pytest.raises(ComparisonError):
+        process.compare(TOWER, "1")
+    assert process.compare("1+1", "3") is False
+
+
+@pytest.mark.parametrize("answer", ["1+2", TOWER], ids=["idle", "busy"])
+def test_the_child_does_not_outlive_a_killed_parent(answer):
+    script = f"""
+import os, threading, time
+from rewards.maths import same_maths
+print(same_maths("1+1", "2"), flush=True)
+threading.Thread(target=same_maths, args=({answer!r}, "1")).start()
+time.sleep(0.5)
+os.kill(os.getpid(), 9)
+"""
+    result = run_python("-c", script)
+    assert (result.returncode, result.stdout, result.stderr) == (-signal.SIGKILL, "True\n", "")
+
+
+def test_the_child_imports_neither_the_main_script_nor_a_users_rewards_module(tmp_path):
+    (tmp_path / "rewards.py").write_text("raise SystemExit('the wrong rewards')")
+    (tmp_path / "main.py").write_text(
+        f"import sys; sys.path.insert(0, {os.fspath(ROOT)!r})\n"
+        "from rewards.maths import same_maths\n"
+        "print(same_maths('1+1', '2'))"
+    )
+    result = run_python("main.py", cwd=tmp_path)
+    assert (result.stdout, result.stderr) == ("True\n", "")
+
+
+def test_sympy_cannot_evaluate_text_in_the_child():
+    script = """
+import sympy
+from rewards.symbolic_worker import confine
+confine()
+print(sympy.sympify("0.25"), sympy.Number("12"))
+sympy.sympify("print('ran')")
+"""
+    result = run_python("-c", script)
+    assert result.stdout == "0.250000000000000 12\n"
+    assert "not a numeral" in result.stderr
