@@ -1,0 +1,1 @@
+"""Problem files: reading them, and checking them against each other."""
