@@ -9,6 +9,7 @@ import signal
 import sys
 
 import sympy
+import sympy.physics.units  # simplify imports this late, and it cannot load once parse_expr is gone
 from sympy.parsing import sympy_parser
 
 from rewards.symbolic import same_value
@@ -17,15 +18,18 @@ from rewards.symbolic import same_value
 DEADLINE_SECONDS = 3
 MEMORY_BYTES = 2 << 30
 
-_NUMERAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+_FRACTION = re.compile(r"([-+]?\d+)(?:/(\d+))?")
+_DECIMAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
 
 def _read_numeral(text: str, *_args: object, **_options: object) -> sympy.Number:
     """Stands in for `parse_expr`, to which SymPy sends any string that it meets, and which calls `eval`."""
     text = text.strip()
-    if not _NUMERAL.fullmatch(text):
-        raise ValueError(f"not a numeral: {text!r}")
-    return sympy.Integer(int(text)) if text.lstrip("+-").isdigit() else sympy.Float(text)
+    if fraction := _FRACTION.fullmatch(text):
+        return sympy.Rational(int(fraction[1]), int(fraction[2] or 1))
+    if _DECIMAL.fullmatch(text):
+        return sympy.Float(text)
+    raise ValueError(f"not a numeral: {text!r}")
 
 
 def confine() -> None:

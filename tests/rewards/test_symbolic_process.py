@@ -81,9 +81,9 @@ def test_sympy_cannot_evaluate_text_in_the_child():
 import sympy
 from rewards.symbolic_worker import confine
 confine()
-print(sympy.sympify("0.25"), sympy.Number("12"))
+print(sympy.sympify("0.25"), sympy.Number("12"), sympy.S("3/2"))
 sympy.sympify("print('ran')")
 """
     result = run_python("-c", script)
-    assert result.stdout == "0.250000000000000 12\n"
+    assert result.stdout == "0.250000000000000 12 3/2\n"
     assert "not a numeral" in result.stderr
