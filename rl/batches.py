@@ -1,0 +1,102 @@
+"""Laying sequences out for the model: as a prefix tree, or as a plain padded batch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from sampling.records.rollout import TokenIds, shared_length
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """A prompt and one completion, with the completion's advantage and the engine's log-probabilities."""
+
+    token_ids: TokenIds
+    prompt_length: int
+    advantage: float
+    engine_logprobs: NDArray[np.float32]
+
+    @property
+    def inputs(self) -> TokenIds:
+        """What the model reads. The last token is only ever predicted."""
+        return self.token_ids[:-1]
+
+    @property
+    def targets(self) -> TokenIds:
+        return self.token_ids[self.prompt_length :]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Model inputs, and where in them each of the T completion tokens is predicted.
+
+    In a tree there is one row, in depth-first order, and token j is an ancestor of token i (or i
+    itself) exactly when `j <= i < subtree_ends[j]`. A plain batch has no `subtree_ends`.
+    """
+
+    input_ids: Tensor  # [rows, width]
+    position_ids: Tensor  # [rows, width]
+    subtree_ends: Tensor | None  # [width]
+    predictors: Tensor  # [T], indices into the flattened inputs
+    targets: Tensor  # [T]
+    advantages: Tensor  # [T]
+    engine_logprobs: Tensor  # [T]
+
+
+def depth_first(trajectories: Sequence[Trajectory]) -> list[Trajectory]:
+    """Dictionary order, which puts next to each other those that share the most."""
+    return sorted(trajectories, key=lambda trajectory: trajectory.inputs.astype(">u4").tobytes())
+
+
+def tree_batch(trajectories: Sequence[Trajectory], device: torch.device) -> Batch:
+    """Each distinct prefix once. The trajectories should be in `depth_first` order."""
+    capacity = sum(len(trajectory.inputs) for trajectory in trajectories)
+    tokens, positions, ends = np.empty((3, capacity), dtype=np.int64)
+    paths = []
+    path, size = np.empty(0, dtype=np.int64), 0
+    for trajectory in trajectories:
+        shared = shared_length(tokens[path], trajectory.inputs)
+        added = np.arange(size, size + len(trajectory.inputs) - shared)
+        path, size = np.concatenate([path[:shared], added]), size + len(added)
+        tokens[path], positions[path], ends[path] = trajectory.inputs, np.arange(len(path)), size
+        paths.append(path)
+    return _batch(trajectories, paths, tokens[None, :size], positions[None, :size], ends[:size], device)
+
+
+def plain_batch(trajectories: Sequence[Trajectory], device: torch.device) -> Batch:
+    """A row for each trajectory. Padding is on the right, where a causal model never looks."""
+    width = max(len(trajectory.inputs) for trajectory in trajectories)
+    tokens = np.zeros((len(trajectories), width), dtype=np.int64)
+    paths = []
+    for row, trajectory in enumerate(trajectories):
+        tokens[row, : len(trajectory.inputs)] = trajectory.inputs
+        paths.append(row * width + np.arange(len(trajectory.inputs)))
+    positions = np.tile(np.arange(width), (len(trajectories), 1))
+    return _batch(trajectories, paths, tokens, positions, None, device)
+
+
+def _batch(
+    trajectories: Sequence[Trajectory],
+    paths: Sequence[np.ndarray],
+    tokens: np.ndarray,
+    positions: np.ndarray,
+    ends: np.ndarray | None,
+    device: torch.device,
+) -> Batch:
+    def joined(parts: list[np.ndarray], dtype: torch.dtype) -> Tensor:
+        return torch.tensor(np.concatenate(parts), dtype=dtype, device=device)
+
+    predictors = [path[t.prompt_length - 1 :] for t, path in zip(trajectories, paths, strict=True)]
+    return Batch(
+        input_ids=torch.tensor(tokens, device=device),
+        position_ids=torch.tensor(positions, device=device),
+        subtree_ends=None if ends is None else torch.tensor(ends, device=device),
+        predictors=joined(predictors, torch.long),
+        targets=joined([t.targets for t in trajectories], torch.long),
+        advantages=joined([np.full(len(t.targets), t.advantage) for t in trajectories], torch.float32),
+        engine_logprobs=joined([t.engine_logprobs for t in trajectories], torch.float32),
+    )

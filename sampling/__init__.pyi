@@ -1,0 +1,1 @@
+from .records.errors import UsageError as UsageError

@@ -1,0 +1,75 @@
+"""Naming a model and loading it with `transformers`, the same way in the learner and the engines."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    GenerationConfig,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
+
+_HUB_ARGUMENTS = ("revision", "trust_remote_code")
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """A hub name or a folder, with the user's arguments to `from_pretrained`."""
+
+    name: str
+    args: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def hub_args(self) -> dict[str, Any]:
+        """The arguments that choose the files, which tokenizers and vLLM need too."""
+        return {key: self.args[key] for key in _HUB_ARGUMENTS if key in self.args}
+
+    def config(self) -> PreTrainedConfig:
+        return AutoConfig.from_pretrained(self.name, **self.args)
+
+    def config_overrides(self) -> dict[str, Any]:
+        """The arguments that change the architecture's settings, such as rope scaling."""
+        config = self.config()
+        return {key: value for key, value in self.args.items() if hasattr(config, key)}
+
+    def load(self, dtype: torch.dtype) -> PreTrainedModel:
+        """The model on the CPU, with dropout off."""
+        return AutoModelForCausalLM.from_pretrained(self.name, **{**self.args, "dtype": dtype}).eval()
+
+    def tokenizer(self) -> PreTrainedTokenizerBase:
+        return AutoTokenizer.from_pretrained(self.name, **self.hub_args)
+
+    def save(self, model: PreTrainedModel, weights: dict[str, torch.Tensor], folder: Path) -> None:
+        """Write a folder that is this model in all but its weights."""
+        try:
+            model.generation_config.validate(strict=True)
+        except ValueError:
+            # `transformers` loads, but will not save, such defaults as a temperature without sampling.
+            stops = model.generation_config.eos_token_id
+            model.generation_config = GenerationConfig(eos_token_id=stops)
+        model.save_pretrained(folder, state_dict=weights)
+        self.tokenizer().save_pretrained(folder)
+
+
+def compute_dtype(device: torch.device) -> torch.dtype:
+    return torch.bfloat16 if device.type == "cuda" else torch.float32
+
+
+def obstacle_to_sharing(model: PreTrainedModel) -> str | None:
+    """Why this model's sequences cannot share a prefix through a mask and positions, if they cannot."""
+    config = model.config.get_text_config()
+    if not model.is_backend_compatible():
+        return "its attention cannot be replaced"
+    layers = set(getattr(config, "layer_types", None) or ())
+    if "sliding_attention" in layers or (not layers and getattr(config, "sliding_window", None)):
+        return "it has a sliding window"
+    if layers - {"full_attention"} or model._is_stateful:
+        return "some of its layers are not full attention"
+    return None

@@ -1,0 +1,83 @@
+"""Turning problems into the exact prompts that a model sees."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from jinja2 import TemplateError
+
+from rewards.verdict import plain_text
+from sampling.records.errors import UsageError
+from sampling.records.problem import Message, Problem
+from sampling.records.rollout import Prompt
+from sampling.tokenizer import Tokenizer
+
+_VERDICT_INSTRUCTION = r"Is this statement true or false? End with \boxed{True} or \boxed{False}."
+_YES_NO_INSTRUCTION = r"End with \boxed{Yes} or \boxed{No}."
+_ANSWER_INSTRUCTION = r"Work step by step, and put the final answer in \boxed{}."
+_VERDICT_BOX = re.compile(r"\\boxed\{+(\\text\{)?(true|false|yes|no)\b", re.IGNORECASE)
+# A puzzle may hold a box of its own, as in `3 + \boxed{x} = 5`, so not every box is a request for one.
+_REQUEST_FOR_A_BOX = re.compile(
+    r"\b(answer|result|verdict|reply|respond|put|output)[^.\n]{0,80}\\boxed|\\boxed\{+(\}|answer)",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class PromptStyle:
+    """The recipe's `prompt` section. `chat_template` is `auto`, a template's text, or None for plain text."""
+
+    system: str | None = None
+    instruction: str | None = "auto"
+    chat_template: str | None = "auto"
+    chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
+
+
+def build_prompts(problems: Sequence[Problem], style: PromptStyle, tokenizer: Tokenizer) -> list[Prompt]:
+    own = style.chat_template == "auto"
+    templated = bool(tokenizer.pretrained.chat_template if own else style.chat_template)
+
+    def render(problem: Problem) -> str:
+        messages = _messages(problem, style)
+        if not templated:
+            return "\n\n".join(message.content for message in messages) + "\n"
+        try:
+            return tokenizer.pretrained.apply_chat_template(
+                [asdict(message) for message in messages],
+                chat_template=None if own else style.chat_template,
+                add_generation_prompt=True,
+                tokenize=False,
+                **style.chat_template_kwargs,
+            )
+        except (TemplateError, TypeError) as error:
+            raise UsageError(
+                f"The chat template failed on problem {problem.id}: {error}\n"
+                "Check prompt.system, prompt.chat_template and prompt.chat_template_kwargs."
+            ) from error
+
+    texts = [render(problem) for problem in problems]
+    return list(map(Prompt, problems, texts, tokenizer.encode(texts, templated=templated)))
+
+
+def _messages(problem: Problem, style: PromptStyle) -> list[Message]:
+    messages = [Message("user", problem.prompt)] if isinstance(problem.prompt, str) else list(problem.prompt)
+    if style.system and messages[0].role != "system":
+        messages.insert(0, Message("system", style.system))
+    if instruction := _missing_instruction(problem, messages, style.instruction):
+        last = max((i for i, message in enumerate(messages) if message.role == "user"), default=-1)
+        messages[last] = Message(messages[last].role, f"{messages[last].content.rstrip()}\n{instruction}")
+    return messages
+
+
+def _missing_instruction(problem: Problem, messages: list[Message], instruction: str | None) -> str | None:
+    text = "\n".join(message.content for message in messages)
+    if instruction != "auto":
+        return None if instruction is None or instruction in text else instruction
+    if _REQUEST_FOR_A_BOX.search(text):
+        return None
+    if problem.grader != "verdict":
+        return _ANSWER_INSTRUCTION
+    if _VERDICT_BOX.search(text):
+        return None
+    return _YES_NO_INSTRUCTION if plain_text(problem.gold or "") in ("yes", "no") else _VERDICT_INSTRUCTION

@@ -1,0 +1,45 @@
+"""The figures of one training step, which make a line of metrics.jsonl."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from sampling.records.rollout import Rollout
+
+
+@dataclass(frozen=True)
+class Update:
+    """What the learner saw. The means are over all the step's completion tokens."""
+
+    loss: float
+    kl: float | None  # None without a reference model
+    entropy: float
+    grad_norm: float | None  # before clipping; None where it was not finite
+    skipped: bool  # the gradient was not finite, so the weights did not move
+    logprob_gap: float  # mean absolute difference between the engine's and the learner's log-probabilities
+    tokens: int  # completion tokens
+    model_tokens: int  # tokens that went through the model, after sharing or with padding
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a step's rollouts were graded."""
+
+    reward: float
+    answered: float  # share of completions with an answer
+    truncated: float  # share of completions that hit the token limit
+    mixed: float  # share of rollouts whose rewards differ: only those teach anything
+    ungraded: int  # completions on which the grader timed out or failed
+
+    @classmethod
+    def of(cls, rollouts: Sequence[Rollout]) -> "Outcome":
+        grades = [grade for rollout in rollouts for grade in rollout.grades]
+        return cls(
+            reward=fmean(grade.reward for grade in grades),
+            answered=fmean(grade.answer is not None for grade in grades),
+            truncated=fmean(
+                completion.truncated for rollout in rollouts for completion in rollout.completions
+            ),
+            mixed=fmean(len({grade.reward for grade in rollout.grades}) > 1 for rollout in rollouts),
+            ungraded=sum(grade.status != "ok" for grade in grades),
+        )

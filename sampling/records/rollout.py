@@ -1,0 +1,50 @@
+"""What travels from a prompt to the learner. Token ids go all the way: text is never tokenised twice."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rewards.grading import Grade
+from sampling.records.problem import Problem
+
+TokenIds = NDArray[np.int32]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A problem exactly as the model sees it."""
+
+    problem: Problem
+    text: str
+    token_ids: TokenIds
+
+
+@dataclass(frozen=True)
+class Completion:
+    """One sampled reply.
+
+    `token_ids` ends with the stop token, if there was one; `text` leaves it out. `logprobs` has an
+    entry for each token, taken after the temperature. `truncated` means that it hit the token limit.
+    """
+
+    token_ids: TokenIds
+    logprobs: NDArray[np.float32]
+    text: str
+    truncated: bool
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """A prompt's completions and, once a grader has seen them, a grade for each."""
+
+    prompt: Prompt
+    completions: tuple[Completion, ...]
+    grades: tuple[Grade, ...] = ()
+
+
+def shared_length(a: TokenIds, b: TokenIds) -> int:
+    """How many leading tokens two sequences have in common."""
+    length = min(len(a), len(b))
+    differing = np.flatnonzero(a[:length] != b[:length])
+    return int(differing[0]) if len(differing) else length

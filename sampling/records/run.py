@@ -1,0 +1,140 @@
+"""The run directory, format 1. No other code knows its layout.
+
+A folder is filled under a hidden name and then renamed, so it is either whole or absent.
+"""
+
+import json
+import math
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Literal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sampling.records.checkpoint import Checkpoint
+from sampling.records.errors import UsageError
+from sampling.records.files import write_whole
+from sampling.records.samples import SCHEMA
+
+FORMAT = 1
+
+Part = Literal["checkpoints", "state"]
+
+_MANIFEST = "manifest.json"
+_OUR_NAMES = ("recipe.yaml", "metrics.jsonl", "checkpoints", "state", "samples", "report.json")
+
+
+class RunDirectory:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.recipe_file = path / "recipe.yaml"
+        self._metrics_file = path / "metrics.jsonl"
+
+    def info(self) -> dict[str, Any] | None:
+        """What run.json says, or None where no run has begun."""
+        file = self.path / "run.json"
+        if not file.exists():
+            return None
+        try:
+            info = json.loads(file.read_bytes())
+            readable = info["format"] <= FORMAT
+        except (ValueError, KeyError, TypeError) as error:
+            raise UsageError(f"{file} does not describe a retainrl run. Choose another folder.") from error
+        if not readable:
+            raise UsageError(f"{self.path} is a run of format {info['format']}. Upgrade retainrl to open it.")
+        return info
+
+    def name(self) -> str:
+        """The `run` column of its samples. It stays the same if the folder is renamed."""
+        return (self.info() or {}).get("name", self.path.name)
+
+    def update_info(self, **changes: Any) -> None:
+        info = {"format": FORMAT, **(self.info() or {}), **changes}
+        write_whole(self.path / "run.json", json.dumps(info, indent=2).encode() + b"\n")
+
+    def foreign_files(self) -> list[str]:
+        """What a new run would overwrite in a folder that is not a run."""
+        return [] if self.info() else [name for name in _OUR_NAMES if (self.path / name).exists()]
+
+    def metrics(self) -> list[dict[str, Any]]:
+        text = self._metrics_file.read_text() if self._metrics_file.exists() else ""
+        # What follows the last newline is nothing, or a line that a kill cut short.
+        return [json.loads(line) for line in text.split("\n")[:-1]]
+
+    def append_metrics(self, line: Mapping[str, Any]) -> None:
+        with self._metrics_file.open("a") as file:
+            file.write(_json_line(line))
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """The committed checkpoints, oldest first, without the base model."""
+        manifests = [
+            json.loads(file.read_bytes()) for file in self.path.glob(f"checkpoints/step-*/{_MANIFEST}")
+        ]
+        return sorted(
+            (Checkpoint(m["step"], m["digest"], m["parent"]) for m in manifests), key=lambda c: c.step
+        )
+
+    def last_step(self) -> int:
+        return max((checkpoint.step for checkpoint in self.checkpoints()), default=0)
+
+    def folder(self, part: Part, step: int) -> Path:
+        return self.path / part / f"step-{step}"
+
+    def staging(self, part: Part, step: int) -> Path:
+        """Where a folder is filled before `commit`."""
+        return self.path / part / f".step-{step}.partial"
+
+    def commit(self, checkpoint: Checkpoint) -> None:
+        """Publish the staged state and then the checkpoint, and only then drop the older state.
+
+        Wherever a kill falls, the newest checkpoint has its state.
+        """
+        step = checkpoint.step
+        write_whole(self.staging("checkpoints", step) / _MANIFEST, json.dumps(asdict(checkpoint)).encode())
+        for part in ("state", "checkpoints"):
+            for file in filter(Path.is_file, self.staging(part, step).rglob("*")):
+                with file.open("rb") as written:
+                    os.fsync(written.fileno())
+            self.staging(part, step).rename(self.folder(part, step))
+        self._drop_state_except(step)
+
+    def rewind(self) -> None:
+        """Drop what an interrupted run did after its last checkpoint."""
+        step = self.last_step()
+        for partial in list(self.path.glob("*/.step-*.partial")):
+            shutil.rmtree(partial)
+        self._drop_state_except(step)
+        kept = [_json_line(line) for line in self.metrics() if line["step"] <= step]
+        write_whole(self._metrics_file, "".join(kept).encode())
+
+    def samples_file(self, benchmark: str, step: int) -> Path:
+        return self.path / "samples" / f"{benchmark}-step-{step}.parquet"
+
+    def write_samples(self, benchmark: str, step: int, table: pa.Table) -> None:
+        sink = pa.BufferOutputStream()
+        pq.write_table(table, sink, compression="zstd")
+        write_whole(self.samples_file(benchmark, step), sink.getvalue().to_pybytes())
+
+    def samples(self, texts: bool = True) -> pa.Table:
+        """The samples table. Figures need neither prompts nor completions, which are most of its size."""
+        columns = [name for name in SCHEMA.names if texts or name not in ("prompt", "completion")]
+        files = [str(file) for file in sorted(self.path.glob("samples/*.parquet"))]
+        return pq.read_table(files, columns=columns, schema=SCHEMA) if files else SCHEMA.empty_table()
+
+    def drop_samples(self) -> None:
+        for file in list(self.path.glob("samples/*.parquet")):
+            file.unlink()
+
+    def _drop_state_except(self, step: int) -> None:
+        for folder in set(self.path.glob("state/step-*")) - {self.folder("state", step)}:
+            shutil.rmtree(folder)
+
+
+def _json_line(line: Mapping[str, Any]) -> str:
+    """JSON has no NaN or infinity, so they become null."""
+    finite = {key: None if isinstance(v, float) and not math.isfinite(v) else v for key, v in line.items()}
+    return json.dumps(finite) + "\n"
