@@ -1,0 +1,60 @@
+"""The evaluator: samples a checkpoint on the benchmarks, into the samples table."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import ray
+
+from actors.teams import Samplers
+from benchmarks.evaluation import Benchmark, sample_rows
+from sampling.records.checkpoint import Checkpoint
+from sampling.seeds import derive_seed
+
+# Samples that each engine gets at a time: enough to keep it busy, and few enough to show progress.
+_BATCH_SAMPLES = {"cpu": 256, "cuda": 4096}
+
+
+@dataclass(frozen=True)
+class Headway:
+    """How far one benchmark has got on one checkpoint, in problems. `accuracy` is of those done."""
+
+    benchmark: str
+    checkpoint: str
+    done: int
+    total: int
+    accuracy: float
+
+
+class Evaluator:
+    """It drives engines that are either its own or borrowed from training."""
+
+    def __init__(
+        self, samplers: Samplers, store: ray.actor.ActorHandle, run: str, seed: int, device: str
+    ) -> None:
+        self._samplers, self._store, self._run, self._seed = samplers, store, run, seed
+        self._batch_samples = _BATCH_SAMPLES[device] * len(samplers.workers)
+
+    def evaluate(
+        self, checkpoint: Checkpoint, benchmarks: Sequence[Benchmark], load: bool
+    ) -> Iterator[Headway]:
+        """`load` is false where the engines already hold this checkpoint."""
+        if load:
+            self._samplers.load_checkpoint(self._store, checkpoint.step)
+        for benchmark in benchmarks:
+            yield from self._sample(checkpoint, benchmark)
+
+    def _sample(self, checkpoint: Checkpoint, benchmark: Benchmark) -> Iterator[Headway]:
+        size, total = max(1, self._batch_samples // benchmark.sampling.samples), len(benchmark.prompts)
+        tables = []
+        for start in range(0, total, size):
+            prompts = benchmark.prompts[start : start + size]
+            # The step is part of the seed: temporal sampling takes checkpoints' draws to be independent.
+            seeds = [derive_seed(self._seed, benchmark.name, checkpoint.step, p.problem.id) for p in prompts]
+            for rollouts in ray.get(self._samplers.sample(prompts, seeds, benchmark.sampling)):
+                tables.append(sample_rows(benchmark, self._run, checkpoint, rollouts))
+            table, done = pa.concat_tables(tables), start + len(prompts)
+            if done == total:
+                ray.get(self._store.write_samples.remote(benchmark.name, checkpoint.step, table))
+            yield Headway(benchmark.name, checkpoint.name, done, total, pc.mean(table["correct"]).as_py())

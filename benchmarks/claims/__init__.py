@@ -1,0 +1,1 @@
+"""Matched true and false claims."""

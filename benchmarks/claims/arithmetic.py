@@ -1,0 +1,56 @@
+"""Generated arithmetic claims, each true one with a false twin.
+
+A twin has the same words and numbers in another order, so only the arithmetic tells the two apart.
+"""
+
+import math
+import random
+from collections.abc import Iterator
+from itertools import count, islice
+
+from sampling.records.errors import UsageError
+from sampling.records.problem import Problem
+from sampling.seeds import derive_seed
+
+MAX_ROWS = 1_000_000
+_HELD_OUT_ONE_IN = 8
+
+
+def make_claims(rows: int, seed: int, held_out: bool = False) -> list[Problem]:
+    """`rows / 2` distinct pairs. Whatever the seeds, a held-out pair is never among the others.
+
+    Two-digit numbers at least 20 apart come first, and longer ones once those pairs are used up.
+    """
+    if rows % 2 or not 2 <= rows <= MAX_ROWS:
+        raise UsageError(
+            f"Claims come in pairs: ask for an even number of rows from 2 to {MAX_ROWS:,}, not {rows}."
+        )
+    generator = random.Random(seed)
+    pairs = (
+        pair for digits in count(2) for pair in _pairs(digits, generator) if _is_held_out(*pair) == held_out
+    )
+    return [claim for larger, smaller in islice(pairs, rows // 2) for claim in _twins(larger, smaller)]
+
+
+def _pairs(digits: int, generator: random.Random) -> Iterator[tuple[int, int]]:
+    """Every pair of numbers with this many digits that are far enough apart, once, in random order."""
+    numbers = range(10 ** (digits - 1), 10**digits)
+    margin = 2 * numbers.start  # a small model learns such claims in minutes
+    seen: set[tuple[int, int]] = set()
+    while len(seen) < math.comb(len(numbers) - margin + 1, 2):
+        smaller, larger = sorted(generator.sample(numbers, 2))
+        if larger - smaller >= margin and (larger, smaller) not in seen:
+            seen.add((larger, smaller))
+            yield larger, smaller
+
+
+def _is_held_out(larger: int, smaller: int) -> bool:
+    return derive_seed("claims", larger, smaller) % _HELD_OUT_ONE_IN == 0
+
+
+def _twins(larger: int, smaller: int) -> list[Problem]:
+    pair = f"compare-{smaller}-{larger}"
+    return [
+        Problem(f"{a}-greater-{b}", f"{a} is greater than {b}.", str(a > b), "verdict", group=pair, pair=pair)
+        for a, b in ((larger, smaller), (smaller, larger))
+    ]

@@ -1,0 +1,65 @@
+"""What a run shows while it works, on stderr: a log for everyone, and bars where there is a terminal."""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from rich import progress as bars
+from rich.console import Console
+
+from actors.evaluator import Headway
+from cluster.step_warnings import step_warnings
+
+_log = logging.getLogger(__name__)
+
+
+class Progress:
+    def __init__(self, done: int, steps: int) -> None:
+        console = Console(stderr=True)
+        columns = bars.SpinnerColumn(), bars.TextColumn("{task.description}"), bars.BarColumn()
+        self.display = bars.Progress(
+            *columns,
+            bars.TimeElapsedColumn(),
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+        )
+        self._training = self.display.add_task("Training", total=steps, completed=done)
+        self._steps = steps
+        self._history: list[Mapping[str, Any]] = []
+        self._first_step_ended = 0.0
+        self._warned: set[str] = set()
+
+    @contextmanager
+    def doing(self, what: str, announce: bool = True) -> Iterator[None]:
+        if announce:
+            _log.info("%s…", what)
+        task = self.display.add_task(what, total=None)
+        yield
+        self.display.remove_task(task)
+
+    def step(self, metrics: Mapping[str, Any]) -> None:
+        if not self._history:
+            self._first_step_ended = time.monotonic()
+        self._history.append(metrics)
+        self.display.update(self._training, completed=metrics["step"])
+        pace = (time.monotonic() - self._first_step_ended + self._history[0]["seconds"]) / len(self._history)
+        _log.info(
+            f"step {metrics['step']}/{self._steps}  reward {metrics['reward']:.2f}  answered {metrics['answered']:.0%}  "
+            f"entropy {metrics['entropy']:.2f}  log-prob gap {metrics['logprob_gap']:.0e}  {metrics['seconds']:.1f} s  "
+            f"{timedelta(seconds=round(pace * (self._steps - metrics['step'])))} left"
+        )
+        for kind, sentence in step_warnings(self._history):
+            if kind not in self._warned:
+                self._warned.add(kind)
+                _log.warning("At step %d, %s", metrics["step"], sentence)
+
+    def evaluated(self, headway: Headway) -> None:
+        where = f"{headway.checkpoint} on {headway.benchmark}"
+        if headway.done == headway.total:
+            _log.info(f"{where}: accuracy {headway.accuracy:.1%}")
+        else:
+            _log.info(f"{where}: {headway.done} of {headway.total} problems")

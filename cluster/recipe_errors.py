@@ -1,0 +1,58 @@
+"""Putting a recipe's validation errors into words."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from typing import TypeGuard, get_args
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
+
+from cluster.recipe import Recipe, Section
+
+
+def recipe_keys(section: type[Section] = Recipe, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Every dotted key. NAME stands for a benchmark's name."""
+    for name, field in section.model_fields.items():
+        yield prefix + name, field
+        if _is_section(field.annotation):
+            yield from recipe_keys(field.annotation, f"{prefix}{name}.")
+        for inner in filter(_is_section, get_args(field.annotation)):
+            yield from recipe_keys(inner, f"{prefix}{name}.NAME.")
+
+
+def explain(error: ValidationError) -> str:
+    return "\n".join(_explain(details) for details in error.errors())
+
+
+def _explain(details: ErrorDetails) -> str:
+    path = [str(part) for part in details["loc"] if part != "[key]"]
+    key = ".".join(path)
+    if details["type"] == "extra_forbidden":
+        return f"There is no key {key}. {_suggestion(path)}"
+    if details["type"] == "missing":
+        key = "data.train" if key == "data" else key
+        return f"{key} is missing. Add it to the recipe, or give {key}=… after the recipe's name."
+    message = details["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if details["type"] == "model_type":
+        message = f"it should be a table of keys; set one of them with {key}.KEY=VALUE"
+    elif details["type"] == "none_required":
+        message = "this version supports only null"
+    elif details["type"] == "string_type":
+        message += "; put text in single quotes"
+    return f"{key} cannot be {details['input']!r}: {message}."
+
+
+def _suggestion(path: list[str]) -> str:
+    name = path[2] if path[:2] == ["eval", "benchmarks"] else "NAME"
+    keys = [key.replace("NAME", name) for key, _ in recipe_keys()]
+    siblings = {key.rpartition(".")[2]: key for key in keys if key.rpartition(".")[0] == ".".join(path[:-1])}
+    elsewhere = [key for key in keys if key.endswith(f".{path[-1]}") and ".NAME." not in key]
+    nearest = [siblings[match] for match in get_close_matches(path[-1].lower(), siblings, n=1)]
+    if candidates := elsewhere or nearest:
+        return f"Did you mean {' or '.join(candidates)}?"
+    return f"Choose from {', '.join(siblings.values())}."
+
+
+def _is_section(annotation: object) -> TypeGuard[type[Section]]:
+    return isinstance(annotation, type) and issubclass(annotation, Section)

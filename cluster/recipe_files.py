@@ -1,0 +1,143 @@
+"""Reading a recipe with its overrides, and writing it out again.
+
+The YAML is version 1.2, in which `5e-6` is a number and `no` is text.
+"""
+
+import io
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+from benchmarks.generated import GENERATED
+from cluster.recipe import Recipe
+from cluster.recipe_errors import explain
+from sampling.records.errors import UsageError
+
+SHIPPED = {file.stem: file for file in sorted((Path(__file__).parent / "recipes").glob("*.yaml"))}
+
+_Raw = dict[str, Any]
+
+
+def load_recipe(recipe: str | Path, overrides: Iterable[str] = ()) -> Recipe:
+    """A YAML file or a shipped recipe's name, with `dotted.key=value` overrides. Raises `UsageError`.
+
+    Paths in the file are relative to it, and paths in overrides to the working directory.
+    """
+    file = _find(recipe)
+    raw = _parse(file.read_bytes(), str(file))
+    if not isinstance(raw, dict):
+        raise UsageError(
+            f"{file} should hold keys and values. `retainrl recipes demo` prints a recipe to edit."
+        )
+    _settle(raw, file.parent)
+    for override in overrides:
+        _override(raw, override)
+        _settle(raw, Path())
+    raw.setdefault("out", Path("runs", file.stem).resolve())
+    try:
+        return Recipe.model_validate(raw)
+    except ValidationError as error:
+        raise UsageError(f"In the recipe {recipe}:\n{explain(error)}") from error
+
+
+def dump_recipe(recipe: Recipe) -> bytes:
+    yaml, text = YAML(), io.BytesIO()
+    yaml.dump(recipe.model_dump(mode="json"), text)
+    return text.getvalue()
+
+
+def _find(recipe: str | Path) -> Path:
+    if (file := Path(recipe).expanduser()).is_file():
+        return file
+    if str(recipe) in SHIPPED:
+        return SHIPPED[str(recipe)]
+    raise UsageError(
+        f"There is no recipe {recipe}. Give a YAML file, or a shipped name: {', '.join(SHIPPED)}."
+    )
+
+
+def _parse(text: bytes | str, place: str) -> Any:
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, ValueError) as error:
+        detail = re.sub(r'in "<\w+ string>", ', "at ", str(error).split("\n\nTo suppress")[0])
+        raise UsageError(
+            f"{place} is not valid YAML: {detail}\n"
+            "Indent with spaces, save as UTF-8, and put text that holds : or \\ in single quotes."
+        ) from error
+
+
+def _override(raw: _Raw, override: str) -> None:
+    key, equals, value = override.partition("=")
+    if not equals or not key:
+        raise UsageError(
+            f"{override!r} is not an override. Write key=value with no spaces, as in train.steps=10."
+        )
+    *sections, name = key.split(".")
+    table = raw
+    for section in sections:
+        if not isinstance(table.get(section), dict):
+            table[section] = {}
+        table = table[section]
+    table[name] = _parse(value, f"The value of {key}")
+    if sections == ["checkpoints"] and table[name] is not None:  # count and every are alternatives
+        raw["checkpoints"] = {name: table[name]}
+
+
+def _settle(raw: _Raw, folder: Path) -> None:
+    """Spell out the short forms and make paths absolute. Anything of the wrong type is left for validation."""
+
+    def path(value: Any) -> Any:
+        if not isinstance(value, str) or not value:
+            return value
+        if "://" in value:
+            raise UsageError(f"{value} is a URL, and this version reads and writes only local paths.")
+        return str((folder / Path(value).expanduser()).resolve())
+
+    def source(value: Any) -> Any:
+        return value if isinstance(value, str) and value in GENERATED else path(value)
+
+    def table(name: str) -> _Raw:
+        if name in raw and raw[name] is None:  # a heading with nothing under it
+            raw[name] = {}
+        return raw[name] if isinstance(raw.get(name), dict) else {}
+
+    data, prompt, evaluation, *_ = map(
+        table, ("data", "prompt", "eval", "train", "rollout", "checkpoints", "cluster")
+    )
+    if "out" in raw:
+        raw["out"] = path(str(raw["out"]) if type(raw["out"]) is int else raw["out"])
+    model = raw.get("model")
+    if isinstance(model, str) and (model.startswith((".", "~")) or (model and (folder / model).is_dir())):
+        raw["model"] = path(model)
+    if "train" in data:
+        data["train"] = [source(item) for item in _listed(data["train"])]
+    if "stop" in prompt:
+        prompt["stop"] = _listed(prompt["stop"])
+    if prompt.get("chat_template", "auto") != "auto":
+        prompt["chat_template"] = path(prompt["chat_template"])
+    if "benchmarks" in evaluation:
+        evaluation["benchmarks"] = _named(evaluation["benchmarks"])
+        for benchmark in evaluation["benchmarks"].values():
+            if "data" in benchmark:
+                benchmark["data"] = source(benchmark["data"])
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _named(benchmarks: Any) -> dict[str, _Raw]:
+    """A table for each benchmark. Bare files are named after themselves."""
+    if not isinstance(benchmarks, dict):
+        files = _listed(benchmarks)
+        benchmarks = {Path(str(file)).stem: file for file in files}
+        if len(benchmarks) < len(files):
+            raise UsageError(
+                "Two of eval.benchmarks have the same name. Write them as {NAME: FILE, NAME: FILE}."
+            )
+    return {name: own if isinstance(own, dict) else {"data": own} for name, own in benchmarks.items()}

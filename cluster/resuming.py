@@ -1,0 +1,104 @@
+"""Deciding whether a recipe may start in a run directory, or go on from what is there."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from cluster.recipe import Recipe
+from cluster.recipe_files import load_recipe
+from sampling.records.errors import UsageError
+from sampling.records.run import RunDirectory
+
+# These change neither what is learned nor what is measured. Files are compared by their digests.
+_FREE_KEYS = (
+    "out",
+    "checkpoints.*",
+    "cluster.colocate",
+    "cluster.evaluators",
+    "cluster.rollout_workers",
+    "data.columns.*",
+    "data.train",
+    "eval.benchmarks.*.columns*",
+    "eval.benchmarks.*.data",
+    "prompt.chat_template",
+    "rollout.engine",
+    "rollout.vllm.*",
+    "train.micro_batch_tokens",
+    "train.prefix_trees",
+)
+
+
+def check_out(run: RunDirectory) -> None:
+    if "working_dir_files" in run.path.parts:
+        raise UsageError(
+            f"out ({run.path}) is inside Ray's copy of the working directory, which is deleted after the job. "
+            "Give an absolute path, as in out=/shared/runs/first."
+        )
+    if names := run.foreign_files():
+        raise UsageError(
+            f"{run.path} is not a run, and a run would overwrite its {names[0]}. Choose another out."
+        )
+
+
+@contextmanager
+def sole_writer(run: RunDirectory) -> Iterator[None]:
+    """The lock goes with the process, so a killed run leaves none behind."""
+    lock = FileLock(run.path / ".lock", blocking=False)
+    try:
+        run.path.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout as error:
+        raise UsageError(
+            f"Another job is writing to {run.path}. Wait for it, or choose another out."
+        ) from error
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write to out ({run.path}): {error.strerror}. Choose another out."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def differences(run: RunDirectory, recipe: Recipe, digests: Mapping[str, str]) -> list[str]:
+    """What would make this recipe another experiment than the one that the directory holds."""
+    info = run.info()
+    if info is None or not run.recipe_file.exists():
+        return []
+    old = load_recipe(run.recipe_file)
+    before, after = _flattened(old.model_dump(mode="json")), _flattened(recipe.model_dump(mode="json"))
+    if recipe.train.schedule == "constant" and recipe.train.steps >= run.last_step():
+        before["train.steps"] = recipe.train.steps
+    changed = [
+        f"{key} was {before.get(key)} and is now {after.get(key)}"
+        for key in before | after
+        if before.get(key) != after.get(key) and not any(fnmatchcase(key, free) for free in _FREE_KEYS)
+    ]
+    return changed + [f"{key} has other contents" for key in digests if info["data"].get(key) != digests[key]]
+
+
+def check_resume(run: RunDirectory, recipe: Recipe, changes: list[str]) -> None:
+    """Before its first checkpoint a run has nothing to lose, and starts afresh with any recipe."""
+    step = run.last_step()
+    if step and changes:
+        listed = "".join(f"\n  {change}" for change in changes)
+        raise UsageError(
+            f"{run.path} holds a run of another recipe:{listed}\n"
+            f"Choose another out, or resume it with: retainrl train {run.recipe_file}"
+        )
+    if 0 < step < recipe.train.steps and not run.folder("state", step).is_dir():
+        raise UsageError(
+            f"{run.path} cannot go on without {run.folder('state', step)}. Restore it, or start a run in "
+            f"another out with model={run.folder('checkpoints', step)}."
+        )
+
+
+def _flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat

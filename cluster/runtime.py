@@ -1,0 +1,64 @@
+"""Connecting to a Ray cluster, or starting a private one on this machine."""
+
+import logging
+import os
+import secrets
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, chdir, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+# Ray puts the working directory first on its workers' import path, where a user's own rewards.py or
+# benchmarks/ would hide ours. So Ray is started from the folder that holds our packages.
+_PACKAGES = Path(__file__).resolve().parents[1]
+
+
+def is_embedded() -> bool:
+    """`ray job submit` sets RAY_ADDRESS, and so can a user."""
+    return os.environ.get("RAY_ADDRESS", "local") in ("", "local")
+
+
+@contextmanager
+def ray_session() -> Iterator[None]:
+    import ray
+
+    if ray.is_initialized():  # the caller's own
+        yield
+        return
+    with ExitStack() as stack:
+        if is_embedded():
+            stack.enter_context(_private_to_this_machine())
+        stack.callback(ray.shutdown)
+        with chdir(_PACKAGES):
+            # The libraries in the actors are talkative, and what goes wrong there is raised here.
+            ray.init(
+                "local" if is_embedded() else None,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                include_dashboard=False,
+            )
+        yield
+
+
+@contextmanager
+def _private_to_this_machine() -> Iterator[None]:
+    """Listen on loopback only, take orders only with this run's token, and contact nobody."""
+    from ray._private import node, ray_constants
+
+    environment = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "VLLM_HOST_IP": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
+    }
+    with (
+        patch.dict(os.environ, environment),
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        # Even with the dashboard and usage statistics off, this process probes cloud metadata addresses.
+        patch.object(node.Node, "start_api_server", lambda *_, **__: None),
+    ):
+        yield

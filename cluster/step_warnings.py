@@ -1,0 +1,49 @@
+"""Faults that are worth hearing of while a run can still be stopped."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+# Rounding alone gives a gap of about 1e-6 in fp32 and 1e-2 in bf16, so growth is judged against the first step.
+_LARGE_GAP = 0.1
+_NOTICEABLE_GAP = 1e-3
+_GAP_GROWTH = 10
+_STEPS_WITHOUT_SIGNAL = 3
+
+
+def step_warnings(history: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, str]]:
+    """A kind and a sentence for each fault of the newest line of metrics."""
+    line = history[-1]
+    if line["truncated"] == 1 and line["answered"] < 0.5:
+        yield "truncated", "every completion was cut off at the token limit. Raise rollout.max_new_tokens."
+    # Once a run has had some signal, a single step without any is only chance.
+    if not any(recent["mixed"] for recent in history[-_STEPS_WITHOUT_SIGNAL:]):
+        yield (
+            "equal",
+            f"every rollout's rewards were equal, so GRPO had nothing to learn from. {_why_equal(line)}",
+        )
+    if line["skipped"]:
+        yield (
+            "skipped",
+            "the gradient was not finite, and the update was skipped. If it recurs, lower train.lr.",
+        )
+    if line["ungraded"]:
+        yield "ungraded", f"the grader timed out or failed on {line['ungraded']} completions, which scored 0."
+    gap, first = line["logprob_gap"], history[0]["logprob_gap"]
+    if gap > min(_LARGE_GAP, max(_NOTICEABLE_GAP, _GAP_GROWTH * first)):
+        yield (
+            "gap",
+            f"the engine's and the learner's log-probabilities differ by {gap:.2g} a token ({first:.2g} at first), "
+            "so they are not running the same model. Check rollout.vllm and model_args.",
+        )
+
+
+def _why_equal(line: Mapping[str, Any]) -> str:
+    if line["answered"] == 0 and line["truncated"] > 0.5:
+        return "Completions were cut off before any boxed answer: raise rollout.max_new_tokens."
+    if line["answered"] == 0:
+        return "No completion held a boxed answer: check prompt.instruction, or use a stronger model."
+    if line["reward"] == 0:
+        return "No answer was right: use easier problems or a stronger model."
+    if line["reward"] == 1:
+        return "Every answer was right: use harder problems."
+    return "The model always gives a prompt the same answer: raise train.entropy or rollout.temperature."
