@@ -108,7 +108,7 @@ def _hold_votes(
         leading[:, j] = for_leaders.sum(axis=0)
         right[:, j] = for_leaders[ballots.correct].sum(axis=0)
 
-    chances = right.any(axis=1).astype(np.float64)
+    chances = np.where(right.any(axis=1), 1.0, 0.0)
     tied = right.any(axis=1) & (right < leading).any(axis=1)
     chances[tied] = _first_is_right(right[tied], leading[tied], np.array([draws]), k)
     return chances

@@ -1,0 +1,1 @@
+"""Statistics of the samples table: intervals, paired tests, verdict figures and forgetting."""

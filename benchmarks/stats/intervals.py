@@ -1,0 +1,187 @@
+"""95% intervals and paired tests, with groups of problems as the unit of resampling.
+
+Each function takes many figures at once, because drawing the resamples costs more than using them.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+RESAMPLES = 20_000
+SEED = 20260726
+SIGNIFICANCE = 0.05
+
+_WILSON_BELOW = 10
+_ROUNDING = 1e-12
+_CELLS_AT_ONCE = 2**19
+
+Floats = NDArray[np.float64]
+Key = TypeVar("Key", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`difference` is b − a, with its 95% interval and a two-sided p."""
+
+    a: float
+    b: float
+    difference: float
+    low: float
+    high: float
+    p: float
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A weighted sum of means over problems: `Σ_i weights[i] · mean(terms[i])`.
+
+    `terms` has shape [terms, problems], and NaN leaves a problem out of that term's mean. Accuracy has
+    one term. The gap has two, over the false and over the true claims, with weights 1 and −1.
+    """
+
+    terms: Floats
+    weights: tuple[float, ...]
+
+    @classmethod
+    def mean(cls, values: ArrayLike) -> "Figure":
+        return cls(np.asarray(values, dtype=np.float64)[None], (1.0,))
+
+    @property
+    def counts(self) -> NDArray[np.int64]:
+        return (~np.isnan(self.terms)).sum(axis=1)
+
+    @property
+    def defined(self) -> bool:
+        return bool(self.counts.all())
+
+    @property
+    def value(self) -> float:
+        return float(np.nanmean(self.terms, axis=1) @ self.weights)
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The least and the greatest value, given that every term is a rate."""
+        return sum(min(w, 0.0) for w in self.weights), sum(max(w, 0.0) for w in self.weights)
+
+
+def estimate(figures: Mapping[Key, Figure], groups: ArrayLike) -> dict[Key, Estimate | None]:
+    """Each figure with its interval, or None where it is undefined. `groups` labels each problem.
+
+    The interval is the 2.5th to the 97.5th percentile over resamples of whole groups. That is too
+    confident on small counts, so a rate with fewer than ten problems' worth right, or wrong, gets
+    Wilson's interval. Any other interval of no width becomes `±(1 − 0.025^(1/groups))`.
+    """
+    defined = {key: figure for key, figure in figures.items() if figure.defined}
+    estimates: dict[Key, Estimate | None] = dict.fromkeys(figures)
+    for key, (low, high) in _bootstrap(defined, _group_numbers(groups)).items():
+        figure = defined[key]
+        least, greatest = figure.limits
+        # Kish's effective size: the number of problems, unless the terms are of unequal sizes.
+        n = float(1 / (np.square(figure.weights) / figure.counts).sum())
+        if least == 0 and round(n * min(figure.value, 1 - figure.value), 9) < _WILSON_BELOW:
+            low, high = _wilson(figure.value, n)
+        estimates[key] = Estimate(figure.value, max(low, least), min(high, greatest))
+    return estimates
+
+
+def compare(sides: Mapping[Key, tuple[Figure, Figure]], groups: ArrayLike) -> dict[Key, Difference | None]:
+    """The paired difference b − a of each `(a, b)`, on the problems for which both are defined.
+
+    Both sides share their resamples. With no discordant group the interval is
+    `±(1 − 0.025^(1/groups))`. p is from a sign-flip test, `(1 + #{|d*| ≥ |d|}) / (B + 1)`, where d*
+    is the difference after swapping the two sides of each group with probability one half.
+    """
+    numbers = _group_numbers(groups)
+    changes = {key: Figure(b.terms - a.terms, a.weights) for key, (a, b) in sides.items()}
+    changes = {key: change for key, change in changes.items() if change.defined}
+    p_values = _sign_flip(changes, numbers)
+    differences: dict[Key, Difference | None] = dict.fromkeys(sides)
+    for key, (low, high) in _bootstrap(changes, numbers).items():
+        change = changes[key]
+        one_sided = np.isnan(change.terms)
+        a, b = (Figure(np.where(one_sided, np.nan, side.terms), side.weights).value for side in sides[key])
+        least, greatest = change.limits
+        span = greatest - least
+        differences[key] = Difference(a, b, change.value, max(low, -span), min(high, span), p_values[key])
+    return differences
+
+
+def _wilson(rate: float, n: float) -> tuple[float, float]:
+    """Wilson's score interval (1927), here for counts that need not be whole."""
+    shrink = NormalDist().inv_cdf(0.975) ** 2 / n
+    centre = rate + shrink / 2
+    radius = math.sqrt(shrink * max(rate * (1 - rate), 0) + shrink**2 / 4)
+    return min(rate, (centre - radius) / (1 + shrink)), max(rate, (centre + radius) / (1 + shrink))
+
+
+def _bootstrap(figures: Mapping[Key, Figure], groups: NDArray[np.intp]) -> dict[Key, tuple[float, float]]:
+    if not figures:
+        return {}
+    terms = np.concatenate([figure.terms for figure in figures.values()])
+    sums, counts = _by_group(np.nan_to_num(terms), groups), _by_group(~np.isnan(terms), groups)
+    with np.errstate(invalid="ignore"):  # a resample may hold none of a term's problems
+        means = np.concatenate([times @ sums / (times @ counts) for times in _draws(_resample, len(sums))])
+
+    intervals = {}
+    ends = np.cumsum([len(figure.weights) for figure in figures.values()])
+    for (key, figure), own in zip(figures.items(), np.split(means, ends[:-1], axis=1), strict=True):
+        low, high = map(float, np.nanpercentile(own @ figure.weights, [2.5, 97.5]))
+        if high - low < _ROUNDING:
+            # The largest share of groups that could differ from the rest with none of them sampled.
+            unseen = 1 - 0.025 ** (1 / len(np.unique(groups[~np.isnan(figure.terms).all(axis=0)])))
+            low, high = figure.value - unseen, figure.value + unseen
+        intervals[key] = (low, high)
+    return intervals
+
+
+def _sign_flip(changes: Mapping[Key, Figure], groups: NDArray[np.intp]) -> dict[Key, float]:
+    if not changes:
+        return {}
+    shares = _by_group(
+        (change.weights / change.counts @ np.nan_to_num(change.terms) for change in changes.values()), groups
+    )
+    observed = np.abs(shares.sum(axis=0)) - _ROUNDING
+    as_large = sum((np.abs(signs @ shares) >= observed).sum(axis=0) for signs in _draws(_signs, len(shares)))
+    return dict(zip(changes, ((1 + np.asarray(as_large)) / (RESAMPLES + 1)).tolist(), strict=True))
+
+
+def _group_numbers(groups: ArrayLike) -> NDArray[np.intp]:
+    """Groups numbered in the order of their labels, so that the order of problems cannot matter."""
+    return np.unique(np.asarray(groups), return_inverse=True)[1]
+
+
+def _by_group(rows: Iterable[NDArray], groups: NDArray[np.intp]) -> Floats:
+    """Rows of one value per problem, summed into an array of shape [groups, rows]."""
+    return np.stack([np.bincount(groups, weights=row) for row in rows], axis=1).astype(np.float64)
+
+
+def _draws(draw: Callable[[np.random.Generator, int, int], Floats], groups: int) -> Iterator[Floats]:
+    """The B rows of one weight per group, a few at a time: all at once would take B × groups of memory."""
+    rng = np.random.default_rng(SEED)
+    batch = max(1, _CELLS_AT_ONCE // groups)
+    for done in range(0, RESAMPLES, batch):
+        yield draw(rng, min(batch, RESAMPLES - done), groups)
+
+
+def _resample(rng: np.random.Generator, rows: int, groups: int) -> Floats:
+    """How many times each resample holds each group."""
+    picks = rng.integers(groups, size=(rows, groups)) + groups * np.arange(rows)[:, None]
+    return np.bincount(picks.ravel(), minlength=rows * groups).reshape(rows, groups).astype(np.float64)
+
+
+def _signs(rng: np.random.Generator, rows: int, groups: int) -> Floats:
+    return 2.0 * rng.integers(2, size=(rows, groups)) - 1
