@@ -1,0 +1,62 @@
+import shutil
+
+import pytest
+from markdown_it import MarkdownIt
+
+HOSTILE = "1. </title><script>alert(1)</script><img src=x> | **b** _i_ [a](b) `c` &amp; {{ 7 * 7 }} \\ #"
+
+
+@pytest.fixture
+def hostile(report, claims):
+    names = {"benchmark": HOSTILE, "settings": HOSTILE}
+    rows = claims(0, ["TF"], 2, **names) + claims(1, ["FF"], 2, checkpoint=HOSTILE, **names)
+    return report(rows, title=HOSTILE, notes=["- one\n# two", "---"])
+
+
+def test_names_stay_text_in_markdown(hostile):
+    tokens = MarkdownIt("commonmark").enable("table").parse(hostile.markdown)
+    inline = [token.children for token in tokens if token.type == "inline"]
+    assert {child.type for children in inline for child in children} == {"text"}
+    texts = [children[0].content for children in inline]
+    assert texts.count(HOSTILE) == 4  # the title, a heading, and a row in each of two tables
+    assert any(text.startswith(f"{HOSTILE}: ") for text in texts)
+    assert {"- one # two", "---", "Pass@k|t"} <= set(texts)
+
+
+def test_control_codes_do_not_reach_the_terminal(report, claims):
+    assert "\x1b" not in report(claims(0, ["TF"], benchmark="\x1b[2J")).summary
+
+
+def test_only_the_three_files_are_left(hostile):
+    assert {path.name for path in hostile.page.parent.iterdir()} == {
+        "report.json",
+        "report.md",
+        "report.html",
+    }
+
+
+@pytest.mark.slow
+def test_the_page_loads_offline_without_errors_and_names_stay_text(hostile):
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        pytest.skip("Chromium is not on PATH")
+    from playwright.sync_api import sync_playwright
+
+    requests, messages = [], []
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
+        page = browser.new_page()
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: messages.append(message.text))
+        page.on("pageerror", lambda error: messages.append(error.message))
+        page.goto(hostile.page.as_uri())
+        assert page.title() == page.inner_text("h1") == page.inner_text("section > h2") == HOSTILE
+        assert page.locator("script, img").count() == 0
+        assert (
+            page.locator("table")
+            .first.locator("tbody tr")
+            .nth(1)
+            .inner_text()
+            .split("\t")[1]
+            .startswith("50.0%")
+        )
+    assert (requests, messages) == ([hostile.page.as_uri()], [])
