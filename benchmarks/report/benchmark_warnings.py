@@ -37,11 +37,15 @@ def _answers(benchmark: Json) -> Iterator[str]:
         )
     if last["answered"] < FEW_ANSWERS:
         yield missing_answers(f"completions from {label(last)}", last["answered"], last["truncated"])
-    if last["answered"] and not any(own["accuracy"]["value"] for own in benchmark["checkpoints"]):
+    if last["answered"] and _never_right(benchmark):
         yield (
             "No sample was right at any checkpoint: the problems are too hard for this model, and no "
             "change can show. Use an easier benchmark or a stronger model."
         )
+
+
+def _never_right(benchmark: Json) -> bool:
+    return not any(own["accuracy"]["value"] for own in benchmark["checkpoints"])
 
 
 def missing_answers(completions: str, answered: float, truncated: float) -> str:
@@ -54,7 +58,9 @@ def missing_answers(completions: str, answered: float, truncated: float) -> str:
             "Check that the prompt asks for \\boxed{} (prompt.instruction), or use a model that can "
             "follow that instruction."
         )
-    return f"{share} {completions} held a boxed answer, and one without it is wrong. {remedy}"
+        if truncated >= HEAVY_TRUNCATION:
+            remedy = f"Truncation explains only part of that. {remedy}"
+    return f"{share} {completions} held a boxed answer, which the grader needs. {remedy}"
 
 
 def _verdicts(benchmark: Json) -> Iterator[str]:
@@ -98,7 +104,7 @@ def _evidence(benchmark: Json) -> Iterator[str]:
     remedy = "Evaluate on more problems (eval.benchmarks, eval.limit)."
     if benchmark["groups"] < _FEWEST_GROUPS:
         yield f"Too few problems to tell: with {size(benchmark)}, no change can be significant. {remedy}"
-    elif change["high"] - change["low"] > 2 * _GAIN_WORTH_SEEING:
+    elif change["high"] - change["low"] > 2 * _GAIN_WORTH_SEEING and not _never_right(benchmark):
         yield (
             f"Too few problems to see a small change: with {size(benchmark)}, the change in {name} could "
             f"be anything from {points_range(change)} points. {remedy}"

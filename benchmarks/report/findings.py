@@ -65,7 +65,9 @@ def _gap(benchmark: Json) -> Iterator[str]:
     if all(gaps):
         course = [f"{points(gap['value'])} points ({points_range(gap)})" for gap in gaps]
         change = benchmark["change"] and benchmark["change"]["gap"]
-        yield _course("The gap between false and true claims called False", course, change)
+        yield _course(
+            "The gap (how much more often a false claim is called False than a true one)", course, change
+        )
 
 
 def _temporal(benchmark: Json) -> Iterator[str]:
@@ -75,7 +77,10 @@ def _temporal(benchmark: Json) -> Iterator[str]:
         return
     cell = max(cells, key=lambda cell: (cell["over_final"] is not None, cell["k"], cell["t"]))
     k, t = cell["k"], cell["t"]
-    for name, key in [("Pass", "pass"), ("Maj", "maj")]:
+    if not cell["pass"]["value"]:
+        return
+    # Two draws cannot outvote the first.
+    for name, key in [("Pass", "pass"), ("Maj", "maj")] if k > 2 else [("Pass", "pass")]:
         if t == 1:
             yield f"{name}@{k} of the last checkpoint is {_rate(cell[key])}."
             continue
@@ -103,7 +108,7 @@ def _ends(benchmark: Json) -> list[Json]:
 def _course(subject: str, course: list[str], change: Json | None) -> str:
     if change is None:
         return f"{subject} is {course[0]}."
-    return f"{subject} went from {course[0]} to {course[1]}: {_difference(change)}."
+    return f"{subject} went from {course[0]} to {course[1]}. That is {_difference(change)}."
 
 
 def _rate(figure: Json) -> str:

@@ -20,6 +20,7 @@ def render_markdown(report: Json) -> str:
 def _blocks(report: Json) -> Iterator[str]:
     yield f"# {_text(report['title'])}"
     yield _text(report["headline"])
+    yield "Ranges are 95% intervals."
     for name, benchmark in report["benchmarks"].items():
         yield f"### Findings on {_text(name)}"
         yield _bullets(benchmark["findings"])

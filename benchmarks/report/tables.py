@@ -108,9 +108,9 @@ def _temporal(cells: list[Json]) -> Table:
     return Table(
         "Temporal sampling",
         "k draws are spread over the t newest checkpoints. Pass is the chance that any draw is right, and "
-        "Maj the chance that the commonest answer is. Each is compared, in points, with k draws from the "
+        "Maj the chance that the commonest answer is. A gain is in points, over k draws from the "
         "last checkpoint alone, where it has that many samples; significant differences are bold.",
-        ["Draws", "Pass@k|t", "Pass over t = 1", "Maj@k|t", "Maj over t = 1"],
+        ["Draws", "Pass@k|t", "Pass gain", "Maj@k|t", "Maj gain"],
         [list(row(cell)) for cell in cells],
     )
 

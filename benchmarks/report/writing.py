@@ -53,6 +53,7 @@ def write_report(
 
 
 def _warnings(benchmarks: Mapping[str, Json], metrics: Metrics) -> Iterator[str]:
+    yield from training_faults(metrics)
     last_step = max((own["checkpoints"][-1]["step"] for own in benchmarks.values()), default=0)
     outcomes = {outcome(own) for own in benchmarks.values()} - {None}
     if outcomes and 1 not in outcomes:
@@ -61,6 +62,5 @@ def _warnings(benchmarks: Mapping[str, Json], metrics: Metrics) -> Iterator[str]
         # Where accuracy moved, that benchmark's own warning says why it is no gain.
         if not reasons and not any(map(accuracy_moved, benchmarks.values())):
             yield reward_trend(metrics)
-    yield from training_faults(metrics)
     for name, benchmark in benchmarks.items():
         yield from (f"{name}: {sentence}" for sentence in benchmark_warnings(benchmark, last_step))

@@ -18,7 +18,7 @@ def test_a_run_that_learned_opens_every_output_with_its_gain_and_no_warning(repo
     result = report(claims(0, ["TF", "FT"] * 20, 2) + claims(9, ["TF"] * 40, 2), metrics=steps(9))
     accuracy, gap, *_ = result.bench["findings"]
     assert accuracy.startswith("Accuracy went from 50.0% (35.0 to 65.0) at the base model to 100.0%")
-    assert gap.endswith(": +100.0 points (+70.0 to +130.0, p < 0.001), a significant gain.")
+    assert gap.endswith("That is +100.0 points (+70.0 to +130.0, p < 0.001), a significant gain.")
     for text in (result.summary, result.markdown, result.page.read_text(encoding="utf-8")):
         assert text.index("significantly better on bench") < text.index("Accuracy went from 50.0%")
     assert not result.warnings
