@@ -1,1 +1,1 @@
-"""Advantages, losses, prefix trees and the DeepSpeed learner. It needs neither Ray nor vLLM. No public API."""
+"""Advantages, losses, prefix trees and the DeepSpeed learner. No Ray, no vLLM and no public API."""

@@ -53,6 +53,11 @@ class ZeroOptimiser:
         self.engine.save_checkpoint(folder, tag=_TAG, save_latest=False)
 
     def load(self, folder: Path) -> None:
+        """`folder` need hold only the files for which `reads_state_file` is true."""
+        # DeepSpeed wants the other ranks' optimiser files to exist, though it never opens them.
+        for own in list(folder.glob(f"{_TAG}/*{_shard(dist.get_rank())}*optim_states.pt")):
+            for rank in range(dist.get_world_size()):
+                own.with_name(own.name.replace(_shard(dist.get_rank()), _shard(rank))).touch()
         if self.engine.load_checkpoint(folder, tag=_TAG)[0] is None:
             raise FileNotFoundError(f"DeepSpeed found no state in {folder}")
 
@@ -77,7 +82,11 @@ def whole_weights(module: torch.nn.Module) -> Iterator[tuple[str, Tensor]]:
 
 def reads_state_file(name: str) -> bool:
     """Whether this rank needs a file of the saved state: its own shards, and what belongs to no rank."""
-    return "zero_pp_rank_" not in name or f"zero_pp_rank_{dist.get_rank()}_" in name
+    return "zero_pp_rank_" not in name or _shard(dist.get_rank()) in name
+
+
+def _shard(rank: int) -> str:
+    return f"zero_pp_rank_{rank}_"
 
 
 def _config(module: torch.nn.Module, stage: int) -> dict[str, Any]:

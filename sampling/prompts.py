@@ -32,6 +32,7 @@ class PromptStyle:
     instruction: str | None = "auto"
     chat_template: str | None = "auto"
     chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
+    examples: tuple[tuple[str, str], ...] = ()  # prompt and reply
 
 
 def build_prompts(problems: Sequence[Problem], style: PromptStyle, tokenizer: Tokenizer) -> list[Prompt]:
@@ -67,14 +68,18 @@ def _messages(problem: Problem, style: PromptStyle) -> list[Message]:
     if instruction := _missing_instruction(problem, messages, style.instruction):
         last = max((i for i, message in enumerate(messages) if message.role == "user"), default=-1)
         messages[last] = Message(messages[last].role, f"{messages[last].content.rstrip()}\n{instruction}")
-    return messages
+    examples = [
+        Message(*turn) for pair in style.examples for turn in zip(("user", "assistant"), pair, strict=True)
+    ]
+    opening = int(messages[0].role == "system")
+    return [*messages[:opening], *examples, *messages[opening:]]
 
 
 def _missing_instruction(problem: Problem, messages: list[Message], instruction: str | None) -> str | None:
     text = "\n".join(message.content for message in messages)
     if instruction != "auto":
         return None if instruction is None or instruction in text else instruction
-    if _REQUEST_FOR_A_BOX.search(text):
+    if _REQUEST_FOR_A_BOX.search(_VERDICT_BOX.sub("", text)):
         return None
     if problem.grader != "verdict":
         return _ANSWER_INSTRUCTION

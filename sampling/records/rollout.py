@@ -43,7 +43,7 @@ class Rollout:
     grades: tuple[Grade, ...] = ()
 
 
-def shared_length(a: TokenIds, b: TokenIds) -> int:
+def shared_length(a: NDArray[np.integer], b: NDArray[np.integer]) -> int:
     """How many leading tokens two sequences have in common."""
     length = min(len(a), len(b))
     differing = np.flatnonzero(a[:length] != b[:length])

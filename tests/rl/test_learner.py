@@ -1,0 +1,253 @@
+"""The real DeepSpeed learner, in child processes, beside GRPO written as a plain loop."""
+
+import math
+import os
+import shutil
+import statistics
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from transformers import AutoModelForCausalLM
+
+from rl.group import join_group, open_rendezvous
+from rl.settings import Learning
+from sampling.models import ModelSource
+from tests.processes import children
+from tests.tiny import BOS, EOS, TOKENS, plain_scores, random_rollouts, rollout, tiny_model
+
+pytestmark = pytest.mark.slow
+
+STAGES = [0, 1, 2, 3]
+LEARNING = Learning(temperature=0.8, kl=0.5, entropy=0.02)
+BATCHES = [random_rollouts(seed) for seed in range(3)]
+LR = 2e-4
+
+
+def device():
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def join(rank, rendezvous, ranks, gpus):
+    os.environ["CUDA_VISIBLE_DEVICES"] = str(rank) if gpus >= ranks else ""
+    torch.set_num_threads(1)
+    join_group(rendezvous, rank, ranks, device())
+
+
+@contextmanager
+def group(ranks):
+    rendezvous, _server = open_rendezvous("127.0.0.1")
+    with children(ranks) as run:
+        run(join, rendezvous, ranks, torch.cuda.device_count(), numbered=True)
+        yield run
+
+
+@pytest.fixture(scope="module")
+def one_rank():
+    with group(1) as run:
+        yield run
+
+
+@pytest.fixture(scope="module")
+def two_ranks():
+    with group(2) as run:
+        yield run
+
+
+def new_learner(folder, learning, dtype=torch.float32):
+    from rl.learner import Learner
+
+    return Learner(ModelSource(str(folder)), learning, device(), dtype)
+
+
+def flat(named_weights):
+    return np.concatenate([tensor.detach().float().cpu().flatten().numpy() for _, tensor in named_weights])
+
+
+def train(folder, learning, batches, lr=LR, dtype=torch.float32):
+    learner = new_learner(folder, learning, dtype)
+    return [learner.train(batch, lr) for batch in batches], flat(learner.weights())
+
+
+def plain_grpo(batches, learning=LEARNING):
+    """Gives each step's loss and gradient norm, and the final weights."""
+    model, reference = tiny_model(), tiny_model().requires_grad_(False)
+    optimiser = torch.optim.AdamW(model.parameters(), lr=LR, weight_decay=0.01)
+    figures = []
+    for batch in batches:
+        terms = []
+        for own in batch:
+            rewards = [grade.reward for grade in own.grades]
+            for completion, reward in zip(own.completions, rewards, strict=True):
+                advantage = (reward - statistics.mean(rewards)) / (statistics.stdev(rewards) + 1e-6)
+                tokens = own.prompt.token_ids, completion.token_ids, learning.temperature
+                logprobs, entropy = plain_scores(model, *tokens)
+                d = plain_scores(reference, *tokens)[0] - logprobs
+                ratio = (logprobs - logprobs.detach()).exp()
+                terms.append(
+                    -ratio * advantage
+                    + learning.kl * (d.exp() - d - 1).clamp(max=10)
+                    - learning.entropy * entropy
+                )
+        loss = torch.cat(terms).mean()
+        loss.backward()
+        figures.append((loss.item(), torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0).item()))
+        optimiser.step()
+        optimiser.zero_grad()
+    return figures, flat(model.state_dict().items())
+
+
+def assert_as_plain(results, batches, learning=LEARNING):
+    figures, expected = plain_grpo(batches, learning)
+    moved = np.linalg.norm(expected - flat(tiny_model().state_dict().items()))
+    for updates, weights in results:
+        np.testing.assert_allclose([(u.loss, u.grad_norm) for u in updates], figures, rtol=1e-4, atol=1e-5)
+        assert np.linalg.norm(weights - expected) < 1e-3 * moved
+
+
+@pytest.mark.parametrize("ranks", ["one_rank", "two_ranks"])
+@pytest.mark.parametrize("zero", STAGES)
+@pytest.mark.parametrize(("budget", "trees"), [(4096, True), (20, True), (40, False)])
+def test_the_update_is_plain_torchs_for_any_ranks_stage_and_micro_batch(
+    request, model_folder, ranks, zero, budget, trees
+):
+    learning = replace(LEARNING, zero=zero, micro_batch_tokens=budget, prefix_trees=trees)
+    assert_as_plain(request.getfixturevalue(ranks)(train, model_folder, learning, BATCHES), BATCHES)
+
+
+def train_in_small_chunks(*arguments):
+    from rl import head
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(head._CHUNK_LOGITS, device().type, 3 * 64)
+        return train(*arguments)
+
+
+@pytest.mark.parametrize("zero", STAGES)
+def test_empty_and_uneven_shards_finish_with_the_right_update(two_ranks, model_folder, zero):
+    one_path = [
+        rollout([BOS, 9], [[10, EOS], [10, 2]], [1.0, 0.0]),
+        rollout([BOS, 9], [[10, 3]] * 2, [1.0, 1.0]),
+    ]
+    lopsided = [
+        rollout([BOS, 9], [[8] * 60, *([token, 5, EOS] for token in range(10, 40))], [1.0] + [0.0] * 30)
+    ]
+    batches = [one_path, lopsided, one_path]
+    learning = replace(LEARNING, zero=zero, micro_batch_tokens=12)
+    assert_as_plain(two_ranks(train_in_small_chunks, model_folder, learning, batches), batches)
+
+
+def test_every_token_of_a_completion_is_trained_from_its_reasoning_to_its_stop(one_rank, model_folder):
+    think, unthink = TOKENS.index("<think>"), TOKENS.index("</think>")
+    # The second pair differs in nothing but the stop token, which is also the padding token.
+    reasoned = [rollout([BOS, 9], [[think, 20, unthink, 6, EOS], [think, 21, unthink, 6, EOS]], [1.0, 0.0])]
+    stopped = [rollout([BOS, 9], [[6, EOS], [6, 9]], [1.0, 0.0])]
+    learning = Learning(kl=0)
+    for batch, tokens in ((reasoned, 10), (stopped, 4)):
+        results = one_rank(train, model_folder, learning, [batch])
+        assert results[0][0][0].tokens == tokens
+        assert results[0][0][0].grad_norm > 0.1
+        assert_as_plain(results, [batch], learning)
+
+
+def test_equal_rewards_give_a_zero_gradient_and_no_nan(one_rank, model_folder):
+    [([update], weights)] = one_rank(
+        train, model_folder, Learning(), [[rollout([BOS], [[8], [9, 9]], [0.0, 0.0])]]
+    )
+    assert (update.loss, update.grad_norm, update.skipped) == pytest.approx((0, 0, False), abs=1e-6)
+    assert np.isfinite(weights).all()
+
+
+def test_the_gap_is_the_mean_difference_from_the_engines_log_probabilities(one_rank, model_folder):
+    own = rollout([BOS, 9], [[8, 9, EOS], [EOS]], [1.0, 0.0])
+    for completion, error in zip(own.completions, (0.1, -0.5), strict=True):
+        exact = plain_scores(tiny_model(), [BOS, 9], completion.token_ids, LEARNING.temperature)[0]
+        completion.logprobs[:] = exact.detach().numpy() + error
+    [([update], _)] = one_rank(train, model_folder, LEARNING, [[own]])
+    assert update.logprob_gap == pytest.approx((3 * 0.1 + 0.5) / 4, abs=1e-5)
+
+
+@pytest.mark.parametrize("zero", STAGES)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_non_finite_gradient_is_skipped_and_leaves_no_trace(two_ranks, model_folder, zero, dtype):
+    poisoned = [*BATCHES[0], rollout([BOS, 50], [[8], [9]], [math.nan, 0.0])]
+    learning = replace(LEARNING, zero=zero)
+    updates, weights = two_ranks(
+        train, model_folder, learning, [BATCHES[0], poisoned, BATCHES[1]], LR, dtype
+    )[0]
+    assert [(update.skipped, update.grad_norm is None) for update in updates] == [
+        (False, False),
+        (True, True),
+        (False, False),
+    ]
+    np.testing.assert_array_equal(
+        weights, two_ranks(train, model_folder, learning, BATCHES[:2], LR, dtype)[0][1]
+    )
+
+
+@pytest.mark.parametrize("zero", STAGES)
+def test_steps_too_small_for_bf16_add_up_in_the_master_weights(one_rank, model_folder, zero):
+    start = flat(tiny_model().bfloat16().state_dict().items())
+    # Above 2^-5, neighbouring bf16 values are at least 2.4e-4 apart: a step of 2e-5 alone is rounded away.
+    coarse = (np.abs(start) > 2**-5) & (np.abs(start) < 2**-4)
+    learning = Learning(kl=0, zero=zero)
+    [(_, once)] = one_rank(train, model_folder, learning, BATCHES[:1], 2e-5, torch.bfloat16)
+    [(_, often)] = one_rank(train, model_folder, learning, BATCHES[:1] * 12, 2e-5, torch.bfloat16)
+    assert (once == start)[coarse].all()
+    assert (often != start)[coarse].mean() > 0.5
+
+
+def save_and_go_on(model, learning, dtype, folder):
+    learner = new_learner(model, learning, dtype)
+    learner.train(BATCHES[0], LR)
+    learner.save_state(folder / f"written-by-{dist.get_rank()}")
+    return [learner.train(batch, LR) for batch in BATCHES[1:]], learner.digest()
+
+
+def resume(model, learning, dtype, folder):
+    from rl.zero import reads_state_file
+
+    own = folder / f"read-by-{dist.get_rank()}"
+    for file in folder.glob("written-by-*/*/*"):
+        if reads_state_file(file.name):
+            (own / file.parent.name).mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, own / file.parent.name)
+    learner = new_learner(model, learning, dtype)
+    learner.load_state(own)
+    return [learner.train(batch, LR) for batch in BATCHES[1:]], learner.digest()
+
+
+@pytest.mark.parametrize("zero", STAGES)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_resumed_learner_goes_on_exactly_and_its_reference_is_the_starting_model(
+    two_ranks, model_folder, zero, dtype, tmp_path
+):
+    arguments = model_folder, replace(LEARNING, zero=zero), dtype, tmp_path
+    unbroken, resumed = two_ranks(save_and_go_on, *arguments), two_ranks(resume, *arguments)
+    assert resumed == unbroken
+    assert resumed[0][0][0].kl > 1e-3  # against the resumed weights it would be 0
+
+
+def export(model, learning, folder):
+    learner = new_learner(model, learning)
+    before = learner.digest()
+    learner.train(BATCHES[0], LR)
+    learner.export(folder)
+    return flat(learner.weights()), before != learner.digest()
+
+
+@pytest.mark.parametrize("zero", [0, 3])
+def test_an_export_loads_in_plain_transformers(two_ranks, model_folder, zero, tmp_path):
+    # Many published models have generation defaults that `transformers` refuses to save.
+    source = shutil.copytree(model_folder, tmp_path / "source")
+    (source / "generation_config.json").write_text('{"temperature": 0.6, "eos_token_id": [1, 2]}')
+    weights, digest_changed = two_ranks(export, source, replace(LEARNING, zero=zero), tmp_path / "out")[0]
+    loaded = AutoModelForCausalLM.from_pretrained(tmp_path / "out")
+    np.testing.assert_array_equal(flat(loaded.state_dict().items()), weights)
+    assert digest_changed
+    assert loaded.lm_head.weight is loaded.model.embed_tokens.weight
+    assert loaded.generation_config.eos_token_id == [1, 2]
+    assert ModelSource(str(tmp_path / "out")).tokenizer().chat_template

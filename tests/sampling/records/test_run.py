@@ -1,0 +1,85 @@
+import math
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from cluster.recipe_files import load_recipe
+from sampling.records import run as run_module
+from sampling.records.checkpoint import Checkpoint
+from sampling.records.errors import UsageError
+from sampling.records.run import RunDirectory
+
+
+def commit(run, step):
+    for part in ("checkpoints", "state"):
+        run.staging(part, step).mkdir(parents=True)
+        (run.staging(part, step) / "weights").write_text(str(step))
+    run.commit(Checkpoint(step, f"digest-{step}"))
+
+
+def test_checkpoints_are_in_numeric_order_and_only_the_newest_state_is_kept(tmp_path):
+    run = RunDirectory(tmp_path)
+    for step in (3, 20, 100):
+        commit(run, step)
+    assert [checkpoint.step for checkpoint in run.checkpoints()] == [3, 20, 100]
+    assert [folder.name for folder in (tmp_path / "state").iterdir()] == ["step-100"]
+
+
+@pytest.mark.parametrize("failing_call", range(7))
+def test_wherever_a_commit_fails_the_newest_checkpoint_has_its_state(tmp_path, failing_call):
+    run, calls = RunDirectory(tmp_path), count()
+    commit(run, 1)
+
+    def failing(function):
+        def call(*arguments):
+            if next(calls) == failing_call:
+                raise OSError("no space left")
+            return function(*arguments)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        for owner, name in ((Path, "rename"), (run_module.os, "fsync"), (run_module.shutil, "rmtree")):
+            patch.setattr(owner, name, failing(getattr(owner, name)))
+        with pytest.raises(OSError, match="no space"):
+            commit(run, 2)
+    run.rewind()
+    step = run.last_step()
+    assert [(run.folder(part, step) / "weights").read_text() for part in ("checkpoints", "state")] == [
+        str(step)
+    ] * 2
+    commit(run, step + 1)
+    assert run.last_step() == step + 1
+
+
+def test_rewinding_drops_the_metrics_after_the_checkpoint_and_a_line_cut_short(tmp_path):
+    run = RunDirectory(tmp_path)
+    commit(run, 2)
+    for step in (1, 2, 3):
+        run.append_metrics({"step": step, "loss": math.nan})
+    with (tmp_path / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 4, "lo')
+    run.rewind()
+    assert (
+        tmp_path / "metrics.jsonl"
+    ).read_text() == '{"step": 1, "loss": null}\n{"step": 2, "loss": null}\n'
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    (tmp_path / "run.json").write_text('{"format": 99}')
+    with pytest.raises(UsageError, match="Upgrade retainrl"):
+        RunDirectory(tmp_path).info()
+
+
+def test_a_run_of_format_1_opens_whole():
+    """The fixture is a real run of a tiny model, less its weights and with relative paths. It must never be regenerated."""
+    run = RunDirectory(Path(__file__).parent / "format-1")
+    assert (run.name(), run.info()["status"]) == ("format-1", "finished")
+    assert [(c.step, c.parent == run.info()["base_digest"]) for c in run.checkpoints()] == [
+        (2, True),
+        (4, False),
+    ]
+    assert [line["step"] for line in run.metrics()] == [1, 2, 3, 4]
+    assert (run.samples().num_rows, run.samples().num_columns) == (3 * 8 * 4, 21)
+    assert load_recipe(run.recipe_file).train.steps == 4

@@ -1,0 +1,95 @@
+from itertools import pairwise
+
+import pytest
+
+from sampling.models import ModelSource
+from sampling.prompts import PromptStyle, build_prompts
+from sampling.records.errors import UsageError
+from sampling.records.problem import Message, Problem
+from sampling.seeds import derive_seed
+from sampling.tokenizer import Tokenizer
+from tests.tiny import BOS
+
+
+@pytest.fixture(scope="module")
+def build(model_folder):
+    tokenizer = Tokenizer(ModelSource(model_folder))
+
+    def build(prompt, gold="4", grader="math", **style):
+        return build_prompts([Problem("7", prompt, gold, grader, "7")], PromptStyle(**style), tokenizer)[0]
+
+    return build
+
+
+@pytest.mark.parametrize("template", ["auto", None])
+def test_there_is_exactly_one_bos_with_a_template_or_without(build, template):
+    token_ids = build("abc", chat_template=template).token_ids.tolist()
+    assert (token_ids[0], token_ids.count(BOS)) == (BOS, 1)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "gold", "grader", "added"),
+    [
+        ("2+2?", "4", "math", r"final answer in \boxed{}."),
+        (r"3 + \boxed{x} = 7. Find x.", "4", "math", r"final answer in \boxed{}."),
+        (r"Answer claims with \boxed{True}. 2+2?", "4", "math", r"final answer in \boxed{}."),
+        ("2 is even.", "True", "verdict", r"\boxed{True} or \boxed{False}."),
+        ("Is 2 even?", "yes", "verdict", r"\boxed{Yes} or \boxed{No}."),
+        (r"2+2? Put your final answer within \boxed{}.", "4", "math", None),
+        (r"2+2? Use \boxed{}", "4", "math", None),
+        (r"2+2? Give the answer as \boxed{N}.", "4", "math", None),
+        (r"2 is even. \boxed{\text{True}} or \boxed{\text{False}}?", "True", "verdict", None),
+    ],
+)
+def test_a_box_is_asked_for_only_where_the_prompt_does_not(build, prompt, gold, grader, added):
+    said = build(prompt, gold, grader).text.removeprefix("<s>user:").removesuffix("<end>assistant:")
+    assert (said.startswith(prompt + "\n") and said.endswith(added)) if added else said == prompt
+
+
+def test_a_request_in_the_system_message_counts(build):
+    assert (
+        build("a", system=r"Answer in \boxed{}.").text
+        == r"<s>system:Answer in \boxed{}.<end>user:a<end>assistant:"
+    )
+
+
+def test_the_users_instruction_is_added_once(build):
+    assert (
+        build("a", instruction="b").text
+        == build("a\nb", instruction="b").text
+        == "<s>user:a\nb<end>assistant:"
+    )
+
+
+def test_examples_come_between_the_system_message_and_the_problem(build):
+    prompt = build("c", system="s", examples=(("a", "b"),), instruction=None)
+    assert prompt.text == "<s>system:s<end>user:a<end>assistant:b<end>user:c<end>assistant:"
+
+
+def test_a_problems_own_system_message_wins(build):
+    chat = Message("system", "own"), Message("user", "a")
+    assert build(chat, system="other", instruction="i").text == "<s>system:own<end>user:a\ni<end>assistant:"
+
+
+def test_templates_and_their_arguments_are_used(build):
+    assert build("a", instruction=None, chat_template_kwargs={"thinking": True}).text.endswith(
+        "assistant:<think>"
+    )
+    assert build("a", instruction=None, chat_template="Q: {{ messages[0].content }} A:").text == "Q: a A:"
+    assert build("a", instruction=None, chat_template=None, system="s").text == "s\n\na\n"
+
+
+def test_a_failing_template_names_the_problem_and_the_keys(build):
+    with pytest.raises(UsageError, match=r"problem 7: no system role\nCheck prompt\.system"):
+        build("a", chat_template="{{ raise_exception('no system role') }}")
+
+
+def test_neighbouring_steps_and_prompts_get_seeds_that_are_far_apart():
+    seeds = sorted(
+        derive_seed(run, "rollout", step, place)
+        for run in range(3)
+        for step in range(30)
+        for place in range(30)
+    )
+    assert min(later - earlier for earlier, later in pairwise(seeds)) > 10_000
+    assert derive_seed(1, 23) != derive_seed(12, 3)
