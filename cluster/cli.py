@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` answers at once."""
 
+import io
 import logging
 import sys
 from pathlib import Path
@@ -103,6 +104,8 @@ class _Stderr(logging.Handler):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     for package in ("cluster", "benchmarks"):
         logger = logging.getLogger(package)
         logger.handlers, logger.propagate = [_Stderr()], False

@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 _PLACEMENT_SECONDS = 60
 # glibc would hand each large tensor back to the kernel, and fault its pages in again at the next step.
-_CPU_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_": "16000000000"}
+CPU_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_": "16000000000"}
 # vLLM's share of a GPU that a learner is on too.
 _COLOCATED_MEMORY = 0.3
 
@@ -123,7 +123,7 @@ class _Starter:
             *args,
             num_gpus=(0.5 if self._placement.colocated else 1) if on_gpu else 0,
             scheduling_strategy=self._at(slot),
-            runtime_env={"env_vars": environment | ({} if on_gpu else _CPU_ALLOCATOR)},
+            runtime_env={"env_vars": environment | ({} if on_gpu else CPU_ALLOCATOR)},
         )
 
     def beside_driver(self, cls: type, *args: Any) -> ray.actor.ActorHandle:
@@ -144,9 +144,10 @@ class _Starter:
         group = ray.util.placement_group([{resource: self._amount}] * slots, strategy=strategy)
         self._cleanup.callback(ray.util.remove_placement_group, group)
         if not group.wait(_PLACEMENT_SECONDS):
+            free, total = ray.available_resources().get(resource, 0), ray.cluster_resources().get(resource, 0)
             raise UsageError(
-                f"The recipe needs {slots * self._amount:g} {resource}s, and after {_PLACEMENT_SECONDS} seconds Ray has "
-                f"{ray.available_resources().get(resource, 0):g} free of {ray.cluster_resources().get(resource, 0):g}. "
+                f"The recipe needs {slots * self._amount:g} {resource}s, and after {_PLACEMENT_SECONDS} "
+                f"seconds Ray has {free:g} free of {total:g}. "
                 "Wait for other jobs to end, or ask for fewer actors under `cluster`."
             )
         return group

@@ -36,9 +36,9 @@ def place(cluster: Cluster, gpus: int) -> Placement:
     )
     if device == "cuda" and placement.slots > gpus:
         raise UsageError(
-            f"The recipe needs {placement.slots} GPUs, and Ray has {gpus} that torch can use. Lower cluster.learners "
-            f"({cluster.learners}), cluster.rollout_workers ({cluster.rollout_workers}) or cluster.evaluators "
-            f"({cluster.evaluators}), or set cluster.colocate=true or cluster.device=cpu."
+            f"The recipe needs {placement.slots} GPUs, and Ray has {gpus} that torch can use. Lower "
+            f"cluster.learners ({cluster.learners}), cluster.rollout_workers ({cluster.rollout_workers}) or "
+            f"cluster.evaluators ({cluster.evaluators}), or set cluster.colocate=true or cluster.device=cpu."
         )
     return placement
 

@@ -37,7 +37,10 @@ def prepare(recipe: Recipe, inputs: Inputs) -> Prepared:
     model = ModelSource(recipe.model, recipe.model_args)
     config, tokenizer = check_model(model)
     asked, rollout = recipe.prompt, recipe.rollout
-    style = PromptStyle(asked.system, asked.instruction, inputs.chat_template, asked.chat_template_kwargs)
+    examples = tuple((example.prompt, example.reply) for example in asked.examples)
+    style = PromptStyle(
+        asked.system, asked.instruction, inputs.chat_template, asked.chat_template_kwargs, examples
+    )
 
     prompts, notes = _short_enough(build_prompts(inputs.train, style, tokenizer), rollout.max_prompt_tokens)
     sampling = Sampling(rollout.samples, rollout.max_new_tokens, rollout.temperature, stop=tuple(asked.stop))

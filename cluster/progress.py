@@ -15,6 +15,11 @@ from cluster.step_warnings import step_warnings
 
 _log = logging.getLogger(__name__)
 
+_STEP_LINE = (
+    "step {step}/{steps}  reward {reward:.2f}  answered {answered:.0%}  entropy {entropy:.2f}  "
+    "log-prob gap {logprob_gap:.0e}  {seconds:.1f} s  {left} left"
+)
+
 
 class Progress:
     def __init__(self, done: int, steps: int) -> None:
@@ -47,11 +52,8 @@ class Progress:
         self._history.append(metrics)
         self.display.update(self._training, completed=metrics["step"])
         pace = (time.monotonic() - self._first_step_ended + self._history[0]["seconds"]) / len(self._history)
-        _log.info(
-            f"step {metrics['step']}/{self._steps}  reward {metrics['reward']:.2f}  answered {metrics['answered']:.0%}  "
-            f"entropy {metrics['entropy']:.2f}  log-prob gap {metrics['logprob_gap']:.0e}  {metrics['seconds']:.1f} s  "
-            f"{timedelta(seconds=round(pace * (self._steps - metrics['step'])))} left"
-        )
+        left = timedelta(seconds=round(pace * (self._steps - metrics["step"])))
+        _log.info(_STEP_LINE.format(**metrics, steps=self._steps, left=left))
         for kind, sentence in step_warnings(self._history):
             if kind not in self._warned:
                 self._warned.add(kind)

@@ -4,13 +4,19 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 
 def _plain_text(text: str) -> str:
     if re.search(r"[\x08\x0c]", text):
         raise ValueError(r"in double quotes, YAML turns \b and \f into control characters; use single quotes")
     return text
+
+
+def _not_a_switch(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it should be a number")
+    return value
 
 
 def _with_switches(value: Any) -> Any:
@@ -29,9 +35,10 @@ def _benchmark_name(name: str) -> str:
 
 Text = Annotated[str, Field(min_length=1), AfterValidator(_plain_text)]
 Table = Annotated[dict[str, Any], AfterValidator(_with_switches)]
-Count = Annotated[int, Field(ge=1)]
-Amount = Annotated[float, Field(ge=0)]
-Share = Annotated[float, Field(gt=0, le=1)]
+Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_a_switch)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_switch)]
+Amount = Annotated[float, Field(ge=0), BeforeValidator(_not_a_switch)]
+Share = Annotated[Amount, Field(gt=0, le=1)]
 Columns = dict[Literal["id", "prompt", "gold", "group", "pair", "grader"], Text]
 GraderName = Literal["auto", "verdict", "math"]
 
@@ -55,9 +62,18 @@ class Data(Section):
     """The files' columns for `id`, `prompt`, `gold`, `group`, `pair` or `grader`, where they are unusual."""
 
 
+class Example(Section):
+    prompt: Text
+    """What the user says."""
+    reply: Text
+    """What the model should say to it."""
+
+
 class Prompting(Section):
     system: Text | None = None
     """A system message for prompts that have none."""
+    examples: list[Example] = []
+    """Worked examples, as earlier turns of the chat. Each is a table of the keys below."""
     instruction: Text | None = "auto"
     """Added after a prompt that lacks it. `auto` asks for a boxed answer, unless the prompt already does."""
     chat_template: Text | None = "auto"
@@ -79,7 +95,7 @@ class Train(Section):
     """AdamW's peak learning rate."""
     schedule: Literal["constant", "cosine"] = "constant"
     """What the learning rate does after the warm-up."""
-    warmup_steps: Annotated[int, Field(ge=0)] = 0
+    warmup_steps: Whole = 0
     """Steps over which the learning rate rises."""
     kl: Amount = 0.001
     """Weight of the KL penalty towards the starting model. 0 saves loading and running that model."""
@@ -88,7 +104,7 @@ class Train(Section):
     lora: None = None
     """Only `null`: every weight is trained."""
     micro_batch_tokens: Count = 4096
-    """Tokens that a rank puts through the model at once, which bounds its memory. A longer sequence goes alone."""
+    """Tokens in one pass through the learner, which bounds its memory. A longer sequence goes alone."""
     prefix_trees: bool = True
     """Compute shared prefixes once. `false` gives the same update from padded batches."""
     deepspeed: Table = {}
@@ -170,13 +186,13 @@ class Cluster(Section):
     """DeepSpeed ranks, with a GPU each."""
     rollout_workers: Count = 1
     """Engines for training, with a GPU each."""
-    evaluators: Annotated[int, Field(ge=0)] = 0
+    evaluators: Whole = 0
     """Engines that evaluate while training goes on. With 0, evaluation borrows the rollout workers'."""
     tensor_parallel: Literal[1] = 1
     """Only 1: an engine has one GPU."""
     colocate: bool | None = None
     """Put each rollout worker on a learner's GPU. `null` does so only where GPUs are too few otherwise."""
-    zero: Annotated[int, Field(ge=0, le=3)] = 0
+    zero: Annotated[Whole, Field(le=3)] = 0
     """The ZeRO stage: 1 shards the optimiser over the ranks, 2 the gradients too, and 3 the weights too."""
 
 
@@ -184,10 +200,10 @@ class Recipe(Section):
     model: Text
     """A hub name or a folder."""
     model_args: Table = {}
-    """Passed to `from_pretrained`. vLLM gets `revision`, `trust_remote_code` and changes to the configuration."""
+    """Passed to `from_pretrained`. vLLM gets `revision`, `trust_remote_code` and configuration changes."""
     out: Path
     """The run directory: `runs/NAME` for a recipe called NAME, unless it is given."""
-    seed: Annotated[int, Field(ge=0)] = 0
+    seed: Whole = 0
     """Decides the order of the data and every sample."""
     data: Data
     prompt: Prompting = Prompting()

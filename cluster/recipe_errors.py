@@ -12,7 +12,7 @@ from cluster.recipe import Recipe, Section
 
 
 def recipe_keys(section: type[Section] = Recipe, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    """Every dotted key. NAME stands for a benchmark's name."""
+    """Every dotted key. NAME stands for a benchmark's name, or an example's place in its list."""
     for name, field in section.model_fields.items():
         yield prefix + name, field
         if _is_section(field.annotation):
@@ -44,7 +44,7 @@ def _explain(details: ErrorDetails) -> str:
 
 
 def _suggestion(path: list[str]) -> str:
-    name = path[2] if path[:2] == ["eval", "benchmarks"] else "NAME"
+    name = path[2] if path[:2] in (["eval", "benchmarks"], ["prompt", "examples"]) else "NAME"
     keys = [key.replace("NAME", name) for key, _ in recipe_keys()]
     siblings = {key.rpartition(".")[2]: key for key in keys if key.rpartition(".")[0] == ".".join(path[:-1])}
     elsewhere = [key for key in keys if key.endswith(f".{path[-1]}") and ".NAME." not in key]

@@ -89,7 +89,7 @@ def _override(raw: _Raw, override: str) -> None:
 
 
 def _settle(raw: _Raw, folder: Path) -> None:
-    """Spell out the short forms and make paths absolute. Anything of the wrong type is left for validation."""
+    """Spell out the short forms and make paths absolute. Wrong types are left for validation."""
 
     def path(value: Any) -> Any:
         if not isinstance(value, str) or not value:

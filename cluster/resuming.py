@@ -34,7 +34,7 @@ _FREE_KEYS = (
 def check_out(run: RunDirectory) -> None:
     if "working_dir_files" in run.path.parts:
         raise UsageError(
-            f"out ({run.path}) is inside Ray's copy of the working directory, which is deleted after the job. "
+            f"out ({run.path}) is inside Ray's copy of the working directory, which Ray deletes later. "
             "Give an absolute path, as in out=/shared/runs/first."
         )
     if names := run.foreign_files():

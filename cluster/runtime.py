@@ -3,7 +3,9 @@
 import logging
 import os
 import secrets
+import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
@@ -38,6 +40,9 @@ def ray_session() -> Iterator[None]:
                 logging_level=logging.ERROR,
                 include_dashboard=False,
             )
+        if threading.current_thread() is threading.main_thread():
+            # Ray has just claimed SIGTERM, to answer it with a native stack dump. It should act as Ctrl-C.
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
         yield
 
 

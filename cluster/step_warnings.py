@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-# Rounding alone gives a gap of about 1e-6 in fp32 and 1e-2 in bf16, so growth is judged against the first step.
+# Rounding alone gives a gap that depends on the precision, so growth is judged against the first step.
 _LARGE_GAP = 0.1
 _NOTICEABLE_GAP = 1e-3
 _GAP_GROWTH = 10
@@ -32,8 +32,8 @@ def step_warnings(history: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, s
     if gap > min(_LARGE_GAP, max(_NOTICEABLE_GAP, _GAP_GROWTH * first)):
         yield (
             "gap",
-            f"the engine's and the learner's log-probabilities differ by {gap:.2g} a token ({first:.2g} at first), "
-            "so they are not running the same model. Check rollout.vllm and model_args.",
+            f"the engine's and the learner's log-probabilities differ by {gap:.2g} a token ({first:.2g} at "
+            "first), so they are not running the same model. Check rollout.vllm and model_args.",
         )
 
 

@@ -4,32 +4,28 @@ model: HuggingFaceTB/SmolLM2-135M-Instruct
 data:
   train: [claims]
 
+# The examples teach the format, so the run's gain is judgement. Remove this section for other data.
 prompt:
-  # Two worked examples teach the format, so that the whole gain is judgement. Remove this for other data.
-  system: |-
-    Judge:
-    user
-    5 is greater than 3.
-    assistant
-    \boxed{True}
-    user
-    3 is greater than 5.
-    assistant
-    \boxed{False}
+  system: 'You check claims about numbers. Answer each one with \boxed{True} or \boxed{False}.'
+  examples:
+    - {prompt: '75 is greater than 31.', reply: '\boxed{True}'}
+    - {prompt: '25 is greater than 68.', reply: '\boxed{False}'}
 
+# Without the warm-up and the entropy bonus, the model can lock on to one verdict in its first steps.
 train:
-  steps: 48
+  steps: 18
   prompts_per_step: 16
-  lr: 2e-5
+  lr: 1.5e-5
+  warmup_steps: 4
   schedule: cosine
-  entropy: 0.05
+  entropy: 0.1
 
 rollout:
   samples: 8
   max_new_tokens: 8
 
 checkpoints:
-  count: 4
+  count: 3
 
 eval:
   benchmarks: {heldout: claims-heldout}

@@ -1,0 +1,36 @@
+import re
+
+import pytest
+
+from benchmarks.generated import generate
+from cluster.recipe_files import load_recipe
+from sampling.records.problem import by_group
+
+
+@pytest.mark.parametrize(("name", "rows"), [("claims", 6000), ("claims-heldout", 1000)])
+def test_each_pair_is_a_true_claim_and_a_false_one_of_the_same_words(name, rows):
+    claims = generate(name, rows, seed=1)
+    assert len({claim.id for claim in claims}) == len({claim.prompt for claim in claims}) == rows
+    for claim in claims:
+        first, second = map(int, re.fullmatch(r"(\d+) is greater than (\d+)\.", claim.prompt).groups())
+        assert claim.gold == str(first > second)
+    for one, other in by_group(claims):
+        assert ({one.gold, other.gold}, one.pair) == ({"True", "False"}, other.pair)
+        assert sorted(one.prompt) == sorted(other.prompt)
+
+
+def test_no_seed_or_size_puts_a_held_out_claim_in_training():
+    held_out = {claim.prompt for claim in generate("claims-heldout", 1000, seed=5)}
+    assert not held_out & {claim.prompt for seed in range(3) for claim in generate("claims", 6000, seed)}
+
+
+def test_the_seed_decides_the_claims():
+    assert generate("claims", 20, seed=1) == generate("claims", 20, seed=1) != generate("claims", 20, seed=2)
+
+
+def test_the_demo_is_evaluated_on_a_hundred_pairs_that_not_even_its_examples_show():
+    recipe = load_recipe("demo")
+    held_out = generate(recipe.eval.benchmarks["heldout"].data)
+    seen = [*generate(*recipe.data.train), *recipe.prompt.examples]
+    assert len({claim.pair for claim in held_out}) == 100
+    assert not {claim.prompt for claim in held_out} & {claim.prompt for claim in seen}

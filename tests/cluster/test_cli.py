@@ -1,0 +1,41 @@
+import sys
+
+import pytest
+
+from benchmarks.data.problems import read_problems
+from benchmarks.generated import generate
+from cluster.recipe_files import load_recipe
+from tests.cluster.jobs import CHECKOUT, retainrl
+
+WATCHFUL = """
+import atexit, sys
+atexit.register(lambda: print(sorted({"torch", "ray", "vllm", "transformers"} & set(sys.modules))))
+from cluster.cli import main
+main()
+"""
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--help"],
+        ["recipes"],
+        ["data", "make", "claims", "--out", "claims.jsonl"],
+        ["report", CHECKOUT / "tests/sampling/records/format-1", "--out", "."],
+    ],
+)
+def test_commands_that_run_no_model_import_no_model_library(arguments, tmp_path):
+    assert retainrl(*arguments, program=[sys.executable, "-c", WATCHFUL], cwd=tmp_path).stdout.endswith(
+        "[]\n"
+    )
+
+
+def test_made_claims_read_back_as_they_were_made(tmp_path):
+    retainrl("data", "make", "claims", "--out", tmp_path / "made.jsonl", "--rows", 10, "--seed", 3)
+    assert read_problems(tmp_path / "made.jsonl") == generate("claims", 10, seed=3)
+
+
+def test_a_printed_recipe_is_the_shipped_one(tmp_path):
+    printed = retainrl("recipes", "demo", program=[sys.executable, "-m", "cluster"]).stdout
+    (tmp_path / "demo.yaml").write_text(printed)
+    assert load_recipe(tmp_path / "demo.yaml") == load_recipe("demo")

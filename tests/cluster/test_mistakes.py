@@ -1,0 +1,105 @@
+"""A user's mistake gets status 2 and its remedy, before Ray starts."""
+
+import shutil
+import sys
+
+import pytest
+from filelock import FileLock
+
+from cluster import cli
+from cluster import job as main_job
+
+
+@pytest.fixture
+def refusal(job, monkeypatch, capsys):
+    """Runs the command line beside the job, and gives what it printed as it exited with status 2."""
+    monkeypatch.chdir(job.parent)
+    monkeypatch.setattr(main_job, "ray_session", lambda: pytest.fail("Ray was started"))
+
+    def refusal(*arguments):
+        monkeypatch.setattr(sys, "argv", ["retainrl", *arguments])
+        with pytest.raises(SystemExit) as stopped:
+            cli.main()
+        printed = capsys.readouterr()
+        assert (stopped.value.code, printed.out) == (2, "")
+        return printed.err
+
+    return refusal
+
+
+@pytest.mark.parametrize(
+    ("override", "remedy"),
+    [
+        ("train.step=3", "Did you mean train.steps?"),
+        ("lr=1e-5", "Did you mean train.lr?"),
+        ("trian.steps=3", "Did you mean train?"),
+        ("eval.benchmarks.heldout.sample=3", "Did you mean eval.benchmarks.heldout.samples?"),
+        ("train.zzz=3", "Choose from train.method, train.steps"),
+        ("train.steps=many", "train.steps cannot be 'many': it should be a valid integer"),
+        ("train.steps=true", "train.steps cannot be True"),
+        ("train.lr=.nan", "train.lr cannot be nan"),
+        ("train=3", "train.KEY=VALUE"),
+        ("train.steps", "Write key=value"),
+        ("train.lora={rank: 8}", "supports only null"),
+        ("rollout.samples=1", "greater than or equal to 2"),
+        ("rollout.engine=sglang", "'auto', 'vllm' or 'transformers'"),
+        ("checkpoints={count: 2, every: 2}", "not both"),
+        ("data.train=[a", "not valid YAML"),
+        ("data.train=[trian.jsonl]", "train.jsonl"),
+        ("data.train=clams", "The built-in sets are claims"),
+        ("data.columns.gold=truth", "truth"),
+        ("eval.benchmarks.other=absent.jsonl", "In eval.benchmarks.other"),
+        ("eval.benchmarks={a/b: heldout.jsonl}", "becomes a file name"),
+        (r'prompt.system="Use \boxed{}"', "use single quotes"),
+        ("prompt.chat_template=absent.jinja", "Give a Jinja file"),
+        ("model=./absent", "is not a folder"),
+        ("model=.", "has no config.json"),
+        ("model=nobody/no-such-model", "Set model to a hub name"),
+        ("model=not a/valid/name", "Set model to a hub name"),
+        ("rollout.max_prompt_tokens=3", "Raise it to 23"),
+        ("rollout.max_new_tokens=2000", "context holds 1024"),
+        ("eval.max_new_tokens=2000", "Lower eval.max_new_tokens"),
+        ("out=s3://bucket/run", "only local paths"),
+        ("out=train.jsonl", "Choose another out"),
+    ],
+)
+def test_a_bad_key_file_column_or_model_is_refused_with_its_remedy(refusal, job, override, remedy):
+    assert remedy in refusal("train", "tiny.yaml", override)
+    assert not (job.parent / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "remedy"),
+    [
+        (["train", "dmeo"], "shipped name: demo"),
+        (["train", "train.jsonl"], "not valid YAML"),
+        (["train"], "RECIPE"),
+        (["trian"], "train"),
+        (["recipes", "dmeo"], "Choose from demo"),
+        (["report", "."], "no run.json"),
+        (["data", "make", "clams", "--out", "a.jsonl"], "Choose from claims"),
+        (["data", "make", "claims", "--out", "a.csv"], "a.jsonl"),
+        (["data", "make", "claims", "--out", "a.jsonl", "--rows", "7"], "even number"),
+    ],
+)
+def test_a_bad_command_is_refused_with_its_remedy(refusal, arguments, remedy):
+    assert remedy in refusal(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("lost", "fault"), [("*.safetensors", "has no weights"), ("tokenizer*", "tokenizer")]
+)
+def test_a_model_folder_with_a_part_missing_is_refused(refusal, job, model_folder, lost, fault):
+    shutil.copytree(model_folder, job.parent / "model", ignore=shutil.ignore_patterns(lost))
+    assert fault in refusal("train", "tiny.yaml", "model=model")
+
+
+def test_a_folder_of_the_users_own_files_is_not_overwritten(refusal, job):
+    shutil.copy(job, job.with_name("recipe.yaml"))
+    assert "would overwrite its recipe.yaml" in refusal("train", "recipe.yaml", "out=.")
+    assert job.with_name("recipe.yaml").read_text() == job.read_text()
+
+
+def test_a_second_writer_is_refused(refusal, job):
+    with FileLock(job.parent / "run" / ".lock"):
+        assert "Another job is writing" in refusal("train", "tiny.yaml", "out=run")

@@ -1,0 +1,95 @@
+import pytest
+
+from cluster.inputs import read_inputs
+from cluster.preparation import prepare
+from cluster.recipe import Checkpoints
+from cluster.recipe_files import dump_recipe, load_recipe
+from docs.recipe_reference import PAGE, updated_page
+from sampling.engines.protocol import Sampling
+
+
+def test_yaml_means_what_its_writer_meant(job):
+    overrides = [
+        "train.lr=5e-6",
+        "prompt.stop=[no, 12]",
+        "cluster.colocate=no",
+        "rollout.vllm={enforce_eager: no, a: 1e-3}",
+    ]
+    recipe = load_recipe(job, overrides)
+    assert (recipe.train.lr, recipe.prompt.stop, recipe.cluster.colocate) == (5e-6, ["no", "12"], False)
+    assert recipe.rollout.vllm == {"enforce_eager": False, "a": 0.001}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_recipe_saved_on_windows_is_the_same_recipe(job, encoding):
+    clean = load_recipe(job)
+    job.write_text(job.read_text(), encoding=encoding, newline="\r\n")
+    assert load_recipe(job) == clean
+
+
+def test_paths_follow_the_file_or_the_working_directory(job, tmp_path_factory, monkeypatch):
+    here = tmp_path_factory.mktemp("here")
+    monkeypatch.chdir(here)
+    recipe = load_recipe(job, ["eval.benchmarks.other=other.jsonl", "eval.benchmarks.heldout.samples=2"])
+    assert recipe.data.train == [str(job.parent / "train.jsonl")]
+    assert [(own.data, own.samples) for own in recipe.eval.benchmarks.values()] == [
+        (str(job.parent / "heldout.jsonl"), 2),
+        (str(here / "other.jsonl"), None),
+    ]
+    assert recipe.out == here / "runs" / "tiny"
+
+
+def test_an_override_replaces_what_the_key_held(job):
+    assert list(load_recipe(job, ["eval.benchmarks={a: claims}"]).eval.benchmarks) == ["a"]
+    assert list(load_recipe(job, ["eval.benchmarks=[x/aime.jsonl]"]).eval.benchmarks) == ["aime"]
+    assert load_recipe(job, ["checkpoints.count=3"]).checkpoints == Checkpoints(count=3)
+
+
+def test_the_resolved_recipe_loads_as_itself(tmp_path):
+    recipe = load_recipe("demo", ["prompt.stop=['no', '1e3', \"\\nQ:\"]"])
+    (tmp_path / "recipe.yaml").write_bytes(dump_recipe(recipe))
+    assert load_recipe(tmp_path / "recipe.yaml") == recipe
+
+
+@pytest.mark.parametrize(
+    ("settings", "last", "steps"),
+    [
+        ({"count": 3}, 10, {3, 6, 10}),
+        ({}, 3, {1, 2, 3}),
+        ({"every": 4}, 10, {4, 8, 10}),
+        ({"every": 50}, 10, {10}),
+    ],
+)
+def test_checkpoints_are_evenly_spaced_and_end_at_the_last_step(settings, last, steps):
+    assert Checkpoints(**settings).steps(last) == steps
+
+
+def prepared(job, *overrides):
+    recipe = load_recipe(job, overrides)
+    return prepare(recipe, read_inputs(recipe))
+
+
+def test_a_benchmarks_own_settings_win_and_are_in_its_label(job):
+    own = "eval.benchmarks.b={data: heldout.jsonl, temperature: 0, samples: 1, max_new_tokens: 30, limit: 3}"
+    heldout, greedy = prepared(job, own.replace("heldout", str(job.parent / "heldout"))).benchmarks
+    assert (heldout.sampling, len(heldout.prompts)) == (Sampling(4, 12, 1.0, 0.95), 8)
+    assert (greedy.sampling, len(greedy.prompts)) == (Sampling(1, 30, 0.0, 0.95), 4)
+    assert (
+        len({heldout.settings, greedy.settings, prepared(job, "prompt.system=hi").benchmarks[0].settings})
+        == 3
+    )
+
+
+def test_long_prompts_and_leaks_are_counted(job):
+    with (job.parent / "train.jsonl").open("a") as file:
+        file.write('{"prompt": "5 is 5", "gold": true}\n{"prompt": "a rather long claim", "gold": true}\n')
+    result = prepared(job, "rollout.max_prompt_tokens=23")
+    assert len(result.prompts) == 9
+    assert [note.split(",")[0] for note in result.notes] == [
+        "1 of 10 training prompts were left out",
+        "heldout: 1 of its 8 problems are also in data.train (the first has id 1)",
+    ]
+
+
+def test_the_reference_in_the_manual_is_current():
+    assert PAGE.read_text() == updated_page(), "run `make docs`"

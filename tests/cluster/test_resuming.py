@@ -1,0 +1,51 @@
+import pytest
+
+from cluster.inputs import read_inputs
+from cluster.recipe_files import dump_recipe, load_recipe
+from cluster.resuming import check_resume, differences
+from sampling.records.checkpoint import Checkpoint
+from sampling.records.errors import UsageError
+from sampling.records.run import RunDirectory
+
+
+@pytest.fixture
+def run(job):
+    """A run of `job`, under a constant schedule, that has got to step 2."""
+    job.write_text(job.read_text().replace("cosine", "constant"))
+    recipe, run = load_recipe(job), RunDirectory(job.parent / "run")
+    run.update_info(data=read_inputs(recipe).digests())
+    run.recipe_file.write_bytes(dump_recipe(recipe))
+    run.staging("state", 2).mkdir(parents=True)
+    run.commit(Checkpoint(2, "digest", "base"))
+    return run
+
+
+def changes(run, job, *overrides):
+    recipe = load_recipe(job, overrides)
+    return differences(run, recipe, read_inputs(recipe).digests())
+
+
+def test_what_leaves_the_experiment_as_it_is_may_change(run, job):
+    moved = job.with_name("moved.jsonl")
+    moved.write_text(job.with_name("train.jsonl").read_text(), encoding="utf-8-sig")
+    free = [f"data.train={moved}", "train.steps=50", "rollout.engine=auto", "train.micro_batch_tokens=9"]
+    assert changes(run, job, *free, "checkpoints.count=3", "rollout.vllm.seed=1") == []
+
+
+def test_another_experiment_is_refused_with_the_difference(run, job):
+    job.with_name("heldout.jsonl").write_text('{"prompt": "new", "gold": true}')
+    found = changes(run, job, "train.lr=0.5", "train.steps=1")
+    assert found == [
+        "train.steps was 9 and is now 1",
+        "train.lr was 0.003 and is now 0.5",
+        "eval.benchmarks.heldout has other contents",
+    ]
+    with pytest.raises(UsageError, match=r"(?s)train\.lr was 0\.003.*Choose another out"):
+        check_resume(run, load_recipe(job), found)
+
+
+def test_a_run_whose_state_was_deleted_is_refused_and_keeps_its_checkpoints(run, job):
+    run.folder("state", 2).rmdir()
+    with pytest.raises(UsageError, match="cannot go on without"):
+        check_resume(run, load_recipe(job), [])
+    assert run.last_step() == 2

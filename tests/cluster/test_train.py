@@ -1,0 +1,162 @@
+"""The main job from end to end, on an embedded Ray, with the `transformers` engine."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from sampling.records.run import RunDirectory
+from sampling.records.samples import SCHEMA
+from tests.cluster.jobs import CHECKOUT, RETAINRL, retainrl, write_job
+
+pytestmark = pytest.mark.slow
+
+STEPS = [2, 4, 6, 8, 9]
+
+
+def install_a_wheel(folder):
+    """Gives the folder that it was installed into."""
+    ignored = shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "__pycache__")
+    source = shutil.copytree(CHECKOUT, folder / "source", ignore=ignored)
+    options = ["--no-deps", "--no-index", "--no-build-isolation", "--quiet", "--target", folder / "site"]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, source], check=True)
+    shutil.rmtree(source)
+    return folder / "site"
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory, model_folder):
+    """A whole run, by an installed copy, from a folder whose files have our packages' names."""
+    folder = tmp_path_factory.mktemp("unbroken")
+    site = install_a_wheel(tmp_path_factory.mktemp("wheel"))
+    for name in ("rewards", "actors", "sampling"):
+        (folder / f"{name}.py").write_text("raise ImportError('the user\\'s own file')")
+    recipe = write_job(folder, model_folder)
+    installed = {
+        "program": [site / "bin" / "retainrl"],
+        "cwd": folder,
+        "env": {**os.environ, "PYTHONPATH": str(site)},
+    }
+    output = retainrl("train", recipe.name, "out=run", **installed)
+    return SimpleNamespace(
+        run=RunDirectory(folder / "run"), recipe=recipe, output=output, installed=installed
+    )
+
+
+def test_the_installed_copy_has_its_recipes(unbroken):
+    assert "SmolLM2-135M-Instruct" in retainrl("recipes", "demo", **unbroken.installed).stdout
+
+
+def test_the_run_directory_is_as_documented(unbroken):
+    run = unbroken.run
+    assert sorted(path.name for path in run.path.glob("[!.]*")) == [
+        *("checkpoints", "metrics.jsonl", "recipe.yaml", "report.html", "report.json", "report.md"),
+        *("run.json", "samples", "state"),
+    ]
+    assert [path.name for path in (run.path / "state").iterdir()] == ["step-9"]
+    assert run.info().items() >= {"format": 1, "status": "finished", "engine": "transformers"}.items()
+
+
+def test_the_model_learns_and_the_engine_follows_it(unbroken):
+    metrics = unbroken.run.metrics()
+    assert [line["step"] for line in metrics] == list(range(1, 10))
+    assert sum(line["reward"] for line in metrics[-3:]) / 3 > metrics[0]["reward"] + 0.15
+    assert metrics[0]["kl"] == 0 < metrics[-1]["kl"]
+    assert max(line["logprob_gap"] for line in metrics) < 1e-5
+
+
+def test_checkpoints_form_a_lineage_and_load_in_plain_transformers(unbroken):
+    run = unbroken.run
+    digests = [checkpoint.digest for checkpoint in run.checkpoints()]
+    assert [checkpoint.step for checkpoint in run.checkpoints()] == STEPS
+    assert [checkpoint.parent for checkpoint in run.checkpoints()] == [
+        run.info()["base_digest"],
+        *digests[:-1],
+    ]
+    first, last = (AutoModelForCausalLM.from_pretrained(run.folder("checkpoints", step)) for step in (2, 9))
+    assert not first.lm_head.weight.equal(last.lm_head.weight)
+    assert AutoTokenizer.from_pretrained(run.folder("checkpoints", 9)).chat_template
+
+
+def test_the_report_is_a_function_of_the_samples_of_every_checkpoint(unbroken):
+    table = unbroken.run.samples()
+    rows = table.to_pylist()
+    assert table.schema == SCHEMA
+    assert len({(row["step"], row["problem_id"], row["sample"]) for row in rows}) == len(rows) == 6 * 8 * 4
+    benchmark = json.loads((unbroken.run.path / "report.json").read_text())["benchmarks"]["heldout"]
+    accuracies = {own["step"]: own["accuracy"]["value"] for own in benchmark["checkpoints"]}
+    right = {step: sum(row["correct"] for row in rows if row["step"] == step) / 32 for step in [0, *STEPS]}
+    assert accuracies == pytest.approx(right)
+    assert (8, 2) in {(cell["k"], cell["t"]) for cell in benchmark["temporal"]}
+
+
+def test_the_summary_goes_to_stdout_and_the_progress_to_stderr(unbroken):
+    assert "heldout" in unbroken.output.stdout
+    assert "step 9/9" in unbroken.output.stderr
+    assert "step 9/9" not in unbroken.output.stdout
+
+
+def test_a_finished_run_is_only_reported_again(unbroken):
+    again = retainrl("train", unbroken.run.recipe_file)
+    assert "Starting Ray" not in again.stderr
+    assert again.stdout == unbroken.output.stdout
+
+
+def stop_at(line, stop_signal, *arguments):
+    """Signal a run once it has logged `line`. Gives its status, its last words and where it listened."""
+    with subprocess.Popen([RETAINRL, *map(str, arguments)], stderr=subprocess.PIPE, text=True) as job:
+        assert any(logged.startswith(line) for logged in job.stderr)
+        job.send_signal(signal.SIGSTOP)
+        family = psutil.Process(job.pid).children(recursive=True)
+        listening, agents = set(), []
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                agents += [process] * process.name().startswith(("ray::DashboardA", "ray::RuntimeEnv"))
+                listening |= {
+                    own.laddr.ip for own in process.net_connections("tcp") if own.status == "LISTEN"
+                }
+        job.send_signal(stop_signal)
+        job.send_signal(signal.SIGCONT)
+        last_words = job.stderr.read()
+    # Once its driver is killed outright, Ray's own agents linger for a minute or two.
+    for agent in agents if stop_signal == signal.SIGKILL else ():
+        with suppress(psutil.NoSuchProcess):
+            agent.kill()
+    left = [p for p in psutil.wait_procs(family, timeout=60)[1] if p.status() != psutil.STATUS_ZOMBIE]
+    assert left == []
+    return job.returncode, last_words, listening
+
+
+def test_a_killed_and_resumed_run_equals_an_unbroken_one(unbroken, tmp_path):
+    run = RunDirectory(tmp_path / "run")
+    command = "train", unbroken.recipe, f"out={run.path}"
+
+    status, _, listening = stop_at("step 3/9", signal.SIGKILL, *command)
+    assert status == -signal.SIGKILL
+    assert 2 <= run.last_step() < 7
+    assert listening
+    assert listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+
+    status, last_words, _ = stop_at("step 7/9", signal.SIGTERM, *command)
+    assert (status, run.info()["status"]) == (130, "interrupted")
+    assert 6 <= run.last_step() < 9
+    assert last_words.splitlines()[-1].startswith("Interrupted")
+
+    # As if the kill had come between a checkpoint and its evaluation.
+    run.samples_file("heldout", 4).unlink()
+    retainrl(*command)
+
+    def untimed(metrics):
+        return [{key: value for key, value in line.items() if "seconds" not in key} for line in metrics]
+
+    assert run.checkpoints() == unbroken.run.checkpoints()
+    assert untimed(run.metrics()) == untimed(unbroken.run.metrics())
+    assert run.samples().equals(unbroken.run.samples())
