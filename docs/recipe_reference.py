@@ -1,0 +1,28 @@
+"""Rewrites the table of keys at the end of recipes.md from the recipe's types. Run it with `make docs`."""
+
+import json
+from pathlib import Path
+
+from pydantic.fields import FieldInfo
+
+from cluster.recipe_errors import recipe_keys
+
+PAGE = Path(__file__).with_name("recipes.md")
+HEADER = "| Key | Default | Meaning |\n|---|---|---|\n"
+
+
+def _default(field: FieldInfo) -> str:
+    return "" if field.is_required() else f"`{json.dumps(field.default)}`"
+
+
+def updated_page() -> str:
+    rows = [
+        f"| `{key}` | {_default(field)} | {field.description} |\n"
+        for key, field in recipe_keys()
+        if field.description
+    ]
+    return PAGE.read_text().partition(HEADER)[0] + HEADER + "".join(rows)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(updated_page())
