@@ -27,6 +27,8 @@ class Policy(torch.nn.Module):
         self.head = ChunkedHead(model, temperature)
         self.why_plain: str | None = "not tried yet"
         probe = _probe(model, temperature)
+        # Rounding errors in the logits are divided by the temperature too.
+        self._tolerance = (1e-3 if model.dtype == torch.float32 else 0.25) / temperature
         if not self._agrees_with(probe):
             raise UsageError(
                 f"The {model.config.model_type} architecture changes its logits in a way that the learner "
@@ -58,8 +60,7 @@ class Policy(torch.nn.Module):
     def _agrees_with(self, probe: Sequence[Trajectory]) -> bool:
         batch = self.batch(probe)
         logprobs, _ = self(batch)
-        tolerance = 1e-3 if self.model.dtype == torch.float32 else 0.25
-        return bool((logprobs - batch.engine_logprobs).abs().mean() < tolerance)
+        return bool((logprobs - batch.engine_logprobs).abs().mean() < self._tolerance)
 
 
 @torch.no_grad()

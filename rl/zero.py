@@ -24,7 +24,7 @@ class ZeroOptimiser:
 
     def __init__(self, module: torch.nn.Module, stage: int, overrides: Mapping[str, Any]) -> None:
         parameters = list(module.parameters())
-        self._adamw = torch.optim.AdamW(parameters, weight_decay=_WEIGHT_DECAY, fused=True)
+        self._adamw = torch.optim.AdamW(parameters, lr=0, weight_decay=_WEIGHT_DECAY, fused=True)
         config = _merged(_config(module, stage) | {"gradient_clipping": _MAX_GRAD_NORM}, overrides)
         # At stage 0 in fp32, DeepSpeed neither reports the norm nor skips a non-finite gradient.
         self._clips_itself = not (config["zero_optimization"]["stage"] or config["bf16"]["enabled"])
@@ -32,6 +32,11 @@ class ZeroOptimiser:
             self._max_norm, config["gradient_clipping"] = config["gradient_clipping"] or math.inf, 0
             self._adamw.register_step_pre_hook(lambda *_: self._clip_or_drop(parameters))
         self.engine = deepspeed.initialize(model=module, optimizer=self._adamw, config=config)[0]
+        if self.engine.zero_optimization_stage() == 0:
+            # In bf16, DeepSpeed has just taken a step on zero gradients, which Adam must not count.
+            self._adamw.state.clear()
+            # A lone rank would copy all its gradients only to send them to itself.
+            self.engine.enable_backward_allreduce = dist.get_world_size() > 1
 
     def backward(self, loss: Tensor) -> None:
         """Add this rank's share of the step's loss. DeepSpeed averages over ranks, and we want the sum."""
@@ -90,11 +95,15 @@ def _shard(rank: int) -> str:
 
 
 def _config(module: torch.nn.Module, stage: int) -> dict[str, Any]:
+    bf16 = next(module.parameters()).dtype == torch.bfloat16
     return {
         "train_micro_batch_size_per_gpu": 1,
         # The number of micro-batches changes from step to step, so `step` is what closes a batch.
         "managed_gradient_accumulation": False,
-        "bf16": {"enabled": next(module.parameters()).dtype == torch.bfloat16},
+        "bf16": {"enabled": bf16},
+        # Hundreds of micro-batches added up in bf16 lose several percent. Stages 0 and 1 have no choice.
+        "data_types": {"grad_accum_dtype": "fp32" if stage >= 2 else None},
+        "zero_force_ds_cpu_optimizer": False,
         "zero_optimization": {"stage": stage, "overlap_comm": False},
     }
 

@@ -200,6 +200,30 @@ def test_steps_too_small_for_bf16_add_up_in_the_master_weights(one_rank, model_f
     assert (often != start)[coarse].mean() > 0.5
 
 
+def test_in_bf16_every_stage_takes_the_same_first_step(one_rank, model_folder):
+    start = flat(tiny_model().bfloat16().state_dict().items())
+    moves = [
+        one_rank(train, model_folder, Learning(kl=0, zero=zero), BATCHES[:1], 1e-2, torch.bfloat16)[0][1]
+        - start
+        for zero in STAGES
+    ]
+    assert [np.linalg.norm(move - moves[0]) / np.linalg.norm(move) for move in moves] == pytest.approx(
+        [0] * 4, abs=0.02
+    )
+
+
+@pytest.mark.parametrize("zero", [2, 3])
+def test_in_bf16_hundreds_of_micro_batches_add_up_without_loss(one_rank, model_folder, zero):
+    # In bf16, a sum stops growing once it holds 256 equal terms.
+    same = [rollout([BOS, 9], [[10, 11, EOS]], [1.0])]
+    learning = Learning(kl=0, entropy=1, zero=zero, micro_batch_tokens=1, prefix_trees=False)
+    norms = [
+        one_rank(train, model_folder, learning, [same * n], LR, torch.bfloat16)[0][0][0].grad_norm
+        for n in (1, 512)
+    ]
+    assert norms[1] == pytest.approx(norms[0], rel=0.01)
+
+
 def save_and_go_on(model, learning, dtype, folder):
     learner = new_learner(model, learning, dtype)
     learner.train(BATCHES[0], LR)
