@@ -33,7 +33,7 @@ def generate(name: str, rows: int | None = None, seed: int = 0) -> list[Problem]
 
 def write_problems(problems: Sequence[Problem], path: Path) -> None:
     if path.suffix != ".jsonl":
-        raise UsageError(f"Problems are written as JSON lines. Name the file {path.with_suffix('.jsonl')}.")
+        raise UsageError("Problems are written as JSON lines. Give --out a name such as claims.jsonl.")
     fields = ("id", "prompt", "gold", "grader", "group", "pair")
     lines = (json.dumps({field: getattr(problem, field) for field in fields}) + "\n" for problem in problems)
     try:

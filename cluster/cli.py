@@ -4,8 +4,9 @@ import io
 import logging
 import sys
 from pathlib import Path
+from typing import Annotated
 
-from cyclopts import App, CycloptsError
+from cyclopts import App, CycloptsError, Parameter
 
 from sampling.records.errors import UsageError
 
@@ -20,7 +21,7 @@ app.command(data)
 
 
 @app.command
-def train(recipe: str, /, *overrides: str) -> None:
+def train(recipe: str, /, *overrides: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> None:
     """Train, evaluate the base model and each checkpoint, and write the report. Run it again to resume.
 
     Parameters

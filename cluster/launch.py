@@ -66,7 +66,7 @@ def launch(prepared: Prepared, run_name: str) -> Iterator[Actors]:
 
         rendezvous = ray.get(ranks[0].host_rendezvous.remote())
         learning = [
-            rank.start.remote(rendezvous, prepared.model, _learning(prepared), placement.device)
+            rank.start.remote(rendezvous, prepared.model, _learning(prepared, placement), placement.device)
             for rank in ranks
         ]
         if placement.colocated and placement.device == "cuda":
@@ -86,15 +86,17 @@ def _engine(prepared: Prepared, placement: Placement) -> EngineSpec:
     return EngineSpec(name, prepared.model, placement.device, prepared.max_tokens, arguments)
 
 
-def _learning(prepared: Prepared) -> Learning:
+def _learning(prepared: Prepared, placement: Placement) -> Learning:
     recipe, train = prepared.recipe, prepared.recipe.train
+    # In bf16, stage 2 is the first that adds gradients up in fp32. In fp32, stage 0 is the fastest.
+    usual_stage = 2 if placement.device == "cuda" else 0
     return Learning(
         temperature=recipe.rollout.temperature,
         kl=train.kl,
         entropy=train.entropy,
         micro_batch_tokens=train.micro_batch_tokens,
         prefix_trees=train.prefix_trees,
-        zero=recipe.cluster.zero,
+        zero=usual_stage if recipe.cluster.zero is None else recipe.cluster.zero,
         deepspeed=train.deepspeed,
     )
 

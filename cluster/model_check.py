@@ -1,9 +1,12 @@
 """Making sure that a model exists and can be trained, before any actor tries to load it."""
 
+import inspect
+from difflib import get_close_matches
 from pathlib import Path
 
 from huggingface_hub import is_offline_mode, snapshot_download
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, PreTrainedConfig
+from safetensors import SafetensorError, safe_open
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, PreTrainedConfig, PreTrainedModel
 from transformers.utils import (
     SAFE_WEIGHTS_INDEX_NAME,
     SAFE_WEIGHTS_NAME,
@@ -17,6 +20,15 @@ from sampling.records.errors import UsageError
 from sampling.tokenizer import Tokenizer
 
 _WEIGHT_FILES = (SAFE_WEIGHTS_NAME, SAFE_WEIGHTS_INDEX_NAME, WEIGHTS_NAME, WEIGHTS_INDEX_NAME)
+# Those that `from_pretrained` takes without naming them in its signature.
+_LOADING_ARGUMENTS = (
+    "attn_implementation",
+    "experts_implementation",
+    "key_mapping",
+    "rope_theta",
+    "trust_remote_code",
+    "use_kernels",
+)
 _REMEDY = (
     "Set model to a hub name, such as HuggingFaceTB/SmolLM2-135M-Instruct, or to a folder with config.json, "
     "weights and a tokenizer. A gated model needs HF_TOKEN."
@@ -46,7 +58,35 @@ def check_model(model: ModelSource) -> tuple[PreTrainedConfig, Tokenizer]:
     # For a folder with no tokenizer files, `transformers` makes up a tokenizer with no vocabulary.
     if not tokenizer.decode(tokenizer.encode(["a 1"], templated=True)[0].tolist()).count("1"):
         raise UsageError(f"The model {model.name} has no tokenizer.\n{_REMEDY}")
+    _check_arguments(model, config)
+    for file in folder.glob("*.safetensors"):
+        try:
+            safe_open(file, framework="pt")
+        except SafetensorError as error:
+            raise UsageError(
+                f"{file} is cut short, or is only a Git LFS pointer. Download it again."
+            ) from error
     return config, tokenizer
+
+
+def _check_arguments(model: ModelSource, config: PreTrainedConfig) -> None:
+    if model.args.keys() & {"dtype", "torch_dtype"}:
+        raise UsageError("Remove the dtype from model_args: it is bf16 on GPUs and fp32 on CPUs.")
+    known = [
+        *_LOADING_ARGUMENTS,
+        *inspect.signature(PreTrainedModel.from_pretrained).parameters,
+        *vars(config),
+    ]
+    for key in model.args:
+        if key not in known and not hasattr(config, key):
+            nearest = "".join(f" Did you mean {match}?" for match in get_close_matches(key, known, n=1))
+            raise UsageError(f"model_args.{key} is not a setting of this model, or of loading one.{nearest}")
+    try:
+        model.skeleton()
+    except (ImportError, KeyError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"Cannot build {model.name}: {error}\nCheck model_args and its config.json."
+        ) from error
 
 
 def download_weights(model: ModelSource) -> None:

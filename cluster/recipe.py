@@ -8,8 +8,20 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 
 def _plain_text(text: str) -> str:
-    if re.search(r"[\x08\x0c]", text):
-        raise ValueError(r"in double quotes, YAML turns \b and \f into control characters; use single quotes")
+    if re.search(r"[\x08\x0c]|\t(ext\w*\{|imes\b|heta\b)|\n(eq|abla)\b|\right\b", text):
+        raise ValueError(r"in double quotes, the \b of \boxed and the like are escapes; use single quotes")
+    return text
+
+
+def _not_a_null(text: str) -> str:
+    if text.lower() in ("none", "off"):
+        raise ValueError("that would be taken as text; write null for none")
+    return text
+
+
+def _stop_text(text: str) -> str:
+    if re.search(r"\\n(?![a-z])", text):
+        raise ValueError(r'\n is a line break only in double quotes, as in ["\n\n"]')
     return text
 
 
@@ -34,6 +46,7 @@ def _benchmark_name(name: str) -> str:
 
 
 Text = Annotated[str, Field(min_length=1), AfterValidator(_plain_text)]
+OptionalText = Annotated[Text, AfterValidator(_not_a_null)] | None
 Table = Annotated[dict[str, Any], AfterValidator(_with_switches)]
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_a_switch)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_switch)]
@@ -70,17 +83,17 @@ class Example(Section):
 
 
 class Prompting(Section):
-    system: Text | None = None
+    system: OptionalText = None
     """A system message for prompts that have none."""
     examples: list[Example] = []
     """Worked examples, as earlier turns of the chat. Each is a table of the keys below."""
-    instruction: Text | None = "auto"
+    instruction: OptionalText = "auto"
     """Added after a prompt that lacks it. `auto` asks for a boxed answer, unless the prompt already does."""
     chat_template: Text | None = "auto"
     """`auto` is the model's own, if it has one. Or a Jinja file, or `null` for plain text."""
     chat_template_kwargs: Table = {}
     """Passed to the chat template, such as `enable_thinking`."""
-    stop: list[Text] = []
+    stop: list[Annotated[Text, AfterValidator(_stop_text)]] = []
     """Texts that end a completion, besides the model's stop tokens."""
 
 
@@ -192,8 +205,8 @@ class Cluster(Section):
     """Only 1: an engine has one GPU."""
     colocate: bool | None = None
     """Put each rollout worker on a learner's GPU. `null` does so only where GPUs are too few otherwise."""
-    zero: Annotated[Whole, Field(le=3)] = 0
-    """The ZeRO stage: 1 shards the optimiser over the ranks, 2 the gradients too, and 3 the weights too."""
+    zero: Annotated[Whole, Field(le=3)] | None = None
+    """ZeRO stage: 1 shards the optimiser, 2 also gradients, 3 also weights. `null` is 2 on GPUs, else 0."""
 
 
 class Recipe(Section):

@@ -38,6 +38,8 @@ def _explain(details: ErrorDetails) -> str:
         message = f"it should be a table of keys; set one of them with {key}.KEY=VALUE"
     elif details["type"] == "none_required":
         message = "this version supports only null"
+    elif details["type"] == "path_type":
+        message = "it should be a path; put it in single quotes"
     elif details["type"] == "string_type":
         message += "; put text in single quotes"
     return f"{key} cannot be {details['input']!r}: {message}."

@@ -4,6 +4,7 @@ The YAML is version 1.2, in which `5e-6` is a number and `no` is text.
 """
 
 import io
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -45,19 +46,24 @@ def load_recipe(recipe: str | Path, overrides: Iterable[str] = ()) -> Recipe:
 
 
 def dump_recipe(recipe: Recipe) -> bytes:
+    """For the run directory. `out` is the file's own folder, so the run may be moved."""
     yaml, text = YAML(), io.BytesIO()
-    yaml.dump(recipe.model_dump(mode="json"), text)
+    yaml.dump(recipe.model_dump(mode="json") | {"out": "."}, text)
     return text.getvalue()
 
 
 def _find(recipe: str | Path) -> Path:
-    if (file := Path(recipe).expanduser()).is_file():
+    if (file := _at_home(recipe)).is_file():
         return file
     if str(recipe) in SHIPPED:
         return SHIPPED[str(recipe)]
     raise UsageError(
         f"There is no recipe {recipe}. Give a YAML file, or a shipped name: {', '.join(SHIPPED)}."
     )
+
+
+def _at_home(path: str | Path) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib's raises where ~name is no user)
 
 
 def _parse(text: bytes | str, place: str) -> Any:
@@ -73,6 +79,8 @@ def _parse(text: bytes | str, place: str) -> Any:
 
 def _override(raw: _Raw, override: str) -> None:
     key, equals, value = override.partition("=")
+    if key.startswith("-"):
+        raise UsageError(f"Recipe keys take no dashes: write {key.lstrip('-')}={value or 'VALUE'}.")
     if not equals or not key:
         raise UsageError(
             f"{override!r} is not an override. Write key=value with no spaces, as in train.steps=10."
@@ -80,10 +88,14 @@ def _override(raw: _Raw, override: str) -> None:
     *sections, name = key.split(".")
     table = raw
     for section in sections:
+        if isinstance(table.get(section), list):
+            raise UsageError(f"{key} cannot be set, as {section} is a list. Give the whole list.")
         if not isinstance(table.get(section), dict):
             table[section] = {}
         table = table[section]
-    table[name] = _parse(value, f"The value of {key}")
+    # YAML would take a # to begin a comment, and a folder called 0123 or 2026-12-25 for a number or a date.
+    verbatim = (key == "out" or "#" in value) and value != "" and not value.startswith(tuple("'\"[{"))
+    table[name] = value if verbatim else _parse(value, f"The value of {key}")
     if sections == ["checkpoints"] and table[name] is not None:  # count and every are alternatives
         raw["checkpoints"] = {name: table[name]}
 
@@ -96,7 +108,7 @@ def _settle(raw: _Raw, folder: Path) -> None:
             return value
         if "://" in value:
             raise UsageError(f"{value} is a URL, and this version reads and writes only local paths.")
-        return str((folder / Path(value).expanduser()).resolve())
+        return str((folder / _at_home(value)).resolve())
 
     def source(value: Any) -> Any:
         return value if isinstance(value, str) and value in GENERATED else path(value)
@@ -110,7 +122,7 @@ def _settle(raw: _Raw, folder: Path) -> None:
         table, ("data", "prompt", "eval", "train", "rollout", "checkpoints", "cluster")
     )
     if "out" in raw:
-        raw["out"] = path(str(raw["out"]) if type(raw["out"]) is int else raw["out"])
+        raw["out"] = path(raw["out"])
     model = raw.get("model")
     if isinstance(model, str) and (model.startswith((".", "~")) or (model and (folder / model).is_dir())):
         raw["model"] = path(model)
@@ -132,7 +144,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _named(benchmarks: Any) -> dict[str, _Raw]:
-    """A table for each benchmark. Bare files are named after themselves."""
+    """A table for each benchmark. Bare files are named after themselves, and null removes one."""
     if not isinstance(benchmarks, dict):
         files = _listed(benchmarks)
         benchmarks = {Path(str(file)).stem: file for file in files}
@@ -140,4 +152,5 @@ def _named(benchmarks: Any) -> dict[str, _Raw]:
             raise UsageError(
                 "Two of eval.benchmarks have the same name. Write them as {NAME: FILE, NAME: FILE}."
             )
-    return {name: own if isinstance(own, dict) else {"data": own} for name, own in benchmarks.items()}
+    kept = {name: own for name, own in benchmarks.items() if own is not None}
+    return {name: own if isinstance(own, dict) else {"data": own} for name, own in kept.items()}

@@ -83,7 +83,12 @@ def differences(run: RunDirectory, recipe: Recipe, digests: Mapping[str, str]) -
 
 def check_resume(run: RunDirectory, recipe: Recipe, changes: list[str]) -> None:
     """Before its first checkpoint a run has nothing to lose, and starts afresh with any recipe."""
-    step = run.last_step()
+    step, reached = run.last_step(), (run.info() or {}).get("step", 0)
+    if step < reached:
+        raise UsageError(
+            f"{run.path} got to step {reached}, but {run.folder('checkpoints', reached)} is gone. Put it "
+            f"back, or choose another out. `retainrl report {run.path}` needs no checkpoints."
+        )
     if step and changes:
         listed = "".join(f"\n  {change}" for change in changes)
         raise UsageError(

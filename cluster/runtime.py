@@ -56,6 +56,9 @@ def _private_to_this_machine() -> Iterator[None]:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_USAGE_STATS_ENABLED": "0",
+        # Nothing reads these without a dashboard, and on a laptop they take time from the learner.
+        "RAY_enable_metrics_collection": "0",
+        "RAY_task_events_report_interval_ms": "0",
         "VLLM_HOST_IP": "127.0.0.1",
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "NCCL_SOCKET_IFNAME": "lo",
@@ -65,5 +68,6 @@ def _private_to_this_machine() -> Iterator[None]:
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # Even with the dashboard and usage statistics off, this process probes cloud metadata addresses.
         patch.object(node.Node, "start_api_server", lambda *_, **__: None),
+        patch.object(node.Node, "start_monitor", lambda *_, **__: None),  # the autoscaler
     ):
         yield

@@ -77,13 +77,12 @@ def train_step(prepared: Prepared, actors: Actors, order: DataOrder, step: int) 
 def _base_model(actors: Actors, run: RunDirectory) -> Checkpoint:
     """Step 0. A hub name or a folder may have come to hold other weights since the run began."""
     base = Checkpoint(0, actors.learners.digest())
-    checkpoints = run.checkpoints()
-    if checkpoints and checkpoints[0].parent != base.digest:
-        raise UsageError(
-            f"The model's weights are not those that {run.path} started from, or are in another precision. "
-            "Restore them (model_args.revision pins a hub model), or choose another out."
-        )
-    if not checkpoints and (run.info() or {}).get("base_digest") != base.digest:
+    if (run.info() or {}).get("base_digest") != base.digest:
+        if run.last_step():
+            raise UsageError(
+                f"The model's weights are not those that {run.path} started from, or are in another "
+                "precision. Restore them (model_args.revision pins a hub model), or choose another out."
+            )
         run.drop_samples()
         run.update_info(base_digest=base.digest)
     return base

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -31,17 +32,41 @@ class ModelSource:
         """The arguments that choose the files, which tokenizers and vLLM need too."""
         return {key: self.args[key] for key in _HUB_ARGUMENTS if key in self.args}
 
+    @cached_property
+    def _arguments(self) -> dict[str, Any]:
+        """Rope settings are merged into the model's own, since `transformers` would replace them whole."""
+        arguments = dict(self.args)
+        rope = {
+            **(arguments.pop("rope_scaling", None) or {}),
+            **(arguments.pop("rope_parameters", None) or {}),
+        }
+        if "type" in rope:  # the older name, which many model cards still give
+            rope["rope_type"] = rope.pop("type")
+        if "rope_theta" in arguments:
+            rope["rope_theta"] = arguments.pop("rope_theta")
+        if rope:
+            own = getattr(AutoConfig.from_pretrained(self.name, **self.hub_args), "rope_parameters", None)
+            arguments["rope_parameters"] = {**(own or {}), **rope}
+        return arguments
+
+    def skeleton(self) -> PreTrainedModel:
+        """The architecture without weights, which costs no memory."""
+        with torch.device("meta"):
+            return AutoModelForCausalLM.from_config(
+                self.config(), trust_remote_code=self.args.get("trust_remote_code")
+            )
+
     def config(self) -> PreTrainedConfig:
-        return AutoConfig.from_pretrained(self.name, **self.args)
+        return AutoConfig.from_pretrained(self.name, **self._arguments)
 
     def config_overrides(self) -> dict[str, Any]:
         """The arguments that change the architecture's settings, such as rope scaling."""
         config = self.config()
-        return {key: value for key, value in self.args.items() if hasattr(config, key)}
+        return {key: value for key, value in self._arguments.items() if hasattr(config, key)}
 
     def load(self, dtype: torch.dtype) -> PreTrainedModel:
         """The model on the CPU, with dropout off."""
-        return AutoModelForCausalLM.from_pretrained(self.name, **{**self.args, "dtype": dtype}).eval()
+        return AutoModelForCausalLM.from_pretrained(self.name, **self._arguments, dtype=dtype).eval()
 
     def tokenizer(self) -> PreTrainedTokenizerBase:
         return AutoTokenizer.from_pretrained(self.name, **self.hub_args)

@@ -1,7 +1,7 @@
 """Deciding which engine to run, without the many seconds that importing vLLM takes."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any, Literal
@@ -11,7 +11,7 @@ from transformers import PreTrainedConfig
 
 from sampling.engines.protocol import Engine
 from sampling.engines.transformers_engine import TransformersEngine
-from sampling.models import ModelSource
+from sampling.models import ModelSource, compute_dtype
 from sampling.records.errors import UsageError
 
 EngineName = Literal["vllm", "transformers"]
@@ -36,6 +36,11 @@ class EngineSpec:
         from sampling.engines.vllm_engine import VllmEngine
 
         return VllmEngine(self.model, torch.device(self.device), self.max_tokens, self.vllm)
+
+    def checkpoint_weights(self, folder: str) -> Iterable[tuple[str, torch.Tensor]]:
+        """Read through a model, because the files hold a tied head only once and an engine needs both."""
+        source = ModelSource(folder, self.model.hub_args)
+        return source.load(compute_dtype(torch.device(self.device))).state_dict().items()
 
 
 def vllm_device() -> str | None:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
 from transformers.core_model_loading import revert_weight_conversion
 
 from sampling.engines.protocol import Sampling
@@ -28,6 +27,8 @@ _CPU_ARGUMENTS = {
     "kv_cache_memory_bytes": 2 << 30,
     # Samples share only whole blocks of their prompt, so take the smallest that the CPU kernels allow.
     "block_size": 32,
+    # When a seeded prompt is split over two passes, vLLM rewinds its generator, which only CUDA's can do.
+    "enable_chunked_prefill": False,
 }
 
 
@@ -53,10 +54,7 @@ class VllmEngine:
             raise UsageError(
                 f"vLLM refused to start: {error}\nChange rollout.vllm, or set rollout.engine=transformers."
             ) from error
-        with torch.device("meta"):
-            self._skeleton = AutoModelForCausalLM.from_config(
-                model.config(), trust_remote_code=model.args.get("trust_remote_code")
-            )
+        self._skeleton = model.skeleton()
 
     def generate(
         self, prompts: Sequence[TokenIds], seeds: Sequence[int], sampling: Sampling

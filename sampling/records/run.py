@@ -25,7 +25,16 @@ FORMAT = 1
 Part = Literal["checkpoints", "state"]
 
 _MANIFEST = "manifest.json"
-_OUR_NAMES = ("recipe.yaml", "metrics.jsonl", "checkpoints", "state", "samples", "report.json")
+_OUR_NAMES = (
+    "recipe.yaml",
+    "metrics.jsonl",
+    "checkpoints",
+    "state",
+    "samples",
+    "report.json",
+    "report.md",
+    "report.html",
+)
 
 
 class RunDirectory:
@@ -100,6 +109,7 @@ class RunDirectory:
                 with file.open("rb") as written:
                     os.fsync(written.fileno())
             self.staging(part, step).rename(self.folder(part, step))
+        self.update_info(step=step)
         self._drop_state_except(step)
 
     def rewind(self) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 RETAINRL = str(Path(sys.executable).with_name("retainrl"))
 CHECKOUT = Path(__file__).resolve().parents[2]
+FORMAT_1 = CHECKOUT / "tests/sampling/records/format-1"
 
 # Eight rows at four a step: the checkpoints fall at, and between, the ends of epochs.
 RECIPE = """\

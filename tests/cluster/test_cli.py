@@ -5,7 +5,7 @@ import pytest
 from benchmarks.data.problems import read_problems
 from benchmarks.generated import generate
 from cluster.recipe_files import load_recipe
-from tests.cluster.jobs import CHECKOUT, retainrl
+from tests.cluster.jobs import FORMAT_1, retainrl
 
 WATCHFUL = """
 import atexit, sys
@@ -21,7 +21,7 @@ main()
         ["--help"],
         ["recipes"],
         ["data", "make", "claims", "--out", "claims.jsonl"],
-        ["report", CHECKOUT / "tests/sampling/records/format-1", "--out", "."],
+        ["report", FORMAT_1, "--out", "."],
     ],
 )
 def test_commands_that_run_no_model_import_no_model_library(arguments, tmp_path):

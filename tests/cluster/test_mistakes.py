@@ -8,6 +8,7 @@ from filelock import FileLock
 
 from cluster import cli
 from cluster import job as main_job
+from tests.cluster.jobs import FORMAT_1
 
 
 @pytest.fixture
@@ -59,6 +60,16 @@ def refusal(job, monkeypatch, capsys):
         ("rollout.max_prompt_tokens=3", "Raise it to 23"),
         ("rollout.max_new_tokens=2000", "context holds 1024"),
         ("eval.max_new_tokens=2000", "Lower eval.max_new_tokens"),
+        ("prompt.instruction=None", "write null"),
+        (r"prompt.stop=\n\n", "only in double quotes"),
+        (r'prompt.system="Use \text{x}"', "use single quotes"),
+        ("--train.steps=3", "write train.steps=3"),
+        ("data.train.0=a.jsonl", "Give the whole list"),
+        ("data.train=~nobody-at-all/a.jsonl", "In data.train"),
+        ("model_args.trust_remote_cod=true", "Did you mean trust_remote_code?"),
+        ("model_args.dtype=bfloat16", "Remove the dtype"),
+        ("model_args.attn_implementation=fastest", "Check model_args"),
+        ("model_args.rope_scaling={rope_type: none}", "Check model_args"),
         ("out=s3://bucket/run", "only local paths"),
         ("out=train.jsonl", "Choose another out"),
     ],
@@ -78,7 +89,7 @@ def test_a_bad_key_file_column_or_model_is_refused_with_its_remedy(refusal, job,
         (["recipes", "dmeo"], "Choose from demo"),
         (["report", "."], "no run.json"),
         (["data", "make", "clams", "--out", "a.jsonl"], "Choose from claims"),
-        (["data", "make", "claims", "--out", "a.csv"], "a.jsonl"),
+        (["data", "make", "claims", "--out", "."], "claims.jsonl"),
         (["data", "make", "claims", "--out", "a.jsonl", "--rows", "7"], "even number"),
     ],
 )
@@ -94,10 +105,21 @@ def test_a_model_folder_with_a_part_missing_is_refused(refusal, job, model_folde
     assert fault in refusal("train", "tiny.yaml", "model=model")
 
 
-def test_a_folder_of_the_users_own_files_is_not_overwritten(refusal, job):
-    shutil.copy(job, job.with_name("recipe.yaml"))
-    assert "would overwrite its recipe.yaml" in refusal("train", "recipe.yaml", "out=.")
-    assert job.with_name("recipe.yaml").read_text() == job.read_text()
+def test_weights_that_were_never_downloaded_are_refused(refusal, job, model_folder):
+    folder = shutil.copytree(model_folder, job.parent / "model")
+    (folder / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1")
+    assert "Download it again" in refusal("train", "tiny.yaml", "model=model")
+
+
+@pytest.mark.parametrize("name", ["recipe.yaml", "report.md", "report.html"])
+def test_a_folder_of_the_users_own_files_is_not_overwritten(refusal, job, name):
+    job.with_name(name).write_text("mine")
+    assert f"would overwrite its {name}" in refusal("train", "tiny.yaml", "out=.")
+    assert job.with_name(name).read_text() == "mine"
+
+
+def test_a_report_cannot_go_into_a_file(refusal):
+    assert "Give --out a folder" in refusal("report", str(FORMAT_1), "--out", "tiny.yaml")
 
 
 def test_a_second_writer_is_refused(refusal, job):

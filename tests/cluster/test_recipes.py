@@ -45,8 +45,32 @@ def test_an_override_replaces_what_the_key_held(job):
     assert load_recipe(job, ["checkpoints.count=3"]).checkpoints == Checkpoints(count=3)
 
 
+def test_text_that_looks_like_a_comment_a_number_or_a_date_stays_text(job):
+    recipe = load_recipe(job, ["prompt.instruction=End with #### 4", "prompt.stop=####", "out=0123"])
+    assert (recipe.prompt.instruction, recipe.prompt.stop, recipe.out.name) == (
+        "End with #### 4",
+        ["####"],
+        "0123",
+    )
+    assert load_recipe(job, ["out=2026-12-25"]).out.name == "2026-12-25"
+
+
+def test_null_removes_a_benchmark(job):
+    assert load_recipe(job, ["eval.benchmarks.heldout=null"]).eval.benchmarks == {}
+
+
+def test_rope_scaling_as_model_cards_give_it_keeps_the_models_own_theta(job):
+    config = prepared(job, "model_args.rope_scaling={type: linear, factor: 2.0}").config
+    assert config.rope_parameters == {"rope_type": "linear", "factor": 2.0, "rope_theta": 10000.0}
+
+
+def test_a_moved_run_resumes_where_it_now_is(tmp_path):
+    (tmp_path / "recipe.yaml").write_bytes(dump_recipe(load_recipe("demo", ["out=elsewhere"])))
+    assert load_recipe(tmp_path / "recipe.yaml").out == tmp_path
+
+
 def test_the_resolved_recipe_loads_as_itself(tmp_path):
-    recipe = load_recipe("demo", ["prompt.stop=['no', '1e3', \"\\nQ:\"]"])
+    recipe = load_recipe("demo", [f"out={tmp_path}", "prompt.stop=['no', '1e3', \"\\nQ:\"]"])
     (tmp_path / "recipe.yaml").write_bytes(dump_recipe(recipe))
     assert load_recipe(tmp_path / "recipe.yaml") == recipe
 

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from cluster.inputs import read_inputs
@@ -49,3 +51,9 @@ def test_a_run_whose_state_was_deleted_is_refused_and_keeps_its_checkpoints(run,
     with pytest.raises(UsageError, match="cannot go on without"):
         check_resume(run, load_recipe(job), [])
     assert run.last_step() == 2
+
+
+def test_a_run_whose_checkpoints_were_moved_away_is_not_started_again(run, job):
+    shutil.rmtree(run.path / "checkpoints")
+    with pytest.raises(UsageError, match="got to step 2"):
+        check_resume(run, load_recipe(job), [])

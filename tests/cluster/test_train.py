@@ -152,11 +152,34 @@ def test_a_killed_and_resumed_run_equals_an_unbroken_one(unbroken, tmp_path):
 
     # As if the kill had come between a checkpoint and its evaluation.
     run.samples_file("heldout", 4).unlink()
+    # Users delete old checkpoints to save disk.
+    shutil.rmtree(run.folder("checkpoints", 2))
     retainrl(*command)
 
     def untimed(metrics):
         return [{key: value for key, value in line.items() if "seconds" not in key} for line in metrics]
 
-    assert run.checkpoints() == unbroken.run.checkpoints()
+    assert run.checkpoints() == unbroken.run.checkpoints()[1:]
     assert untimed(run.metrics()) == untimed(unbroken.run.metrics())
     assert run.samples().equals(unbroken.run.samples())
+
+
+def test_no_two_prompts_steps_checkpoints_or_workers_share_their_samples(job):
+    """The weights stand still and every prompt is the same, so only the seeds can tell samples apart."""
+    for name in ("train", "heldout"):
+        job.with_name(f"{name}.jsonl").write_text('{"prompt": "1 is 1", "gold": true}\n' * 4)
+    run = RunDirectory(job.parent / "run")
+    retainrl(
+        "train",
+        job,
+        f"out={run.path}",
+        "train={steps: 4, prompts_per_step: 4, lr: 0}",
+        "cluster.rollout_workers=2",
+    )
+
+    metrics = run.metrics()
+    assert len({line["entropy"] for line in metrics}) == 4
+    # Had a step's prompts shared a seed, their rollouts would have merged into one in the prefix tree.
+    assert all(line["model_tokens"] > 0.75 * line["tokens"] for line in metrics)
+    long = [row["completion"] for row in run.samples().to_pylist() if row["tokens"] > 8]
+    assert len(set(long)) == len(long) > 24

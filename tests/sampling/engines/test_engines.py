@@ -81,6 +81,15 @@ def test_new_weights_replace_the_tied_head_and_the_prefix_cache(engine):
         assert_scored_by(updated, engine.generate(PROMPTS, SEEDS, Sampling(2, 4)))
 
 
+def test_more_prompt_tokens_than_one_pass_can_hold_are_all_answered(engine):
+    prompts = list(np.random.default_rng(0).integers(8, 48, size=(120, 101), dtype=np.int32))
+    results = engine.generate(prompts, range(120), Sampling(1, 3))
+    model = tiny_model(**ROPE)
+    for prompt, [completion] in zip(prompts, results, strict=True):
+        expected = plain_scores(model, prompt, completion.token_ids)[0]
+        np.testing.assert_allclose(completion.logprobs, expected.detach(), atol=5e-5)
+
+
 def test_a_seed_repeats_its_samples_and_no_two_samples_are_alike(engine):
     drawn = tokens(engine.generate(PROMPTS, SEEDS, Sampling(4, 10)))
     assert drawn == tokens(engine.generate(PROMPTS, SEEDS, Sampling(4, 10)))

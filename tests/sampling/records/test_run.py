@@ -26,7 +26,7 @@ def test_checkpoints_are_in_numeric_order_and_only_the_newest_state_is_kept(tmp_
     assert [folder.name for folder in (tmp_path / "state").iterdir()] == ["step-100"]
 
 
-@pytest.mark.parametrize("failing_call", range(7))
+@pytest.mark.parametrize("failing_call", range(8))
 def test_wherever_a_commit_fails_the_newest_checkpoint_has_its_state(tmp_path, failing_call):
     run, calls = RunDirectory(tmp_path), count()
     commit(run, 1)
@@ -73,7 +73,7 @@ def test_a_newer_format_is_refused(tmp_path):
 
 
 def test_a_run_of_format_1_opens_whole():
-    """The fixture is a real run of a tiny model, less its weights and with relative paths. It must never be regenerated."""
+    """A real run of a tiny model, less its weights and with relative paths. Never regenerate it."""
     run = RunDirectory(Path(__file__).parent / "format-1")
     assert (run.name(), run.info()["status"]) == ("format-1", "finished")
     assert [(c.step, c.parent == run.info()["base_digest"]) for c in run.checkpoints()] == [
