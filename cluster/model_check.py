@@ -50,7 +50,9 @@ def check_model(model: ModelSource) -> tuple[PreTrainedConfig, Tokenizer]:
             f"Cannot load the model {model.name}: {str(error).splitlines()[0]}\n{_REMEDY}"
         ) from error
     remote = "AutoModelForCausalLM" in getattr(config, "auto_map", {})
-    decoder = not config.is_encoder_decoder and getattr(config, "is_decoder", True)
+    # BERT can be built as a causal model, and GPT-NeoX is one though its `is_decoder` is false.
+    saved_as_causal = any(name.endswith("ForCausalLM") for name in config.architectures or ())
+    decoder = saved_as_causal or (not config.is_encoder_decoder and getattr(config, "is_decoder", True))
     if not (decoder and (remote or type(config) in MODEL_FOR_CAUSAL_LM_MAPPING)):
         raise UsageError(f"{model.name} ({config.model_type}) is not a causal language model.\n{_REMEDY}")
     if not has_weights:

@@ -23,6 +23,7 @@ ARCHITECTURES = [
     ("qwen3_moe", EXPERTS, None),
     ("granite", {"logits_scaling": 3.0}, None),
     ("cohere", {"logit_scale": 0.25}, None),
+    ("gpt_neox", {"head_dim": 16}, None),
     ("gpt2", {"head_dim": 16}, None),
     ("mistral", {"sliding_window": 5}, "it has a sliding window"),
     ("gemma2", {"sliding_window": 5, "final_logit_softcapping": 2.0}, "it has a sliding window"),
