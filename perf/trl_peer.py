@@ -29,7 +29,6 @@ def run_trl(recipe: Recipe, rows: list[dict[str, str]], micro_batch: int, pipe: 
 
     class Turns(TrainerCallback):
         def on_step_begin(self, *_: Any, **__: Any) -> None:
-            pipe.send("ready")
             pipe.recv()
             self.started = time.perf_counter()
 

@@ -1,4 +1,4 @@
-"""Times a whole training step beside TRL's GRPO trainer, in one run, with the two taking turns.
+"""Times a whole training step beside TRL's GRPO trainer, in one run.
 
 Both get the same model, prompts, precision and allocator settings. The learning rate is 0, so neither
 learns to write shorter completions. Each side's first step is a warm-up and is not counted.
@@ -8,16 +8,16 @@ import json
 import multiprocessing
 import os
 import sys
-import tempfile
+from collections.abc import Iterator
 from statistics import fmean
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import cyclopts
 
 from cluster.inputs import read_inputs
 from cluster.launch import CPU_ALLOCATOR, launch
 from cluster.model_check import download_weights
-from cluster.preparation import prepare
+from cluster.preparation import Prepared, prepare
 from cluster.recipe_files import load_recipe
 from cluster.runtime import ray_session
 from cluster.training import train_step
@@ -34,60 +34,62 @@ WORKLOADS = {
 }
 
 
+def our_steps(prepared: Prepared, order: DataOrder) -> Iterator[dict[str, Any]]:
+    with ray_session(), launch(prepared, "perf") as actors:
+        for step in range(1, prepared.recipe.train.steps + 1):
+            line = train_step(prepared, actors, order, step)
+            print(f"step {step}: {line['seconds']:.1f} s with {actors.engine.name}", file=sys.stderr)
+            yield {f"ours_{key}": line[key] for key in line if key.endswith(("seconds", "tokens"))}
+
+
+def peer_steps(prepared: Prepared, order: DataOrder, micro_batch: int) -> Iterator[dict[str, Any]]:
+    steps = range(1, prepared.recipe.train.steps + 1)
+    prompts = [prepared.prompts[row] for step in steps for row in order.batch(step)]
+    rows = [{"prompt": prompt.text, "gold": prompt.problem.gold} for prompt in prompts]
+    os.environ.update(CPU_ALLOCATOR)
+    spawn = multiprocessing.get_context("spawn")
+    pipe, peers_end = spawn.Pipe()
+    spawn.Process(target=run_trl, args=(prepared.recipe, rows, micro_batch, peers_end), daemon=True).start()
+    peers_end.close()
+    for step in steps:
+        pipe.send("go")
+        seconds, tokens = pipe.recv()
+        print(f"step {step}: {seconds:.1f} s with TRL", file=sys.stderr)
+        yield {"peer_seconds": seconds, "peer_tokens": tokens}
+
+
 def main(
     *,
     workload: Literal["verdicts"] = "verdicts",
     engine: Literal["auto", "vllm", "transformers"] = "auto",
-    steps: int = 3,
+    steps: int = 2,
     peer_micro_batch: int = 16,
+    alternate: bool = False,
     as_json: Annotated[bool, cyclopts.Parameter(name="--json")] = False,
     download: bool = False,
 ) -> None:
-    """Time `steps` steps of each side. With --download, only fetch the model."""
-    with tempfile.TemporaryDirectory() as out:
-        settings = [
-            f"out={out}",
-            f"train.steps={steps + 1}",
-            f"rollout.engine={engine}",
-            "cluster.device=cpu",
-        ]
-        recipe = load_recipe("demo", [*WORKLOADS[workload], *settings])
-        prepared = prepare(recipe, read_inputs(recipe))
-        download_weights(prepared.model)
-        if download:
-            return
-        order = DataOrder(
-            [p.problem.group for p in prepared.prompts], recipe.train.prompts_per_step, recipe.seed
-        )
-        prompts = [prepared.prompts[row] for step in range(1, steps + 2) for row in order.batch(step)]
-        rows = [{"prompt": prompt.text, "gold": prompt.problem.gold} for prompt in prompts]
+    """Time `steps` steps of each side.
 
-        os.environ.update(CPU_ALLOCATOR)
-        spawn = multiprocessing.get_context("spawn")
-        pipe, peers_end = spawn.Pipe()
-        spawn.Process(target=run_trl, args=(recipe, rows, peer_micro_batch, peers_end), daemon=True).start()
-        peers_end.close()
-        timings = []
-        with ray_session(), launch(prepared, "perf") as actors:
-            for step in range(1, steps + 2):
-                pipe.recv()  # the peer is now idle
-                ours = train_step(prepared, actors, order, step)
-                pipe.send("go")
-                peer_seconds, peer_tokens = pipe.recv()
-                timings.append(
-                    {f"ours_{key}": ours[key] for key in ours if key.endswith(("seconds", "tokens"))}
-                )
-                timings[-1] |= {"peer_seconds": peer_seconds, "peer_tokens": peer_tokens}
-                print(f"step {step}: ours {ours['seconds']:.1f} s, TRL {peer_seconds:.1f} s", file=sys.stderr)
+    Parameters
+    ----------
+    alternate
+        Take turns, step by step. That evens out a machine's drift, but TRL then runs beside an idle Ray.
+    download
+        Only fetch the model.
+    """
+    settings = [f"train.steps={steps + 1}", f"rollout.engine={engine}", "cluster.device=cpu"]
+    recipe = load_recipe("demo", [*WORKLOADS[workload], *settings])
+    prepared = prepare(recipe, read_inputs(recipe))
+    download_weights(prepared.model)
+    if download:
+        return
+    groups = [prompt.problem.group for prompt in prepared.prompts]
+    order = DataOrder(groups, recipe.train.prompts_per_step, recipe.seed)
+    ours, peers = our_steps(prepared, order), peer_steps(prepared, order, peer_micro_batch)
+    _warm_up, *timed = [a | b for a, b in zip(ours if alternate else list(ours), peers, strict=True)]
 
-    means = {key: round(fmean(timing[key] for timing in timings[1:]), 2) for key in timings[0]}
-    result = {
-        "workload": workload,
-        "engine": actors.engine.name,
-        "prompt_tokens": fmean(len(prompt.token_ids) for prompt in prompts),
-        **means,
-        "ratio": round(means["peer_seconds"] / means["ours_seconds"], 2),
-    }
+    means = {key: round(fmean(step[key] for step in timed), 2) for key in timed[0]}
+    result = {"workload": workload, **means, "ratio": round(means["peer_seconds"] / means["ours_seconds"], 2)}
     print(json.dumps(result) if as_json else "\n".join(f"{key}: {value}" for key, value in result.items()))
 
 
