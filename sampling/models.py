@@ -95,6 +95,6 @@ def obstacle_to_sharing(model: PreTrainedModel) -> str | None:
     layers = set(getattr(config, "layer_types", None) or ())
     if "sliding_attention" in layers or (not layers and getattr(config, "sliding_window", None)):
         return "it has a sliding window"
-    if layers - {"full_attention"} or model._is_stateful:
+    if layers - {"full_attention"} or getattr(model, "_is_stateful", False):
         return "some of its layers are not full attention"
     return None
