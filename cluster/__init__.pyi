@@ -1,3 +1,3 @@
 from .job import train as train
-from .recipe import Recipe as Recipe
-from .recipe_files import load_recipe as load_recipe
+from .recipes.files import load_recipe as load_recipe
+from .recipes.schema import Recipe as Recipe

@@ -11,7 +11,7 @@ from typing import Any
 from benchmarks.data.overlap import shared_prompts
 from benchmarks.data.problems import first_problems, read_problems
 from benchmarks.generated import GENERATED, generate
-from cluster.recipe import BenchmarkSource, Recipe
+from cluster.recipes.schema import BenchmarkSource, Recipe
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
 

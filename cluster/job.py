@@ -10,8 +10,8 @@ from importlib import metadata
 from typing import TYPE_CHECKING
 
 from cluster.inputs import Inputs, read_inputs
-from cluster.recipe import Recipe
-from cluster.recipe_files import dump_recipe
+from cluster.recipes.files import dump_recipe
+from cluster.recipes.schema import Recipe
 from cluster.reporting import report_run
 from cluster.resuming import check_out, check_resume, differences, sole_writer
 from cluster.runtime import is_embedded, ray_session

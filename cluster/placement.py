@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cluster.recipe import Cluster
+from cluster.recipes.schema import Cluster
 from sampling.records.errors import UsageError
 
 

@@ -11,7 +11,7 @@ from transformers import PreTrainedConfig
 from benchmarks.evaluation import Benchmark
 from cluster.inputs import Inputs
 from cluster.model_check import check_model
-from cluster.recipe import Recipe
+from cluster.recipes.schema import Recipe
 from sampling.engines.protocol import Sampling
 from sampling.models import ModelSource
 from sampling.prompts import PromptStyle, build_prompts

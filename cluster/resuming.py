@@ -7,8 +7,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from cluster.recipe import Recipe
-from cluster.recipe_files import load_recipe
+from cluster.recipes.files import load_recipe
+from cluster.recipes.schema import Recipe
 from sampling.records.errors import UsageError
 from sampling.records.run import RunDirectory
 

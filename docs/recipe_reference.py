@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic.fields import FieldInfo
 
-from cluster.recipe_errors import recipe_keys
+from cluster.recipes.errors import recipe_keys
 
 PAGE = Path(__file__).with_name("recipes.md")
 HEADER = "| Key | Default | Meaning |\n|---|---|---|\n"

@@ -7,7 +7,7 @@ import time
 from multiprocessing.connection import Connection
 from typing import Any
 
-from cluster.recipe import Recipe
+from cluster.recipes.schema import Recipe
 from rewards import grade
 
 

@@ -18,7 +18,7 @@ from cluster.inputs import read_inputs
 from cluster.launch import CPU_ALLOCATOR, launch
 from cluster.model_check import download_weights
 from cluster.preparation import Prepared, prepare
-from cluster.recipe_files import load_recipe
+from cluster.recipes.files import load_recipe
 from cluster.runtime import ray_session
 from cluster.training import train_step
 from perf.trl_peer import run_trl

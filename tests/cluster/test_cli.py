@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.data.problems import read_problems
 from benchmarks.generated import generate
-from cluster.recipe_files import load_recipe
+from cluster.recipes.files import load_recipe
 from tests.cluster.jobs import FORMAT_1, retainrl
 
 WATCHFUL = """

@@ -1,7 +1,7 @@
 import pytest
 
 from cluster.placement import place, threads
-from cluster.recipe import Cluster
+from cluster.recipes.schema import Cluster
 from sampling.records.errors import UsageError
 
 

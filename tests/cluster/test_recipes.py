@@ -2,8 +2,8 @@ import pytest
 
 from cluster.inputs import read_inputs
 from cluster.preparation import prepare
-from cluster.recipe import Checkpoints
-from cluster.recipe_files import dump_recipe, load_recipe
+from cluster.recipes.files import dump_recipe, load_recipe
+from cluster.recipes.schema import Checkpoints
 from docs.recipe_reference import PAGE, updated_page
 from sampling.engines.protocol import Sampling
 

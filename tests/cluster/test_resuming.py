@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from cluster.inputs import read_inputs
-from cluster.recipe_files import dump_recipe, load_recipe
+from cluster.recipes.files import dump_recipe, load_recipe
 from cluster.resuming import check_resume, differences
 from sampling.records.checkpoint import Checkpoint
 from sampling.records.errors import UsageError

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from benchmarks.generated import generate
-from cluster.recipe_files import load_recipe
+from cluster.recipes.files import load_recipe
 from sampling.records.problem import by_group
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from cluster.recipe_files import load_recipe
+from cluster.recipes.files import load_recipe
 from sampling.records import run as run_module
 from sampling.records.checkpoint import Checkpoint
 from sampling.records.errors import UsageError

@@ -14,11 +14,11 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from benchmarks.generated import GENERATED
-from cluster.recipe import Recipe
-from cluster.recipe_errors import explain
+from cluster.recipes.errors import explain
+from cluster.recipes.schema import Recipe
 from sampling.records.errors import UsageError
 
-SHIPPED = {file.stem: file for file in sorted((Path(__file__).parent / "recipes").glob("*.yaml"))}
+SHIPPED = {file.stem: file for file in sorted((Path(__file__).parent / "shipped").glob("*.yaml"))}
 
 _Raw = dict[str, Any]
 

@@ -1,22 +1,13 @@
-"""The recipe's keys. Each is documented here, and docs/recipes.md is generated from this file."""
+"""The recipe's keys. Each is documented where it is declared, and docs/recipes.md is generated from that."""
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-
-def _plain_text(text: str) -> str:
-    if re.search(r"[\x08\x0c]|\t(ext\w*\{|imes\b|heta\b)|\n(eq|abla)\b|\right\b", text):
-        raise ValueError(r"in double quotes, the \b of \boxed and the like are escapes; use single quotes")
-    return text
-
-
-def _not_a_null(text: str) -> str:
-    if text.lower() in ("none", "off"):
-        raise ValueError("that would be taken as text; write null for none")
-    return text
+from cluster.recipes.data import Columns, Data, GraderName
+from cluster.recipes.fields import Amount, Count, OptionalText, Section, Share, Table, Text, Whole
 
 
 def _stop_text(text: str) -> str:
@@ -25,54 +16,10 @@ def _stop_text(text: str) -> str:
     return text
 
 
-def _not_a_switch(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("it should be a number")
-    return value
-
-
-def _with_switches(value: Any) -> Any:
-    """Tables that pass through to a library have no types to tell us that `no` means false."""
-    if isinstance(value, dict):
-        return {key: _with_switches(inner) for key, inner in value.items()}
-    switches = {"yes": True, "on": True, "no": False, "off": False}
-    return switches.get(value.lower(), value) if isinstance(value, str) else value
-
-
 def _benchmark_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.+@ -]{0,99}", name):
         raise ValueError("a benchmark's name becomes a file name; use letters, digits, - and _")
     return name
-
-
-Text = Annotated[str, Field(min_length=1), AfterValidator(_plain_text)]
-OptionalText = Annotated[Text, AfterValidator(_not_a_null)] | None
-Table = Annotated[dict[str, Any], AfterValidator(_with_switches)]
-Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_a_switch)]
-Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_switch)]
-Amount = Annotated[float, Field(ge=0), BeforeValidator(_not_a_switch)]
-Share = Annotated[Amount, Field(gt=0, le=1)]
-Columns = dict[Literal["id", "prompt", "gold", "group", "pair", "grader"], Text]
-GraderName = Literal["auto", "verdict", "math"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        allow_inf_nan=False,
-        coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
-    )
-
-
-class Data(Section):
-    train: Annotated[list[Text], Field(min_length=1)]
-    """Files of problems, or built-in sets."""
-    grader: GraderName = "auto"
-    """For training rows that name no grader. `auto` chooses from each gold."""
-    columns: Columns = {}
-    """The files' columns for `id`, `prompt`, `gold`, `group`, `pair` or `grader`, where they are unusual."""
 
 
 class Example(Section):

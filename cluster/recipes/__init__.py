@@ -1,0 +1,1 @@
+"""Recipes: their keys, reading them from files, and the ones that ship."""

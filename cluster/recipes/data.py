@@ -1,0 +1,19 @@
+"""The recipe's `data` section."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from cluster.recipes.fields import Section, Text
+
+Columns = dict[Literal["id", "prompt", "gold", "group", "pair", "grader"], Text]
+GraderName = Literal["auto", "verdict", "math"]
+
+
+class Data(Section):
+    train: Annotated[list[Text], Field(min_length=1)]
+    """Files of problems, or built-in sets."""
+    grader: GraderName = "auto"
+    """For training rows that name no grader. `auto` chooses from each gold."""
+    columns: Columns = {}
+    """The files' columns for `id`, `prompt`, `gold`, `group`, `pair` or `grader`, where they are unusual."""
