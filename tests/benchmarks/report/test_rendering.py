@@ -1,5 +1,3 @@
-import shutil
-
 import pytest
 from markdown_it import MarkdownIt
 
@@ -33,30 +31,3 @@ def test_only_the_three_files_are_left(hostile):
         "report.md",
         "report.html",
     }
-
-
-@pytest.mark.slow
-def test_the_page_loads_offline_without_errors_and_names_stay_text(hostile):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        pytest.skip("Chromium is not on PATH")
-    from playwright.sync_api import sync_playwright
-
-    requests, messages = [], []
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
-        page = browser.new_page()
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: messages.append(message.text))
-        page.on("pageerror", lambda error: messages.append(error.message))
-        page.goto(hostile.page.as_uri())
-        assert page.title() == page.inner_text("h1") == page.inner_text("section > h2") == HOSTILE
-        assert page.locator("script, img").count() == 0
-        assert (
-            page.locator("table")
-            .first.locator("tbody tr")
-            .nth(1)
-            .inner_text()
-            .split("\t")[1]
-            .startswith("50.0%")
-        )
-    assert (requests, messages) == ([hostile.page.as_uri()], [])

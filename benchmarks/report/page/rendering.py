@@ -4,12 +4,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from benchmarks.report.figures import Json
 from benchmarks.report.findings import size
+from benchmarks.report.page.evidence import Evidence
 from benchmarks.report.tables import METHOD, tables
 
 
-def render_page(report: Json) -> str:
+def render_page(report: Json, evidence: Evidence | None = None) -> str:
     environment = Environment(
-        loader=PackageLoader("benchmarks.report", "."),
+        loader=PackageLoader("benchmarks.report.page", "."),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
