@@ -8,14 +8,18 @@ _BOX = re.compile(r"\\boxed\s*(?:\{|\Z)")
 _BRACE_OR_ESCAPE = re.compile(r"\\.|[{}]", re.DOTALL)
 
 
+def extract_reply(completion: str) -> str | None:
+    """All that follows the reasoning, or None where that is blank or a `<think>` is left open."""
+    reply = completion.rpartition("</think>")[2]
+    return None if "<think>" in reply else reply.strip() or None
+
+
 def extract_answer(completion: str) -> str | None:
     r"""The content of the last `\boxed{…}` after the reasoning, found in linear time.
 
     There is no answer when a `<think>` is left open, or the last box is missing, unclosed or empty.
     """
-    reply = completion.rpartition("</think>")[2]
-    if "<think>" in reply:
-        return None
+    reply = extract_reply(completion) or ""
     start = max((box.end() for box in _BOX.finditer(reply)), default=None)
     if start is None:
         return None

@@ -1,60 +1,125 @@
 """Grading a completion against a gold, and comparing two answers with each other."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal
 
-from rewards.boxed import extract_answer
-from rewards.maths import same_maths
+from rewards import golds, maths, replies
+from rewards.boxed import extract_answer, extract_reply
+from rewards.choice import read_label, same_label
 from rewards.symbolic_process import ComparisonError
 from rewards.verdict import plain_text, same_verdict
 
 Status = Literal["ok", "timeout", "error"]
-# Takes an answer and a gold, and returns None where it ran out of time.
-Grader = Callable[[str, str], bool | None]
 
-GRADERS: Mapping[str, Grader] = {"verdict": same_verdict, "math": same_maths}
+_VERDICTS = frozenset({"true", "false", "yes", "no"})
+_JSON_WITH_TEXT = re.compile(r'[\s\[{]+"')
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What makes a grader."""
+
+    read: Callable[[str], str | None]  # the answer in a completion
+    same: Callable[[str, str], bool | None]  # takes an answer and a gold; None where it ran out of time
+    key: Callable[[str], Hashable | None]  # see `vote_key`
+    fault: Callable[[str], str | None]  # see `gold_fault`
+
+
+GRADERS: Mapping[str, Rule] = {
+    "verdict": Rule(extract_answer, same_verdict, plain_text, golds.verdict_fault),
+    "math": Rule(extract_answer, maths.same_maths, maths.vote_key, golds.maths_fault),
+    "choice": Rule(
+        extract_answer, same_label, lambda answer: read_label(answer) or (answer,), golds.choice_fault
+    ),
+    "exact": Rule(extract_reply, replies.same_text, replies.collapsed, golds.text_fault),
+    "json": Rule(
+        extract_reply, replies.same_json, lambda reply: replies.typed_json(reply) or reply, golds.json_fault
+    ),
+    "word": Rule(extract_reply, replies.holds_words, replies.folded, golds.text_fault),
+    "contains": Rule(extract_reply, replies.holds_text, replies.folded, golds.text_fault),
+}
 
 
 @dataclass(frozen=True)
 class Grade:
-    """What a completion answered, and its worth. Any status but `ok` is wrong, with reward 0."""
+    """What a completion answered, and its worth. Any status but `ok` is wrong.
+
+    Where a run has rewards of its own, `reward` is their weighted sum and `parts` has each by name.
+    """
 
     answer: str | None
     correct: bool
     reward: float
     status: Status
+    parts: Mapping[str, float] = field(default_factory=dict, repr=False, hash=False)
 
 
 def choose_grader(gold: str) -> str:
-    """The grader that `auto` means for this gold: `verdict` for True, False, Yes or No, else `math`."""
-    return "verdict" if plain_text(gold) in {"true", "false", "yes", "no"} else "math"
+    """The grader that `auto` means for this gold: `verdict`, `json` or `math`.
+
+    A lone letter is `math`, which takes `(C)` and `C: text` for `C` as `choice` does.
+    """
+    if plain_text(gold) in _VERDICTS:
+        return "verdict"
+    return "json" if _JSON_WITH_TEXT.match(gold) and replies.typed_json(gold) else "math"
+
+
+def gold_fault(gold: str, grader: str = "auto") -> str | None:
+    """Why no answer could match this gold, and the remedy, or None if one could."""
+    if not gold.strip():
+        return "the gold is missing or empty. Write the answer, or remove the row."
+    return _rule(grader, gold).fault(gold.strip())
+
+
+def read_answer(completion: str, grader: str = "auto") -> str | None:
+    """The completion's answer, read with no gold: its last box, or for some graders its whole reply."""
+    return _rule(grader).read(completion)
 
 
 def grade(completion: str, gold: str, grader: str = "auto") -> Grade:
-    """Grades the completion's boxed answer. No completion makes this raise or hang, on any thread."""
-    same = _grader_named(grader, gold)
-    answer = extract_answer(completion)
-    if answer is None:
-        return Grade(None, False, 0.0, "ok")
-    correct, status = _judge(same, answer, gold)
-    return Grade(answer, correct, float(correct), status)
+    """Grades a completion. No completion makes this raise or hang, on any thread."""
+    rule = _rule(grader, gold)
+    return _graded(rule, rule.read(completion), gold)
+
+
+def grade_all(cases: Iterable[tuple[str, str, str]]) -> list[Grade]:
+    """Grades each `(completion, gold, grader)`, sharing hard comparisons among several processes."""
+    ruled = ((_rule(grader, gold), completion, gold) for completion, gold, grader in cases)
+    read = [(rule, rule.read(completion), gold) for rule, completion, gold in ruled]
+    return [_graded(*case) for case in read]
+
+
+def grade_answer(answer: str | None, gold: str, grader: str = "auto") -> Grade:
+    """Grades an answer that has already been taken out of its completion."""
+    return _graded(_rule(grader, gold), (answer or "").strip() or None, gold)
+
+
+@lru_cache(maxsize=16_384)
+def vote_key(answer: str, grader: str) -> Hashable | None:
+    """Two answers whose keys are not None vote together exactly when the keys are equal."""
+    return _rule(grader, answer).key(answer.strip())
 
 
 def equivalent(a: str, b: str, grader: str) -> bool:
     """Whether two extracted answers vote together. Neither is the gold, so each must accept the other."""
-    return a == b or all(_judge(_grader_named(grader, y), x, y)[0] for x, y in [(a, b), (b, a)])
+    key_a, key_b = vote_key(a, grader), vote_key(b, grader)
+    if key_a is not None and key_b is not None:
+        return key_a == key_b
+    return maths.vote_together(a, b)
 
 
-def _grader_named(name: str, gold: str) -> Grader:
+def _rule(name: str, gold: str = "") -> Rule:
     if name != "auto" and name not in GRADERS:
         raise ValueError(f"There is no grader {name!r}. Choose from auto, {', '.join(GRADERS)}.")
     return GRADERS[choose_grader(gold) if name == "auto" else name]
 
 
-def _judge(same: Grader, answer: str, gold: str) -> tuple[bool, Status]:
+def _graded(rule: Rule, answer: str | None, gold: str) -> Grade:
     try:
-        correct = same(answer.strip(), gold.strip())
+        correct = answer is not None and rule.same(answer, gold.strip())
     except ComparisonError:
-        return False, "error"
-    return (False, "timeout") if correct is None else (correct, "ok")
+        return Grade(answer, False, 0.0, "error")
+    return Grade(answer, bool(correct), float(bool(correct)), "timeout" if correct is None else "ok")

@@ -32,3 +32,11 @@ def same_maths(answer: str, gold: str) -> bool | None:
 @lru_cache(maxsize=65_536)
 def _compare(answer: str, gold: str) -> bool | None:
     return _PROCESS.compare(answer, gold)
+
+
+def vote_key(answer: str) -> Decimal | None:
+    return Decimal(answer) if _WHOLE_NUMBER.fullmatch(answer) else None
+
+
+def vote_together(a: str, b: str) -> bool:
+    return bool(same_maths(a, b) and same_maths(b, a))

@@ -16,10 +16,15 @@ _LEADING = " _\"'“‘"
 _TRAILING = " _\"'”’.!"
 
 
-def plain_text(text: str) -> str:
-    """The text casefolded, less LaTeX and Markdown styling, quotes, a full stop and extra spaces."""
+def unstyled(text: str) -> str:
+    """The text less LaTeX and Markdown styling, quotes, a full stop and extra spaces."""
     words = _TYPOGRAPHY.sub(" ", text).split()
-    return " ".join(words).lstrip(_LEADING).rstrip(_TRAILING).casefold()
+    return " ".join(words).lstrip(_LEADING).rstrip(_TRAILING)
+
+
+def plain_text(text: str) -> str:
+    """The text unstyled and casefolded."""
+    return unstyled(text).casefold()
 
 
 def read_verdict(answer: str | None) -> bool | None:

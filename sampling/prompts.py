@@ -16,6 +16,8 @@ from sampling.tokenizer import Tokenizer
 _VERDICT_INSTRUCTION = r"Is this statement true or false? End with \boxed{True} or \boxed{False}."
 _YES_NO_INSTRUCTION = r"End with \boxed{Yes} or \boxed{No}."
 _ANSWER_INSTRUCTION = r"Work step by step, and put the final answer in \boxed{}."
+_CHOICE_INSTRUCTION = r"Work step by step, and put the {label} of the right option in \boxed{{}}."
+_JSON_INSTRUCTION = "Reply with JSON only, and no code fence."
 _VERDICT_BOX = re.compile(r"\\boxed\{+(\\text\{)?(true|false|yes|no)\b", re.IGNORECASE)
 # A puzzle may hold a box of its own, as in `3 + \boxed{x} = 5`, so not every box is a request for one.
 _REQUEST_FOR_A_BOX = re.compile(
@@ -79,8 +81,14 @@ def _missing_instruction(problem: Problem, messages: list[Message], instruction:
     text = "\n".join(message.content for message in messages)
     if instruction != "auto":
         return None if instruction is None or instruction in text else instruction
+    if problem.grader == "json":
+        return None if "json" in text.casefold() else _JSON_INSTRUCTION
+    if problem.grader in ("exact", "word", "contains"):  # these read the whole reply
+        return None
     if _REQUEST_FOR_A_BOX.search(_VERDICT_BOX.sub("", text)):
         return None
+    if problem.grader == "choice":
+        return _CHOICE_INSTRUCTION.format(label="number" if (problem.gold or "").isdigit() else "letter")
     if problem.grader != "verdict":
         return _ANSWER_INSTRUCTION
     if _VERDICT_BOX.search(text):
