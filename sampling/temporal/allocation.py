@@ -1,7 +1,48 @@
-"""Round-robin allocation of k draws to a pool of t checkpoints, newest first."""
+"""Choosing a pool of t checkpoints, newest first, and dealing k draws to it."""
+
+import heapq
+import math
+from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from sampling.records.errors import UsageError
+
+Spacing = Literal["newest", "even"]
+
+
+def pool_indices(count: int, t: int, spacing: Spacing = "newest") -> list[int]:
+    """The pool's places among `count` checkpoints that are listed oldest first. The newest comes first.
+
+    `even` steps back by `count / t`, which gives what a run that saved only t would have kept.
+    """
+    if not 1 <= t <= count:
+        raise UsageError(f"t = {t} is not possible with {count} checkpoint(s). Give a t from 1 to {count}.")
+    stride = {"newest": t, "even": count}[spacing]
+    return [count - 1 - j * stride // t for j in range(t)]
+
+
+def draw_order(k: int, weights: Sequence[float]) -> list[int]:
+    """The pool member of each of k draws: round-robin for equal weights, else in proportion to them.
+
+    A member's n-th draw, counted from 0, falls due at `(n + 1/2) / weight` (Sainte-Laguë's method), and
+    the newer member goes first. So every prefix of the order is itself the order for a smaller k.
+    """
+    if k < 1:
+        raise UsageError(f"k = {k} draws nothing. Give a k of at least 1.")
+    if not any(weights) or not all(0 <= weight < math.inf for weight in weights):
+        raise UsageError(
+            f"The weights {list(weights)} cannot share out draws. Give numbers of 0 or more, not all 0."
+        )
+    due = sorted((0.5 / weight, member, 0) for member, weight in enumerate(weights) if weight)
+    order = []
+    for _ in range(k):
+        _, member, drawn = due[0]
+        heapq.heapreplace(due, ((drawn + 1.5) / weights[member], member, drawn + 1))
+        order.append(member)
+    return order
 
 
 def allocate(k: int, t: int) -> list[int]:

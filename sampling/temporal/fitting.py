@@ -1,0 +1,139 @@
+"""Fitting the weights of a pool's checkpoints on a validation set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from sampling.records.errors import UsageError
+from sampling.temporal.selection import Selection, vote_weights
+from sampling.temporal.voting import graded_classes
+
+_ROUNDS = 12
+_PACE = 0.25  # change of a log-weight in one round, for each standard error beyond chance
+_TRIALS = 128
+_NEEDS = {"maj": ["answer"], "best": ["score"], "weighted": ["answer", "score"]}
+
+_Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class _Samples:
+    """One problem's samples. A draw adds its `strength` to its class, or under `best` competes alone."""
+
+    members: NDArray[np.int64]
+    classes: NDArray[np.int64]
+    strengths: _Floats
+    correct: _Floats
+
+
+def fit_weights(samples: pa.Table, checkpoints: Sequence[str], k: int, select: Selection) -> list[float]:
+    """Weights for `draw_order`, summing to 1, under which `select` is more often right among k draws.
+
+    `checkpoints` are values of the table's `checkpoint` or `digest` column. From equal weights, each
+    round asks of every problem how much more often the choice is right when one draw comes from
+    checkpoint j than when it comes from the mixture. A log-weight moves by as much of that gain's z-score,
+    over groups of problems, as lies beyond chance (10%, two-sided, shared among the checkpoints). So this
+    is exponentiated gradient ascent with a soft threshold, and it stands still where there is only noise.
+    """
+    problems = _problems(samples, checkpoints, select)
+    groups = np.unique([str(rows[0]["group"]) for rows in problems], return_inverse=True)[1]
+    t, sizes = len(checkpoints), np.bincount(groups)
+    contested = {
+        place: _as_arrays(rows, select)
+        for place, rows in enumerate(problems)
+        if len({row["correct"] for row in rows}) > 1
+    }
+    chance = NormalDist().inv_cdf(1 - 0.05 / t)
+    weights = np.full(t, 1 / t)
+    for _ in range(_ROUNDS):
+        gains = np.zeros((len(sizes), t))
+        for place, problem in contested.items():
+            worth = _worth_of_a_draw(problem, weights, k, select, np.random.default_rng(place))
+            gains[groups[place]] += worth - worth @ weights
+        # Uncentred, as in a sign-flip test, so that a few groups that happen to agree are not significant.
+        z = gains.sum(axis=0) / (np.sqrt((gains**2).sum(axis=0)) + 1e-9)
+        beyond = np.sign(z) * np.clip(np.abs(z) - chance, 0, 2)
+        if not beyond.any():
+            break
+        weights *= np.exp(_PACE * beyond)
+        weights /= weights.sum()
+    return weights.tolist()
+
+
+def _worth_of_a_draw(
+    problem: _Samples, weights: _Floats, k: int, select: Selection, rng: np.random.Generator
+) -> _Floats:
+    """For each checkpoint, the chance of a right choice from one of its samples and k − 1 of the mixture."""
+    counts = np.bincount(problem.members)
+    drawn = rng.choice(len(problem.members), (_TRIALS, k - 1), p=(weights / counts)[problem.members])
+    tally = np.zeros((_TRIALS, problem.classes.max() + 1))
+    cells = np.arange(_TRIALS)[:, None], problem.classes[drawn]
+    (np.maximum if select == "best" else np.add).at(tally, cells, problem.strengths[drawn])
+    luck = 1 + 1e-9 * rng.random(tally.shape)  # breaks ties at random
+    standing = tally * luck
+    joined = (0 if select == "best" else tally[:, problem.classes]) + problem.strengths
+    takes_lead = joined * luck[:, problem.classes] > standing.max(axis=1, keepdims=True)
+    class_right = np.bincount(problem.classes, problem.correct) / np.bincount(problem.classes)
+    leader_right = class_right[standing.argmax(axis=1)] * standing.any(axis=1)
+    right = np.where(takes_lead, class_right[problem.classes], leader_right[:, None]).mean(axis=0)
+    return np.bincount(problem.members, right) / counts
+
+
+def _as_arrays(rows: list[dict[str, Any]], select: Selection) -> _Samples:
+    # Sorted, so that the fit does not depend on the order of the table's rows.
+    rows = sorted(rows, key=lambda row: (row["member"], *(str(row[name]) for name in _NEEDS[select])))
+    if select == "best":
+        classes = np.unique([row["score"] for row in rows], return_inverse=True)[1]
+        strengths = classes + 1.0
+    else:
+        answers = [row["answer"] for row in rows]
+        numbers = graded_classes(answers, rows[0].get("grader") or "auto")
+        classes = np.array([numbers.get(answer, -1) for answer in answers])
+        voters = np.flatnonzero(classes >= 0)
+        strengths = np.zeros(len(rows))
+        strengths[voters] = 1 if select == "maj" else vote_weights([rows[i]["score"] for i in voters])
+        classes = np.unique(classes, return_inverse=True)[1]
+    members, correct = (np.array([row[name] or 0 for row in rows]) for name in ("member", "correct"))
+    return _Samples(members, classes, strengths, correct.astype(float))
+
+
+def _problems(samples: pa.Table, checkpoints: Sequence[str], select: Selection) -> list[list[dict[str, Any]]]:
+    """The rows of each problem that every checkpoint has answered."""
+    needed = ["problem_id", "checkpoint", "correct", *_NEEDS[select]]
+    for name in needed:
+        if name not in samples.column_names or samples[name].null_count == len(samples):
+            raise UsageError(f"The validation samples have no {name}. {_remedy(name)}")
+    wanted = {*needed, "benchmark", "settings", "group", "grader", "run", "digest"}
+    members = {name: member for member, name in enumerate(checkpoints)}
+    runs: dict[int, Any] = {}
+    problems: dict[str, list[dict[str, Any]]] = {}
+    for row in samples.select([name for name in samples.column_names if name in wanted]).to_pylist():
+        if (member := members.get(row.get("digest"), members.get(row["checkpoint"]))) is None:
+            continue
+        if runs.setdefault(member, row.get("run")) != row.get("run"):
+            raise UsageError(
+                f"Several runs have a {checkpoints[member]}. Give the validation samples of one."
+            )
+        if "score" in row and (row["score"] is None or not np.isfinite(row["score"])):
+            raise UsageError(f"A validation sample of {row['problem_id']} has no score. {_remedy('score')}")
+        row |= {"member": member, "group": (row.get("benchmark"), row.get("group") or row["problem_id"])}
+        problems.setdefault(str((row.get("benchmark"), row.get("settings"), row["problem_id"])), []).append(
+            row
+        )
+    if missing := [name for member, name in enumerate(checkpoints) if member not in runs]:
+        raise UsageError(f"The validation samples have none from {', '.join(missing)}. {_remedy('')}")
+    shared = [rows for _, rows in sorted(problems.items()) if len({r["member"] for r in rows}) == len(runs)]
+    if not shared:
+        raise UsageError(f"No validation problem has samples from every checkpoint. {_remedy('')}")
+    return shared
+
+
+def _remedy(column: str) -> str:
+    if column == "score":
+        return "Fill that column with `retainrl score`."
+    return "Run `retainrl eval` with every checkpoint of the pool on the validation set."
