@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +9,6 @@ from typing import Any
 
 from benchmarks.data.overlap import shared_prompts
 from benchmarks.data.problems import first_problems, read_problems
-from benchmarks.generated import GENERATED, generate
 from cluster.recipes.schema import BenchmarkSource, Recipe
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
@@ -60,23 +58,17 @@ def read_inputs(recipe: Recipe) -> Inputs:
 
 
 def _benchmark(name: str, source: BenchmarkSource, recipe: Recipe) -> list[Problem]:
-    key = f"eval.benchmarks.{name}"
     columns = recipe.data.columns if source.columns is None else source.columns
-    try:
-        problems = _read(source.data, source.grader, columns, key)
-    except UsageError as error:
-        raise UsageError(re.sub(r"\bdata\.(?=columns|grader)", f"{key}.", str(error))) from error
+    problems = _read(source.data, source.grader, columns, f"eval.benchmarks.{name}")
     return first_problems(problems, source.limit or recipe.eval.limit)
 
 
 def _read(source: str, grader: str, columns: Mapping[Any, str], key: str) -> list[Problem]:
-    if source in GENERATED:
-        return generate(source)
+    split, prefix = ("train", "data.") if key == "data.train" else ("test", f"{key}.")
     try:
-        return read_problems(Path(source), grader, columns)
+        return read_problems(source, grader, columns, split=split, prefix=prefix)
     except UsageError as error:
-        built_in = "" if Path(source).suffix else f"\nThe built-in sets are {', '.join(GENERATED)}."
-        raise UsageError(f"In {key}: {error}{built_in}") from error
+        raise UsageError(f"In {key}: {error}") from error
 
 
 def _chat_template(setting: str | None) -> str | None:

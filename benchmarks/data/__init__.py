@@ -1,1 +1,5 @@
-"""Problem files: reading them, and checking them against each other."""
+"""Problems from files, URLs and the hub: reading, checking and splitting them."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

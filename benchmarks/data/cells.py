@@ -1,14 +1,16 @@
 """Turning one row's values into a prompt, a gold and labels, without changing what they mean."""
 
+import ast
+import json
 import math
 import re
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
 from rewards.boxed import extract_answer
-from rewards.grading import GRADERS, choose_grader
-from rewards.maths import MAX_ANSWER_CHARACTERS
-from rewards.verdict import plain_text, read_verdict
+from rewards.grading import GRADERS, choose_grader, gold_fault
+from rewards.verdict import read_verdict
 from sampling.records.problem import Message
 
 # LaTeX commands whose first letter JSON took for an escape. Tabs and form feeds also occur honestly.
@@ -18,8 +20,10 @@ _SWALLOWED_COMMAND = re.compile(
 _ESCAPE_LETTERS = {"\b": "b", "\f": "f", "\t": "t", "\r": "r"}
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 _FINAL_LINE = re.compile(r"####[ \t]*(.*)\Z")
-_WORDS = re.compile(r"[^\W\d]+(?:[ '-][^\W\d]+)*")
-_PROSE = re.compile(r"(?:\b[A-Za-z]{2,}[,.]? ){12}")
+_DECIMAL_COMMA = re.compile(r"[-+−]?(?:\d+|\d{1,3}(?:\.\d{3})+),\d+(?:[eE][-+]?\d+| ?%)?")
+# NumPy prints no commas between items, and Python would join two such strings into one.
+_BETWEEN_ITEMS = re.compile(r"""((?<=[^\s\[,])['"](?=\s+['"])|\}(?=\n \{))""")
+_WHOLE_REPLY = ("exact", "json", "word", "contains")  # their golds are taken as they are
 
 
 class CellError(Exception):
@@ -34,7 +38,7 @@ def read_label(value: Any, field: str) -> str | None:
             f"the {field} is {kind}, {str(value)[:60]}. "
             f"Write it as one string, or name another column with data.columns.{field}=NAME."
         )
-    if value is None or (isinstance(value, float) and math.isnan(value)):
+    if is_blank(value):
         return None
     if isinstance(value, float | Decimal):
         return format(Decimal(str(value)), "f")  # as LaTeX, 1e-07 would be e − 7
@@ -63,34 +67,55 @@ def read_prompt(value: Any) -> str | tuple[Message, ...]:
 
 def read_gold(value: Any, grader: str) -> tuple[str, str]:
     """The gold, taken out of a worked solution if it is in one, and its grader, with `auto` resolved."""
-    if grader != "auto" and grader not in GRADERS:
-        raise CellError(f"there is no grader {grader!r}. Choose from auto, {', '.join(GRADERS)}.")
-    text = read_label(value, "gold") or ""
-    final_line = _FINAL_LINE.search(text)
-    gold = final_line[1] if final_line else extract_answer(text) or text
-    if not gold:
-        raise CellError("the gold is missing or empty. Write the answer, or remove the row.")
-    if (verdict := read_verdict(gold)) is not None:
-        gold = str(verdict)
+    check_grader(grader)
+    if isinstance(value, bool | list | dict):
+        text = json.dumps(value, ensure_ascii=False, default=str)
+        if grader == "json" or (grader == "auto" and isinstance(value, dict) and value):
+            value, grader = text, "json"
+    gold = read_label(value, "gold") or ""
+    if grader == "auto" and choose_grader(gold) == "json":
+        grader = "json"
+    if grader not in _WHOLE_REPLY:
+        final_line = _FINAL_LINE.search(gold)
+        gold = final_line[1] if final_line else extract_answer(gold) or gold
+        if (verdict := read_verdict(gold)) is not None:
+            gold = str(verdict)
     grader = choose_grader(gold) if grader == "auto" else grader
-    _check_can_be_matched(gold, grader)
+    if fault := gold_fault(gold, grader):
+        elsewhere = " If it is in another column, name that with data.columns.gold=NAME."
+        raise CellError(fault + (elsewhere if len(gold) > 60 else ""))
     return gold, grader
 
 
-def _check_can_be_matched(gold: str, grader: str) -> None:
-    if grader == "verdict" and not _WORDS.fullmatch(plain_text(gold)):
+def check_grader(grader: str) -> None:
+    if grader != "auto" and grader not in GRADERS:
+        raise CellError(f"there is no grader {grader!r}. Choose from auto, {', '.join(GRADERS)}.")
+
+
+def check_no_decimal_comma(gold: Any) -> None:
+    """For tables with semicolons, which spreadsheets write where the comma is the decimal point."""
+    if isinstance(gold, str) and _DECIMAL_COMMA.fullmatch(gold.strip()):
         raise CellError(
-            f"the gold {gold[:60]!r} is not a verdict. Write True or False, or use the grader auto or math."
+            f"in a file with semicolons, the comma in the gold {gold!r} may be a decimal point. "
+            "Write a decimal as 0.5, a whole number as 1500 and a list as 1, 2."
         )
-    if len(gold) > MAX_ANSWER_CHARACTERS or _PROSE.search(gold):
-        raise CellError(
-            f"the gold {gold[:60]!r}… is a whole solution. Keep only the final answer, "
-            "or name another column with data.columns.gold=NAME."
-        )
-    if extract_answer(rf"\boxed{{{gold}}}") != gold:
-        raise CellError(
-            f"no box can hold the gold {gold[:60]!r}. Balance its braces, and write no empty box."
-        )
+
+
+def read_nested(value: Any) -> Any:
+    """A list or an object that a table holds as text, in JSON or as Python prints it. Else the value."""
+    if not isinstance(value, str) or not value.startswith(("[", "{")):
+        return value
+    with suppress(ValueError, RecursionError):
+        return json.loads(value)
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return ast.literal_eval(_BETWEEN_ITEMS.sub(r"\1,", value))
+    return value
+
+
+def is_blank(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def _is_message(turn: Any) -> bool:

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
-from sampling.records.errors import UsageError
 from sampling.records.problem import Problem, by_group
 
 
@@ -28,24 +26,26 @@ def with_groups(problems: Sequence[Problem]) -> list[Problem]:
     ]
 
 
-def with_pairs(path: Path, problems: Sequence[Problem]) -> list[Problem]:
-    """Checks the file's pairs, drops the label of a claim with no twin, and pairs groups of two twins."""
+def with_pairs(problems: Sequence[Problem]) -> tuple[list[Problem], list[str]]:
+    """Pairs groups of two twins, and drops the label of a claim with no twin. Also gives the faults."""
     declared: dict[str, list[Problem]] = {}
     for problem in problems:
         if problem.pair:
             declared.setdefault(problem.pair, []).append(problem)
+    pairs, faults = {}, []
     for pair, claims in declared.items():
-        if len(claims) > 1 and not (_are_twins(claims) and claims[0].group == claims[1].group):
-            raise UsageError(
-                f"{path}: pair {pair!r} (ids {', '.join(claim.id for claim in claims[:5])}) must be one True "
+        if _are_twins(claims) and claims[0].group == claims[1].group:
+            pairs.update({claim.id: pair for claim in claims})
+        elif len(claims) > 1 and all(claim.gold is not None for claim in claims):
+            faults.append(
+                f"pair {pair!r} (ids {', '.join(claim.id for claim in claims[:5])}) must be one True "
                 "and one False claim in the same group. Use the group column for other related rows."
             )
-    pairs = {claim.id: pair for pair, claims in declared.items() if len(claims) > 1 for claim in claims}
     for claims in by_group(problems):
         if _are_twins(claims) and claims[0].id not in pairs:
             name = claims[0].group
             pairs.update({claim.id: f"group:{name}" if name in declared else name for claim in claims})
-    return [replace(problem, pair=pairs.get(problem.id)) for problem in problems]
+    return [p if p.pair == pairs.get(p.id) else replace(p, pair=pairs.get(p.id)) for p in problems], faults
 
 
 def _are_twins(claims: Sequence[Problem]) -> bool:

@@ -1,14 +1,26 @@
-"""Reading a file of problems."""
+"""Reading the problems of any source."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
-from benchmarks.data.cells import CellError, read_gold, read_label, read_prompt
-from benchmarks.data.columns import find_columns, flatten
+from benchmarks.data.cells import (
+    CellError,
+    check_grader,
+    check_no_decimal_comma,
+    read_gold,
+    read_label,
+    read_nested,
+    read_prompt,
+)
+from benchmarks.data.columns import flatten
 from benchmarks.data.groups import with_groups, with_pairs
-from benchmarks.data.rows import read_rows
+from benchmarks.data.layouts import Cells, Layout, find_layout
+from benchmarks.data.rows import Row
+from benchmarks.data.sources import Source, is_built_in, source_rows
 from rewards.grading import GRADERS
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
@@ -17,44 +29,90 @@ from sampling.records.problem import Problem
 # to mend. More than this share is a mistake in the file or in the choice of columns.
 TOLERATED_SHARE = 0.005
 _FAULTS_SHOWN = 5
+_VERL_INDEX = "extra_info.index"
+_CHAT_AS_TEXT = re.compile(r"""\[\s*\{\s*["'](?:role|content)["']""")
 
 _log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Reading:
+    """A source as it was understood. `rows` has the row of each problem, which twins share.
+
+    `unusable` says what is wrong with each row that was left out, and `mislabelled` with ids and pairs.
+    """
+
+    source: str
+    layout: Layout
+    problems: Sequence[Problem]
+    rows: Sequence[Row]
+    row_count: int
+    unusable: Sequence[str]
+    mislabelled: Sequence[str]
+
+    def usable(self) -> list[Problem]:
+        """The problems, unless there are more faults than a published set would have."""
+        lines = list(self.unusable[:_FAULTS_SHOWN])
+        if len(self.unusable) > _FAULTS_SHOWN:
+            lines.append(f"… and {len(self.unusable) - _FAULTS_SHOWN:,} more rows.")
+        if len(self.unusable) > TOLERATED_SHARE * self.row_count:
+            raise UsageError("\n".join(lines))
+        if self.mislabelled:
+            raise UsageError(self.mislabelled[0])
+        if lines:
+            count = len(self.unusable)
+            _log.warning("Left out %d of %d rows as unusable:\n%s", count, self.row_count, "\n".join(lines))
+        return list(self.problems)
+
+
 def read_problems(
-    path: Path, grader: str = "auto", columns: Mapping[str, str] | None = None
+    source: Source,
+    grader: str = "auto",
+    columns: Mapping[str, str] | None = None,
+    *,
+    need_gold: bool = True,
+    split: str = "test",
+    prefix: str = "",
 ) -> list[Problem]:
-    """The problems of a JSON lines, JSON or Parquet file, in its order.
+    """The problems of a file, a saved data set, a URL, a hub name or a built-in name, in their order.
 
     `grader` applies to rows that name none. `columns` maps a field (id, prompt, gold, group, pair or
-    grader) to the file's column, dotted where it is nested. Without an id column, a problem's id is its
-    row number from 1. Unusable rows up to `TOLERATED_SHARE` of the file are left out with a warning,
-    and every other mistake raises `UsageError`.
+    grader) to its column, dotted where it is nested. Without `need_gold`, a row with no usable gold
+    gets None. `split` is read where a set has several and `source` names none. In messages, `prefix`
+    comes before the words `columns` and `grader`, such as `--` for a command's options.
+
+    Unusable rows up to `TOLERATED_SHARE` of the source are left out with a warning, and every other
+    mistake raises `UsageError`.
     """
+    return read_source(source, grader, columns, need_gold=need_gold, split=split, prefix=prefix).usable()
+
+
+def read_source(
+    source: Source,
+    grader: str = "auto",
+    columns: Mapping[str, str] | None = None,
+    *,
+    need_gold: bool = True,
+    split: str = "test",
+    prefix: str = "",
+) -> Reading:
+    """As `read_problems`, but a row's faults are listed and not raised."""
+
+    def reworded(message: str) -> str:
+        return re.sub(r"(?<= )data\.(?=columns\.)|^data\.(?=columns\.)", prefix, message)
+
     if grader != "auto" and grader not in GRADERS:
-        raise UsageError(f"There is no grader {grader!r}. Set data.grader to auto, {' or '.join(GRADERS)}.")
-    rows = read_rows(path)
-    flat_rows = [flatten(row.values) for row in rows]
-    found = find_columns(path, flat_rows, columns or {})
-    problems, faults = [], []
-    places: dict[str, str] = {}
-    for number, (row, flat) in enumerate(zip(rows, flat_rows, strict=True), start=1):
-        cells = {"id": number} | {field: flat.get(column) for field, column in found.items()}
-        meta = {name: value for name, value in row.values.items() if name not in found.values()}
-        try:
-            problem = _problem(cells, grader, meta)
-        except CellError as fault:
-            faults.append(f"{path}, {row.place}: {fault}")
-            continue
-        if problem.id in places:
-            raise UsageError(
-                f"{path}, {row.place}: the id {problem.id!r} is already that of {places[problem.id]}. Give "
-                f"each row its own {found['id']!r}, or name another column with data.columns.id=NAME."
-            )
-        places[problem.id] = row.place
-        problems.append(problem)
-    _report(faults, len(rows))
-    return with_pairs(path, with_groups(problems))
+        raise UsageError(f"There is no grader {grader!r}. Set {prefix}grader to auto, {', '.join(GRADERS)}.")
+    rows = source_rows(source, split)
+    try:
+        reading = _understood(str(source), rows, grader, {} if is_built_in(source) else columns, need_gold)
+    except UsageError as error:
+        raise UsageError(reworded(str(error))) from None
+    return replace(
+        reading,
+        unusable=[reworded(fault) for fault in reading.unusable],
+        mislabelled=[reworded(fault) for fault in reading.mislabelled],
+    )
 
 
 def first_problems(problems: Sequence[Problem], limit: int | None) -> list[Problem]:
@@ -63,21 +121,70 @@ def first_problems(problems: Sequence[Problem], limit: int | None) -> list[Probl
     return [problem for problem in problems if problem.group in groups]
 
 
-def _problem(cells: Mapping[str, Any], default_grader: str, meta: Mapping[str, Any]) -> Problem:
-    labels = {field: read_label(cells.get(field), field) for field in ("id", "group", "pair", "grader")}
-    if labels["id"] is None:
+def _understood(
+    source: str, rows: Sequence[Row], grader: str, chosen: Mapping[str, str] | None, need_gold: bool
+) -> Reading:
+    flat_rows = [flatten(_with_chats(row) if row.separator else row.values) for row in rows]
+    layout = find_layout(source, flat_rows, chosen or {}, grader, need_gold)
+    if "id" not in (chosen or {}) and layout.columns.get("id") == _VERL_INDEX and _repeats(flat_rows):
+        layout = replace(layout, columns={f: c for f, c in layout.columns.items() if f != "id"})
+    # A reward function may ask for the gold, or a paper's id, by its column's own name.
+    taken = {column for field, column in layout.columns.items() if field == "prompt" or column == field}
+    taken.update(layout.texts)
+    problems: list[Problem] = []
+    origins: dict[str, Row] = {}
+    unusable, mislabelled = [], []
+    for number, (row, flat) in enumerate(zip(rows, flat_rows, strict=True), start=1):
+        meta = {name: value for name, value in row.values.items() if name not in taken}
+        try:
+            own = [_problem({"id": number} | c, row, grader, need_gold, meta) for c in layout.cells(flat)]
+        except CellError as fault:
+            unusable.append(f"{source}, {row.place}: {fault}")
+            continue
+        if own[0].id in origins:
+            mislabelled.append(
+                f"{source}, {row.place}: the id {own[0].id!r} is already that of {origins[own[0].id].place}. "
+                f"Give each row its own {layout.columns['id']!r}, or name another column with "
+                "data.columns.id=NAME."
+            )
+            continue
+        if len(own) == 2 and {twin.gold for twin in own} != {"True", "False"}:
+            own = [replace(twin, group=twin.group or twin.pair or "", pair=None) for twin in own]
+        origins.update({problem.id: row for problem in own})
+        problems += own
+    problems, faults = with_pairs(with_groups(problems))
+    mislabelled += [f"{source}: {fault}" for fault in faults]
+    return Reading(source, layout, problems, list(origins.values()), len(rows), unusable, mislabelled)
+
+
+def _repeats(rows: Sequence[Mapping[str, Any]]) -> bool:
+    """verl's files are often several joined, or have an index of 0 throughout."""
+    return len({str(row.get(_VERL_INDEX)) for row in rows}) < len(rows)
+
+
+def _with_chats(row: Row) -> dict[str, Any]:
+    """A table's values, with chats and verl's objects as they were before they were saved as text."""
+    return {
+        name: read_nested(value)
+        if value and (name in ("reward_model", "extra_info") or _CHAT_AS_TEXT.match(value))
+        else value
+        for name, value in row.values.items()
+    }
+
+
+def _problem(
+    cells: Cells, row: Row, default_grader: str, need_gold: bool, meta: Mapping[str, Any]
+) -> Problem:
+    name, group, pair, own_grader = (read_label(cells.get(f), f) for f in ("id", "group", "pair", "grader"))
+    if name is None:
         raise CellError("the id is missing. Give one to every row, or to none.")
+    if "side" in cells:
+        name, pair = f"{name}:{cells['side']}", name
     prompt = read_prompt(cells["prompt"])
-    gold, grader = read_gold(cells["gold"], (labels["grader"] or default_grader).lower())
-    return Problem(labels["id"], prompt, gold, grader, labels["group"] or "", labels["pair"], meta)
-
-
-def _report(faults: Sequence[str], row_count: int) -> None:
-    if not faults:
-        return
-    lines = list(faults[:_FAULTS_SHOWN])
-    if len(faults) > _FAULTS_SHOWN:
-        lines.append(f"… and {len(faults) - _FAULTS_SHOWN:,} more rows.")
-    if len(faults) > TOLERATED_SHARE * row_count:
-        raise UsageError("\n".join(lines))
-    _log.warning("Left out %d of %d rows as unusable:\n%s", len(faults), row_count, "\n".join(lines))
+    gold, grader = None, (own_grader or default_grader).lower()
+    check_grader(grader)
+    with suppress(*() if need_gold else [CellError]):
+        if row.separator == ";":
+            check_no_decimal_comma(cells.get("gold"))
+        gold, grader = read_gold(cells.get("gold"), grader)
+    return Problem(name, prompt, gold, grader, group or "", pair, meta)

@@ -1,116 +1,119 @@
-"""Reading the rows of a JSON lines, JSON or Parquet file, with every value as it was typed."""
+"""Reading the rows of a file or a saved data set, local or at a URL, with every value as it was typed."""
 
 import difflib
 import json
-import re
-from dataclasses import dataclass
+import os
+import posixpath
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
+from benchmarks.data.formats import READERS, Row, read_arrow
 from sampling.records.errors import UsageError
 
-# An array, or an object whose opening brace has a line to itself. Anything else has a row per line.
-_ONE_DOCUMENT = re.compile(r"\s*(?:\[|\{[ \t]*\n)")
+__all__ = ["Row", "is_saved_set", "iter_rows", "read_rows", "suffix_of"]
+
+_COMPRESSED = (".gz", ".bz2", ".xz")
+_SUPPORTED = "JSON lines (.jsonl), JSON (.json), Parquet (.parquet), CSV (.csv) or TSV (.tsv)"
 
 
-@dataclass(frozen=True)
-class Row:
-    """A row's values, and where a user finds it: `line 7` in JSON lines, and otherwise `row 7`."""
-
-    place: str
-    values: dict[str, Any]
+def read_rows(path: Path | str) -> list[Row]:
+    """The rows, of which there is at least one. A CSV or TSV cell is text, or None where it is empty."""
+    return list(iter_rows(path))
 
 
-def read_rows(path: Path) -> list[Row]:
-    """The file's rows, of which there is at least one."""
+def iter_rows(path: Path | str) -> Iterator[Row]:
+    """The same rows one at a time. Only a JSON array is held in memory whole."""
+    row = None
     try:
-        _check_is_data_file(path)
-        entries = _READERS[path.suffix.lower()](path)
-    except OSError as error:
-        raise UsageError(
-            f"{path} cannot be read: {error.strerror}. Check its path and permissions."
-        ) from None
-    if not entries:
-        raise UsageError(f"{path} has no rows. Give it at least one problem.")
-    for place, values in entries:
-        if not isinstance(values, dict):
-            raise UsageError(
-                f'{path}, {place}: a row must be an object, such as {{"prompt": "…", "gold": "…"}}, '
-                f"and this one is {json.dumps(values)[:60]}."
-            )
-    return [Row(place, values) for place, values in entries]
+        for row in _rows(str(path)):
+            if not isinstance(row.values, dict):
+                raise UsageError(
+                    f'{path}, {row.place}: a row must be an object, such as {{"prompt": "…", "gold": "…"}}, '
+                    f"and this one is {json.dumps(row.values)[:60]}."
+                )
+            yield row
+    except UsageError:
+        raise
+    except Exception as error:  # each of fsspec's stores and decompressors raises errors of its own
+        reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        remedy = "address and credentials" if "://" in str(path) else "path and permissions"
+        raise UsageError(f"{path} cannot be read: {reason}. Check its {remedy}.") from error
+    if row is None:
+        raise UsageError(f"{path} has no rows. Give it at least one.")
 
 
-def _check_is_data_file(path: Path) -> None:
-    if path.is_dir():
-        inside = ", ".join(_data_files(path)[:5])
-        raise UsageError(f"{path} is a folder. Name a file" + (f" in it: {inside}." if inside else "."))
-    if not path.exists():
-        nearest = difflib.get_close_matches(path.name, _data_files(path.parent), n=1, cutoff=0.5)
-        remedy = f"Did you mean {path.parent / nearest[0]}?" if nearest else "Check the path."
-        raise UsageError(f"{path} does not exist. {remedy}")
-    if path.suffix.lower() not in _READERS:
-        raise UsageError(
-            f"{path} is not a supported type of file. "
-            "Save it as JSON lines (.jsonl), JSON (.json) or Parquet (.parquet)."
+def suffix_of(path: Path | str) -> str:
+    """The suffix that gives the type: `.jsonl` for `A.JSONL.gz` and for `https://host/a.jsonl?key=1`."""
+    name = Path(_without_query(str(path)).lower())
+    return (name.with_suffix("") if name.suffix in _COMPRESSED else name).suffix
+
+
+def is_saved_set(path: Path) -> bool:
+    """Whether `save_to_disk` wrote this folder."""
+    return any((path / name).is_file() for name in ("state.json", "dataset_dict.json"))
+
+
+def _without_query(address: str) -> str:
+    return urlsplit(address).path if address.startswith(("http://", "https://")) else address
+
+
+def _rows(address: str) -> Iterator[Row]:
+    from fsspec import filesystem, url_to_fs
+    from fsspec.utils import infer_compression
+
+    if "://" in address:
+        store, path = url_to_fs(address)
+    else:
+        store, path = filesystem("file"), str(Path(address).absolute())
+    reader = READERS.get(suffix_of(address))
+    if reader is None or os.path.isdir(address):  # noqa: PTH112 (it may be a URL)
+        yield from _saved_rows(store, path.rstrip("/"), address)
+        return
+    # A web server need not serve ranges, so its file is streamed.
+    streamed = {"block_size": 0} if address.startswith("http") and reader is not READERS[".parquet"] else {}
+    try:
+        file = store.open(path, compression=infer_compression(_without_query(address)), **streamed)
+    except FileNotFoundError as error:
+        raise _absent(address, error.__cause__) from None
+    with file:
+        yield from reader(file, address)
+
+
+def _saved_rows(store: Any, folder: str, address: str) -> Iterator[Row]:
+    if store.isfile(f"{folder}/state.json"):
+        shards = json.loads(store.cat_file(f"{folder}/state.json"))["_data_files"]
+        rows = (
+            values
+            for shard in shards
+            for values in read_arrow(store.cat_file(posixpath.join(folder, shard["filename"])))
         )
+        yield from (Row(f"row {number}", values) for number, values in enumerate(rows, start=1))
+    elif store.isfile(f"{folder}/dataset_dict.json"):
+        splits = json.loads(store.cat_file(f"{folder}/dataset_dict.json"))["splits"]
+        if len(splits) > 1:
+            raise UsageError(
+                f"{address} holds the splits {', '.join(splits)}. Name one, as in {address}/{splits[0]}."
+            )
+        yield from _saved_rows(store, f"{folder}/{splits[0]}", address)
+    elif Path(address).is_dir():
+        inside = ", ".join(_data_files(Path(address))[:5])
+        raise UsageError(f"{address} is a folder. Name a file" + (f" in it: {inside}." if inside else "."))
+    elif store.exists(folder):
+        raise UsageError(f"{address} is not a supported type of file. Save it as {_SUPPORTED}.")
+    else:
+        raise _absent(address)
+
+
+def _absent(address: str, cause: BaseException | None = None) -> UsageError:
+    if "://" in address:
+        return UsageError(f"{address} was not found{f' ({cause})' if cause else ''}. Check the address.")
+    path = Path(address)
+    nearest = difflib.get_close_matches(path.name, _data_files(path.parent), n=1, cutoff=0.5)
+    remedy = f"Did you mean {path.parent / nearest[0]}?" if nearest else "Check the path."
+    return UsageError(f"{path} does not exist. {remedy}")
 
 
 def _data_files(folder: Path) -> list[str]:
-    return sorted(file.name for file in folder.glob("*") if file.suffix.lower() in _READERS)
-
-
-def _read_json(path: Path) -> list[tuple[str, Any]]:
-    """Goes by the content, since published `.jsonl` files hold arrays and `.json` files hold lines."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{path}, line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
-    if _ONE_DOCUMENT.match(text):
-        document = _decode(text, path, first_line=1)
-        return _numbered(document if isinstance(document, list) else [document])
-    # Not splitlines, which also breaks at separators that a JSON string may hold.
-    lines = enumerate(text.split("\n"), start=1)
-    return [(f"line {number}", _decode(line, path, number)) for number, line in lines if line.strip()]
-
-
-def _decode(text: str, path: Path, first_line: int) -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        if error.msg.startswith("Invalid \\"):
-            remedy = r"In JSON, LaTeX needs two backslashes: write \\sqrt for \sqrt."
-        else:
-            remedy = "The file must hold one JSON object per line, or one array of them."
-        near = text[max(error.pos - 25, 0) : error.pos + 25].strip()
-        raise UsageError(
-            f"{path}, line {first_line + error.lineno - 1}, column {error.colno}: "
-            f"not valid JSON ({error.msg}) near {near!r}. {remedy}"
-        ) from None
-    except (ValueError, RecursionError):
-        raise UsageError(
-            f"{path}, from line {first_line}: a number is too long or a value too deeply nested. "
-            "Write it as a string."
-        ) from None
-
-
-def _read_parquet(path: Path) -> list[tuple[str, Any]]:
-    # Imported here because JSON files, the usual case, should not wait for Arrow to load.
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    with path.open("rb") as file:
-        try:
-            return _numbered(pq.ParquetFile(file).read().to_pylist())
-        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-            raise UsageError(
-                f"{path} is not a whole Parquet file. Download or write it again. ({error})"
-            ) from None
-
-
-def _numbered(rows: list[Any]) -> list[tuple[str, Any]]:
-    return [(f"row {number}", row) for number, row in enumerate(rows, start=1)]
-
-
-_READERS = {".jsonl": _read_json, ".ndjson": _read_json, ".json": _read_json, ".parquet": _read_parquet}
+    return sorted(file.name for file in folder.glob("*") if suffix_of(file.name) in READERS)

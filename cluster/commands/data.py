@@ -23,8 +23,9 @@ def make(name: str, /, *, out: Path, rows: int | None = None, seed: int = 0) -> 
     seed
         Chooses the problems and their order.
     """
-    from benchmarks.generated import generate, write_problems
+    from benchmarks.data.writing import write_rows
+    from benchmarks.generated import as_row, generate
 
     problems = generate(name, rows, seed)
-    write_problems(problems, out)
+    write_rows([as_row(problem) for problem in problems], out)
     print(f"Wrote {len(problems):,} problems to {out}", file=sys.stderr)

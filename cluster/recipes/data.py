@@ -7,12 +7,12 @@ from pydantic import Field
 from cluster.recipes.fields import Section, Text
 
 Columns = dict[Literal["id", "prompt", "gold", "group", "pair", "grader"], Text]
-GraderName = Literal["auto", "verdict", "math"]
+GraderName = Literal["auto", "verdict", "math", "choice", "exact", "json", "word", "contains"]
 
 
 class Data(Section):
     train: Annotated[list[Text], Field(min_length=1)]
-    """Files of problems, or built-in sets."""
+    """Sources of problems: files, saved data sets, URLs, hub names or built-in sets."""
     grader: GraderName = "auto"
     """For training rows that name no grader. `auto` chooses from each gold."""
     columns: Columns = {}

@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
-from benchmarks.generated import GENERATED
+from benchmarks.data.sources import is_local, short_name
 from cluster.recipes.errors import explain
 from cluster.recipes.schema import Recipe
 from sampling.records.errors import UsageError
@@ -107,11 +107,11 @@ def _settle(raw: _Raw, folder: Path) -> None:
         if not isinstance(value, str) or not value:
             return value
         if "://" in value:
-            raise UsageError(f"{value} is a URL, and this version reads and writes only local paths.")
+            raise UsageError(f"{value} is a URL, and outside data sources only local paths will do.")
         return str((folder / _at_home(value)).resolve())
 
     def source(value: Any) -> Any:
-        return value if isinstance(value, str) and value in GENERATED else path(value)
+        return path(value) if is_local(value, folder) else value
 
     def table(name: str) -> _Raw:
         if name in raw and raw[name] is None:  # a heading with nothing under it
@@ -147,7 +147,7 @@ def _named(benchmarks: Any) -> dict[str, _Raw]:
     """A table for each benchmark. Bare files are named after themselves, and null removes one."""
     if not isinstance(benchmarks, dict):
         files = _listed(benchmarks)
-        benchmarks = {Path(str(file)).stem: file for file in files}
+        benchmarks = {short_name(str(file)): file for file in files}
         if len(benchmarks) < len(files):
             raise UsageError(
                 "Two of eval.benchmarks have the same name. Write them as {NAME: FILE, NAME: FILE}."

@@ -89,7 +89,7 @@ def test_a_bad_key_file_column_or_model_is_refused_with_its_remedy(refusal, job,
         (["recipes", "dmeo"], "Choose from demo"),
         (["report", "."], "no run.json"),
         (["data", "make", "clams", "--out", "a.jsonl"], "Choose from claims"),
-        (["data", "make", "claims", "--out", "."], "claims.jsonl"),
+        (["data", "make", "claims", "--out", "."], "ends in .jsonl"),
         (["data", "make", "claims", "--out", "a.jsonl", "--rows", "7"], "even number"),
     ],
 )

@@ -128,7 +128,7 @@ def test_a_limit_keeps_groups_whole(read, limit, ids):
         ('[\n{"gold": 1}\n{}]', "line 3, column 1: not valid JSON"),
         (b'{}\n{"prompt": "Jos\xe9"}', "line 2: the text is not UTF-8"),
         ([GOOD, "text"], "line 2: a row must be an object"),
-        ([{"text": "Q", "gold": 1}], r"columns are: text, gold\. .* data\.columns\.prompt=NAME"),
+        ([{"text": "Q", "gold": 1}], r"columns are: text, gold\. .* columns\.prompt=NAME"),
         ([{"problem": "P", "question": "Q", "gold": 1}], "'problem' or 'question', and they differ"),
         ([GOOD, {"prompt": "Q"}], "line 2: the gold is missing"),
         ([GOOD | {"gold": " "}], "line 1: the gold is missing"),
@@ -160,10 +160,10 @@ def test_a_mistake_in_the_content_is_named_with_its_file_and_place(read, content
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"name": "p.csv"}, "not a supported type"),
+        ({"name": "p.xlsx"}, "not a supported type"),
         ({"name": "p.parquet"}, "not a whole Parquet file"),
-        ({"grader": "maths"}, "data.grader to auto, verdict or math"),
-        ({"columns": {"answer": "gold"}}, "data.columns.answer is not a field"),
+        ({"grader": "maths", "prefix": "--"}, "Set --grader to auto, verdict, math"),
+        ({"columns": {"answer": "gold"}, "prefix": "data."}, "data.columns.answer is not a field"),
         ({"columns": {"group": "source"}}, "no column 'source' for the group"),
     ],
 )

@@ -1,0 +1,1 @@
+from .problems import read_problems as read_problems

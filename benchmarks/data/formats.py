@@ -1,0 +1,118 @@
+"""Turning an open file of each supported type into rows."""
+
+import io
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
+from typing import IO, Any
+
+from benchmarks.data.tables import read_table
+from sampling.records.errors import UsageError
+
+# An array, or an object whose opening brace has a line to itself. Anything else has a row per line.
+_ONE_DOCUMENT = re.compile(r"\s*(?:\[|\{\s*\Z)")
+
+
+@dataclass(frozen=True)
+class Row:
+    """A row's values, and where a user finds it: `line 7` in a text file of lines, and otherwise `row 7`.
+
+    `separator` is what stood between the cells, in a table whose values are all text.
+    """
+
+    place: str
+    values: dict[str, Any]
+    separator: str | None = field(default=None, compare=False)
+
+
+def read_lines(file: IO[bytes], name: str, newline: str | None = None) -> Iterator[str]:
+    """The lines of UTF-8 text, with their endings."""
+    count = 0
+    try:
+        for line in io.TextIOWrapper(file, encoding="utf-8-sig", newline=newline):
+            count += 1
+            yield line
+    except UnicodeDecodeError as error:
+        number = count + error.object.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{name}, line {number}: the text is not UTF-8. Save the file as UTF-8.") from None
+
+
+def read_arrow(stream: bytes) -> Iterator[dict[str, Any]]:
+    """The rows of one shard that `save_to_disk` wrote."""
+    import pyarrow as pa
+
+    for batch in pa.ipc.open_stream(stream):
+        yield from batch.to_pylist()
+
+
+def _read_json(file: IO[bytes], name: str) -> Iterator[Row]:
+    """Goes by the content, since published `.jsonl` files hold arrays and `.json` files hold lines."""
+    lines = enumerate(read_lines(file, name), start=1)
+    number, first = next(((number, line) for number, line in lines if line.strip()), (0, ""))
+    if _ONE_DOCUMENT.match(first):
+        document = _decode(first + "".join(line for _, line in lines), name, number)
+        rows = document if isinstance(document, list) else [document]
+        yield from (Row(f"row {number}", row) for number, row in enumerate(rows, start=1))
+        return
+    for number, line in chain([(number, first)], lines):  # noqa: B020
+        if line.strip():
+            yield Row(f"line {number}", _decode(line.rstrip("\n"), name, number))
+
+
+def _decode(text: str, name: str, first_line: int) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        if error.msg.startswith("Invalid \\"):
+            remedy = r"In JSON, LaTeX needs two backslashes: write \\sqrt for \sqrt."
+        else:
+            remedy = "The file must hold one JSON object per line, or one array of them."
+        near = text[max(error.pos - 25, 0) : error.pos + 25].strip()
+        raise UsageError(
+            f"{name}, line {first_line + error.lineno - 1}, column {error.colno}: "
+            f"not valid JSON ({error.msg}) near {near!r}. {remedy}"
+        ) from None
+    except (ValueError, RecursionError):
+        raise UsageError(
+            f"{name}, from line {first_line}: a number is too long or a value too deeply nested. "
+            "Write it as a string."
+        ) from None
+
+
+def _read_parquet(file: IO[bytes], name: str) -> Iterator[Row]:
+    # Imported here because JSON files, the usual case, should not wait for Arrow to load.
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        rows = (row for batch in pq.ParquetFile(file).iter_batches(1024) for row in batch.to_pylist())
+        yield from (Row(f"row {number}", row) for number, row in enumerate(rows, start=1))
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise UsageError(
+            f"{name} is not a whole Parquet file. Download or write it again. ({error})"
+        ) from None
+
+
+def _read_table(usual_separator: str, file: IO[bytes], name: str) -> Iterator[Row]:
+    for line, values, separator in read_table(read_lines(file, name, newline=""), name, usual_separator):
+        yield Row(f"line {line}", values, separator)
+
+
+def _read_prompts(file: IO[bytes], name: str) -> Iterator[Row]:
+    for number, line in enumerate(read_lines(file, name), start=1):
+        if line.strip():
+            yield Row(f"line {number}", {"prompt": line.strip()})
+
+
+READERS: Mapping[str, Callable[[IO[bytes], str], Iterator[Row]]] = {
+    ".jsonl": _read_json,
+    ".ndjson": _read_json,
+    ".json": _read_json,
+    ".parquet": _read_parquet,
+    ".csv": partial(_read_table, ","),
+    ".tsv": partial(_read_table, "\t"),
+    ".txt": _read_prompts,
+}
