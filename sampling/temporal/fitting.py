@@ -98,7 +98,7 @@ def _as_arrays(rows: list[dict[str, Any]], select: Selection) -> _Samples:
         strengths = np.zeros(len(rows))
         strengths[voters] = 1 if select == "maj" else vote_weights([rows[i]["score"] for i in voters])
         classes = np.unique(classes, return_inverse=True)[1]
-    members, correct = (np.array([row[name] or 0 for row in rows]) for name in ("member", "correct"))
+    members, correct = (np.array([row[name] for row in rows]) for name in ("member", "correct"))
     return _Samples(members, classes, strengths, correct.astype(float))
 
 
@@ -113,7 +113,8 @@ def _problems(samples: pa.Table, checkpoints: Sequence[str], select: Selection) 
     runs: dict[int, Any] = {}
     problems: dict[str, list[dict[str, Any]]] = {}
     for row in samples.select([name for name in samples.column_names if name in wanted]).to_pylist():
-        if (member := members.get(row.get("digest"), members.get(row["checkpoint"]))) is None:
+        member = members.get(row.get("digest"), members.get(row["checkpoint"]))
+        if member is None or row["correct"] is None:
             continue
         if runs.setdefault(member, row.get("run")) != row.get("run"):
             raise UsageError(

@@ -1,0 +1,1 @@
+"""Scoring completions, for Best-of-N and the weighted vote."""

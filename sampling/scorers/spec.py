@@ -1,0 +1,78 @@
+"""What a user types for `--scorer`, as a value that can be sent to another node."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+from sampling.records.errors import UsageError
+from sampling.scorers.protocol import Aggregation, Scorer
+
+if TYPE_CHECKING:
+    from sampling.models import ModelSource
+
+_FUNCTION = re.compile(r".*\.py(:[^/]*)?")
+
+
+@dataclass(frozen=True)
+class ScorerSpec:
+    """A reward model, the log-probabilities of a model or of the engine, or a function with its source."""
+
+    model: str | None = None
+    logprob: bool = False
+    function: None = None
+    aggregation: Aggregation = "min"
+    model_args: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def parse(
+        cls, text: str, aggregation: Aggregation = "min", model_args: Mapping[str, Any] | None = None
+    ) -> "ScorerSpec":
+        """From a model's hub name or folder, `logprob`, `logprob:MODEL` or `file.py:function`."""
+        if aggregation not in get_args(Aggregation):
+            raise UsageError(f"There is no aggregation {aggregation!r}. Choose from min, product, last.")
+        if text == "logprob":
+            return cls(logprob=True)
+        name = text.removeprefix("logprob:")
+        if not name.strip():
+            raise UsageError(f"The scorer {text!r} names no model. Add a hub name or a folder.")
+        if name.startswith((".", "~")) or Path(name).is_dir():
+            name = str(Path(os.path.expanduser(name)).resolve())  # noqa: PTH111 (~name may be no user)
+        return cls(name, text.startswith("logprob:"), None, aggregation, dict(model_args or {}))
+
+    @property
+    def from_engine(self) -> bool:
+        """Whether the score is the mean of the log-probabilities that came with the completion."""
+        return self.logprob and self.model is None
+
+    def check(self) -> None:
+        """Raise `UsageError` for whatever can be found wrong without loading weights."""
+        if self.model is not None:
+            from sampling.scorers.checks import checked_kind
+
+            checked_kind(self._source(self.model), self.logprob)
+
+    def start(self, device: str | None = None) -> Scorer:
+        """Load the scorer on a device, which by default is the GPU if there is one."""
+        if self.model is None:
+            raise UsageError(
+                "Samples do not keep their log-probabilities. Name a model for them, as in logprob:MODEL."
+            )
+        import torch
+
+        from sampling.scorers import checks, logprob, process, sequence
+
+        source = self._source(self.model)
+        place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        kind = checks.checked_kind(source, self.logprob)
+        if kind == "process":
+            return process.ProcessScorer(source, place, self.aggregation)
+        return (logprob.LogprobScorer if kind == "logprob" else sequence.SequenceScorer)(source, place)
+
+    def _source(self, model: str) -> "ModelSource":
+        from sampling.models import ModelSource
+
+        # Left unset, `transformers` would ask at the terminal.
+        return ModelSource(model, {"trust_remote_code": False, **self.model_args})
