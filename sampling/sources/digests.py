@@ -1,0 +1,41 @@
+"""Hashing a saved model's files."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+from sampling.sources.files import ADAPTER_CONFIG, TENSOR_SUFFIXES, VERL_LORA_SETTINGS, read_json
+
+# Part of every digest: another size would orphan every cached generation.
+_PIECE_BYTES = 16 << 20
+
+
+def folder_digest(folder: Path, files: Iterable[str], base_digest: str) -> str:
+    """Of the tensors and the settings that give them their meaning."""
+    parts: list[object] = [base_digest]
+    for file in (folder / name for name in sorted(files)):
+        if file.name == ADAPTER_CONFIG:
+            parts.append(read_json(file) | {"base_model_name_or_path": None})
+        elif file.suffix in TENSOR_SUFFIXES or file.name in ("config.json", VERL_LORA_SETTINGS):
+            parts.append(file_digest(file))
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def file_digest(file: Path) -> str:
+    status = file.stat()
+    return _digest(file, status.st_size, status.st_ctime_ns)
+
+
+@cache
+def _digest(file: Path, size: int, _changed: int) -> str:
+    """Pieces are hashed apart, so that one large file keeps several cores busy."""
+    with file.open("rb") as opened, ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as threads:
+        pieces = threads.map(
+            lambda offset: hashlib.sha256(os.pread(opened.fileno(), _PIECE_BYTES, offset)).digest(),
+            range(0, size, _PIECE_BYTES),
+        )
+        return hashlib.sha256(b"".join(pieces)).hexdigest()

@@ -1,0 +1,142 @@
+"""From the SOURCEs of a command line to their checkpoints. No weights are loaded, nor any model library."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ruamel.yaml import YAML, YAMLError
+
+from sampling.records.errors import UsageError
+from sampling.records.run import RunDirectory
+from sampling.sources.bases import on_one_base, recorded_model, with_bases
+from sampling.sources.folders import own_tokenizer
+from sampling.sources.hub import hub_model, is_hub_name
+from sampling.sources.pooling import as_pool, as_rivals
+from sampling.sources.saved import SavedModel, Source, broken
+from sampling.sources.steps import at_step, is_model, saved_in, step_of, steps_in
+
+_KINDS = "A SOURCE is a run, a model or adapter, a folder of TRL's or verl's checkpoints, or a hub name."
+
+
+def open_sources(
+    sources: Sequence[str], base: str | None = None, pool: bool = False, revision: str | None = None
+) -> list[Source]:
+    """Rivals with distinct names, or one pool. `revision` is for hub names that have no `@REVISION`."""
+    if not sources:
+        raise UsageError(f"Give at least one SOURCE. {_KINDS}")
+    given = None if base is None else _given_base(base, revision)
+    opened = [_open(text, given, revision) for text in sources]
+    return [as_pool(opened)] if pool else as_rivals(opened)
+
+
+def _given_base(text: str, revision: str | None) -> SavedModel:
+    """A trainer's folder stands here for the final model that was saved in it."""
+    folder = _path(text)
+    if folder.is_dir() and is_model(folder):
+        (base,) = with_bases([saved_in(folder)], None)
+    else:
+        base, *others = _open(text, None, revision).checkpoints
+        if others:
+            raise UsageError(f"--base takes one model. Choose one, as in {text}:{others[-1].name}.")
+    if base.fault:
+        raise UsageError(f"--base: {base.fault}")
+    return at_step(base, 0)
+
+
+def _open(text: str, given: SavedModel | None, revision: str | None) -> Source:
+    if "://" in text:
+        raise UsageError(f"{text} is a URL. Give a local folder, or a hub name such as OWNER/MODEL.")
+    chosen = None if _path(text).exists() else re.fullmatch(r"(.+):step-(\d+)", text)
+    place, step = (chosen[1], int(chosen[2])) if chosen else (text, None)
+    folder = _path(place)
+    if place and folder.is_dir():
+        return _open_folder(folder, step, given)
+    if folder.is_file():
+        raise UsageError(f"{place} is a file. {_KINDS}")
+    if chosen or not is_hub_name(place):
+        raise UsageError(f"There is no folder {place}. {_KINDS}")
+    return _source(place, place, [hub_model(place, revision)], given)
+
+
+def _open_folder(folder: Path, step: int | None, given: SavedModel | None) -> Source:
+    home = folder.parent if folder.name == "actor" and step_of(folder.parent) is not None else folder
+    if step is None and (own := step_of(home)) is not None and (is_model(home) or not steps_in(home)):
+        folder, steps = home.parent, {own: home}
+    else:
+        run = _run(folder)
+        holder = run.folder("checkpoints", 0).parent if run else folder
+        steps = steps_in(holder) if holder.is_dir() else {}
+    run = _run(folder) or (_run(folder.parent) if folder.name == "checkpoints" else None)
+    if step is not None:
+        if step and step not in steps:
+            have = ", ".join(f"step-{each}" for each in steps) or "no steps"
+            raise UsageError(f"{folder} has no step-{step}. It has {have}.")
+        steps = steps if step == 0 else {step: steps[step]}
+    models = [saved_in(each, needs_manifest=run is not None) for each in steps.values()]
+    if not models and step != 0:
+        if run or not is_model(folder):
+            raise UsageError(_nothing_in(folder, run))
+        models = [saved_in(folder)]
+    if run:
+        source = _source(run.name(), str(run.path), models, None, _base_of_run(run, given))
+        source = replace(source, recipe_file=run.recipe_file if run.recipe_file.exists() else None)
+    else:
+        source = _source(folder.name, str(folder), models, given)
+    if step != 0:
+        return source
+    if source.base is None:
+        raise UsageError(f"{folder} does not know its step-0. Give that model itself as the SOURCE.")
+    return replace(source, base=None, checkpoints=(source.base,))
+
+
+def _source(
+    name: str, origin: str, models: list[SavedModel], given: SavedModel | None, own: SavedModel | None = None
+) -> Source:
+    common, models = on_one_base(with_bases(models, given))
+    if len(models) > 1 and models[0].step == 0:
+        own, *models = models
+    base = None if models and models[0].step == 0 else own or common or given
+    # A trainer that was handed no tokenizer saves none with its steps.
+    spare = (own_tokenizer(Path(origin)) if Path(origin).is_absolute() else "") or (base and base.tokenizer)
+    checkpoints = (replace(saved, tokenizer=saved.tokenizer or spare or "") for saved in models)
+    return Source(name, base, tuple(checkpoints), origin=origin)
+
+
+def _run(folder: Path) -> RunDirectory | None:
+    run = RunDirectory(folder)
+    return run if run.recipe_file.exists() and run.info() else None
+
+
+def _base_of_run(run: RunDirectory, given: SavedModel | None) -> SavedModel:
+    try:
+        recipe = YAML(typ="safe", pure=True).load(run.recipe_file.read_bytes())
+        name, revision = str(recipe["model"]), (recipe.get("model_args") or {}).get("revision")
+    except (YAMLError, KeyError, TypeError) as error:
+        raise UsageError(f"{run.recipe_file} does not name a model. Restore it.") from error
+    base = recorded_model(str(run.path / name) if (run.path / name).is_dir() else name, revision)
+    if base is not None:
+        return replace(base, known_digest=(run.info() or {}).get("base_digest"))
+    gone = broken(name, f"is the base model of {run.path}, and cannot be found. Give it with --base.")
+    return given or at_step(gone, 0)
+
+
+def _nothing_in(folder: Path, run: RunDirectory | None) -> str:
+    if run:
+        return f"The run {run.path} has no checkpoint yet."
+    inner = [str(child) for child in sorted(folder.iterdir()) if child.is_dir() and _is_source(child)]
+    hint = f"Did you mean {' or '.join(inner[:3])}?" if inner else _KINDS
+    return f"{folder} holds no model and no checkpoints. {hint}"
+
+
+def _is_source(folder: Path) -> bool:
+    return (
+        is_model(folder) or (folder / "run.json").exists() or any(step_of(each) for each in folder.glob("*"))
+    )
+
+
+def _path(text: str) -> Path:
+    """Links are followed only in the parents, since a link's own name may be what gives its step."""
+    path = Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111
+    return path.parent.resolve() / path.name if step_of(path) is not None else path.resolve()
