@@ -1,11 +1,37 @@
 """The output head, applied in chunks so that memory does not grow as tokens × vocabulary."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
-_CHUNK_LOGITS = {"cpu": 1 << 25, "cuda": 1 << 28}
+_CHUNK_LOGITS = {"cpu": 1 << 24, "cuda": 1 << 28}
+# MKL multiplies by a whole vocabulary at half the rate that it reaches on strips of one.
+_CPU_STRIP = 1024
+
+
+@dataclass(frozen=True)
+class _Shaping:
+    """What happens to the logits after the linear layer: `scale · cap · tanh(z / cap)`, or only the scale."""
+
+    scale: float
+    cap: float | None
+
+    def logits(self, hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        logits = hidden.new_empty(len(hidden), len(weight))
+        strip = _CPU_STRIP if hidden.is_cpu else len(weight)
+        for words, out in zip(weight.split(strip), logits.split(strip, dim=1), strict=True):
+            torch.mm(hidden, words.T, out=out)
+        logits = logits.float() if bias is None else logits.float().add_(bias)
+        if self.cap:
+            logits.div_(self.cap).tanh_().mul_(self.cap)
+        return logits if self.scale == 1 else logits.mul_(self.scale)
+
+    def slope(self, logits: Tensor) -> Tensor | float:
+        return self.scale * (1 - (logits / (self.scale * self.cap)) ** 2) if self.cap else self.scale
 
 
 class ChunkedHead(torch.nn.Module):
@@ -19,35 +45,80 @@ class ChunkedHead(torch.nn.Module):
         super().__init__()
         linear, config = model.get_output_embeddings(), model.config.get_text_config()
         self.weight, self.bias = linear.weight, linear.bias
-        self._vocabulary = linear.out_features
-        self._temperature = temperature
         # Cohere multiplies its logits, Granite divides them and Gemma 2 caps them.
-        self._scale = (getattr(config, "logit_scale", None) or 1) / (
-            getattr(config, "logits_scaling", None) or 1
-        )
-        self._cap = getattr(config, "final_logit_softcapping", None)
+        scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
+        self._shaping = _Shaping(scale / temperature, getattr(config, "final_logit_softcapping", None))
 
     def forward(self, hidden: Tensor, predictors: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """`log p(targets[i] | hidden[predictors[i]])` and that distribution's entropy, both [T], in fp32."""
         rows, row_of_token = predictors.unique(return_inverse=True)
-        chunk_rows = max(1, _CHUNK_LOGITS[hidden.device.type] // self._vocabulary)
-        logprobs = hidden.new_zeros(len(targets), dtype=torch.float32)
-        entropies = []
-        for index, chunk in enumerate(hidden.index_select(0, rows).split(chunk_rows)):
-            tokens = (row_of_token // chunk_rows == index).nonzero().squeeze(1)
-            picked, entropy = checkpoint(
-                self._score, chunk, row_of_token[tokens] % chunk_rows, targets[tokens], use_reentrant=False
-            )
-            logprobs = logprobs.index_copy(0, tokens, picked)
-            entropies.append(entropy)
-        return logprobs, torch.cat(entropies).index_select(0, row_of_token)
+        logprobs, entropy = _Scores.apply(
+            hidden.index_select(0, rows), self.weight, self.bias, row_of_token, targets, self._shaping
+        )
+        return logprobs, entropy.index_select(0, row_of_token)
 
-    def _score(self, hidden: Tensor, rows: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        logits = torch.nn.functional.linear(hidden, self.weight, self.bias).float()
-        if self._cap:
-            logits = self._cap * torch.tanh(logits / self._cap)
-        if self._scale != self._temperature:
-            logits = logits * (self._scale / self._temperature)
-        logprobs = logits.log_softmax(dim=-1)
-        picked = logprobs.flatten().index_select(0, rows * self._vocabulary + targets)
-        return picked, -(logprobs.exp() * logprobs).sum(dim=-1)
+
+class _Scores(torch.autograd.Function):
+    """By hand, because autograd would make a dozen tensors of a chunk's size, and a whole head's gradient.
+
+    With g the gradient of a token's log-probability and h that of its row's entropy H, the row's logits
+    get `Σ g·(onehot − p) − h·p·(log p + H)`.
+    """
+
+    @staticmethod
+    def forward(
+        context: Any,
+        hidden: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        rows: Tensor,
+        targets: Tensor,
+        shaping: _Shaping,
+    ) -> tuple[Tensor, Tensor]:
+        picked = hidden.new_empty(len(targets), dtype=torch.float32)
+        entropy = hidden.new_empty(len(hidden), dtype=torch.float32)
+        for chunk, tokens, cells in _chunks(hidden, weight, rows, targets):
+            logprobs = shaping.logits(hidden[chunk], weight, bias).log_softmax(dim=-1)
+            picked[tokens] = logprobs.take(cells)
+            entropy[chunk] = -logprobs.exp().mul_(logprobs).sum(dim=-1)
+        context.save_for_backward(hidden, weight, bias, rows, targets, entropy)
+        context.shaping = shaping
+        context.set_materialize_grads(False)
+        return picked, entropy
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        (hidden, weight, bias, rows, targets, entropy), (of_picked, of_entropy) = (
+            context.saved_tensors,
+            gradients,
+        )
+        if of_picked is None:
+            of_picked = entropy.new_zeros(len(targets))
+        of_rows = torch.zeros_like(entropy).index_add_(0, rows, of_picked)
+        of_hidden = torch.empty_like(hidden)
+        of_weight = torch.zeros_like(weight) if context.needs_input_grad[1] else None
+        of_bias = torch.zeros_like(bias) if context.needs_input_grad[2] else None
+        for chunk, tokens, cells in _chunks(hidden, weight, rows, targets):
+            logits = context.shaping.logits(hidden[chunk], weight, bias)
+            of_logits, factor = logits.softmax(dim=-1), -of_rows[chunk, None]
+            if of_entropy is not None:
+                surprise = logits.log_softmax(dim=-1).add_(entropy[chunk, None])
+                factor = surprise.mul_(-of_entropy[chunk, None]).add_(factor)
+            of_logits.mul_(factor).put_(cells, of_picked[tokens], accumulate=True)
+            of_logits = of_logits.mul_(context.shaping.slope(logits)).to(hidden.dtype)
+            of_hidden[chunk] = of_logits @ weight
+            if of_weight is not None:
+                of_weight.addmm_(of_logits.T, hidden[chunk])
+            if of_bias is not None:
+                of_bias += of_logits.sum(dim=0)
+        return of_hidden, of_weight, of_bias, None, None, None
+
+
+def _chunks(
+    hidden: Tensor, weight: Tensor, rows: Tensor, targets: Tensor
+) -> Iterator[tuple[slice, Tensor, Tensor]]:
+    """A run of rows, the tokens that they predict, and those tokens' places in the run's flattened logits."""
+    size = max(1, _CHUNK_LOGITS[hidden.device.type] // len(weight))
+    for start in range(0, len(hidden), size):
+        tokens = (rows // size == start // size).nonzero().squeeze(1)
+        yield slice(start, start + size), tokens, (rows[tokens] - start) * len(weight) + targets[tokens]

@@ -51,6 +51,7 @@ def test_the_fast_path_gives_the_plain_loss_and_gradients(
 ):
     monkeypatch.setitem(tree_attention._RUN_TOKENS, device, 7)
     monkeypatch.setitem(head._CHUNK_LOGITS, device, 5 * 64)
+    monkeypatch.setattr(head, "_CPU_STRIP", 24)
     plain, fast = (tiny_model(architecture, **changes).to(device) for _ in range(2))
     policy = Policy(fast, temperature=0.7)
     assert policy.why_plain == why_plain
