@@ -1,0 +1,109 @@
+"""Which charts a document gets. One whose figures are missing is left out."""
+
+from collections.abc import Iterator
+
+from benchmarks.report.page.evidence import Json
+from benchmarks.report.page.plots import COLOURS, Chart, estimates, forest, lines, plain
+
+_B_MINUS_A = "B − A, points"
+_FOREST = "Bars are 95% intervals. The paired test, not the bar, decides what is significant."
+
+
+def overview_charts(document: Json) -> Iterator[Chart]:
+    """Forest plots across benchmarks, where there are several, and across runs."""
+    benchmarks = document["benchmarks"]
+    if document["kind"] == "compare":
+        rows = [(plain(name, 28), own["accuracy"]) for name, own in benchmarks.items() if own["accuracy"]]
+        if len(rows) > 1:
+            yield Chart("Difference in accuracy", _FOREST, forest(rows, _B_MINUS_A), wide=True)
+        return
+    runs = document.get("runs") or {None: document}
+    rows = [
+        (_row(run, name), own["change"]["accuracy"])
+        for run, report in runs.items()
+        for name, own in report["benchmarks"].items()
+        if own["change"] and own["change"]["accuracy"]
+    ]
+    if len(rows) > 1:
+        figure = forest(rows, "Last checkpoint − first, points")
+        yield Chart("Change in accuracy", _FOREST, figure, wide=True)
+    rivals = document.get("rivals") or {}
+    if rows := [(_row(run, name), d) for run, own in rivals.items() for name, d in own.items() if d]:
+        figure = forest(rows, f"Run − {plain(document['run'])}, points")
+        yield Chart("Accuracy against the first run", _FOREST, figure, wide=True)
+
+
+def _row(run: str | None, benchmark: str) -> str:
+    return "<br>".join(plain(name, 28) for name in (run, benchmark) if name is not None)
+
+
+def comparison_charts(benchmark: Json) -> Iterator[Chart]:
+    verdicts = benchmark["verdicts"] or {}
+    rows = [("Accuracy", benchmark["accuracy"])]
+    if benchmark["accuracy_finished"] != benchmark["accuracy"] and _truncates(benchmark["sides"]):
+        rows.append(("Accuracy when finished", benchmark["accuracy_finished"]))
+    names = {"balanced_accuracy": "Balanced accuracy", "gap": "Gap", "coverage": "Gave a verdict"}
+    rows += [(name, verdicts.get(key)) for key, name in names.items()]
+    rows += [
+        (f"{key.title()}@{cell['k']}" + f"|{cell['t']}" * (cell["t"] > 1), cell[key])
+        for key in ("pass", "maj", "best")
+        for cell in benchmark["temporal"]
+        if cell["k"] > 1 and cell["t"] <= cell["k"]
+    ]
+    if rows := [(name, difference) for name, difference in rows if difference]:
+        yield Chart("Differences", _FOREST, forest(rows, _B_MINUS_A), wide=True)
+
+
+def _truncates(sides: Json) -> bool:
+    return any(own["truncated"] for side in sides.values() for own in side)
+
+
+def report_charts(benchmark: Json) -> Iterator[Chart]:
+    if len(benchmark["checkpoints"]) > 1:
+        yield from _by_checkpoint(benchmark)
+    for key, note in [
+        ("pass", "The chance that any of k draws, spread over the t newest checkpoints, is right."),
+        ("maj", "The chance that the commonest answer among those k draws is right."),
+        ("best", "The chance that the draw with the highest score is right."),
+    ]:
+        cells = [cell for cell in benchmark["temporal"] if cell[key] and cell["t"] <= cell["k"]]
+        if len(cells) > 1:
+            yield Chart(f"{key.title()}@k|t", note, _temporal(cells, key))
+
+
+def _by_checkpoint(benchmark: Json) -> Iterator[Chart]:
+    checkpoints = benchmark["checkpoints"]
+    x = [own["step"] for own in checkpoints]
+    axis: Json = {"title": {"text": "Step"}} | ({"tickvals": x} if len(x) <= 10 else {})
+    style = {}
+    if benchmark["mixture"] or len(set(x)) < len(x):
+        x = list(range(len(x)))
+        axis = {"tickvals": x, "ticktext": [plain(own["name"], 24) for own in checkpoints]}
+        style = {"mode": "markers"}
+
+    traces = [estimates("All samples", x, [own["accuracy"] for own in checkpoints], **style)]
+    if any(own["truncated"] for own in checkpoints):
+        finished = [own["accuracy_finished"] for own in checkpoints]
+        traces.append(estimates("Finished samples", x, finished, line={"dash": "dot"}, **style))
+    yield Chart("Accuracy by checkpoint", "Bars are 95% intervals.", lines(traces, axis, "Accuracy, %"))
+
+    if all(own["verdicts"] for own in checkpoints):
+        traces = [
+            estimates(name, x, [own["verdicts"][key] for own in checkpoints], **style)
+            for key, name in [("gap", "Gap (judgement)"), ("coverage", "Gave a verdict (format)")]
+        ]
+        note = "A constant verdict has a gap of 0, however often it is given."
+        yield Chart("Judgement and format", note, lines(traces, axis, "Points, or %"))
+
+
+def _temporal(cells: list[Json], key: str) -> Json:
+    traces = []
+    pools = sorted({cell["t"] for cell in cells})
+    for index, t in enumerate(pools):
+        own = [cell for cell in cells if cell["t"] == t]
+        trace = estimates(f"t = {t}", [cell["k"] for cell in own], [cell[key] for cell in own])
+        # Faint, since the intervals of different t overlap, and paired differences are much tighter.
+        trace["error_y"]["color"] = f"{COLOURS[index % len(COLOURS)]}55"
+        traces.append(trace)
+    axis = {"title": {"text": "Draws, k"}, "type": "log", "tickvals": sorted({cell["k"] for cell in cells})}
+    return lines(traces, axis, f"{key.title()}@k|t, %")

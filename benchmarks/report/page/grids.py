@@ -1,0 +1,125 @@
+"""The samples as counts of problems by checkpoints, and what became of each problem."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Integers = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+# The change in a problem's share of right samples that counts as a loss or a gain.
+MOVE = 0.25
+
+
+@dataclass(frozen=True)
+class Grid:
+    """One benchmark of one run, or of a comparison, whose two sides then take the place of checkpoints."""
+
+    benchmark: str
+    run: str | None
+    columns: list[str]
+    problems: list[str]
+    # An entry per sample. `cell` is `problem × len(columns) + column`.
+    rows: Integers
+    cell: Integers
+    correct: Flags
+    truncated: Flags
+    # Counts, with shape [problems, columns].
+    samples: Integers
+    right: Integers
+    cut: Integers
+
+    @cached_property
+    def rates(self) -> NDArray[np.float64]:
+        """The share of right samples, with shape [problems, columns]; NaN where there are none."""
+        with np.errstate(invalid="ignore"):
+            return self.right / self.samples
+
+    @cached_property
+    def change(self) -> NDArray[np.float64]:
+        return np.nan_to_num(self.rates[:, -1] - self.rates[:, 0])
+
+    @cached_property
+    def kinds(self) -> dict[str, NDArray[np.float64]]:
+        """For each filter of the explorer, how strongly each problem meets it: 0 if it does not."""
+        samples, right = self.samples.sum(axis=1), self.right.sum(axis=1)
+        peak = np.nan_to_num(self.rates[:, 1:-1]).max(axis=1, initial=0)
+
+        def moved(change: NDArray[np.float64]) -> NDArray[np.float64]:
+            return np.where(change >= MOVE - 1e-9, change, 0)
+
+        return {
+            "lost": moved(-self.change),
+            "gained": moved(self.change),
+            "truncated": self.cut.sum(axis=1) / samples,
+            "peaked": moved(peak - self.rates[:, -1]),
+            "mixed": np.where(right > 0, 1 - right / samples, 0),
+            "unsolved": (right == 0).astype(np.float64),
+        }
+
+
+def split_grids(samples: pa.Table) -> Iterator[Grid]:
+    """The grids, in order of run and benchmark. The order of rows makes no difference."""
+    if not samples.num_rows:
+        return
+    compared = "side" in samples.column_names
+    benchmarks, benchmark = _encode(samples, "benchmark")
+    runs, run = _encode(samples, None if compared else "run")
+    ids, problem = _encode(samples, "problem_id")
+    steps, step = _encode(samples, None if compared else "step")
+    names, name = _encode(samples, "side" if compared else "checkpoint")
+    correct, truncated = (
+        np.array(values, dtype=bool)[codes]
+        for values, codes in (_encode(samples, key) for key in ("correct", "truncated"))
+    )
+
+    def label(code: int) -> str:
+        at, called = steps[code // len(names)], names[code % len(names)]
+        return called.upper() if compared else called or ("model" if at is None else f"step-{at}")
+
+    part = run * len(benchmarks) + benchmark
+    order = np.lexsort([_encode(samples, "sample")[1], part])
+    for rows in np.split(order, np.flatnonzero(np.diff(part[order])) + 1):
+        problems, across = np.unique(problem[rows], return_inverse=True)
+        columns, down = np.unique(step[rows] * len(names) + name[rows], return_inverse=True)
+        cell, shape = across * len(columns) + down, (len(problems), len(columns))
+        yield Grid(
+            benchmark=benchmarks[benchmark[rows[0]]] or "default",
+            run=runs[run[rows[0]]],
+            columns=[label(code) for code in columns],
+            problems=[str(ids[code]) for code in problems],
+            rows=rows,
+            cell=cell,
+            correct=correct[rows],
+            truncated=truncated[rows],
+            samples=_count(cell, shape),
+            right=_count(cell[correct[rows]], shape),
+            cut=_count(cell[truncated[rows]], shape),
+        )
+
+
+def _count(cells: Integers, shape: tuple[int, int]) -> Integers:
+    return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
+
+
+def _encode(samples: pa.Table, name: str | None) -> tuple[list[Any], Integers]:
+    """A column's distinct values, in order, and each row's index into them. A missing column is all null."""
+    if name not in samples.column_names or samples[name].null_count == samples.num_rows:
+        return [None], np.zeros(samples.num_rows, dtype=np.int64)
+    column = samples[name]
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    encoded = column.dictionary_encode(null_encoding="encode").combine_chunks()
+    values = encoded.dictionary.to_pylist()
+    order = sorted(range(len(values)), key=lambda i: _natural(values[i]))
+    return [values[i] for i in order], np.argsort(order)[np.from_dlpack(encoded.indices)]
+
+
+def _natural(value: Any) -> tuple[Any, ...]:
+    """Nulls first, and shorter text first, so that problem 9 comes before problem 10."""
+    return value is not None, len(value) if isinstance(value, str) else 0, value

@@ -1,0 +1,78 @@
+"""The order in which problems and samples get a place on a page that cannot hold them all."""
+
+from collections.abc import Sequence
+from itertools import chain, zip_longest
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks.report.page.grids import Grid, Integers
+
+_FIRST = ("lost", "gained", "truncated")
+
+
+def problems_by_priority(grids: Sequence[Grid], limit: int) -> list[tuple[int, int]]:
+    """Up to `limit` pairs of grid and problem.
+
+    The lost, gained and truncated come first, strongest first. Kinds and benchmarks take turns, so that
+    no large one crowds out a small one. Then come those that peaked, and then the rest.
+    """
+
+    def queue(index: int, strength: NDArray[np.float64]) -> list[tuple[int, int]]:
+        order = np.argsort(-strength, kind="stable")[: min(limit, np.count_nonzero(strength))]
+        return [(index, problem) for problem in order.tolist()]
+
+    tiers = [
+        [queue(index, grid.kinds[kind]) for index, grid in enumerate(grids) for kind in kinds]
+        for kinds in (_FIRST, ["peaked"])
+    ]
+    tiers.append([queue(index, np.ones(len(grid.problems))) for index, grid in enumerate(grids)])
+    turns = chain.from_iterable(turn for queues in tiers for turn in zip_longest(*queues))
+    return list(dict.fromkeys(filter(None, turns)))[:limit]
+
+
+def samples_by_priority(
+    grids: Sequence[Grid], problems: Sequence[tuple[int, int]], limit: int
+) -> tuple[Integers, int]:
+    """Up to `limit` samples of these problems, and how many of the first are their bare evidence.
+
+    Each is a row of: its problem's index in `problems`, its column, and its position in the samples
+    table. The bare evidence of a problem is a sample from each end, and one that was cut off. After it,
+    every problem gets one more sample at each checkpoint before any gets two.
+    """
+    places = [np.full(len(grid.problems), -1) for grid in grids]
+    for place, (index, problem) in enumerate(problems):
+        places[index][problem] = place
+    found = np.concatenate([_ranked(grid, own, limit) for grid, own in zip(grids, places, strict=True)])
+    found = found[np.lexsort(found.T[2::-1])[:limit]]
+    return found[:, 1:], int(np.count_nonzero(found[:, 0] < 2))
+
+
+def _ranked(grid: Grid, places: Integers, limit: int) -> Integers:
+    """Rows of tier, place, column and position."""
+    problem, column = np.divmod(grid.cell, len(grid.columns))
+    first, last = column == 0, column == len(grid.columns) - 1
+    # The telling sample shows the change: right before a loss and wrong after it. Otherwise it is typical.
+    change = grid.change[problem]
+    expected = np.where(
+        (first | last) & (change != 0), (change > 0) == last, grid.rates.ravel()[grid.cell] >= 0.5
+    )
+    outcome = 2 * (grid.correct != expected) + grid.truncated
+    # One of each outcome comes before a second of any.
+    depth = _rank(grid.cell, 4 * _rank(4 * grid.cell + outcome) + outcome) + ~(first | last)
+    cut = np.flatnonzero(grid.truncated)
+    depth[cut[_rank(problem[cut], grid.cell[cut].max(initial=0) - grid.cell[cut]) == 0]] = 0
+
+    notable = np.any([grid.kinds[kind] for kind in _FIRST], axis=0)
+    tier, place = 2 * depth + ~notable[problem], places[problem]
+    kept = np.flatnonzero(place >= 0)
+    kept = kept[np.argsort(tier[kept] * (places.max() + 1) + place[kept], kind="stable")[:limit]]
+    return np.stack([own[kept] for own in (tier, place, column, grid.rows)], axis=1)
+
+
+def _rank(group: Integers, key: Integers | None = None) -> Integers:
+    """Each entry's rank within its group, by key and then by position."""
+    order = np.argsort(group if key is None else group * (key.max(initial=0) + 1) + key, kind="stable")
+    ranks = np.empty(len(group), dtype=np.int64)
+    ranks[order] = np.arange(len(group)) - np.searchsorted(group[order], group[order])
+    return ranks

@@ -1,0 +1,131 @@
+// One problem: its prompt, and two of its samples side by side.
+"use strict";
+
+async function unpack(packed) {
+  const bytes = Uint8Array.from(atob(packed), (character) => character.charCodeAt(0));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
+}
+
+// The converter escapes text. This is a second lock: anything but plain MathML is shown as its source.
+function formula([source, mathml]) {
+  const { content } = element("template", { innerHTML: mathml });
+  const plain = [...content.querySelectorAll("*")].every(
+    (node) => node instanceof MathMLElement && !node.getAttributeNames().some((name) => /^on|^id$|href|src/.test(name)),
+  );
+  if (!plain) return source;
+  const className = content.firstChild.getAttribute("display") === "block" ? "formula block" : "formula";
+  return element("span", { className }, content, element("span", { className: "source" }, source));
+}
+
+function typeset(parts, className = "") {
+  return element("span", { className }, parts.map((part) => (typeof part === "string" ? part : formula(part))));
+}
+
+function promptBox([opening, rest]) {
+  const fold = element("summary", { className: "note" }, "The opening that these prompts share");
+  return (
+    [...opening, ...rest].some(Boolean) &&
+    element("div", { className: "text prompt" }, opening.some(Boolean) && element("details", {}, fold, typeset(opening)), typeset(rest))
+  );
+}
+
+const outcomeOf = (sample) => (sample.correct ? "right" : "wrong");
+
+function describe(sample, { prompts, samples }) {
+  const facts = [
+    sample.truncated && "cut off at the token limit",
+    sample.status && sample.status !== "ok" && `grader ${sample.status}`,
+    sample.tokens !== null && counted(sample.tokens, "token"),
+    sample.score !== null && `score ${sample.score}`,
+    samples.some((other) => other.run !== sample.run) && sample.run,
+  ];
+  return [
+    element(
+      "p",
+      { className: "verdict" },
+      element("b", { className: outcomeOf(sample) }, sample.correct ? "Right" : "Wrong"),
+      sample.answer && [" · answered ", typeset(sample.answer, "answer")],
+      element("span", { className: "note" }, facts.filter(Boolean).map((fact) => ` · ${fact}`)),
+    ),
+    sample.prompt > 0 &&
+      element("details", {}, element("summary", {}, "Its prompt differs"), promptBox(prompts[sample.prompt])),
+    sample.completion
+      ? typeset(sample.completion, "text completion")
+      : element("p", { className: "note" }, "The input has no completion for this sample."),
+  ];
+}
+
+function pane(grid, problem, contents, first) {
+  const [buttons, body] = [element("div", { className: "samples" }), element("div")];
+  const select = element(
+    "select",
+    { ariaLabel: "Checkpoint", disabled: grid.columns.length === 1, onchange: () => show(select.selectedIndex) },
+    grid.columns.map((name, at) => new Option(`${name}: ${problem.right[at]} of ${problem.samples[at]} right`)),
+  );
+
+  function show(column, wanted) {
+    const own = contents.samples.filter((sample) => sample.column === column);
+    const shown = wanted ?? own[0];
+    const button = (sample) =>
+      element(
+        "button",
+        {
+          className: outcomeOf(sample),
+          title: `Sample ${sample.sample ?? ""}: ${outcomeOf(sample)}${sample.truncated ? ", cut off" : ""}`,
+          ariaPressed: sample === shown,
+          onclick: () => {
+            show(column, sample);
+            buttons.querySelector("[aria-pressed=true]").focus();
+          },
+        },
+        (sample.correct ? "✓" : "✗") + (sample.truncated ? "…" : ""),
+      );
+    const missing = problem.samples[column] - own.length;
+    select.selectedIndex = column;
+    buttons.replaceChildren(
+      ...own.sort((a, b) => a.sample - b.sample).map(button),
+      missing ? element("span", { className: "note" }, `${counted(missing, "sample")} left out of this page`) : "",
+    );
+    body.replaceChildren(element("div", {}, shown && describe(shown, contents)));
+  }
+
+  show(first.column, first.sample);
+  return element("div", { className: "pane" }, select, buttons, body);
+}
+
+// The two samples that show why the problem met the filter. Within a column, the telling ones come first.
+function openingPair(grid, problem, samples, filter) {
+  const last = grid.columns.length - 1;
+  const at = (column) => ({ column, sample: samples.find((sample) => sample.column === column) });
+  const rates = problem.right.map((right, column) => (column % last ? right / problem.samples[column] || 0 : -1));
+  const cut = filter === "truncated" && samples.findLast((sample) => sample.truncated);
+  const left = at(filter === "peaked" ? rates.indexOf(Math.max(...rates)) : 0);
+  const right = cut ? { column: cut.column, sample: cut } : at(last);
+  if (left.sample !== right.sample || left.column !== right.column) return [left, right];
+  const other = last ? at(last) : { column: 0, sample: samples.find((sample) => sample !== left.sample) };
+  return last || other.sample ? [left, other] : [left];
+}
+
+async function read(grid, problem, filter) {
+  const contents = problem.packed ? await unpack(problem.packed) : { prompts: [], samples: [] };
+  const { classList } = byId("problem");
+  const source = element("input", {
+    type: "checkbox",
+    checked: classList.contains("raw"),
+    onchange: () => classList.toggle("raw", source.checked),
+  });
+  const panes = openingPair(grid, problem, contents.samples, filter).map((first) => pane(grid, problem, contents, first));
+  return element(
+    "div",
+    {},
+    element(
+      "div",
+      { className: "bar" },
+      element("h3", {}, element("a", { href: linkTo(grid, problem.id), title: "A link to this problem" }, `Problem ${problem.id}`)),
+      element("label", { className: "note" }, source, " Show LaTeX source"),
+    ),
+    contents.prompts.length > 0 && promptBox(contents.prompts[0]),
+    contents.gold && element("p", { className: "gold" }, element("b", {}, "Gold: "), typeset(contents.gold, "answer")),
+    element("div", { className: "panes" }, panes),
+  );
+}
