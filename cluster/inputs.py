@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from benchmarks.data.overlap import shared_prompts
-from benchmarks.data.problems import first_problems, read_problems
+from benchmarks.data.checks.faults import questions_as_claims
+from benchmarks.data.problems import first_problems, read_problems, read_source
 from cluster.recipes.schema import BenchmarkSource, Recipe
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
@@ -21,6 +21,7 @@ class Inputs:
     train: Sequence[Problem]
     benchmarks: Mapping[str, Sequence[Problem]]
     chat_template: str | None
+    doubts: Sequence[str] = ()
 
     def digests(self) -> dict[str, str]:
         """By recipe key. They cover what was understood, so a file may move or be saved another way."""
@@ -37,41 +38,52 @@ class Inputs:
             for key, own in contents.items()
         }
 
-    def leaks(self) -> list[str]:
-        return [
-            f"{name}: {len(shared)} of its {len(problems)} problems are also in data.train (the first has id "
-            f"{shared[0].id}), so its figures overstate what was learned. Remove them from one side."
-            for name, problems in self.benchmarks.items()
-            if (shared := shared_prompts(self.train, problems))
-        ]
+    def notes(self) -> list[str]:
+        """What `data check` would find, as warnings. Long prompts are counted where they are tokenised."""
+        from benchmarks.data.checks.training import training_notes
+
+        as_read = [replace(problem, group=problem.group.partition(":")[2]) for problem in self.train]
+        return [*self.doubts, *training_notes(as_read, self.benchmarks)]
+
+    leaks = notes
 
 
 def read_inputs(recipe: Recipe) -> Inputs:
-    train = [
-        # Groups of different files may have the same name.
-        replace(problem, group=f"{number}:{problem.group}")
-        for number, source in enumerate(recipe.data.train)
-        for problem in _read(source, recipe.data.grader, recipe.data.columns, "data.train")
-    ]
+    """Refuses what would waste the run: unusable rows, and questions that are labelled as true claims."""
+    train, doubts = [], []
+    for number, source in enumerate(recipe.data.train):
+        with _blaming("data.train"):
+            reading = read_source(
+                source, recipe.data.grader, recipe.data.columns, split="train", prefix="data."
+            )
+            # Groups of different files may have the same name.
+            train += [replace(problem, group=f"{number}:{problem.group}") for problem in reading.usable()]
+            if questions := questions_as_claims(reading):
+                finding, too_many = questions
+                if too_many:
+                    raise UsageError(finding.message)
+                doubts.append(finding.message)
     benchmarks = {name: _benchmark(name, own, recipe) for name, own in recipe.eval.benchmarks.items()}
-    return Inputs(train, benchmarks, _chat_template(recipe.prompt.chat_template))
+    return Inputs(train, benchmarks, read_chat_template(recipe.prompt.chat_template), doubts)
 
 
 def _benchmark(name: str, source: BenchmarkSource, recipe: Recipe) -> list[Problem]:
+    key = f"eval.benchmarks.{name}"
     columns = recipe.data.columns if source.columns is None else source.columns
-    problems = _read(source.data, source.grader, columns, f"eval.benchmarks.{name}")
+    with _blaming(key):
+        problems = read_problems(source.data, source.grader, columns, prefix=f"{key}.")
     return first_problems(problems, source.limit or recipe.eval.limit)
 
 
-def _read(source: str, grader: str, columns: Mapping[Any, str], key: str) -> list[Problem]:
-    split, prefix = ("train", "data.") if key == "data.train" else ("test", f"{key}.")
+@contextmanager
+def _blaming(key: str) -> Iterator[None]:
     try:
-        return read_problems(source, grader, columns, split=split, prefix=prefix)
+        yield
     except UsageError as error:
         raise UsageError(f"In {key}: {error}") from error
 
 
-def _chat_template(setting: str | None) -> str | None:
+def read_chat_template(setting: str | None) -> str | None:
     if setting is None or setting == "auto":
         return setting
     try:

@@ -68,7 +68,7 @@ class Reading:
 def read_problems(
     source: Source,
     grader: str = "auto",
-    columns: Mapping[str, str] | None = None,
+    columns: Mapping[Any, str] | None = None,
     *,
     need_gold: bool = True,
     split: str = "test",
@@ -90,7 +90,7 @@ def read_problems(
 def read_source(
     source: Source,
     grader: str = "auto",
-    columns: Mapping[str, str] | None = None,
+    columns: Mapping[Any, str] | None = None,
     *,
     need_gold: bool = True,
     split: str = "test",
@@ -132,7 +132,8 @@ def _understood(
     taken = {column for field, column in layout.columns.items() if field == "prompt" or column == field}
     taken.update(layout.texts)
     problems: list[Problem] = []
-    origins: dict[str, Row] = {}
+    origins: list[Row] = []
+    places: dict[str, str] = {}
     unusable, mislabelled = [], []
     for number, (row, flat) in enumerate(zip(rows, flat_rows, strict=True), start=1):
         meta = {name: value for name, value in row.values.items() if name not in taken}
@@ -141,20 +142,19 @@ def _understood(
         except CellError as fault:
             unusable.append(f"{source}, {row.place}: {fault}")
             continue
-        if own[0].id in origins:
+        if places.setdefault(own[0].id, row.place) != row.place:
             mislabelled.append(
-                f"{source}, {row.place}: the id {own[0].id!r} is already that of {origins[own[0].id].place}. "
+                f"{source}, {row.place}: the id {own[0].id!r} is already that of {places[own[0].id]}. "
                 f"Give each row its own {layout.columns['id']!r}, or name another column with "
                 "data.columns.id=NAME."
             )
-            continue
         if len(own) == 2 and {twin.gold for twin in own} != {"True", "False"}:
             own = [replace(twin, group=twin.group or twin.pair or "", pair=None) for twin in own]
-        origins.update({problem.id: row for problem in own})
+        origins += [row] * len(own)
         problems += own
     problems, faults = with_pairs(with_groups(problems))
     mislabelled += [f"{source}: {fault}" for fault in faults]
-    return Reading(source, layout, problems, list(origins.values()), len(rows), unusable, mislabelled)
+    return Reading(source, layout, problems, origins, len(rows), unusable, mislabelled)
 
 
 def _repeats(rows: Sequence[Mapping[str, Any]]) -> bool:

@@ -1,11 +1,164 @@
 """`data` and its subcommands."""
 
+import os
 import sys
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from cyclopts import App
+from cyclopts import App, Parameter
 
-data = App(name="data", help="Work with files of problems.")
+from sampling.records.errors import UsageError
+
+if TYPE_CHECKING:
+    from sampling.records.problem import Problem
+    from sampling.records.rollout import Prompt
+
+data = App(name="data", help="Look at, check, split and make sets of problems.")
+
+_Grader = Annotated[str, Parameter(help="For rows that name no grader. auto chooses from each gold.")]
+_Columns = Annotated[
+    dict[str, str] | None,
+    Parameter(help="The column of id, prompt, gold, group, pair or grader, as in --columns.gold=result."),
+]
+_Model = Annotated[str | None, Parameter(help="A hub name or a folder, whose tokenizer builds the prompts.")]
+_Recipe = Annotated[str | None, Parameter(help="A recipe, whose model and prompt section build the prompts.")]
+_Switch = Annotated[bool, Parameter(negative="")]
+
+
+@data.command
+def show(
+    file: str,
+    /,
+    *,
+    model: _Model = None,
+    recipe: _Recipe = None,
+    limit: int | None = None,
+    no_gold: _Switch = False,
+    grader: _Grader = "auto",
+    columns: _Columns = None,
+) -> None:
+    """Print the problems as they were understood, as JSON lines. With a model, the exact prompt too.
+
+    Parameters
+    ----------
+    file
+        A file, a saved data set, a URL, a hub name or a built-in set.
+    limit
+        Only the first so many problems, with groups kept whole.
+    no_gold
+        Accept rows that have no gold, as infer does.
+    """
+    from dataclasses import asdict
+
+    from benchmarks.data.problems import first_problems, read_problems
+    from benchmarks.data.rows import suffix_of
+    from benchmarks.data.writing import as_json
+
+    if limit is not None and limit < 1:
+        raise UsageError(f"--limit cannot be {limit}. Give 1 or more.")
+    need_gold = not no_gold and suffix_of(file) != ".txt"
+    problems = read_problems(file, grader, columns, need_gold=need_gold, split="train", prefix="--")
+    problems = first_problems(problems, limit)
+    rows: Iterable[dict[str, object]] = map(asdict, problems)
+    if model or recipe:
+        prompts = _prompt_builder(model, recipe)(problems)
+        rows = (asdict(p.problem) | {"text": p.text, "tokens": len(p.token_ids)} for p in prompts)
+    _print(map(as_json, rows))
+
+
+@data.command
+def check(
+    *files: str,
+    against: Annotated[list[str] | None, Parameter(consume_multiple=1, negative="")] = None,
+    json: _Switch = False,
+    model: _Model = None,
+    recipe: _Recipe = None,
+    max_prompt_tokens: int | None = None,
+    grader: _Grader = "auto",
+    columns: _Columns = None,
+    against_columns: dict[str, str] | None = None,
+) -> None:
+    """Find faults, imbalance, surface cues and overlap. Exits with 1 on a fault or an overlap.
+
+    Parameters
+    ----------
+    files
+        Files, saved data sets, URLs, hub names or built-in sets that would be trained on together.
+    against
+        Benchmarks to look for in them, by id, title and text.
+    json
+        Print everything that was found as one JSON object.
+    max_prompt_tokens
+        A longer prompt is a fault. By default, the recipe's limit or 1024.
+    against_columns
+        As --columns, for the benchmarks.
+    """
+    from benchmarks.data.checks.report import check_data
+    from benchmarks.data.writing import as_json
+    from cluster.recipes.files import load_recipe
+    from cluster.recipes.schema import Rollout
+
+    if not files:
+        raise UsageError("Name something to check, as in `retainrl data check train.jsonl --against aime25`.")
+    if max_prompt_tokens is None:
+        max_prompt_tokens = (load_recipe(recipe).rollout if recipe else Rollout()).max_prompt_tokens
+    if max_prompt_tokens < 1:
+        raise UsageError(f"--max-prompt-tokens cannot be {max_prompt_tokens}. Give 1 or more.")
+
+    def count_tokens(problems: Sequence["Problem"]) -> list[int]:
+        build = _prompt_builder(model, recipe)
+        batches = (problems[start : start + 1000] for start in range(0, len(problems), 1000))
+        return [len(prompt.token_ids) for batch in batches for prompt in build(batch)]
+
+    found = check_data(
+        *files,
+        against=against or (),
+        grader=grader,
+        columns=columns,
+        against_columns=against_columns,
+        max_prompt_tokens=max_prompt_tokens,
+        count_tokens=count_tokens if model or recipe else None,
+        prefix="--",
+    )
+    _print([as_json(found.as_dict()) if json else str(found)])
+    if not found.ok:
+        sys.exit(1)
+
+
+@data.command
+def split(
+    file: str,
+    /,
+    *,
+    out: Path,
+    groups: int | None = None,
+    after: str | None = None,
+    seed: int = 0,
+    grader: _Grader = "auto",
+    columns: _Columns = None,
+) -> None:
+    """Write a training and a held-out file, with every group in one or the other.
+
+    Parameters
+    ----------
+    file
+        A file, a saved data set, a URL, a hub name or a built-in set.
+    out
+        The folder for the two files, train and heldout.
+    groups
+        Hold out this many groups, chosen by the seed.
+    after
+        Hold out the papers whose arXiv id is later than this month, written YYMM.
+    seed
+        Chooses the groups.
+    """
+    from benchmarks.data.problems import read_source
+    from benchmarks.data.splitting import write_split
+
+    reading = read_source(file, grader, columns, split="train", prefix="--")
+    for path, count in write_split(reading, out, groups=groups, after=after, seed=seed).items():
+        print(f"Wrote {count:,} problems to {path}", file=sys.stderr)
 
 
 @data.command
@@ -17,7 +170,7 @@ def make(name: str, /, *, out: Path, rows: int | None = None, seed: int = 0) -> 
     name
         claims, or claims-heldout, which shares no pair with it.
     out
-        The JSON lines file to write.
+        The file to write: .jsonl, .json, .parquet, .csv or .tsv.
     rows
         How many problems, if not as many as a recipe gets.
     seed
@@ -29,3 +182,37 @@ def make(name: str, /, *, out: Path, rows: int | None = None, seed: int = 0) -> 
     problems = generate(name, rows, seed)
     write_rows([as_row(problem) for problem in problems], out)
     print(f"Wrote {len(problems):,} problems to {out}", file=sys.stderr)
+
+
+def _prompt_builder(model: str | None, recipe: str | None) -> Callable[[Sequence["Problem"]], list["Prompt"]]:
+    """Builds prompts as training does. This is all that needs the model libraries."""
+    from cluster.inputs import read_chat_template
+    from cluster.recipes.files import load_recipe
+    from cluster.recipes.schema import Prompting
+    from sampling.models import ModelSource
+    from sampling.prompts import PromptStyle, build_prompts
+    from sampling.tokenizer import Tokenizer
+
+    own = load_recipe(recipe) if recipe else None
+    asked = own.prompt if own else Prompting()
+    source = ModelSource(own.model, own.model_args) if own and not model else ModelSource(model or "")
+    try:
+        tokenizer = Tokenizer(source)
+    except (OSError, ValueError, TypeError, ImportError) as error:
+        raise UsageError(
+            f"Cannot load the tokenizer of {source.name}: {str(error).splitlines()[0]}\n"
+            "Give --model a hub name, or a folder with config.json and a tokenizer."
+        ) from error
+    examples = tuple((example.prompt, example.reply) for example in asked.examples)
+    template = read_chat_template(asked.chat_template)
+    style = PromptStyle(asked.system, asked.instruction, template, asked.chat_template_kwargs, examples)
+    return lambda problems: build_prompts(problems, style, tokenizer)
+
+
+def _print(lines: Iterable[str]) -> None:
+    try:
+        for line in lines:
+            print(line)
+        sys.stdout.flush()
+    except BrokenPipeError:  # `head` has seen enough; Python would complain again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

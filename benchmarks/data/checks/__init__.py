@@ -1,0 +1,1 @@
+"""What `data check` looks for: faults, imbalance, surface cues and overlap."""
