@@ -108,7 +108,7 @@ def problem_map(grid: Grid) -> Chart:
         "colorbar": {"thickness": 10, "ticksuffix": "%", "tickvals": [0, 50, 100], "outlinewidth": 0},
         "hovertemplate": "%{x}<br>%{z}% right<extra></extra>",
     }
-    names = {"tickvals": list(range(len(ids))), "ticktext": [plain(name) for name in ids]}
+    names = {"tickvals": list(range(len(ids))), "ticktext": [plain(name) for name in ids], "showgrid": False}
     layout = {
         "xaxis": names
         | {"title": {"text": "Problems"}, "showticklabels": False, "ticks": "", "showgrid": False},

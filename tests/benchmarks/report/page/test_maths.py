@@ -70,7 +70,8 @@ def test_the_deepest_nesting_that_is_converted_does_not_crash():
 
 
 PIECES = [
-    *r"$ $$ \( \) \[ \] { } \ ^ _ & % x 1 < > \text{ \boxed{ \operatorname{ \tag{ \color{ \frac".split(),
+    *["$", "$$", r"\(", r"\)", r"\[", r"\]", *"{}\\^_&%x1<>"],
+    *[r"\text{", r"\boxed{", r"\operatorname{", r"\tag{", r"\color{", r"\frac"],
     *['"', " ", "\n", "<script>", "</math>", "<img src=x>", r"\begin{align}", r"\end{align}"],
 ]
 
