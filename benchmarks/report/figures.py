@@ -1,129 +1,144 @@
 """The figures of one benchmark, in the layout of report.json. The rest of the report only words them."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
 
 import numpy as np
 
+from benchmarks.report.changes import change, correct_grid, plain
+from benchmarks.report.options import Options
+from benchmarks.report.wording import Json
 from benchmarks.stats.evaluations import Evaluation
-from benchmarks.stats.forgetting import forgetting
-from benchmarks.stats.intervals import Difference, Estimate, Figure, Key, compare, estimate
-from benchmarks.stats.temporal_grid import temporal_grid
-from benchmarks.stats.verdicts import Verdicts
-from rewards.verdict import read_verdict
+from benchmarks.stats.forgetting import forgetting, lost_at_k, transition
+from benchmarks.stats.intervals import Figure, compare, estimate
+from benchmarks.stats.rates import Rates, checkpoint_rates
+from benchmarks.stats.significance import detectable
+from benchmarks.stats.temporal_grid import SELECTIONS, estimable, powers_of_two, samples_saved, temporal_grid
 
-Json = dict[str, Any]
+__all__ = ["Json", "benchmark_figures", "checkpoint_rows", "extent"]
 
 
-def benchmark_figures(evaluation: Evaluation) -> Json:
-    verdicts = _verdicts(evaluation)
-    samples, correct = evaluation.count(), evaluation.count(evaluation.correct)
+def benchmark_figures(sampled: Evaluation, evaluation: Evaluation, options: Options) -> Json:
+    """`evaluation` is the part of `sampled` that has no gaps."""
+    rates, groups = checkpoint_rates(evaluation), evaluation.problems.group
+    checkpoints = checkpoint_rows(evaluation, rates, options.base_rate)
+    moved = change(rates[:1], rates[-1:], groups) if len(rates) > 1 else None
+    accuracy = (moved or checkpoints[0])["accuracy"]
+    # With one model, the other is taken to be as uncertain, and unrelated.
+    width = (accuracy["high"] - accuracy["low"]) * (1 if moved else math.sqrt(2))
+    kept = {own.step for own in evaluation.checkpoints}
     return {
-        "problems": len(evaluation.groups),
-        "groups": len(set(evaluation.groups)),
+        **extent([evaluation], width),
         "settings": evaluation.settings,
-        "left_out": evaluation.left_out,
-        "checkpoints": _checkpoints(evaluation, verdicts),
-        "change": _change(evaluation, verdicts),
-        "temporal": _temporal(evaluation),
-        "forgetting": _plain(
-            estimate(forgetting(samples, correct, has_base=evaluation.has_base), evaluation.groups)
-        ),
+        "left_out": [own.name for own in sampled.checkpoints if own.step not in kept],
+        "left_out_problems": sorted(set(sampled.problems.id) - set(evaluation.problems.id)),
+        "mixture": _is_mixture(evaluation),
+        "checkpoints": checkpoints,
+        "change": moved,
+        **_temporal(evaluation, options),
+        **_forgetting(evaluation, options),
     }
 
 
-def _verdicts(evaluation: Evaluation) -> list[Verdicts]:
-    """One for each checkpoint, or none unless every gold is True or False."""
-    truths = [read_verdict(gold) for gold in evaluation.golds]
-    if None in truths:
-        return []
-    read = {answer: read_verdict(answer) for answer in set(evaluation.answer)}
-    says_true, says_false = (
-        evaluation.mean(np.array([read[answer] is verdict for answer in evaluation.answer]))
-        for verdict in (True, False)
-    )
-    return [
-        Verdicts(np.array(truths), evaluation.pairs, *own)
-        for own in zip(says_true.T, says_false.T, strict=True)
-    ]
+def extent(evaluations: Sequence[Evaluation], width: float) -> Json:
+    """How much evidence there is, given the width of the interval of a difference in accuracy."""
+    problems, samples = evaluations[0].problems, max(int(own.samples[:, -1].sum()) for own in evaluations)
+    groups = len(set(problems.group))
+    return {"problems": len(problems.id), "groups": groups, "detectable": detectable(width, groups, samples)}
 
 
-def _checkpoints(evaluation: Evaluation, verdicts: list[Verdicts]) -> list[Json]:
-    rates = {
-        "accuracy": evaluation.mean(evaluation.correct),
-        "accuracy_finished": evaluation.mean(evaluation.correct, among=~evaluation.truncated),
-        "reward": evaluation.mean(evaluation.reward, among=np.isfinite(evaluation.reward)),
+def checkpoint_rows(evaluation: Evaluation, rates: Sequence[Rates], base_rate: float) -> list[Json]:
+    figures = [own.figures() | own.verdict_figures() for own in rates]
+    draws, samples = evaluation.draws, evaluation.samples
+    totals = {
+        "samples": samples.sum(axis=0),
+        "fewest_samples": samples.min(axis=0),
+        "most_samples": samples.max(axis=0),
+        "truncated": evaluation.mean(draws.truncated).mean(axis=0),
+        "answered": evaluation.mean(draws.answered).mean(axis=0),
+        "timeouts": evaluation.count(draws.status == "timeout").sum(axis=0),
+        "errors": evaluation.count(draws.status == "error").sum(axis=0),
     }
-    figures = {(j, name): Figure.mean(own) for name, grid in rates.items() for j, own in enumerate(grid.T)}
-    for j, own in enumerate(verdicts):
-        figures |= {(j, name): figure for name, figure in _verdict_figures(own).items()}
-    estimates = _plain(estimate(figures, evaluation.groups))
-    plain = {
-        "samples": evaluation.count().sum(axis=0),
-        "truncated": evaluation.mean(evaluation.truncated).mean(axis=0),
-        "answered": evaluation.mean(np.array([a is not None for a in evaluation.answer])).mean(axis=0),
-        "timeouts": evaluation.count(evaluation.status == "timeout").sum(axis=0),
-        "errors": evaluation.count(evaluation.status == "error").sum(axis=0),
-    }
-
     rows = []
-    for j, checkpoint in enumerate(evaluation.checkpoints):
-        row = asdict(checkpoint) | {name: estimates[j, name] for name in rates}
-        row |= {name: values[j].item() for name, values in plain.items()} | {"verdicts": None}
-        if verdicts:
-            decided, pair_accuracy = verdicts[j].pair_figures()
-            row["verdicts"] = {name: estimates[j, name] for name in _verdict_figures(verdicts[j])} | {
-                "z": verdicts[j].z(),
+    for j, (estimates, own) in enumerate(zip(_estimates(figures, evaluation), rates, strict=True)):
+        row = asdict(evaluation.checkpoints[j]) | {name: estimates.pop(name) for name in own.figures()}
+        row |= {name: _known(values[j].item()) for name, values in totals.items()} | {"verdicts": None}
+        if verdicts := own.verdicts:
+            decided, pair_accuracy = verdicts.pair_figures()
+            row["verdicts"] = estimates | {
+                "z": verdicts.z(),
                 "pairs_decided": decided,
                 "pair_accuracy": pair_accuracy,
-                "precision_at_1pct": verdicts[j].precision(0.01),
-                "says_false": float(verdicts[j].says_false.mean()),
+                "precision_at_1pct": verdicts.precision(0.01),
+                "base_rate": base_rate,
+                "precision": verdicts.precision(base_rate),
+                "says_false": _known(float(verdicts.says_false.mean())),
+                "true_claims": int(verdicts.is_true.sum()),
+                "confusion": verdicts.confusion(),
             }
         rows.append(row)
     return rows
 
 
-def _verdict_figures(verdicts: Verdicts) -> dict[str, Figure]:
-    return {
-        "balanced_accuracy": verdicts.balanced_accuracy(),
-        "gap": verdicts.gap(),
-        "coverage": verdicts.coverage(),
-        "true_rejected": verdicts.true_rejected(),
-    }
+def _is_mixture(evaluation: Evaluation) -> bool:
+    """Unrelated models are numbered from 1, under names of their own."""
+    pool = evaluation.checkpoints[evaluation.has_base :]
+    numbered = [own.step for own in pool] == list(range(1, len(pool) + 1))
+    return len(pool) > 1 and numbered and not all(own.name.endswith(str(own.step)) for own in pool)
 
 
-def _change(evaluation: Evaluation, verdicts: list[Verdicts]) -> Json | None:
-    """From the oldest checkpoint, which is the base model where that was sampled, to the newest."""
-    if len(evaluation.checkpoints) < 2:
-        return None
-    accuracy = evaluation.mean(evaluation.correct)
-    sides = {"accuracy": (Figure.mean(accuracy[:, 0]), Figure.mean(accuracy[:, -1]))}
-    if verdicts:
-        sides["gap"] = (verdicts[0].gap(), verdicts[-1].gap())
-    return {"gap": None} | _plain(compare(sides, evaluation.groups))
-
-
-def _temporal(evaluation: Evaluation) -> list[Json]:
-    grid = temporal_grid(evaluation)
-    figures = {(k, t, name): figure for (k, t), cell in grid.items() for name, figure in cell.items()}
-    sides = {
-        (k, t, name): (figures[k, 1, name], figure)
-        for (k, t, name), figure in figures.items()
-        if t > 1 and (k, 1, name) in figures
-    }
-    estimates = _plain(estimate(figures, evaluation.groups))
-    differences = _plain(compare(sides, evaluation.groups))
+def _temporal(evaluation: Evaluation, options: Options) -> Json:
+    cells, groups = options.cells([evaluation]), evaluation.problems.group
+    alone = estimable(evaluation, [k for k, _ in cells], [1]) if cells else []
+    grid = temporal_grid(evaluation, sorted({*cells, *alone}))
+    paired = [(k, t) for k, t in cells if t > 1 and (k, 1) in alone]
+    estimates = plain(estimate(grid, groups))
+    sides = {(k, t, name): (grid[k, 1, name], grid[k, t, name]) for k, t in paired for name in SELECTIONS}
+    differences = plain(compare(sides, groups))
+    correct_grid(differences)
 
     def cell_of(results: Mapping[tuple[int, int, str], Json | None], k: int, t: int) -> Json:
-        return {"pass": results[k, t, "pass"], "maj": results[k, t, "maj"], "best": None}
+        return {name: results[k, t, name] for name in SELECTIONS}
 
-    rows = []
-    for k, t in grid:
-        over_final = cell_of(differences, k, t) if (k, t, "pass") in differences else None
-        rows.append({"k": k, "t": t, **cell_of(estimates, k, t), "over_final": over_final})
-    return rows
+    savings = [samples_saved(evaluation, t) for t in sorted({t for _, t in cells} - {1})]
+    return {
+        "temporal": [
+            {"k": k, "t": t, **cell_of(estimates, k, t)}
+            | {"over_final": cell_of(differences, k, t) if (k, t) in paired else None}
+            for k, t in cells
+        ],
+        "samples_saved": [
+            {"t": own.t, "k": own.k, "matches_k": own.matches_k, "pass": own.rate}
+            for own in savings
+            if own.rate and own.matches_k > 1
+        ],
+    }
 
 
-def _plain(results: Mapping[Key, Estimate | Difference | None]) -> dict[Key, Json | None]:
-    return {key: None if result is None else asdict(result) for key, result in results.items()}
+def _forgetting(evaluation: Evaluation, options: Options) -> Json:
+    samples, right = evaluation.samples, evaluation.right
+    names = [own.name for own in evaluation.checkpoints]
+    fewest = int(samples[:, [0, -1]].min()) if evaluation.has_base and len(names) > 1 else 0
+    ks = [k for k in sorted({*options.ks}) or powers_of_two(fewest) if k <= fewest]
+    blocks = [forgetting(samples, right, has_base=evaluation.has_base)]
+    blocks += [lost_at_k(samples, right, k) for k in ks]
+    blocks += [transition(samples[:, j : j + 2], right[:, j : j + 2]) for j in range(len(names) - 1)]
+    scores, *rest = _estimates(blocks, evaluation)
+    return {
+        "forgetting": scores,
+        "lost_at_k": [{"k": k} | own for k, own in zip(ks, rest, strict=False)],
+        "transitions": [
+            {"from": names[j], "to": names[j + 1]} | own for j, own in enumerate(rest[len(ks) :])
+        ],
+    }
+
+
+def _estimates(blocks: Sequence[Mapping[str, Figure]], evaluation: Evaluation) -> list[Json]:
+    figures = {(j, name): figure for j, block in enumerate(blocks) for name, figure in block.items()}
+    estimates = plain(estimate(figures, evaluation.problems.group))
+    return [{name: estimates[j, name] for name in block} for j, block in enumerate(blocks)]
+
+
+def _known(value: float) -> float | None:
+    return None if np.isnan(value) else value

@@ -1,46 +1,52 @@
-"""report.md."""
+"""report.md and compare.md."""
 
 import re
 from collections.abc import Iterable, Iterator
 
-from benchmarks.report.figures import Json
-from benchmarks.report.findings import size
-from benchmarks.report.tables import METHOD, Cell, Table, tables
-from benchmarks.report.wording import one_line
+from benchmarks.report.tables import METHOD, Cell, Table, overview, sections
+from benchmarks.report.wording import Json, one_line
 
 # An underscore inside a word and a "<" before a space start nothing, and read better unescaped.
 _MARKUP = re.compile(r"[\\`*\[\]>|&~#$]|<(?! )|(?<![^\W_])_|_(?![^\W_])")
 _LIST_MARKER = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+](?:[ -]|$)))")
 
 
-def render_markdown(report: Json) -> str:
-    return "\n\n".join(_blocks(report)) + "\n"
+def render_markdown(document: Json) -> str:
+    return "\n\n".join(_blocks(document)) + "\n"
 
 
-def _blocks(report: Json) -> Iterator[str]:
-    yield f"# {_text(report['title'])}"
-    yield _text(report["headline"])
+def _blocks(document: Json) -> Iterator[str]:
+    yield f"# {_text(document['title'])}"
+    if document["kind"] == "compare":
+        yield _bullets(f"{side.upper()} is {document[side]['label']}" for side in "ab")
+    yield _text(document["headline"])
     yield "Ranges are 95% intervals."
-    for name, benchmark in report["benchmarks"].items():
-        yield f"### Findings on {_text(name)}"
-        yield _bullets(benchmark["findings"])
-    if report["warnings"]:
+    parts = sections(document)
+    for section in parts:
+        yield f"### Findings on {_text(section.title)}"
+        yield _bullets(section.benchmark["findings"])
+    if document["warnings"]:
         yield "### Warnings"
-        yield _bullets(report["warnings"])
-    for name, benchmark in report["benchmarks"].items():
-        yield f"## {_text(name)}"
-        settings = f" Settings: {benchmark['settings']}" if benchmark["settings"] else ""
-        yield _text(f"{size(benchmark)}.{settings}")
-        for table in tables(benchmark):
-            yield from (f"### {table.title}", _text(table.note), _table(table))
+        yield _bullets(document["warnings"])
+    if spanning := overview(document):
+        yield from ("## Overview", *_tables(spanning))
+    for section in parts:
+        yield from (f"## {_text(section.title)}", _text(section.note), *_tables(section.tables))
     yield from ("## Method", _text(METHOD))
+    if document["digests"]:
+        yield _bullets(f"Digest of {name}: {digest}" for name, digest in document["digests"].items())
+
+
+def _tables(tables: Iterable[Table]) -> Iterator[str]:
+    for table in tables:
+        yield from (f"### {_text(table.title)}", _text(table.note), markdown_table(table))
 
 
 def _bullets(sentences: Iterable[str]) -> str:
     return "\n".join(f"- {_text(sentence)}" for sentence in sentences)
 
 
-def _table(table: Table) -> str:
+def markdown_table(table: Table) -> str:
     rows = [
         [_text(title) for title in table.header],
         [":--"] + ["--:"] * (len(table.header) - 1),

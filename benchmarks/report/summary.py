@@ -1,15 +1,15 @@
 """The few lines that the terminal shows."""
 
-from benchmarks.report.figures import Json
-from benchmarks.report.findings import size
-from benchmarks.report.wording import one_line
+from benchmarks.report.tables import sections
+from benchmarks.report.wording import Json, one_line, size
 
 
-def render_summary(report: Json) -> str:
-    lines = [report["headline"]]
-    for name, benchmark in report["benchmarks"].items():
-        lines += ["", f"{name} ({size(benchmark)}; ranges are 95% intervals)"]
-        lines += [f"  {sentence}" for sentence in benchmark["findings"]]
-    if report["warnings"]:
-        lines += ["", "Warnings", *(f"  - {sentence}" for sentence in report["warnings"])]
+def render_summary(document: Json) -> str:
+    lines = [f"{side.upper()}: {document[side]['label']}" for side in "ab" if side in document]
+    lines.append(document["headline"])
+    for section in sections(document):
+        lines += ["", f"{section.title} ({size(section.benchmark)}; ranges are 95% intervals)"]
+        lines += [f"  {sentence}" for sentence in section.benchmark["findings"]]
+    if document["warnings"]:
+        lines += ["", "Warnings", *(f"  - {sentence}" for sentence in document["warnings"])]
     return "\n".join(map(one_line, lines))

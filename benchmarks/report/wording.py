@@ -1,7 +1,13 @@
 """How numbers and names are written, so that every output writes them alike."""
 
-from benchmarks.report.figures import Json
+from collections.abc import Sequence
+from typing import Any
+
 from benchmarks.stats.intervals import SIGNIFICANCE
+
+Json = dict[str, Any]
+
+_LISTED = 5
 
 
 def percent(rate: float) -> str:
@@ -28,9 +34,16 @@ def p_value(p: float) -> str:
     return f"p = {p:.3f}" if p < 0.1 else f"p = {p:.2f}"
 
 
+def p_values(difference: Json) -> str:
+    """p, and Holm's beside it where that decides otherwise."""
+    if difference["p"] < SIGNIFICANCE and not direction(difference):
+        return f"{p_value(difference['p'])}, Holm's {p_value(difference['p_holm'])}"
+    return p_value(difference["p"])
+
+
 def direction(difference: Json) -> int:
-    """1 for a significant rise, −1 for a significant fall, and otherwise 0."""
-    if difference["p"] >= SIGNIFICANCE:
+    """1 for a rise and −1 for a fall that is significant after Holm's correction, and otherwise 0."""
+    if difference["p_holm"] >= SIGNIFICANCE:
         return 0
     return 1 if difference["difference"] > 0 else -1
 
@@ -39,8 +52,23 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + "s" * (number != 1)
 
 
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+    return ", ".join(names[:_LISTED]) + more or "none"
+
+
 def label(checkpoint: Json) -> str:
-    return "the base model" if checkpoint["step"] == 0 else checkpoint["name"]
+    if checkpoint["step"] == 0:
+        return "the base model"
+    return "the model" if checkpoint["name"] == "model" else checkpoint["name"]
+
+
+def size(benchmark: Json) -> str:
+    """How much evidence there is, such as "200 problems in 100 groups"."""
+    problems = counted(benchmark["problems"], "problem")
+    if benchmark["groups"] == benchmark["problems"]:
+        return problems
+    return f"{problems} in {counted(benchmark['groups'], 'group')}"
 
 
 def one_line(text: str) -> str:

@@ -1,66 +1,97 @@
-"""From a run's samples and metrics to report.json, report.md and report.html."""
+"""From samples to the three files of a report or a comparison."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from benchmarks.report.benchmark_warnings import benchmark_warnings
-from benchmarks.report.figures import Json, benchmark_figures
-from benchmarks.report.findings import accuracy_moved, findings, headline, outcome
+from benchmarks.report.compare_document import compare_document
 from benchmarks.report.markdown import render_markdown
-from benchmarks.report.page import render_page
+from benchmarks.report.options import Options
+from benchmarks.report.page import Evidence, render_page
+from benchmarks.report.report_document import report_document
 from benchmarks.report.summary import render_summary
-from benchmarks.report.training_warnings import Metrics, reward_trend, training_faults, why_no_gain
-from benchmarks.stats.evaluations import split_evaluations
+from benchmarks.report.tables import METHOD
+from benchmarks.report.wording import Json
+from benchmarks.samples.coded import with_columns
+from benchmarks.samples.inputs import Samples
+from benchmarks.samples.sides import Side
+from benchmarks.samples.texts import fetch_texts
+from benchmarks.stats.evaluations import Evaluation
+from benchmarks.stats.intervals import RESAMPLES, SEED, SIGNIFICANCE
 from sampling.records.files import write_whole
+from sampling.records.samples import SCHEMA
 
 FORMAT = 1
 
 
-def write_report(
-    samples: pa.Table,
-    out: Path,
-    *,
-    title: str,
-    metrics: Sequence[Mapping[str, Any]] = (),
-    notes: Sequence[str] = (),
-) -> str:
-    """Write the three report files into the folder `out`, and return a summary for the terminal.
+def write_report(samples: Samples, out: Path, title: str, options: Options) -> str:
+    """Write report.json, report.md and report.html into the folder `out`, and give a summary."""
+    body, evaluations = report_document(samples, options)
+    shown = [samples.table.slice(0, 0), *(_rows(samples, own, own.draws.row) for own in evaluations)]
+    return _write(out, _document("report", title, body, {"": samples}), pa.concat_tables(shown))
 
-    `samples` is one run's samples table, with or without `prompt` and `completion`. `metrics` are the
-    lines of metrics.jsonl, in order, and `notes` are further warnings.
-    """
-    benchmarks = {own.name: benchmark_figures(own) for own in split_evaluations(samples)}
-    report = {
+
+def write_comparison(a: Side, b: Side, out: Path, options: Options) -> str:
+    """Write compare.json, compare.md and compare.html into the folder `out`, and give a summary."""
+    body, pairings = compare_document(a, b, options)
+    shown = []
+    for pairing in pairings:
+        for name, side, evaluations in [("a", a, pairing.a), ("b", b, pairing.b)]:
+            for seed, own in zip(side.seeds, evaluations, strict=True):
+                size = len(own.checkpoints)
+                rows = _rows(seed.samples, own, own.draws.row[own.cell % size == size - 1])
+                shown.append(rows.append_column("side", pa.repeat(name, len(rows))))
+    sources = {
+        id(seed.samples): (f"{name}: ", seed.samples)
+        for name, side in [("B", b), ("A", a)]
+        for seed in side.seeds
+    }
+    document = _document("compare", f"{b.label} against {a.label}", body, dict(sources.values()))
+    return _write(out, document, pa.concat_tables(shown))
+
+
+def _document(kind: str, title: str, body: Json, sources: Mapping[str, Samples]) -> Json:
+    head = {
         "format": FORMAT,
+        "kind": kind,
         "title": title,
-        "headline": headline(benchmarks),
-        "warnings": [*_warnings(benchmarks, metrics), *notes],
-        "benchmarks": {name: {"findings": findings(own), **own} for name, own in benchmarks.items()},
+        "headline": body["headline"],
+        "warnings": body["warnings"],
     }
+    training = {label + run: lines for label, own in sources.items() for run, lines in own.training.items()}
+    return (
+        head
+        | body
+        | {
+            "method": {"text": METHOD, "resamples": RESAMPLES, "seed": SEED, "significance": SIGNIFICANCE},
+            "digests": {
+                label + name: digest for label, own in sources.items() for name, digest in own.digests.items()
+            },
+            "training": json.loads(json.dumps(training), parse_constant=lambda _: None),
+        }
+    )
+
+
+def _rows(samples: Samples, evaluation: Evaluation, rows: Sequence[int] | np.ndarray) -> pa.Table:
+    names = {"benchmark": evaluation.name, "run": evaluation.run}
+    return with_columns(
+        samples.table.take(rows), **{key: pa.repeat(own, len(rows)) for key, own in names.items()}
+    )
+
+
+def _write(out: Path, document: Json, shown: pa.Table) -> str:
+    columns = [name for name in shown.column_names if name in (*SCHEMA.names, "side")]
+    evidence = Evidence(shown.select(columns), partial(fetch_texts, shown.select(["text_file", "text_row"])))
     files = {
-        "report.json": json.dumps(report, indent=1, allow_nan=False) + "\n",
-        "report.md": render_markdown(report),
-        "report.html": render_page(report),
+        "json": json.dumps(document, indent=1, allow_nan=False) + "\n",
+        "md": render_markdown(document),
+        "html": render_page(document, evidence),
     }
-    for name, text in files.items():
+    for suffix, text in files.items():
         # A title taken from a file name may hold bytes that are not UTF-8.
-        write_whole(out / name, text.encode(errors="replace"))
-    return render_summary(report)
-
-
-def _warnings(benchmarks: Mapping[str, Json], metrics: Metrics) -> Iterator[str]:
-    yield from training_faults(metrics)
-    last_step = max((own["checkpoints"][-1]["step"] for own in benchmarks.values()), default=0)
-    outcomes = {outcome(own) for own in benchmarks.values()} - {None}
-    if outcomes and 1 not in outcomes:
-        reasons = why_no_gain(metrics, last_step)
-        yield from reasons
-        # Where accuracy moved, that benchmark's own warning says why it is no gain.
-        if not reasons and not any(map(accuracy_moved, benchmarks.values())):
-            yield reward_trend(metrics)
-    for name, benchmark in benchmarks.items():
-        yield from (f"{name}: {sentence}" for sentence in benchmark_warnings(benchmark, last_step))
+        write_whole(out / f"{document['kind']}.{suffix}", text.encode(errors="replace"))
+    return render_summary(document)

@@ -1,16 +1,22 @@
-"""The samples table, arranged as one grid of problems by checkpoints for each benchmark."""
+"""The samples table, arranged as one grid of problems by checkpoints for each run and benchmark."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from benchmarks.samples.coded import Coded
 from benchmarks.stats.intervals import Floats
-from sampling.records.errors import UsageError
+
+Counts = NDArray[np.int64]
+Texts = NDArray[np.object_]
+
+_NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True)
@@ -21,125 +27,154 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    """One benchmark under one set of settings, at the checkpoints that were sampled on all of it.
+class Problems:
+    """An entry per problem, in order of id."""
 
-    Problems are in order of id, checkpoints oldest first. `left_out` names the other checkpoints
-    that have samples.
+    id: Texts
+    group: Texts
+    pair: Texts
+    gold: Texts
+    grader: Texts
+
+
+@dataclass(frozen=True)
+class Draws:
+    """An entry per sample, with `row` its place in the table. NaN is a value that the table lacks."""
+
+    row: Counts
+    answer: Texts
+    status: Texts
+    correct: NDArray[np.bool_]
+    answered: Floats
+    truncated: Floats
+    reward: Floats
+    score: Floats
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One run on one benchmark under one set of settings. Checkpoints are oldest first.
+
+    The draws are in order of `cell`, which is `problem × len(checkpoints) + checkpoint`. A cell may be
+    empty until `whole` or `select` has been through it.
     """
 
+    run: str
     name: str
+    benchmark: str
     settings: str | None
     checkpoints: list[Checkpoint]
-    left_out: list[str]
-    # An entry per problem.
-    groups: list[str]
-    pairs: list[str | None]
-    golds: list[str | None]
-    graders: list[str]
-    # An entry per sample, in order of cell: `problem × len(checkpoints) + checkpoint`.
-    cell: NDArray[np.int64]
-    answer: NDArray[np.object_]
-    correct: NDArray[np.bool_]
-    truncated: NDArray[np.bool_]
-    reward: Floats
-    status: NDArray[np.object_]
+    problems: Problems
+    draws: Draws
+    cell: Counts
 
     @property
     def has_base(self) -> bool:
         return self.checkpoints[0].step == 0
 
-    def count(self, where: NDArray[np.bool_] | None = None) -> NDArray[np.int64]:
-        """The number of samples, or of those marked, with shape [problems, checkpoints]."""
+    @property
+    def pool(self) -> list[int]:
+        """The trained checkpoints, newest first; or the base model, where there is nothing else."""
+        return list(reversed(range(self.has_base, len(self.checkpoints)))) or [0]
+
+    @cached_property
+    def samples(self) -> Counts:
+        """The number of samples, with shape [problems, checkpoints]."""
+        return self._total(None)
+
+    @cached_property
+    def right(self) -> Counts:
+        return self.count(self.draws.correct)
+
+    def count(self, where: NDArray[np.bool_]) -> Counts:
         return self._total(where).astype(np.int64)
 
-    def mean(self, values: NDArray[Any], among: NDArray[np.bool_] | None = None) -> Floats:
-        """The mean of a value of each sample, with shape [problems, checkpoints]; NaN where none counts."""
+    def mean(self, values: NDArray[Any]) -> Floats:
+        """The mean of each cell's values other than NaN, and NaN where it has none."""
+        known = np.isfinite(values)
         with np.errstate(invalid="ignore"):
-            return self._total(values if among is None else np.where(among, values, 0)) / self._total(among)
+            return self._total(np.where(known, values, 0)) / self._total(known)
 
-    def rows(self, problem: int, checkpoint: int) -> slice:
-        """Where the samples of one problem at one checkpoint lie."""
-        cell = problem * len(self.checkpoints) + checkpoint
-        return slice(*np.searchsorted(self.cell, [cell, cell + 1]))
+    def select(self, problems: ArrayLike, checkpoints: ArrayLike) -> "Evaluation":
+        """The part that two masks mark."""
+        problems, checkpoints = np.asarray(problems), np.asarray(checkpoints)
+        if problems.all() and checkpoints.all():
+            return self
+        cells = np.outer(problems, checkpoints).ravel()
+        kept = cells[self.cell]
+        return replace(
+            self,
+            checkpoints=[own for own, wanted in zip(self.checkpoints, checkpoints, strict=True) if wanted],
+            problems=Problems(*(getattr(self.problems, own.name)[problems] for own in fields(Problems))),
+            draws=Draws(*(getattr(self.draws, own.name)[kept] for own in fields(Draws))),
+            cell=(cells.cumsum() - 1)[self.cell[kept]],
+        )
+
+    def whole(self, *, common: bool = False) -> "Evaluation":
+        """The part with no empty cell, since figures compare checkpoints problem by problem.
+
+        A checkpoint that lacks more than a tenth of the best-covered one's problems goes, unless
+        `common` keeps it. Then the problems go that some remaining checkpoint lacks.
+        """
+        sampled = self.samples > 0
+        wanted = sampled[sampled[:, sampled.sum(axis=0).argmax()]]
+        checkpoints = common | (wanted.mean(axis=0) >= _NEARLY_ALL)
+        return self.select(sampled[:, checkpoints].all(axis=1), checkpoints)
 
     def _total(self, values: NDArray[Any] | None) -> NDArray[Any]:
-        return np.bincount(self.cell, weights=values).reshape(len(self.groups), len(self.checkpoints))
+        shape = len(self.problems.id), len(self.checkpoints)
+        return np.bincount(self.cell, weights=values, minlength=shape[0] * shape[1]).reshape(shape)
 
 
-class _Column:
-    """A column as its distinct values, in order, and each row's index into them."""
-
-    def __init__(self, column: pa.ChunkedArray) -> None:
-        encoded = column.combine_chunks().dictionary_encode(null_encoding="encode")
-        values = encoded.dictionary.to_pylist()
-        order = sorted(range(len(values)), key=lambda i: (values[i] is not None, values[i]))
-        self.values = np.array(values, dtype=object)[order]
-        # pyarrow's own `to_numpy` imports pandas, which takes longer than a small report.
-        self.codes = np.argsort(order)[np.from_dlpack(encoded.indices).astype(np.intp)]
-
-    def __getitem__(self, rows: Any) -> Any:
-        return self.values[self.codes[rows]]
+_KEY = ("run", "benchmark", "settings", "problem_id", "step", "sample")
+_CODED = (*_KEY, "checkpoint", "digest", "group", "pair", "gold", "grader", "answer", "status")
+_NUMBERS = ("correct", "answered", "truncated", "reward", "score")
 
 
-_UNUSED = {"prompt", "completion", "tokens", "score"}
+def split_evaluations(samples: pa.Table) -> list[Evaluation]:
+    """The evaluations in a table from `read_samples`, by run and name. The order of rows plays no part.
 
-
-def split_evaluations(samples: pa.Table) -> Iterator[Evaluation]:
-    """The evaluations in one run's samples, in order of name. The order of rows makes no difference.
-
-    A benchmark that was sampled under several settings gives one evaluation for each, named
+    A benchmark that a run sampled under several settings gives one evaluation for each, named
     `BENCHMARK (SETTINGS)`.
     """
     if not samples.num_rows:
-        return
-    columns = {name: _Column(samples[name]) for name in samples.column_names if name not in _UNUSED}
-    if len(runs := columns["run"].values) > 1:
-        raise UsageError(
-            f"The samples come from {len(runs)} runs ({', '.join(map(str, runs))}). Report one run at a time."
-        )
-    benchmark, settings = columns["benchmark"], columns["settings"]
-    keys = ["benchmark", "settings", "problem_id", "step", "sample"]
-    order = np.lexsort([columns[key].codes for key in reversed(keys)])
-    starts = np.flatnonzero(np.diff(benchmark.codes[order]) | np.diff(settings.codes[order])) + 1
-    parts = np.split(order, starts)
-    variants = Counter(benchmark[rows[0]] for rows in parts)
-    for rows in parts:
-        name = benchmark[rows[0]]
-        yield _arrange(f"{name} ({settings[rows[0]]})" if variants[name] > 1 else name, columns, rows)
+        return []
+    columns: dict[str, Any] = {name: Coded(samples[name]) for name in _CODED}
+    columns |= {name: samples[name].cast(pa.float64()).to_numpy() for name in _NUMBERS}
+    order = np.lexsort([columns[key].codes for key in reversed(_KEY)])
+    changes = np.any([np.diff(columns[key].codes[order]) for key in _KEY[:3]], axis=0)
+    parts = np.split(order, np.flatnonzero(changes) + 1)
+    variants = Counter((columns["run"][rows[0]], columns["benchmark"][rows[0]]) for rows in parts)
+    return [_arrange(columns, rows, variants) for rows in parts]
 
 
-def _arrange(name: str, columns: dict[str, _Column], rows: NDArray[np.intp]) -> Evaluation:
+def _arrange(columns: dict[str, Any], rows: Counts, variants: Counter[tuple[str, str]]) -> Evaluation:
+    run, benchmark, settings = (columns[key][rows[0]] for key in _KEY[:3])
     _, problem = np.unique(columns["problem_id"].codes[rows], return_inverse=True)
-    _, first, checkpoint = np.unique(columns["step"].codes[rows], return_index=True, return_inverse=True)
-    sampled = np.zeros((problem.max() + 1, len(first)), dtype=bool)
-    sampled[problem, checkpoint] = True
-    # Figures compare checkpoints, so all must share their problems: those of the best-covered one.
-    wanted = sampled[:, sampled.sum(axis=0).argmax()]
-    whole = sampled[wanted].sum(axis=0) == wanted.sum()
-    checkpoints = [
-        Checkpoint(columns["checkpoint"][row], columns["step"][row], columns["digest"][row])
-        for row in rows[first[whole]]
-    ]
-    left_out = columns["checkpoint"][rows[first[~whole]]].tolist()
+    steps, checkpoint = np.unique(columns["step"].codes[rows], return_inverse=True)
 
-    kept = wanted[problem] & whole[checkpoint]
-    rows = rows[kept]
-    _, cell = np.unique((problem * len(first) + checkpoint)[kept], return_inverse=True)
-    heads = rows[np.unique(problem[kept], return_index=True)[1]]
+    def of_each(names: Sequence[str], owner: Counts) -> list[Texts]:
+        return [columns[name].greatest(rows, owner) for name in names]
+
+    id_, group, pair, gold, grader = of_each(("problem_id", "group", "pair", "gold", "grader"), problem)
+    # A pair is one source, and the prefixes keep a problem out of a group that happens to bear its id.
+    groups = [
+        f"group {g}" if g else f"pair {p}" if p else f"problem {i}"
+        for g, p, i in zip(group, pair, id_, strict=True)
+    ]
     return Evaluation(
-        name=name,
-        settings=columns["settings"][rows[0]],
-        checkpoints=checkpoints,
-        left_out=left_out,
-        groups=[columns["group"][row] or columns["problem_id"][row] for row in heads],
-        pairs=columns["pair"][heads].tolist(),
-        golds=columns["gold"][heads].tolist(),
-        graders=[grader or "auto" for grader in columns["grader"][heads]],
-        cell=cell,
-        answer=columns["answer"][rows],
-        correct=columns["correct"][rows].astype(bool),
-        truncated=columns["truncated"][rows].astype(bool),
-        reward=columns["reward"][rows].astype(np.float64),
-        status=columns["status"][rows],
+        run=run,
+        name=f"{benchmark} ({settings or 'no settings'})" if variants[run, benchmark] > 1 else benchmark,
+        benchmark=benchmark,
+        settings=settings,
+        checkpoints=list(map(Checkpoint, *of_each(("checkpoint", "step", "digest"), checkpoint))),
+        problems=Problems(id_, np.array(groups, dtype=object), pair, gold, grader),
+        draws=Draws(
+            rows,
+            columns["answer"][rows],
+            columns["status"][rows],
+            columns["correct"][rows] == 1,
+            *(columns[name][rows] for name in _NUMBERS[1:]),
+        ),
+        cell=problem * len(steps) + checkpoint,
     )

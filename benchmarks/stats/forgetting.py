@@ -50,8 +50,7 @@ def forgetting(samples: Counts, correct: Counts, *, has_base: bool) -> dict[str,
     if has_base:
         n_base, c_base = samples[:, 0], correct[:, 0]
         lost = c_base / n_base * (1 - final)
-        if n_base.min() >= 2:
-            lost_by_chance = c_base * (n_base - c_base) / (n_base * (n_base - 1))
+        lost_by_chance = chance_loss(n_base, c_base)
 
     figures = {
         "final": final,
@@ -65,6 +64,42 @@ def forgetting(samples: Counts, correct: Counts, *, has_base: bool) -> dict[str,
     }
     # Rounding leaves specks such as −1e-17 where a figure is 0.
     return {name: Figure.mean(np.abs(values.round(12))) for name, values in figures.items()}
+
+
+def chance_loss(samples: Counts, correct: Counts, k: int = 1) -> Floats:
+    """The chance that k draws pass and k more from the same samples do not: `Pass@2k − Pass@k`.
+
+    At k = 1 it is `c(N − c) / (N(N − 1))`. It is NaN unless every problem has 2k samples.
+    """
+    if samples.min() < 2 * k:
+        return np.full(len(samples), np.nan)
+    twice, once = (pass_at_k(samples[:, None], correct[:, None], draws) for draws in (2 * k, k))
+    return np.maximum(twice - once, 0)
+
+
+def lost_at_k(samples: Counts, correct: Counts, k: int) -> dict[str, Figure]:
+    """`lost` with k draws a side: passed by the first column of counts, and not by the last."""
+    base, final = (pass_at_k(samples[:, [j]], correct[:, [j]], k) for j in (0, -1))
+    chance = chance_loss(samples[:, 0], correct[:, 0], k)
+    return {"lost": Figure.mean(base * (1 - final)), "by_chance": Figure.mean(chance)}
+
+
+def transition(samples: Counts, correct: Counts) -> dict[str, Figure]:
+    """What happens to a problem between two checkpoints, from counts of shape [problems, 2].
+
+    `by_chance` is what `forgotten` and `improved` would each be, had the two been dealt their samples
+    at random.
+    """
+    before, after = (correct / samples).T
+    chance = chance_loss(samples.sum(axis=1), correct.sum(axis=1))
+    figures = {
+        "forgotten": before * (1 - after),
+        "improved": (1 - before) * after,
+        "both_right": before * after,
+        "both_wrong": (1 - before) * (1 - after),
+        "by_chance": chance if samples.min() >= 2 else np.full(len(samples), np.nan),
+    }
+    return {name: Figure.mean(values) for name, values in figures.items()}
 
 
 def _ever_forgotten(rates: Floats) -> Floats:

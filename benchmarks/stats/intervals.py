@@ -19,6 +19,7 @@ SIGNIFICANCE = 0.05
 _WILSON_BELOW = 10
 _ROUNDING = 1e-12
 _CELLS_AT_ONCE = 2**19
+_FIGURES_AT_ONCE = 256
 
 Floats = NDArray[np.float64]
 Key = TypeVar("Key", bound=Hashable)
@@ -72,6 +73,9 @@ class Figure:
     def value(self) -> float:
         return float(np.nanmean(self.terms, axis=1) @ self.weights)
 
+    def without(self, entries: NDArray[np.bool_]) -> "Figure":
+        return Figure(np.where(entries, np.nan, self.terms), self.weights)
+
     @property
     def limits(self) -> tuple[float, float]:
         """The least and the greatest value, given that every term is a rate."""
@@ -112,8 +116,7 @@ def compare(sides: Mapping[Key, tuple[Figure, Figure]], groups: ArrayLike) -> di
     differences: dict[Key, Difference | None] = dict.fromkeys(sides)
     for key, (low, high) in _bootstrap(changes, numbers).items():
         change = changes[key]
-        one_sided = np.isnan(change.terms)
-        a, b = (Figure(np.where(one_sided, np.nan, side.terms), side.weights).value for side in sides[key])
+        a, b = (side.without(np.isnan(change.terms)).value for side in sides[key])
         least, greatest = change.limits
         span = greatest - least
         differences[key] = Difference(a, b, change.value, max(low, -span), min(high, span), p_values[key])
@@ -129,23 +132,37 @@ def _wilson(rate: float, n: float) -> tuple[float, float]:
 
 
 def _bootstrap(figures: Mapping[Key, Figure], groups: NDArray[np.intp]) -> dict[Key, tuple[float, float]]:
-    if not figures:
-        return {}
-    terms = np.concatenate([figure.terms for figure in figures.values()])
-    sums, counts = _by_group(np.nan_to_num(terms), groups), _by_group(~np.isnan(terms), groups)
-    with np.errstate(invalid="ignore"):  # a resample may hold none of a term's problems
-        means = np.concatenate([times @ sums / (times @ counts) for times in _draws(_resample, len(sums))])
-
     intervals = {}
-    ends = np.cumsum([len(figure.weights) for figure in figures.values()])
-    for (key, figure), own in zip(figures.items(), np.split(means, ends[:-1], axis=1), strict=True):
-        low, high = map(float, np.nanpercentile(own @ figure.weights, [2.5, 97.5]))
+    for (key, figure), values in zip(
+        figures.items(), _resampled(list(figures.values()), groups), strict=True
+    ):
+        low, high = map(float, np.percentile(values[~np.isnan(values)], [2.5, 97.5]))
         if high - low < _ROUNDING:
             # The largest share of groups that could differ from the rest with none of them sampled.
             unseen = 1 - 0.025 ** (1 / len(np.unique(groups[~np.isnan(figure.terms).all(axis=0)])))
             low, high = figure.value - unseen, figure.value + unseen
         intervals[key] = (low, high)
     return intervals
+
+
+def _resampled(figures: list[Figure], groups: NDArray[np.intp]) -> Iterator[Floats]:
+    """Each figure's value in each resample, which is NaN where that holds none of a term's problems."""
+    for start in range(0, len(figures), _FIGURES_AT_ONCE):
+        some = figures[start : start + _FIGURES_AT_ONCE]
+        terms = np.concatenate([figure.terms for figure in some])
+        # Most terms are defined on the same problems, and can share their divisor.
+        known = ~np.isnan(terms)
+        _, first, divisor = np.unique(
+            [row.tobytes() for row in known], return_index=True, return_inverse=True
+        )
+        sums, counts = _by_group(np.nan_to_num(terms), groups).T, _by_group(known[first], groups).T
+        with np.errstate(invalid="ignore"):
+            batches = _draws(_resample, sums.shape[1])
+            means = np.hstack([sums @ times.T / (counts @ times.T)[divisor] for times in batches])
+        ends = np.cumsum([len(figure.weights) for figure in some])
+        yield from (
+            figure.weights @ own for figure, own in zip(some, np.split(means, ends[:-1]), strict=True)
+        )
 
 
 def _sign_flip(changes: Mapping[Key, Figure], groups: NDArray[np.intp]) -> dict[Key, float]:

@@ -18,16 +18,35 @@ from benchmarks.stats.intervals import Figure, Floats
 
 @dataclass(frozen=True)
 class Verdicts:
-    """For each claim: whether it is true, its pair, and the shares of its samples that give each verdict."""
+    """For each claim: whether it is true, its pair, and the shares of its samples that give each verdict.
+
+    The shares are NaN where the samples have grades but no answers.
+    """
 
     is_true: NDArray[np.bool_]
     pairs: Sequence[str | None]
     says_true: Floats
     says_false: Floats
 
-    def balanced_accuracy(self) -> Figure:
+    @property
+    def right(self) -> Floats:
+        """The share of each claim's samples that give the right verdict."""
+        return np.where(self.is_true, self.says_true, self.says_false)
+
+    def balanced(self, accuracy: Floats) -> Figure:
         """The mean of the accuracies on true and on false claims."""
-        return Figure(np.stack([self._if_true(self.says_true), self._if_false(self.says_false)]), (0.5, 0.5))
+        return Figure(np.stack([self._if_true(accuracy), self._if_false(accuracy)]), (0.5, 0.5))
+
+    def confusion(self) -> dict[str, dict[str, float] | None]:
+        """For true and for false claims, the shares of samples that say True, say False and say neither."""
+        shares = {"true": self.says_true, "false": self.says_false}
+        shares["none"] = np.abs((1 - self.says_true - self.says_false).round(12))
+        return {
+            kind: {said: float(own[claims].mean()) for said, own in shares.items()}
+            if claims.any() and np.isfinite(self.says_true).all()
+            else None
+            for kind, claims in [("true", self.is_true), ("false", ~self.is_true)]
+        }
 
     def gap(self) -> Figure:
         """P(says False | false) − P(says False | true). Any constant verdict scores 0."""
@@ -66,7 +85,7 @@ class Verdicts:
             if self.pairs[claim] is not None:
                 members[self.pairs[claim]].append(claim)
         twins = [claims for claims in members.values() if self.is_true[claims].tolist() == [False, True]]
-        if not twins:
+        if not twins or np.isnan(self.says_true).any():
             return None, None
         false, true = np.transpose(twins)
         right = float(np.mean(self.says_true[true] * self.says_false[false]))
@@ -78,6 +97,22 @@ class Verdicts:
 
     def _if_false(self, rates: Floats) -> Floats:
         return np.where(self.is_true, np.nan, rates)
+
+
+def split_gain(a: Sequence[Verdicts], b: Sequence[Verdicts]) -> tuple[float | None, float | None]:
+    """B's gain in accuracy, as the parts from giving more verdicts and from giving better ones.
+
+    Format is `(coverage_B − coverage_A) × A's accuracy among its verdicts`, and judgement is
+    `coverage_B × (B's accuracy among its verdicts − A's)`. A side is the mean of its seeds. If A gave no
+    verdict, its judgement is unknown, and so is the split.
+    """
+    (covered_a, right_a), (covered_b, right_b) = (
+        np.mean([(own.says_true + own.says_false, own.right) for own in side], axis=(0, 2)) for side in (a, b)
+    )
+    skill = _ratio(right_a, covered_a)
+    if skill is None or np.isnan(covered_b):
+        return None, None
+    return float((covered_b - covered_a) * skill), float(right_b - covered_b * skill)
 
 
 def _ratio(top: float, bottom: float) -> float | None:

@@ -1,12 +1,15 @@
-import io
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
-import pyarrow.json
 import pytest
 
+from benchmarks.report.options import Options
 from benchmarks.report.writing import write_report
-from sampling.records.samples import SCHEMA
+from benchmarks.samples.files import READ_SCHEMA
+from benchmarks.samples.grading import Grading
+from benchmarks.samples.inputs import Samples, read_samples
+from cluster.reporting import compare_inputs
 
 
 @pytest.fixture
@@ -54,22 +57,53 @@ def claims(sampled):
 
 
 @pytest.fixture
-def report(tmp_path):
+def saved(tmp_path_factory):
+    """Saves rows as a samples file."""
+    folder = tmp_path_factory.mktemp("samples")
+
+    def save(rows, name="samples.jsonl"):
+        (folder / name).write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return folder / name
+
+    return save
+
+
+@pytest.fixture
+def report(tmp_path, saved):
     """Writes a report from rows, and reads it back."""
 
-    def write(rows, title="A run", **arguments):
-        lines = io.BytesIO("\n".join(map(json.dumps, rows or [{}])).encode())
-        table = pyarrow.json.read_json(lines, parse_options=pyarrow.json.ParseOptions(explicit_schema=SCHEMA))
-        table = table.drop_columns(["prompt", "completion"]).slice(0, len(rows))
-        summary = write_report(table, tmp_path, title=title, **arguments)
-        data = json.loads((tmp_path / "report.json").read_text(), parse_constant=pytest.fail)
-        return SimpleNamespace(
-            summary=summary,
-            json=data,
-            bench=data["benchmarks"].get("bench"),
-            warnings="\n".join(data["warnings"]),
-            markdown=(tmp_path / "report.md").read_text(encoding="utf-8"),
-            page=tmp_path / "report.html",
-        )
+    def write(rows, title="A run", metrics=(), notes=(), **options):
+        samples = Samples(READ_SCHEMA.empty_table(), ["run"])
+        if rows:
+            samples = read_samples([saved(rows)], Grading(), saved(rows).parent)
+        training = {samples.runs[0]: list(metrics)} if metrics else {}
+        samples = replace(samples, training=training, notes=[*samples.notes, *notes])
+        return written(tmp_path, "report", write_report(samples, tmp_path, title, Options(**options)))
 
     return write
+
+
+@pytest.fixture
+def comparison(tmp_path, saved):
+    """Compares two sides, each of which is rows or what a user would type, and reads the result back."""
+
+    def write(a, b, **options):
+        sides = [
+            own if isinstance(own, str) else str(saved(own, name))
+            for own, name in [(a, "a.jsonl"), (b, "b.jsonl")]
+        ]
+        return written(tmp_path, "compare", compare_inputs(*sides, tmp_path, Options(**options), Grading()))
+
+    return write
+
+
+def written(folder, kind, summary):
+    data = json.loads((folder / f"{kind}.json").read_text(), parse_constant=pytest.fail)
+    return SimpleNamespace(
+        summary=summary,
+        json=data,
+        bench=data["benchmarks"].get("bench"),
+        warnings="\n".join(data["warnings"]),
+        markdown=(folder / f"{kind}.md").read_text(encoding="utf-8"),
+        page=folder / f"{kind}.html",
+    )

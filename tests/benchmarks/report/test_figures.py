@@ -2,10 +2,8 @@ import random
 
 import pytest
 
-from sampling.records.errors import UsageError
-
 ESTIMATE = {"value", "low", "high"}
-DIFFERENCE = {"a", "b", "difference", "low", "high", "p"}
+DIFFERENCE = {"a", "b", "difference", "low", "high", "p", "p_holm"}
 
 
 def cells(result):
@@ -69,7 +67,7 @@ def test_the_order_of_rows_makes_no_difference(report, claims):
         for sample in range(5)
         for row in claims(step, rng.choices(["TF", "FT", "T-", "FF"], k=20))
     ]
-    assert report(rows).json == report(rng.sample(rows, len(rows))).json
+    assert report(rows).bench == report(rng.sample(rows, len(rows))).bench
 
 
 def test_different_settings_are_never_averaged_together(report, claims):
@@ -78,9 +76,17 @@ def test_different_settings_are_never_averaged_together(report, claims):
     assert accuracy == {"bench (greedy)": 1, "bench (t0.6)": 0}
 
 
-def test_different_runs_are_refused(report, claims):
-    with pytest.raises(UsageError, match=r"2 runs \(other, run\)"):
-        report(claims(0, ["TF"]) + claims(0, ["TF"], run="other"))
+def test_different_runs_are_reported_apart_and_paired_with_the_first(report, claims):
+    result = report(claims(0, ["TF"] * 10) + claims(0, ["FT"] * 10, run="other"))
+    runs = {run: own["benchmarks"]["bench"] for run, own in result.json["runs"].items()}
+    assert {run: own["checkpoints"][0]["accuracy"]["value"] for run, own in runs.items()} == {
+        "run": 1,
+        "other": 0,
+    }
+    assert result.bench == runs["run"]
+    assert result.json["rivals"]["other"]["bench"]["difference"] == -1
+    assert result.json["headline"] == "Against run, other is significantly less accurate on bench."
+    assert "| other: accuracy | 0.0% (0.0 to 16.1) |" in result.markdown
 
 
 def test_a_partly_sampled_checkpoint_is_left_out_and_named(report, claims):
@@ -92,9 +98,9 @@ def test_a_partly_sampled_checkpoint_is_left_out_and_named(report, claims):
     assert "not sampled on every problem: step-1" in result.warnings
 
 
-def test_the_base_model_alone_has_no_change_and_no_pool(report, claims):
+def test_the_base_model_alone_has_no_change_and_is_its_own_pool(report, claims):
     result = report(claims(0, ["TF"]))
-    assert (result.bench["change"], result.bench["temporal"]) == (None, [])
+    assert (result.bench["change"], list(cells(result))) == (None, [(1, 1)])
     assert set(result.bench["forgetting"].values()) == {None}
     assert "no change to measure" in result.summary
 

@@ -41,7 +41,7 @@ def test_a_loss_on_one_benchmark_is_named_beside_a_gain_on_another(report, claim
 
 
 def test_a_constant_verdict_is_called_format_and_not_a_gain(report, claims):
-    result = report(claims(0, ["--"] * 50) + claims(100, ["FF"] * 50))
+    result = report(claims(0, ["--"] * 50) + claims(100, ["FF"] * 50), metrics=steps())
     assert "not measurably better" in result.json["headline"]
     assert "100.0% of the verdicts from step-100 are False" in result.warnings
     assert "Only the format was learned" in result.warnings
@@ -65,7 +65,7 @@ def test_guessing_in_the_right_format_is_not_a_gain(report, claims):
             "100.0% .*cut off.*rollout.max_new_tokens",
             "too hard",
         ),
-        ({"answered": 0.02, "reward": 0.01}, "Only 2.0% .*boxed answer.*prompt.instruction", "too hard"),
+        ({"answered": 0.02, "reward": 0.01}, "Only 2.0% .*held an answer.*prompt.instruction", "too hard"),
         ({"lr": 0}, "learning rate was 0", "did not rise"),
         ({"skipped": True}, "skipped at 100 of 100 steps", "signal"),
         ({"logprob_gap": 0.5}, "log-probabilities differed by as much as 0.50", "signal"),
@@ -86,7 +86,7 @@ def test_a_reward_that_rose_without_the_benchmarks_is_named(report, unchanged):
 
 
 def test_a_short_run_on_one_hard_problem_says_so(report, sampled):
-    warnings = report(sampled(0, ["1"], [["2"]]) + sampled(3, ["1"], [["2"]])).warnings
+    warnings = report(sampled(0, ["1"], [["2"]]) + sampled(3, ["1"], [["2"]]), metrics=steps(3)).warnings
     assert "only 3 steps" in warnings
     assert "with 1 problem, no change can be significant" in warnings
     assert "No sample was right at any checkpoint" in warnings
@@ -113,7 +113,7 @@ def test_true_claims_alone_are_warned_of(report, sampled):
 def test_grader_failures_missing_checkpoints_and_notes_are_passed_on(report, claims):
     rows = claims(0, ["FT"], status="timeout") + claims(1, ["FT"], status="error")
     warnings = report(
-        rows + claims(2, ["TF"], benchmark="late"), notes=["Two prompts were dropped."]
+        rows + claims(2, ["TF"], benchmark="late"), metrics=steps(2), notes=["Two prompts were dropped."]
     ).warnings
     assert "ran out of time on 2 of 4 samples" in warnings
     assert "failed on 2 of 4 samples" in warnings

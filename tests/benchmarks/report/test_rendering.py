@@ -16,7 +16,7 @@ def test_names_stay_text_in_markdown(hostile):
     inline = [token.children for token in tokens if token.type == "inline"]
     assert {child.type for children in inline for child in children} == {"text"}
     texts = [children[0].content for children in inline]
-    assert texts.count(HOSTILE) == 4  # the title, a heading, and a row in each of two tables
+    assert texts.count(HOSTILE) == 5  # the title, a heading, a column, and a row in each of two tables
     assert any(text.startswith(f"{HOSTILE}: ") for text in texts)
     assert {"- one # two", "---", "Pass@k|t"} <= set(texts)
 

@@ -1,0 +1,57 @@
+"""Tables of text, which the Markdown and the HTML report both print."""
+
+from dataclasses import dataclass
+
+from benchmarks.report.wording import Json, direction, p_values, percent, percent_range, points, points_range
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`detail` qualifies the text, as an interval does. `strong` marks a significant difference."""
+
+    text: str
+    detail: str = ""
+    strong: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first cell of each row names it."""
+
+    title: str
+    note: str
+    header: list[str]
+    rows: list[list[Cell]]
+
+
+UNDEFINED = Cell("–")
+
+
+def table(title: str, note: str, header: list[str], rows: list[list[Cell]]) -> list[Table]:
+    """The table without the columns and rows that hold no figure, or nothing if that leaves none."""
+    rows = [row for row in rows if any(cell != UNDEFINED for cell in row[1:])]
+    kept = [j for j in range(len(header)) if any(row[j] != UNDEFINED for row in rows)]
+    return (
+        [Table(title, note, [header[j] for j in kept], [[row[j] for j in kept] for row in rows])]
+        if rows
+        else []
+    )
+
+
+def share(rate: float | None) -> Cell:
+    return UNDEFINED if rate is None else Cell(percent(rate))
+
+
+def signed(difference: float | None) -> Cell:
+    return UNDEFINED if difference is None else Cell(points(difference))
+
+
+def rate(figure: Json | None) -> Cell:
+    return Cell(percent(figure["value"]), percent_range(figure)) if figure else UNDEFINED
+
+
+def difference(figure: Json | None) -> Cell:
+    if not figure:
+        return UNDEFINED
+    detail = f"{points_range(figure)}, {p_values(figure)}"
+    return Cell(points(figure["difference"]), detail, strong=bool(direction(figure)))

@@ -1,0 +1,161 @@
+"""compare.json: side B against side A, problem by problem."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+
+from benchmarks.report.benchmark_warnings import comparison_warnings
+from benchmarks.report.changes import GAINS, RATES, VERDICT_RATES, change, correct_across, correct_grid, plain
+from benchmarks.report.figures import checkpoint_rows, extent
+from benchmarks.report.findings import comparison_findings, comparison_headline
+from benchmarks.report.options import Options, unmet_cells
+from benchmarks.report.wording import Json, counted, listed
+from benchmarks.samples.sides import Seed, Side
+from benchmarks.stats.evaluations import Evaluation, split_evaluations
+from benchmarks.stats.forgetting import chance_loss
+from benchmarks.stats.intervals import Figure, estimate
+from benchmarks.stats.pairing import aligned, counterpart, ending_at, unshared
+from benchmarks.stats.rates import checkpoint_rates
+from benchmarks.stats.seeds import compare_seeds
+from benchmarks.stats.temporal_grid import SELECTIONS, temporal_grid
+from rewards.grading import equivalent
+from sampling.records.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """One benchmark's evaluations, one for each seed, on the same problems and under the same name."""
+
+    a: list[Evaluation]
+    b: list[Evaluation]
+
+
+def compare_document(a: Side, b: Side, options: Options) -> tuple[Json, list[Pairing]]:
+    """The comparison, and the evaluations that its figures are of."""
+    notes: list[str] = []
+    pairings = {own.a[0].name: own for own in _pairings(a, b, options.common, notes)}
+    notes += unmet_cells(options, {name: own.a + own.b for name, own in pairings.items()})
+    benchmarks = {name: _figures(own, options) for name, own in pairings.items()}
+    changes = {name: own.pop("change") for name, own in benchmarks.items()}
+    correct_across(changes.values())
+
+    warnings = []
+    for name, own in benchmarks.items():
+        moved = changes[name]
+        verdicts = (
+            {key: moved[key] for key in (*VERDICT_RATES, *GAINS)} if moved["balanced_accuracy"] else None
+        )
+        own |= {key: moved[key] for key in RATES} | {"verdicts": verdicts}
+        benchmarks[name] = {"findings": comparison_findings(own, moved), **own}
+        warnings += [f"{name}: {sentence}" for sentence in comparison_warnings(own, moved)]
+    notes += [note for seed in a.seeds + b.seeds for note in seed.samples.notes]
+    first = next(iter(pairings.values()))
+    return {
+        "headline": comparison_headline(changes, seeds=(len(a.seeds), len(b.seeds))),
+        "warnings": [*warnings, *dict.fromkeys(notes)],
+        "a": _described(a, first.a),
+        "b": _described(b, first.b),
+        "benchmarks": benchmarks,
+    }, list(pairings.values())
+
+
+def _described(side: Side, evaluations: list[Evaluation]) -> Json:
+    return {
+        "label": side.label,
+        "checkpoints": [{"run": own.run} | asdict(own.checkpoints[-1]) for own in evaluations],
+    }
+
+
+def _pairings(a: Side, b: Side, common: bool, notes: list[str]) -> Iterator[Pairing]:
+    split = {id(seed.samples): seed.samples for seed in a.seeds + b.seeds}
+    evaluations = {key: split_evaluations(samples.table) for key, samples in split.items()}
+    runs = [_evaluations(seed, evaluations[id(seed.samples)]) for seed in a.seeds + b.seeds]
+    matches = [[counterpart(own, runs[0], run) for run in runs] for own in runs[0]]
+    matched = [[own for own in match if own] for match in matches if all(match)]
+    if not matched:
+        held = [listed([own.name for own in run]) for run in (runs[0], runs[-1])]
+        raise UsageError(
+            f"No benchmark was sampled on both sides: {a.label} has {held[0]}, and {b.label} has {held[1]}. "
+            "Give a benchmark the same name, and the same settings if it has several, in every input."
+        )
+    used = {id(own) for match in matched for own in match}
+    if unused := sorted({own.name for run in runs for own in run if id(own) not in used}):
+        notes.append(f"Left out, as not sampled at the compared checkpoints of both sides: {listed(unused)}.")
+    for match in matched:
+        name = next((own.name for own in match if own.name != "default"), "default")
+        parts = [replace(own, name=name) for own in aligned(match)]
+        if lacking := unshared(match):
+            fault = (
+                f"{counted(len(lacking), 'problem')} of {name} {'is' if len(lacking) == 1 else 'are'} on "
+                f"one side only: {listed(lacking)}."
+            )
+            if not parts:
+                raise UsageError(
+                    f"{fault} None is on both. Give a problem the same problem_id on both sides."
+                )
+            if not common:
+                raise UsageError(
+                    f"{fault} Give --common to compare the {len(parts[0].problems.id):,} that are on both."
+                )
+            notes.append(f"{fault} The figures are of the rest.")
+        notes += _differing_golds(parts)
+        yield Pairing(parts[: len(a.seeds)], parts[len(a.seeds) :])
+
+
+def _evaluations(seed: Seed, evaluations: list[Evaluation]) -> list[Evaluation]:
+    return list(filter(None, (ending_at(own, seed.step) for own in evaluations if own.run == seed.run)))
+
+
+def _differing_golds(parts: list[Evaluation]) -> Iterator[str]:
+    first = parts[0].problems
+    golds = zip(first.id, first.gold, *(own.problems.gold for own in parts[1:]), strict=True)
+    ids = [
+        id_
+        for id_, gold, *rest in golds
+        if gold and any(own and own != gold and not equivalent(gold, own, "auto") for own in rest)
+    ]
+    if ids:
+        yield (
+            f"{parts[0].name}: The sides have different golds for {listed(ids)}. Check that an id names the "
+            "same problem on both."
+        )
+
+
+def _figures(pairing: Pairing, options: Options) -> Json:
+    both, groups = pairing.a + pairing.b, pairing.a[0].problems.group
+    last = [_last(own) for own in both]
+    rates = [checkpoint_rates(own)[0] for own in last]
+    rows = [
+        {"run": own.run} | checkpoint_rows(own, [one], options.base_rate)[0]
+        for own, one in zip(last, rates, strict=True)
+    ]
+    seeds = len(pairing.a)
+    moved = change(rates[:seeds], rates[seeds:], groups)
+    before, after = (
+        np.mean([own.accuracy for own in side], axis=0) for side in (rates[:seeds], rates[seeds:])
+    )
+    chance = np.mean([chance_loss(own.samples[:, 0], own.right[:, 0]) for own in last[:seeds]], axis=0)
+    swaps = {"lost": before * (1 - after), "gained": (1 - before) * after, "lost_by_chance": chance}
+    return {
+        **extent(last, moved["accuracy"]["high"] - moved["accuracy"]["low"]),
+        "settings": {"a": pairing.a[0].settings, "b": pairing.b[0].settings},
+        "change": moved,
+        **plain(estimate({name: Figure.mean(own) for name, own in swaps.items()}, groups)),
+        "temporal": _temporal(pairing, options),
+        "sides": {"a": rows[:seeds], "b": rows[seeds:]},
+    }
+
+
+def _last(evaluation: Evaluation) -> Evaluation:
+    size = len(evaluation.checkpoints)
+    return evaluation.select(evaluation.samples.any(axis=1), np.arange(size) == size - 1)
+
+
+def _temporal(pairing: Pairing, options: Options) -> list[Json]:
+    cells = options.cells(pairing.a + pairing.b)
+    a, b = ([temporal_grid(own, cells) for own in side] for side in (pairing.a, pairing.b))
+    sides = {key: ([grid[key] for grid in a], [grid[key] for grid in b]) for key in a[0]}
+    differences = plain(compare_seeds(sides, pairing.a[0].problems.group))
+    correct_grid(differences)
+    return [{"k": k, "t": t} | {name: differences[k, t, name] for name in SELECTIONS} for k, t in cells]

@@ -1,0 +1,102 @@
+"""report.json: each run's figures, what they say, and how later runs differ from the first."""
+
+from collections.abc import Iterator, Mapping
+
+from benchmarks.report.benchmark_warnings import benchmark_warnings
+from benchmarks.report.changes import correct_across, correct_family, plain
+from benchmarks.report.figures import benchmark_figures
+from benchmarks.report.findings import accuracy_moved, findings, headline, outcome, rivalry
+from benchmarks.report.options import Options, unmet_cells
+from benchmarks.report.training_warnings import Metrics, reward_trend, training_faults, why_no_gain
+from benchmarks.report.wording import Json, counted
+from benchmarks.samples.inputs import Samples
+from benchmarks.stats.evaluations import Evaluation, split_evaluations
+from benchmarks.stats.intervals import Figure, compare
+from benchmarks.stats.pairing import aligned, counterpart, unshared
+from sampling.records.errors import UsageError
+
+
+def report_document(samples: Samples, options: Options) -> tuple[Json, list[Evaluation]]:
+    """The report, and the evaluations that its figures are of."""
+    several = len(samples.runs) > 1
+    sampled = split_evaluations(samples.table)
+    whole = [own.whole(common=options.common) for own in sampled]
+    for own in whole:
+        if not len(own.problems.id):
+            raise UsageError(
+                f"No problem of {own.name} was sampled at every checkpoint of {own.run}. Check that a "
+                "problem has the same problem_id throughout."
+            )
+    unmet = list(unmet_cells(options, {f"{own.run}, " * several + own.name: [own] for own in whole}))
+
+    runs: dict[str, dict[str, Json]] = {run: {} for run in samples.runs}
+    for all_of_it, own in zip(sampled, whole, strict=True):
+        runs[own.run][own.name] = benchmark_figures(all_of_it, own, options)
+    warnings = []
+    for run, benchmarks in runs.items():
+        correct_across(own["change"] for own in benchmarks.values())
+        runs[run] = {name: {"findings": findings(own), **own} for name, own in benchmarks.items()}
+        warnings += [
+            f"{run}, " * several + own
+            for own in _warnings(benchmarks, samples.training.get(run, []), several)
+        ]
+
+    first = next(iter(runs), "")
+    document = {"run": first, "headline": headline(runs.get(first, {})), "benchmarks": runs.get(first, {})}
+    if several:
+        rivals = _rivals({run: [own for own in whole if own.run == run] for run in runs}, warnings)
+        moved = [
+            f"{run}: {headline(own)}"
+            for run, own in runs.items()
+            if any(one["change"] for one in own.values())
+        ]
+        document["headline"] = " ".join([*rivalry(first, rivals), *moved])
+        document |= {"runs": {run: {"benchmarks": own} for run, own in runs.items()}, "rivals": rivals}
+    return document | {"warnings": [*warnings, *unmet, *samples.notes]}, whole
+
+
+def _rivals(runs: Mapping[str, list[Evaluation]], warnings: list[str]) -> dict[str, dict[str, Json]]:
+    """The accuracy of each later run's last checkpoint, against the first run's."""
+    (first, own), *later = runs.items()
+    rivals: dict[str, dict[str, Json]] = {run: {} for run, _ in later}
+    for run, theirs in later:
+        for a in own:
+            if (b := counterpart(a, own, theirs)) is None:
+                continue
+            if lacking := unshared([a, b]):
+                warnings.append(
+                    f"{run}, {b.name}: It is compared with {first} on their common problems only, without "
+                    f"{counted(len(lacking), 'problem')} such as {lacking[0]}."
+                )
+            if a.settings and b.settings and a.settings != b.settings:
+                warnings.append(
+                    f"{run}, {b.name}: Its settings ({b.settings}) are not those of {first} ({a.settings})."
+                )
+            if pair := aligned([a, b]):
+                left, right = (Figure.mean(one.right[:, -1] / one.samples[:, -1]) for one in pair)
+                rivals[run][b.name] = plain(compare({0: (left, right)}, pair[0].problems.group))[0] or {}
+    correct_family(difference for own in rivals.values() for difference in own.values())
+    return rivals
+
+
+def _warnings(benchmarks: Mapping[str, Json], metrics: Metrics, several: bool) -> Iterator[str]:
+    last_step = max((own["checkpoints"][-1]["step"] for own in benchmarks.values()), default=0)
+    if metrics:
+        yield from (
+            "training: " * several + own for own in _training_warnings(benchmarks, metrics, last_step)
+        )
+    for name, benchmark in benchmarks.items():
+        yield from (
+            f"{name}: {own}" for own in benchmark_warnings(benchmark, last_step, trained=bool(metrics))
+        )
+
+
+def _training_warnings(benchmarks: Mapping[str, Json], metrics: Metrics, last_step: int) -> Iterator[str]:
+    yield from training_faults(metrics)
+    outcomes = {outcome(own["change"]) for own in benchmarks.values() if own["change"]}
+    if outcomes and 1 not in outcomes:
+        reasons = why_no_gain(metrics, last_step)
+        yield from reasons
+        # Where accuracy moved, that benchmark's own warning says why it is no gain.
+        if not reasons and not any(map(accuracy_moved, benchmarks.values())):
+            yield reward_trend(metrics)

@@ -1,0 +1,1 @@
+"""Reading the samples table from runs, samples files and other tools' outputs."""

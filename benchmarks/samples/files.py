@@ -1,0 +1,183 @@
+"""One file as rows of the samples table, read a batch at a time."""
+
+import difflib
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from benchmarks.data.rows import Row, iter_rows
+from benchmarks.samples.coded import with_columns
+from benchmarks.samples.columns import TEXTS, Batch, column_name, typed_batch
+from benchmarks.samples.grading import Grading, graded
+from benchmarks.samples.layouts import Layout, LayoutError, Values, foreign_layout
+from benchmarks.samples.texts import TEXT_SCHEMA, parquet_batches
+from sampling.records.errors import UsageError
+from sampling.records.samples import SCHEMA
+
+# `answered` is null where the answers are unknown, which a null `answer` cannot say. The last three
+# lead back to the file that the user named, and to the row's texts.
+_FILE = pa.dictionary(pa.int32(), pa.string())
+_ADDED = [("answered", pa.bool_()), ("file", _FILE), ("text_file", _FILE), ("text_row", pa.int64())]
+READ_SCHEMA = pa.schema([*(field for field in SCHEMA if field.name not in TEXTS), *_ADDED])
+
+_OURS = Layout(lambda row: iter([row]))
+_ROWS_AT_ONCE = 8192
+_CHARACTERS_AT_ONCE = 2**24
+
+
+@dataclass(frozen=True)
+class SamplesFile:
+    path: Path
+    table: pa.Table
+    by_folder: bool
+    notes: list[str]
+
+
+def read_file(path: Path, grading: Grading, scratch: Path) -> SamplesFile:
+    """The file's samples. Their texts are copied into `scratch`, unless they are in Parquet already."""
+    with ExitStack() as stack:
+        if _is_our_parquet(path):
+            layout, batches, text_file, writer = _OURS, _parquet(path, grading), str(path), None
+        else:
+            layout, batches = _rows(path, grading)
+            spill = stack.enter_context(tempfile.NamedTemporaryFile(dir=scratch, delete=False))
+            text_file = spill.name
+            writer = stack.enter_context(pq.ParquetWriter(spill, TEXT_SCHEMA, write_statistics=False))
+        parts, present, changed = [], frozenset[str](), 0
+        for batch in batches:
+            if batch.table["problem_id"].null_count:
+                row = batch.table["problem_id"].to_pylist().index(None)
+                raise UsageError(f"{batch.place(row)}: there is no problem_id. Write one, or remove the row.")
+            part = graded(batch, grading)
+            changed += pc.sum(pc.not_equal(part["correct"], batch.table["correct"])).as_py() or 0
+            present |= batch.present
+            if writer:
+                writer.write_table(part.select(TEXTS))
+            parts.append(part.drop_columns(list(TEXTS)))
+    if not parts:
+        raise UsageError(f"{path} has no samples. Give it at least one.")
+    table = pa.concat_tables(parts)
+    notes = [layout.note] if layout.note else []
+    if changed:
+        notes.append(f"Regrading changed {changed:,} of its {len(table):,} grades.")
+    table = _finished(table, present, path, text_file, notes)
+    return SamplesFile(path, table, layout.by_folder, [f"{path.name}: {note}" for note in notes])
+
+
+def _finished(
+    table: pa.Table, present: frozenset[str], path: Path, text_file: str, notes: list[str]
+) -> pa.Table:
+    rows = len(table)
+    answered = table["answer"].is_valid()
+    # Where right samples have no answer, whoever graded them read answers that the file does not give.
+    of_right = answered.filter(table["correct"])
+    enough = pc.any if "answer" in present else pc.all
+    if not present & {"answer", "completion"} or enough(of_right).as_py() is False:
+        answered, table = pa.nulls(rows, pa.bool_()), with_columns(table, answer=pa.nulls(rows, pa.string()))
+        if "completion" in present and "answer" not in present:
+            notes.append("Some right samples have no boxed answer, so Maj is left out. Add an answer column.")
+    if pc.any(pc.or_(pc.less(table["reward"], 0), pc.greater(table["reward"], 1))).as_py():
+        table = with_columns(table, reward=pa.nulls(rows, pa.float64()))
+        notes.append("Its rewards do not all lie from 0 to 1, so the mean reward is left out.")
+    files = [
+        pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), [own])
+        for own in (printable(path), text_file)
+    ]
+    table = pa.table([*table.columns, answered, *files, np.arange(rows)], schema=READ_SCHEMA)
+
+    if ungraded := table["correct"].null_count:
+        if ungraded == rows and pc.all(table["status"].is_null()).as_py():
+            raise UsageError(
+                f"{path} has no grades. Give it a correct column, or gold with completion or answer."
+            )
+        first = table["problem_id"].filter(table["correct"].is_null())[0]
+        notes.append(
+            f"{ungraded:,} of its {rows:,} samples have no grade and are left out (problem {first} has the "
+            "first)."
+        )
+    return table.filter(table["correct"].is_valid()) if ungraded else table
+
+
+def printable(path: Path | str) -> str:
+    """A file's name may hold bytes that are not UTF-8."""
+    return str(path).encode(errors="replace").decode()
+
+
+def _is_our_parquet(path: Path) -> bool:
+    try:
+        return path.suffix.lower() == ".parquet" and "problem_id" in map(
+            column_name, pq.read_schema(path).names
+        )
+    except (OSError, pa.ArrowException):  # the reader of rows says what is wrong
+        return False
+
+
+def _parquet(path: Path, grading: Grading) -> Iterator[Batch]:
+    start = 0
+    try:
+        headings = set(map(column_name, pq.read_schema(path).names))
+        grades = [own["correct"] for own in parquet_batches(path, ["correct"])]
+        complete = {"correct", "answer"} <= headings and not any(own.null_count for own in grades)
+        unread = TEXTS if complete and not grading.regrade else ("prompt",)
+        for columns in parquet_batches(path, [name for name in SCHEMA.names if name not in unread]):
+            rows = len(columns["problem_id"])
+            yield typed_batch(columns, rows, lambda row, start=start: f"{path}, row {start + row + 1}")  # type: ignore[misc]
+            start += rows
+    except (OSError, pa.ArrowException) as error:
+        raise UsageError(f"{path} is not a whole Parquet file. Write it again. ({error})") from None
+
+
+def _rows(path: Path, grading: Grading) -> tuple[Layout, Iterator[Batch]]:
+    rows = iter_rows(path)
+    first = next(rows)
+    headings = list(map(column_name, first.values))
+    layout: Layout | None = _OURS
+    if "problem_id" not in headings:
+        layout = foreign_layout(first.values, path, metric=grading.metric, regrade=grading.regrade)
+    if layout is None:
+        near = difflib.get_close_matches("problem_id", headings, n=1) or sorted({"id", "idx"} & {*headings})
+        raise UsageError(
+            f"{path} has no problem_id column, and is not laid out as lm-evaluation-harness, verl or the "
+            f"Qwen maths harness write. Its columns are {', '.join(headings)[:200]}. "
+            + (f"Rename {near[0]} to problem_id if it names the problem." if near else "Add problem_id.")
+        )
+    return layout, _batches(path, chain([first], rows), layout)
+
+
+def _batches(path: Path, rows: Iterable[Row], layout: Layout) -> Iterator[Batch]:
+    samples: list[Values] = []
+    places: list[str] = []
+    characters = 0
+    for row in rows:
+        try:
+            own = list(layout.samples(row.values))
+        except (LayoutError, LookupError, TypeError, AttributeError) as error:
+            unlike = f"it is not laid out as its tool writes ({error!r}). Mend or remove the row."
+            raise UsageError(
+                f"{path}, {row.place}: {error if isinstance(error, LayoutError) else unlike}"
+            ) from None
+        samples += own
+        places += [row.place] * len(own)
+        characters += sum(len(str(sample.get(name))) for sample in own for name in TEXTS)
+        if len(samples) >= _ROWS_AT_ONCE or characters >= _CHARACTERS_AT_ONCE:
+            yield _batch(path, samples, places)
+            samples, places, characters = [], [], 0
+    if samples:
+        yield _batch(path, samples, places)
+
+
+def _batch(path: Path, samples: list[Values], places: list[str]) -> Batch:
+    headings: dict[str, str] = {}
+    for heading in sorted(set().union(*samples)):
+        if (name := column_name(heading)) in SCHEMA.names and headings.setdefault(name, heading) != heading:
+            raise UsageError(f"{path} has the columns {headings[name]!r} and {heading!r}. Keep one of them.")
+    columns = {name: [sample.get(heading) for sample in samples] for name, heading in headings.items()}
+    return typed_batch(columns, len(samples), lambda row: f"{path}, {places[row]}")

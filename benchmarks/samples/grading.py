@@ -1,0 +1,66 @@
+"""Filling in the answers and grades that a samples file lacks, or replacing those that it has."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import pyarrow as pa
+
+from benchmarks.data.cells import CellError, read_gold
+from benchmarks.samples.coded import with_columns
+from benchmarks.samples.columns import Batch
+from rewards.grading import GRADERS, grade_all, grade_answer, read_answer
+from sampling.records.errors import UsageError
+
+_OURS = {None, "auto", *GRADERS}
+_GRADE = ("answer", "correct", "reward", "status")
+_gold = lru_cache(maxsize=4096)(read_gold)
+
+
+@dataclass(frozen=True)
+class Grading:
+    """`grader` overrides the rows' own. `metric` picks among those of another tool."""
+
+    regrade: bool = False
+    grader: str | None = None
+    metric: str | None = None
+
+
+def graded(batch: Batch, grading: Grading) -> pa.Table:
+    """The batch with a grade wherever one is due and can be given."""
+    table = batch.table
+    if "completion" in batch.present and "answer" not in batch.present:
+        texts = zip(table["completion"].to_pylist(), table["grader"].to_pylist(), strict=True)
+        ours = ((text, grading.grader or (own if own in GRADERS else "auto")) for text, own in texts)
+        table = with_columns(table, answer=[read_answer(text or "", own) for text, own in ours])
+    if not (grading.regrade or table["correct"].null_count):
+        return table
+    if not batch.present & {"completion", "answer"}:
+        if grading.regrade:
+            raise UsageError(f"{batch.place(0)}: there is no completion or answer to grade. Drop --regrade.")
+        return table
+
+    columns = {name: table[name].to_pylist() for name in (*_GRADE, "gold", "grader")}
+    completions = table["completion"].to_pylist()
+    trust_answer = "answer" in batch.present and not grading.regrade
+    whole, grades = {}, {}
+    for row, completion in enumerate(completions):
+        gold, grader, answer = (
+            columns["gold"][row],
+            grading.grader or columns["grader"][row],
+            columns["answer"][row],
+        )
+        if not grading.regrade and (columns["correct"][row] is not None or not gold or grader not in _OURS):
+            continue
+        try:
+            gold, grader = columns["gold"][row], columns["grader"][row] = _gold(gold, grader or "auto")
+        except CellError as error:
+            raise UsageError(f"{batch.place(row)}: {error}") from None
+        if completion is None or (trust_answer and answer):
+            grades[row] = grade_answer(answer, gold, grader)
+        else:
+            whole[row] = (completion, gold, grader)
+    for row, grade in (grades | dict(zip(whole, grade_all(whole.values()), strict=True))).items():
+        for name in _GRADE:
+            if grading.regrade or name != "reward" or columns[name][row] is None:
+                columns[name][row] = getattr(grade, name)
+    return with_columns(table, **columns)

@@ -1,0 +1,78 @@
+"""A side of a comparison: `PATH[:RUN][:CHECKPOINT]`, or several seeds joined by commas."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow.compute as pc
+
+from benchmarks.samples.inputs import Samples
+from sampling.records.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Seed:
+    """One run in some samples, up to the checkpoint that is compared."""
+
+    samples: Samples
+    run: str
+    step: int
+
+
+@dataclass(frozen=True)
+class Side:
+    label: str
+    seeds: list[Seed]
+
+
+def read_side(text: str, read: Callable[[Path], Samples]) -> Side:
+    """A comma or a colon that is part of an existing path separates nothing."""
+    whole = os.path.exists(_split(text)[0]) and "," not in _split(text)[1]  # noqa: PTH110 (it never raises)
+    seeds = []
+    for part in [text] if whole else filter(None, map(str.strip, text.split(","))):
+        path, selector = _split(part)
+        seeds += _seeds(path, selector, read(Path(path).expanduser()))
+    if not seeds:
+        raise UsageError("A side is empty. Give a samples file, a run or RUN:step-N.")
+    if len({(id(seed.samples), seed.run) for seed in seeds}) < len(seeds):
+        raise UsageError(f"{text} names one run twice. Seeds must be separate runs.")
+    return Side(text, seeds)
+
+
+def _split(text: str) -> tuple[str, str]:
+    ends = [len(text), *reversed([colon.start() for colon in re.finditer(":", text)])]
+    end = next((end for end in ends if os.path.exists(text[:end])), ends[-1])  # noqa: PTH110
+    return text[:end], text[end + 1 :]
+
+
+def _seeds(path: str, selector: str, samples: Samples) -> list[Seed]:
+    runs = samples.runs
+    names = [own for own in [*runs, "seeds"] if f"{selector}:".startswith(f"{own}:")]
+    name = max(names, key=len, default=None)
+    if name is None and len(runs) > 1:
+        raise UsageError(
+            f"{path} holds {len(runs)} runs: {', '.join(runs)}. Name one, as in {path}:{runs[0]}, or write "
+            f"{path}:seeds if they are seeds of one recipe."
+        )
+    checkpoint = selector if name is None else selector[len(name) + 1 :]
+    return [
+        Seed(samples, run, _step(path, samples, run, checkpoint))
+        for run in ([name] if name in runs else runs)
+    ]
+
+
+def _step(path: str, samples: Samples, run: str, checkpoint: str) -> int:
+    table = samples.table.select(["run", "checkpoint", "step"]).filter(pc.field("run") == run)
+    held = table.group_by(["checkpoint", "step"]).aggregate([]).sort_by("step").to_pylist()
+    if not held:
+        raise UsageError(f"{path} has no graded samples. Evaluate it first, with `retainrl eval`.")
+    steps = {f"step-{own['step']}": own["step"] for own in held} | {
+        own["checkpoint"]: own["step"] for own in held
+    }
+    steps = ({"base": 0} if "step-0" in steps else {}) | steps | {"": held[-1]["step"]}
+    if checkpoint not in steps:
+        names = ", ".join(own["checkpoint"] for own in held)
+        raise UsageError(f"{path} has no samples of {checkpoint}. Choose from {names}.")
+    return steps[checkpoint]

@@ -1,0 +1,55 @@
+"""Prompts and completions, which stay on disk: together they can be far larger than memory."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks.samples.coded import Coded, Indices
+from benchmarks.samples.columns import TEXTS, column_name, typed
+from sampling.records.samples import SCHEMA
+
+TEXT_SCHEMA = pa.schema([SCHEMA.field(name) for name in TEXTS])
+
+
+def parquet_batches(path: Path | str, names: Sequence[str]) -> Iterator[dict[str, pa.Array]]:
+    """Those of the named columns that the file has, a few rows at a time."""
+    with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+        headings = [heading for heading in file.schema_arrow.names if column_name(heading) in names]
+        size = 512 if set(names) & set(TEXTS) else 65_536
+        for batch in file.iter_batches(size, columns=headings, use_threads=False) if headings else ():
+            yield {column_name(heading): batch[heading] for heading in headings}
+
+
+def fetch_texts(places: pa.Table, rows: Sequence[int]) -> pa.Table:
+    """The texts of some rows, in the order asked. `places` has each row's `text_file` and `text_row`."""
+    if not len(rows):
+        return TEXT_SCHEMA.empty_table()
+    wanted = places.take(pa.array(rows, pa.int64()))
+    files, numbers = Coded(wanted["text_file"].cast(pa.string())), wanted["text_row"].to_numpy()
+    order = np.lexsort((numbers, files.codes))
+    parts = []
+    for code, file in enumerate(files.values):
+        parts += _read(file, numbers[order[files.codes[order] == code]])
+    return pa.concat_tables(parts).take(np.argsort(order))
+
+
+def _read(file: str | None, numbers: Indices) -> Iterator[pa.Table]:
+    start = 0
+    for columns in parquet_batches(file, TEXTS) if file else ():
+        end = start + len(next(iter(columns.values())))
+        here, numbers = np.split(numbers, [np.searchsorted(numbers, end)])
+        if len(here):
+            yield _table({name: own.take(here - start) for name, own in columns.items()}, len(here))
+        if not len(numbers):
+            return
+        start = end
+    yield _table({}, len(numbers))
+
+
+def _table(columns: dict[str, pa.Array], rows: int) -> pa.Table:
+    return pa.table(
+        [typed(columns.get(name, [None] * rows), name, str) for name in TEXTS], schema=TEXT_SCHEMA
+    )

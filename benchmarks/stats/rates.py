@@ -1,0 +1,58 @@
+"""The rates of each checkpoint of an evaluation, as figures that can be estimated or compared."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from benchmarks.stats.evaluations import Evaluation
+from benchmarks.stats.intervals import Figure, Floats
+from benchmarks.stats.verdicts import Verdicts
+from rewards.verdict import read_verdict
+
+
+@dataclass(frozen=True)
+class Rates:
+    """One checkpoint's rate on each problem. `verdicts` is None unless every gold is True or False."""
+
+    accuracy: Floats
+    accuracy_finished: Floats
+    reward: Floats
+    verdicts: Verdicts | None
+
+    def figures(self) -> dict[str, Figure]:
+        return {
+            name: Figure.mean(getattr(self, name)) for name in ("accuracy", "accuracy_finished", "reward")
+        }
+
+    def verdict_figures(self) -> dict[str, Figure]:
+        if self.verdicts is None:
+            return {}
+        return {
+            "balanced_accuracy": self.verdicts.balanced(self.accuracy),
+            "gap": self.verdicts.gap(),
+            "coverage": self.verdicts.coverage(),
+            "true_rejected": self.verdicts.true_rejected(),
+        }
+
+
+def checkpoint_rates(evaluation: Evaluation) -> list[Rates]:
+    draws = evaluation.draws
+    accuracy = evaluation.right / evaluation.samples
+    finished = evaluation.mean(np.where(draws.truncated == 0, draws.correct, np.nan))
+    return list(map(Rates, accuracy.T, finished.T, evaluation.mean(draws.reward).T, _verdicts(evaluation)))
+
+
+def _verdicts(evaluation: Evaluation) -> list[Verdicts | None]:
+    truths = [read_verdict(gold) for gold in evaluation.problems.gold]
+    if None in truths:
+        return [None] * len(evaluation.checkpoints)
+    draws = evaluation.draws
+    read = {answer: read_verdict(answer) for answer in set(draws.answer)}
+    said = np.array([read[answer] for answer in draws.answer], dtype=np.float64)
+    says_true, says_false = (
+        evaluation.mean(np.where(np.isnan(draws.answered), np.nan, said == verdict)) for verdict in (1, 0)
+    )
+    return [
+        Verdicts(np.array(truths), evaluation.problems.pair.tolist(), *own)
+        for own in zip(says_true.T, says_false.T, strict=True)
+    ]
