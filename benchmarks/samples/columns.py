@@ -13,6 +13,26 @@ from sampling.records.errors import UsageError
 from sampling.records.samples import SCHEMA
 
 TEXTS = ("prompt", "completion")
+# The columns that a report reads. A file's others may hold anything.
+COLUMNS = pa.schema(
+    SCHEMA.field(name)
+    for name in (
+        *(
+            "benchmark",
+            "problem_id",
+            "group",
+            "pair",
+            "run",
+            "checkpoint",
+            "step",
+            "digest",
+            "settings",
+            "sample",
+        ),
+        *TEXTS,
+        *("answer", "gold", "grader", "correct", "reward", "status", "truncated", "tokens", "score"),
+    )
+)
 
 _NOTHING = {"", "na", "n/a", "#n/a", "nan", "none", "null"}
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
@@ -35,9 +55,9 @@ def typed_batch(columns: Mapping[str, Any], rows: int, place: Callable[[int], st
     """Each column is a list or an Arrow array. Those that are absent become null."""
     arrays = [
         typed(columns[field.name], field.name, place) if field.name in columns else pa.nulls(rows, field.type)
-        for field in SCHEMA
+        for field in COLUMNS
     ]
-    return Batch(pa.table(arrays, schema=SCHEMA), frozenset(columns), place)
+    return Batch(pa.table(arrays, schema=COLUMNS), frozenset(columns), place)
 
 
 def typed(values: Sequence[Any] | pa.Array, name: str, place: Callable[[int], str]) -> pa.Array:

@@ -15,18 +15,17 @@ import pyarrow.parquet as pq
 
 from benchmarks.data.rows import Row, iter_rows
 from benchmarks.samples.coded import with_columns
-from benchmarks.samples.columns import TEXTS, Batch, column_name, typed_batch
+from benchmarks.samples.columns import COLUMNS, TEXTS, Batch, column_name, typed_batch
 from benchmarks.samples.grading import Grading, graded
 from benchmarks.samples.layouts import Layout, LayoutError, Values, foreign_layout
 from benchmarks.samples.texts import TEXT_SCHEMA, parquet_batches
 from sampling.records.errors import UsageError
-from sampling.records.samples import SCHEMA
 
 # `answered` is null where the answers are unknown, which a null `answer` cannot say. The last three
 # lead back to the file that the user named, and to the row's texts.
 _FILE = pa.dictionary(pa.int32(), pa.string())
 _ADDED = [("answered", pa.bool_()), ("file", _FILE), ("text_file", _FILE), ("text_row", pa.int64())]
-READ_SCHEMA = pa.schema([*(field for field in SCHEMA if field.name not in TEXTS), *_ADDED])
+READ_SCHEMA = pa.schema([*(field for field in COLUMNS if field.name not in TEXTS), *_ADDED])
 
 _OURS = Layout(lambda row: iter([row]))
 _ROWS_AT_ONCE = 8192
@@ -127,7 +126,7 @@ def _parquet(path: Path, grading: Grading) -> Iterator[Batch]:
         grades = [own["correct"] for own in parquet_batches(path, ["correct"])]
         complete = {"correct", "answer"} <= headings and not any(own.null_count for own in grades)
         unread = TEXTS if complete and not grading.regrade else ("prompt",)
-        for columns in parquet_batches(path, [name for name in SCHEMA.names if name not in unread]):
+        for columns in parquet_batches(path, [name for name in COLUMNS.names if name not in unread]):
             rows = len(columns["problem_id"])
             yield typed_batch(columns, rows, lambda row, start=start: f"{path}, row {start + row + 1}")  # type: ignore[misc]
             start += rows
@@ -177,7 +176,7 @@ def _batches(path: Path, rows: Iterable[Row], layout: Layout) -> Iterator[Batch]
 def _batch(path: Path, samples: list[Values], places: list[str]) -> Batch:
     headings: dict[str, str] = {}
     for heading in sorted(set().union(*samples)):
-        if (name := column_name(heading)) in SCHEMA.names and headings.setdefault(name, heading) != heading:
+        if (name := column_name(heading)) in COLUMNS.names and headings.setdefault(name, heading) != heading:
             raise UsageError(f"{path} has the columns {headings[name]!r} and {heading!r}. Keep one of them.")
     columns = {name: [sample.get(heading) for sample in samples] for name, heading in headings.items()}
     return typed_batch(columns, len(samples), lambda row: f"{path}, {places[row]}")
