@@ -13,14 +13,14 @@ from markupsafe import Markup
 from benchmarks.report.markdown import markdown_table
 from benchmarks.report.page.charts import comparison_charts, overview_charts, report_charts
 from benchmarks.report.page.embedding import Room, embed, size
-from benchmarks.report.page.evidence import Evidence, Json
+from benchmarks.report.page.evidence import Evidence
 from benchmarks.report.page.explorer import explorer_data
 from benchmarks.report.page.exports import csv_table, latex_table
 from benchmarks.report.page.grids import MOVE, split_grids
 from benchmarks.report.page.plots import COLOURS, Chart, problem_map
 from benchmarks.report.page.training import training_charts
 from benchmarks.report.tables import Section, Table, overview, sections
-from benchmarks.report.wording import counted
+from benchmarks.report.wording import Json, counted
 
 # In bytes. A megabyte below 25 is for the page's frame, styles and own scripts.
 LIMIT = 24_000_000

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from benchmarks.report.page.evidence import Json
 from benchmarks.report.page.plots import COLOURS, Chart, estimates, forest, lines, plain
+from benchmarks.report.wording import Json
 
 _B_MINUS_A = "B − A, points"
 _FOREST = "Bars are 95% intervals. The paired test, not the bar, decides what is significant."
@@ -40,22 +40,20 @@ def _row(run: str | None, benchmark: str) -> str:
 def comparison_charts(benchmark: Json) -> Iterator[Chart]:
     verdicts = benchmark["verdicts"] or {}
     rows = [("Accuracy", benchmark["accuracy"])]
-    if benchmark["accuracy_finished"] != benchmark["accuracy"] and _truncates(benchmark["sides"]):
+    if any(own["truncated"] for side in benchmark["sides"].values() for own in side):
         rows.append(("Accuracy when finished", benchmark["accuracy_finished"]))
     names = {"balanced_accuracy": "Balanced accuracy", "gap": "Gap", "coverage": "Gave a verdict"}
     rows += [(name, verdicts.get(key)) for key, name in names.items()]
+    # The largest k for each t. The table has the others.
+    cells = {cell["t"]: cell for cell in sorted(benchmark["temporal"], key=lambda own: (own["t"], own["k"]))}
     rows += [
         (f"{key.title()}@{cell['k']}" + f"|{cell['t']}" * (cell["t"] > 1), cell[key])
         for key in ("pass", "maj", "best")
-        for cell in benchmark["temporal"]
+        for cell in cells.values()
         if cell["k"] > 1 and cell["t"] <= cell["k"]
     ]
     if rows := [(name, difference) for name, difference in rows if difference]:
         yield Chart("Differences", _FOREST, forest(rows, _B_MINUS_A), wide=True)
-
-
-def _truncates(sides: Json) -> bool:
-    return any(own["truncated"] for side in sides.values() for own in side)
 
 
 def report_charts(benchmark: Json) -> Iterator[Chart]:

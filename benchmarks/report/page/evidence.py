@@ -2,11 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from benchmarks.report.page.embedding import size
-from benchmarks.report.page.evidence import Evidence, Json
+from benchmarks.report.page.evidence import Evidence
+from benchmarks.report.wording import Json
 
 # Bytes of text on a page. This bounds the time that it takes to typeset, as well as the size.
 TEXT = 8_000_000

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from benchmarks.report.page.embedding import embed, size
-from benchmarks.report.page.evidence import Evidence, Json
+from benchmarks.report.page.evidence import Evidence
 from benchmarks.report.page.excerpts import excerpts
 from benchmarks.report.page.frames import Frame
 from benchmarks.report.page.grids import Grid
 from benchmarks.report.page.maths import typeset, typeset_answer
 from benchmarks.report.page.priority import problems_by_priority, samples_by_priority
+from benchmarks.report.wording import Json
 
 PROBLEMS = 5000
 SAMPLES = 20_000

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 
-from benchmarks.report.tables import Cell, Table
+from benchmarks.report.cells import UNDEFINED, Cell, Table
 from benchmarks.report.wording import one_line
 
 _LATEX = str.maketrans(
@@ -77,7 +77,7 @@ def csv_table(table: Table) -> str:
 
 
 def _fields(cell: Cell) -> tuple[str, str, str, str]:
-    text = "" if cell.text == "–" else cell.text
+    text = "" if cell == UNDEFINED else cell.text
     if not (found := _RANGE.fullmatch(cell.detail)):
         return text, "", "", cell.detail
     unit = "%" if text.endswith("%") else ""

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from benchmarks.report.page.evidence import Json
 from benchmarks.report.page.grids import Grid
-from benchmarks.report.wording import direction, one_line, p_value, points, points_range
+from benchmarks.report.wording import Json, direction, one_line, p_values, points, points_range
 
 # Okabe and Ito's palette, which survives colour blindness.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
@@ -65,7 +64,7 @@ def forest(differences: Sequence[tuple[str, Json]], x_title: str) -> Json:
         value, low, high = (
             100 * np.array([own[key] for own in rows.values()]) for key in ("difference", "low", "high")
         )
-        texts = [f"{points(d['difference'])} ({points_range(d)}, {p_value(d['p'])})" for d in rows.values()]
+        texts = [f"{points(d['difference'])} ({points_range(d)}, {p_values(d)})" for d in rows.values()]
         traces.append(
             {
                 "name": name,

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from benchmarks.report.page.evidence import Json
 from benchmarks.report.page.plots import COLOURS, Chart, lines, plain
+from benchmarks.report.wording import Json
 
 _POINTS = 500
 _SHARE = {"range": [-0.03, 1.03], "tickformat": ".0%", "hoverformat": ".1%"}

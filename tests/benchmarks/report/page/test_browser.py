@@ -1,0 +1,225 @@
+"""The page in Chromium. Every test also fails on a console message, a dialog or a request."""
+
+import csv
+import io
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+pytestmark = pytest.mark.slow
+
+MARKUP = '</script></title><!--<script>alert(1)</script><img src=x> <a href="/x">a</a> &amp; {{ 7 * 7 }} %{x}'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        pytest.skip("Chromium is not on PATH")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as launched:
+        yield launched
+
+
+@pytest.fixture
+def visit(browser):
+    faults = []
+    with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
+        context.on("console", lambda message: faults.append(message.text))
+        context.on("weberror", lambda error: faults.append(error.error.message))
+        context.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+
+        def open_page(path, link="", width=1280):
+            page = context.new_page()
+            page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
+            page.set_viewport_size({"width": width, "height": 800})
+            page.goto(path.as_uri() + link)
+            return page
+
+        yield open_page
+    assert faults == []
+
+
+@pytest.fixture
+def rows(sampled):
+    """p0 is lost, p1 gained and p2 cut off once along the way. p3 is always right."""
+    answers = {0: ["11", "00", "11", "11"], 5: ["10", "10", "11", "11"], 9: ["00", "11", "11", "11"]}
+    return [
+        row
+        | {
+            "prompt": f"What is $x^2$ in {row['problem_id']}?",
+            "completion": rf"Draw {row['sample']} at step {step} gives \(\frac{{{row['answer']}}}{{1}}\).",
+            "truncated": (row["problem_id"], step, row["sample"]) == ("p2", 5, 1),
+            "digest": f"{step}" * 64,
+        }
+        for step, own in answers.items()
+        for row in sampled(step, "1111", own)
+    ]
+
+
+@pytest.fixture
+def run(report, rows):
+    return report(rows, metrics=[{"step": step, "reward": step / 10} for step in range(1, 10)])
+
+
+def figure(page, title):
+    return page.locator("figure", has=page.get_by_role("heading", name=title, exact=True)).first
+
+
+def drawn(page, title):
+    """The chart, once it is drawn, and the traces that Plotly drew."""
+    chart = figure(page, title)
+    chart.scroll_into_view_if_needed()
+    expect(chart).to_contain_class("drawn", timeout=30_000)
+    return chart, chart.locator(".plot").evaluate("plot => plot.data")
+
+
+def downloaded(page, button):
+    with page.expect_download() as download:
+        button.click()
+    return download.value.suggested_filename, download.value.path().read_text(encoding="utf-8")
+
+
+def exported(page, title, kind):
+    figure(page, title).get_by_role("button", name=kind).click()
+    name, text = downloaded(page, page.get_by_role("button", name="Download", exact=True))
+    page.get_by_role("button", name="Close").click()
+    return name, text
+
+
+def test_the_charts_draw_the_figures_of_the_json_and_export_as_svg(visit, run):
+    page = visit(run.page)
+    expect(page.locator("#findings li")).to_have_text(run.bench["findings"])
+    expect(page.locator("#warnings li")).to_have_text(run.json["warnings"])
+    for named in ["20260726", "5" * 64]:
+        expect(page.locator("#method")).to_contain_text(named)
+
+    chart, (accuracy, _) = drawn(page, "Accuracy by checkpoint")
+    assert (accuracy["x"], accuracy["y"]) == ([0, 5, 9], [75, 75, 75])
+    low = run.bench["checkpoints"][0]["accuracy"]["low"]
+    assert 75 - accuracy["error_y"]["arrayminus"][0] == pytest.approx(100 * low, abs=0.001)
+    _, (one, two) = drawn(page, "Pass@k|t")
+    assert (one["x"], one["y"], two["x"], two["y"]) == ([1, 2], [75, 75], [2, 4], [87.5, 100])
+    assert [trace["name"] for trace in drawn(page, "Maj@k|t")[1]] == ["t = 1", "t = 2"]
+    assert drawn(page, "Reward")[1][0]["y"] == [step / 10 for step in range(1, 10)]
+
+    name, text = downloaded(page, chart.get_by_role("button", name="SVG"))
+    assert name == "bench-accuracy-by-checkpoint.svg"
+    assert {"Step", "Accuracy, %", "Finished samples"} <= set(ElementTree.fromstring(text).itertext())
+
+
+def test_the_explorer_filters_and_shows_samples_side_by_side(visit, run):
+    page = visit(run.page)
+    listed, completions = page.locator("#problems b"), page.locator(".completion")
+    expect(listed).to_have_text(["p0"])
+    expect(completions).to_contain_text(["Draw 0 at step 0", "Draw 0 at step 9"])
+    expect(page.locator(".verdict b")).to_have_text(["Right", "Wrong"])
+    left, right = (own.bounding_box() for own in completions.all())
+    assert left["y"] == right["y"]
+    above, below = (own.bounding_box() for own in completions.first.locator("mfrac > *").all())
+    assert above["y"] + above["height"] <= below["y"]
+
+    page.get_by_label("Checkpoint", exact=True).last.select_option(index=1)
+    page.get_by_title("Sample 1: wrong").click()
+    expect(completions.last).to_contain_text("Draw 1 at step 5")
+    page.get_by_label("Show LaTeX source").check()
+    assert completions.last.inner_text() == r"Draw 1 at step 5 gives \(\frac{0}{1}\)."
+
+    page.get_by_role("button", name="Gained").click()
+    expect(listed).to_have_text(["p1"])
+    page.get_by_role("button", name="Truncated").click()
+    expect(listed).to_have_text(["p2"])
+    expect(completions.last).to_contain_text("Draw 1 at step 5")
+    expect(page.locator(".verdict").last).to_contain_text("cut off")
+    page.get_by_role("button", name="All 4").click()
+    page.get_by_role("searchbox").fill("IN P3")
+    expect(listed).to_have_text(["p3"])
+
+
+def test_the_map_and_links_open_a_problem(visit, run):
+    page = visit(run.page, "#run=run&benchmark=bench&problem=p3")
+    heading = page.locator("#problem h3")
+    expect(heading).to_have_text("Problem p3")
+    expect(heading).to_be_in_viewport()
+
+    chart, (trace,) = drawn(page, "Share of right samples, by problem")
+    assert trace["z"] == [[100, 100, 100, 0], [50, 100, 100, 50], [0, 100, 100, 100]]
+    area = chart.locator(".nsewdrag")
+    area.click(position={"x": 0.9 * area.bounding_box()["width"], "y": 10}, force=True)
+    expect(heading).to_have_text("Problem p1")
+    assert page.url.endswith("problem=p1")
+    assert "<image" in downloaded(page, chart.get_by_role("button", name="SVG"))[1]
+
+    page.evaluate("location.hash = 'run=run&benchmark=bench&problem=p99'")
+    expect(page.locator("#problem")).to_have_text("Problem p99 of bench is not in this page.")
+
+
+def test_names_and_completions_stay_text(visit, report, rows):
+    hostile = [
+        row
+        | {"benchmark": MARKUP, "problem_id": row["problem_id"] + MARKUP, "run": MARKUP, "settings": MARKUP}
+        | {"prompt": MARKUP, "completion": MARKUP + r" $\text{<img src=x>}$", "answer": MARKUP}
+        | {"checkpoint": {0: "=1+1", 5: '<a href="/x">a</a>', 9: MARKUP}[row["step"]]}
+        for row in rows
+    ]
+    page = visit(report(hostile, title=MARKUP, notes=[MARKUP]).page)
+    assert page.title() == page.inner_text("h1") == page.inner_text("#benchmark-1 h2") == MARKUP
+    expect(page.locator(".completion").first).to_contain_text(MARKUP)
+    expect(page.locator(".completion mtext").first).to_have_text("<img src=x>")
+    chart, _ = drawn(page, "Share of right samples, by problem")
+    expect(chart.locator(".ytick").nth(1)).to_have_text('<a href="/x">a</a>')
+    assert page.locator("img, a:not([href^='#'])").count() == 0
+
+    page.get_by_role("button", name="Gained").click()
+    expect(page.locator("#problem h3")).to_have_text(f"Problem p1{MARKUP}")
+    page.locator("#problem h3 a").click()
+    page.reload()
+    expect(page.locator("#problem h3")).to_have_text(f"Problem p1{MARKUP}")
+
+    names = [row[0] for row in csv.reader(io.StringIO(exported(page, "Accuracy", "CSV")[1]))]
+    assert (names[1], names[3]) == ("'=1+1", MARKUP)
+
+
+def test_tables_export_and_the_page_fits_a_phone(visit, run):
+    page = visit(run.page, width=360)
+    name, markdown = exported(page, "Accuracy", "Markdown")
+    assert name == "bench-accuracy.md"
+    assert markdown.count("\n") == 4
+    assert markdown in run.markdown
+    figure(page, "Accuracy").get_by_role("button", name="LaTeX").click()
+    page.get_by_role("button", name="Copy").click()
+    expect(page.locator("#copy")).to_have_text("Copied")
+    assert r"step-9 & 75.0\%" in page.evaluate("navigator.clipboard.readText()")
+    page.keyboard.press("Escape")
+    drawn(page, "Reward")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_a_comparison_has_a_forest_plot_and_evidence_from_both_sides(visit, comparison, sampled):
+    def side(label, **benchmarks):
+        return [
+            row
+            for name, answers in benchmarks.items()
+            for row in sampled(1, "1" * 20, answers, benchmark=name, completion=f"{label} on {name}")
+        ]
+
+    a, b = side("A", down="1" * 20, flat="10" * 10), side("B", down="0" * 15 + "1" * 5, flat="01" * 10)
+    page = visit(comparison(a, b).page)
+    chart, traces = drawn(page, "Difference in accuracy")
+    assert [(own["name"], own["x"]) for own in traces] == [
+        ("Significant fall", [-75]),
+        ("Not significant", [0]),
+    ]
+    expect(chart.locator(".ytick")).to_have_text(["down", "flat"])
+    expect(page.locator("#problems a")).to_have_count(15)
+    page.get_by_label("Benchmark", exact=True).select_option("flat")
+    expect(page.locator(".completion")).to_have_text(["A on flat", "B on flat"])
+
+
+def test_a_file_of_two_columns_and_a_run_with_no_samples_give_working_pages(visit, report):
+    page = visit(report([{"problem_id": "a", "correct": correct} for correct in (True, False)]).page)
+    expect(page.locator(".verdict b")).to_have_text(["Right", "Wrong"])
+    page = visit(report([], metrics=[{"step": 1, "reward": 0.5, "kl": None}]).page)
+    assert drawn(page, "Reward")[1][0]["y"] == [0.5]
+    assert page.locator("#evidence").count() == 0
