@@ -1,38 +1,58 @@
 """The grader actor."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
+from itertools import islice
 
+from rewards.custom import Rewarder, RewardMix
 from rewards.grading import Grade, grade_all, read_answer
+from rewards.user_code import RewardError
+from sampling.records.cases import reward_case
+from sampling.records.errors import UsageError
 from sampling.records.metrics import Outcome
 from sampling.records.rollout import Rollout
 
 
 class Grader:
+    def __init__(self, mix: RewardMix | None = None) -> None:
+        self._mix = mix or RewardMix()
+
     def grade(self, rollouts: list[Rollout]) -> list[Rollout]:
         """Grades with each problem's built-in grader. With no gold, a grade holds the answer and is wrong."""
-        grades = iter(
-            grade_all(
-                (text, problem.gold, problem.grader)
-                for rollout in rollouts
-                if (problem := rollout.prompt.problem).gold is not None
-                for text in _texts(rollout)
-            )
+        replies = [(r.prompt.reply(c.text), r.prompt.problem) for r in rollouts for c in r.completions]
+        graded = iter(grade_all((text, p.gold, p.grader) for text, p in replies if p.gold is not None))
+        grades = (
+            Grade(read_answer(text, p.grader), False, 0.0, "ok") if p.gold is None else next(graded)
+            for text, p in replies
         )
+        return _with_grades(rollouts, grades)
 
-        def next_grade(rollout: Rollout, text: str) -> Grade:
-            problem = rollout.prompt.problem
-            if problem.gold is None:
-                return Grade(read_answer(text, problem.grader), False, 0.0, "ok")
-            return next(grades)
-
-        return [replace(r, grades=tuple(next_grade(r, text) for text in _texts(r))) for r in rollouts]
+    def reward(self, rollouts: list[Rollout]) -> list[Rollout]:
+        """Grades for training, with the recipe's own rewards mixed in."""
+        rollouts = self.grade(rollouts)
+        if not self._mix.functions:
+            return rollouts
+        cases = [
+            reward_case(r.prompt.problem, c.text, c.token_ids.tolist())
+            for r in rollouts
+            for c in r.completions
+        ]
+        try:
+            grades = self._rewarder.rewarded(cases, [grade for r in rollouts for grade in r.grades])
+        except RewardError as error:
+            raise UsageError(str(error)) from None
+        return _with_grades(rollouts, grades)
 
     def outcome(self, *shards: list[Rollout]) -> Outcome:
         """The step's figures, worked out here so that no rollout has to visit the driver."""
         return Outcome.of([rollout for shard in shards for rollout in shard])
 
+    @cached_property
+    def _rewarder(self) -> Rewarder:
+        return Rewarder(self._mix)
 
-def _texts(rollout: Rollout) -> list[str]:
-    # Some chat templates open the reasoning themselves. A box inside it is still no answer.
-    opening = "<think>" if rollout.prompt.text.rstrip().endswith("<think>") else ""
-    return [opening + completion.text for completion in rollout.completions]
+
+def _with_grades(rollouts: list[Rollout], grades: Iterable[Grade]) -> list[Rollout]:
+    rest = iter(grades)
+    return [replace(rollout, grades=tuple(islice(rest, len(rollout.completions)))) for rollout in rollouts]

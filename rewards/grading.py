@@ -89,6 +89,9 @@ def grade_all(cases: Iterable[tuple[str, str, str]]) -> list[Grade]:
     """Grades each `(completion, gold, grader)`, sharing hard comparisons among several processes."""
     ruled = ((_rule(grader, gold), completion, gold) for completion, gold, grader in cases)
     read = [(rule, rule.read(completion), gold) for rule, completion, gold in ruled]
+    maths.compare_ahead(
+        (answer, gold.strip()) for rule, answer, gold in read if answer and rule is GRADERS["math"]
+    )
     return [_graded(*case) for case in read]
 
 
@@ -108,7 +111,7 @@ def equivalent(a: str, b: str, grader: str) -> bool:
     key_a, key_b = vote_key(a, grader), vote_key(b, grader)
     if key_a is not None and key_b is not None:
         return key_a == key_b
-    return maths.vote_together(a, b)
+    return maths.vote_together(a.strip(), b.strip())
 
 
 def _rule(name: str, gold: str = "") -> Rule:

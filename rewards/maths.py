@@ -1,42 +1,119 @@
-"""The maths grader: plain cases are settled here, and the rest by math-verify in a child process."""
+"""The maths grader. `rewards.latex` settles most answers in this process, and math-verify the rest."""
 
+import contextlib
 import re
-from decimal import Decimal
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
+from itertools import product
+from math import gcd
 
-from rewards.symbolic_process import SymbolicProcess
-from rewards.verdict import plain_text
+from rewards.choice import read_label
+from rewards.gists import gists
+from rewards.latex.tree import UndecidedError
+from rewards.symbolic_process import MAX_WORKERS, ComparisonError, SymbolicPool
+from rewards.verdict import unstyled
 
 MAX_ANSWER_CHARACTERS = 1000
 
-_WHOLE_NUMBER = re.compile(r"-?[0-9]+(?:\.0+)?")
-# Shorter runs of letters are more often products, such as xyz.
-_WORDS = re.compile(r"[a-z]{4,}(?: [a-z]+)*")
-_PROCESS = SymbolicProcess()
+_COMPARISONS_PER_WORKER = 8  # a worker takes a second to start
+_SIMPLE = re.compile(
+    r"(-?)(?:([0-9]+)(?:\.([0-9]{1,5})|/([1-9][0-9]*))?|\\[dt]?frac\{([0-9]+)\}\{([1-9][0-9]*)\})"
+)
+_OPTION = re.compile(r"\(?[A-E]\)?")
+_LETTERS = re.compile(r"[^\W\d_]{3,}")
+_POOL = SymbolicPool()
 
 
 def same_maths(answer: str, gold: str) -> bool | None:
     """Whether the answer equals the gold as mathematics, or None if that took too long to decide."""
-    if answer == gold:
-        return True
-    if len(answer) > MAX_ANSWER_CHARACTERS:
-        return False
-    if _WHOLE_NUMBER.fullmatch(answer) and _WHOLE_NUMBER.fullmatch(gold):
-        return Decimal(answer) == Decimal(gold)
-    texts = plain_text(answer), plain_text(gold)
-    if all(_WORDS.fullmatch(text) for text in texts):
-        return texts[0] == texts[1]  # as products of letters, anagrams would be equal
-    return _compare(answer, gold)
+    settled = _settle(answer, gold)
+    return _ask_worker(answer, gold) if settled is None else settled
 
 
-@lru_cache(maxsize=65_536)
-def _compare(answer: str, gold: str) -> bool | None:
-    return _PROCESS.compare(answer, gold)
+def compare_ahead(pairs: Iterable[tuple[str, str]]) -> None:
+    """Has several workers go through the hard ones among these answers and golds, for `same_maths` to find."""
+
+    def ask(pair: tuple[str, str]) -> None:
+        with contextlib.suppress(ComparisonError):
+            _ask_worker(*pair)
+
+    hard = [pair for pair in dict.fromkeys(pairs) if _settle(*pair) is None]
+    if (workers := min(MAX_WORKERS, len(hard) // _COMPARISONS_PER_WORKER)) > 1:
+        with ThreadPoolExecutor(workers) as threads:
+            list(threads.map(ask, hard))
 
 
-def vote_key(answer: str) -> Decimal | None:
-    return Decimal(answer) if _WHOLE_NUMBER.fullmatch(answer) else None
+def vote_key(answer: str) -> str | None:
+    """A key for plain numbers and for text. Any other answer may match some that differ from each other."""
+    signature, is_enough = _signature(answer)
+    return signature if is_enough else None
 
 
 def vote_together(a: str, b: str) -> bool:
-    return bool(same_maths(a, b) and same_maths(b, a))
+    """Whether two answers share their values and accept each other. No worker is ever asked."""
+    return _signature(a)[0] == _signature(b)[0] and bool(_settle(a, b) and _settle(b, a))
+
+
+def _settle(answer: str, gold: str) -> bool | None:
+    """The grade, or None where it takes a worker."""
+    if len(answer) > MAX_ANSWER_CHARACTERS or len(gold) > MAX_ANSWER_CHARACTERS:
+        return False
+    if answer == gold:
+        return True
+    if (a := _simple(answer)) and (g := _simple(gold)) and (a == g or "." not in answer + gold):
+        return a == g
+    return _settle_by_reading(answer, gold)
+
+
+@lru_cache(maxsize=65_536)
+def _settle_by_reading(answer: str, gold: str) -> bool | None:
+    settled = _compare(answer, gold)
+    answers, golds = [answer, *gists(answer, is_gold=False)], [gold, *gists(gold, is_gold=True)]
+    return any(_compare(*pair) for pair in list(product(answers, golds))[1:]) or settled
+
+
+def _compare(answer: str, gold: str) -> bool | None:
+    from rewards.latex.answers import read, same_answer  # mpmath loads only where there is maths to do
+
+    words, gold_words = unstyled(answer), unstyled(gold)
+    if _OPTION.fullmatch(gold_words.replace(" ", "")) and words != "e" and read_label(answer):
+        return read_label(answer) == read_label(gold)
+    if _LETTERS.fullmatch(words) and _LETTERS.fullmatch(gold_words):
+        if words.casefold() == gold_words.casefold():
+            return True
+        if words.isupper() or gold_words.isupper():
+            return False  # as products, the orders ABC and CAB would be equal
+    try:
+        return same_answer(answer, gold)
+    except UndecidedError:
+        # math-verify reads words as products, or drops them.
+        return False if read(answer).has_words() or read(gold).has_words() else None
+
+
+def _simple(answer: str) -> str | None:
+    """The signature of an integer, a short decimal or a fraction of integers, without parsing."""
+    if not (match := _SIMPLE.fullmatch(answer)):
+        return None
+    sign, whole, places, divisor, top, bottom = match.groups("")
+    numerator, denominator = int(sign + whole + places + top), int(divisor or bottom or 10 ** len(places))
+    common = gcd(numerator, denominator)
+    return f"{numerator // common:x}/{denominator // common:x}"
+
+
+@lru_cache(maxsize=16_384)
+def _signature(answer: str) -> tuple[str, bool]:
+    if len(answer) > MAX_ANSWER_CHARACTERS:
+        return answer, True
+    if simple := _simple(answer):
+        return simple, True
+    if _LETTERS.fullmatch(words := unstyled(answer)) and (words.isupper() or len(words) > 3):
+        return "text " + words.casefold(), True
+    from rewards.latex.answers import signature
+
+    return signature(answer)
+
+
+@lru_cache(maxsize=65_536)
+def _ask_worker(answer: str, gold: str) -> bool | None:
+    return _POOL.compare(answer, gold)

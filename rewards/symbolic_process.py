@@ -1,81 +1,58 @@
-"""The parent's side of the child process that compares maths."""
+"""The parent's side of the worker processes in which math-verify runs."""
 
-import atexit
-import contextlib
-import json
 import os
 import signal
-import subprocess
-import sys
 import threading
-from pathlib import Path
+
+from rewards.child import Child, ChildDiedError
+
+MAX_WORKERS = min(
+    8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+)
 
 
 class ComparisonError(Exception):
-    """The child process failed on one comparison, for a reason other than its deadline."""
+    """A worker failed on one comparison, for a reason other than its deadline."""
 
 
-class SymbolicProcess:
-    """A `rewards.symbolic_worker`, started at first use and again after it dies. Threads take turns."""
-
-    _child: subprocess.Popen[bytes] | None
+class SymbolicPool:
+    """Workers start when every other one is busy, and are replaced when they die. Any thread may call."""
 
     def __init__(self) -> None:
         self._forget()
         os.register_at_fork(after_in_child=self._forget)
-        atexit.register(self.close)
 
     def compare(self, answer: str, gold: str) -> bool | None:
         """Whether the two are equal, or None if the deadline passed first."""
-        with self._lock:
+        with self._places:
+            worker = self._idle_worker()
             try:
-                child = self._running_child()
-                reply = _exchange(child, json.dumps([answer, gold]))
-            except BaseException:
-                self.close()  # after an interrupt, a late reply would answer the next question
-                raise
-            if not reply and child.wait() == -signal.SIGPROF:
-                return None
-            same = json.loads(reply or "null")
-            if same is None:
-                raise ComparisonError(f"could not compare {answer!r} with {gold!r}")
-            return same
-
-    def close(self) -> None:
-        """Ends the child process, if there is one."""
-        child, self._child = self._child, None
-        if child is not None:
-            with contextlib.suppress(BrokenPipeError), child:
-                child.kill()
+                same = worker.ask((answer, gold))
+            except ChildDiedError as death:
+                worker.close()
+                if death.status == -signal.SIGPROF:
+                    return None
+                same = None
+            else:
+                self.idle.append(worker)
+        if same is None:
+            raise ComparisonError(f"could not compare {answer!r} with {gold!r}")
+        return same
 
     def _forget(self) -> None:
-        self._lock = threading.Lock()
-        self._child = None
+        self._places = threading.Semaphore(MAX_WORKERS)
+        self.idle: list[Child] = []
 
-    def _running_child(self) -> subprocess.Popen[bytes]:
-        if self._child is not None and self._child.poll() is None:
-            return self._child
-        self.close()
-        # -P and this path order keep a user's own rewards.py from hiding the package.
-        paths = [str(Path(__file__).resolve().parents[1]), os.environ.get("PYTHONPATH")]
-        child = self._child = subprocess.Popen(
-            [sys.executable, "-P", "-m", "rewards.symbolic_worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))},
-            start_new_session=True,  # Ctrl-C is the parent's to handle
-        )
-        assert child.stdout is not None
-        if child.stdout.readline() != b"ready\n":
-            raise RuntimeError("The maths grader did not start. Its own error is on standard error.")
-        return child
-
-
-def _exchange(child: subprocess.Popen[bytes], request: str) -> bytes:
-    """The child's reply, which is empty if it died."""
-    assert child.stdin is not None
-    assert child.stdout is not None
-    with contextlib.suppress(BrokenPipeError):
-        child.stdin.write(request.encode() + b"\n")
-        child.stdin.flush()
-    return child.stdout.readline()
+    def _idle_worker(self) -> Child:
+        try:
+            while not (worker := self.idle.pop()).is_alive():
+                worker.close()
+        except IndexError:
+            worker = Child("rewards.symbolic_worker")
+            try:
+                worker.ask(("1", "1"))
+            except ChildDiedError:
+                raise RuntimeError(
+                    "The maths grader did not start. Its own error is on standard error."
+                ) from None
+        return worker

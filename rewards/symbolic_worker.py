@@ -1,17 +1,16 @@
-"""The child process that compares maths: a JSON `[answer, gold]` per line in, true or false out."""
+"""The worker process that compares an answer and a gold with math-verify, and replies None if it fails."""
 
 import contextlib
-import json
 import logging
 import re
 import resource
 import signal
-import sys
 
 import sympy
 import sympy.physics.units  # simplify imports this late, and it cannot load once parse_expr is gone
 from sympy.parsing import sympy_parser
 
+from rewards.child import serve
 from rewards.symbolic import same_value
 
 # Processor time, not wall time, so that a busy machine gives the same rewards as an idle one.
@@ -42,23 +41,18 @@ def confine() -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
 
 
-def serve() -> None:
-    """Answers until standard input closes, as it does when the parent dies."""
-    replies, sys.stdout = sys.stdout, sys.stderr
-    same_value(r"\frac{x}{2}+\sqrt{2}", "0.5")  # lazy imports must not count against the first deadline
-    print("ready", file=replies, flush=True)
-    for line in sys.stdin:
-        signal.setitimer(signal.ITIMER_PROF, DEADLINE_SECONDS)
-        try:
-            same = bool(same_value(*json.loads(line)))
-        except Exception:
-            same = None
+def _compare(request: tuple[str, str]) -> bool | None:
+    signal.setitimer(signal.ITIMER_PROF, DEADLINE_SECONDS)
+    try:
+        return bool(same_value(*request))
+    except Exception:
+        return None
+    finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
-        print(json.dumps(same), file=replies, flush=True)
 
 
 if __name__ == "__main__":
     logging.disable()  # math-verify warns that its own timeout is off
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # an orphan ends without a traceback
     confine()
-    serve()
+    same_value(r"\frac{x}{2}+\sqrt{2}", "0.5")  # lazy imports must not count against the first deadline
+    serve(_compare)

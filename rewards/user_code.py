@@ -50,7 +50,9 @@ class UserFunction:
         sys.modules[module.__name__] = module
         importer.exec_module(module)
         if not callable(function := getattr(module, self.name, None)):
-            own = [name for name, f in vars(module).items() if getattr(f, "__module__", "") == module.__name__]
+            own = [
+                name for name, f in vars(module).items() if getattr(f, "__module__", "") == module.__name__
+            ]
             raise RewardError(f"{self.path} has no function {self.name}. It has {', '.join(own) or 'none'}.")
         return function
 

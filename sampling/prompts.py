@@ -87,6 +87,8 @@ def _missing_instruction(problem: Problem, messages: list[Message], instruction:
         return None
     if _REQUEST_FOR_A_BOX.search(_VERDICT_BOX.sub("", text)):
         return None
+    if problem.gold is None and _VERDICT_BOX.search(text):
+        return None
     if problem.grader == "choice":
         return _CHOICE_INSTRUCTION.format(label="number" if (problem.gold or "").isdigit() else "letter")
     if problem.grader != "verdict":

@@ -1,7 +1,7 @@
 """The figures of one training step, which make a line of metrics.jsonl."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 
 from sampling.records.rollout import Rollout
@@ -30,10 +30,15 @@ class Outcome:
     truncated: float  # share of completions that hit the token limit
     mixed: float  # share of rollouts whose rewards differ: only those teach anything
     ungraded: int  # completions on which the grader timed out or failed
+    timeouts: int = 0  # those of them on which it timed out
+    rewards: dict[str, float] = field(
+        default_factory=dict
+    )  # the unweighted mean of each, if there are several
 
     @classmethod
     def of(cls, rollouts: Sequence[Rollout]) -> "Outcome":
         grades = [grade for rollout in rollouts for grade in rollout.grades]
+        names = dict.fromkeys(name for grade in grades for name in grade.parts)
         return cls(
             reward=fmean(grade.reward for grade in grades),
             answered=fmean(grade.answer is not None for grade in grades),
@@ -42,4 +47,6 @@ class Outcome:
             ),
             mixed=fmean(len({grade.reward for grade in rollout.grades}) > 1 for rollout in rollouts),
             ungraded=sum(grade.status != "ok" for grade in grades),
+            timeouts=sum(grade.status == "timeout" for grade in grades),
+            rewards={name: fmean(g.parts[name] for g in grades if name in g.parts) for name in names},
         )

@@ -1,0 +1,1 @@
+"""Reading and comparing mathematical answers in bounded time, without SymPy."""

@@ -1,0 +1,154 @@
+"""Reading a whole answer, comparing it with a gold, and the fingerprint that lets equal answers meet."""
+
+import contextlib
+import itertools
+import re
+from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple
+
+from rewards.latex.matching import same
+from rewards.latex.parser import parse
+from rewards.latex.phrases import plain_tokens
+from rewards.latex.scalars import without_signs, without_unit
+from rewards.latex.solutions import parameters, solutions
+from rewards.latex.tokens import is_word
+from rewards.latex.tree import Node, UndecidedError, difference, variable
+from rewards.latex.values import fingerprint, inexact, samples, value
+
+_GROUPED = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!\d|,\d)")
+_GROUPED_BY_SPACES = re.compile(r"(?<![\d.,^_])[1-9]\d{0,2}(?: \d{3})+(?!\d)")
+_TURNS = {"k", "n", "m"}
+
+
+class Reading(NamedTuple):
+    """`tree` is None where the text could not be parsed. `free` has the domains of declared variables."""
+
+    tokens: tuple[str, ...]
+    tree: Node | None
+    free: dict[str, str]
+
+    def has_words(self) -> bool:
+        return any(map(is_word, self.tokens))
+
+
+@lru_cache(maxsize=16_384)
+def read(text: str, thousands: bool = True) -> Reading:
+    """With `thousands`, 1,250 is one number, unless it is all that a pair of brackets holds."""
+
+    def ungrouped(match: re.Match[str]) -> str:
+        bracketed = text[: match.start()].rstrip(" -").endswith(("(", "[", r"\{"))
+        return match[0] if bracketed and ",0" not in match[0] else re.sub("[, ]", "", match[0])
+
+    plain = _GROUPED_BY_SPACES.sub(ungrouped, _GROUPED.sub(ungrouped, text)) if thousands else text
+    tokens, free = plain_tokens(plain)
+    try:
+        tree = parse(tokens)
+    except UndecidedError:
+        tree = None
+    return Reading(tuple(token.removeprefix("§") for token in tokens), tree, free)
+
+
+def same_answer(answer: str, gold: str) -> bool:
+    """Raises `UndecidedError` where it takes more than this package can do."""
+    a, g = read(answer), read(gold)
+    if _same_reading(a, g):
+        return True
+    # 120,240 may be a list after all, if the other side is one.
+    for own, other, text in ((a, g, answer), (g, a, gold)):
+        if other.tree and other.tree.kind in ("list", "or", "and", "set", "brackets") and ",0" not in text:
+            listed = read(text, thousands=False)
+            if listed != own and listed.tree and _same_reading(*((listed, g) if own is a else (a, listed))):
+                return True
+    return False
+
+
+def _same_reading(answer: Reading, gold: Reading) -> bool:
+    domains = [set(side.free.values()) - {""} for side in (answer, gold)]
+    if all(domains) and domains[0] != domains[1]:
+        return False
+    if any(map(_restricts_its_unknown, (answer, gold))) and domains[0] != domains[1]:
+        return False
+    if answer.tokens and answer.tokens == gold.tokens:
+        return True
+    if answer.tree is None or gold.tree is None:
+        raise UndecidedError("not parsed")
+    if same(answer.tree, gold.tree):
+        return True
+    if (answer.tree.has("±") or gold.tree.has("±")) and same(_tied(answer.tree), _tied(gold.tree)):
+        return True
+    return any(same(answer.tree.substituted(names), gold.tree) for names in _renamings(answer, gold))
+
+
+def _tied(tree: Node) -> Node:
+    """(±1, ±2) is four points to some writers, and two to others."""
+    return tree.rewritten(lambda node: node._replace(text="tied") if node.text == "±" else node)
+
+
+def _restricts_its_unknown(reading: Reading) -> bool:
+    """As in x > 0, x ∈ ℤ, where the remark is part of the answer."""
+    relations = [node for node in reading.tree.walk() if node.kind == "relation"] if reading.tree else []
+    bounded = {part.text for node in relations if node.text.strip("= ") for part in node.parts}
+    return any(reading.free.get(name, "") not in ("", "ℝ") for name in bounded)
+
+
+def _renamings(answer: Reading, gold: Reading) -> list[dict[str, Node]]:
+    """Ways to give the answer's arbitrary constants the gold's names."""
+    assert answer.tree
+    assert gold.tree
+    if not answer.tree.variables() or not gold.tree.variables():
+        return []
+    own, golds = (
+        {name for one in solutions(tree) for name in one.value.variables() - set(parameters(one.name))}
+        for tree in (answer.tree, gold.tree)
+    )
+    own, golds = own - golds, golds - own
+    names = own | golds
+    declared = own <= answer.free.keys() or golds <= gold.free.keys()
+    periodic = names <= _TURNS and (gold.tree.has("constant", "π") or gold.tree.has("°"))
+    if not 0 < len(own) == len(golds) <= 3 or not (declared or periodic or names <= {"c", "C", "K"}):
+        return []
+    return [
+        dict(zip(order, map(variable, sorted(golds)), strict=True))
+        for order in itertools.permutations(sorted(own))
+    ]
+
+
+def signature(text: str) -> tuple[str, bool]:
+    """Text that answers must share to vote together, and whether sharing it is enough."""
+    reading = read(text)
+    with contextlib.suppress(UndecidedError):
+        if (tree := reading.tree) is not None:
+            marks = {mark for own in solutions(tree) for mark in _marks(own.value)}
+            if marks - {""}:
+                plain = (
+                    tree.is_arithmetic() and not tree.variables() and not tree.has("%") and not tree.has("°")
+                )
+                return " ".join(sorted(marks - {""})), plain
+    return "text " + " ".join(reading.tokens or [text]), not reading.free
+
+
+def _marks(node: Node) -> set[str]:
+    """The values within, less what other spellings of it would lack: units, unknowns and infinities."""
+    node = without_unit(node)[0]
+    if node.kind == "relation" and node.text == "=":
+        gap = difference(*node.parts)
+        x, y = value(gap, 0), value(gap, 1)
+        return {fingerprint(abs(inexact(x) / inexact(y))) if x and y else "="}
+    if node.kind == "relation":
+        return {mark for part in node.parts if part.kind != "variable" for mark in _marks(part)} or {"<"}
+    if not node.is_arithmetic():
+        return {mark for part in node.parts for mark in _marks(part)}
+    node = without_signs(node, {"°"})
+    x = next((x for x in samples(node) if x is not None), None)
+    if x is None:
+        raise UndecidedError("no value")
+    if node.kind == "number" and len(node.text.partition(".")[2]) >= 6:  # 0.333333 votes with 1/3
+        simple = x.limit_denominator(100)
+        x = (
+            simple
+            if simple.denominator > 1
+            and abs(simple - x) < Fraction(1, 10 ** len(node.text.partition(".")[2]))
+            else x
+        )
+    return {"" if node.has("constant", "∞") else fingerprint(x)}

@@ -1,0 +1,231 @@
+"""The lower half of the parser: sums, products, powers and what they are made of."""
+
+from collections.abc import Callable
+
+from rewards.latex.spelling import FUNCTIONS
+from rewards.latex.tokens import is_number, is_word
+from rewards.latex.tree import Node, UndecidedError, number, variable
+
+MAX_DEPTH = 24
+
+_CONSTANTS = frozenset("πei∞")
+_DOMAINS = frozenset("ℝℤℚℂ")
+_USUALLY_FUNCTIONS = frozenset("fgφστζΓ")
+_ACCENTS = frozenset({"∠", "△", r"\vec", r"\hat", r"\overline", r"\widehat", r"\tilde"})
+_OPENERS = frozenset({"(", "[", "{", "⌊", "⌈", "√", r"\frac", r"\binom", "∞", "…"}) | _ACCENTS
+_INVERTIBLE = frozenset({"sin", "cos", "tan", "cot", "sec", "csc"})
+_ROUNDING = {"⌊": ("⌋", "floor"), "⌈": ("⌉", "ceil")}
+
+
+class ExpressionParser:
+    """Recursive descent. What it cannot read raises `UndecidedError`."""
+
+    def __init__(self, tokens: list[str]) -> None:
+        self._rest = ["", *reversed(tokens)]
+        self._depth = 0
+        self._within_bars = False
+
+    @property
+    def next(self) -> str:
+        return self._rest[-1]
+
+    def ahead(self, count: int) -> list[str]:
+        return self._rest[: -count - 1 : -1]
+
+    def take(self, *expected: str) -> str:
+        if not self.next or (expected and self.next not in expected):
+            raise UndecidedError(f"unexpected {self.next!r}")
+        return self._rest.pop()
+
+    def skip(self, *tokens: str) -> str:
+        return self._rest.pop() if self.next in tokens else ""
+
+    def enclosed(self, opener: str) -> Node:
+        """What a bracket or an environment holds, with its end. The upper half of the parser knows."""
+        raise NotImplementedError
+
+    def sum(self) -> Node:
+        terms = [self._signed()]
+        while self.next in ("+", "-", "±", "∓"):
+            terms.append(self._signed())
+        if len(terms) == 2 and terms[1].kind == "neg" and terms[1].parts[0].kind in ("set", "builder"):
+            return Node("∖", (terms[0], terms[1].parts[0]))
+        return Node("add", tuple(terms)) if len(terms) > 1 else terms[0]
+
+    def _signed(self) -> Node:
+        sign = self.skip("+", "-", "±", "∓")
+        term = self._product()
+        return (
+            Node("neg", (term,)) if sign == "-" else Node("±", (term,), sign) if sign in ("±", "∓") else term
+        )
+
+    def _product(self) -> Node:
+        factors = [self._mixed_number()]
+        while True:
+            if self.next == "/" and is_word(self.ahead(2)[1]):  # as in $5/hour
+                break
+            if self.skip("/"):
+                factors = [Node("div", (_product_of(factors), self._power()))]
+            elif self.skip("*") or self._factor_follows(factors[-1]):
+                factors.append(self._power())
+            else:
+                break
+        return _product_of(factors)
+
+    def _factor_follows(self, previous: Node) -> bool:
+        token = self.next
+        if is_number(token):
+            return previous.kind not in ("number", "div", "°", "%", "add")
+        if token == "|":
+            return not self._within_bars and self._rest.count("|") > 1
+        is_letter = len(token) == 1 and token.isalpha() and token not in _DOMAINS
+        return is_letter or token in _OPENERS or token[1:] in FUNCTIONS or token.startswith(r"\begin")
+
+    def _mixed_number(self) -> Node:
+        whole = self._power()
+        if whole.kind != "number" or self.next != r"\frac" or not whole.text.isdigit():
+            return whole
+        fraction = self._deeper(self._atom)
+        terms = [int(part.text) for part in fraction.parts if part.kind == "number" and part.text.isdigit()]
+        proper = fraction.kind == "div" and len(terms) == 2 and terms[0] < terms[1]
+        if proper and self.next != "^":
+            return self._postfixed(Node("add", (whole, fraction)))
+        return Node("mul", (whole, self._postfixed(fraction)))
+
+    def _power(self) -> Node:
+        if self.skip("-"):
+            return Node("neg", (self._deeper(self._power),))
+        return self._postfixed(self._deeper(self._atom))
+
+    def _postfixed(self, node: Node) -> Node:
+        for _ in range(MAX_DEPTH):
+            if self.skip("^"):
+                node = Node("pow", (node, self._exponent()))
+            elif self.skip("!"):
+                node = Node("function", (node,), "fac2" if self.skip("!") else "factorial")
+            elif self.next in ("%", "°"):
+                node = Node(self.take(), (node,))
+            else:
+                return node
+        raise UndecidedError("nested too deeply")
+
+    def _exponent(self) -> Node:
+        if self.skip("-"):
+            return Node("neg", (self._deeper(self._exponent),))
+        node = self._deeper(
+            self._atom if self.next in _OPENERS or self.next in _CONSTANTS else self._argument
+        )
+        return Node("pow", (node, self._deeper(self._exponent))) if self.skip("^") else node
+
+    def _argument(self, one_digit: bool = False) -> Node:
+        """What a command applies to. With no braces, `\\frac` takes one digit and a letter no subscript."""
+        token = self.next
+        if is_number(token):
+            if one_digit and len(token) > 1:
+                self._rest[-1:] = [token[1:], token[0]]
+            return number(self.take())
+        if len(token) == 1 and token.isalpha() and token not in _CONSTANTS:
+            return variable(self.take())
+        return self._deeper(self._atom)
+
+    def _deeper(self, rule: Callable[[], Node]) -> Node:
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise UndecidedError("nested too deeply")
+        node = rule()
+        self._depth -= 1
+        return node
+
+    def _atom(self) -> Node:
+        token = self.take().removeprefix("§")
+        if is_number(token):
+            return Node("unit", (number(token),), "base" + self._raw()) if self.skip("_") else number(token)
+        if token in _CONSTANTS and self.next != "_":
+            return Node("constant", text=token)
+        if token[:1] in _DOMAINS:
+            return Node("domain", text=token)
+        if len(token) == 1 and token.isalpha():
+            return self._named(token)
+        if token == "…":  # the same terms are left out on both sides, if the rest agrees
+            return variable(token)
+        if token in _ACCENTS:
+            letters = self._raw()
+            while self.next.isupper() and len(self.next) == 1:
+                letters += self.take()
+            return variable(token + letters)
+        if token in (r"\frac", r"\binom"):
+            parts = self._argument(one_digit=True), self._argument(one_digit=True)
+            return Node("div", parts) if token == r"\frac" else Node("function", parts, "binomial")
+        if token == "√":
+            index = self.enclosed("[") if self.skip("[") else number(2)
+            return Node("pow", (self._argument(), Node("div", (number(1), index))))
+        if token[1:] in FUNCTIONS:
+            return self._function(token[1:])
+        return self._delimited(token)
+
+    def _delimited(self, opener: str) -> Node:
+        outer, self._within_bars = self._within_bars, opener == "|"
+        if opener == "|" or opener in _ROUNDING:
+            closer, name = _ROUNDING.get(opener, ("|", "abs"))
+            node = Node("function", (self.sum(),), name)
+            self.take(closer)
+        else:
+            node = self.enclosed(opener)
+        self._within_bars = outer
+        return node
+
+    def _named(self, name: str) -> Node:
+        if name == "C" and self.next == "_" and "^" in self.ahead(8):
+            before = self._rest.copy()
+            self.take()
+            lower = self._argument()
+            if self.skip("^"):
+                return Node("function", (lower, self._argument()), "binomial")
+            self._rest = before
+        if self.skip("_"):
+            name += "_" + self._raw()
+        while self.next == "'":
+            name += self.take()
+        if name in _USUALLY_FUNCTIONS and self.ahead(6) == ["^", "{", "-", "1", "}", "("]:
+            name += self.take() + self._raw()
+        if self.next == "(" and (name[0] in _USUALLY_FUNCTIONS or self._is_application()):
+            arguments = self._arguments()
+            binomial = name == "C" and len(arguments) == 2
+            return Node("function", arguments, "binomial") if binomial else Node("call", arguments, name)
+        return variable(name)
+
+    def _is_application(self) -> bool:
+        """Whether the brackets ahead hold just one token, or several with commas: `P(x)`, not `a(b + c)`."""
+        return self.ahead(3)[2:] in ([")"], [","])
+
+    def _function(self, name: str) -> Node:
+        base = self._argument() if self.skip("_") else None
+        power = self._exponent() if self.skip("^") else None
+        if power == Node("neg", (number(1),)) and name in _INVERTIBLE:
+            name, power = "arc" + name, None
+        if self.next in ("(", "[", r"\{"):
+            arguments = self._arguments()
+        else:
+            factors = [self._power()]
+            while self._factor_follows(factors[-1]) and self.next[1:] not in FUNCTIONS and self.next != "(":
+                factors.append(self._power())
+            arguments = (_product_of(factors),)
+        if base and name != "log":
+            raise UndecidedError(f"{name} has a subscript")
+        node = Node("function", (*arguments, base) if base else arguments, name)
+        return Node("pow", (node, power)) if power else node
+
+    def _arguments(self) -> tuple[Node, ...]:
+        inner = self._delimited(self.take())
+        return inner.parts if inner.kind in ("brackets", "set") else (inner,)
+
+    def _raw(self) -> str:
+        """The next token, or all within the next braces, as text."""
+        taken = [self.take()]
+        while taken.count("{") > taken.count("}"):
+            taken.append(self.take())
+        return "".join(token.lstrip("\\§") for token in taken if token not in "{}").replace("imum", "")
+
+
+def _product_of(factors: list[Node]) -> Node:
+    return Node("mul", tuple(factors)) if len(factors) > 1 else factors[0]

@@ -1,0 +1,199 @@
+"""Whether two parsed answers say the same thing."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from rewards.latex.regions import same_region
+from rewards.latex.relations import defines, links, same_link
+from rewards.latex.scalars import same_formula, same_scalar
+from rewards.latex.solutions import Solution, as_tuples, label, parameters, solutions
+from rewards.latex.tree import Node, number, variable
+
+_T = TypeVar("_T")
+
+
+def same(answer: Node, gold: Node) -> bool:
+    if answer == gold or same_region(answer, gold):
+        return True
+    if _joins_conditions(answer, gold):
+        return False
+    answers, golds = solutions(answer), solutions(gold)
+    if len(answers) == len(golds) == 1:
+        return _same_solution(answers[0], golds[0], alone=True)
+    if _paired(answers, golds, _same_solution):
+        answer_tuples, gold_tuples = as_tuples(answers), as_tuples(golds)
+        # x = 1, y = 2 or x = 3, y = 4 has the same values as x = 1, y = 4 or x = 3, y = 2.
+        if not answer_tuples or not gold_tuples or len(gold_tuples) == 1:
+            return True
+        return _paired(answer_tuples, gold_tuples, _same_solution)
+    return _same_in_order(answers, golds) or _same_in_order(golds, answers, flipped=True)
+
+
+def _joins_conditions(answer: Node, gold: Node) -> bool:
+    """Whether one joins inequalities with "and", and the other with "or"."""
+    joins = {
+        side.kind
+        for side in (answer, gold)
+        if any(p.text.strip("= ≈") and p.kind == "relation" for p in side.parts)
+    }
+    return {"and", "or"} <= joins
+
+
+def _paired(answers: Sequence[_T], golds: Sequence[_T], match: Callable[[_T, _T], bool]) -> bool:
+    """Whether each answer has a gold of its own."""
+    if len(answers) != len(golds):
+        return False
+    unmatched = list(golds)
+    for answer in answers:
+        if (place := next((i for i, gold in enumerate(unmatched) if match(answer, gold)), None)) is None:
+            return False
+        del unmatched[place]
+    return True
+
+
+def _same_in_order(listed: list[Solution], other: list[Solution], flipped: bool = False) -> bool:
+    """Whether values that are only listed make up the other side's tuples, or its chain of <."""
+    if len(listed) <= len(other):
+        return False
+    tuples = as_tuples(listed)
+    if tuples is None and not any(own.name for own in listed):
+        together = Node("brackets", tuple(own.value for own in listed), "()")
+        if len(other) == 1 and (chain := other[0].value).kind == "relation":
+            return (
+                set(chain.text.split()) in ({"<"}, {">"})
+                and len(listed) > 2
+                and chain.parts == together.parts
+            )
+        tuples = [Solution(None, together, together)]
+        if together.has("constant", "∞"):
+            return False
+    answers, golds = (other, tuples or []) if flipped else (tuples or [], other)
+    return _paired(answers, golds, _same_solution)
+
+
+def _same_solution(answer: Solution, gold: Solution, alone: bool = False) -> bool:
+    value = answer.value
+    if answer.name and gold.name:
+        value = _in_the_golds_terms(answer.name, value, gold.name)
+    if not answer.name or not gold.name or _same_name(answer.name, gold.name, alone):
+        if _same_value(value, gold.value) or (gold.rounded and _same_value(value, gold.rounded)):
+            return True
+    if gold.source.kind != "relation" or gold.source.text != "=":
+        return False
+    if answer.source.kind == "relation":
+        return answer.source.text == "=" and same_link(answer.source, gold.source)
+    # a + b = 5 reports the sum that was asked for, whereas x + y = 5 is a line.
+    asked, result = gold.source.parts
+    if len(unknowns := asked.variables()) > 1 and not unknowns & {"x", "y", "z"} and not result.variables():
+        return result != number(0) and same_scalar(answer.value, result)
+    return defines(gold.source, "y", answer.value)
+
+
+def _same_name(a: Node, b: Node, alone: bool) -> bool:
+    labels = label(a), label(b)
+    if labels[0] == labels[1] or (a.kind == b.kind == "brackets" and set(a.parts) == set(b.parts)):
+        return True
+    if a.kind == b.kind == "variable" and any(
+        own == other.partition("_")[0] for own, other in (labels, labels[::-1])
+    ):
+        return True  # x and x₁
+    if a.kind == b.kind == "brackets":
+        return not set(a.parts) & set(b.parts)
+    described = (a.kind == "words") != (b.kind == "words")
+    functions = all(parameters(name) or name.text == "y" for name in (a, b))
+    return described or (alone and functions)
+
+
+def _in_the_golds_terms(name: Node, value: Node, gold_name: Node) -> Node:
+    """The value with f(t) written as f(x), or with (y, x) put in the order (x, y)."""
+    if name.kind == value.kind == "brackets" and len(name.parts) == len(value.parts):
+        values = dict(zip(name.parts, value.parts, strict=True))
+        if values.keys() == set(gold_name.parts):
+            return value._replace(parts=tuple(values[part] for part in gold_name.parts))
+    own, golds = parameters(name), parameters(gold_name)
+    if len(own) != len(golds):
+        return value
+    displaced = {name: variable(name + "″") for name in golds}  # the x of f(t) = x is not that of f(x)
+    return value.substituted(displaced | dict(zip(own, map(variable, golds), strict=True)))
+
+
+def _same_value(answer: Node, gold: Node) -> bool:
+    answer, gold = _spread(answer), _spread(gold)
+    kinds = {answer.kind, gold.kind}
+    if answer == gold:
+        return True
+    if kinds <= {"brackets", "matrix"}:
+        return _same_array(answer, gold)
+    if kinds == {"relation"}:
+        if answer.text == gold.text and _each(answer.parts, gold.parts, _same_value):
+            return True
+        return _paired(list(links(answer)), list(links(gold)), same_link)
+    if kinds == {"ratio"}:
+        return _same_ratio(answer, gold)
+    if kinds == {"when"}:
+        return answer.text == gold.text and _each(answer.parts, gold.parts, same)
+    if kinds in ({"∪"}, {"∩"}):
+        return _paired(answer.parts, gold.parts, same)
+    if kinds == {"unit"} and not answer.parts[0].is_arithmetic():
+        return answer.text == gold.text and _same_value(answer.parts[0], gold.parts[0])
+    for side, other in ((answer, gold), (gold, answer)):
+        if side.kind == "unit" and side.parts[0].kind == other.kind in ("ratio", "brackets"):
+            return _same_value(side.parts[0], other)
+    return same_scalar(answer, gold)
+
+
+def _each(answers: Sequence[Node], golds: Sequence[Node], match: Callable[[Node, Node], bool]) -> bool:
+    return len(answers) == len(golds) and all(map(match, answers, golds))
+
+
+def _spread(node: Node) -> Node:
+    """A multiple of a matrix or a vector, multiplied out."""
+    if (
+        node.kind not in ("mul", "neg")
+        or (not node.parts[-1].has("matrix")
+        and not node.parts[-1].has("brackets"))
+    ):
+        return node
+    factors = node.parts[:-1] if node.kind == "mul" else (number(-1),)
+    array = _spread(node.parts[-1])
+    if array.kind not in ("matrix", "row", "brackets") or not all(f.is_arithmetic() for f in factors):
+        return node
+
+    def times(part: Node) -> Node:
+        if part.kind == "row":
+            return part._replace(parts=tuple(map(times, part.parts)))
+        return Node("mul", (*factors, part))
+
+    return array._replace(parts=tuple(map(times, array.parts)))
+
+
+def _same_array(answer: Node, gold: Node) -> bool:
+    if answer.kind == gold.kind == "matrix":
+        return _each(answer.parts, gold.parts, lambda a, g: _each(a.parts, g.parts, same))
+    if answer.kind == gold.kind:
+        # Two numbers may be an interval, whose brackets matter.
+        styles = {side.text.replace("⟨⟩", "()") for side in (answer, gold)}
+        alike = len(styles) == 1 or (len(gold.parts) > 2 and styles == {"()", "[]"})
+        return alike and _each(answer.parts, gold.parts, same)
+    return _each(_entries(answer), _entries(gold), same)
+
+
+def _entries(array: Node) -> Sequence[Node]:
+    """A vector's entries, or a matrix's rows."""
+    if array.kind == "brackets":
+        return array.parts if array.text in ("()", "[]", "⟨⟩") else ()
+    if len(array.parts) == 1 or all(len(row.parts) == 1 for row in array.parts):
+        return [entry for row in array.parts for entry in row.parts]
+    return [Node("brackets", row.parts, "[]") for row in array.parts]
+
+
+def _same_ratio(answer: Node, gold: Node) -> bool:
+    if _each(answer.parts, gold.parts, _same_value):
+        return True
+    terms = answer.parts + gold.parts
+    if len(answer.parts) != len(gold.parts) or not all(term.is_arithmetic() for term in terms):
+        return False
+    if all(len(side.parts[1].text) == 2 and side.parts[1].kind == "number" for side in (answer, gold)):
+        return False  # times of day, such as 2:15 and 4:30
+    quotients = [Node("div", pair) for pair in zip(answer.parts, gold.parts, strict=True)]
+    return not same_formula(quotients[0], number(0)) and all(same_formula(quotients[0], q) for q in quotients)

@@ -1,0 +1,132 @@
+"""Sets of real numbers, however they are written: intervals, inequalities, unions and differences.
+
+The endpoints of both sides cut the line into cells, and a set is a bit mask of its cells.
+"""
+
+import operator
+from functools import cmp_to_key, reduce
+
+from rewards.latex.scalars import without_signs
+from rewards.latex.tree import Node
+from rewards.latex.values import POINTS, Value, equal, inexact, is_real, value
+
+MIRRORED = {"<": ">", ">": "<", "≤": "≥", "≥": "≤", "=": "=", "≠": "≠"}
+
+_SET_KINDS = frozenset({"∪", "∩", "∖", "domain", "builder"})
+_INFINITY = Node("constant", text="∞")
+
+
+class _NotARegionError(Exception):
+    pass
+
+
+def same_region(answer: Node, gold: Node) -> bool:
+    """Whether both are sets of real numbers, and the same one."""
+    if not _speaks_of_a_set(answer) and not _speaks_of_a_set(gold):
+        return False
+    if answer.has("°") and gold.has("°"):
+        answer, gold = without_signs(answer, {"°"}), without_signs(gold, {"°"})
+    unknowns = [_unknowns(answer), _unknowns(gold)]
+    if any(len(own) > 1 for own in unknowns):
+        return False
+    if all(unknowns) and unknowns[0] != unknowns[1] and not (answer.has("builder") or gold.has("builder")):
+        return False
+    ends = {leaf for side in (answer, gold) for leaf in side.leaves()} - unknowns[0] - unknowns[1]
+    symbolic = any(end.variables() for end in ends)
+    if any(unknown.text in end.variables() for end in ends for unknown in unknowns[0] | unknowns[1]):
+        return False
+    agreed = False
+    for point in range(POINTS if symbolic else 1):
+        try:
+            line = _Line(ends, point)
+            cells = line.cells(answer)
+            if cells != line.cells(gold):
+                return False
+            agreed |= bool(cells) or not symbolic
+        except _NotARegionError:
+            continue
+    return agreed
+
+
+def _speaks_of_a_set(node: Node) -> bool:
+    return any(n.kind in _SET_KINDS or (n.kind == "relation" and n.text.strip("= ≈")) for n in node.walk())
+
+
+def _unknowns(node: Node) -> set[Node]:
+    return {_unknown(relation) for relation in node.walk() if relation.kind == "relation"}
+
+
+def _unknown(relation: Node) -> Node:
+    first, second = relation.parts[:2]
+    return first if len(relation.parts) == 2 and first.kind in ("variable", "call") else second
+
+
+def _order(a: Value, b: Value) -> int:
+    if equal(a, b):
+        return 0
+    return -1 if (a < b if type(a) is type(b) else inexact(a) < inexact(b)) else 1
+
+
+class _Line:
+    """Each distinct endpoint has an even bit, with -∞ at bit 0, and each gap between two an odd one."""
+
+    def __init__(self, ends: set[Node], point: int) -> None:
+        values = {end: value(end, point) for end in ends | {_INFINITY, Node("neg", (_INFINITY,))}}
+        if not all(map(is_real, values.values())):
+            raise _NotARegionError
+        self._bit: dict[Node, int] = {}
+        bit, last = 0, None
+        for end in sorted(values, key=lambda end: cmp_to_key(_order)(values[end])):
+            bit += 2 * (last is not None and not equal(last, values[end]))
+            self._bit[end], last = bit, values[end]
+        self._all = (1 << bit) - 2
+
+    def cells(self, node: Node) -> int:
+        if node.kind == "relation":
+            return self._relation(node)
+        if node.kind == "brackets" and len(node.parts) == 2:
+            low, high = node.parts
+            cells = self._side(">" if node.text[0] == "(" else "≥", low)
+            if not (cells := cells & self._side("<" if node.text[1] == ")" else "≤", high)):
+                raise _NotARegionError
+            return cells
+        if node.kind == "domain" and node.text == "ℝ":
+            return self._all
+        if node.kind not in ("list", "and", "or", "set", "builder", "∪", "∩", "∖"):
+            return self._side("=", node)
+        if node.kind == "set" and not all(part in self._bit for part in node.parts):
+            raise _NotARegionError
+        parts = [self.cells(part) for part in node.parts]
+        common, either = reduce(operator.and_, parts, self._all), reduce(operator.or_, parts, 0)
+        if node.kind == "∖":
+            return parts[0] & ~reduce(operator.or_, parts[1:])
+        # Between conditions, a comma means "and" unless nothing could meet them all.
+        conditions = node.kind in ("list", "and") and all(part.kind == "relation" for part in node.parts)
+        return common if node.kind == "∩" or (conditions and common) else either
+
+    def _relation(self, node: Node) -> int:
+        signs, unknown = node.text.split(), _unknown(node)
+        if unknown.kind not in ("variable", "call") or len(signs) > 2:
+            raise _NotARegionError
+        if signs in (["∈"], ["∉"]):
+            members = self.cells(node.parts[1])
+            return members if signs == ["∈"] else self._all & ~members
+        if not set(signs) <= MIRRORED.keys():
+            raise _NotARegionError
+        links = zip(node.parts, signs, node.parts[1:], strict=False)
+        sides = (
+            self._side(sign, b) if a == unknown else self._side(MIRRORED[sign], a) for a, sign, b in links
+        )
+        if not (cells := reduce(operator.and_, sides)):
+            raise _NotARegionError
+        return cells
+
+    def _side(self, sign: str, end: Node) -> int:
+        if end not in self._bit:
+            raise _NotARegionError
+        at = 1 << self._bit[end]
+        below = at - 1
+        return (
+            self._all
+            & {"<": below, "≤": below | at, "=": at, "≠": ~at, "≥": ~below, ">": ~(below | at)}[sign]
+        )

@@ -1,0 +1,159 @@
+"""An answer as a list of solutions, each a value that may have a name: `x = 1 ± √2, y = 3` holds three."""
+
+import itertools
+import re
+from typing import NamedTuple
+
+from rewards.latex.scalars import rounds_to, same_scalar
+from rewards.latex.tree import Node, UndecidedError
+
+MAX_SOLUTIONS = 128
+_MAX_FREE_SIGNS = 4
+
+_DENIAL = re.compile(r"\b(?:not?|never|wrong|incorrect|false|impossible|excluded?|except)\b")
+
+
+class Solution(NamedTuple):
+    """`value` is as it was first given. `source` is the whole equation, and `rounded` what follows an ≈."""
+
+    name: Node | None
+    value: Node
+    source: Node
+    rounded: Node | None = None
+
+
+def solutions(node: Node) -> list[Solution]:
+    if node.kind in ("list", "and", "or", "set", "builder"):
+        found: list[Solution] = []
+        for solution in (solution for part in node.parts for solution in solutions(part)):
+            if solution.name is None and found:  # as in k = 5, 6, 7
+                solution = solution._replace(name=found[-1].name)
+            if node.kind in ("list", "and") or not any(_repeats(solution, earlier) for earlier in found):
+                found.append(solution)
+            if len(found) > MAX_SOLUTIONS:
+                raise UndecidedError("too many solutions")
+        return found
+    if node.kind == "relation" and (named := _named(node)):
+        return named
+    if node.has("±"):
+        return solutions(Node("or", tuple(_signed(node))))
+    return [Solution(None, node, node)]
+
+
+def label(name: Node) -> str:
+    """What is named, whatever its arguments are called: `f()` for f(x), `a_` for aₙ."""
+    if name.kind == "words":
+        return name.text[:3]
+    if name.kind == "variable" and parameters(name):
+        return name.text[:-1]
+    if name.kind == "call" and parameters(name):
+        return name.text + "()"
+    return name.text + "".join(map(label, name.parts))
+
+
+def parameters(name: Node | None) -> list[str]:
+    """The variables that a name such as f(x, y) or aₙ binds."""
+    if name and name.kind == "call" and all(part.kind == "variable" for part in name.parts):
+        return [part.text for part in name.parts]
+    return re.findall(r"_([nkmi])$", name.text) if name and name.kind == "variable" else []
+
+
+def as_tuples(found: list[Solution]) -> list[Solution] | None:
+    """x = 1, y = 2 or x = 3, y = 4 as (1, 2), (3, 4), if the names come round like that."""
+    names = list(dict.fromkeys(solution.name for solution in found if solution.name))
+    if len(names) < 2:
+        return None
+    if not {name.text for name in names} <= set("xyz") and not {name.text for name in names} <= set("abcd"):
+        order = names
+    else:
+        order = sorted(names)
+    tuples = []
+    for start in range(0, len(found), len(names)):
+        values = {solution.name: solution.value for solution in found[start : start + len(names)]}
+        if values.keys() != set(names):
+            return None
+        together = Node("brackets", tuple(values[name] for name in order), "()")
+        tuples.append(Solution(Node("brackets", tuple(order), "()"), together, together))
+    return tuples
+
+
+def _named(chain: Node) -> list[Solution]:
+    """The solutions that a chain of = and ≈ states, or none if it is an equation in earnest."""
+    if chain.text == "∈" and _is_name(chain.parts[0]):
+        return [own._replace(name=chain.parts[0]) for own in solutions(chain.parts[1])]
+    if chain.text.strip("= ≈") and not (chain.text == "≡" and chain.parts[0].kind == "call"):
+        return []
+    members, names = list(chain.parts), []
+    while len(members) > 1 and _is_name(members[0]) and not _recurs(members[0], members[1]):
+        names.append(members.pop(0))
+    first, *others = members
+    rounded = others.pop() if others and chain.text.endswith("≈") else None
+    if rounded and first.variables():
+        return []
+    if not all(same_scalar(first, other) for other in others) or (rounded and not _near(first, rounded)):
+        return []
+    found = solutions(first)
+    single = len(found) == 1 and len(chain.parts) == 2
+    return [
+        Solution(own.name or name, own.value, chain if single else own.source, rounded)
+        for name in names or [None]
+        for own in found
+    ]
+
+
+def _is_name(node: Node) -> bool:
+    match node.kind:
+        case "variable" | "call":
+            return True
+        case "constant":
+            return node.text == "e"  # an eccentricity
+        case "words":
+            return not _DENIAL.search(node.text)
+        case "brackets" | "function" | "div" | "ratio":  # (x, y), sin θ, |AB|, a/b
+            return bool(node.parts) and all(map(_is_name, node.parts))
+        case "mul":  # AB, m∠A, Δx
+            first, *rest = names = [part.text if part.kind == "variable" else "1" for part in node.parts]
+            return "1" not in names and (first == "Δ" or not any(name.islower() for name in rest))
+    return False
+
+
+def _recurs(name: Node, value: Node) -> bool:
+    """Whether the name stands in its own value, as in x = 2x + 1."""
+    if name.kind == "call":
+        return value.has("call", name.text)
+    return name.kind != "brackets" and bool(name.variables() & value.variables())
+
+
+def _near(exact: Node, rounded: Node) -> bool:
+    """Whether what follows ≈ is the same value, so that it cannot smuggle in a second guess."""
+    exact, rounded = (side.parts[0] if side.kind == "unit" else side for side in (exact, rounded))
+    if not exact.is_arithmetic() or not rounded.is_arithmetic():
+        return False
+    return rounds_to(exact, rounded, or_cut=True) or same_scalar(exact, rounded)
+
+
+def _repeats(a: Solution, b: Solution) -> bool:
+    if a.name != b.name:
+        return False
+    return a.value == b.value or (same_scalar(a.value, b.value) and same_scalar(b.value, a.value))
+
+
+def _signed(node: Node) -> list[Node]:
+    """The values of an expression with ±. The signs are free, unless there is a ∓ to tie them together."""
+    if not node.has("±", "∓") and not node.has("±", "tied"):
+        if sum(part.kind == "±" for part in node.walk()) > _MAX_FREE_SIGNS:
+            raise UndecidedError("too many solutions")
+        choices = [node._replace(parts=parts) for parts in itertools.product(*map(_signed, node.parts))]
+        if node.kind != "±":
+            return choices
+        return [signed for own in choices for signed in (own.parts[0], Node("neg", own.parts))]
+
+    def taking(flipped: bool) -> Node:
+        def chosen(part: Node) -> Node:
+            if part.kind != "±":
+                return part
+            return part.parts[0] if (part.text == "∓") == flipped else Node("neg", part.parts)
+
+        return node.rewritten(chosen)
+
+    return [taking(False), taking(True)]

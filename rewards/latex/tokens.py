@@ -1,0 +1,119 @@
+"""From LaTeX, Unicode or plain text to tokens, each in its usual spelling.
+
+A variable is one letter. A word is a longer run of letters in lower case, or `§` and one letter of a unit.
+"""
+
+import re
+import unicodedata
+from collections.abc import Callable
+
+from rewards.latex.spelling import BARE_UNITS, FUNCTIONS, NUMBER_WORDS, SHORT_WORDS, SYMBOLS
+
+_DOMAINS = dict(zip("RZNQC", "ℝℤℕℚℂ", strict=True))
+_TEXT = r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|mbox|mathrm|operatorname|emph)\s*\{((?:[^{}]|\{[^{}]*\})*)\}"
+_Repair = tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]
+
+
+def _repairs(*pairs: tuple[str, str | Callable[[re.Match[str]], str]]) -> list[_Repair]:
+    return [(re.compile(pattern), replacement) for pattern, replacement in pairs]
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text)
+
+
+def _mark_words(match: re.Match[str]) -> str:
+    return " " + re.sub(r"(?<![\\A-Za-z§])(?=[A-Za-z])", "§", match[1]) + " "
+
+
+_UNICODE = _repairs(
+    ("[⁰¹²³⁴-⁹⁺⁻ⁿ]+", lambda match: f"^{{{_plain(match[0])}}}"),
+    ("[₀-₉]+", lambda match: f"_{{{_plain(match[0])}}}"),
+    ("[¼-¾⅐-⅞]", lambda match: r"\frac{{{}}}{{{}}}".format(*_plain(match[0]).split("⁄"))),
+    ("[∛∜]", lambda match: "√[3]" if match[0] == "∛" else "√[4]"),
+    (r"(?<=\d)[\u00a0\u2009\u202f](?=\d{3}(?!\d))", ""),
+    ("[^\0-\x7fℝℤℕℚℂº]+", lambda match: _plain(match[0]).replace("。", ".")),
+    ("º", "°"),
+)
+_LATEX = _repairs(
+    # Escaping gone wrong: a backslash too many, or one that became a control character.
+    (r"\\\\(?=[a-zA-Z]{2})(?!.*\\end)", r"\\"),
+    (r"(?<![A-Za-z])\f?rac(?=\s*\{)", r"\\frac"),
+    (r"(?:^|\t)(?=ext\{|imes\b|heta\b)", r"\\t"),
+    (r"[\b](?=[a-z])", r"\\b"),
+    (r"\r(?=ight\b)", r"\\r"),
+    (r"(?<=\d)(?:th\b|(?<=1)st\b|(?<=2)nd\b|(?<=3)rd\b|\^\{(?:st|nd|rd|th)\})", " "),
+    (r"(\d\.\d+) ([mgs])\b(?!\s*[-+=(])", r"\1 §\2"),
+    (r"<su([pb])>(.*?)</su[pb]>", lambda match: ("^{" if match[1] == "p" else "_{") + match[2] + "}"),
+    (r"\\(?:left|right)\s*\.|\\hspace\{[^{}]*\}|^\*\*|\*\*$", " "),
+    (r"\\math(?:bb|bf)\s*(?:\{\s*([RZNQC])\s*\}|([RZNQC]))", lambda match: _DOMAINS[match[1] or match[2]]),
+    (r"(?<=\d)(?:\{,\}|,\\! ?|\\,)(?=\d{3}(?!\d))", ""),
+    (r"(?<=\d)\{,\}(?=\d)", "."),
+    (r"(?i)\b([ap])\.m\b\.?", r"\1m"),
+    (r"\^\s*(?:\{\s*(?:\\circ|°)\s*\}|\\circ|°)", "°"),
+    (r"(?<![\w.])(\d+\.?\d*)[eE](-0*\d\d?\d?(?<!\de-\d)|[-+]?\d+(?<!\de[-+]\d))(?![\w.])", r"{\1*10^{\2}}"),
+    (r"(?<![\w.])(1|\d+\.\d+)e([-+]\d)(?![\w.])", r"{\1*10^{\2}}"),  # but 2e-1 is more often 2e less 1
+    (r"(\d*\.\d*)\\(?:overline|bar)\s*(?:\{(\d+)\}|(\d))", lambda m: _repeating(m[1], m[2] or m[3])),
+    (
+        r"(\d*\.\d*)\\dot\{?(\d)\}?(?:(\d*)\\dot\{?(\d)\}?)?",
+        lambda m: _repeating(m[1], "".join(m.groups("")[1:])),
+    ),
+    (r"(\d*\.\d*?)(\d{1,6}?)\2{2,}(?:\.\.\.|\\[lc]?dots)", lambda match: _repeating(match[1], match[2])),
+    (r"\\begin\{array\}\s*\{[^{}]*\}", r"\\begin{array}"),
+    (_TEXT, _mark_words),
+    (_TEXT, _mark_words),
+)
+_TOKEN = re.compile(
+    r"\\(?:begin|end)\{[a-zA-Z]+\*?\}|\\[a-zA-Z]+|\\\S|[0-9]+(?:\.[0-9]+)?|\.[0-9]+|§?[A-Za-z]+"
+    r"|\.\.\.|[<>=:]=|\*\*|[^\s\\]"
+)
+_FUNCTION_AND_LETTER = re.compile(rf"({'|'.join(sorted(FUNCTIONS))})([xyzt])")
+_UNIT_LETTERS = frozenset("mgshlLNJWVAK")
+
+
+def tokenise(text: str) -> list[str]:
+    for pattern, replacement in _LATEX if text.isascii() else _UNICODE + _LATEX:
+        text = pattern.sub(replacement, text)
+    tokens: list[str] = []
+    for token in _TOKEN.findall(text):
+        if token[-1].isalpha() and token[0] != "\\" and len(token) > 1:
+            tokens += _letters(token.removeprefix("§"), token[0] == "§", tokens[-1] if tokens else "")
+        elif token != "." and (token := SYMBOLS.get(token, token)):
+            tokens.append(token)
+        elif token == "." and tokens and is_number(tokens[-1]):
+            tokens.append(token)  # so that 1. 5 is not read as 1.5 or as a mixed number
+    return tokens[:-1] if tokens[-1:] == ["."] else tokens
+
+
+def is_number(token: str) -> bool:
+    return token[-1:].isdigit() and token.isascii() and token[0] != "\\"
+
+
+def is_word(token: str) -> bool:
+    return token.startswith("§") or (len(token) > 1 and token.isalpha())
+
+
+def _letters(run: str, as_text: bool, previous: str) -> list[str]:
+    """A run of letters as a symbol, a word or a product of variables."""
+    word = run.lower()
+    follows_a_value = is_number(previous) or previous in ("}", "π")
+    if len(run) == 1:
+        return ["§" + run if run in _UNIT_LETTERS and (follows_a_value or previous in ("/", "*")) else run]
+    if word in ("min", "sec") and (follows_a_value or previous == "/") and as_text:
+        return [word]
+    if word in SYMBOLS or word in NUMBER_WORDS:
+        return [SYMBOLS.get(word) or NUMBER_WORDS[word]]
+    if match := _FUNCTION_AND_LETTER.fullmatch(run):
+        return ["\\" + match[1], match[2]]
+    if run.isupper() and word not in ("or", "and", "am", "pm", "yes", "no") and len(run) <= 4:
+        return list(run)  # points, as in AB
+    pronounceable = len(run) > 3 and bool(re.search("[aeiou]", word)) and list(word) != sorted(word)
+    is_unit = word in BARE_UNITS and (follows_a_value or previous == "/" or is_word(previous))
+    if as_text or pronounceable or is_unit or word in SHORT_WORDS or (is_word(previous) and word == "an"):
+        return [word]
+    return list(run)
+
+
+def _repeating(start: str, period: str) -> str:
+    zeros = "0" * len(start.partition(".")[2])
+    return rf"{{0{start}0+\frac{{{period}}}{{{'9' * len(period)}{zeros}}}}}"

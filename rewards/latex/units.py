@@ -1,0 +1,98 @@
+"""Units of measure: the words after a value."""
+
+import re
+from collections import Counter
+from fractions import Fraction
+from typing import NamedTuple
+
+from rewards.latex.tree import UndecidedError
+
+# For each dimension, sizes and their names in the singular.
+_SIZES = {
+    "length": "1e-9 nm nanometer; 1/1000 mm millimeter; 1/100 cm centimeter; 1/10 dm decimeter; 1 m meter; "
+    "1000 km kilometer; 0.0254 in inch inche; 0.3048 ft foot feet; 0.9144 yd yard; 1609.344 mi mile",
+    "mass": "1/1000 mg milligram; 1 g gram; 1000 kg kilogram; 1e6 tonne; 453.59237 lb pound; "
+    "28.349523125 oz ounce",
+    "time": "1/1000 ms millisecond; 1 s sec second; 60 min minute; 3600 h hr hour; 86400 day; 604800 week",
+    "calendar": "1 month; 12 yr year; 120 decade; 1200 century centurie",
+    "money": r"1/100 cent; 1 \$ dollar usd",
+    "euros": "1 € euro",
+    "force": "1 N newton; 1000 kn kilonewton",
+    "energy": "1 J joule; 1000 kj kilojoule",
+    "power": "1 W watt; 1000 kw kilowatt",
+    "voltage": "1 V volt",
+    "angle": "1 rad radian",
+}
+_KNOWN = {
+    name: (Fraction(size), {dimension: 1})
+    for dimension, line in _SIZES.items()
+    for size, *names in map(str.split, line.split(";"))
+    for name in names
+}
+_KNOWN |= dict.fromkeys(["l", "L", "liter"], (Fraction(1, 1000), {"length": 3}))
+_KNOWN |= dict.fromkeys(["ml", "milliliter", "cc"], (Fraction(1, 10**6), {"length": 3}))
+_KNOWN |= dict.fromkeys(["ha", "hectare"], (Fraction(10_000), {"length": 2}))
+_KNOWN["mph"] = Fraction("1609.344") / 3600, {"length": 1, "time": -1}
+
+_MULTIPLIERS = {
+    "dozen": 12,
+    "hundred": 100,
+    "thousand": 10**3,
+    "million": 10**6,
+    "billion": 10**9,
+    "trillion": 10**12,
+}
+_POWER_BEFORE = {"square": 2, "sq": 2, "cubic": 3, "cu": 3}
+_POWER_AFTER = {"squared": 2, "cubed": 3} | {f"^{power}": power for power in range(-4, 5)}
+# Words that change a value or withdraw it, and so are no unit.
+_NO_UNIT = re.compile(
+    r"not?|never|wrong|incorrect|false|impossible|maybe|perhaps|unless|except|than|least|most|plus|minus|"
+    r"factorial|root|hal(f|ve)|third|quarter|(four|fif|six|seven|eigh|nin|ten|hundred|thousand|million)th|"
+    r"negative|onward|upward|etc|multiple|mod(ulo)?"
+)
+
+
+class Unit(NamedTuple):
+    """`multiplier` is for words such as million. `things` are the words that name no known measure."""
+
+    multiplier: int
+    size: Fraction
+    dimensions: frozenset[tuple[str, int]]
+    things: frozenset[str]
+
+    def measures_the_same(self, other: "Unit") -> bool:
+        related = self.things <= other.things or other.things <= self.things
+        return related and self.dimensions == other.dimensions
+
+    def is_bare(self) -> bool:
+        return not self.dimensions and not self.things
+
+
+def read_unit(text: str) -> Unit:
+    """Raises `UndecidedError` for words that cannot be a unit."""
+    multiplier, sign, power = 1, 1, 1
+    factors: list[tuple[str, int]] = []
+    for word in text.split():
+        name = re.sub(r"(?<=\w\w)s$", "", word).replace("metre", "meter").replace("litre", "liter")
+        if _NO_UNIT.fullmatch(name) or _NO_UNIT.fullmatch(word) or (word in _POWER_AFTER and not factors):
+            raise UndecidedError(f"{word} is not a unit")
+        if name in _MULTIPLIERS:
+            multiplier *= _MULTIPLIERS[name]
+        elif word in ("/", "per"):
+            sign = -1
+        elif word in _POWER_BEFORE:
+            power = _POWER_BEFORE[word]
+        elif word in _POWER_AFTER:
+            factors[-1] = factors[-1][0], factors[-1][1] * _POWER_AFTER[word]
+        elif word not in ("*", "-"):
+            factors.append((name, sign * power))
+            power = 1
+    if any(abs(power) > 16 for _, power in factors):
+        raise UndecidedError("not a unit")
+    size, dimensions = Fraction(1), Counter[str]()
+    for name, power in factors:
+        own, measured = _KNOWN.get(name, (Fraction(1), {}))
+        size *= own**power
+        dimensions.update({dimension: count * power for dimension, count in measured.items()})
+    things = frozenset(name for name, _ in factors if name not in _KNOWN and name != "unit")
+    return Unit(multiplier, size, frozenset(dimensions.items()), things)
