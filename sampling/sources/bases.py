@@ -92,7 +92,7 @@ def _same(one: SavedModel, other: SavedModel) -> bool:
         return _short(one.location) == _short(other.location)
     try:
         return one.digest == other.digest
-    except OSError:
+    except UsageError:
         return False
 
 

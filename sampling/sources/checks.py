@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import is_zipfile
 
+from huggingface_hub.errors import StrictDataclassError
 from transformers import PreTrainedModel
 
 from sampling.records.errors import UsageError
@@ -47,6 +48,8 @@ def _check(saved: SavedModel, model_args: Mapping[str, Any]) -> None:
             raise unreadable(file)
         if file.suffix == ".json" and not _ends_like_json(file):
             raise unreadable(file)
+    if saved.merge_because:
+        _check_peft_settings(folder)
     if VERL_LORA_SETTINGS in saved.files:
         lora_settings(folder / VERL_LORA_SETTINGS)
     model = _causal_skeleton(saved.base or saved, model_args)
@@ -58,6 +61,15 @@ def _check(saved: SavedModel, model_args: Mapping[str, Any]) -> None:
         raise UsageError(f"{folder} has no tokenizer. Give the model that it came from with --base.")
 
 
+def _check_peft_settings(folder: Path) -> None:
+    from peft import PeftConfig
+
+    try:
+        PeftConfig.from_pretrained(str(folder))
+    except (KeyError, TypeError, ValueError) as error:
+        raise UsageError(f"PEFT does not accept {folder / ADAPTER_CONFIG}: {error}. Mend it.") from error
+
+
 def _ends_like_json(file: Path) -> bool:
     """A tokenizer is written last, and is too large to parse for every step."""
     return file.is_file() and file.read_bytes().rstrip().endswith(b"}")
@@ -66,12 +78,14 @@ def _ends_like_json(file: Path) -> bool:
 def _causal_skeleton(saved: SavedModel, model_args: Mapping[str, Any]) -> PreTrainedModel:
     try:
         model = skeleton(saved, model_args, Path(saved.location))
-    except (OSError, ImportError, KeyError, TypeError, ValueError) as error:
+    except (OSError, ImportError, KeyError, StrictDataclassError, TypeError, ValueError) as error:
         reason = str(error).splitlines()[0]
         raise UsageError(f"{saved.location} cannot be built as a causal language model: {reason}") from error
-    heads = [name for name in model.config.architectures or () if _OTHER_HEADS.search(name)]
-    if heads:
-        raise UsageError(f"{saved.location} is a {heads[0]}, not a causal language model.")
+    # A reward model or an encoder can be built as a causal model, but was not saved as one.
+    saved_as = (model.config.architectures or [type(model).__name__])[0]
+    encoder = not getattr(model.config, "is_decoder", True) and not saved_as.endswith("ForCausalLM")
+    if encoder or _OTHER_HEADS.search(saved_as):
+        raise UsageError(f"{saved.location} is a {saved_as}, not a causal language model.")
     return model
 
 

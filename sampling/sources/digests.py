@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
-from sampling.sources.files import ADAPTER_CONFIG, TENSOR_SUFFIXES, VERL_LORA_SETTINGS, read_json
+from sampling.sources.files import ADAPTER_CONFIG, TENSOR_SUFFIXES, VERL_LORA_SETTINGS, read_json, unreadable
 
 # Part of every digest: another size would orphan every cached generation.
 _PIECE_BYTES = 16 << 20
@@ -26,8 +26,11 @@ def folder_digest(folder: Path, files: Iterable[str], base_digest: str) -> str:
 
 
 def file_digest(file: Path) -> str:
-    status = file.stat()
-    return _digest(file, status.st_size, status.st_ctime_ns)
+    try:
+        status = file.stat()
+        return _digest(file, status.st_size, status.st_ctime_ns)
+    except OSError as error:  # a trainer may have rotated it away since it was found
+        raise unreadable(file) from error
 
 
 @cache

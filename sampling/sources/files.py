@@ -32,9 +32,12 @@ def matching(folder: Path, patterns: tuple[str, ...]) -> list[str]:
 
 def read_json(file: Path) -> dict[str, Any]:
     try:
-        value = json.loads(file.read_bytes())
+        value = json.loads(file.read_text("utf-8"))  # as strictly as the libraries that read it next
     except (OSError, ValueError) as error:
-        raise UsageError(f"{file} cannot be read as JSON: {error}.\n{UNFINISHED}") from error
+        raise UsageError(
+            f"{file} cannot be read as JSON: {error}.\n"
+            "If it is half-written, wait or copy it again. If you edited it, mend it as plain UTF-8."
+        ) from error
     if not isinstance(value, dict):
         raise UsageError(f"{file} should hold a JSON object.\n{UNFINISHED}")
     return value

@@ -26,8 +26,11 @@ def open_sources(
     """Rivals with distinct names, or one pool. `revision` is for hub names that have no `@REVISION`."""
     if not sources:
         raise UsageError(f"Give at least one SOURCE. {_KINDS}")
-    given = None if base is None else _given_base(base, revision)
-    opened = [_open(text, given, revision) for text in sources]
+    try:
+        given = None if base is None else _given_base(base, revision)
+        opened = [_open(text, given, revision) for text in sources]
+    except OSError as error:
+        raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from error
     return [as_pool(opened)] if pool else as_rivals(opened)
 
 

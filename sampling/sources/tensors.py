@@ -23,7 +23,7 @@ class Stored:
 
 def stored_in(files: Iterable[Path]) -> dict[str, Stored]:
     """Files are mapped into memory, not copied. Those that hold no tensors are passed over."""
-    stored = {}
+    stored: dict[str, Stored] = {}
     for file in files:
         if file.suffix == ".safetensors":
             shapes = safetensors_shapes(file)

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from sampling.sources.files import (
-    ADAPTER_CONFIG,
     SETTINGS_FILES,
     UNFINISHED,
     VERL_LORA_SETTINGS,
@@ -21,7 +20,8 @@ from sampling.sources.saved import SavedModel, broken
 _SHARD = re.compile(r"model_world_size_(\d+)_rank_\d+\.pt")
 _MEGATRON = ("dist_ckpt", "model/dist_ckpt", "model/mp_rank_*")
 _MARKS = ("model_world_size_*.pt", "huggingface", "model/huggingface", "lora_adapter", *_MEGATRON)
-_LORA_SETTINGS = (VERL_LORA_SETTINGS, f"lora_adapter/{ADAPTER_CONFIG}")
+_MEGATRON_CONTENTS = "ckpt_contents.json"
+_ADAPTERS = ("lora_adapter", "huggingface/adapter", "model/huggingface/adapter")
 _TRACKER = "latest_checkpointed_iteration.txt"
 
 
@@ -51,15 +51,19 @@ def unfinished_step(step_folder: Path, step: int) -> SavedModel | None:
 
 def verl_folder(folder: Path) -> SavedModel:
     """The handiest of the forms in which verl saved this model."""
-    if (folder / "lora_adapter").is_dir():
-        if has_weights(folder):  # as verl's merger leaves a LoRA run: the base, with the adapter inside
-            adapter = plain_folder(folder / "lora_adapter")
-            return replace(adapter, architecture=str(folder))
-        return plain_folder(folder / "lora_adapter")
-    if not matching(folder, _LORA_SETTINGS):
-        for exported in (folder / "huggingface", folder / "model" / "huggingface", folder):
-            if has_weights(exported):
-                return plain_folder(exported)
+    exports = [folder / "huggingface", folder / "model" / "huggingface", folder]
+    if adapters := matching(folder, _ADAPTERS):
+        adapter = plain_folder(folder / adapters[0])
+        # verl's merger leaves a LoRA run as its base, with the adapter inside.
+        base = str(folder) if has_weights(folder) else adapter.architecture
+        tokenizer = adapter.tokenizer or next(filter(None, map(own_tokenizer, exports)), "")
+        return replace(adapter, architecture=base, tokenizer=tokenizer)
+    contents = read_json(folder / _MEGATRON_CONTENTS) if (folder / _MEGATRON_CONTENTS).exists() else {}
+    if contents.get("backend", {}).get("peft"):
+        return broken(folder, "has its adapter only in Megatron shards. Export it with Megatron-Bridge.")
+    # What a LoRA run exports has the adapter unmerged, under names that `transformers` would pass over.
+    if not (folder / VERL_LORA_SETTINGS).exists() and (whole := next(filter(has_weights, exports), None)):
+        return plain_folder(whole)
     if matching(folder, _MEGATRON):
         return broken(folder, f"holds Megatron shards. Merge them with verl:\n  {_merge_command(folder)}")
     return _shards(folder)

@@ -1,0 +1,137 @@
+"""One live engine for many checkpoints: adapters share its batches, and whole weights take turns."""
+
+import time
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from sampling.engines.choice import EngineSpec
+from sampling.engines.protocol import Draw
+from sampling.models import ModelSource
+from sampling.records.rollout import Completion
+from sampling.sources.saved import SavedModel
+from sampling.sources.swapping import engine_key
+from sampling.sources.weights import read_weights
+
+
+@dataclass(frozen=True)
+class Kin:
+    """Models that one engine can serve, by digest: whole weights, or one base with its `adapters`."""
+
+    models: Mapping[str, SavedModel]
+    adapters: frozenset[str]
+    model_args: Mapping[str, Any]
+
+    @property
+    def first(self) -> SavedModel:
+        """The weights that the engine starts with."""
+        saved = next(iter(self.models.values()))
+        return saved.base or saved
+
+    @property
+    def source(self) -> ModelSource:
+        saved = next(iter(self.models.values()))
+        arguments = saved.loading_args(self.model_args)
+        return ModelSource(saved.architecture, arguments, saved.tokenizer, self.first.layout != "fsdp")
+
+
+def kin_of(models: Iterable[SavedModel], model_args: Mapping[str, Any]) -> list[Kin]:
+    """As few engines as these models need."""
+    distinct = {saved.digest: saved for saved in models}
+    keys = {digest: engine_key(saved, model_args) for digest, saved in distinct.items()}
+    bases = {
+        digest: saved.base.digest
+        for digest, saved in distinct.items()
+        if saved.base and saved.layout == "adapter" and not saved.merge_because
+    }
+    with_adapters = {(keys[digest], base) for digest, base in bases.items()}
+    groups: dict[Hashable, dict[str, SavedModel]] = {}
+    for digest, saved in distinct.items():
+        key = keys[digest], bases.get(digest, digest)
+        groups.setdefault(key if key in with_adapters else keys[digest], {})[digest] = saved
+    return [Kin(own, frozenset(own.keys() & bases.keys()), model_args) for own in groups.values()]
+
+
+@dataclass(frozen=True)
+class News:
+    """What a while of work gave: finished draws, and the text so far of those that are being watched."""
+
+    finished: dict[int, Completion]
+    texts: dict[int, str]
+
+
+class SharedEngine:
+    """Weights get their turns in the order asked for, and each turn takes all the draws that wait for it.
+
+    Weights that have been read stay in main memory, up to `resident_bytes` of them.
+    """
+
+    def __init__(self, spec: EngineSpec, kin: Kin, resident_bytes: int = 0) -> None:
+        ranks = tuple(kin.models[digest].rank or 1 for digest in kin.adapters)
+        self._engine = replace(spec, adapter_ranks=ranks).start()
+        self._kin, self._dtype, self._room = kin, spec.dtype, resident_bytes
+        self._held = kin.first.digest if spec.model.has_weights else None
+        self._waiting: dict[str, dict[int, Draw]] = {}
+        self._running: set[int] = set()
+        self._resident: dict[str, list[tuple[str, torch.Tensor]]] = {}
+
+    def advance(
+        self,
+        new: Sequence[tuple[str, Draw]],
+        cancelled: Sequence[int],
+        watched: Sequence[int],
+        seconds: float,
+    ) -> News:
+        """Take on `new` draws, each with its model's digest, and work for about so many seconds."""
+        for digest, draw in sorted(new, key=lambda pair: pair[0] != self._held):
+            if digest in self._kin.adapters:
+                digest, draw = (
+                    self._kin.first.digest,
+                    replace(draw, adapter=self._kin.models[digest].location),
+                )
+            self._waiting.setdefault(digest, {})[draw.id] = draw
+        if cancelled:
+            self._cancel(set(cancelled))
+
+        finished: dict[int, Completion] = {}
+        deadline = time.monotonic() + seconds
+        # What has finished is handed over before a swap, which may take long.
+        while self._running or (self._waiting and not finished):
+            self._admit()
+            finished |= (newly := self._engine.step())
+            self._running -= newly.keys()
+            if time.monotonic() >= deadline:
+                break
+        return News(finished, {id_: self._engine.text_so_far(id_) for id_ in watched if id_ in self._running})
+
+    def _cancel(self, ids: set[int]) -> None:
+        self._engine.cancel(list(ids & self._running))
+        self._running -= ids
+        left = {key: {i: own[i] for i in own if i not in ids} for key, own in self._waiting.items()}
+        self._waiting = {key: own for key, own in left.items() if own}
+
+    def _admit(self) -> None:
+        """Latecomers join the running turn only while no other weights are waiting."""
+        if self._running and self._waiting.keys() != {self._held}:
+            return
+        digest = next(iter(self._waiting))
+        if digest != self._held:
+            self._held = None
+            self._engine.load_weights(self._weights(digest))
+            self._held = digest
+        draws = self._waiting.pop(digest)
+        self._engine.add(list(draws.values()))
+        self._running |= draws.keys()
+
+    def _weights(self, digest: str) -> Iterable[tuple[str, torch.Tensor]]:
+        if digest in self._resident:
+            return self._resident[digest]
+        saved = self._kin.models.get(digest, self._kin.first)
+        weights = read_weights(saved, saved.location, self._dtype, self._kin.model_args)
+        size = self._kin.source.skeleton().num_parameters() * self._dtype.itemsize if self._room else 1
+        if size > self._room:
+            return weights
+        self._room -= size
+        return self._resident.setdefault(digest, list(weights))
