@@ -63,6 +63,13 @@ class ModelScorer(ABC):
                 texts.append(self._within_context(self.encode(prompt, completion)))
             except TemplateError as error:
                 raise ScoreError(f"the chat template of {self.name} refused it: {error}", index) from error
+            except (
+                TypeError,
+                UnicodeEncodeError,
+            ) as error:  # `tokenizers` raises either for half a character
+                raise ScoreError(
+                    f"{self.name} cannot tokenise it. Is it valid Unicode? ({error})", index
+                ) from error
         scores = [math.nan] * len(texts)
         for batch in _by_length([len(text["input_ids"]) for text in texts], self.batch_tokens):
             values = self.forward(self._padded([texts[index] for index in batch])).tolist()

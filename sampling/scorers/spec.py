@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
+from rewards.user_code import RewardError, UserFunction
 from sampling.records.errors import UsageError
+from sampling.scorers.function import FunctionScorer
 from sampling.scorers.protocol import Aggregation, Scorer
 
 if TYPE_CHECKING:
@@ -22,7 +24,7 @@ class ScorerSpec:
 
     model: str | None = None
     logprob: bool = False
-    function: None = None
+    function: UserFunction | None = None
     aggregation: Aggregation = "min"
     model_args: Mapping[str, Any] = field(default_factory=dict)
 
@@ -35,6 +37,11 @@ class ScorerSpec:
             raise UsageError(f"There is no aggregation {aggregation!r}. Choose from min, product, last.")
         if text == "logprob":
             return cls(logprob=True)
+        if _FUNCTION.fullmatch(text):
+            try:
+                return cls(function=UserFunction.read(text))
+            except RewardError as error:
+                raise UsageError(str(error)) from error
         name = text.removeprefix("logprob:")
         if not name.strip():
             raise UsageError(f"The scorer {text!r} names no model. Add a hub name or a folder.")
@@ -49,16 +56,20 @@ class ScorerSpec:
 
     def check(self) -> None:
         """Raise `UsageError` for whatever can be found wrong without loading weights."""
-        if self.model is not None:
+        if self.function is not None:
+            FunctionScorer(self.function)
+        elif self.model is not None:
             from sampling.scorers.checks import checked_kind
 
             checked_kind(self._source(self.model), self.logprob)
 
     def start(self, device: str | None = None) -> Scorer:
         """Load the scorer on a device, which by default is the GPU if there is one."""
+        if self.function is not None:
+            return FunctionScorer(self.function)
         if self.model is None:
             raise UsageError(
-                "Samples do not keep their log-probabilities. Name a model for them, as in logprob:MODEL."
+                "Samples do not keep their log-probabilities. Name a model: --scorer logprob:MODEL."
             )
         import torch
 

@@ -18,10 +18,10 @@ COMPLETIONS = ["it is 3", "first 1\n\nthen 2\n\n\n\nso 3", "it is 4.", "", "five
 MARK = len(TOKENS)
 
 
-def start(name, **options):
+def start(name, device="cpu", **options):
     spec = ScorerSpec.parse(str(name), **options)
     spec.check()
-    return pickle.loads(pickle.dumps(spec)).start("cpu")
+    return pickle.loads(pickle.dumps(spec)).start(device)
 
 
 def reward_model(folder, architecture="llama", template=CHAT_TEMPLATE, **changes):
@@ -127,6 +127,22 @@ def test_mean_log_probability_is_that_of_a_plain_pass_whole_or_in_pieces(model_f
     assert scorer.score(rendered, COMPLETIONS) == pytest.approx(expected, abs=1e-4)
     chats = [[Message("user", prompt)] for prompt in PROMPTS]
     assert scorer.score(chats, COMPLETIONS) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_every_kind_scores_on_the_gpu_by_default_as_on_the_cpu(tmp_path, process_model, model_folder):
+    reward_model(tmp_path, initializer_range=0.1)
+    for name in (tmp_path, process_model[0], f"logprob:{model_folder}"):
+        scorer = start(name, device=None)
+        assert scorer.model.device.type == "cuda"
+        expected = start(name).score(PROMPTS, COMPLETIONS)
+        assert scorer.score(PROMPTS, COMPLETIONS) == pytest.approx(expected, abs=0.05)
+
+
+def test_half_a_character_is_reported_with_its_place(model_folder):
+    with pytest.raises(ScoreError, match="valid Unicode") as error:
+        start(f"logprob:{model_folder}").score(["a", "a"], ["b", "\ud83d"])
+    assert error.value.index == 1
 
 
 def test_a_language_model_is_not_given_a_random_head(model_folder):

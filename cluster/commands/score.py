@@ -1,0 +1,35 @@
+"""`score`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+
+def score(
+    samples: str,
+    /,
+    *overrides: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    scorer: str,
+    out: Path,
+    aggregation: Literal["min", "product", "last"] = "min",
+) -> None:
+    """Fill the score column of samples, for Best-of-N and the weighted vote, without generating again.
+
+    Parameters
+    ----------
+    samples
+        A run or eval directory, or a samples file.
+    overrides
+        Arguments for loading the scorer, such as model_args.device_map=auto.
+    scorer
+        A reward model's hub name or folder, logprob:MODEL, or file.py:function.
+    out
+        The file to write: .parquet, .jsonl, .json, .csv or .tsv.
+    aggregation
+        How a process reward model's steps make one score.
+    """
+    from cluster.scoring import model_arguments, score_samples
+    from sampling.scorers.spec import ScorerSpec
+
+    print(score_samples(samples, ScorerSpec.parse(scorer, aggregation, model_arguments(overrides)), out))

@@ -1,0 +1,53 @@
+"""A user's function as a scorer."""
+
+import inspect
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+
+from rewards.user_code import RewardError, UserFunction
+from sampling.records.errors import UsageError
+from sampling.scorers.protocol import Question, ScoreError, plain_question
+
+
+class FunctionScorer:
+    """Calls `function(prompt, completion)` with two texts, by name if it has a parameter `completion`."""
+
+    shortened = 0
+
+    def __init__(self, function: UserFunction) -> None:
+        self._name = str(function)
+        try:
+            self._function = function.load()
+        except RewardError as error:
+            raise UsageError(str(error)) from error
+        except (Exception, SystemExit) as error:
+            raise UsageError(f"{function.path} failed as it was loaded: {error!r}. Mend the file.") from error
+        signature = inspect.signature(self._function)
+        names = [name for name in ("prompt", "completion") if name in signature.parameters]
+        self._names = None
+        with suppress(TypeError):
+            signature.bind(**dict.fromkeys(names))
+            self._names = names if "completion" in names else None
+        try:
+            if self._names is None:
+                signature.bind("prompt", "completion")
+        except TypeError as error:
+            raise UsageError(f"{function} takes {signature}. A scorer takes (prompt, completion).") from error
+
+    def score(self, prompts: Sequence[Question], completions: Sequence[str]) -> list[float]:
+        pairs = zip(map(plain_question, prompts), completions, strict=True)
+        return [self._score(index, prompt=pair[0], completion=pair[1]) for index, pair in enumerate(pairs)]
+
+    def _score(self, index: int, **texts: str) -> float:
+        try:
+            if self._names:
+                value = self._function(**{name: texts[name] for name in self._names})
+            else:
+                value = self._function(*texts.values())
+        except (Exception, SystemExit) as error:
+            raise ScoreError(f"{self._name} raised {error!r}. Mend the function.", index) from error
+        with suppress(TypeError, ValueError, OverflowError, RuntimeError):  # torch raises the last
+            if math.isfinite(value):
+                return float(value)
+        raise ScoreError(f"{self._name} returned {value!r:.80}. It must return a finite number.", index)
