@@ -1,7 +1,6 @@
 """Maj@k|t: the chance that the vote among k draws, spread over t checkpoints, is right."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,33 +11,34 @@ from sampling.temporal.allocation import allocate, require_samples
 from sampling.temporal.pass_at_k import pass_at_k
 
 STANDARD_ERROR = 0.0005  # the promised 0.002 is four of these
-_CELLS_AT_ONCE = 2**21
+_FIRST_VOTES = 2000
+_CELLS_AT_ONCE = 2**18
+_PADDING = np.iinfo(np.int64).max
+
+Codes = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
 class Ballots:
-    """One checkpoint's samples of one problem, sorted into piles of equal class and grade.
+    """One checkpoint's samples of one problem: `votes` have an answer, and `right` of those are right.
 
-    The three arrays have an entry per pile. Samples with no answer are in no pile.
+    `codes` is sorted, with `2 × (class + 1) + correct` for each sample, or 0 if it has no answer.
     """
 
-    samples: int
-    classes: NDArray[np.int64]
-    correct: NDArray[np.bool_]
-    sizes: NDArray[np.int64]
+    codes: Codes
+    votes: int
+    right: int
 
     @classmethod
     def count(
         cls, answers: Sequence[str | None], correct: Sequence[bool], classes: Mapping[str, int]
     ) -> "Ballots":
         """`classes` comes from `answer_classes`, over the answers of the whole pool."""
-        piles = Counter(
-            (classes[answer], right)
-            for answer, right in zip(answers, correct, strict=True)
-            if answer is not None
+        graded = zip(answers, correct, strict=True)
+        codes = np.sort(
+            [0 if answer is None else 2 * classes[answer] + 2 + right for answer, right in graded]
         )
-        rows = np.array(sorted((*pile, size) for pile, size in piles.items()), dtype=np.int64).reshape(-1, 3)
-        return cls(len(answers), rows[:, 0], rows[:, 1].astype(bool), rows[:, 2])
+        return cls(codes, int(np.count_nonzero(codes)), int(np.count_nonzero(codes & 1)))
 
 
 def maj_at_k(pools: Sequence[Sequence[Ballots]], k: int, seed: int = 0) -> NDArray[np.float64]:
@@ -49,69 +49,106 @@ def maj_at_k(pools: Sequence[Sequence[Ballots]], k: int, seed: int = 0) -> NDArr
     answer uses up its draw, and no votes at all is wrong.
 
     It is exact for k ≤ 2, when every sample is drawn, and for a problem whose votes are all right or
-    all wrong. Otherwise vote counts are simulated, without bias, until the *mean over the problems
-    given* has a standard error of 0.0005.
+    all wrong. Otherwise votes are simulated until the *mean over the problems given* has a standard
+    error of 0.0005.
 
     Source: "Temporal Sampling for Forgotten Reasoning in LLMs", whose code differs in comparing
     strings and letting missing answers vote.
     """
-    samples = np.array([[ballots.samples for ballots in pool] for pool in pools])
-    require_samples(samples, k)
-    t = min(k, samples.shape[1])
-    samples = samples[:, :t]
-    votes = np.array([[ballots.sizes.sum() for ballots in pool[:t]] for pool in pools])
-    right = np.array([[ballots.sizes[ballots.correct].sum() for ballots in pool[:t]] for pool in pools])
+    counts = np.array([[(len(own.codes), own.votes, own.right) for own in pool] for pool in pools])
+    require_samples(counts[:, :, 0], k)
+    t = min(k, counts.shape[1])
+    samples, votes, right = counts[:, :t].transpose(2, 0, 1)
     if k <= 2:  # a second vote can agree or tie, but never overturn the first
         return _first_is_right(right, votes, samples, k)
 
     chances = pass_at_k(samples, right, k)
-    variance_allowed = STANDARD_ERROR**2 * len(pools)
-    pilot = max(16, math.ceil(variance_allowed**-0.5))
-    for problem in np.flatnonzero(right.any(axis=1) & (right < votes).any(axis=1)):
-        rng = np.random.default_rng([seed, problem])
-        pool = pools[problem][:t]
-        # The pilot only sizes the run: averaging it in would bias the estimate. The added term
-        # stands for outcomes too rare for the pilot to have met.
-        variance = _simulate(pool, k, pilot, rng).var() + 1 / pilot
-        chances[problem] = _simulate(pool, k, math.ceil(variance / variance_allowed), rng).mean()
+    contested = right.any(axis=1) & (right < votes).any(axis=1)
+    all_drawn = samples.sum(axis=1) == k
+    for problem in np.flatnonzero(contested & all_drawn):
+        chances[problem] = _whole_vote(pools[problem][:t], k)
+
+    # Problems are simulated together where their sample counts are alike, so that padding stays small.
+    open_ = np.flatnonzero(contested & ~all_drawn)
+    kinds = np.unique(np.ceil(np.log2(samples[open_])), axis=0, return_inverse=True)[1].ravel()
+    rng = np.random.default_rng(seed)
+    for kind in np.unique(kinds):
+        alike = open_[kinds == kind]
+        variance = (STANDARD_ERROR * len(pools)) ** 2 * len(alike) / len(open_)
+        chances[alike] = _simulate(
+            [pools[problem][:t] for problem in alike], samples[alike], k, variance, rng
+        )
     return chances
 
 
-def _simulate(pool: Sequence[Ballots], k: int, trials: int, rng: np.random.Generator) -> NDArray[np.float64]:
-    classes = 1 + max(int(ballots.classes.max(initial=0)) for ballots in pool)
-    batch = max(1, _CELLS_AT_ONCE // (k + classes * len(pool)))
-    return np.concatenate(
-        [_hold_votes(pool, k, classes, min(batch, trials - done), rng) for done in range(0, trials, batch)]
-    )
+def _whole_vote(pool: Sequence[Ballots], k: int) -> float:
+    """With every sample drawn the counts are fixed, and only a tie depends on the order of the draws."""
+    tally = np.bincount(np.concatenate([own.codes for own in pool]) >> 1)
+    tally[0] = 0
+    leading = [own.codes[tally[own.codes >> 1] == tally.max()] for own in pool]
+    marked, right = np.array([[(len(own), (own & 1).sum()) for own in leading]]).transpose(2, 0, 1)
+    if not right.any() or (right == marked).all():
+        return float(right.any())
+    return float(_first_is_right(right, marked, np.array([allocate(k, len(pool))]), k)[0])
 
 
-def _hold_votes(
-    pool: Sequence[Ballots], k: int, classes: int, trials: int, rng: np.random.Generator
+def _simulate(
+    pools: Sequence[Sequence[Ballots]], samples: Codes, k: int, variance: float, rng: np.random.Generator
 ) -> NDArray[np.float64]:
-    """Draw vote counts `trials` times, and give each one's exact chance over the orders of its draws."""
-    draws = allocate(k, len(pool))
-    drawn = []
-    totals = np.zeros((classes, trials), dtype=np.int64)
-    for ballots, k_j in zip(pool, draws, strict=True):
-        urn = np.append(ballots.sizes, ballots.samples - ballots.sizes.sum())
-        counts = rng.multivariate_hypergeometric(urn, k_j, size=trials, method="count").T[:-1]
-        # Indexed addition needs distinct classes, and one class may have a pile of each grade.
-        for piles in (ballots.correct, ~ballots.correct):
-            totals[ballots.classes[piles]] += counts[piles]
-        drawn.append(counts)
+    """Each problem's share of votes won, after enough rounds for their sum to have at most `variance`.
 
-    leads = totals == totals.max(axis=0)
-    leading = np.empty((trials, len(pool)), dtype=np.int64)
-    right = np.empty_like(leading)
-    for j, (ballots, counts) in enumerate(zip(pool, drawn, strict=True)):
-        for_leaders = counts * leads[ballots.classes]
-        leading[:, j] = for_leaders.sum(axis=0)
-        right[:, j] = for_leaders[ballots.correct].sum(axis=0)
+    A round shuffles each checkpoint's samples once and deals them out to as many votes as they fill.
+    One vote's luck is then the others' lack of it, so their mean varies less than independent votes'.
+    """
+    problems, t = samples.shape
+    urns = []
+    for j, sizes in enumerate(samples.T):
+        urn = np.full((problems, sizes.max()), _PADDING)
+        urn[np.arange(sizes.max()) < sizes[:, None]] = np.concatenate([pool[j].codes for pool in pools])
+        urns.append(urn)
+    deals = int((samples // allocate(k, t)).min())
+    step = max(1, _CELLS_AT_ONCE // sum(urn.shape[1] for urn in urns))
 
-    chances = np.where(right.any(axis=1), 1.0, 0.0)
-    tied = right.any(axis=1) & (right < leading).any(axis=1)
-    chances[tied] = _first_is_right(right[tied], leading[tied], np.array([draws]), k)
-    return chances
+    total, squares = np.zeros(problems), np.zeros(problems)
+    rounds, wanted = 0, max(1 + math.ceil(100 / problems), math.ceil(_FIRST_VOTES / (problems * deals)))
+    while rounds < wanted:
+        for start in range(rounds * problems, wanted * problems, step):
+            rows = np.arange(start, min(start + step, wanted * problems)) % problems
+            won = _winners(_deal([urn[rows] for urn in urns], k, deals, rng)).reshape(-1, deals).mean(axis=1)
+            np.add.at(total, rows, won)
+            np.add.at(squares, rows, won**2)
+        rounds = wanted
+        # The added term stands for outcomes too rare to have been met so far.
+        spread = (squares - total**2 / rounds).sum() / (rounds - 1) + 3 / (rounds * deals**2)
+        wanted = min(math.ceil(spread / variance), 4 * rounds)
+    return total / rounds
+
+
+def _deal(urns: list[Codes], k: int, deals: int, rng: np.random.Generator) -> Codes:
+    """`deals` disjoint sets of k draws for each row of the urns, in round-robin order."""
+    dealt = np.empty((len(urns[0]) * deals, k), dtype=np.int64)
+    for j, (urn, k_j) in enumerate(zip(urns, allocate(k, len(urns)), strict=True)):
+        # Sorting by random high bits shuffles a row, and leaves its padding last.
+        urn |= rng.integers(2**31, size=urn.shape) << 32
+        urn.sort(axis=1)
+        dealt[:, j :: len(urns)] = urn[:, : deals * k_j].reshape(-1, k_j)
+    return dealt & (2**32 - 1)
+
+
+def _winners(dealt: Codes) -> Codes:
+    """For each row of draws, 1 if the first draw of a largest class is right."""
+    classes, k = dealt >> 1, dealt.shape[1]
+    width = int(classes.max()) + 1
+    if k * k < width // 4:
+        tally = sum(classes == classes[:, [i]] for i in range(k))
+    else:
+        tally = np.empty_like(classes)
+        step = max(1, _CELLS_AT_ONCE // width)
+        for start in range(0, len(classes), step):
+            part = classes[start : start + step]
+            slots = part + width * np.arange(len(part))[:, None]
+            tally[start : start + step] = np.bincount(slots.ravel())[slots]
+    return dealt[np.arange(len(dealt)), (tally * (classes > 0)).argmax(axis=1)] & 1
 
 
 def _first_is_right(

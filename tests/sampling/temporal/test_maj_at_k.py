@@ -94,3 +94,17 @@ def test_the_estimate_repeats_whatever_the_order_of_samples():
 def test_too_few_samples_are_refused_by_name():
     with pytest.raises(ValueError, match="k = 9 with t = 2"):
         maj_at_k([ballots(CONTESTED, {"2"})], 9)
+
+
+def test_problems_with_unequal_sample_counts_each_match_their_own_tail():
+    counts = [(5, 3), (7, 3), (8, 5), (300, 140)]
+    pools = [ballots([["1"] * right + ["2"] * (n - right)], {"1"}) for n, right in counts]
+    assert maj_at_k(pools, 3) == pytest.approx(
+        [hypergeom.sf(1, n, right, 3) for n, right in counts], abs=0.008
+    )
+
+
+def test_among_many_lone_wrong_answers_the_right_one_needs_two_votes_or_the_first_draw():
+    pool = [["0"] * 60 + [str(wrong) for wrong in range(1, 141)]]
+    draws = hypergeom(200, 60, 4)
+    assert maj_at_k([ballots(pool, {"0"})], 4) == pytest.approx([draws.sf(1) + draws.pmf(1) / 4], abs=0.002)
