@@ -67,7 +67,9 @@ class RewardProcess:
         self._batched = self._ask(reward, "while it was loaded")
 
     def scores(self, cases: Sequence[Case]) -> list[Score]:
-        batches = [cases] if self._batched and cases else [[case] for case in cases]
+        """A TRL function gets the cases as one batch, and a verl function one at a time."""
+        size = max(len(cases), 1) if self._batched else 1
+        batches = [cases[start : start + size] for start in range(0, len(cases), size)]
         return [score for batch in batches for score in self._ask(batch, f"on {places(batch)}")]
 
     def close(self) -> None:

@@ -16,6 +16,7 @@ from rewards.custom import Case, Reward, Score, places
 from rewards.user_code import RewardError
 
 _LOADING_SECONDS = 300
+_NAMES_FOR_THE_GOLD = ("gold", "answer", "solution", "ground_truth")
 _FORMS = (
     "Write it as verl does, (data_source, solution_str, ground_truth, extra_info), "
     "or as TRL does, (completions, **kwargs)."
@@ -75,7 +76,7 @@ class _Caller:
     def _as_trl(self, cases: Sequence[Case]) -> list[Score]:
         logged: dict[str, float] = {}
         names = dict.fromkeys(name for case in cases for name in case.columns)
-        golds = dict.fromkeys(("gold", "answer", "solution", "ground_truth"), [case.gold for case in cases])
+        golds = {name: [case.gold for case in cases] for name in _NAMES_FOR_THE_GOLD}
         columns = {
             name: [case.columns.get(name, case.gold if name in golds else None) for case in cases]
             for name in names

@@ -32,7 +32,7 @@ def same_maths(answer: str, gold: str) -> bool | None:
 
 
 def compare_ahead(pairs: Iterable[tuple[str, str]]) -> None:
-    """Has several workers go through the hard ones among these answers and golds, for `same_maths` to find."""
+    """Has several workers go through the hard pairs at once, so that `same_maths` finds them cached."""
 
     def ask(pair: tuple[str, str]) -> None:
         with contextlib.suppress(ComparisonError):

@@ -56,7 +56,7 @@ class Rewards(Section):
 
 
 def settle_rewards(raw: dict[str, Any], path: Callable[[Any], Any]) -> None:
-    """Spells out a raw recipe's short forms, and makes paths absolute. Wrong types are left for validation."""
+    """Spells out the short forms, and makes paths absolute. Wrong types are left for validation."""
     section = raw.get("rewards") or {}
     if not isinstance(section, dict):
         section = {"functions": section}

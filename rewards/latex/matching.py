@@ -75,9 +75,10 @@ def _same_solution(answer: Solution, gold: Solution, alone: bool = False) -> boo
     value = answer.value
     if answer.name and gold.name:
         value = _in_the_golds_terms(answer.name, value, gold.name)
-    if not answer.name or not gold.name or _same_name(answer.name, gold.name, alone):
-        if _same_value(value, gold.value) or (gold.rounded and _same_value(value, gold.rounded)):
-            return True
+    if (not answer.name or not gold.name or _same_name(answer.name, gold.name, alone)) and any(
+        _same_value(value, accepted) for accepted in (gold.value, gold.rounded) if accepted
+    ):
+        return True
     if gold.source.kind != "relation" or gold.source.text != "=":
         return False
     if answer.source.kind == "relation":
@@ -148,10 +149,8 @@ def _each(answers: Sequence[Node], golds: Sequence[Node], match: Callable[[Node,
 
 def _spread(node: Node) -> Node:
     """A multiple of a matrix or a vector, multiplied out."""
-    if (
-        node.kind not in ("mul", "neg")
-        or (not node.parts[-1].has("matrix")
-        and not node.parts[-1].has("brackets"))
+    if node.kind not in ("mul", "neg") or (
+        not node.parts[-1].has("matrix") and not node.parts[-1].has("brackets")
     ):
         return node
     factors = node.parts[:-1] if node.kind == "mul" else (number(-1),)

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 
-from rewards.latex.expressions import ExpressionParser
+from rewards.latex.expressions import MAX_DEPTH, ExpressionParser
 from rewards.latex.tokens import is_number, is_word
 from rewards.latex.tree import Node, UndecidedError
 
@@ -22,7 +22,11 @@ def parse(tokens: list[str]) -> Node:
     node = parser.listing()
     if parser.next:
         raise UndecidedError(f"unexpected {parser.next!r}")
-    return node
+    level = [node]
+    for _ in range(3 * MAX_DEPTH):  # a/b/c/… grows deep with no brackets
+        if not (level := [part for own in level for part in own.parts]):
+            return node
+    raise UndecidedError("nested too deeply")
 
 
 class _Parser(ExpressionParser):

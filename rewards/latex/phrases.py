@@ -9,7 +9,7 @@ _LETTERS = rf"{_LETTER}(?: (?:,|and) {_LETTER})*"
 _ANY = r"(?:(?:all|any|some|every|each|a|§A|an|arbitrary|fixed|the) )*"
 _NUMBERS = (
     r"(?:(?:positive|negative|non - negative|nonnegative|non - zero|nonzero) )?"
-    r"(?:integers?(?: constants?)?|(?:real|natural|rational|complex|whole)s?(?: numbers?| constants?)?|constants?)"
+    r"(?:(?:integer|real|natural|rational|complex|whole)s?(?: numbers?| constants?)?|constants?)"
 )
 _DOMAIN = r"[ℝℤℕℚℂ][⁺₀]?"
 _DECLARATION = re.compile(

@@ -1,28 +1,34 @@
 """The many spellings of each symbol, and the words that carry mathematical meaning."""
 
 
+def _each(*lines: str) -> list[str]:
+    return " ".join(lines).split()
+
+
 def _table(spellings: dict[str, str]) -> dict[str, str]:
     return {spelling: symbol for symbol, line in spellings.items() for spelling in line.split()}
 
 
 FUNCTIONS = frozenset(
-    ["sin", "cos", "tan", "cot", "sec", "csc", "sinh", "cosh", "tanh", "coth", "arcsin", "arccos", "arctan", "arccot", "arcsec", "arccsc", "ln", "lg", "log", "exp", "abs", "floor", "ceil", "max", "min", "gcd", "lcm"]
-)
-GREEK = dict(
-    zip(
-        ["alpha", "beta", "gamma", "delta", "epsilon", "zeta", "eta", "theta", "kappa", "lambda", "mu", "nu", "xi", "rho", "sigma", "tau", "phi", "chi", "psi", "omega", "Gamma", "Delta", "Theta", "Lambda", "Phi", "Psi", "Omega", "varepsilon", "vartheta", "varphi", "ell"],
-        "αβγδεζηθκλμνξρστφχψωΓΔΘΛΦΨΩεθφl",
-        strict=True,
+    _each(
+        "sin cos tan cot sec csc sinh cosh tanh coth arcsin arccos arctan arccot arcsec arccsc",
+        "ln lg log exp abs floor ceil max min gcd lcm",
     )
+)
+_GREEK = _each(
+    "alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi rho sigma tau phi chi psi omega",
+    "Gamma Delta Theta Lambda Phi Psi Omega varepsilon vartheta varphi ell",
+)
+_LAYOUT = _each(
+    r"\left \right \middle \big \Big \bigg \Bigg \bigl \bigr \Bigl \Bigr \biggl \biggr \Biggl \Biggr",
+    r"\displaystyle \textstyle \limits \quad \qquad \, \; \: \! \> ~ $ \( \) \[ \] \hline \therefore",
+    r"\rm \bf \it \mathbf \boldsymbol \bm \mathit \underline \boxed \fbox",
 )
 
 # A token's usual spelling, from each of the others.
 SYMBOLS = (
     _table(
         {
-            "": r"\left \right \big \Big \bigg \Bigg \bigl \bigr \Bigl \Bigr \biggl \biggr \Biggl \Biggr \middle "
-            r"\displaystyle \textstyle \limits \quad \qquad \, \; \: \! \> ~ $ \( \) \[ \] \rm \bf \it \boxed "
-            r"\mathbf \boldsymbol \bm \mathit \underline \fbox \therefore \hline",
             "*": r"\cdot \times \ast \cdotp × · ⋅ ∙ •",
             "/": r"\div ÷ ⁄",
             "-": "− – —",
@@ -79,17 +85,15 @@ SYMBOLS = (
         }
     )
     | {name: "\\" + name for name in FUNCTIONS}
-    | {"\\" + name: letter for name, letter in GREEK.items()}
+    | {"\\" + name: letter for name, letter in zip(_GREEK, "αβγδεζηθκλμνξρστφχψωΓΔΘΛΦΨΩεθφl", strict=True)}
+    | dict.fromkeys(_LAYOUT, "")
 )
 
-NUMBER_WORDS = {
-    word: str(value)
-    for value, word in enumerate(
-        ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen", "twenty"]
-    )
-}
-# Short runs of letters that are words even outside \text, and not products.
-SHORT_WORDS = frozenset(
-    ["or", "and", "for", "if", "is", "are", "all", "any", "the", "yes", "no", "not", "odd", "to", "of", "per", "set", "day", "way", "one", "two", "six", "ten"]
+_COUNTING = _each(
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen",
+    "sixteen seventeen eighteen nineteen twenty",
 )
-BARE_UNITS = frozenset(["cm", "mm", "km", "kg", "ft", "mph", "ml", "min", "sec", "hr", "hrs", "lb", "lbs", "oz", "deg", "rad", "yd", "mi", "am", "pm", "sq", "in"])
+NUMBER_WORDS = {word: str(value) for value, word in enumerate(_COUNTING)}
+# Short runs of letters that are words even outside \text, and not products.
+SHORT_WORDS = frozenset(_each("or and for if is are all any the yes no not odd to of per set day way"))
+BARE_UNITS = frozenset(_each("cm mm km kg ft mph ml hr hrs lb lbs oz rad yd mi am pm sq in"))

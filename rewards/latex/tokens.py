@@ -99,7 +99,7 @@ def _letters(run: str, as_text: bool, previous: str) -> list[str]:
     follows_a_value = is_number(previous) or previous in ("}", "π")
     if len(run) == 1:
         return ["§" + run if run in _UNIT_LETTERS and (follows_a_value or previous in ("/", "*")) else run]
-    if word in ("min", "sec") and (follows_a_value or previous == "/") and as_text:
+    if word in ("min", "sec") and (follows_a_value or previous == "/") and (as_text or run == "min"):
         return [word]
     if word in SYMBOLS or word in NUMBER_WORDS:
         return [SYMBOLS.get(word) or NUMBER_WORDS[word]]

@@ -103,6 +103,7 @@ def _sample(name: str, point: int) -> Fraction:
 class _Evaluation:
     def __init__(self, point: int, has_variables: bool) -> None:
         self._point, self._has_variables = point, has_variables
+        self._max_bits = MAX_BITS // POINTS if has_variables else MAX_BITS
 
     def of(self, node: Node) -> Value:
         parts = [self.of(part) for part in node.parts]
@@ -136,7 +137,7 @@ class _Evaluation:
 
     def _add(self, a: Value, b: Value) -> Value:
         if isinstance(a, Fraction) and isinstance(b, Fraction):
-            return _bounded(a + b)
+            return self._bounded(a + b)
         if a == 0 or b == 0:
             return b if a == 0 else a
         a, b = self._inexact(a), self._inexact(b)
@@ -147,14 +148,14 @@ class _Evaluation:
 
     def _multiply(self, a: Value, b: Value) -> Value:
         if isinstance(a, Fraction) and isinstance(b, Fraction):
-            return _bounded(a * b)
+            return self._bounded(a * b)
         return _cleaned(self._inexact(a) * self._inexact(b))
 
     def _power(self, base: Value, exponent: Value) -> Value:
         exact = isinstance(base, Fraction)
         if isinstance(exponent, Fraction) and exponent.denominator == 1 and exact:
             bits = math.log2(max(abs(base.numerator), base.denominator))
-            if bits and abs(exponent) > MAX_BITS / bits:
+            if bits and abs(exponent) > self._max_bits / bits:
                 raise UndecidedError("too large")
             return base**exponent.numerator
         if abs(exponent) > MAX_BITS:
@@ -167,14 +168,11 @@ class _Evaluation:
 
     def _function(self, name: str, arguments: list[Value]) -> Value:
         whole = all(isinstance(x, Fraction) and x.denominator == 1 for x in arguments)
-        if (
-            name in ("factorial", "fac2", "binomial", "exp", "sinh", "cosh")
-            and max(map(abs, arguments)) > 4000
-        ):
-            if not (name == "binomial" and whole and abs(arguments[1]) < 50 and abs(arguments[0]) < 10**30):
-                raise UndecidedError("too large")
+        few_factors = name == "binomial" and whole and abs(arguments[-1]) < 50 and abs(arguments[0]) < 10**30
+        if name in _FAST_GROWING and max(abs(inexact(x)) for x in arguments) > 4000 and not few_factors:
+            raise UndecidedError("too large")
         if whole and name in _WHOLE:
-            return _bounded(Fraction(_WHOLE[name](*map(int, arguments))))
+            return self._bounded(Fraction(_WHOLE[name](*map(int, arguments))))
         if name in ("max", "min"):
             return (max if name == "max" else min)(arguments, key=inexact)
         if name in _EXACT and isinstance(arguments[0], Fraction):
@@ -199,12 +197,18 @@ class _Evaluation:
             raise ValueError("undefined")
         return _cleaned(result)
 
+    def _bounded(self, x: Fraction) -> Fraction:
+        if _bits(x) > self._max_bits:
+            raise UndecidedError("too large")
+        return x
+
     def _inexact(self, x: Value) -> Value:
         if isinstance(x, Fraction) and not self._has_variables and _bits(x) > _EXACT_BITS:
             raise UndecidedError("digits would be lost")
         return inexact(x)
 
 
+_FAST_GROWING = ("factorial", "fac2", "binomial", "exp", "sinh", "cosh")
 _EXACT: dict[str, Callable[..., Any]] = {"abs": abs, "floor": math.floor, "ceil": math.ceil}
 _WHOLE: dict[str, Callable[..., int]] = {
     "factorial": math.factorial,
@@ -217,12 +221,6 @@ _WHOLE: dict[str, Callable[..., int]] = {
 
 def _bits(x: Fraction) -> int:
     return max(x.numerator.bit_length(), x.denominator.bit_length())
-
-
-def _bounded(x: Fraction) -> Fraction:
-    if _bits(x) > MAX_BITS:
-        raise UndecidedError("too large")
-    return x
 
 
 def _cleaned(x: Value, scale: Value = 0) -> Value:

@@ -1,6 +1,12 @@
 from dataclasses import replace
 
+import pytest
+
 from actors.grader import Grader
+from rewards import Grade
+from rewards.custom import Reward, RewardMix
+from rewards.user_code import UserFunction
+from sampling.records.errors import UsageError
 from sampling.records.metrics import Outcome
 from tests.tiny import rollout
 
@@ -26,3 +32,24 @@ def test_the_outcome_covers_every_shard():
     assert Grader().outcome(*shards) == Outcome(
         reward=0.25, answered=0.5, truncated=0.25, mixed=0.5, ungraded=0
     )
+
+
+def test_a_problem_with_no_gold_gets_its_answer_read():
+    (own,) = graded("", r"\boxed{True}")
+    unknown = replace(own, prompt=replace(own.prompt, problem=replace(own.prompt.problem, gold=None)))
+    assert [r.grades for r in Grader().grade([unknown, own])] == [
+        (Grade("True", False, 0, "ok"),),
+        own.grades,
+    ]
+
+
+def test_users_rewards_count_in_training_only_and_are_logged_by_name(tmp_path):
+    file = tmp_path / "rewards.py"
+    file.write_text("def short(completions, **_): return [1 / len(own) for own in completions]")
+    grader = Grader(RewardMix({"short": Reward(UserFunction.read(f"{file}:short"), weight=6)}))
+    rollouts = graded("", r"\boxed{True}", "no")
+    assert grader.grade(rollouts) == rollouts
+    outcome = grader.outcome(grader.reward(rollouts))
+    assert (outcome.reward, outcome.rewards) == (2.25, {"grader": 0.5, "short": pytest.approx(7 / 24)})
+    with pytest.raises(UsageError, match="ZeroDivisionError on problem"):
+        grader.reward(graded("", ""))

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rewards import Grade, grade
-from rewards.grading import choose_grader, equivalent
+from rewards.grading import choose_grader, equivalent, gold_fault, read_answer
 
 # Model-labelled.
 CASES = [json.loads(line) for line in Path(__file__).with_name("cases.jsonl").read_text("utf-8").splitlines()]
@@ -16,50 +16,94 @@ CASES = [json.loads(line) for line in Path(__file__).with_name("cases.jsonl").re
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["why"])
 def test_each_worked_case_gets_its_grade(case):
-    for grader in (case["kind"], "auto")[: 1 + (case["kind"] != "choice")]:
+    for grader in (case["kind"], "auto"):
         result = grade(case["completion"], case["gold"], grader)
         assert (result.correct, result.reward, result.status) == (case["correct"], case["correct"], "ok")
 
 
 @pytest.mark.parametrize(
-    ("answer", "gold", "correct"),
+    ("grader", "gold", "right", "wrong"),
     [
-        ("0.333333", r"\frac13", True),
-        ("0.33", r"\frac13", False),
-        ("0.0000001", "0.0000002", False),
-        ("2^{-100}", "2^{-101}", False),
-        (r"(\sqrt2+1)(\sqrt2-1)-1", "0", True),
-        (r"5\text{ cm}^2", "5", True),
-        (r"\sin^2 x+\cos^2 x", "1", True),
-        ("(x+1)^2", "x^2+2x+1", True),
-        ("(0, 1]", r"0 < x \le 1", True),
-        ("18 dollars", "18", True),
-        (r"5\text{ million}", "5", False),
-        (r"4\text{ p.m.}", r"4\text{ a.m.}", False),
-        ("2m", "2", False),
-        ("3 1/2", "31/2", False),
-        ("2 3", "5", False),
-        (r"12\,000", "12000", True),
-        ("1+x", "x\u00a0+\u00a01", True),
-        (r"50\%", "0.5", True),
-        (r"\frac{\sqrt3}{2}", r"\( \frac{\sqrt{3}}{2} \)", True),
-        (r"\text{East}", "east", True),
-        ("seat", "east", False),
-        ("1+" * 600 + "1", "601", False),
+        (
+            "choice",
+            "B",
+            [r"\boxed{(b)}", r"\boxed{\textbf{B.} vitamin C}", r"\boxed{\text{Option B}}", r"\boxed{B) 2}"],
+            [
+                "B",
+                r"\boxed{B or C}",
+                r"\boxed{(B) 2 (C) 3}",
+                r"\boxed{B. C}",
+                r"\boxed{Both}",
+                r"\boxed{B - 1}",
+            ],
+        ),
+        ("choice", "D", [r"\boxed{(D) both (A) and (B)}"], [r"\boxed{(A) and (D)}"]),
+        ("choice", "1", [r"\boxed{(1)}"], [r"\boxed{1.5}", r"\boxed{12}", r"\boxed{1:2}"]),
+        ("exact", "JUMP LEFT", [" JUMP\n LEFT ", "<think>no</think>JUMP LEFT"], ["jump left", "JUMP LEFT."]),
+        (
+            "json",
+            '{"a": 1, "b": [true, null]}',
+            ['{"b":[true,null],"a":1.0}'],
+            [
+                '{"a": true, "b": [true, null]}',
+                '{"a": "1", "b": [true, null]}',
+                '{"a": 1, "b": [null, true]}',
+                '{"a": 2, "a": 1, "b": [true, null]}',
+                '```json\n{"a": 1, "b": [true, null]}\n```',
+                "[" * 100_000,
+            ],
+        ),
+        (
+            "json",
+            "9007199254740993",
+            ["9007199254740993.0"],
+            ["9007199254740992", "NaN", "1e99999999999999999999"],
+        ),
+        ("json", "null", ["null"], ["None", ""]),
+        ("word", "New York", ["In NEW\nYORK."], ["New Yorker", "<think>New York", "York, New"]),
+        ("word", "3", ["It is 3.", "(3)"], ["13", "3.5", "0.3", "-3", "3,000"]),
+        ("word", "café", ["Cafe\u0301!"], ["cafe", "cafés"]),
+        ("word", "C++", ["in C++."], ["in C."]),
+        ("contains", "York", ["a new yorker"], ["Yor k", "<think>York</think>Leeds"]),
     ],
-    ids=lambda value: str(value)[:30],
+    ids=lambda value: str(value)[:12],
 )
-def test_maths_is_graded_by_value(answer, gold, correct):
-    assert grade(rf"\boxed{{{answer}}}", gold) == Grade(answer, correct, float(correct), "ok")
+def test_each_grader_accepts_and_refuses_what_it_should(grader, gold, right, wrong):
+    assert [reply for reply in right + wrong if grade(reply, gold, grader).correct] == right
+
+
+@pytest.mark.parametrize(
+    ("gold", "grader", "fault"),
+    [
+        (" ", "exact", "empty"),
+        ("So " + "we add the two and " * 4, "math", "whole solution"),
+        (r"\frac{1}{2", "auto", "braces"),
+        ("42", "verdict", "not a verdict"),
+        ("Paris", "choice", "label"),
+        ("{'a': 1}", "json", "not JSON"),
+        ("<think>a</think>b", "exact", "reasoning"),
+    ],
+)
+def test_a_gold_that_nothing_could_match_is_explained(gold, grader, fault):
+    assert fault in gold_fault(gold, grader)
+
+
+def test_with_no_gold_the_answer_is_the_box_or_the_whole_reply():
+    completion = r"<think>\boxed{1}</think> So \boxed{2}."
+    assert [read_answer(completion, grader) for grader in ("auto", "exact")] == ["2", r"So \boxed{2}."]
+
+
+def test_an_answer_past_the_length_limit_is_wrong():
+    assert [grade(rf"\boxed{{{'1+' * n}1}}", str(n + 1)).correct for n in (400, 600)] == [True, False]
 
 
 def test_a_completion_with_no_box_has_no_answer():
     assert grade("True", "True") == Grade(None, False, 0.0, "ok")
 
 
-def test_auto_takes_verdict_for_verdict_words_only():
-    golds = ["True", "false", r"\text{Yes}", "0", "x"]
-    assert [choose_grader(gold) for gold in golds] == ["verdict"] * 3 + ["math"] * 2
+def test_auto_chooses_from_the_gold():
+    golds = ["True", "false", r"\text{Yes}", "0", "C", "[1, 2]", "{1, 2}", '{"a": 1}', '["a"]']
+    assert [choose_grader(gold) for gold in golds] == ["verdict"] * 3 + ["math"] * 4 + ["json"] * 2
 
 
 def test_an_unknown_grader_is_refused_with_the_choices():
@@ -75,6 +119,10 @@ def test_an_unknown_grader_is_refused_with_the_choices():
         ("2x+y=6", "6", "math", False),
         (r"\text{true}", "True.", "verdict", True),
         ("True", "False", "auto", False),
+        ("(C)", "C: a square", "choice", True),
+        ("x", "no label", "choice", False),
+        ('{"a": 1, "b": 2}', '{"b":2,"a":1}', "json", True),
+        ("Paris", "in Paris", "word", False),
     ],
 )
 def test_equivalence_is_the_same_in_either_order(a, b, grader, same):

@@ -1,14 +1,15 @@
 import json
 from fractions import Fraction
+from itertools import pairwise
 from pathlib import Path
 
-import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.data.problems import read_problems
 from rewards import grade
-from rewards.grading import equivalent, gold_fault, vote_key
+from rewards.grading import equivalent, vote_key
 from rewards.maths import _settle
 
 
@@ -96,12 +97,13 @@ PIECES = [
     " or ",
     " cm",
 ]
-PIECES += [r"\frac", r"\sqrt", r"\text", r"\infty", r"\sin", r"\log", r"\in", r"\binom", r"\approx", r"\begin{pmatrix}", r"\end{pmatrix}", r"\max"]
+PIECES += [r"\frac", r"\sqrt", r"\text", r"\infty", r"\sin", r"\log", r"\in", r"\binom", r"\approx", r"\max"]
+PIECES += [r"\begin{pmatrix}", r"\end{pmatrix}"]
 
 
 @given(st.lists(st.lists(st.sampled_from(PIECES), max_size=9).map("".join), min_size=2, max_size=12))
 def test_no_text_makes_reading_or_voting_raise(texts):
-    for a, b in zip(texts, texts[1:], strict=False):
+    for a, b in pairwise(texts):
         assert _settle(a, b) in (True, False, None)
         assert equivalent(a, b, "math") == equivalent(b, a, "math")
 
@@ -116,9 +118,8 @@ def test_hardverify_is_graded_within_the_stated_rates(public_data):
 
 
 def test_published_golds_accept_themselves_even_when_restyled(public_data):
-    lines = (public_data / "math" / "math500.jsonl").read_text("utf-8").splitlines()
-    verl = pq.read_table(public_data / "math" / "deepscaler_sub.parquet")["reward_model"].to_pylist()
-    golds = {json.loads(line)["answer"] for line in lines} | {row["ground_truth"] for row in verl}
-    usable = [gold for gold in golds if gold_fault(gold, "math") is None]
-    assert len(golds) - len(usable) == 1  # its braces do not balance
-    assert [gold for gold in usable if not accepts(rf"\displaystyle {gold}\,", gold)] == []
+    golds = {problem.gold for file in (public_data / "math").iterdir() for problem in read_problems(file)}
+    assert len(golds) > 1000
+    assert [
+        gold for gold in golds if not accepts(gold, gold) or not accepts(rf"\displaystyle {gold}\,", gold)
+    ] == []

@@ -9,18 +9,17 @@ from pathlib import Path
 
 import pytest
 
-from rewards import Grade, grade
-from rewards.symbolic_process import ComparisonError, SymbolicProcess
+from rewards import Grade, grade, maths
+from rewards.grading import grade_all
+from rewards.symbolic_process import MAX_WORKERS, ComparisonError, SymbolicPool
 
 ROOT = Path(__file__).parents[2]
 TOWER = "9^{9^{9^9}}"
 
 
-@pytest.fixture
-def process():
-    process = SymbolicProcess()
-    yield process
-    process.close()
+@pytest.fixture(scope="module")
+def pool():
+    return SymbolicPool()
 
 
 def run_python(*arguments, cwd=ROOT):
@@ -34,21 +33,21 @@ def test_endless_arithmetic_times_out_once_off_the_main_thread_and_grading_goes_
     start = time.monotonic()
     assert grade(rf"\boxed{{{TOWER}}}", "1").status == "timeout"
     assert time.monotonic() - start < 1
-    assert grade(r"\boxed{\frac{22}{2}}", "11").correct
+    assert grade(r"\boxed{\int_0^{11} 1 dx}", "11").correct
 
 
-def test_threads_get_their_own_replies(process):
-    with ThreadPoolExecutor(4) as pool:
-        replies = pool.map(lambda n: process.compare(rf"\frac{{{n}}}{{3}}", str(n // 3)), range(30))
-    assert list(replies) == [n % 3 == 0 for n in range(30)]
+def test_a_batch_shares_hard_comparisons_among_workers_and_keeps_its_order():
+    cases = [(rf"\boxed{{\sum_{{k=1}}^{{{n}}} 1}}", str(n - n % 2), "math") for n in range(2, 20)]
+    assert [own.correct for own in grade_all(cases)] == [n % 2 == 0 for n in range(2, 20)]
+    assert len(maths._POOL.idle) >= min(2, MAX_WORKERS)
 
 
-def test_a_killed_child_is_an_error_and_is_replaced(process):
-    assert process.compare("1+1", "2") is True
-    threading.Timer(0.3, process._child.kill).start()
+def test_a_killed_worker_is_an_error_and_is_replaced(pool):
+    assert pool.compare("1+1", "2") is True
+    threading.Timer(0.3, pool.idle[0].process.kill).start()
     with pytest.raises(ComparisonError):
-        process.compare(TOWER, "1")
-    assert process.compare("1+1", "3") is False
+        pool.compare(TOWER, "1")
+    assert pool.compare("1+1", "3") is False
 
 
 @pytest.mark.parametrize("answer", ["1+2", TOWER], ids=["idle", "busy"])
@@ -56,7 +55,7 @@ def test_the_child_does_not_outlive_a_killed_parent(answer):
     script = f"""
 import os, threading, time
 from rewards.maths import same_maths
-print(same_maths("1+1", "2"), flush=True)
+print(same_maths("4^{50000}", "2^{100000}"), flush=True)
 threading.Thread(target=same_maths, args=({answer!r}, "1")).start()
 time.sleep(0.5)
 os.kill(os.getpid(), 9)
@@ -70,7 +69,7 @@ def test_the_child_imports_neither_the_main_script_nor_a_users_rewards_module(tm
     (tmp_path / "main.py").write_text(
         f"import sys; sys.path.insert(0, {os.fspath(ROOT)!r})\n"
         "from rewards.maths import same_maths\n"
-        "print(same_maths('1+1', '2'))"
+        "print(same_maths('4^{50000}', '2^{100000}'))"
     )
     result = run_python("main.py", cwd=tmp_path)
     assert (result.stdout, result.stderr) == ("True\n", "")

@@ -1,0 +1,51 @@
+import pytest
+
+from cluster.recipes.files import load_recipe
+from cluster.recipes.rewards import load_rewards
+from sampling.records.errors import UsageError
+from sampling.records.problem import Problem
+
+
+@pytest.fixture
+def section(tmp_path):
+    def section(text, *overrides):
+        (tmp_path / "recipe.yaml").write_text(f"model: a/b\ndata: {{train: claims}}\n{text}")
+        return load_recipe(tmp_path / "recipe.yaml", overrides).rewards
+
+    return section
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["rewards: a.py:f", "rewards: [a.py:f]", "rewards: {functions: {f: {function: a.py:f, weight: 1}}}"],
+)
+def test_short_forms_name_a_function_beside_the_recipe(section, tmp_path, text):
+    rewards = section(text)
+    assert (rewards.functions["f"].function, rewards.grader_weight) == (f"{tmp_path}/a.py:f", 1)
+
+
+def test_a_function_given_as_the_grader_takes_its_place(section):
+    rewards = section("", "data.grader=/a.py:f", "rewards.functions.f.weight=2")
+    assert (rewards.functions["f"].weight, rewards.grader_weight) == (2, 0)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("rewards: [a.py:f, b.py:f]", "same name"),
+        ("rewards: [a:f]", "file.py:function"),
+        ("rewards: {grader_weight: 0, functions: [{function: a.py:f, weight: 0}]}", "nothing to learn"),
+    ],
+)
+def test_a_mistake_in_the_section_is_named(section, text, message):
+    with pytest.raises(UsageError, match=message):
+        section(text)
+
+
+def test_functions_are_tried_on_a_row_before_training(section, tmp_path):
+    (tmp_path / "a.py").write_text("def f(completions, level, **_): return level")
+    rewards = section("rewards: a.py:f")
+    mix = load_rewards(rewards, [Problem("7", "2+2?", "4", "math", "7", meta={"level": 1})])
+    assert list(mix.functions) == ["f"]
+    with pytest.raises(UsageError, match=r"rewards\.functions\.f: .* problem 7.*'level'"):
+        load_rewards(rewards, [Problem("7", "2+2?", "4", "math", "7")])

@@ -1,0 +1,103 @@
+import pickle
+from contextlib import closing
+
+import pytest
+
+from rewards import Grade
+from rewards.custom import Case, Reward, Rewarder, RewardMix, RewardProcess, Score
+from rewards.user_code import RewardError, UserFunction
+
+COLUMNS = {"data_source": "sums", "extra_info": {"bonus": 2}, "level": 3}
+CASES = [Case("row 1", "1+1?", "2", "2", COLUMNS, [7]), Case("row 2", "1+2?", "four", "3", COLUMNS, [8, 9])]
+VERL = "def f(data_source, solution_str, ground_truth, extra_info=None):\n    "
+TRL = "def f(completions, **kwargs):\n    "
+
+
+@pytest.fixture
+def reward(tmp_path):
+    def reward(source, **settings):
+        (tmp_path / "rewards.py").write_text(source)
+        return Reward(UserFunction.read(f"{tmp_path / 'rewards.py'}:f"), **settings)
+
+    return reward
+
+
+def scores(reward, cases=CASES):
+    with closing(RewardProcess(reward)) as process:
+        return process.scores(cases)
+
+
+def test_a_verl_function_gets_its_row_and_may_give_a_dict(reward):
+    body = """print("noise"); assert data_source == "sums"
+    return {"score": scale * extra_info["bonus"], "acc": solution_str == ground_truth, "pred": solution_str}"""
+    source = VERL.replace("=None", ", scale") + body
+    assert scores(reward(source, kwargs={"scale": 2})) == [Score(4, {"acc": 1}), Score(4, {"acc": 0})]
+
+
+def test_an_async_trl_function_gets_columns_as_lists_and_may_pass_over_a_row(reward):
+    source = """async def f(prompts, completions, completion_ids, level, solution, log_metric, **kwargs):
+    assert (prompts, completions, solution) == (["1+1?", "1+2?"], ["2", "four"], ["2", "3"])
+    log_metric("batch", len(prompts))
+    return [None, level[1] + len(completion_ids[1])]"""
+    assert scores(reward(source)) == [Score(None, {"batch": 2}), Score(5, {"batch": 2})]
+
+
+def test_a_trl_function_gets_messages_where_the_prompt_is_a_chat_or_it_asks(reward):
+    source = TRL + 'return [len(own[0]["content"]) for own in completions]'
+    chat = Case("row 1", [{"role": "user", "content": "Hi"}], "Hello", "")
+    assert scores(reward(source), [chat]) == [Score(5)]
+    assert scores(reward(source, chat=True)) == [Score(1), Score(4)]
+    with pytest.raises(RewardError, match="chat: true"):
+        scores(reward(source))
+
+
+def test_the_source_travels_with_the_modules_beside_it(reward, tmp_path):
+    (tmp_path / "weights_of_mine.py").write_text("HALF = 0.5")
+    imports = "from rewards import extract_answer\nfrom weights_of_mine import HALF\n"
+    packed = pickle.dumps(reward(imports + VERL + r'return HALF * int(extract_answer("\\boxed{3}"))'))
+    for file in tmp_path.iterdir():
+        file.unlink()
+    assert scores(pickle.loads(packed)) == [Score(1.5)] * 2
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (VERL + "return int(solution_str)", r"(?s)ValueError on row 2.*'four'.*line 2: return int"),
+        (TRL + "return [int(own) for own in completions]", "ValueError on row 2"),
+        (TRL + "return [1, float('nan')]", "gave nan on row 2"),
+        (TRL + "return [1]", r"gave \[1\] for 2 completions"),
+        (VERL + "pass", "gave None on row 1"),
+        (VERL + "return {'reward': 1}", 'no "score" on row 1'),
+        (VERL + "import os; os._exit(3)", "crashed on row 1.*status 3"),
+        (VERL + "return len(bytearray(9 << 30))", "MemoryError on row 1"),
+        ("import absent_package", "ModuleNotFoundError while it was loaded"),
+        ("def g(completions): pass", "no function f. It has g"),
+        ("def f(text, gold): pass", r"takes \(text, gold\). Write it as verl does"),
+        ("def f(:", "not valid Python"),
+    ],
+)
+def test_a_failure_is_reported_with_its_row(reward, source, message):
+    with pytest.raises(RewardError, match=message):
+        scores(reward(source))
+
+
+def test_a_hang_meets_the_deadline_and_shows_its_line(reward, capfd):
+    with pytest.raises(RewardError, match=r"over 0\.3 seconds on row 1"):
+        scores(reward(VERL + "return 9 ** 9 ** (9 + len(solution_str))", timeout=0.3))
+    assert 'rewards.py", line 2' in capfd.readouterr().err
+
+
+def test_rewards_are_weighted_with_the_grader_and_correct_stays(reward):
+    functions = {"length": reward(TRL + "return [None, len(completions[1])]", weight=-0.25)}
+    grades = [Grade("2", True, 1.0, "ok"), Grade(None, False, 0.0, "ok")]
+    with closing(Rewarder(RewardMix(functions, grader_weight=2))) as rewarder:
+        assert rewarder.rewarded(CASES, grades) == [
+            Grade("2", True, 2, "ok", {"grader": 1}),
+            Grade(None, False, -1, "ok", {"grader": 0, "length": 4}),
+        ]
+    with (
+        closing(Rewarder(RewardMix(functions, 0))) as alone,
+        pytest.raises(RewardError, match="None for row 1"),
+    ):
+        alone.rewarded(CASES, grades)
