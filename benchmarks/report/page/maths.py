@@ -41,8 +41,14 @@ def typeset(text: str) -> list[Part]:
     for found in _FORMULA.finditer(text):
         kind = found.lastgroup
         if kind and (mathml := _mathml(found[kind], kind.startswith("block"))):
-            parts += [text[done : found.start()], (found[0], mathml)]
-            done = found.end()
+            before, end = text[done : found.start()], found.end()
+            if kind.startswith("block"):
+                # A block has margins of its own, so it takes in the blank lines around it.
+                before = before.rstrip()
+                while text.startswith("\n", end):
+                    end += 1
+            parts += [before, (text[done + len(before) : end], mathml)]
+            done = end
     return [*parts, text[done:]]
 
 

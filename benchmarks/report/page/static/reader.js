@@ -13,7 +13,7 @@ function formula([source, mathml]) {
     (node) => node instanceof MathMLElement && !node.getAttributeNames().some((name) => /^on|^id$|href|src/.test(name)),
   );
   if (!plain) return source;
-  const className = content.firstChild.getAttribute("display") === "block" ? "formula block" : "formula";
+  const className = content.firstChild.getAttribute("display") === "block" ? "formula block scroll" : "formula";
   return element("span", { className }, content, element("span", { className: "source" }, source));
 }
 
@@ -33,6 +33,7 @@ const outcomeOf = (sample) => (sample.correct ? "right" : "wrong");
 
 function describe(sample, { prompts, samples }) {
   const facts = [
+    !sample.answer && samples.some((other) => other.answer) && "no answer",
     sample.truncated && "cut off at the token limit",
     sample.status && sample.status !== "ok" && `grader ${sample.status}`,
     sample.tokens !== null && counted(sample.tokens, "token"),

@@ -205,7 +205,8 @@ def test_a_comparison_has_a_forest_plot_and_evidence_from_both_sides(visit, comp
         ]
 
     a, b = side("A", down="1" * 20, flat="10" * 10), side("B", down="0" * 15 + "1" * 5, flat="01" * 10)
-    page = visit(comparison(a, b).page)
+    page = visit(comparison(a, [row | {"run": MARKUP} for row in b]).page)
+    expect(figure(page, "Accuracy").locator("th small").last).to_contain_text(MARKUP)
     chart, traces = drawn(page, "Difference in accuracy")
     assert [(own["name"], own["x"]) for own in traces] == [
         ("Significant fall", [-75]),

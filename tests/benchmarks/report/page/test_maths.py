@@ -10,7 +10,7 @@ from benchmarks.report.page.maths import typeset, typeset_answer
 
 
 def formulas(parts):
-    return [part[0] for part in parts if not isinstance(part, str)]
+    return [part[0].strip() for part in parts if not isinstance(part, str)]
 
 
 @pytest.mark.parametrize(
@@ -37,6 +37,11 @@ def test_formulas_are_found_and_money_is_not(text, expected):
 def test_only_display_maths_is_a_block():
     _, inline, _, block, _ = typeset(r"\(a\) \[a\]")
     assert ('display="block"' in inline[1], 'display="block"' in block[1]) == (False, True)
+
+
+def test_a_block_takes_in_the_blank_lines_around_it():
+    before, (source, _), after = typeset("So\n\n$$a$$\n\n  - b")
+    assert (before, source, after) == ("So", "\n\n$$a$$\n\n", "  - b")
 
 
 def test_a_bare_per_cent_sign_hides_nothing():
