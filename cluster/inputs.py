@@ -45,8 +45,6 @@ class Inputs:
         as_read = [replace(problem, group=problem.group.partition(":")[2]) for problem in self.train]
         return [*self.doubts, *training_notes(as_read, self.benchmarks)]
 
-    leaks = notes
-
 
 def read_inputs(recipe: Recipe) -> Inputs:
     """Refuses what would waste the run: unusable rows, and questions that are labelled as true claims."""
@@ -63,8 +61,11 @@ def read_inputs(recipe: Recipe) -> Inputs:
                 if too_many:
                     raise UsageError(finding.message)
                 doubts.append(finding.message)
-    benchmarks = {name: _benchmark(name, own, recipe) for name, own in recipe.eval.benchmarks.items()}
-    return Inputs(train, benchmarks, read_chat_template(recipe.prompt.chat_template), doubts)
+    return Inputs(train, read_benchmarks(recipe), read_chat_template(recipe.prompt.chat_template), doubts)
+
+
+def read_benchmarks(recipe: Recipe) -> dict[str, list[Problem]]:
+    return {name: _benchmark(name, own, recipe) for name, own in recipe.eval.benchmarks.items()}
 
 
 def _benchmark(name: str, source: BenchmarkSource, recipe: Recipe) -> list[Problem]:

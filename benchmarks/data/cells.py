@@ -6,6 +6,7 @@ import math
 import re
 from contextlib import suppress
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 from rewards.boxed import extract_answer
@@ -73,6 +74,10 @@ def read_gold(value: Any, grader: str) -> tuple[str, str]:
         if grader == "json" or (grader == "auto" and isinstance(value, dict) and value):
             value, grader = text, "json"
     gold = read_label(value, "gold") or ""
+    return _short_gold(gold, grader) if len(gold) < 20 else _gold(gold, grader)
+
+
+def _gold(gold: str, grader: str) -> tuple[str, str]:
     if grader == "auto" and choose_grader(gold) == "json":
         grader = "json"
     if grader not in _WHOLE_REPLY:
@@ -85,6 +90,9 @@ def read_gold(value: Any, grader: str) -> tuple[str, str]:
         elsewhere = " If it is in another column, name that with data.columns.gold=NAME."
         raise CellError(fault + (elsewhere if len(gold) > 60 else ""))
     return gold, grader
+
+
+_short_gold = lru_cache(maxsize=4096)(_gold)  # verdicts and small numbers fill whole files
 
 
 def check_grader(grader: str) -> None:

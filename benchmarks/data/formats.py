@@ -88,7 +88,8 @@ def _read_parquet(file: IO[bytes], name: str) -> Iterator[Row]:
     import pyarrow.parquet as pq
 
     try:
-        rows = (row for batch in pq.ParquetFile(file).iter_batches(1024) for row in batch.to_pylist())
+        parquet = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)  # or Arrow keeps it all
+        rows = (row for batch in parquet.iter_batches(1024) for row in batch.to_pylist())
         yield from (Row(f"row {number}", row) for number, row in enumerate(rows, start=1))
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise UsageError(

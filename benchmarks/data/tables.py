@@ -58,7 +58,8 @@ def read_table(
                 f"{name}, line {line}: the row has {len(cells)} cells, and the header {len(header)}. "
                 f"Put double quotes around any cell that holds {shape.separator!r}."
             )
-        if cells == shape.names:  # files joined end to end repeat their header
+        # Files joined end to end repeat their header, and one pasted from Markdown ends with a fence.
+        if cells == shape.names or (cells == ["```"] and len(header) > 1):
             continue
         cells = [_text(cell.replace("\r\n", "\n") if converted else cell) for cell in cells]
         cells += [""] * (len(header) - len(cells))

@@ -15,6 +15,7 @@ from ruamel.yaml import YAML, YAMLError
 
 from benchmarks.data.sources import is_local, short_name
 from cluster.recipes.errors import explain
+from cluster.recipes.rewards import settle_rewards
 from cluster.recipes.schema import Recipe
 from sampling.records.errors import UsageError
 
@@ -121,6 +122,7 @@ def _settle(raw: _Raw, folder: Path) -> None:
     data, prompt, evaluation, *_ = map(
         table, ("data", "prompt", "eval", "train", "rollout", "checkpoints", "cluster")
     )
+    settle_rewards(raw, path)
     if "out" in raw:
         raw["out"] = path(raw["out"])
     model = raw.get("model")

@@ -17,6 +17,7 @@ _FOLDS = 5
 _FEWEST = 10  # claims of each kind
 _TELLING_SCORE = 0.6
 _TELLING_Z = 3.0
+_WORDS_WEIGHED = 200  # chosen within each fold; the rest would only drown a cue
 _WORDS_NAMED = 10
 _CHARACTERS_READ = 4000
 # Numbers are left out: to tell claims apart by them is the task.
@@ -47,7 +48,7 @@ def truth(problem: Problem) -> bool | None:
     return _TRUTH.get(plain_text(problem.gold or "")) if problem.grader == "verdict" else None
 
 
-def score_cues(problems: Sequence[Problem], most_claims: int = 20_000) -> Cues | None:
+def score_cues(problems: Sequence[Problem], most_claims: int = 10_000) -> Cues | None:
     """Cross-validates logistic regression on words and pairs of words, with each group in one fold.
 
     A cue is found where the score is at least 0.6 and three standard errors above chance. None means
@@ -64,16 +65,21 @@ def score_cues(problems: Sequence[Problem], most_claims: int = 20_000) -> Cues |
     if min(counts) < _FEWEST or any(len(set(labels[folds != fold])) < 2 for fold in range(_FOLDS)):
         return None
     bags = [_bag(prompt_text(claim)) for _, claim in claims]
-    if len(set(bags)) == 1:
+    if len(set(bags)) == 1:  # a template, such as the demo's
         return Cues(0.5, len(claims), False, [])
 
     from sklearn.feature_extraction.text import CountVectorizer
+    from sklearn.feature_selection import SelectKBest, chi2
     from sklearn.linear_model import LogisticRegression
     from sklearn.model_selection import PredefinedSplit, cross_val_predict
+    from sklearn.pipeline import make_pipeline
 
-    vectorizer = CountVectorizer(analyzer=lambda bag: bag.split("\n"), max_features=50_000)
+    vectorizer = CountVectorizer(analyzer=lambda bag: bag.split("\n"), min_df=2)
     features = vectorizer.fit_transform(bags)
-    model = LogisticRegression(solver="liblinear", class_weight="balanced", tol=0.01, random_state=0)
+    model = make_pipeline(
+        SelectKBest(chi2, k=min(_WORDS_WEIGHED, features.shape[1])),
+        LogisticRegression(solver="liblinear", class_weight="balanced", tol=0.01, random_state=0),
+    )
     guesses = cross_val_predict(model, features, labels, cv=PredefinedSplit(folds))
     score = float(guesses[labels].mean() + (~guesses[~labels]).mean()) / 2
     error = math.sqrt(1 / counts[0] + 1 / counts[1]) / 4
@@ -84,11 +90,14 @@ def score_cues(problems: Sequence[Problem], most_claims: int = 20_000) -> Cues |
 
 
 def _bag(text: str) -> str:
-    """A line for each distinct word and pair of words. A long claim is read at both ends."""
+    """A line for each distinct word and pair, after a blank one that every bag shares.
+
+    A long claim is read at both ends.
+    """
     if len(text) > _CHARACTERS_READ:
         text = f"{text[: _CHARACTERS_READ // 2]} {text[-_CHARACTERS_READ // 2 :]}"
     words = _WORD.findall(text.lower())
-    return "\n".join(sorted({*words, *map(" ".join, pairwise(words))}))
+    return "\n".join(dict.fromkeys(["", *words, *map(" ".join, pairwise(words))]))
 
 
 def _telling(names: np.ndarray, true: np.ndarray, false: np.ndarray, error: float) -> list[Word]:
@@ -97,7 +106,7 @@ def _telling(names: np.ndarray, true: np.ndarray, false: np.ndarray, error: floa
     z = np.abs(true - false) / (4 * error * np.sqrt(np.maximum(pooled * (1 - pooled), 1e-9)))
     chosen: list[Word] = []
     for index in np.argsort(-z, kind="stable")[: 10 * _WORDS_NAMED]:
-        word = Word(str(names[index]), float(true[index]), float(false[index]))
+        word = Word(str(names[index]), round(float(true[index]), 4), round(float(false[index]), 4))
         if (z[index] >= _TELLING_Z or not chosen) and not any(_repeats(word, other) for other in chosen):
             chosen.append(word)
     return chosen[:_WORDS_NAMED]

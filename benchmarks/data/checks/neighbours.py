@@ -25,7 +25,7 @@ _CANDIDATES = 5
 _LEAST_SCORE = 3
 _TABLE = 1 << 24
 _BLOCK = 500
-_DIGITS = re.compile(rb"\d+")
+_DIGITS = re.compile(rb"[0-9][0-9]*")
 
 _Hashes = NDArray[np.uint64]
 

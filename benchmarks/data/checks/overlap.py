@@ -13,7 +13,7 @@ from sampling.records.problem import Problem
 
 _MOST_LISTED = 100  # matches of one problem
 _GRAM = 6
-_ALIKE, _VERY_ALIKE = 0.7, 0.85  # the share of the shorter text's runs of characters that the other has
+_ALIKE, _VERY_ALIKE = 0.65, 0.85  # the share of the shorter text's runs of characters that the other has
 _FRAGMENT, _LONG = 25, 100  # characters, spaces and styling aside
 _OWN_SUFFIX = re.compile(r":(?:original|perturbed|pos|neg)$")
 _ROW_NUMBER = re.compile(r"(?:(?:id|pair|group):)*\d{1,6}(?:\.0)?")

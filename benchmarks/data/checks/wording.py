@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from sampling.records.problem import Problem
 
-_NUMBER = re.compile(r"\d+(?:\.\d+)?")
+_NUMBER = re.compile(r"[0-9][0-9]*(?:\.[0-9]+)?")
 _STYLING = re.compile(
     r"\\(?:(?:left|right|displaystyle|text(?:bf|it|rm)?|math(?:bf|it|rm)|operatorname|q?quad)(?![a-z])"
-    r"|[dt](?=frac)|[()\[\]!])|(?<=\d)(?:,|\{,\})(?=\d{3}(?!\d))|(?<=[a-z]{3})!|\*\*(?![\d(])"
+    r"|[dt](?=frac)|[()\[\]!])|,(?<=\d,)(?=\d{3}(?!\d))|\{,\}|!(?<=[a-z]{3}!)|\*\*(?![\d(])"
 )
 _IGNORED = b" \t\n\r\f\v\0$\\{}.,;:?\"'`~"
 _PLAIN = {"‘": "", "’": "", "“": "", "”": "", "−": "-", "–": "-", "—": "-"}
