@@ -7,7 +7,6 @@ Only a digest and a score for each distinct text stay in memory.
 import hashlib
 import json
 import logging
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,13 +14,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-from rich.progress import Progress
 from ruamel.yaml import YAML, YAMLError
 
 from benchmarks.data.rows import Row
 from benchmarks.data.writing import check_writable
 from benchmarks.samples.columns import column_name
+from cluster.counter import counting
 from cluster.scored_samples import SampleRows
 from sampling.records.errors import UsageError
 from sampling.records.problem import Message
@@ -31,7 +29,6 @@ from sampling.scorers.spec import ScorerSpec
 _log = logging.getLogger(__name__)
 
 _TEXTS_AT_ONCE = 256
-_SECONDS_BETWEEN_LINES = 30
 
 
 @dataclass(frozen=True)
@@ -54,7 +51,12 @@ def score_samples(source: str, spec: ScorerSpec, out: Path) -> str:
     def texts() -> Iterator[_Text]:
         return (_text(row, columns, needs_prompt=spec.function is None) for row in samples.rows())
 
-    digests = [text.digest() for text in texts()]
+    digests, unasked = [], 0
+    for text in texts():
+        digests.append(text.digest())
+        unasked += not text.prompt
+    if unasked:
+        _log.warning(f"{unasked:,} rows have no question or prompt, so the scorer gets an empty one.")
     _log.info("Loading the scorer…")
     scorer, distinct = spec.start(), len(set(digests))
     scores = _score_each_once(texts(), scorer, distinct)
@@ -84,9 +86,7 @@ def model_arguments(overrides: Sequence[str]) -> dict[str, Any]:
 def _score_each_once(texts: Iterable[_Text], scorer: Scorer, total: int) -> dict[bytes, float]:
     scores: dict[bytes, float] = {}
     fresh = ((digest, text) for text in texts if (digest := text.digest()) not in scores)
-    console, said = Console(stderr=True), time.monotonic()
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Scoring", total=total)
+    with counting("texts", total) as advance:
         while chunk := dict(islice(fresh, _TEXTS_AT_ONCE)):
             batch = list(chunk.values())
             try:
@@ -94,10 +94,7 @@ def _score_each_once(texts: Iterable[_Text], scorer: Scorer, total: int) -> dict
             except ScoreError as error:
                 raise UsageError(f"{batch[error.index].place}: {error}") from error
             scores.update(zip(chunk, values, strict=True))
-            bar.update(task, completed=len(scores))
-            if bar.disable and time.monotonic() - said > _SECONDS_BETWEEN_LINES:
-                said = time.monotonic()
-                _log.info(f"Scored {len(scores):,} of {total:,} texts")
+            advance(len(batch))
     return scores
 
 

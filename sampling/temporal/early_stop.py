@@ -1,6 +1,6 @@
 """Ending a majority vote once no outcome of the other draws can change its winner."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from rewards.grading import vote_key
 
@@ -28,14 +28,19 @@ def fewest_more(known: Mapping[int, str | None], k: int, grader: str) -> int:
         if (answer := known[draw]) is not None:
             key = vote_key(answer, grader)
             (loose.setdefault(answer, []) if key is None else keyed.setdefault(key, [])).append(draw)
-    first, second, *_ = *sorted(keyed.values(), key=len, reverse=True), [], []
-    loose_first, *others = *sorted(loose.values(), key=len, reverse=True), []
+    first, second, *_ = _largest_first(keyed.values())
+    loose_first, *others = _largest_first(loose.values())
     strays = [draw for pile in others for draw in pile]
     out = [draw for draw in range(k) if draw not in known]
     return min(
         _draws_to_win(first, [*second, *loose_first, *strays], out),
         _draws_to_win(loose_first, [*first, *strays], out),
     )
+
+
+def _largest_first(piles: Iterable[_Pile]) -> list[_Pile]:
+    """Equal piles stay in the order drawn. Two empty ones stand for answers that nobody has given yet."""
+    return [*sorted(piles, key=len, reverse=True), [], []]
 
 
 def _draws_to_win(leader: _Pile, rival: _Pile, out: Sequence[int]) -> int:

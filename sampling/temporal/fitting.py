@@ -74,7 +74,7 @@ def _worth_of_a_draw(
     tally = np.zeros((_TRIALS, problem.classes.max() + 1))
     cells = np.arange(_TRIALS)[:, None], problem.classes[drawn]
     (np.maximum if select == "best" else np.add).at(tally, cells, problem.strengths[drawn])
-    luck = 1 + 1e-9 * rng.random(tally.shape)  # breaks ties at random
+    luck = np.asarray(rng.uniform(1, 1 + 1e-9, tally.shape))  # breaks ties at random
     standing = tally * luck
     joined = (0 if select == "best" else tally[:, problem.classes]) + problem.strengths
     takes_lead = joined * luck[:, problem.classes] > standing.max(axis=1, keepdims=True)
@@ -89,7 +89,7 @@ def _as_arrays(rows: list[dict[str, Any]], select: Selection) -> _Samples:
     rows = sorted(rows, key=lambda row: (row["member"], *(str(row[name]) for name in _NEEDS[select])))
     if select == "best":
         classes = np.unique([row["score"] for row in rows], return_inverse=True)[1]
-        strengths = classes + 1.0
+        strengths = classes.astype(np.float64) + 1
     else:
         answers = [row["answer"] for row in rows]
         numbers = graded_classes(answers, rows[0].get("grader") or "auto")

@@ -73,6 +73,11 @@ def test_the_question_is_preferred_to_the_rendered_prompt(tmp_path, scorer):
     assert [row["score"] for row in scored(rows, scorer("len(prompt)"), tmp_path)] == [3, 9, 7, 4]
 
 
+def test_a_function_is_not_silently_given_an_empty_prompt(tmp_path, scorer, caplog):
+    assert scored([{"completion": "so"}] * 2, scorer("len(prompt)"), tmp_path)[0]["score"] == 0
+    assert "2 rows have no question" in caplog.text
+
+
 def test_log_probabilities_continue_the_rendered_prompt_under_a_named_model(tmp_path, model_folder, capsys):
     rows = [ROWS[0] | {"question": json.dumps([{"role": "user", "content": "how"}])}]
     name = f"logprob:{model_folder}"
