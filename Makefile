@@ -29,7 +29,6 @@ docs: setup
 	$(BIN)/python docs/recipe_reference.py
 
 perf: setup
-	$(BIN)/pip install $(PINS) -e ".[perf]"
 	$(BIN)/python -m perf.versus_trl --download
 	tests/tools/loopback --if-possible $(BIN)/python -m perf.versus_trl
 

@@ -10,7 +10,6 @@ import ray
 from actors.teams import Samplers
 from benchmarks.evaluation import Benchmark, sample_rows
 from sampling.records.checkpoint import Checkpoint
-from sampling.seeds import derive_seed
 
 # Samples that each engine gets at a time: enough to keep it busy, and few enough to show progress.
 _BATCH_SAMPLES = {"cpu": 256, "cuda": 4096}
@@ -30,10 +29,8 @@ class Headway:
 class Evaluator:
     """It drives engines that are either its own or borrowed from training."""
 
-    def __init__(
-        self, samplers: Samplers, store: ray.actor.ActorHandle, run: str, seed: int, device: str
-    ) -> None:
-        self._samplers, self._store, self._run, self._seed = samplers, store, run, seed
+    def __init__(self, samplers: Samplers, store: ray.actor.ActorHandle, run: str, device: str) -> None:
+        self._samplers, self._store, self._run = samplers, store, run
         self._batch_samples = _BATCH_SAMPLES[device] * len(samplers.workers)
 
     def evaluate(
@@ -50,8 +47,7 @@ class Evaluator:
         tables = []
         for start in range(0, total, size):
             prompts = benchmark.prompts[start : start + size]
-            # The step is part of the seed: temporal sampling takes checkpoints' draws to be independent.
-            seeds = [derive_seed(self._seed, benchmark.name, checkpoint.step, p.problem.id) for p in prompts]
+            seeds = [benchmark.seed_for(prompt, checkpoint.step) for prompt in prompts]
             for rollouts in ray.get(self._samplers.sample(prompts, seeds, benchmark.sampling)):
                 tables.append(sample_rows(benchmark, self._run, checkpoint, rollouts))
             table, done = pa.concat_tables(tables), start + len(prompts)

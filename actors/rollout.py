@@ -3,6 +3,7 @@
 Ray imports this module in every actor that holds a worker's handle, so it does not import torch.
 """
 
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -10,8 +11,9 @@ from typing import TYPE_CHECKING
 import ray
 
 from actors.store import download
-from sampling.engines.protocol import Sampling
+from sampling.engines.protocol import Sampling, generate
 from sampling.records.rollout import Prompt, Rollout
+from sampling.sources.steps import saved_in
 
 if TYPE_CHECKING:
     from sampling.engines.choice import EngineSpec
@@ -23,9 +25,17 @@ class RolloutWorker:
         self._spec = spec
         self._engine = spec.start()
 
-    def generate(self, prompts: list[Prompt], seeds: list[int], sampling: Sampling) -> list[Rollout]:
-        completions = self._engine.generate([prompt.token_ids for prompt in prompts], seeds, sampling)
-        return list(map(Rollout, prompts, completions))
+    def generate(
+        self, prompts: list[Prompt], seeds: list[int], sampling: Sampling, grade: ray.actor.ActorMethod
+    ) -> list[Rollout]:
+        """Graded rollouts. Each goes to the grader as it finishes, while the others are generated."""
+        places: list[int] = []
+        grading = []
+        for finished in generate(self._engine, [prompt.token_ids for prompt in prompts], seeds, sampling):
+            places += finished
+            grading.append(grade.remote([Rollout(prompts[place], own) for place, own in finished.items()]))
+        graded = dict(zip(places, chain.from_iterable(ray.get(grading)), strict=True))
+        return [graded[place] for place in range(len(prompts))]
 
     def load_weights(self, buckets: list[ray.ObjectRef]) -> None:
         from actors.transfer import get_weights
@@ -33,6 +43,11 @@ class RolloutWorker:
         self._engine.load_weights(get_weights(buckets))
 
     def load_checkpoint(self, store: ray.actor.ActorHandle, step: int) -> None:
+        from sampling.sources.weights import read_weights
+
         with TemporaryDirectory() as folder:
             download(store, "checkpoints", step, Path(folder))
-            self._engine.load_weights(self._spec.checkpoint_weights(folder))
+            spec = self._spec
+            self._engine.load_weights(
+                read_weights(saved_in(Path(folder)), folder, spec.dtype, spec.model.hub_args)
+            )

@@ -29,15 +29,17 @@ class Samplers:
     graders: Sequence[ray.actor.ActorHandle]
 
     def sample(
-        self, prompts: Sequence[Prompt], seeds: Sequence[int], sampling: Sampling
+        self, prompts: Sequence[Prompt], seeds: Sequence[int], sampling: Sampling, training: bool = False
     ) -> list[ray.ObjectRef]:
-        """A list of graded rollouts from each worker that got prompts. End to end, they are in order."""
+        """A list of graded rollouts from each worker that got prompts. End to end, they are in order.
+
+        Users' rewards count only in training.
+        """
         size = -(-len(prompts) // len(self.workers))
+        grades = [grader.reward if training else grader.grade for grader in self.graders]
         return [
-            grader.grade.remote(worker.generate.remote(prompts[i : i + size], seeds[i : i + size], sampling))
-            for i, worker, grader in zip(
-                range(0, len(prompts), size), self.workers, self.graders, strict=False
-            )
+            worker.generate.remote(prompts[i : i + size], seeds[i : i + size], sampling, grade)
+            for i, worker, grade in zip(range(0, len(prompts), size), self.workers, grades, strict=False)
         ]
 
     def outcome(self, rollouts: Sequence[ray.ObjectRef]) -> Outcome:

@@ -1,14 +1,19 @@
 """A benchmark that is ready to sample, and the rows that it adds to the samples table."""
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import pyarrow as pa
 
+from rewards.grading import Grade
 from sampling.engines.protocol import Sampling
 from sampling.records.checkpoint import Checkpoint
-from sampling.records.rollout import Prompt, Rollout
+from sampling.records.problem import Message
+from sampling.records.rollout import Completion, Prompt, Rollout
 from sampling.records.samples import SCHEMA
+from sampling.seeds import derive_seed
 
 
 @dataclass(frozen=True)
@@ -19,34 +24,52 @@ class Benchmark:
     prompts: Sequence[Prompt]
     sampling: Sampling
     settings: str
+    seed: int
+
+    def seed_for(self, prompt: Prompt, step: int) -> int:
+        """The step is part of it, because temporal sampling takes checkpoints' draws to be independent."""
+        return derive_seed(self.seed, self.name, step, prompt.problem.id)
+
+    def row(self, prompt: Prompt, step: int, digest: str) -> dict[str, Any]:
+        """The columns that are known before anything is drawn, but for the names of the run and model."""
+        problem = prompt.problem
+        question = (Message("user", problem.prompt),) if isinstance(problem.prompt, str) else problem.prompt
+        return {
+            "benchmark": self.name,
+            "problem_id": problem.id,
+            "group": problem.group,
+            "pair": problem.pair,
+            "step": step,
+            "digest": digest,
+            "settings": self.settings,
+            "sampling_seed": self.seed,
+            "question": json.dumps(list(map(asdict, question)), ensure_ascii=False),
+            "prompt": prompt.text,
+            "gold": problem.gold,
+            "grader": problem.grader,
+        }
+
+
+def completion_columns(completion: Completion) -> dict[str, Any]:
+    return {
+        "completion": completion.text,
+        "truncated": completion.truncated,
+        "tokens": len(completion.token_ids),
+    }
+
+
+def grade_columns(grade: Grade) -> dict[str, Any]:
+    return {"answer": grade.answer, "correct": grade.correct, "reward": grade.reward, "status": grade.status}
 
 
 def sample_rows(
     benchmark: Benchmark, run: str, checkpoint: Checkpoint, rollouts: Sequence[Rollout]
 ) -> pa.Table:
     rows = [
-        {
-            "benchmark": benchmark.name,
-            "problem_id": rollout.prompt.problem.id,
-            "group": rollout.prompt.problem.group,
-            "pair": rollout.prompt.problem.pair,
-            "run": run,
-            "checkpoint": checkpoint.name,
-            "step": checkpoint.step,
-            "digest": checkpoint.digest,
-            "settings": benchmark.settings,
-            "sample": sample,
-            "prompt": rollout.prompt.text,
-            "completion": completion.text,
-            "answer": grade.answer,
-            "gold": rollout.prompt.problem.gold,
-            "grader": rollout.prompt.problem.grader,
-            "correct": grade.correct,
-            "reward": grade.reward,
-            "status": grade.status,
-            "truncated": completion.truncated,
-            "tokens": len(completion.token_ids),
-        }
+        benchmark.row(rollout.prompt, checkpoint.step, checkpoint.digest)
+        | {"run": run, "checkpoint": checkpoint.name, "sample": sample}
+        | completion_columns(completion)
+        | grade_columns(grade)
         for rollout in rollouts
         for sample, (completion, grade) in enumerate(zip(rollout.completions, rollout.grades, strict=True))
     ]

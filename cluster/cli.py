@@ -7,7 +7,10 @@ import sys
 from cyclopts import App, CycloptsError
 
 from cluster.commands.data import data
-from cluster.commands.report import report
+from cluster.commands.grade import grade
+from cluster.commands.report import compare, report
+from cluster.commands.score import score
+from cluster.commands.temporal import evaluate, infer, serve
 from cluster.commands.train import recipes, train
 from sampling.records.errors import UsageError
 
@@ -19,7 +22,13 @@ app = App(
 )
 app.command(train)
 app.command(recipes)
+app.command(evaluate, name="eval")
+app.command(infer)
+app.command(serve)
+app.command(grade)
+app.command(score)
 app.command(report)
+app.command(compare)
 app.command(data)
 
 
@@ -47,5 +56,5 @@ def main() -> None:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
-        print("Interrupted. The same command resumes a run from its last checkpoint.", file=sys.stderr)
+        print("Interrupted. The same command goes on from what was saved.", file=sys.stderr)
         sys.exit(130)

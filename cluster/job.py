@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 
 from cluster.inputs import Inputs, read_inputs
 from cluster.recipes.files import dump_recipe
+from cluster.recipes.rewards import load_rewards
 from cluster.recipes.schema import Recipe
 from cluster.reporting import report_run
-from cluster.resuming import check_out, check_resume, differences, sole_writer
+from cluster.resuming import check_out, check_resume, differences, recording_status, sole_writer
 from cluster.runtime import is_embedded, ray_session
-from sampling.records.errors import UsageError
+from rewards.custom import RewardMix
 from sampling.records.files import write_whole
 from sampling.records.run import RunDirectory
 
@@ -35,27 +36,21 @@ def train(recipe: Recipe) -> str:
     run = RunDirectory(recipe.out)
     check_out(run)
     inputs = read_inputs(recipe)
-    digests = inputs.digests()
+    rewards = load_rewards(recipe.rewards, inputs.train)
+    digests = inputs.digests() | ({"rewards": rewards.digest()} if rewards.functions else {})
     changes = differences(run, recipe, digests)
     check_resume(run, recipe, changes)
     if _is_finished(run, recipe):
         _log.info("%s has already run its %d steps.", run.path, recipe.train.steps)
         return report_run(run, run.path)
 
-    prepared = _prepare(recipe, inputs)
-    with sole_writer(run):
+    prepared = _prepare(recipe, inputs, rewards)
+    with sole_writer(run.path, run.lock_file):
         if changes:
             run.drop_samples()
         _begin(run, prepared, digests)
-        status = "failed"
-        try:
+        with recording_status(run):
             _train_on_ray(prepared, run)
-            status = "finished"
-        except (KeyboardInterrupt, SystemExit):
-            status = "interrupted"
-            raise
-        finally:
-            run.update_info(status=status)
         return report_run(run, run.path)
 
 
@@ -65,13 +60,13 @@ def _is_finished(run: RunDirectory, recipe: Recipe) -> bool:
     return sampled and steps[-1] == recipe.train.steps and (run.info() or {}).get("status") == "finished"
 
 
-def _prepare(recipe: Recipe, inputs: Inputs) -> "Prepared":
+def _prepare(recipe: Recipe, inputs: Inputs, rewards: RewardMix) -> "Prepared":
     _log.info("Checking %s and its prompts…", recipe.model)
     from cluster.model_check import download_weights
     from cluster.preparation import prepare
     from sampling.engines.choice import check_engine
 
-    prepared = prepare(recipe, inputs)
+    prepared = prepare(recipe, inputs, rewards)
     check_engine(recipe.rollout.engine)
     for note in prepared.notes:
         _log.warning(note)
@@ -93,21 +88,14 @@ def _begin(run: RunDirectory, prepared: "Prepared", digests: Mapping[str, str]) 
 
 
 def _train_on_ray(prepared: "Prepared", run: RunDirectory) -> None:
-    from ray.exceptions import RayTaskError
-
     from cluster.launch import launch
     from cluster.progress import Progress
     from cluster.training import run_training
 
     progress = Progress(run.last_step(), prepared.recipe.train.steps)
-    try:
-        with progress.display, ExitStack() as stack:
-            with progress.doing("Starting Ray and loading the model"):
-                stack.enter_context(ray_session())
-                actors = stack.enter_context(launch(prepared, run.name()))
-            run.update_info(engine=actors.engine.name, device=actors.engine.device)
-            run_training(prepared, actors, run, progress)
-    except RayTaskError as error:
-        if isinstance(error.cause, UsageError):
-            raise error.cause from None
-        raise
+    with progress.display, ExitStack() as stack:
+        with progress.doing("Starting Ray and loading the model"):
+            stack.enter_context(ray_session())
+            actors = stack.enter_context(launch(prepared, run.name()))
+        run.update_info(engine=actors.engine.name, device=actors.engine.device)
+        run_training(prepared, actors, run, progress)

@@ -42,7 +42,7 @@ def check_model(model: ModelSource) -> tuple[PreTrainedConfig, Tokenizer]:
         raise UsageError(f"The model {folder} {fault}.\n{_REMEDY}")
     try:
         config, tokenizer = model.config(), Tokenizer(model)
-        has_weights = any(
+        has_weights = not model.has_weights or any(
             has_file(model.name, file, revision=model.args.get("revision")) for file in _WEIGHT_FILES
         )
     except (OSError, ValueError, TypeError, ImportError) as error:

@@ -1,7 +1,5 @@
 """Which actor goes where. A slot is one GPU or, without GPUs, a place on some node."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cluster.recipes.schema import Cluster
@@ -22,10 +20,14 @@ class Placement:
     def slots(self) -> int:
         return self.evaluators.stop
 
+    def at_once(self, kind: range) -> int:
+        """How many actors work beside one of this kind. On CPUs, learners and workers take turns."""
+        return self.slots if self.device == "cuda" else len(kind) + len(self.evaluators)
+
 
 def place(cluster: Cluster, gpus: int) -> Placement:
     """`gpus` is how many this run could use."""
-    device = ("cuda" if gpus else "cpu") if cluster.device == "auto" else cluster.device
+    device = _device(cluster, gpus)
     apart = cluster.learners + cluster.rollout_workers + cluster.evaluators
     colocated = device == "cpu" or (gpus < apart if cluster.colocate is None else cluster.colocate)
     first_worker = 0 if colocated else cluster.learners
@@ -43,7 +45,21 @@ def place(cluster: Cluster, gpus: int) -> Placement:
     return placement
 
 
-def threads(node_cores: Sequence[float], placement: Placement, slots: range) -> int:
-    """Cores for each actor of one kind. Learners and workers take turns, so each kind gets them all."""
-    at_once = placement.slots if placement.device == "cuda" else len(slots) + len(placement.evaluators)
-    return max(1, int(min(node_cores)) // math.ceil(at_once / len(node_cores)))
+def seat_engines(cluster: Cluster, gpus: int, architectures: int, scorer: bool) -> tuple[str, list[int]]:
+    """For a job that only samples: the device, and the slot of each engine and then of a scoring model.
+
+    Unless the recipe gives a number, every GPU is used. Where there are too few, some are shared.
+    """
+    device = _device(cluster, gpus)
+    asked = cluster.evaluators or cluster.rollout_workers * ("rollout_workers" in cluster.model_fields_set)
+    if device == "cuda" and max(asked, 1) > gpus:
+        raise UsageError(
+            f"The job needs {max(asked, 1)} GPUs, and Ray has {gpus} that torch can use. "
+            "Lower cluster.evaluators, or set cluster.device=cpu."
+        )
+    tenants = max(architectures, asked or (gpus - scorer if device == "cuda" else 1)) + scorer
+    return device, [seat % gpus if device == "cuda" else seat for seat in range(tenants)]
+
+
+def _device(cluster: Cluster, gpus: int) -> str:
+    return ("cuda" if gpus else "cpu") if cluster.device == "auto" else cluster.device

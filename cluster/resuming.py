@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -31,33 +32,48 @@ _FREE_KEYS = (
 )
 
 
-def check_out(run: RunDirectory) -> None:
-    if "working_dir_files" in run.path.parts:
+def check_lasting(out: Path) -> None:
+    if "working_dir_files" in out.resolve().parts:
         raise UsageError(
-            f"out ({run.path}) is inside Ray's copy of the working directory, which Ray deletes later. "
-            "Give an absolute path, as in out=/shared/runs/first."
+            f"out ({out}) is inside Ray's copy of the working directory, which Ray deletes later. "
+            "Give an absolute path, such as /shared/runs/first."
         )
+
+
+def check_out(run: RunDirectory, kind: str = "train") -> None:
+    check_lasting(run.path)
     if names := run.foreign_files():
         raise UsageError(
             f"{run.path} is not a run, and a run would overwrite its {names[0]}. Choose another out."
         )
+    if (info := run.info()) and (other := info.get("kind", "train")) != kind:
+        raise UsageError(f"{run.path} was written by `retainrl {other}`. Choose another out.")
 
 
 @contextmanager
-def sole_writer(run: RunDirectory) -> Iterator[None]:
-    """The lock goes with the process, so a killed run leaves none behind."""
-    lock = FileLock(run.path / ".lock", blocking=False)
+def recording_status(run: RunDirectory) -> Iterator[None]:
+    status = "failed"
     try:
-        run.path.mkdir(parents=True, exist_ok=True)
+        yield
+        status = "finished"
+    except (KeyboardInterrupt, SystemExit):
+        status = "interrupted"
+        raise
+    finally:
+        run.update_info(status=status)
+
+
+@contextmanager
+def sole_writer(out: Path, lock_file: Path) -> Iterator[None]:
+    """The lock goes with the process, so a killed run leaves none behind."""
+    lock = FileLock(lock_file, blocking=False)
+    try:
+        lock_file.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except Timeout as error:
-        raise UsageError(
-            f"Another job is writing to {run.path}. Wait for it, or choose another out."
-        ) from error
+        raise UsageError(f"Another job is writing to {out}. Wait for it, or choose another out.") from error
     except OSError as error:
-        raise UsageError(
-            f"Cannot write to out ({run.path}): {error.strerror}. Choose another out."
-        ) from error
+        raise UsageError(f"Cannot write to out ({out}): {error.strerror}. Choose another out.") from error
     try:
         yield
     finally:

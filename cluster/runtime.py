@@ -11,6 +11,8 @@ from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
+from sampling.records.errors import UsageError
+
 # Ray puts the working directory first on its workers' import path, where a user's own rewards.py or
 # benchmarks/ would hide ours. So Ray is started from the folder that holds our packages.
 _PACKAGES = Path(__file__).resolve().parents[1]
@@ -23,6 +25,20 @@ def is_embedded() -> bool:
 
 @contextmanager
 def ray_session() -> Iterator[None]:
+    """A user's mistake that an actor finds is raised as itself."""
+    from ray.exceptions import RayTaskError
+
+    try:
+        with _connected():
+            yield
+    except RayTaskError as error:
+        if isinstance(error.cause, UsageError):
+            raise error.cause from None
+        raise
+
+
+@contextmanager
+def _connected() -> Iterator[None]:
     import ray
 
     if ray.is_initialized():  # the caller's own

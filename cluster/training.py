@@ -10,7 +10,7 @@ from cluster.evaluating import Evaluations
 from cluster.launch import Actors
 from cluster.preparation import Prepared
 from cluster.progress import Progress
-from rl.schedule import DataOrder, learning_rate
+from rl.schedule import learning_rate
 from sampling.records.checkpoint import Checkpoint
 from sampling.records.errors import UsageError
 from sampling.records.run import RunDirectory
@@ -20,8 +20,6 @@ from sampling.seeds import derive_seed
 def run_training(prepared: Prepared, actors: Actors, run: RunDirectory, progress: Progress) -> None:
     """Go on from the last checkpoint to the last step, evaluating the base model and every checkpoint."""
     recipe = prepared.recipe
-    groups = [prompt.problem.group for prompt in prepared.prompts]
-    order = DataOrder(groups, recipe.train.prompts_per_step, recipe.seed)
     saves = recipe.checkpoints.steps(recipe.train.steps)
     evaluations = Evaluations(actors, prepared.benchmarks, run, progress)
 
@@ -36,7 +34,7 @@ def run_training(prepared: Prepared, actors: Actors, run: RunDirectory, progress
             actors.samplers.load_weights(actors.learners.weights())
 
     for step in range(latest.step + 1, recipe.train.steps + 1):
-        metrics = train_step(prepared, actors, order, step)
+        metrics = train_step(prepared, actors, step)
         ray.get(actors.store.log.remote(metrics))
         progress.step(metrics)
         if step in saves:
@@ -46,15 +44,15 @@ def run_training(prepared: Prepared, actors: Actors, run: RunDirectory, progress
     evaluations.finish()
 
 
-def train_step(prepared: Prepared, actors: Actors, order: DataOrder, step: int) -> dict[str, Any]:
+def train_step(prepared: Prepared, actors: Actors, step: int) -> dict[str, Any]:
     """Generate, grade, learn, and push the weights to the engines. Gives the step's line of metrics."""
     train = prepared.recipe.train
     lr = learning_rate(step, train.steps, train.lr, train.warmup_steps, train.schedule)
-    prompts = [prepared.prompts[row] for row in order.batch(step)]
+    prompts = prepared.batch(step)
     seeds = [derive_seed(prepared.recipe.seed, "rollout", step, place) for place in range(len(prompts))]
 
     started = time.perf_counter()
-    rollouts = actors.samplers.sample(prompts, seeds, prepared.sampling)
+    rollouts = actors.samplers.sample(prompts, seeds, prepared.sampling, training=True)
     outcome = actors.samplers.outcome(rollouts)
     sampled = time.perf_counter()
     update = actors.learners.train(rollouts, lr)

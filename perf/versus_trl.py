@@ -15,14 +15,15 @@ from typing import Annotated, Any, Literal
 import cyclopts
 
 from cluster.inputs import read_inputs
-from cluster.launch import CPU_ALLOCATOR, launch
+from cluster.launch import launch
 from cluster.model_check import download_weights
 from cluster.preparation import Prepared, prepare
 from cluster.recipes.files import load_recipe
 from cluster.runtime import ray_session
+from cluster.starter import CPU_ALLOCATOR
 from cluster.training import train_step
 from perf.trl_peer import run_trl
-from rl.schedule import DataOrder
+from rewards.custom import RewardMix
 
 WORKLOADS = {
     "verdicts": [
@@ -34,17 +35,17 @@ WORKLOADS = {
 }
 
 
-def our_steps(prepared: Prepared, order: DataOrder) -> Iterator[dict[str, Any]]:
+def our_steps(prepared: Prepared) -> Iterator[dict[str, Any]]:
     with ray_session(), launch(prepared, "perf") as actors:
         for step in range(1, prepared.recipe.train.steps + 1):
-            line = train_step(prepared, actors, order, step)
+            line = train_step(prepared, actors, step)
             print(f"step {step}: {line['seconds']:.1f} s with {actors.engine.name}", file=sys.stderr)
             yield {f"ours_{key}": line[key] for key in line if key.endswith(("seconds", "tokens"))}
 
 
-def peer_steps(prepared: Prepared, order: DataOrder, micro_batch: int) -> Iterator[dict[str, Any]]:
+def peer_steps(prepared: Prepared, micro_batch: int) -> Iterator[dict[str, Any]]:
     steps = range(1, prepared.recipe.train.steps + 1)
-    prompts = [prepared.prompts[row] for step in steps for row in order.batch(step)]
+    prompts = [prompt for step in steps for prompt in prepared.batch(step)]
     rows = [{"prompt": prompt.text, "gold": prompt.problem.gold} for prompt in prompts]
     os.environ.update(CPU_ALLOCATOR)
     spawn = multiprocessing.get_context("spawn")
@@ -79,13 +80,11 @@ def main(
     """
     settings = [f"train.steps={steps + 1}", f"rollout.engine={engine}", "cluster.device=cpu"]
     recipe = load_recipe("demo", [*WORKLOADS[workload], *settings])
-    prepared = prepare(recipe, read_inputs(recipe))
+    prepared = prepare(recipe, read_inputs(recipe), RewardMix())
     download_weights(prepared.model)
     if download:
         return
-    groups = [prompt.problem.group for prompt in prepared.prompts]
-    order = DataOrder(groups, recipe.train.prompts_per_step, recipe.seed)
-    ours, peers = our_steps(prepared, order), peer_steps(prepared, order, peer_micro_batch)
+    ours, peers = our_steps(prepared), peer_steps(prepared, peer_micro_batch)
     _warm_up, *timed = [a | b for a, b in zip(ours if alternate else list(ours), peers, strict=True)]
 
     means = {key: round(fmean(step[key] for step in timed), 2) for key in timed[0]}

@@ -83,11 +83,12 @@ class Learner:
         return whole_weights(self.policy.model)
 
     def digest(self) -> str:
-        """SHA-256 of the weights' names and bytes."""
+        """SHA-256 of the weights' names and bytes, on rank 0. The other ranks only help to gather them."""
         digest = hashlib.sha256()
         for name, tensor in self.weights():
-            digest.update(name.encode())
-            digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
+            if dist.get_rank() == 0:
+                digest.update(name.encode())
+                digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
         return digest.hexdigest()
 
     def export(self, folder: Path) -> None:

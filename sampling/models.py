@@ -17,20 +17,25 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
-_HUB_ARGUMENTS = ("revision", "trust_remote_code")
+HUB_ARGUMENTS = ("revision", "trust_remote_code")
 
 
 @dataclass(frozen=True)
 class ModelSource:
-    """A hub name or a folder, with the user's arguments to `from_pretrained`."""
+    """A hub name or a folder, with the user's arguments to `from_pretrained`.
+
+    Another trainer's checkpoint may keep its tokenizer elsewhere, or its weights in a form of its own.
+    """
 
     name: str
     args: Mapping[str, Any] = field(default_factory=dict)
+    tokenizer_name: str | None = None
+    has_weights: bool = True
 
     @property
     def hub_args(self) -> dict[str, Any]:
         """The arguments that choose the files, which tokenizers and vLLM need too."""
-        return {key: self.args[key] for key in _HUB_ARGUMENTS if key in self.args}
+        return {key: self.args[key] for key in HUB_ARGUMENTS if key in self.args}
 
     @cached_property
     def _arguments(self) -> dict[str, Any]:
@@ -52,9 +57,11 @@ class ModelSource:
     def skeleton(self) -> PreTrainedModel:
         """The architecture without weights, which costs no memory."""
         with torch.device("meta"):
-            return AutoModelForCausalLM.from_config(
-                self.config(), trust_remote_code=self.args.get("trust_remote_code")
-            )
+            return self._untrained()
+
+    def _untrained(self, **arguments: Any) -> PreTrainedModel:
+        trusted = self.args.get("trust_remote_code")
+        return AutoModelForCausalLM.from_config(self.config(), trust_remote_code=trusted, **arguments)
 
     def config(self) -> PreTrainedConfig:
         return AutoConfig.from_pretrained(self.name, **self._arguments)
@@ -66,10 +73,12 @@ class ModelSource:
 
     def load(self, dtype: torch.dtype) -> PreTrainedModel:
         """The model on the CPU, with dropout off."""
+        if not self.has_weights:
+            return self._untrained(dtype=dtype).eval()
         return AutoModelForCausalLM.from_pretrained(self.name, **self._arguments, dtype=dtype).eval()
 
     def tokenizer(self) -> PreTrainedTokenizerBase:
-        return AutoTokenizer.from_pretrained(self.name, **self.hub_args)
+        return AutoTokenizer.from_pretrained(self.tokenizer_name or self.name, **self.hub_args)
 
     def save(self, model: PreTrainedModel, weights: dict[str, torch.Tensor], folder: Path) -> None:
         """Write a folder that is this model in all but its weights."""

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from cluster.recipes.data import Columns, Data, GraderName
 from cluster.recipes.fields import Amount, Count, OptionalText, Section, Share, Table, Text, Whole
+from cluster.recipes.rewards import Rewards
 
 
 def _stop_text(text: str) -> str:
@@ -166,6 +167,7 @@ class Recipe(Section):
     seed: Whole = 0
     """Decides the order of the data and every sample."""
     data: Data
+    rewards: Rewards = Rewards()
     prompt: Prompting = Prompting()
     train: Train = Train()
     rollout: Rollout = Rollout()

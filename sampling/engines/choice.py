@@ -1,7 +1,7 @@
 """Deciding which engine to run, without the many seconds that importing vLLM takes."""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any, Literal
@@ -22,25 +22,30 @@ _CPU_HEAD_SIZES = (32, 64, 80, 96, 112, 128, 160, 192, 224, 256, 512)
 
 @dataclass(frozen=True)
 class EngineSpec:
-    """All that it takes to start an engine. `max_tokens` bounds a prompt with its completion."""
+    """All that it takes to start an engine. `max_tokens` bounds a prompt with its completion.
+
+    `adapter_ranks` has the rank of each LoRA that draws may ask for.
+    """
 
     name: EngineName
     model: ModelSource
     device: str
     max_tokens: int
     vllm: Mapping[str, Any] = field(default_factory=dict)
+    adapter_ranks: tuple[int, ...] = ()
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return compute_dtype(torch.device(self.device))
 
     def start(self) -> Engine:
         if self.name == "transformers":
             return TransformersEngine(self.model, torch.device(self.device))
         from sampling.engines.vllm_engine import VllmEngine
 
-        return VllmEngine(self.model, torch.device(self.device), self.max_tokens, self.vllm)
-
-    def checkpoint_weights(self, folder: str) -> Iterable[tuple[str, torch.Tensor]]:
-        """Read through a model, because the files hold a tied head only once and an engine needs both."""
-        source = ModelSource(folder, self.model.hub_args)
-        return source.load(compute_dtype(torch.device(self.device))).state_dict().items()
+        return VllmEngine(
+            self.model, torch.device(self.device), self.max_tokens, self.adapter_ranks, self.vllm
+        )
 
 
 def vllm_device() -> str | None:

@@ -1,6 +1,6 @@
 """What every engine does."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -21,11 +21,53 @@ class Sampling:
     stop: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class Draw:
+    """One of the `sampling.samples` completions that a seed gives for a prompt.
+
+    It is the same whichever of the others are drawn. `adapter` is a LoRA's folder on the engine's node.
+    """
+
+    id: int
+    prompt: TokenIds
+    seed: int
+    sample: int
+    sampling: Sampling
+    adapter: str | None = None
+
+
 class Engine(Protocol):
-    def generate(
-        self, prompts: Sequence[TokenIds], seeds: Sequence[int], sampling: Sampling
-    ) -> list[tuple[Completion, ...]]:
-        """`sampling.samples` completions for each prompt, drawn with that prompt's seed."""
+    def add(self, draws: Sequence[Draw]) -> None:
+        """Take on more work. No two unfinished draws may have the same id."""
+
+    def step(self) -> dict[int, Completion]:
+        """Generate about a token for each running draw. Gives those that finished, by id."""
+
+    def text_so_far(self, draw: int) -> str:
+        """What an unfinished draw has written."""
+
+    def cancel(self, draws: Sequence[int]) -> None:
+        """Give up unfinished draws, and free what they hold."""
 
     def load_weights(self, weights: Iterable[tuple[str, "torch.Tensor"]]) -> None:
-        """Replace the weights with a whole `state_dict`, and forget all that the old ones computed."""
+        """Replace an idle engine's weights with a whole `state_dict`, and forget what the old computed."""
+
+
+def generate(
+    engine: Engine, prompts: Sequence[TokenIds], seeds: Sequence[int], sampling: Sampling
+) -> Iterator[dict[int, tuple[Completion, ...]]]:
+    """All the samples of each prompt, from an idle engine. Prompts come by their place, as they finish."""
+    each, copies = (sampling.samples, 1) if sampling.temperature else (1, sampling.samples)
+    engine.add(
+        [
+            Draw(place * each + sample, prompt, seed, sample, sampling)
+            for place, (prompt, seed) in enumerate(zip(prompts, seeds, strict=True))
+            for sample in range(each)
+        ]
+    )
+    done: dict[int, Completion] = {}
+    while len(done) < each * len(prompts):
+        done |= (finished := engine.step())
+        draws = {id_ // each: range(id_ // each * each, (id_ // each + 1) * each) for id_ in finished}
+        if whole := [place for place, ids in draws.items() if all(id_ in done for id_ in ids)]:
+            yield {place: tuple(done[id_] for id_ in draws[place]) * copies for place in whole}

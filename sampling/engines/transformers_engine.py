@@ -1,34 +1,21 @@
-"""The embedded engine, for machines without vLLM.
+"""The embedded engine, for machines without vLLM."""
 
-Nothing is computed twice: the opening that all prompts share goes through the model once, each prompt
-once, and samples share a row of the batch for as long as they agree. Finished rows leave the batch.
-"""
+from collections.abc import Iterable, Sequence
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-
-import numpy as np
 import torch
 from transformers import Cache
 
-from sampling.engines.protocol import Sampling
+from sampling.engines.cohort import Cohort
+from sampling.engines.protocol import Draw
 from sampling.models import ModelSource, compute_dtype, obstacle_to_sharing
-from sampling.records.rollout import Completion, TokenIds, shared_length
+from sampling.records.rollout import Completion
 from sampling.tokenizer import Tokenizer
 
-# Bounds on one batch: the first limits the KV cache, the second the logits.
+# Bounds on what runs at once: the first limits the KV cache, the second the logits.
 _BATCH_TOKENS = 65_536
 _BATCH_ROWS = 512
-
-
-@dataclass(frozen=True)
-class _Row:
-    """The samples of one prompt that have drawn the same tokens so far."""
-
-    prompt: int
-    samples: tuple[int, ...]
-    tokens: tuple[int, ...] = ()
-    logprobs: tuple[float, ...] = ()
+# A draw cannot join a running cohort. With a few side by side, none waits for a long one to end.
+_COHORTS = 4
 
 
 class TransformersEngine:
@@ -37,6 +24,37 @@ class TransformersEngine:
         self._device = device
         self.model = model.load(compute_dtype(device)).to(device).requires_grad_(False)
         self._shares_openings = obstacle_to_sharing(self.model) is None
+        self._adapters: dict[str | None, str] = {None: "__base__"}  # PEFT's name for each folder
+        self._waiting: list[list[Draw]] = []
+        self._running: dict[Cohort, tuple[int, int]] = {}  # with the rows and tokens that it may come to
+
+    def add(self, draws: Sequence[Draw]) -> None:
+        families: dict[object, list[Draw]] = {}
+        for draw in draws:
+            families.setdefault((draw.prompt.tobytes(), draw.seed, draw.adapter, draw.sampling), []).append(
+                draw
+            )
+            if draw.adapter and draw.adapter not in self._adapters:
+                self._load_adapter(draw.adapter)
+        self._waiting += sorted(families.values(), key=lambda family: len(family[0].prompt))
+
+    @torch.no_grad()
+    def step(self) -> dict[int, Completion]:
+        if self._waiting and len(self._running) < _COHORTS:
+            self._start_cohort()
+        finished = {id_: own for cohort in self._running for id_, own in cohort.step().items()}
+        self._drop_empty()
+        return finished
+
+    def text_so_far(self, draw: int) -> str:
+        return "".join(self._tokenizer.decode(cohort.tokens.get(draw, ())) for cohort in self._running)
+
+    def cancel(self, draws: Sequence[int]) -> None:
+        gone = set(draws)
+        self._waiting = [kept for own in self._waiting if (kept := [d for d in own if d.id not in gone])]
+        for cohort in self._running:
+            cohort.tokens = {id_: tokens for id_, tokens in cohort.tokens.items() if id_ not in gone}
+        self._drop_empty()
 
     def load_weights(self, weights: Iterable[tuple[str, torch.Tensor]]) -> None:
         state = self.model.state_dict()
@@ -45,122 +63,55 @@ class TransformersEngine:
         if state:
             raise ValueError(f"The new weights lack {', '.join(state)}")
 
-    @torch.no_grad()
-    def generate(
-        self, prompts: Sequence[TokenIds], seeds: Sequence[int], sampling: Sampling
-    ) -> list[tuple[Completion, ...]]:
-        results: dict[int, tuple[Completion, ...]] = {}
-        for batch in _batches(prompts, sampling):
-            completions = self._decode([prompts[i] for i in batch], [seeds[i] for i in batch], sampling)
-            results.update(zip(batch, completions, strict=True))
-        return [results[i] for i in range(len(prompts))]
+    def _start_cohort(self) -> None:
+        """The first waiting family and those that are sampled like it, as many as the bounds allow."""
+        sampling = self._waiting[0][0].sampling
+        alike = [place for place, family in enumerate(self._waiting) if family[0].sampling == sampling]
+        rows, length, taken = 0, 0, set[int]()
+        for place in alike:
+            family = self._waiting[place]
+            more = rows + len(family), max(length, len(family[0].prompt) + sampling.max_new_tokens)
+            if (taken or self._running) and not self._has_room(more[0], more[0] * more[1]):
+                if self._running:  # a fuller cohort will fit once the others have ended
+                    return
+                break
+            (rows, length), taken = more, taken | {place}
+        families = [self._waiting[place] for place in sorted(taken)]
+        self._waiting = [family for place, family in enumerate(self._waiting) if place not in taken]
+        cohort = Cohort(families, self._forward, self._tokenizer, self._shares_openings)
+        self._running[cohort] = rows, rows * length
 
-    def _decode(
-        self, prompts: list[TokenIds], seeds: list[int], sampling: Sampling
-    ) -> list[tuple[Completion, ...]]:
-        # A generator for each prompt, so that its samples do not depend on its neighbours in the batch.
-        generators = [np.random.default_rng(seed) for seed in seeds]
-        finished: dict[tuple[int, int], Completion] = {}
-        rows = [_Row(prompt, tuple(range(sampling.samples))) for prompt in range(len(prompts))]
-        logits, cache, mask = self._prefill(prompts)
-        while True:
-            uniforms = np.stack([generator.random(sampling.samples) for generator in generators])
-            tokens, logprobs = _draw(logits, uniforms[[row.prompt for row in rows]], sampling)
-            live: list[_Row] = []
-            parents: list[int] = []
-            for parent, row in enumerate(rows):
-                for child in _branch(row, tokens[parent], logprobs[parent]):
-                    stopped = self._has_stopped(child.tokens, sampling.stop)
-                    if stopped or len(child.tokens) == sampling.max_new_tokens:
-                        completion = self._tokenizer.completion(child.tokens, child.logprobs, not stopped)
-                        finished.update({(child.prompt, sample): completion for sample in child.samples})
-                    else:
-                        live.append(child)
-                        parents.append(parent)
-            if not live:
-                return [tuple(finished[p, s] for s in range(sampling.samples)) for p in range(len(prompts))]
-            if parents != list(range(len(rows))):
-                kept = torch.tensor(parents, device=self._device)
-                cache.reorder_cache(kept)
-                mask = mask[kept]
-            rows = live
-            mask = torch.nn.functional.pad(mask, (0, 1), value=1)
-            logits, cache = self._forward(torch.tensor([row.tokens[-1:] for row in rows]), mask, cache)
+    def _has_room(self, rows: int, tokens: int) -> bool:
+        used = self._running.values()
+        return (
+            rows + sum(r for r, _ in used) <= _BATCH_ROWS
+            and tokens + sum(t for _, t in used) <= _BATCH_TOKENS
+        )
 
-    def _prefill(self, prompts: list[TokenIds]) -> tuple[torch.Tensor, Cache, torch.Tensor]:
-        """Lay each row out as shared opening, padding, own tokens. Gives logits, cache and mask."""
-        shared, cache = 0, None
-        if self._shares_openings and len(prompts) > 1:
-            shared = min(shared_length(prompts[0], prompt[:-1]) for prompt in prompts)
-        mask = torch.ones(len(prompts), max(map(len, prompts)), dtype=torch.long, device=self._device)
-        if shared:
-            _, cache = self._forward(torch.tensor(prompts[0][None, :shared]), mask[:1, :shared], None)
-            cache.reorder_cache(torch.zeros(len(prompts), dtype=torch.long, device=self._device))
-        own = torch.zeros(len(prompts), mask.shape[1] - shared, dtype=torch.long)
-        for row, prompt in enumerate(prompts):
-            padding = mask.shape[1] - len(prompt)
-            own[row, padding:] = torch.tensor(prompt[shared:])
-            mask[row, shared : shared + padding] = 0
-        return *self._forward(own, mask, cache), mask
+    def _drop_empty(self) -> None:
+        self._running = {cohort: size for cohort, size in self._running.items() if cohort.tokens}
+
+    def _load_adapter(self, folder: str) -> None:
+        from peft import PeftModel
+
+        name = self._adapters[folder] = f"adapter{len(self._adapters)}"
+        if isinstance(self.model, PeftModel):
+            self.model.load_adapter(folder, name, torch_device=str(self._device))
+        else:
+            self.model = PeftModel.from_pretrained(self.model, folder, name, torch_device=str(self._device))
 
     def _forward(
-        self, token_ids: torch.Tensor, mask: torch.Tensor, cache: Cache | None
+        self, token_ids: torch.Tensor, mask: torch.Tensor, cache: Cache | None, adapters: list[str | None]
     ) -> tuple[torch.Tensor, Cache]:
-        positions = (mask.cumsum(dim=1) - 1).clamp(min=0)[:, -token_ids.shape[1] :]
+        mask = mask.to(self._device)
+        names = [self._adapters[adapter] for adapter in adapters]
         output = self.model(
             input_ids=token_ids.to(self._device, torch.long),
             attention_mask=mask,
-            position_ids=positions,
+            position_ids=(mask.cumsum(dim=1) - 1).clamp(min=0)[:, -token_ids.shape[1] :],
             past_key_values=cache,
             use_cache=True,
             logits_to_keep=1,
+            **({"adapter_names": names} if len(self._adapters) > 1 else {}),
         )
         return output.logits[:, -1].float(), output.past_key_values
-
-    def _has_stopped(self, tokens: tuple[int, ...], stop: tuple[str, ...]) -> bool:
-        if tokens[-1] in self._tokenizer.stop_ids:
-            return True
-        # A token holds at least a byte. One more keeps the leading space that some decoders strip.
-        return any(text in self._tokenizer.decode(tokens[-len(text.encode()) - 1 :]) for text in stop)
-
-
-def _batches(prompts: Sequence[TokenIds], sampling: Sampling) -> Iterator[list[int]]:
-    """Indices of prompts of like length, as many at a time as the bounds allow."""
-    batch: list[int] = []
-    for index in sorted(range(len(prompts)), key=lambda i: len(prompts[i])):
-        rows = (len(batch) + 1) * sampling.samples
-        tokens = rows * (len(prompts[index]) + sampling.max_new_tokens)
-        if batch and (rows > _BATCH_ROWS or tokens > _BATCH_TOKENS):
-            yield batch
-            batch = []
-        batch.append(index)
-    if batch:
-        yield batch
-
-
-def _draw(
-    logits: torch.Tensor, uniforms: np.ndarray, sampling: Sampling
-) -> tuple[list[list[int]], list[list[float]]]:
-    """Tokens and their log-probabilities, [rows, samples], by inverting each row's distribution."""
-    logprobs = (logits / (sampling.temperature or 1.0)).log_softmax(dim=-1)
-    if sampling.temperature == 0:
-        tokens = logits.argmax(dim=-1, keepdim=True).expand(uniforms.shape)
-    else:
-        probabilities = logprobs.exp()
-        if sampling.top_p < 1:
-            ranked, order = probabilities.sort(dim=-1, descending=True)
-            ranked[ranked.cumsum(dim=-1) - ranked >= sampling.top_p] = 0
-            probabilities = probabilities.scatter(-1, order, ranked)
-        cumulative = probabilities.cumsum(dim=-1, dtype=torch.float64)
-        points = torch.tensor(uniforms, device=logits.device) * cumulative[:, -1:]
-        tokens = torch.searchsorted(cumulative, points, right=True)
-    return tokens.tolist(), logprobs.gather(-1, tokens).tolist()
-
-
-def _branch(row: _Row, tokens: list[int], logprobs: list[float]) -> Iterator[_Row]:
-    """A longer row for each distinct token that the row's samples drew."""
-    drew: dict[int, list[int]] = {}
-    for sample in row.samples:
-        drew.setdefault(tokens[sample], []).append(sample)
-    for token, samples in drew.items():
-        yield _Row(row.prompt, tuple(samples), (*row.tokens, token), (*row.logprobs, logprobs[samples[0]]))

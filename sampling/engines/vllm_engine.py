@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from transformers.core_model_loading import revert_weight_conversion
 
-from sampling.engines.protocol import Sampling
+from sampling.engines.protocol import Draw
 from sampling.models import ModelSource, compute_dtype
 from sampling.records.errors import UsageError
-from sampling.records.rollout import Completion, TokenIds
+from sampling.records.rollout import Completion
 from sampling.tokenizer import Tokenizer
 
 # vLLM reads these as it is imported. New weights arrive as an iterator, which cannot cross to a
@@ -20,6 +20,10 @@ os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
 os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
 
 import vllm
+from vllm.config.lora import MaxLoRARanks
+from vllm.inputs import tokens_input
+from vllm.lora.request import LoRARequest
+from vllm.sampling_params import RequestOutputKind
 
 _CPU_ARGUMENTS = {
     "enforce_eager": True,
@@ -30,11 +34,18 @@ _CPU_ARGUMENTS = {
     # When a seeded prompt is split over two passes, vLLM rewinds its generator, which only CUDA's can do.
     "enable_chunked_prefill": False,
 }
+# Each adapter that can be in a batch has its memory set aside. More than these take turns.
+_ADAPTERS_IN_A_BATCH = 16
 
 
 class VllmEngine:
     def __init__(
-        self, model: ModelSource, device: torch.device, max_tokens: int, arguments: Mapping[str, Any]
+        self,
+        model: ModelSource,
+        device: torch.device,
+        max_tokens: int,
+        adapter_ranks: Sequence[int],
+        arguments: Mapping[str, Any],
     ) -> None:
         """`max_tokens` bounds a prompt with its completion. `arguments` go to `vllm.LLM`, over ours."""
         self._tokenizer = Tokenizer(model)
@@ -45,7 +56,10 @@ class VllmEngine:
             # After the temperature, as the learner takes them.
             "logprobs_mode": "processed_logprobs",
             "hf_overrides": model.config_overrides(),
+            "tokenizer": model.tokenizer_name or model.name,
+            "load_format": "auto" if model.has_weights else "dummy",
             **model.hub_args,
+            **(_lora_arguments(adapter_ranks, device) if adapter_ranks else {}),
             **(_CPU_ARGUMENTS if device.type == "cpu" else {}),
         }
         try:
@@ -55,16 +69,14 @@ class VllmEngine:
                 f"vLLM refused to start: {error}\nChange rollout.vllm, or set rollout.engine=transformers."
             ) from error
         self._skeleton = model.skeleton()
+        self._adapters: dict[str, int] = {}
+        self._tokens: dict[int, Sequence[int]] = {}
 
-    def generate(
-        self, prompts: Sequence[TokenIds], seeds: Sequence[int], sampling: Sampling
-    ) -> list[tuple[Completion, ...]]:
-        # vLLM refuses several greedy samples, which would all be the same.
-        draws, copies = (sampling.samples, 1) if sampling.temperature else (1, sampling.samples)
-        parameters = [
-            vllm.SamplingParams(
-                n=draws,
-                seed=seed,
+    def add(self, draws: Sequence[Draw]) -> None:
+        for draw in draws:
+            sampling = draw.sampling
+            parameters = vllm.SamplingParams(
+                seed=draw.seed + draw.sample,
                 temperature=sampling.temperature,
                 top_p=sampling.top_p,
                 max_tokens=sampling.max_new_tokens,
@@ -73,18 +85,41 @@ class VllmEngine:
                 detokenize=bool(sampling.stop),
                 skip_special_tokens=False,
                 logprobs=0,
+                output_kind=RequestOutputKind.CUMULATIVE,
             )
-            for seed in seeds
-        ]
-        requests = [{"prompt_token_ids": prompt.tolist()} for prompt in prompts]
-        results = self._llm.generate(requests, parameters, use_tqdm=False)
-        return [tuple(map(self._completion, result.outputs)) * copies for result in results]
+            prompt = tokens_input(draw.prompt.tolist())
+            self._llm.llm_engine.add_request(str(draw.id), prompt, parameters, lora_request=self._lora(draw))
+
+    def step(self) -> dict[int, Completion]:
+        finished = {}
+        for result in self._llm.llm_engine.step():
+            id_, [output] = int(result.request_id), result.outputs
+            self._tokens[id_] = output.token_ids
+            if result.finished:
+                finished[id_] = self._completion(output)
+                del self._tokens[id_]
+        return finished
+
+    def text_so_far(self, draw: int) -> str:
+        return self._tokenizer.decode(self._tokens.get(draw, ()))
+
+    def cancel(self, draws: Sequence[int]) -> None:
+        self._llm.llm_engine.abort_request(list(map(str, draws)))
+        for draw in draws:
+            self._tokens.pop(draw, None)
 
     def load_weights(self, weights: Iterable[tuple[str, torch.Tensor]]) -> None:
         # One call for all of them: vLLM finalises any layer that a call leaves half loaded.
         self._llm.collective_rpc("reload_weights", kwargs={"weights_iterator": self._as_saved(weights)})
         if not self._llm.reset_prefix_cache():
             raise RuntimeError("vLLM kept the prefix cache of the old weights")
+
+    def _lora(self, draw: Draw) -> LoRARequest | None:
+        """vLLM caches adapters by number and prefixes by name, so each folder has its own of both."""
+        if draw.adapter is None:
+            return None
+        number = self._adapters.setdefault(draw.adapter, len(self._adapters) + 1)
+        return LoRARequest(draw.adapter, number, draw.adapter)
 
     def _as_saved(self, weights: Iterable[tuple[str, torch.Tensor]]) -> Iterator[tuple[str, torch.Tensor]]:
         """vLLM wants a checkpoint's layout, and `transformers` fuses or renames some tensors in memory."""
@@ -95,3 +130,14 @@ class VllmEngine:
         tokens = list(output.token_ids)
         logprobs = [ranked[token].logprob for token, ranked in zip(tokens, output.logprobs, strict=True)]
         return self._tokenizer.completion(tokens, logprobs, output.finish_reason == "length")
+
+
+def _lora_arguments(ranks: Sequence[int], device: torch.device) -> dict[str, Any]:
+    # On a CPU, vLLM gives a draw with no adapter the one in its last slot, so that slot must stay empty.
+    slots = len(ranks) + 1 if device.type == "cpu" else min(len(ranks), _ADAPTERS_IN_A_BATCH)
+    return {
+        "enable_lora": True,
+        "max_loras": slots,
+        "max_cpu_loras": max(slots, len(ranks)),
+        "max_lora_rank": min(rank for rank in get_args(MaxLoRARanks) if rank >= max(ranks)),
+    }

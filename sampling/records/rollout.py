@@ -19,6 +19,10 @@ class Prompt:
     text: str
     token_ids: TokenIds
 
+    def reply(self, completion: str) -> str:
+        """What a grader reads. Some chat templates open the reasoning, and a box inside it is no answer."""
+        return "<think>" + completion if self.text.rstrip().endswith("<think>") else completion
+
 
 @dataclass(frozen=True)
 class Completion:

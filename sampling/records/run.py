@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 from sampling.records.checkpoint import Checkpoint
 from sampling.records.errors import UsageError
 from sampling.records.files import write_whole
-from sampling.records.samples import SCHEMA
+from sampling.records.samples import SCHEMA, TEXTS, write_samples
 
 FORMAT = 1
 
@@ -41,6 +41,7 @@ class RunDirectory:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.recipe_file = path / "recipe.yaml"
+        self.lock_file = path / ".lock"
         self._metrics_file = path / "metrics.jsonl"
 
     def info(self) -> dict[str, Any] | None:
@@ -125,18 +126,18 @@ class RunDirectory:
         return self.path / "samples" / f"{benchmark}-step-{step}.parquet"
 
     def write_samples(self, benchmark: str, step: int, table: pa.Table) -> None:
-        sink = pa.BufferOutputStream()
-        pq.write_table(table, sink, compression="zstd")
-        write_whole(self.samples_file(benchmark, step), sink.getvalue().to_pybytes())
+        write_samples(self.samples_file(benchmark, step), table)
+
+    def sample_files(self) -> list[Path]:
+        return sorted(self.path.glob("samples/*.parquet"))
 
     def samples(self, texts: bool = True) -> pa.Table:
-        """The samples table. Figures need neither prompts nor completions, which are most of its size."""
-        columns = [name for name in SCHEMA.names if texts or name not in ("prompt", "completion")]
-        files = [str(file) for file in sorted(self.path.glob("samples/*.parquet"))]
+        columns = [name for name in SCHEMA.names if texts or name not in TEXTS]
+        files = list(map(str, self.sample_files()))
         return pq.read_table(files, columns=columns, schema=SCHEMA) if files else SCHEMA.empty_table()
 
     def drop_samples(self) -> None:
-        for file in list(self.path.glob("samples/*.parquet")):
+        for file in self.sample_files():
             file.unlink()
 
     def _drop_state_except(self, step: int) -> None:

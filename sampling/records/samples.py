@@ -1,6 +1,11 @@
 """The samples table: one row for each generated answer. Every evaluation figure is a function of it."""
 
+from pathlib import Path
+
 import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sampling.records.files import write_whole
 
 SCHEMA = pa.schema(
     [
@@ -25,5 +30,15 @@ SCHEMA = pa.schema(
         ("truncated", pa.bool_()),
         ("tokens", pa.int64()),
         ("score", pa.float64()),
+        ("question", pa.large_string()),
+        ("sampling_seed", pa.int64()),
     ]
 )
+# Most of the table's size, and no figure needs them.
+TEXTS = ("prompt", "completion", "question")
+
+
+def write_samples(file: Path, table: pa.Table) -> None:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd")
+    write_whole(file, sink.getvalue().to_pybytes())

@@ -60,6 +60,7 @@ class News:
 
     finished: dict[int, Completion]
     texts: dict[int, str]
+    unfinished: int
 
 
 class SharedEngine:
@@ -104,7 +105,8 @@ class SharedEngine:
             self._running -= newly.keys()
             if time.monotonic() >= deadline:
                 break
-        return News(finished, {id_: self._engine.text_so_far(id_) for id_ in watched if id_ in self._running})
+        texts = {id_: self._engine.text_so_far(id_) for id_ in watched if id_ in self._running}
+        return News(finished, texts, len(self._running) + sum(map(len, self._waiting.values())))
 
     def _cancel(self, ids: set[int]) -> None:
         self._engine.cancel(list(ids & self._running))

@@ -1,6 +1,6 @@
 import pytest
 
-from cluster.placement import place, threads
+from cluster.placement import place, seat_engines
 from cluster.recipes.schema import Cluster
 from sampling.records.errors import UsageError
 
@@ -31,7 +31,29 @@ def test_a_placement_that_cannot_fit_says_what_was_asked_and_what_exists(setting
         place(Cluster(**settings), gpus)
 
 
-def test_actors_that_take_turns_each_get_all_the_cores():
-    placed = place(Cluster(learners=2), gpus=0)
-    assert (threads([8], placed, placed.learners), threads([8], placed, placed.workers)) == (4, 8)
-    assert threads([8, 8], placed, placed.learners) == 8
+def test_on_cpus_learners_and_workers_take_turns_but_evaluators_work_beside_them():
+    placed = place(Cluster(learners=2, evaluators=1), gpus=0)
+    assert (placed.at_once(placed.learners), placed.at_once(placed.workers)) == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("settings", "gpus", "architectures", "scorer", "seats"),
+    [
+        ({}, 0, 1, False, [0]),
+        ({"evaluators": 2}, 0, 1, True, [0, 1, 2]),
+        ({}, 4, 1, False, [0, 1, 2, 3]),
+        ({"rollout_workers": 1}, 4, 1, False, [0]),
+        ({}, 4, 1, True, [0, 1, 2, 3]),
+        ({}, 1, 1, True, [0, 0]),
+        ({}, 2, 3, False, [0, 1, 0]),
+    ],
+)
+def test_a_sampling_job_uses_every_gpu_and_shares_them_only_if_it_must(
+    settings, gpus, architectures, scorer, seats
+):
+    assert seat_engines(Cluster(**settings), gpus, architectures, scorer)[1] == seats
+
+
+def test_more_engines_than_gpus_are_refused():
+    with pytest.raises(UsageError, match="needs 3 GPUs, and Ray has 2"):
+        seat_engines(Cluster(evaluators=3), 2, 1, False)

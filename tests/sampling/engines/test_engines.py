@@ -7,7 +7,7 @@ from scipy.stats import chisquare
 
 from sampling.engines import transformers_engine
 from sampling.engines.choice import EngineSpec, vllm_device
-from sampling.engines.protocol import Sampling
+from sampling.engines.protocol import Draw, Sampling, generate
 from sampling.models import ModelSource
 from tests.processes import children
 from tests.tiny import BOS, END_OF_TURN, EOS, TOKENS, plain_scores, save_tiny_model, tiny_model
@@ -26,27 +26,40 @@ def start(spec):
     started.append(spec.start())
 
 
-def call(method, *arguments):
-    return getattr(started[-1], method)(*arguments)
+def call(function, *arguments):
+    return function(started[-1], *arguments)
 
 
-class InChild:
-    def __init__(self, run):
-        self.generate = lambda *arguments: run(call, "generate", *arguments)[0]
-        self.load_weights = lambda weights: run(call, "load_weights", list(weights))
+def all_samples(engine, *arguments):
+    finished = {place: own for some in generate(engine, *arguments) for place, own in some.items()}
+    return [finished[place] for place in sorted(finished)]
+
+
+def load(engine, weights):
+    engine.load_weights(weights)
+
+
+class Driven:
+    """`apply(function, …)` calls `function(engine, …)` in whichever process the engine is."""
+
+    def __init__(self, apply):
+        self.apply = apply
+        self.generate = lambda *arguments: apply(all_samples, *arguments)
+        self.load_weights = lambda weights: apply(load, list(weights))
 
 
 @pytest.fixture(scope="module", params=["transformers", pytest.param("vllm", marks=pytest.mark.slow)])
 def running_engine(request, model_folder):
     spec = EngineSpec(request.param, ModelSource(model_folder, ROPE), "cpu", max_tokens=128)
     if request.param == "transformers":
-        yield spec.start()
+        own = spec.start()
+        yield Driven(lambda function, *arguments: function(own, *arguments))
         return
     if vllm_device() != "cpu":
         pytest.skip("needs vLLM's CPU build, which `make test` installs on x86-64 Linux")
     with children(1) as run:
         run(start, spec)
-        yield InChild(run)
+        yield Driven(lambda *arguments: run(call, *arguments)[0])
 
 
 @pytest.fixture
@@ -133,6 +146,28 @@ def test_samples_follow_the_nucleus_of_the_distribution(engine, top_p):
     assert chisquare(counts[:size], 1500 * ranked[:size] / ranked[:size].sum()).pvalue > 0.001
 
 
+def come_and_go(engine):
+    """Draws 0 and 1 start together. Then 0 is cancelled, and 2 joins with other settings."""
+    engine.add([Draw(id_, PROMPTS[0], 100, sample, Sampling(4, 10)) for id_, sample in enumerate((0, 3))])
+    finished = engine.step() | engine.step() | engine.step()
+    begun = engine.text_so_far(1)
+    engine.cancel([0])
+    engine.add([Draw(2, PROMPTS[1], 200, 0, Sampling(1, 12, 0.5))])
+    while len(finished) < 2:
+        finished |= engine.step()
+    return finished, begun
+
+
+def test_a_draw_is_the_same_whoever_joins_or_leaves_and_a_cancelled_one_never_finishes(engine):
+    [whole] = engine.generate(PROMPTS[:1], [100], Sampling(4, 10))
+    [[late]] = engine.generate(PROMPTS[1:2], [200], Sampling(1, 12, 0.5))
+    finished, begun = engine.apply(come_and_go)
+    assert {id_: own.text for id_, own in finished.items()} == {1: whole[3].text, 2: late.text}
+    assert 0 < len(begun) < len(whole[3].text)
+    assert whole[3].text.startswith(begun)
+    engine.load_weights(tiny_model().state_dict().items())  # which vLLM refuses while anything runs
+
+
 def greedy(model, prompt, length):
     output = model.generate(torch.tensor(prompt[None]).long(), max_new_tokens=length, do_sample=False)
     return output[0, len(prompt) :].tolist()
@@ -154,7 +189,9 @@ def test_temperature_zero_is_greedy(engine):
 )
 def test_the_transformers_engine_is_exact_on_other_architectures(architecture, changes, tmp_path):
     source = ModelSource(save_tiny_model(tmp_path, architecture, **changes))
-    results = EngineSpec("transformers", source, "cpu", 128).start().generate(PROMPTS, SEEDS, Sampling(3, 8))
+    results = all_samples(
+        EngineSpec("transformers", source, "cpu", 128).start(), PROMPTS, SEEDS, Sampling(3, 8)
+    )
     assert_scored_by(tiny_model(architecture, **changes), results)
 
 
@@ -165,7 +202,7 @@ def test_the_transformers_engine_computes_no_prefix_twice_and_nothing_after_a_st
         lambda module, inputs, output: computed.append(inputs[0].numel())
     )
     prompts = [np.array([*OPENING, own, own], np.int32) for own in (9, 10, 11)]
-    results = engine.generate(prompts, SEEDS[:3], Sampling(32, 12))
+    results = all_samples(engine, prompts, SEEDS[:3], Sampling(32, 12))
     assert not all(completion.truncated for completion in results[0])
     sequences = [[*prompt, *c.token_ids] for prompt, own in zip(prompts, results, strict=True) for c in own]
     assert sum(computed) == len({tuple(own[:length]) for own in sequences for length in range(1, len(own))})
@@ -173,6 +210,6 @@ def test_the_transformers_engine_computes_no_prefix_twice_and_nothing_after_a_st
 
 def test_the_transformers_engine_draws_the_same_however_it_batches(model_folder, monkeypatch):
     engine = EngineSpec("transformers", ModelSource(model_folder), "cpu", 128).start()
-    together = tokens(engine.generate(PROMPTS, SEEDS, Sampling(4, 10)))
+    together = tokens(all_samples(engine, PROMPTS, SEEDS, Sampling(4, 10)))
     monkeypatch.setattr(transformers_engine, "_BATCH_TOKENS", 1)
-    assert tokens(engine.generate(PROMPTS, SEEDS, Sampling(4, 10))) == together
+    assert tokens(all_samples(engine, PROMPTS, SEEDS, Sampling(4, 10))) == together

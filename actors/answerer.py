@@ -1,0 +1,108 @@
+"""Temporal sampling on live engines. `infer` and `serve` both answer through this."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import ray
+
+from actors.engines import Engines, Team, Watcher
+from rewards.grading import read_answer
+from sampling.engines.protocol import Draw, Sampling
+from sampling.records.rollout import Completion, Prompt
+from sampling.sources.saved import SavedModel
+from sampling.temporal.answering import Answer, Drawn, Scoring, Strategy, answer, mean_logprobs
+
+
+@dataclass(frozen=True)
+class Question:
+    """`prompts` has the question as each team's tokenizer writes it. `known` draws are not made again."""
+
+    prompts: Sequence[Prompt]
+    seed: int
+    sampling: Sampling
+    strategy: Strategy
+    known: Mapping[int, Drawn] = field(default_factory=dict)
+
+
+class Answerer:
+    def __init__(
+        self,
+        pool: Sequence[SavedModel],
+        teams: Sequence[Team],
+        scorer: ray.actor.ActorHandle | None,
+        scored: bool,
+    ) -> None:
+        """`pool` is oldest first. Draws that are `scored` with no `scorer` get their log-probabilities."""
+        self._pool, self._engines = pool, Engines(teams, pin=True)
+        self._team_of = {digest: number for number, team in enumerate(teams) for digest in team.digests}
+        self._scorer, self._scored = scorer, scored
+
+    async def answer(
+        self,
+        question: Question,
+        keep: Callable[[int, Drawn], None] | None = None,
+        watcher: Watcher | None = None,
+    ) -> Answer:
+        """`keep` is given each draw as it finishes. Cancelling this frees the draws that are still out."""
+        problem = question.prompts[0].problem
+        draw = partial(self._draw, question, keep, watcher)
+        return await answer(question.strategy, problem.grader, draw, self._scoring(question), question.known)
+
+    def unfinished(self) -> int:
+        return self._engines.unfinished()
+
+    def describe(self, question: Question, answered: Answer) -> dict[str, Any]:
+        """What `infer` and `serve` tell of an answer, besides its text."""
+        chosen = self._pool[question.strategy.members(len(self._pool))[answered.chosen]]
+        return {
+            "answer": answered.choice.answer,
+            "votes": answered.choice.votes,
+            "agreement": answered.choice.agreement,
+            "checkpoint": chosen.name,
+            "score": answered.score,
+            "draws": len(answered.draws),
+        }
+
+    async def _draw(
+        self,
+        question: Question,
+        keep: Callable[[int, Drawn], None] | None,
+        watcher: Watcher | None,
+        places: Sequence[int],
+    ) -> dict[int, Drawn]:
+        members, by_digest = question.strategy.members(len(self._pool)), dict[str, list[int]]()
+        for place in places:
+            by_digest.setdefault(self._pool[members[place]].digest, []).append(place)
+        sampling, waits = replace(question.sampling, samples=question.strategy.k), []
+
+        async def finish(
+            place: int, prompt: Prompt, future: "asyncio.Future[Completion]"
+        ) -> tuple[int, Drawn]:
+            own = await future
+            read = read_answer(prompt.reply(own.text), prompt.problem.grader)
+            drawn = Drawn(own.text, read, own.truncated, len(own.token_ids), float(own.logprobs.mean()))
+            if keep:
+                keep(place, drawn)
+            return place, drawn
+
+        out = []
+        for digest, own in by_digest.items():
+            prompt = question.prompts[self._team_of[digest]]
+            draws = [Draw(0, prompt.token_ids, question.seed, place, sampling) for place in own]
+            futures = self._engines.draw(digest, draws, watcher)
+            waits += [finish(place, prompt, future) for place, future in zip(own, futures, strict=True)]
+            out += futures
+        try:
+            return dict(await asyncio.gather(*waits))
+        finally:
+            for future in out:
+                future.cancel()
+
+    def _scoring(self, question: Question) -> Scoring | None:
+        if (scorer := self._scorer) is None:
+            return mean_logprobs if self._scored else None
+        asked = question.prompts[0].problem.prompt
+        return lambda draws: scorer.score.remote(asked, [drawn.text for drawn in draws])

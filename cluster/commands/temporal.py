@@ -1,0 +1,152 @@
+"""`eval`, `infer` and `serve`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter, Token
+
+
+def _numbers(_: object, tokens: Sequence[Token]) -> tuple[float, ...]:
+    return tuple(float(number) for token in tokens for number in token.value.split(","))
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Choosing:
+    """How draws are shared out among checkpoints, and how one of them is chosen.
+
+    Parameters
+    ----------
+    k
+        Draws for each prompt.
+    t
+        Checkpoints to spread them over. By default all, up to 8.
+    select
+        The commonest answer, the draw with the best score, or a vote weighted by the scores.
+    scorer
+        A reward model, logprob, or file.py:function.
+    aggregation
+        How a process reward model's steps make one score.
+    spacing
+        The t newest checkpoints, or t evenly spaced ones.
+    weights
+        Each checkpoint's share of the draws, newest first, as in 4,2,1.
+    fit
+        The --out of an eval of these checkpoints on a validation set, to fit the weights on.
+    early_stop
+        Stop drawing once the vote's winner cannot change.
+    base
+        The base model of adapters that cannot find theirs.
+    """
+
+    k: Annotated[int, Parameter(name=["-k", "--k"])] = 8
+    t: Annotated[int | None, Parameter(name=["-t", "--t"])] = None
+    select: Literal["maj", "best", "weighted"] = "maj"
+    scorer: str | None = None
+    aggregation: Literal["min", "product", "last"] = "min"
+    spacing: Literal["newest", "even"] = "newest"
+    weights: Annotated[tuple[float, ...] | None, Parameter(converter=_numbers, negative=())] = None
+    fit: Path | None = None
+    early_stop: Annotated[bool, Parameter(negative=())] = False
+    base: str | None = None
+
+
+_USUAL = Choosing()
+
+
+def evaluate(
+    *sources: str,
+    data: Annotated[list[str] | None, Parameter(consume_multiple=True, negative=())] = None,
+    out: Path,
+    samples: Annotated[int | None, Parameter(name=["-n", "--samples"])] = None,
+    greedy: Annotated[bool, Parameter(negative=())] = False,
+    pool: Annotated[bool, Parameter(negative=())] = False,
+    base: str | None = None,
+) -> None:
+    """Sample, grade and report on checkpoints. Run again, it generates only what is missing.
+
+    Parameters
+    ----------
+    sources
+        Runs, folders of TRL or verl checkpoints, adapters or models; and recipe keys such as eval.limit=50.
+    data
+        Files of problems, or names such as aime25. By default, the run's own benchmarks.
+    out
+        The folder for the samples and the report.
+    samples
+        Completions of each problem from each checkpoint.
+    greedy
+        One completion at temperature 0.
+    pool
+        Take the sources as the checkpoints of one pool, oldest first, and not as rivals.
+    base
+        The model to evaluate as step 0, where a source has none.
+    """
+    from cluster.recipes.inherited import eval_recipe, own_recipe, split_overrides
+    from cluster.temporal import evaluate as job
+    from sampling.sources.finding import open_sources
+
+    (names, overrides), (files, more) = split_overrides(sources), split_overrides(data or ())
+    overrides += more
+    flags = {"temperature": 0, "samples": 1} if greedy else {}
+    flags |= {} if samples is None else {"samples": samples}
+    opened = open_sources(names, base, pool, own_recipe(overrides).model_args.get("revision"))
+    print(job.evaluate(opened, eval_recipe(opened, overrides, files, flags), out))
+
+
+def infer(*sources: str, data: str, out: Path, choosing: Choosing = _USUAL) -> None:
+    """Answer a file of prompts from k draws over t checkpoints. Run it again to resume.
+
+    Parameters
+    ----------
+    sources
+        Runs, folders of checkpoints, adapters or models; and recipe keys such as data.grader=choice.
+    data
+        A file of prompts, with or without golds, or a name such as aime25.
+    out
+        The file to write, with a row for each prompt.
+    """
+    from benchmarks.data.problems import first_problems, read_problems
+    from cluster.recipes.inherited import own_recipe, split_overrides
+    from cluster.temporal import infer as job
+    from cluster.temporal.pool import open_pool
+
+    names, overrides = split_overrides(sources)
+    pool, own = open_pool(names, overrides, choosing), own_recipe(overrides)
+    problems = read_problems(data, own.data.grader, own.data.columns, need_gold=False, prefix="data.")
+    print(job.infer(pool, first_problems(problems, own.eval.limit), out))
+
+
+def serve(
+    *sources: str,
+    choosing: Choosing = _USUAL,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    api_key: Annotated[str | None, Parameter(env_var="RETAINRL_API_KEY")] = None,
+    max_k: int = 64,
+    max_context: int | None = None,
+) -> None:
+    """Serve temporal sampling behind an OpenAI-compatible API. A request may give its own k and t.
+
+    Parameters
+    ----------
+    sources
+        Runs, folders of checkpoints, adapters or models; and recipe keys.
+    host
+        The address to listen on. Any but loopback needs an API key.
+    port
+        The port to listen on.
+    api_key
+        What clients must send as their bearer token.
+    max_k
+        The most draws that one request may ask for, if -k is not larger.
+    max_context
+        The most tokens in a prompt with its completion. By default, enough for the recipe and at least 4096.
+    """
+    from cluster.recipes.inherited import split_overrides
+    from cluster.serving import job
+    from cluster.temporal.pool import open_pool
+
+    job.serve(open_pool(*split_overrides(sources), choosing), host, port, api_key, max_k, max_context)

@@ -1,0 +1,1 @@
+"""`serve`: temporal sampling behind OpenAI's API, on Ray Serve."""

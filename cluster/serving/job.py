@@ -1,0 +1,75 @@
+"""The `serve` job: check everything, start the engines, and keep the API up until it is interrupted."""
+
+import ipaddress
+import logging
+import socket
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from cluster.runtime import is_embedded, ray_session
+from cluster.temporal.pool import Pool
+from sampling.records.errors import UsageError
+
+if TYPE_CHECKING:
+    from cluster.temporal.lineup import Lineup
+
+_log = logging.getLogger(__name__)
+
+_LEAST_CONTEXT = 4096
+
+
+def serve(pool: Pool, host: str, port: int, api_key: str | None, max_k: int, max_context: int | None) -> None:
+    address = _check_address(host, port, api_key)
+    _log.info("Checking %d checkpoint(s)…", len(pool.models))
+    from cluster.asking import eval_sampling, prompt_style
+    from cluster.serving.deployment import deployed
+    from cluster.serving.questions import Asker
+    from cluster.temporal.launch import launch_fleet
+    from cluster.temporal.lineup import line_up
+
+    recipe, sampling = pool.recipe, eval_sampling(pool.recipe)
+    lineups = line_up(pool.models[::-1], recipe)
+    context = _context(lineups, max_context, recipe.rollout.max_prompt_tokens + sampling.max_new_tokens)
+    tokenizers = [lineup.tokenizer for lineup in lineups]
+    asker = Asker(pool, tokenizers, prompt_style(recipe), sampling, max(max_k, pool.strategy.k), context)
+    try:
+        with (
+            ray_session(),
+            launch_fleet(recipe, lineups, [context] * len(lineups), pool.scorer, resident=True) as fleet,
+            deployed(asker, fleet, address, port, api_key),
+        ):
+            place = f"[{address}]" if ":" in address else address
+            print(f"Serving {pool.name} at http://{place}:{port}/v1", flush=True)
+            fleet.watch()
+    except KeyboardInterrupt:
+        _log.info("Stopped.")
+
+
+def _check_address(host: str, port: int, api_key: str | None) -> str:
+    """The address that `host` stands for, so that what is checked is what is listened on."""
+    if not 0 < port < 65536:
+        raise UsageError(f"There is no port {port}. Give --port a number from 1 to 65535.")
+    try:
+        address = str(socket.getaddrinfo("127.0.0.1" if host == "localhost" else host, port)[0][4][0])
+        if not api_key and not ipaddress.ip_address(address).is_loopback:
+            raise UsageError(f"Listening on {host} needs an API key. Put one in RETAINRL_API_KEY.")
+        if is_embedded():
+            socket.create_server(
+                (address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET
+            ).close()
+    except OSError as error:
+        raise UsageError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Change --host or --port."
+        ) from error
+    return address
+
+
+def _context(lineups: Sequence["Lineup"], asked: int | None, needed: int) -> int:
+    from cluster.asking import context_of
+
+    limits = [limit for lineup in lineups if (limit := context_of(lineup.config))]
+    if asked is not None and not 2 <= asked <= min(limits, default=asked):
+        raise UsageError(
+            f"--max-context {asked} does not fit the model, which holds {min(limits, default='more')}."
+        )
+    return asked or min([*limits, max(needed, _LEAST_CONTEXT)])

@@ -1,0 +1,92 @@
+"""What a client may ask, in OpenAI's terms, with k, t and select besides."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from sampling.records.problem import Message
+from sampling.temporal.selection import Selection
+
+# Accepted only when they ask for nothing, since ignoring them would give another answer than was meant.
+_UNSUPPORTED = (
+    *("tools", "functions", "logprobs", "top_logprobs", "logit_bias", "echo", "suffix"),
+    *("frequency_penalty", "presence_penalty"),
+)
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _joined(content: Any) -> Any:
+    if isinstance(content, list) and all(
+        isinstance(p, dict) and isinstance(p.get("text"), str) for p in content
+    ):
+        return "\n".join(part["text"] for part in content)
+    return content
+
+
+# Any constraint makes pydantic refuse half a character, which JSON can hold and a tokenizer cannot.
+Text = Annotated[str, Field(min_length=0)]
+Count = Annotated[int, Field(ge=1)]
+
+
+class StreamOptions(BaseModel):
+    include_usage: bool | None = None
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+
+    max_tokens: Count | None = None
+    max_completion_tokens: Count | None = None
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    stop: (
+        Annotated[
+            list[Annotated[str, Field(min_length=1, max_length=200)]],
+            Field(max_length=8),
+            BeforeValidator(_listed),
+        ]
+        | None
+    ) = None
+    seed: int | None = None
+    n: Count | None = None
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+    k: Count | None = None
+    t: Count | None = None
+    select: Selection | None = None
+
+    @model_validator(mode="after")
+    def _supported(self) -> Self:
+        extra = self.model_extra or {}
+        asked = [name for name in _UNSUPPORTED if extra.get(name)]
+        if extra.get("response_format") not in (None, {"type": "text"}):
+            asked.append("response_format")
+        if asked:
+            raise ValueError(f"This server does not support {' or '.join(asked)}")
+        return self
+
+
+class Turn(BaseModel):
+    role: Literal["system", "developer", "user", "assistant"]
+    content: Annotated[Text, BeforeValidator(_joined)]
+
+
+class ChatRequest(Request):
+    messages: Annotated[list[Turn], Field(min_length=1)]
+
+    def prompts(self) -> list[tuple[Message, ...]]:
+        return [
+            tuple(Message(turn.role.replace("developer", "system"), turn.content) for turn in self.messages)
+        ]
+
+
+class TextRequest(Request):
+    prompt: Annotated[
+        list[Annotated[str, Field(min_length=1)]], Field(min_length=1), BeforeValidator(_listed)
+    ]
+
+    def prompts(self) -> list[str]:
+        return self.prompt

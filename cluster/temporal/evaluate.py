@@ -1,0 +1,94 @@
+"""The `eval` job: check everything, generate what is missing, and write the report."""
+
+import asyncio
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cluster.inputs import read_benchmarks
+from cluster.recipes.schema import Recipe
+from cluster.reporting import report_run
+from cluster.resuming import check_out, recording_status, sole_writer
+from cluster.runtime import ray_session
+from sampling.records.draws import KeptDraws
+from sampling.records.errors import UsageError
+from sampling.records.problem import Problem
+from sampling.records.run import RunDirectory
+from sampling.sources.saved import SavedModel, Source
+
+if TYPE_CHECKING:
+    from cluster.temporal.evaluations import Evaluation, Gaps
+    from cluster.temporal.lineup import Lineup
+
+_log = logging.getLogger(__name__)
+
+
+def evaluate(sources: Sequence[Source], recipe: Recipe, out: Path) -> str:
+    """Evaluate each source's base model and checkpoints on `recipe.eval`. Gives the report's summary."""
+    run = RunDirectory(out.resolve())
+    check_out(run, kind="eval")
+    if not recipe.eval.benchmarks:
+        raise UsageError("There is nothing to evaluate on. Give files of problems or names with --data.")
+    problems = read_benchmarks(recipe)
+    models = [
+        (source.name, saved) for source in sources for saved in (source.base, *source.checkpoints) if saved
+    ]
+    _log.info("Checking %d model(s)…", len(models))
+    from cluster.temporal.lineup import line_up
+
+    lineups = line_up([saved for _, saved in models], recipe)
+    plans = [(lineup, *_plan(lineup, models, problems, recipe)) for lineup in lineups]
+
+    with sole_writer(run.path, run.lock_file):
+        names = [source.name for source in sources]
+        run.update_info(kind="eval", name=run.name(), status="running", notes=[])
+        with recording_status(run):
+            kept = KeptDraws(run.path, [s.recipe_file.parent for s in sources if s.recipe_file])
+            others = kept.retire_renamed(names, [saved.digest for _, saved in models])
+            run.update_info(runs=list(dict.fromkeys([*names, *others])))
+            work = []
+            for lineup, evaluations, max_tokens in plans:
+                gaps = {evaluation: evaluation.missing(kept) for evaluation in evaluations}
+                for whole in [evaluation for evaluation, own in gaps.items() if not own]:
+                    whole.publish(kept)
+                    del gaps[whole]
+                work += [(lineup, gaps, max_tokens)] if gaps else []
+            _generate(work, kept, recipe)
+        return report_run(run, run.path)
+
+
+def _plan(
+    lineup: "Lineup",
+    models: Sequence[tuple[str, SavedModel]],
+    problems: Mapping[str, Sequence[Problem]],
+    recipe: Recipe,
+) -> tuple[list["Evaluation"], int]:
+    """A model's benchmarks come together, so that it is loaded once. Rivals share a base model's draws."""
+    from cluster.asking import prepare_benchmarks
+    from cluster.temporal.evaluations import Evaluation
+
+    benchmarks, max_tokens = prepare_benchmarks(recipe, problems, lineup.tokenizer, lineup.config)
+    names: dict[tuple[int, str], list[tuple[str, str]]] = {}
+    for run, saved in models:
+        if saved.digest in lineup.kin.models:
+            names.setdefault((saved.step, saved.digest), []).append((run, saved.name))
+    return [
+        Evaluation(own, *model, named) for model, named in names.items() for own in benchmarks
+    ], max_tokens
+
+
+def _generate(work: Sequence[tuple["Lineup", "Gaps", int]], kept: KeptDraws, recipe: Recipe) -> None:
+    total = sum(len(samples) for _, gaps, _ in work for own in gaps.values() for _, samples in own)
+    _log.info("Generating %s samples…" if total else "Generating %s samples: all were there.", f"{total:,}")
+    if not total:
+        return
+    from actors.engines import Engines
+    from cluster.counter import counting
+    from cluster.temporal.evaluations import fill
+    from cluster.temporal.launch import launch_fleet
+
+    with counting("samples", total) as drawn, ray_session():
+        for lineup, gaps, max_tokens in work:  # one architecture at a time, on all the devices
+            with launch_fleet(recipe, [lineup], [max_tokens]) as fleet:
+                asyncio.run(fill(gaps, kept, Engines(fleet.teams, pin=False), fleet.window, drawn))

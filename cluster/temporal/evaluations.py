@@ -1,0 +1,101 @@
+"""Filling in evaluations: drawing what is missing, and grading each one as it becomes whole."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from actors.engines import Engines
+from benchmarks.evaluation import Benchmark, completion_columns, grade_columns
+from rewards.grading import grade_all
+from sampling.engines.protocol import Draw
+from sampling.records.draws import KeptDraws, Row, draw_key
+from sampling.records.rollout import Completion, Prompt
+from sampling.seeds import derive_seed
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """One model on one benchmark. `names` has a run and a checkpoint for each rival that includes it."""
+
+    benchmark: Benchmark
+    step: int
+    digest: str
+    names: Sequence[tuple[str, str]]
+
+    def row(self, prompt: Prompt) -> Row:
+        return self.benchmark.row(prompt, self.step, self.digest)
+
+    def missing(self, kept: KeptDraws) -> list[tuple[Prompt, list[int]]]:
+        found, gaps = kept.find(self.row(self.benchmark.prompts[0])), []
+        for prompt in self.benchmark.prompts:
+            row = self.row(prompt)
+            draws = dict.fromkeys(self._draws())
+            if samples := [sample for sample in draws if draw_key(row | {"sample": sample}) not in found]:
+                gaps.append((prompt, samples))
+        return gaps
+
+    def publish(self, kept: KeptDraws) -> None:
+        """Reused draws are graded afresh, since a gold or a grader may have been mended."""
+        found, cases = kept.find(self.row(self.benchmark.prompts[0])), []
+        rows: list[Row] = []
+        for prompt in self.benchmark.prompts:
+            row = self.row(prompt)
+            for sample, draw in enumerate(self._draws()):
+                rows.append(found[draw_key(row | {"sample": draw})] | row | {"sample": sample})
+                cases.append((prompt.reply(rows[-1]["completion"]), row["gold"], row["grader"]))
+        rows = [row | grade_columns(grade) for row, grade in zip(rows, grade_all(cases), strict=True)]
+        for run, checkpoint in self.names:
+            kept.publish([row | {"run": run, "checkpoint": checkpoint} for row in rows])
+            accuracy = fmean(row["correct"] for row in rows)
+            _log.info(f"{run} {checkpoint} on {self.benchmark.name}: accuracy {accuracy:.1%}")
+
+    def _draws(self) -> list[int]:
+        """The draw behind each sample. Greedy samples are all the same one."""
+        sampling = self.benchmark.sampling
+        return [sample if sampling.temperature else 0 for sample in range(sampling.samples)]
+
+
+Gaps = dict[Evaluation, list[tuple[Prompt, list[int]]]]
+
+
+async def fill(
+    gaps: Gaps, kept: KeptDraws, engines: Engines, window: int, drawn: Callable[[int], None]
+) -> None:
+    """Every draw is on disk as soon as it has finished. `drawn` is told how many."""
+    left = {evaluation: sum(len(samples) for _, samples in own) for evaluation, own in gaps.items()}
+    flying: dict[asyncio.Future[Completion], tuple[Evaluation, Row]] = {}
+    asking = _ask(gaps, engines)
+    while any(left.values()):
+        # In large lots, because the `transformers` engine batches only what arrives together.
+        if len(flying) <= window // 2:
+            while len(flying) < window and (more := next(asking, None)):
+                flying |= more
+        done, _ = await asyncio.wait(flying, return_when=asyncio.FIRST_COMPLETED)
+        finished: dict[Evaluation, list[Row]] = {}
+        for future in done:
+            evaluation, row = flying.pop(future)
+            finished.setdefault(evaluation, []).append(row | completion_columns(future.result()))
+        for evaluation, rows in finished.items():
+            kept.add(rows)
+            left[evaluation] -= len(rows)
+        drawn(len(done))
+        for evaluation in finished:
+            if not left[evaluation]:
+                await asyncio.to_thread(evaluation.publish, kept)
+
+
+def _ask(
+    gaps: Gaps, engines: Engines
+) -> Iterator[dict["asyncio.Future[Completion]", tuple[Evaluation, Row]]]:
+    for evaluation, own in gaps.items():
+        benchmark = evaluation.benchmark
+        for prompt, samples in own:
+            # An engine may deal one seed's randomness out differently when asked for more samples.
+            seed = derive_seed(benchmark.seed_for(prompt, evaluation.step), benchmark.sampling.samples)
+            draws = [Draw(0, prompt.token_ids, seed, sample, benchmark.sampling) for sample in samples]
+            row, futures = evaluation.row(prompt), engines.draw(evaluation.digest, draws)
+            yield {f: (evaluation, row | {"sample": s}) for f, s in zip(futures, samples, strict=True)}

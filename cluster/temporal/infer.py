@@ -1,0 +1,154 @@
+"""The `infer` job: a file of prompts in, and a chosen answer for each out."""
+
+import asyncio
+import hashlib
+import json
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from cluster.resuming import check_lasting, sole_writer
+from cluster.runtime import ray_session
+from cluster.temporal.answers_file import AnswersFile, Row
+from cluster.temporal.pool import Pool
+from rewards.grading import grade_all
+from sampling.records.errors import UsageError
+from sampling.records.problem import Problem
+from sampling.seeds import derive_seed
+
+if TYPE_CHECKING:
+    from actors.answerer import Answerer, Question
+    from cluster.temporal.lineup import Lineup
+
+_log = logging.getLogger(__name__)
+
+
+def infer(pool: Pool, problems: Sequence[Problem], out: Path) -> str:
+    """Answer whichever problems `out` lacks. Gives a summary."""
+    check_lasting(out)
+    file = AnswersFile(out)
+    problems = [replace(problem, grader=pool.grader(problem.grader)) for problem in problems]
+    _log.info("Checking %s…", ", ".join(saved.name for saved in pool.used()))
+    from cluster.temporal.lineup import line_up
+
+    lineups = line_up(pool.used(), pool.recipe)
+    questions, max_tokens = _questions(pool, lineups, problems)
+    with sole_writer(out, file.lock_file):
+        rows, draws = file.resume(set(questions))
+        if left := {
+            key: replace(q, known=draws.get(key, {})) for key, q in questions.items() if key not in rows
+        }:
+            _log.info("Answering %s of %s prompts…", f"{len(left):,}", f"{len(questions):,}")
+            rows |= _on_ray(pool, lineups, max_tokens, left, file)
+        ordered = [_graded(rows[key], question) for key, question in questions.items()]
+        file.finish(ordered)
+    return _summary(ordered, out)
+
+
+def _questions(
+    pool: Pool, lineups: Sequence["Lineup"], problems: Sequence[Problem]
+) -> tuple[dict[str, "Question"], list[int]]:
+    """By key, with the most tokens that each lineup's engine must hold."""
+    from actors.answerer import Question
+    from cluster.asking import eval_sampling, longest_sequence, prompt_style, settings_label
+    from sampling.prompts import build_prompts
+
+    recipe, strategy, sampling = pool.recipe, pool.strategy, eval_sampling(pool.recipe)
+    prompts = [build_prompts(problems, prompt_style(recipe), own.tokenizer) for own in lineups]
+    max_tokens = [
+        longest_sequence(p, sampling, own.config, "--data") for p, own in zip(prompts, lineups, strict=True)
+    ]
+    digests = [pool.models[place].digest for place in strategy.members(len(pool.models))]
+    job = _hash([digests, strategy.select, repr(pool.scorer), settings_label(recipe, sampling), recipe.seed])
+    questions = {}
+    for problem, *own in zip(problems, *prompts, strict=True):
+        key = _hash([job, problem.id, problem.grader, own[0].text])
+        questions[key] = Question(own, derive_seed(recipe.seed, "infer", problem.id), sampling, strategy)
+    return questions, max_tokens
+
+
+def _on_ray(
+    pool: Pool,
+    lineups: Sequence["Lineup"],
+    max_tokens: Sequence[int],
+    left: Mapping[str, "Question"],
+    file: AnswersFile,
+) -> dict[str, Row]:
+    import ray
+
+    from actors.answerer import Answerer
+    from cluster.counter import counting
+    from cluster.temporal.launch import launch_fleet
+
+    with (
+        counting("prompts", len(left)) as answered,
+        ray_session(),
+        launch_fleet(pool.recipe, lineups, max_tokens, pool.scorer, resident=True) as fleet,
+    ):
+        answerer = Answerer(pool.models, fleet.teams, fleet.scorer, pool.scorer is not None)
+        # Checkpoints that take turns must each get a full batch, or every swap would be for a few draws.
+        turns = sum(1 if own.kin.adapters else len(own.kin.models) for own in lineups)
+        at_once = max(1, fleet.window * turns // pool.strategy.k)
+        rows = asyncio.run(_answer_all(answerer, left, at_once, file, answered))
+        if fleet.scorer and (shortened := ray.get(fleet.scorer.shortened.remote())):
+            _log.warning("%d draws were longer than the scorer's context, and lost their middle.", shortened)
+        return rows
+
+
+async def _answer_all(
+    answerer: "Answerer",
+    left: Mapping[str, "Question"],
+    at_once: int,
+    file: AnswersFile,
+    answered: Callable[[int], None],
+) -> dict[str, Row]:
+    from ray.exceptions import RayTaskError
+
+    rows, waiting = {}, iter(left.items())
+
+    async def work() -> None:
+        for key, question in waiting:
+            problem = question.prompts[0].problem
+            try:
+                answer = await answerer.answer(question, partial(file.keep_draw, key))
+            except RayTaskError as error:
+                if isinstance(error.cause, UsageError):
+                    raise UsageError(f"At the prompt with id {problem.id}: {error.cause}") from None
+                raise
+            chosen = answer.draws[answer.chosen]
+            row = {"id": problem.id, **answerer.describe(question, answer), "completion": chosen.text}
+            row |= {"truncated": chosen.truncated, "tokens": answer.tokens, "key": key}
+            rows[key] = await asyncio.to_thread(_graded, row, question)
+            file.add(rows[key])
+            answered(1)
+
+    await asyncio.gather(*(work() for _ in range(min(at_once, len(left)))))
+    return rows
+
+
+def _graded(row: Row, question: "Question") -> Row:
+    prompt = question.prompts[0]
+    if (gold := prompt.problem.gold) is None:
+        return row
+    [grade] = grade_all([(prompt.reply(row["completion"]), gold, prompt.problem.grader)])
+    return row | {"gold": gold, "correct": grade.correct}
+
+
+def _summary(rows: Sequence[Row], out: Path) -> str:
+    lines = [f"Answered {len(rows):,} prompts from {sum(row['tokens'] for row in rows):,} tokens, in {out}"]
+    if graded := [row["correct"] for row in rows if "correct" in row]:
+        lines.append(f"Accuracy {fmean(graded):.1%}, on the {len(graded):,} with a gold.")
+    if blank := [row["truncated"] for row in rows if row["answer"] is None]:
+        cause = (
+            "Raise eval.max_new_tokens" if fmean(blank) > 0.5 else "Check data.grader and prompt.instruction"
+        )
+        lines.append(f"{len(blank):,} got no answer, and {sum(blank):,} of those were cut off. {cause}.")
+    return "\n".join(lines)
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]

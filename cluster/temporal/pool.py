@@ -1,0 +1,90 @@
+"""From the options that `infer` and `serve` share to a checked pool and strategy."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from cluster.commands.temporal import Choosing
+from cluster.recipes.inherited import inherited_recipe, own_recipe
+from cluster.recipes.schema import Recipe
+from sampling.records.errors import UsageError
+from sampling.records.run import RunDirectory
+from sampling.scorers.spec import ScorerSpec
+from sampling.sources.finding import open_sources
+from sampling.sources.saved import SavedModel
+from sampling.temporal.allocation import pool_indices
+from sampling.temporal.answering import Strategy
+
+_log = logging.getLogger(__name__)
+
+MAX_K = 4096
+_USUAL_T = 8
+
+
+@dataclass(frozen=True)
+class Pool:
+    """`models` are all the checkpoints, oldest first, whichever of them the strategy uses."""
+
+    name: str
+    recipe: Recipe
+    models: Sequence[SavedModel]
+    strategy: Strategy
+    scorer: ScorerSpec | None
+
+    def used(self) -> list[SavedModel]:
+        return [self.models[place] for place in dict.fromkeys(self.strategy.members(len(self.models)))]
+
+    def grader(self, own: str) -> str:
+        """How to read the answer to a problem, where `own` is what the problem says."""
+        return next((name for name in (own, self.recipe.data.grader) if name != "auto"), "math")
+
+
+def open_pool(sources: Sequence[str], overrides: Sequence[str], options: Choosing) -> Pool:
+    """No model library is imported, unless there is a scoring model to check."""
+    revision = own_recipe(overrides).model_args.get("revision")
+    [source] = open_sources(sources, options.base, pool=True, revision=revision)
+    recipe, models = inherited_recipe([source], overrides), source.checkpoints
+    t = options.t if options.t is not None else len(options.weights or ()) or min(len(models), _USUAL_T)
+    strategy = Strategy(options.k, t, options.select, options.spacing, options.weights, options.early_stop)
+    scorer = None if options.scorer is None else ScorerSpec.parse(options.scorer, options.aggregation)
+    if t > len(models):
+        raise UsageError(
+            f"-t {t} is larger than the pool: {source.name} has {len(models)} checkpoint(s), "
+            f"{', '.join(saved.name for saved in models)}. The base model is not one. "
+            f"Give -t {len(models)} or less."
+        )
+    check_strategy(strategy, len(models), scorer is not None)
+    if options.fit:
+        strategy = _fitted(strategy, models, RunDirectory(options.fit))
+    if scorer:
+        scorer.check()
+    return Pool(source.name, recipe, models, strategy, scorer)
+
+
+def check_strategy(strategy: Strategy, count: int, scored: bool, max_k: int = MAX_K) -> None:
+    if strategy.k > max_k:
+        raise UsageError(f"k = {strategy.k} is past the limit of {max_k}.")
+    if strategy.weights and len(strategy.weights) != strategy.t:
+        raise UsageError(
+            f"There are {len(strategy.weights)} weights for t = {strategy.t}. Give one for each."
+        )
+    if strategy.select != "maj" and not scored:
+        raise UsageError(
+            f"Selection by {strategy.select} needs scores. Add --scorer MODEL, or --scorer logprob."
+        )
+    if strategy.select != "maj" and strategy.early_stop:
+        raise UsageError("Only a majority can be known early. Drop --early-stop, or select by maj.")
+    strategy.members(count)
+
+
+def _fitted(strategy: Strategy, models: Sequence[SavedModel], validation: RunDirectory) -> Strategy:
+    from sampling.temporal.fitting import fit_weights
+
+    if strategy.weights:
+        raise UsageError("Give --weights or --fit, not both.")
+    pool = [models[place] for place in pool_indices(len(models), strategy.t, strategy.spacing)]
+    samples = validation.samples(texts=False)
+    weights = fit_weights(samples, [saved.digest for saved in pool], strategy.k, strategy.select)
+    shares = (f"{saved.name} {weight:.2f}" for saved, weight in zip(pool, weights, strict=True))
+    _log.info("Fitted weights: %s.", ", ".join(shares))
+    return replace(strategy, weights=tuple(weights))

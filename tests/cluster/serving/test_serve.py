@@ -1,0 +1,198 @@
+"""A real server, with vLLM where it is installed, and the real `openai` client."""
+
+import asyncio
+import json
+import os
+import signal
+import socket
+import subprocess
+import time
+
+import httpx
+import openai
+import psutil
+import pytest
+import torch
+
+from tests.cluster.jobs import RETAINRL
+from tests.foreign_checkpoints import save_adapter_steps, tiny_adapter
+from tests.tiny import save_tiny_model, tiny_tokenizer
+
+pytestmark = pytest.mark.slow
+
+KEY = "a-key-for-tests"
+CHAT = [{"role": "user", "content": "is 4 even"}]
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    return save_tiny_model(tmp_path_factory.mktemp("base"), max_position_embeddings=8192)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, base):
+    folder = tmp_path_factory.mktemp("serve")
+    save_adapter_steps(folder / "lora", base, [1, 2, 3])
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = (
+        f"serve lora -k 4 -t 2 --scorer logprob --port {port} prompt.instruction=null eval.max_new_tokens=12"
+    )
+    environment = os.environ | {"RETAINRL_API_KEY": KEY}
+    with subprocess.Popen(
+        [RETAINRL, *command.split()], cwd=folder, env=environment, stdout=subprocess.PIPE, text=True
+    ) as job:
+        try:
+            url = job.stdout.readline().split()[-1]
+            assert url == f"http://127.0.0.1:{port}/v1"
+            yield url, psutil.Process(job.pid)
+            started = psutil.Process(job.pid).children(recursive=True)
+        finally:
+            job.send_signal(signal.SIGTERM)
+        assert job.wait(60) == 0
+    assert not [own for own in psutil.wait_procs(started, 30)[1] if own.status() != psutil.STATUS_ZOMBIE]
+
+
+@pytest.fixture
+def client(server):
+    return openai.OpenAI(base_url=server[0], api_key=KEY, max_retries=0)
+
+
+def greedy(model, text, tokens):
+    tokenizer = tiny_tokenizer()
+    ids = torch.tensor([tokenizer.encode(text)])
+    new = model.generate(input_ids=ids, max_new_tokens=tokens, do_sample=False)[0, ids.shape[1] :].tolist()
+    return tokenizer.decode(new[:-1] if new[-1] in (1, 2) else new)
+
+
+def test_the_model_is_listed_and_nothing_listens_beyond_loopback(client, server):
+    [model] = client.models.list()
+    assert (model.id, model.checkpoints) == ("lora", ["step-1", "step-2", "step-3"])
+    assert client.models.retrieve("lora") == model
+    sockets = [own for child in server[1].children(recursive=True) for own in child.net_connections("tcp")]
+    assert {own.laddr.ip.removeprefix("::ffff:") for own in sockets if own.status == "LISTEN"} == {
+        "127.0.0.1"
+    }
+
+
+def test_a_request_chooses_its_own_k_t_and_selection(client):
+    def choices(**extra):
+        replies = [
+            client.chat.completions.create(
+                model="lora", messages=CHAT, n=8, seed=seed, temperature=1.5, extra_body=extra
+            )
+            for seed in range(4)
+        ]
+        return [choice for reply in replies for choice in reply.choices]
+
+    assert {(own.draws, own.checkpoint) for own in choices()} == {(4, "step-3"), (4, "step-2")}
+    assert {(own.draws, own.checkpoint) for own in choices(k=2, t=1)} == {(2, "step-3")}
+    assert {own.checkpoint for own in choices(k=6, t=3, select="best")} == {"step-1", "step-2", "step-3"}
+
+
+@pytest.mark.parametrize("k", [1, 4])
+def test_a_stream_adds_up_to_the_whole_reply(client, k):
+    asked = {
+        "model": "lora",
+        "messages": CHAT,
+        "seed": 3,
+        "max_tokens": 200,
+        "extra_body": {"k": k},
+        "temperature": 0,
+    }
+    whole = client.chat.completions.create(**asked)
+    *chunks, last = client.chat.completions.create(
+        **asked, stream=True, stream_options={"include_usage": True}
+    )
+    texts = [chunk.choices[0].delta.content for chunk in chunks[1:]]
+    assert "".join(texts) == whole.choices[0].message.content
+    assert (len(texts) > 1) == (k == 1)
+    assert (chunks[-1].choices[0].finish_reason, last.usage) == (whole.choices[0].finish_reason, whole.usage)
+
+
+def test_a_stop_text_is_left_out_streamed_or_not(client):
+    asked = {"model": "lora", "prompt": "abc", "temperature": 0, "extra_body": {"k": 1}}
+    free = client.completions.create(**asked).choices[0].text
+    stop = free[-3:]
+    assert client.completions.create(**asked, stop=stop).choices[0].text == free[: free.index(stop)]
+    stream = client.completions.create(**asked, stop=[stop], stream=True)
+    assert "".join(chunk.choices[0].text for chunk in stream) == free[: free.index(stop)]
+
+
+def test_32_clients_at_once_each_get_their_own_answer(server, base):
+    prompts = [f"{number} and {number * 37} make" for number in range(32)]
+
+    async def ask(number):
+        async with openai.AsyncOpenAI(base_url=server[0], api_key=KEY) as own:
+            asked = {
+                "model": "lora",
+                "prompt": prompts[number],
+                "temperature": 0,
+                "extra_body": {"k": 1 + number % 3, "t": 1},
+            }
+            if number % 2:
+                return (await own.completions.create(**asked)).choices[0].text
+            return "".join(
+                [chunk.choices[0].text async for chunk in await own.completions.create(**asked, stream=True)]
+            )
+
+    async def everyone():
+        return await asyncio.gather(*map(ask, range(32)))
+
+    newest = tiny_adapter(base, seed=3)
+    expected = [greedy(newest, prompt, 12) for prompt in prompts]
+    assert len(set(expected)) > 24
+    assert asyncio.run(everyone()) == expected
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_client_that_disconnects_frees_its_work(server, stream):
+    def wait_for(draws, polls):
+        for _ in range(polls):
+            if httpx.get(server[0].removesuffix("v1") + "health").json() == {
+                "requests": int(draws > 0),
+                "draws": draws,
+            }:
+                return True
+            time.sleep(0.05)
+        return False
+
+    body = json.dumps(
+        {"messages": CHAT, "max_tokens": 4000, "temperature": 0, "k": 64, "t": 1, "stream": stream}
+    )
+    with socket.create_connection(("127.0.0.1", httpx.URL(server[0]).port)) as connection:
+        head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {KEY}\r\n"
+        connection.sendall(
+            f"{head}Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+        )
+        assert wait_for(64, polls=400)
+    assert wait_for(0, polls=100)  # far fewer polls than there were tokens to go
+
+
+@pytest.mark.parametrize(
+    ("changes", "status", "said"),
+    [
+        ({"extra_headers": {"Authorization": "Bearer wrong"}}, 401, "API key"),
+        ({"extra_body": {"k": 65}}, 400, "limit of 64"),
+        ({"n": 17}, 400, "68 draws"),
+        ({"extra_body": {"t": 4}}, 400, "t = 4"),
+        ({"extra_body": {"k": 0}}, 400, "k: "),
+        ({"max_tokens": 4090}, 400, "maximum context length of 4096"),
+        ({"messages": []}, 400, "messages"),
+        ({"logprobs": True}, 400, "does not support logprobs"),
+        ({"messages": [{"role": "user", "content": "a" * (1 << 20)}]}, 413, "1,048,576 bytes"),
+    ],
+)
+def test_a_request_past_a_limit_is_refused_in_openais_format(client, changes, status, said):
+    with pytest.raises(openai.APIStatusError) as refusal:
+        client.chat.completions.create(**{"model": "lora", "messages": CHAT} | changes)
+    assert (refusal.value.status_code, refusal.value.type) == (status, "invalid_request_error")
+    assert said in refusal.value.body["message"]
+
+
+@pytest.mark.parametrize(
+    "body", [b"{", b"[]", b'{"prompt": "\\ud800"}', b'{"prompt": "a", "temperature": NaN}']
+)
+def test_a_malformed_body_gets_a_400(server, body):
+    headers = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
+    assert httpx.post(f"{server[0]}/completions", content=body, headers=headers).status_code == 400

@@ -1,0 +1,49 @@
+import pytest
+
+from sampling.records.draws import KeptDraws, draw_key
+from sampling.records.run import RunDirectory
+
+ROW = {
+    **{"run": "a", "digest": "d1", "step": 1, "benchmark": "b", "settings": "greedy", "sampling_seed": 0},
+    **{"problem_id": "1", "prompt": "p", "sample": 0, "completion": "first"},
+}
+
+
+def completion(kept, row):
+    return kept.find(row).get(draw_key(row), {}).get("completion")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"digest": "d2"},
+        {"step": 2},
+        {"settings": "T=1"},
+        {"sampling_seed": 1},
+        {"prompt": "q"},
+        {"sample": 1},
+    ],
+)
+def test_a_draw_is_reused_only_where_nothing_that_it_depends_on_has_changed(tmp_path, change):
+    KeptDraws(tmp_path).publish([ROW])
+    kept = KeptDraws(tmp_path)
+    assert (completion(kept, ROW | {"run": "renamed"}), completion(kept, ROW | change)) == ("first", None)
+
+
+def test_unfinished_and_displaced_draws_are_kept_but_stay_out_of_the_table(tmp_path):
+    kept, extra, newer = KeptDraws(tmp_path), ROW | {"sample": 1}, ROW | {"digest": "d2", "completion": "new"}
+    kept.add([ROW, extra])
+    assert completion(KeptDraws(tmp_path), extra) == "first"
+    kept.publish([ROW])
+    kept.publish([newer])
+    assert RunDirectory(tmp_path).samples()["completion"].to_pylist() == ["new"]
+    assert [completion(KeptDraws(tmp_path), row) for row in (ROW, extra, newer)] == ["first", "first", "new"]
+
+
+def test_a_run_that_goes_on_under_another_name_is_not_its_own_rival(tmp_path):
+    kept = KeptDraws(tmp_path)
+    kept.publish([ROW])
+    kept.publish([ROW | {"run": "other", "digest": "d9"}])
+    assert kept.retire_renamed(["a+c"], ["d1", "d3"]) == ["other"]
+    assert RunDirectory(tmp_path).samples()["run"].to_pylist() == ["other"]
+    assert completion(kept, ROW) == "first"
