@@ -38,6 +38,7 @@ def read_label(value: Any, field: str) -> str | None:
         raise CellError(
             f"the {field} is {kind}, {str(value)[:60]}. "
             f"Write it as one string, or name another column with data.columns.{field}=NAME."
+            + (" If replies are to be JSON, choose the grader json." if field == "gold" else "")
         )
     if is_blank(value):
         return None

@@ -54,13 +54,15 @@ def find_choices(
         own, question = options(row), row.get(prompt)
         if len(own) < 2 or not isinstance(question, str) or not question.strip():
             return {}
+        if _text(row.get(found.get("grader", ""))).lower() not in ("", "auto", "choice"):
+            return {}
         if len(own) > len(ascii_uppercase):
             raise CellError(f"there are {len(own)} options. Give at most 26.")
         index = pick(own, row.get(gold))
         if index is None and need_gold:
             raise CellError(
                 f"the gold {_text(row.get(gold))[:60]!r} is none of the {len(own)} options. "
-                "Write the right one's letter."
+                "Write the right one's letter, or choose a grader other than choice to leave the options out."
             )
         if passage and not is_blank(row.get(passage)) and str(row[passage]) not in question:
             question = f"{row[passage]}\n\n{question}"

@@ -72,9 +72,12 @@ def _text(cell: str) -> str:
 
 
 def _records(lines: Iterator[str], shape: _Shape, name: str) -> Iterator[tuple[int, list[str]]]:
-    quoting = csv.QUOTE_MINIMAL if shape.quoted else csv.QUOTE_NONE
     reader = csv.reader(
-        lines, delimiter=shape.separator, quoting=quoting, skipinitialspace=shape.spaced, strict=True
+        lines,
+        delimiter=shape.separator,
+        quotechar='"' if shape.quoted else None,
+        skipinitialspace=shape.spaced,
+        strict=True,
     )
     line = 1
     try:
@@ -92,7 +95,7 @@ def _records(lines: Iterator[str], shape: _Shape, name: str) -> Iterator[tuple[i
 def _shape(sample: Sequence[str], separator: str) -> _Shape:
     """The header is the record with most names that we know, or else the first one as wide as the rest."""
     quoted = separator != "\t" or _quotes_are_balanced(sample)
-    reader = csv.reader(sample, delimiter=separator, quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE)
+    reader = csv.reader(sample, delimiter=separator, quotechar='"' if quoted else None)
     records = list(islice(filter(_filled, reader), _RECORDS_SAMPLED)) or [[]]
     if len(sample) == _LINES_SAMPLED and len(records) > 1:
         records.pop()  # the sample may end inside it

@@ -1,5 +1,6 @@
 """`data` and its subcommands."""
 
+import io
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -30,7 +31,7 @@ _Switch = Annotated[bool, Parameter(negative="")]
 def show(
     file: str,
     /,
-    *,
+    *overrides: str,
     model: _Model = None,
     recipe: _Recipe = None,
     limit: int | None = None,
@@ -44,6 +45,8 @@ def show(
     ----------
     file
         A file, a saved data set, a URL, a hub name or a built-in set.
+    overrides
+        Recipe keys for the prompt, such as prompt.system=Hello.
     limit
         Only the first so many problems, with groups kept whole.
     no_gold
@@ -57,12 +60,19 @@ def show(
 
     if limit is not None and limit < 1:
         raise UsageError(f"--limit cannot be {limit}. Give 1 or more.")
+    if overrides and not (
+        (model or recipe) and all(o.startswith(("prompt", "model_args")) for o in overrides)
+    ):
+        raise UsageError(
+            f"{' '.join(overrides)}: data show takes one source, and with --model or --recipe, keys under "
+            "prompt. For columns, write --columns.gold=NAME."
+        )
     need_gold = not no_gold and suffix_of(file) != ".txt"
     problems = read_problems(file, grader, columns, need_gold=need_gold, split="train", prefix="--")
     problems = first_problems(problems, limit)
     rows: Iterable[dict[str, object]] = map(asdict, problems)
     if model or recipe:
-        prompts = _prompt_builder(model, recipe)(problems)
+        prompts = _prompt_builder(model, recipe, overrides)(problems)
         rows = (asdict(p.problem) | {"text": p.text, "tokens": len(p.token_ids)} for p in prompts)
     _print(map(as_json, rows))
 
@@ -184,18 +194,19 @@ def make(name: str, /, *, out: Path, rows: int | None = None, seed: int = 0) -> 
     print(f"Wrote {len(problems):,} problems to {out}", file=sys.stderr)
 
 
-def _prompt_builder(model: str | None, recipe: str | None) -> Callable[[Sequence["Problem"]], list["Prompt"]]:
+def _prompt_builder(
+    model: str | None, recipe: str | None, overrides: Sequence[str] = ()
+) -> Callable[[Sequence["Problem"]], list["Prompt"]]:
     """Builds prompts as training does. This is all that needs the model libraries."""
-    from cluster.inputs import read_chat_template
+    from cluster.asking import prompt_style
     from cluster.recipes.files import load_recipe
-    from cluster.recipes.schema import Prompting
+    from cluster.recipes.inherited import own_recipe
     from sampling.models import ModelSource
-    from sampling.prompts import PromptStyle, build_prompts
+    from sampling.prompts import build_prompts
     from sampling.tokenizer import Tokenizer
 
-    own = load_recipe(recipe) if recipe else None
-    asked = own.prompt if own else Prompting()
-    source = ModelSource(own.model, own.model_args) if own and not model else ModelSource(model or "")
+    own = load_recipe(recipe, overrides) if recipe else own_recipe(overrides)
+    source, style = ModelSource(model or own.model, own.model_args), prompt_style(own)
     try:
         tokenizer = Tokenizer(source)
     except (OSError, ValueError, TypeError, ImportError) as error:
@@ -203,13 +214,12 @@ def _prompt_builder(model: str | None, recipe: str | None) -> Callable[[Sequence
             f"Cannot load the tokenizer of {source.name}: {str(error).splitlines()[0]}\n"
             "Give --model a hub name, or a folder with config.json and a tokenizer."
         ) from error
-    examples = tuple((example.prompt, example.reply) for example in asked.examples)
-    template = read_chat_template(asked.chat_template)
-    style = PromptStyle(asked.system, asked.instruction, template, asked.chat_template_kwargs, examples)
     return lambda problems: build_prompts(problems, style, tokenizer)
 
 
 def _print(lines: Iterable[str]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # JSON is UTF-8 in any locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         for line in lines:
             print(line)

@@ -91,6 +91,11 @@ def test_a_bad_key_file_column_or_model_is_refused_with_its_remedy(refusal, job,
         (["data", "make", "clams", "--out", "a.jsonl"], "Choose from claims"),
         (["data", "make", "claims", "--out", "."], "ends in .jsonl"),
         (["data", "make", "claims", "--out", "a.jsonl", "--rows", "7"], "even number"),
+        (["data", "check"], "Name something to check"),
+        (["data", "check", "train.jsonl", "--against", "heldot.jsonl"], "Did you mean heldout.jsonl?"),
+        (["data", "show", "train.jsonl", "--grader", "maths"], "Set --grader to"),
+        (["data", "show", "train.jsonl", "--model", "absent"], "Give --model a hub name"),
+        (["data", "split", "train.jsonl", "--out", "parts"], "either --groups N"),
     ],
 )
 def test_a_bad_command_is_refused_with_its_remedy(refusal, arguments, remedy):

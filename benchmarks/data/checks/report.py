@@ -96,7 +96,8 @@ def check_data(
     origins = [(reading.source, row.place) for reading in readings for row in reading.rows]
     places = [f"{source}, {place}" if len(readings) > 1 else place for source, place in origins]
     summaries = [_summary(reading) for reading in readings]
-    found, warnings = [], []
+    found: list[Finding] = []
+    warnings: list[Finding] = []
     for reading, summary in zip(readings, summaries, strict=True):
         found += _row_faults(reading)
         if questions := faults.questions_as_claims(reading):

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.data.problems import first_problems, read_problems
+from rewards import grade
 from sampling.records.errors import UsageError
 from sampling.records.problem import Message, Problem
 
@@ -18,17 +19,6 @@ PROBLEMS = [
 ]
 LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]
 GOOD = {"prompt": "1 + 1?", "gold": "2"}
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="p.jsonl", **options):
-        if isinstance(content, list):
-            content = "\n".join(map(json.dumps, content))
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_problems(tmp_path / name, **options)
-
-    return read
 
 
 def claims(field, *rows):
@@ -89,6 +79,42 @@ def test_usual_names_are_found_in_any_case_and_equal_rivals_are_no_ambiguity(rea
 def test_chosen_columns_override_the_usual_ones(read):
     [problem] = read([GOOD | {"text": "Q", "key": {"v": 5}}], columns={"prompt": "Text", "gold": "key.v"})
     assert (problem.prompt, problem.gold) == ("Q", "5")
+
+
+def test_meta_keeps_the_columns_that_a_reward_function_may_ask_for(read):
+    others = {"answer": "2 * 9\n#### 18", "data_source": "shop", "extra_info": {"tags": [1, None]}}
+    [problem] = read([{"question": "Q", **others}])
+    assert (problem.gold, problem.meta) == ("18", others)
+
+
+@pytest.mark.parametrize(
+    ("value", "asked", "gold", "grader"),
+    [
+        ({"a": [1, True]}, "auto", '{"a": [1, true]}', "json"),
+        (r'{"a": "\\boxed{1}"}', "auto", r'{"a": "\\boxed{1}"}', "json"),
+        ([1, 2], "json", "[1, 2]", "json"),
+        (False, "json", "false", "json"),
+        ("true", "exact", "true", "exact"),
+        (r"a \boxed{b} #### c", "contains", r"a \boxed{b} #### c", "contains"),
+    ],
+)
+def test_graders_of_whole_replies_get_their_golds_whole(read, value, asked, gold, grader):
+    [problem] = read([GOOD | {"gold": value}], grader=asked)
+    assert (problem.gold, problem.grader) == (gold, grader)
+
+
+def test_prompts_need_no_golds_for_inference(read):
+    assert [(p.prompt, p.gold) for p in read("One?\r\n\n{Two}\n", "p.txt", need_gold=False)] == [
+        ("One?", None),
+        ("{Two}", None),
+    ]
+    assert [p.gold for p in read([GOOD, {"prompt": "Q"}], need_gold=False)] == ["2", None]
+    with pytest.raises(UsageError, match="no column for the gold"):
+        read("One?", "p.txt")
+
+
+def test_a_verl_index_that_repeats_gives_way_to_row_numbers(read):
+    assert [problem.id for problem in read([GOOD | {"extra_info": {"index": 0}}] * 2)] == ["1", "2"]
 
 
 def test_a_grader_column_wins_over_the_recipe(read):
@@ -204,6 +230,7 @@ def test_one_unusable_row_in_two_hundred_is_left_out_with_a_warning(read, caplog
 def test_published_maths_files_load_with_no_options(public_data, name, count, first_id, first_gold):
     problems = read_problems(public_data / "math" / name)
     assert (len(problems), problems[0].id, problems[0].gold) == (count, first_id, first_gold)
+    assert [p.gold for p in problems if not grade(rf"\boxed{{{p.gold}}}", p.gold, p.grader).correct] == []
 
 
 @pytest.mark.parametrize(("name", "count"), [("fimo", 172), ("hmmt", 205)])
