@@ -62,9 +62,7 @@ def voting() -> None:
     answers = [form.format(draw(1, 999), draw(2, 99)) for form in forms for _ in range(100)]
     pairs = list(combinations(answers, 2))
     took = seconds(lambda: [equivalent(a, b, "math") for a, b in pairs])
-    print(
-        f"Voting, all pairs of {len(answers)} mixed answers, reading included: {took / len(pairs) * 1e6:.1f} µs a pair"
-    )
+    print(f"Voting, all pairs of {len(answers)} mixed answers: {took / len(pairs) * 1e6:.1f} µs a pair")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import re
 # A bare \boxed at the very end is a box that the token limit cut off.
 _BOX = re.compile(r"\\boxed\s*(?:\{|\Z)")
 # Escapes are consumed in pairs, so that \{ is not a brace and the brace in \\{ is one.
-_BRACE_OR_ESCAPE = re.compile(r"\\.|[{}]", re.DOTALL)
+_BRACE_OR_ESCAPE = re.compile(r"\\.|\{+|\}+", re.DOTALL)
 
 
 def extract_reply(completion: str) -> str | None:
@@ -25,10 +25,11 @@ def extract_answer(completion: str) -> str | None:
         return None
     depth = 1
     for token in _BRACE_OR_ESCAPE.finditer(reply, start):
-        if token[0] == "{":
-            depth += 1
-        elif token[0] == "}":
-            depth -= 1
-            if depth == 0:
-                return reply[start : token.start()].strip() or None
+        run = token[0]
+        if run[0] == "{":
+            depth += len(run)
+        elif run[0] == "}":
+            if len(run) >= depth:
+                return reply[start : token.start() + depth - 1].strip() or None
+            depth -= len(run)
     return None

@@ -77,7 +77,7 @@ def _compare(answer: str, gold: str) -> bool | None:
     from rewards.latex.answers import read, same_answer  # mpmath loads only where there is maths to do
 
     words, gold_words = unstyled(answer), unstyled(gold)
-    if _OPTION.fullmatch(gold_words.replace(" ", "")) and words != "e" and read_label(answer):
+    if _OPTION.fullmatch(gold_words.replace(" ", "")) and not words.islower() and read_label(answer):
         return read_label(answer) == read_label(gold)
     if _LETTERS.fullmatch(words) and _LETTERS.fullmatch(gold_words):
         if words.casefold() == gold_words.casefold():

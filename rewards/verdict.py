@@ -1,6 +1,7 @@
 """Verdicts: answers that are a word, such as True, False, Yes or No."""
 
 import re
+from functools import lru_cache
 
 _TYPOGRAPHY = re.compile(
     r"""
@@ -24,6 +25,11 @@ def unstyled(text: str) -> str:
 
 def plain_text(text: str) -> str:
     """The text unstyled and casefolded."""
+    return _remembered(text) if len(text) < 100 else unstyled(text).casefold()
+
+
+@lru_cache(maxsize=4096)
+def _remembered(text: str) -> str:
     return unstyled(text).casefold()
 
 

@@ -94,7 +94,7 @@ def load_rewards(section: Rewards, problems: Sequence["Problem"]) -> "RewardMix"
     functions = {}
     for name, own in section.functions.items():
         try:
-            settings = own.model_dump() | {"function": UserFunction.read(own.function)}
+            settings: dict[str, Any] = own.model_dump() | {"function": UserFunction.read(own.function)}
             functions[name] = Reward(**settings)
             with closing(RewardProcess(functions[name])) as process:
                 process.scores(

@@ -13,12 +13,13 @@ from rewards.latex.phrases import plain_tokens
 from rewards.latex.scalars import without_signs, without_unit
 from rewards.latex.solutions import parameters, solutions
 from rewards.latex.tokens import is_word
-from rewards.latex.tree import Node, UndecidedError, difference, variable
+from rewards.latex.tree import ARITHMETIC, Node, UndecidedError, difference, variable
 from rewards.latex.values import fingerprint, inexact, samples, value
 
 _GROUPED = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!\d|,\d)")
 _GROUPED_BY_SPACES = re.compile(r"(?<![\d.,^_])[1-9]\d{0,2}(?: \d{3})+(?!\d)")
-_TURNS = {"k", "n", "m"}
+_PLAIN = ARITHMETIC - {"variable", "call", "%", "°"}
+_COUNTS = {"k", "n", "m"}
 
 
 class Reading(NamedTuple):
@@ -54,6 +55,10 @@ def same_answer(answer: str, gold: str) -> bool:
     a, g = read(answer), read(gold)
     if _same_reading(a, g):
         return True
+    if (
+        a.tree and a.tree.has("function", "floor") and "[" in gold and "," not in gold
+    ):  # the older sign for it
+        return _same_reading(a, read(gold.replace("[", "⌊").replace("]", "⌋")))
     # 120,240 may be a list after all, if the other side is one.
     for own, other, text in ((a, g, answer), (g, a, gold)):
         if other.tree and other.tree.kind in ("list", "or", "and", "set", "brackets") and ",0" not in text:
@@ -89,7 +94,7 @@ def _restricts_its_unknown(reading: Reading) -> bool:
     """As in x > 0, x ∈ ℤ, where the remark is part of the answer."""
     relations = [node for node in reading.tree.walk() if node.kind == "relation"] if reading.tree else []
     bounded = {part.text for node in relations if node.text.strip("= ") for part in node.parts}
-    return any(reading.free.get(name, "") not in ("", "ℝ") for name in bounded)
+    return any(reading.free.get(name, "") not in ("", "ℝ") for name in bounded - _COUNTS)
 
 
 def _renamings(answer: Reading, gold: Reading) -> list[dict[str, Node]]:
@@ -105,13 +110,19 @@ def _renamings(answer: Reading, gold: Reading) -> list[dict[str, Node]]:
     own, golds = own - golds, golds - own
     names = own | golds
     declared = own <= answer.free.keys() or golds <= gold.free.keys()
-    periodic = names <= _TURNS and (gold.tree.has("constant", "π") or gold.tree.has("°"))
-    if not 0 < len(own) == len(golds) <= 3 or not (declared or periodic or names <= {"c", "C", "K"}):
+    periodic = names <= _COUNTS and (gold.tree.has("constant", "π") or gold.tree.has("°"))
+    constants = all(name.partition("_")[0] in ("c", "C", "K") for name in names)
+    families = all(_defines_a_function(tree) for tree in (answer.tree, gold.tree))  # f(x) = ax + b
+    if not 0 < len(own) == len(golds) <= 3 or not (declared or periodic or constants or families):
         return []
     return [
         dict(zip(order, map(variable, sorted(golds)), strict=True))
         for order in itertools.permutations(sorted(own))
     ]
+
+
+def _defines_a_function(tree: Node) -> bool:
+    return all(own.name and own.name.kind == "call" and parameters(own.name) for own in solutions(tree))
 
 
 def signature(text: str) -> tuple[str, bool]:
@@ -121,9 +132,7 @@ def signature(text: str) -> tuple[str, bool]:
         if (tree := reading.tree) is not None:
             marks = {mark for own in solutions(tree) for mark in _marks(own.value)}
             if marks - {""}:
-                plain = (
-                    tree.is_arithmetic() and not tree.variables() and not tree.has("%") and not tree.has("°")
-                )
+                plain = {node.kind for node in tree.walk()} <= _PLAIN
                 return " ".join(sorted(marks - {""})), plain
     return "text " + " ".join(reading.tokens or [text]), not reading.free
 
@@ -139,7 +148,8 @@ def _marks(node: Node) -> set[str]:
         return {mark for part in node.parts if part.kind != "variable" for mark in _marks(part)} or {"<"}
     if not node.is_arithmetic():
         return {mark for part in node.parts for mark in _marks(part)}
-    node = without_signs(node, {"°"})
+    if node.has("°"):
+        node = without_signs(node, {"°"})
     x = next((x for x in samples(node) if x is not None), None)
     if x is None:
         raise UndecidedError("no value")

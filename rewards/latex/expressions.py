@@ -152,7 +152,7 @@ class ExpressionParser:
             letters = self._raw()
             while self.next.isupper() and len(self.next) == 1:
                 letters += self.take()
-            return variable(token + letters)
+            return variable(letters if token == r"\vec" and len(letters) == 1 else token + letters)
         if token in (r"\frac", r"\binom"):
             parts = self._argument(one_digit=True), self._argument(one_digit=True)
             return Node("div", parts) if token == r"\frac" else Node("function", parts, "binomial")

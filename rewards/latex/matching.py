@@ -26,7 +26,9 @@ def same(answer: Node, gold: Node) -> bool:
         if not answer_tuples or not gold_tuples or len(gold_tuples) == 1:
             return True
         return _paired(answer_tuples, gold_tuples, _same_solution)
-    return _same_in_order(answers, golds) or _same_in_order(golds, answers, flipped=True)
+    if answer.kind != "set" and _same_in_order(answers, golds):
+        return True
+    return gold.kind != "set" and _same_in_order(golds, answers, flipped=True)
 
 
 def _joins_conditions(answer: Node, gold: Node) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 
-from rewards.latex.tokens import is_word, tokenise
+from rewards.latex.tokens import is_plain, is_word, repairs, tokenise
 
 _LETTER = r"[A-Za-zα-ω](?: _ \S| _ \{ \S \})?"
 _LETTERS = rf"{_LETTER}(?: (?:,|and) {_LETTER})*"
@@ -38,63 +38,64 @@ def _unless_it_is_the_answer(remark: re.Match[str]) -> str:
     )
 
 
-_NOTATION = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in [
-        (r"(?<=[∈∉] )([RZNQ]) ", lambda match: "ℝℤℕℚ"["RZNQ".index(match[1])] + " "),
-        (r"([ℝℤℕℚ]) [_^] (?:[+*]|\{ (?:[+*]|> 0) \}) ", r"\1⁺ "),
-        (r"ℤ _ \{ ≥ 0 \} |ℕ _ (?:0|\{ 0 \}) ", "ℤ₀ "),
-        (r"ℕ⁺? |ℤ _ \{ ≥ 1 \} ", "ℤ⁺ "),
-        (r"(?<!\S)(\d+) (\d+) / (\d+) ", r"\1 \\frac { \2 } { \3 } "),
-        (r"(?<=\d )§?m / §?s ", "§m / §s "),
-        (r"(?<=km / )h ", "§h "),
-        (r"° ([CF]) ", lambda match: "celsius " if match[1] == "C" else "fahrenheit "),
-        (r"° (?=celsius|fahrenheit)", ""),
-        (r"\\(max|min) (?=[:=] |is |value )", r"\1imum "),
-        (
-            r"(?<=\S )(?:, )?(?:for (?:all )?|where |(\( )|, )[nkm] [>≥] [0-3] (?(1)\) )$",
-            _unless_it_is_the_answer,
-        ),
-        (r"(?<=\S )\( ([^()]* [<>≤≥≠] [^()]*)\) $", r", \1"),
-        (r"\\not (=|∈) ", lambda match: "≠ " if match[1] == "=" else "∉ "),
-        (r"^(?:[=≈] |approximately |about |exactly |only )|only $|, respectively $", ""),
-        (r"^- \\\$ ", r"\\$ - "),
-        (r"\( (mod [^()]+)\) ", r"\1"),
-        (r"\\\{ (\\begin\{(?:array|aligned|matrix)\}) (?!.*\\\})", r"\\begin{cases} "),
-    ]
-]
-_WORDING = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in [
-        (r"(?<=\S )\( ((?:[a-z]{2,} )+)\) ", r"\1"),
-        (r"(?<=\d )(?:(\^ )?(\{ )?(?:st|nd|rd|th) (?(2)\} ))", ""),
-        (r"(?<!\S)[a-z]{4,} \d : (?!\d+ $)", ""),  # Case 1: …, Case 2: …
-        (r"^(?:the )?(?:no (?:real |such )?(?:solutions?|roots?)(?: exists?)?|empty set|none) $", "∅ "),
-        (
-            rf"({_LETTERS}) (?:is|are|being|can be) {_ANY}({_NUMBERS}) ",
-            lambda m: f"{m[1]} ∈ {_domain(m[2])} ",
-        ),
-        (rf"{_ANY}({_NUMBERS}) ({_LETTERS}) ", lambda match: f"{match[2]} ∈ {_domain(match[1])} "),
-        (rf"^{_ANY}({_NUMBERS}) $", lambda match: _domain(match[1]) + " "),
-        (r"(?:is )?(odd|even) (?:numbers?|integers?) ", r"\1 "),
-        (rf"(?<!\S){_ANY}({_LETTER}) (?:is )?(odd|even) ", r"\2 \1 "),
-        (rf"(?<!\S){_ANY}(odd|even) ({_LETTER}) ", r"\1_\2 "),
-        (r"^(?:all |any )?permutations? of (.*)", r"\\permutations { \1} "),
-        (
-            r"^(.*?)(?:, )?(?:and|or|up to) (?:(?:all|any|its|their|the) )*permutations? $",
-            r"\\permutations { \1} ",
-        ),
-    ]
-]
+_NOTATION = repairs(
+    (r"(?<=[∈∉] )([RZNQ]) ", lambda match: "ℝℤℕℚ"["RZNQ".index(match[1])] + " "),
+    (r"([ℝℤℕℚ]) [_^] (?:[+*]|\{ (?:[+*]|> 0) \}) ", r"\1⁺ "),
+    (r"ℤ _ \{ ≥ 0 \} |ℕ _ (?:0|\{ 0 \}) ", "ℤ₀ "),
+    (r"ℕ⁺? |ℤ _ \{ ≥ 1 \} ", "ℤ⁺ "),
+    (r"(?<!\S)(\d+) (\d+) / (\d+) ", r"\1 \\frac { \2 } { \3 } "),
+    (r"(?<=\d )§?m / §?s ", "§m / §s "),
+    (r"(?<=km / )h ", "§h "),
+    (r"° ([CF]) ", lambda match: "celsius " if match[1] == "C" else "fahrenheit "),
+    (r"° (?=celsius|fahrenheit)", ""),
+    (r"\S \( \S \) _ \{ \\(max|min) \} ", r"\1imum "),
+    (r"\\(max|min) (?=[:=] |is |value )", r"\1imum "),
+    (
+        r"(?<=\S )(?:, )?(?:for (?:all )?|where |(\( )|, )[nkm] [>≥] [0-3] (?(1)\) )$",
+        _unless_it_is_the_answer,
+    ),
+    (r"(?<=\S )\( ([^()]* [<>≤≥≠] [^()]*)\) $", r", \1"),
+    (r"\\not (=|∈) ", lambda match: "≠ " if match[1] == "=" else "∉ "),
+    (r"^(?:[=≈] |approximately |about |exactly |only )|only $|, respectively $", ""),
+    (r"^- \\\$ ", r"\\$ - "),
+    (r"\( (mod [^()]+)\) ", r"\1"),
+    (r"\\\{ (\\begin\{(?:array|aligned|matrix)\}) (?!.*\\\})", r"\\begin{cases} "),
+)
+_WORDING = repairs(
+    (r"(?<=\S )\( ((?:[a-z]{2,} )+)\) ", r"\1"),
+    (
+        rf"^{_ANY}(?:(?:{_NUMBERS} )?(?=[nkm] [<>≤≥≠] )|(?:real (?:numbers? )?)?(?={_LETTER} [<>≤≥≠] ))",
+        "",
+    ),
+    (r"(?<=\d )(?:(\^ )?(\{ )?(?:st|nd|rd|th) (?(2)\} ))", ""),
+    (r"(?<!\S)[a-z]{4,} \d : (?!\d+ $)", ""),  # Case 1: …, Case 2: …
+    (r"^(?:the )?(?:no (?:real |such )?(?:solutions?|roots?)(?: exists?)?|empty set|none) $", "∅ "),
+    (
+        rf"({_LETTERS}) (?:is|are|being|can be) {_ANY}({_NUMBERS}) ",
+        lambda m: f"{m[1]} ∈ {_domain(m[2])} ",
+    ),
+    (rf"{_ANY}({_NUMBERS}) ({_LETTERS}) ", lambda match: f"{match[2]} ∈ {_domain(match[1])} "),
+    (rf"^{_ANY}({_NUMBERS}) $", lambda match: _domain(match[1]) + " "),
+    (r"(?:is )?(odd|even) (?:numbers?|integers?) ", r"\1 "),
+    (rf"(?<!\S){_ANY}({_LETTER}) (?:is )?(odd|even) ", r"\2 \1 "),
+    (rf"(?<!\S){_ANY}(odd|even) ({_LETTER}) ", r"\1_\2 "),
+    (r"^(?:all |any )?permutations? of (.*)", r"\\permutations { \1} "),
+    (
+        r"^(.*?)(?:, )?(?:and|or|up to) (?:(?:all|any|its|their|the) )*permutations? $",
+        r"\\permutations { \1} ",
+    ),
+)
 
 
 def plain_tokens(text: str) -> tuple[list[str], dict[str, str]]:
     """The tokens, and the variables that a closing remark such as `for any integer k` declares free."""
     tokens = tokenise(text)
+    if is_plain(text) and not text.startswith("="):
+        return tokens, {}
     line = "".join(token + " " for token in tokens)
     for pattern, replacement in _NOTATION + _WORDING if any(map(is_word, tokens)) else _NOTATION:
         line = pattern.sub(replacement, line)
-    free = {}
+    free: dict[str, str] = {}
     while ("∈" in line or "for " in line or "∀" in line) and (match := _DECLARATION.search(line)):
         if not match["domain"] and not re.search("for|∀", match[0]):
             break

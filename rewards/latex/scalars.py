@@ -11,6 +11,8 @@ _FOUR_DIGITS = 5e-4
 
 
 def same_scalar(answer: Node, gold: Node) -> bool:
+    if "unit" in (answer.kind, gold.kind):
+        answer, gold = _letter_as_unit(answer), _letter_as_unit(gold)
     (answer, answer_unit), (gold, gold_unit) = without_unit(answer), without_unit(gold)
     if not answer.is_arithmetic() or not gold.is_arithmetic():
         return False
@@ -70,6 +72,13 @@ def without_signs(node: Node, signs: set[str]) -> Node:
     return parts[0] if node.kind in signs else node._replace(parts=parts)
 
 
+def _letter_as_unit(node: Node) -> Node:
+    """5 m is a product, unless it is compared with a quantity."""
+    if node.kind == "mul" and [part.kind for part in node.parts] == ["number", "variable"]:
+        return Node("unit", node.parts[:1], node.parts[1].text) if node.parts[1].text in "mgsh" else node
+    return node
+
+
 def _outside_functions(node: Node) -> list[Node]:
     return [] if node.kind == "function" else [node, *(n for p in node.parts for n in _outside_functions(p))]
 
@@ -97,7 +106,9 @@ def _same_or_rounded(answer: Node, gold: Node) -> bool:
     if decimal and _digits(decimal) > _digits(gold_decimal) > 0:
         return gold_is_rounded and _digits(gold_decimal) >= 4 and rounds_to(answer, gold)
     if decimal:
-        enough = _digits(decimal) >= (3 if gold_is_rounded else 4) and not _is_whole(gold)
+        # 2.0 is no rounding of 2, nor 5.000×10⁵ of 500000.5.
+        whole = _is_whole(gold) or (_is_whole(answer) and not gold_is_rounded)
+        enough = _digits(decimal) >= (3 if gold_is_rounded else 4) and not whole
         return enough and rounds_to(gold, answer, or_cut=_digits(decimal) >= 6 and not gold_decimal)
     if not gold_is_rounded:
         return False

@@ -5,12 +5,14 @@ import re
 from typing import NamedTuple
 
 from rewards.latex.scalars import rounds_to, same_scalar
-from rewards.latex.tree import Node, UndecidedError
+from rewards.latex.tree import Node, UndecidedError, variable
 
 MAX_SOLUTIONS = 128
 _MAX_FREE_SIGNS = 4
 
-_DENIAL = re.compile(r"\b(?:not?|never|wrong|incorrect|false|impossible|excluded?|except)\b")
+_DENIAL = re.compile(
+    r"\b(?:not?|never|wrong|incorrect|false|impossible|excluded?|except|twice|half|double)\b"
+)
 
 
 class Solution(NamedTuple):
@@ -23,6 +25,8 @@ class Solution(NamedTuple):
 
 
 def solutions(node: Node) -> list[Solution]:
+    if node.kind != "call" and node.is_arithmetic():
+        return [Solution(None, node, node)]
     if node.kind in ("list", "and", "or", "set", "builder"):
         found: list[Solution] = []
         for solution in (solution for part in node.parts for solution in solutions(part)):
@@ -33,10 +37,12 @@ def solutions(node: Node) -> list[Solution]:
             if len(found) > MAX_SOLUTIONS:
                 raise UndecidedError("too many solutions")
         return found
-    if node.kind == "relation" and (named := _named(node)):
+    if node.kind == "relation" and not (node.text == "=" and node.has("±")) and (named := _named(node)):
         return named
     if node.has("±"):
         return solutions(Node("or", tuple(_signed(node))))
+    if node.kind == "call" and node.text[0].isupper() and node.parts[1:] and not node.variables():
+        return [Solution(variable(node.text), Node("brackets", node.parts, "()"), node)]  # the point A(1, 2)
     return [Solution(None, node, node)]
 
 
@@ -83,7 +89,8 @@ def _named(chain: Node) -> list[Solution]:
         return [own._replace(name=chain.parts[0]) for own in solutions(chain.parts[1])]
     if chain.text.strip("= ≈") and not (chain.text == "≡" and chain.parts[0].kind == "call"):
         return []
-    members, names = list(chain.parts), []
+    members = list(chain.parts)
+    names: list[Node | None] = []
     while len(members) > 1 and _is_name(members[0]) and not _recurs(members[0], members[1]):
         names.append(members.pop(0))
     first, *others = members
@@ -113,7 +120,9 @@ def _is_name(node: Node) -> bool:
             return bool(node.parts) and all(map(_is_name, node.parts))
         case "mul":  # AB, m∠A, Δx
             first, *rest = names = [part.text if part.kind == "variable" else "1" for part in node.parts]
-            return "1" not in names and (first == "Δ" or not any(name.islower() for name in rest))
+            return "1" not in names and (
+                (first in ("Δ", "d") and len(rest) == 1) or not any(name.islower() for name in rest)
+            )
     return False
 
 
@@ -121,7 +130,8 @@ def _recurs(name: Node, value: Node) -> bool:
     """Whether the name stands in its own value, as in x = 2x + 1."""
     if name.kind == "call":
         return value.has("call", name.text)
-    return name.kind != "brackets" and bool(name.variables() & value.variables())
+    derivative = name.kind == "div" and "d" in name.variables()
+    return name.kind != "brackets" and not derivative and bool(name.variables() & value.variables())
 
 
 def _near(exact: Node, rounded: Node) -> bool:

@@ -79,9 +79,9 @@ SYMBOLS = (
             r"\vec": r"\overrightarrow",
             r"\overline": r"\bar",
             r"\$": r"\textdollar",
-            r"\tan": r"\tg",
-            r"\cot": r"\ctg",
-            r"\arctan": r"\arctg",
+            r"\tan": r"\tg tg",
+            r"\cot": r"\ctg ctg",
+            r"\arctan": r"\arctg arctg",
         }
     )
     | {name: "\\" + name for name in FUNCTIONS}

@@ -14,7 +14,7 @@ _TEXT = r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|mbox|mathrm|operatorname|emph)\s*\
 _Repair = tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]
 
 
-def _repairs(*pairs: tuple[str, str | Callable[[re.Match[str]], str]]) -> list[_Repair]:
+def repairs(*pairs: tuple[str, str | Callable[[re.Match[str]], str]]) -> list[_Repair]:
     return [(re.compile(pattern), replacement) for pattern, replacement in pairs]
 
 
@@ -26,16 +26,18 @@ def _mark_words(match: re.Match[str]) -> str:
     return " " + re.sub(r"(?<![\\A-Za-z§])(?=[A-Za-z])", "§", match[1]) + " "
 
 
-_UNICODE = _repairs(
+_UNICODE = repairs(
     ("[⁰¹²³⁴-⁹⁺⁻ⁿ]+", lambda match: f"^{{{_plain(match[0])}}}"),
     ("[₀-₉]+", lambda match: f"_{{{_plain(match[0])}}}"),
     ("[¼-¾⅐-⅞]", lambda match: r"\frac{{{}}}{{{}}}".format(*_plain(match[0]).split("⁄"))),
+    ("[①-⑳]+", lambda match: ", ".join(map(_plain, match[0]))),
+    ("(?:(?![或且和])[\u4e00-\u9fff])+", r"§\g<0> "),
     ("[∛∜]", lambda match: "√[3]" if match[0] == "∛" else "√[4]"),
     (r"(?<=\d)[\u00a0\u2009\u202f](?=\d{3}(?!\d))", ""),
     ("[^\0-\x7fℝℤℕℚℂº]+", lambda match: _plain(match[0]).replace("。", ".")),
     ("º", "°"),
 )
-_LATEX = _repairs(
+_LATEX = repairs(
     # Escaping gone wrong: a backslash too many, or one that became a control character.
     (r"\\\\(?=[a-zA-Z]{2})(?!.*\\end)", r"\\"),
     (r"(?<![A-Za-z])\f?rac(?=\s*\{)", r"\\frac"),
@@ -51,6 +53,10 @@ _LATEX = _repairs(
     (r"(?<=\d)\{,\}(?=\d)", "."),
     (r"(?i)\b([ap])\.m\b\.?", r"\1m"),
     (r"\^\s*(?:\{\s*(?:\\circ|°)\s*\}|\\circ|°)", "°"),
+    (r"\^\s*(?:\{\s*\\prime\s*\}|\\prime)", "'"),
+    (r"(\d+) ?° ?(\d\d?) ?['′](?!['′]|\s*\d)", r"{\1+\2/60}°"),
+    (r"\(([cmk]m|kg)((?:\^\{?[23]\}?)?)\)", r" §\1\2"),
+    (r"(\d\.)\((\d+)\)", lambda match: _repeating(match[1], match[2])),
     (r"(?<![\w.])(\d+\.?\d*)[eE](-0*\d\d?\d?(?<!\de-\d)|[-+]?\d+(?<!\de[-+]\d))(?![\w.])", r"{\1*10^{\2}}"),
     (r"(?<![\w.])(1|\d+\.\d+)e([-+]\d)(?![\w.])", r"{\1*10^{\2}}"),  # but 2e-1 is more often 2e less 1
     (r"(\d*\.\d*)\\(?:overline|bar)\s*(?:\{(\d+)\}|(\d))", lambda m: _repeating(m[1], m[2] or m[3])),
@@ -64,15 +70,21 @@ _LATEX = _repairs(
     (_TEXT, _mark_words),
 )
 _TOKEN = re.compile(
-    r"\\(?:begin|end)\{[a-zA-Z]+\*?\}|\\[a-zA-Z]+|\\\S|[0-9]+(?:\.[0-9]+)?|\.[0-9]+|§?[A-Za-z]+"
+    r"\\(?:begin|end)\{[a-zA-Z]+\*?\}|\\[a-zA-Z]+|\\\S|[0-9]+(?:\.[0-9]+)?|\.[0-9]+|§?[A-Za-z]+|§[\u4e00-\u9fff]+"
     r"|\.\.\.|[<>=:]=|\*\*|[^\s\\]"
 )
 _FUNCTION_AND_LETTER = re.compile(rf"({'|'.join(sorted(FUNCTIONS))})([xyzt])")
+_PLAIN = re.compile(r"(?:[-+0-9 ,^=()]|\{(?!,)|\}|[abcxyz](?![a-z])|\\(?:d?frac|sqrt|pi)(?![a-zA-Z]))*")
 _UNIT_LETTERS = frozenset("mgshlLNJWVAK")
 
 
+def is_plain(text: str) -> bool:
+    """Whether the text is bare algebra, as most answers are, with nothing in it to repair or to reword."""
+    return bool(_PLAIN.fullmatch(text))
+
+
 def tokenise(text: str) -> list[str]:
-    for pattern, replacement in _LATEX if text.isascii() else _UNICODE + _LATEX:
+    for pattern, replacement in [] if is_plain(text) else _LATEX if text.isascii() else _UNICODE + _LATEX:
         text = pattern.sub(replacement, text)
     tokens: list[str] = []
     for token in _TOKEN.findall(text):
@@ -97,17 +109,23 @@ def _letters(run: str, as_text: bool, previous: str) -> list[str]:
     """A run of letters as a symbol, a word or a product of variables."""
     word = run.lower()
     follows_a_value = is_number(previous) or previous in ("}", "π")
+    if not run.isascii():
+        return ["§" + run]
     if len(run) == 1:
         return ["§" + run if run in _UNIT_LETTERS and (follows_a_value or previous in ("/", "*")) else run]
     if word in ("min", "sec") and (follows_a_value or previous == "/") and (as_text or run == "min"):
         return [word]
-    if word in SYMBOLS or word in NUMBER_WORDS:
+    if (word in SYMBOLS and (as_text or word != "tg")) or word in NUMBER_WORDS:
         return [SYMBOLS.get(word) or NUMBER_WORDS[word]]
     if match := _FUNCTION_AND_LETTER.fullmatch(run):
         return ["\\" + match[1], match[2]]
     if run.isupper() and word not in ("or", "and", "am", "pm", "yes", "no") and len(run) <= 4:
         return list(run)  # points, as in AB
-    pronounceable = len(run) > 3 and bool(re.search("[aeiou]", word)) and list(word) != sorted(word)
+    pronounceable = (
+        len(run) > 3
+        and bool(re.search("[aeiou]", word))
+        and not (len(run) == 4 and list(word) == sorted(word))
+    )
     is_unit = word in BARE_UNITS and (follows_a_value or previous == "/" or is_word(previous))
     if as_text or pronounceable or is_unit or word in SHORT_WORDS or (is_word(previous) and word == "an"):
         return [word]

@@ -29,16 +29,17 @@ class Node(NamedTuple):
     parts: tuple["Node", ...] = ()
     text: str = ""
 
-    def walk(self) -> Iterator["Node"]:
-        yield self
-        for part in self.parts:
-            yield from part.walk()
+    def walk(self) -> list["Node"]:
+        nodes = [self]
+        for node in nodes:
+            nodes += node.parts
+        return nodes
 
     def has(self, kind: str, text: str | None = None) -> bool:
         return any(node.kind == kind and text in (None, node.text) for node in self.walk())
 
     def is_arithmetic(self) -> bool:
-        return all(node.kind in ARITHMETIC for node in self.walk())
+        return {node.kind for node in self.walk()} <= ARITHMETIC
 
     def variables(self) -> set[str]:
         return {node.text for node in self.walk() if node.kind == "variable"}

@@ -48,6 +48,7 @@ _POWER_AFTER = {"squared": 2, "cubed": 3} | {f"^{power}": power for power in ran
 _NO_UNIT = re.compile(
     r"not?|never|wrong|incorrect|false|impossible|maybe|perhaps|unless|except|than|least|most|plus|minus|"
     r"factorial|root|hal(f|ve)|third|quarter|(four|fif|six|seven|eigh|nin|ten|hundred|thousand|million)th|"
+    r"(twen|thir|for|fif|six|seven|eigh|nine)ty|.*[不百千万亿].*|below|"
     r"negative|onward|upward|etc|multiple|mod(ulo)?"
 )
 

@@ -72,8 +72,9 @@ def fingerprint(x: Value) -> str:
     if isinstance(x, _MP.mpc):
         return f"{fingerprint(x.real)}+{fingerprint(x.imag)}i"
     if not isinstance(x, Fraction):
-        simple = Fraction(float(x)).limit_denominator(10**6) if abs(x) < 1e9 else None
-        if simple is None or not equal(x, simple):
+        near = float(x)
+        simple = Fraction(near).limit_denominator(10**4) if abs(near) < 1e9 else None
+        if simple is None or abs(simple - near) > abs(near) * 1e-15 or not equal(x, simple):
             return _MP.nstr(x, 30)
         x = simple
     return f"{x.numerator:x}/{x.denominator:x}"  # Python refuses to write long integers in decimal
@@ -109,7 +110,7 @@ class _Evaluation:
         parts = [self.of(part) for part in node.parts]
         match node.kind:
             case "number":
-                return Fraction(node.text)
+                return Fraction(int(node.text) if node.text.isdigit() else node.text)
             case "variable":
                 return _sample(node.text, self._point)
             case "constant":
@@ -225,6 +226,8 @@ def _bits(x: Fraction) -> int:
 
 def _cleaned(x: Value, scale: Value = 0) -> Value:
     """The value less rounding noise, for operands of this size, and exact if it is a whole number."""
+    if isinstance(x, _MP.mpf) and 1e-6 < float(x) % 1 < 1 - 1e-6 and float(scale) < 1e20:
+        return x
     if _MP.isnan(x):
         raise ValueError("undefined")
     if _MP.isinf(x):

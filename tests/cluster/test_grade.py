@@ -76,7 +76,7 @@ def test_a_mistake_is_named_and_nothing_is_written(run, tmp_path, row, grader, m
 
 def test_the_command_grades_a_spreadsheet_without_model_libraries(tmp_path):
     (tmp_path / "in.csv").write_text("\ufeffCompletion;Gold\r\n\\boxed{True};TRUE\r\n", encoding="utf-8")
-    script = "import sys; from cluster.cli import main; main(); print({'torch', 'ray', 'sympy'} & set(sys.modules))"
+    script = "import sys, cluster.cli; cluster.cli.main(); print({'torch', 'ray', 'sympy'} & {*sys.modules})"
     command = [sys.executable, "-c", script, "grade", tmp_path / "in.csv", "--out", tmp_path / "out.parquet"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.stdout, result.stderr[:14]) == ("set()\n", "1 of 1 correct")

@@ -29,7 +29,7 @@ def scores(reward, cases=CASES):
 
 def test_a_verl_function_gets_its_row_and_may_give_a_dict(reward):
     body = """print("noise"); assert data_source == "sums"
-    return {"score": scale * extra_info["bonus"], "acc": solution_str == ground_truth, "pred": solution_str}"""
+    return {"score": scale * extra_info["bonus"], "acc": solution_str == ground_truth, "pred": "text"}"""
     source = VERL.replace("=None", ", scale") + body
     assert scores(reward(source, kwargs={"scale": 2})) == [Score(4, {"acc": 1}), Score(4, {"acc": 0})]
 
