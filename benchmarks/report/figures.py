@@ -16,8 +16,6 @@ from benchmarks.stats.rates import Rates, checkpoint_rates
 from benchmarks.stats.significance import detectable
 from benchmarks.stats.temporal_grid import SELECTIONS, estimable, powers_of_two, samples_saved, temporal_grid
 
-__all__ = ["Json", "benchmark_figures", "checkpoint_rows", "extent"]
-
 
 def benchmark_figures(sampled: Evaluation, evaluation: Evaluation, options: Options) -> Json:
     """`evaluation` is the part of `sampled` that has no gaps."""

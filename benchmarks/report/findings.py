@@ -12,10 +12,7 @@ from benchmarks.report.wording import (
     percent_range,
     points,
     points_range,
-    size,
 )
-
-__all__ = ["size"]
 
 _GAP = "The gap (how much more often a false claim is called False than a true one)"
 

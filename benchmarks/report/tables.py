@@ -7,7 +7,7 @@ from benchmarks.report.cells import UNDEFINED, Cell, Table, difference, rate, sh
 from benchmarks.report.wording import Json, percent, size
 from benchmarks.stats.intervals import RESAMPLES, SEED, SIGNIFICANCE
 
-__all__ = ["METHOD", "Cell", "Section", "Table", "overview", "sections", "tables"]
+__all__ = ["METHOD", "Cell", "Section", "Table", "overview", "sections"]
 
 METHOD = (
     f"Ranges are 95% intervals, from {RESAMPLES:,} resamples of whole groups of problems (seed {SEED}), or "
@@ -16,8 +16,6 @@ METHOD = (
     "benchmarks or over one benchmark's temporal cells. The spread between training seeds is allowed for "
     "only where a side of a comparison has several. A dash marks a figure that the samples do not define."
 )
-
-tables = report_tables
 
 
 @dataclass(frozen=True)

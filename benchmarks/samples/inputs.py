@@ -66,7 +66,7 @@ def _files_in(folder: Path) -> list[Path]:
 
 def _run(run: RunDirectory, grading: Grading, scratch: Path) -> Samples:
     info, name = run.info() or {}, printable(run.name() or run.path.resolve().name)
-    files = [read_file(file, grading, scratch) for file in sorted(run.path.glob("samples/*.parquet"))]
+    files = [read_file(file, grading, scratch) for file in run.sample_files()]
     table = _table(files, name)
     notes = [*info.get("notes", []), *(note for file in files for note in file.notes)]
     if (status := info.get("status", "finished")) != "finished":

@@ -136,13 +136,23 @@ def _bootstrap(figures: Mapping[Key, Figure], groups: NDArray[np.intp]) -> dict[
     for (key, figure), values in zip(
         figures.items(), _resampled(list(figures.values()), groups), strict=True
     ):
-        low, high = map(float, np.percentile(values[~np.isnan(values)], [2.5, 97.5]))
+        low, high = _percentiles(values)
         if high - low < _ROUNDING:
             # The largest share of groups that could differ from the rest with none of them sampled.
             unseen = 1 - 0.025 ** (1 / len(np.unique(groups[~np.isnan(figure.terms).all(axis=0)])))
             low, high = figure.value - unseen, figure.value + unseen
         intervals[key] = (low, high)
     return intervals
+
+
+def _percentiles(values: Floats) -> tuple[float, float]:
+    """`np.nanpercentile` at 2.5 and 97.5, which is several times slower than this sort."""
+    ordered = np.sort(values)
+    ordered = ordered[: np.searchsorted(ordered, np.nan)]
+    below, part = np.divmod(np.array([0.025, 0.975]) * (len(ordered) - 1), 1)
+    left, right = ordered[below.astype(int)], ordered[below.astype(int) + 1]
+    low, high = left + (right - left) * part
+    return float(low), float(high)
 
 
 def _resampled(figures: list[Figure], groups: NDArray[np.intp]) -> Iterator[Floats]:

@@ -2,6 +2,8 @@ import random
 
 import pytest
 
+from sampling.records.errors import UsageError
+
 ESTIMATE = {"value", "low", "high"}
 DIFFERENCE = {"a", "b", "difference", "low", "high", "p", "p_holm"}
 
@@ -117,3 +119,64 @@ def test_no_samples_at_all_still_give_a_report(report):
     result = report([])
     assert result.json["benchmarks"] == {}
     assert "eval.benchmarks" in result.summary
+
+
+def test_a_problem_missing_from_one_checkpoint_is_left_out_and_named(report, sampled):
+    rows = sampled(0, ["1"] * 20, [["1"]] * 19 + [["2"]]) + sampled(1, ["1"] * 19, [["1", "2"]] * 19)
+    result = report(rows)
+    assert [own["accuracy"]["value"] for own in result.bench["checkpoints"]] == [1, 0.5]
+    assert "missing from some checkpoint: 1 problem (p19)" in result.warnings
+    assert "Sample counts are unequal, from 1 to 2" in result.warnings
+
+
+def test_the_common_problems_keep_a_partly_sampled_checkpoint(report, claims):
+    result = report(claims(0, ["TF", "FT"]) + claims(1, ["TF"]), common=True).bench
+    assert (result["problems"], len(result["checkpoints"])) == (2, 2)
+
+
+def test_figures_whose_columns_are_missing_are_null(report):
+    result = report([{"problem_id": i, "gold": i < 3, "correct": i < 3} for i in range(4)] * 4)
+    benchmark = result.json["benchmarks"]["default"]
+    only, last = benchmark["checkpoints"][0], benchmark["temporal"][-1]
+    assert (only["accuracy"]["value"], only["verdicts"]["balanced_accuracy"]["value"]) == (0.75, 0.5)
+    assert only["truncated"] is only["accuracy_finished"] is only["reward"] is only["verdicts"]["gap"] is None
+    assert (last["k"], last["pass"]["value"], last["maj"], last["best"]) == (4, 0.75, None, None)
+    assert not result.warnings
+
+
+def test_the_cells_asked_for_are_given_and_still_paired_with_the_last_checkpoint(report, claims):
+    grid = cells(report(claims(1, ["TF"], 3) + claims(2, ["TT"], 3), ks=(3, 5), ts=(2,)))
+    assert list(grid) == [(3, 2), (5, 2)]
+    assert (grid[3, 2]["over_final"]["pass"]["a"], grid[5, 2]["over_final"]) == (0.5, None)
+
+
+@pytest.mark.parametrize(
+    ("asked", "named"),
+    [({"ks": (1, 4), "ts": (1, 2)}, "k = 4 with t = 1"), ({"ks": (7,)}, "k = 7"), ({"ts": (3,)}, "t = 3")],
+)
+def test_a_cell_that_was_asked_for_and_cannot_be_estimated_is_refused_by_name(report, claims, asked, named):
+    with pytest.raises(UsageError, match=rf"\({named}\) cannot be estimated: bench has a pool of 2"):
+        report(claims(0, ["TF"], 3) + claims(1, ["TF"], 3) + claims(2, ["TT"], 3), **asked)
+
+
+def test_a_greedy_benchmark_does_not_stop_the_cells_of_a_sampled_one(report, claims):
+    result = report(claims(1, ["TF"], 4) + claims(1, ["TF"], benchmark="greedy"), ks=(4,))
+    assert list(cells(result)) == [(4, 1)]
+    assert "greedy: Left out, as it has only a pool of 1 checkpoint" in result.warnings
+
+
+def test_best_follows_the_scores_and_the_pool_saves_samples(report, sampled):
+    older = sampled(1, ["1"] * 20, [["1"] * 8] * 20, score=2)
+    result = report(older + sampled(2, ["1"] * 20, [["2"] * 7 + ["1"], ["2"] * 8] * 10, score=1))
+    assert [cells(result)[2, t]["best"]["value"] for t in (1, 2)] == pytest.approx([1 / 16, 1])
+    assert result.bench["samples_saved"] == [{"t": 2, "k": 2, "matches_k": 8, "pass": 0.5}]
+    assert "saves 75.0% of the samples" in result.summary
+    assert result.bench["transitions"][0]["forgotten"]["value"] == pytest.approx(15 / 16)
+
+
+def test_precision_is_also_given_at_the_users_base_rate(report, claims):
+    result = report(claims(0, ["TF", "FF", "-T", "TF"]), base_rate=0.2)
+    verdicts = result.bench["checkpoints"][0]["verdicts"]
+    assert verdicts["precision"] == pytest.approx(0.2 * 0.75 / (0.2 * 0.75 + 0.8 * 0.25))
+    assert verdicts["confusion"]["true"] == {"true": 0.5, "false": 0.25, "none": 0.25}
+    assert "Precision at 20%" in result.markdown

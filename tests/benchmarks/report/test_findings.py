@@ -126,3 +126,18 @@ def test_sampled_losses_stand_beside_their_chance_level(report, sampled):
     result = report([row for step in (0, 1) for row in sampled(step, ["1"], [["1", "1", None, None]])])
     assert "25.0% of problems are right at the base model" in result.summary
     assert "sampling alone would give 33.3%" in result.summary
+
+
+def test_checkpoints_with_no_base_model_are_told_how_to_add_it(report, claims):
+    assert "--base MODEL" in report(claims(10, ["TF"]) + claims(20, ["TF"])).warnings
+
+
+def test_a_pool_of_unrelated_models_is_not_spoken_of_as_training(report, claims):
+    result = report(claims(1, ["TF"] * 10, checkpoint="big") + claims(2, ["FT"] * 10, checkpoint="small"))
+    assert result.json["headline"] == "Against big, small is significantly worse on bench."
+    assert not result.warnings
+
+
+def test_a_gain_in_maths_from_answering_more_often_is_called_format(report, sampled):
+    before, after = [["1", "2", None, None]] * 20, [["1", "2", "1", "2"]] * 20
+    assert "mostly format" in report(sampled(0, ["1"] * 20, before) + sampled(9, ["1"] * 20, after)).warnings

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.stats.forgetting import forgetting
+from benchmarks.stats.forgetting import forgetting, lost_at_k, transition
 
 
 def figures(samples, correct, has_base=True):
@@ -63,3 +63,25 @@ def test_one_sample_gives_the_papers_scores_and_no_chance_level():
 def test_figures_need_the_checkpoints_that_they_compare():
     assert figures([[4]], [[2]]) == pytest.approx({"lost_by_chance": 1 / 3})
     assert not {"lost", "lost_by_chance"} & set(figures([[4]], [[2]], has_base=False))
+
+
+@given(st.lists(st.lists(st.booleans(), min_size=4, max_size=5), min_size=2, max_size=2))
+def test_transitions_and_losses_at_k_are_their_means_over_every_way_to_draw(checkpoints):
+    base, final = checkpoints
+    counts = np.array([list(map(len, checkpoints))]), np.array([list(map(sum, checkpoints))])
+    moves = list(product(base, final))
+    assert [own.value for own in transition(*counts).values()] == pytest.approx(
+        [
+            moves.count(move) / len(moves)
+            for move in [(True, False), (False, True), (True, True), (False, False)]
+        ]
+        + [np.mean(list(map(forgot_once, permutations(base + final, 2))))]
+    )
+    assert [own.value for own in lost_at_k(*counts, 2).values()] == pytest.approx(
+        [
+            np.mean(
+                [any(a) and not any(b) for a, b in product(permutations(base, 2), permutations(final, 2))]
+            ),
+            np.mean([any(own[:2]) and not any(own[2:]) for own in permutations(base, 4)]),
+        ]
+    )

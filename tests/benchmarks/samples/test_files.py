@@ -1,0 +1,121 @@
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from sampling.records.errors import UsageError
+
+
+def test_a_problem_id_and_a_grade_are_enough_and_nothing_else_is_guessed(read, saved):
+    samples = read(saved([{"problem_id": 7, "correct": 1}, {"problem_id": "7", "correct": False}]))
+    assert (samples.problem_id, samples.correct, samples.sample) == (["7", "7"], [True, False], [0, 1])
+    assert samples.benchmark == ["default"] * 2
+    assert samples.answered == samples.truncated == samples.reward == [None] * 2
+    assert not samples.notes
+
+
+def test_values_keep_their_meaning_whatever_their_type(read, saved):
+    golds = [False, 0, 27.0, "007", 1e-7, "None", 1.5]
+    samples = read(saved([{"problem_id": i, "gold": gold, "correct": True} for i, gold in enumerate(golds)]))
+    assert samples.gold == ["False", "0", "27", "007", "0.0000001", "None", "1.5"]
+
+
+def test_a_spreadsheets_csv_reads_as_a_clean_file(read, saved):
+    text = "\ufeffProblem ID, Correct ,Step,score\r\n007,TRUE,20.0,NA\r\n7, no ,20,0.5\r\n"
+    samples = read(saved(text, "samples.csv"))
+    assert (samples.problem_id, samples.correct) == (["007", "7"], [True, False])
+    assert (samples.checkpoint, samples.score) == (["step-20"] * 2, [None, 0.5])
+
+
+def test_parquet_of_other_types_is_read_and_its_texts_come_in_the_order_asked(read, tmp_path):
+    rows = 1500
+    table = pa.table(
+        {
+            "problem_id": pa.array(range(rows), pa.int32()),
+            "correct": [1.0] * rows,
+            "run": pa.array(["r"] * rows).dictionary_encode(),
+            "prompt": [[{"role": "user", "content": "Hi"}]] * rows,
+            "completion": [f"\\boxed{{{row}}}" for row in range(rows)],
+        }
+    )
+    pq.write_table(table, tmp_path / "samples.parquet")
+    samples = read(tmp_path / "samples.parquet")
+    assert (samples.runs, samples.answer[1499], all(samples.correct)) == (["r"], "1499", True)
+    texts = samples.texts([1400, 3, 600, 3])
+    assert texts["completion"] == [f"\\boxed{{{row}}}" for row in (1400, 3, 600, 3)]
+    assert texts["prompt"][0] == '[{"role": "user", "content": "Hi"}]'
+
+
+def test_texts_follow_their_rows_across_files_and_past_dropped_rows(read, saved):
+    rows = [
+        {"problem_id": i, "run": "r", "correct": i != 1 or None, "completion": f"{i}\ud800"} for i in range(4)
+    ]
+    samples = read(saved(rows[:3], "a.jsonl"), saved(rows[3:], "b.jsonl"))
+    assert samples.texts([2, 1, 0]) == {"prompt": [None] * 3, "completion": ["3?", "2?", "0?"]}
+    assert "1 of its 3 samples have no grade and are left out (problem 1" in samples.notes
+
+
+def test_a_gold_with_a_completion_or_an_answer_is_graded(read, saved):
+    rows = [{"completion": "So \\boxed{\\frac12}"}, {"completion": "0.5"}, {"answer": 0.5}, {"answer": "3"}]
+    samples = read(saved([row | {"problem_id": 1, "gold": "Half of 1.\n#### 0.5"} for row in rows]))
+    assert (samples.correct, samples.answered) == ([True, False, True, False], [True, False, True, True])
+
+
+def test_a_grade_is_trusted_unless_regrading_is_asked_for(read, saved):
+    file = saved(
+        [{"problem_id": 1, "gold": "2", "completion": "\\boxed{2}", "answer": "5", "correct": False}]
+    )
+    assert read(file).correct == [False]
+    regraded = read(file, regrade=True)
+    assert (regraded.correct, regraded.answer) == ([True], ["2"])
+    assert "changed 1 of its 1 grades" in regraded.notes
+    assert read(file, regrade=True, grader="exact").correct == [False]
+
+
+def test_answers_are_not_read_from_completions_that_were_graded_without_a_box(read, saved):
+    samples = read(
+        saved([{"problem_id": 1, "correct": True, "completion": own} for own in ("\\boxed{2}", "2")])
+    )
+    assert samples.answered == [None, None]
+    assert "Maj is left out" in samples.notes
+
+
+def test_rewards_that_are_not_rates_are_left_out(read, saved):
+    samples = read(saved([{"problem_id": 1, "correct": False, "reward": -1}]))
+    assert samples.reward == [None]
+    assert "mean reward is left out" in samples.notes
+
+
+@pytest.mark.parametrize(
+    ("second", "grading", "message"),
+    [
+        ({"correct": 0.5}, {}, "line 2: correct is '0.5'.*reward column"),
+        ({"correct": [True]}, {}, r"line 2: correct is '\[True\]'"),
+        ({"step": -1}, {}, "line 2: step is '-1'. Write a whole number"),
+        ({"score": "0,5"}, {}, "line 2: score is '0,5'"),
+        ({"problem_id": " "}, {}, "line 2: there is no problem_id"),
+        ({"Correct": True}, {}, "'Correct' and 'correct'"),
+        ({}, {"regrade": True}, "no completion or answer to grade"),
+        ({"completion": "x"}, {"regrade": True}, "line 1: the gold is missing"),
+    ],
+)
+def test_a_bad_row_is_refused_by_its_line(read, saved, second, grading, message):
+    row = {"problem_id": 1, "correct": True}
+    with pytest.raises(UsageError, match=message):
+        read(saved([row, row | second]), **grading)
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"id": 1, "correct": True}, "Rename id to problem_id"),
+        ({"problem_id": 1, "gold": "1"}, "has no grades"),
+    ],
+)
+def test_a_file_that_lacks_a_needed_column_is_told_which(read, saved, row, message):
+    with pytest.raises(UsageError, match=message):
+        read(saved([row]))
+
+
+def test_a_broken_parquet_file_is_refused(read, saved):
+    with pytest.raises(UsageError, match="not a whole Parquet file"):
+        read(saved("PAR1", "samples.parquet"))

@@ -1,0 +1,77 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from sampling.records.errors import UsageError
+
+FORMAT_1 = Path(__file__).parents[2] / "sampling" / "records" / "format-1"
+ROW = {"problem_id": "p", "correct": True}
+
+
+def test_a_duplicate_row_counts_once_and_is_named(read, saved):
+    samples = read(saved([ROW | {"sample": 0}, ROW | {"sample": 1, "correct": False}, ROW | {"sample": 0}]))
+    assert samples.correct == [True, False]
+    assert "1 dropped, the first being sample 0 of problem p" in samples.notes
+
+
+def test_duplicate_rows_that_disagree_are_refused(read, saved):
+    with pytest.raises(
+        UsageError, match=r"samples.jsonl: duplicate rows for sample 0 of problem p .* correct"
+    ):
+        read(saved([ROW | {"sample": 0}, ROW | {"sample": 0, "correct": False}]))
+
+
+def test_one_id_with_two_golds_is_named(read, saved):
+    assert (
+        "problem p have different values of gold" in read(saved([ROW | {"gold": own} for own in "12"])).notes
+    )
+
+
+def test_steps_come_from_the_names_of_checkpoints(read, saved):
+    names = ["global_step_100", "checkpoint-20", "base", "7"]
+    assert read(saved([ROW | {"checkpoint": name} for name in names])).step == [100, 20, 0, 7]
+
+
+def test_checkpoints_with_no_number_are_taken_as_they_appear_and_that_is_said(read, saved):
+    samples = read(saved([ROW | {"checkpoint": name} for name in ["sft", "Qwen-7", "base"]]))
+    assert samples.step == [1, 2, 0]
+    assert "oldest first: sft, Qwen-7" in samples.notes
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (
+            [{"checkpoint": "a", "step": 5}, {"checkpoint": "b", "step": 5}],
+            "two values of checkpoint, a and b",
+        ),
+        ([{"digest": "a"}, {"digest": "b"}], "two values of digest"),
+        ([{"checkpoint": "step-5"}, {"checkpoint": "final"}], "the checkpoint final has no step"),
+    ],
+)
+def test_models_that_cannot_be_told_apart_or_ordered_are_refused(read, saved, rows, message):
+    with pytest.raises(UsageError, match=message):
+        read(saved([ROW | row for row in rows]))
+
+
+def test_files_are_one_run_only_where_they_hold_different_checkpoints_or_benchmarks(read, saved):
+    base, later, rival = (
+        saved([ROW | {"step": step}], f"mine/{name}.jsonl")
+        for name, step in zip("cba", (0, 5, 5), strict=True)
+    )
+    assert read(base, later).runs == ["mine"]
+    assert read(later, rival, later).runs == ["b", "a"]
+
+
+def test_runs_of_one_name_in_different_places_stay_apart(read, tmp_path):
+    seeds = [shutil.copytree(FORMAT_1, tmp_path / seed / "run") for seed in ("b", "a")]
+    samples = read(*seeds)
+    assert samples.runs == list(samples.training) == ["format-1 (b/run)", "format-1 (a/run)"]
+    assert samples.run.count(samples.runs[1]) == len(read(FORMAT_1).run)
+    assert not samples.notes
+
+
+def test_a_folder_with_no_samples_is_refused(read, tmp_path):
+    with pytest.raises(UsageError, match=r"no run\.json"):
+        read(tmp_path)
