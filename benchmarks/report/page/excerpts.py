@@ -28,7 +28,7 @@ def excerpts(evidence: Evidence, rows: Sequence[int], problems: Sequence[int], b
 
     spent, paid = 0, set()
     for problem, detail, text in zip(problems, _each(details), _each(texts), strict=False):
-        whole = dict.fromkeys(_TEXTS + _DETAILS) | detail | text
+        whole: Json = dict.fromkeys(_TEXTS + _DETAILS) | detail | text
         sample = whole | {key: _shorten(whole[key], longest) for key in _TEXTS if whole[key]}
         question = problem, sample["prompt"]
         spent += sum(size(sample[key] or "") for key in (_TEXTS[2:] if question in paid else _TEXTS))

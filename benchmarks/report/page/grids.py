@@ -117,7 +117,7 @@ def _encode(samples: pa.Table, name: str | None) -> tuple[list[Any], Integers]:
     encoded = column.dictionary_encode(null_encoding="encode").combine_chunks()
     values = encoded.dictionary.to_pylist()
     order = sorted(range(len(values)), key=lambda i: _natural(values[i]))
-    return [values[i] for i in order], np.argsort(order)[np.from_dlpack(encoded.indices)]
+    return [values[i] for i in order], np.argsort(order)[np.from_dlpack(encoded.indices).astype(np.intp)]
 
 
 def _natural(value: Any) -> tuple[Any, ...]:

@@ -10,34 +10,47 @@ from playwright.sync_api import expect, sync_playwright
 
 pytestmark = pytest.mark.slow
 
+PATIENCE = 90_000  # milliseconds, for a busy machine
 MARKUP = '</script></title><!--<script>alert(1)</script><img src=x> <a href="/x">a</a> &amp; {{ 7 * 7 }} %{x}'
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab():
+    """One tab serves every test, since a new one costs seconds."""
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if chromium is None:
         pytest.skip("Chromium is not on PATH")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as launched:
-        yield launched
+    expect.set_options(timeout=PATIENCE)
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"]) as launched,
+    ):
+        context = launched.new_context(permissions=["clipboard-read", "clipboard-write"])
+        context.set_default_timeout(PATIENCE)
+        yield context.new_page()
 
 
 @pytest.fixture
-def visit(browser):
-    faults = []
-    with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
-        context.on("console", lambda message: faults.append(message.text))
-        context.on("weberror", lambda error: faults.append(error.error.message))
-        context.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+def visit(tab):
+    faults, opened = [], []
+    listeners = {
+        "console": lambda message: faults.append(message.text),
+        "pageerror": lambda error: faults.append(error.message),
+        "dialog": lambda dialog: (faults.append(dialog.message), dialog.dismiss()),
+        "request": lambda request: request.url in opened or faults.append(request.url),
+    }
 
-        def open_page(path, link="", width=1280):
-            page = context.new_page()
-            page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
-            page.set_viewport_size({"width": width, "height": 800})
-            page.goto(path.as_uri() + link)
-            return page
+    def open_page(path, link="", width=1280):
+        opened.append(path.as_uri())
+        tab.set_viewport_size({"width": width, "height": 800})
+        tab.goto(path.as_uri() + link)
+        return tab
 
-        yield open_page
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    yield open_page
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     assert faults == []
 
 
@@ -71,7 +84,7 @@ def drawn(page, title):
     """The chart, once it is drawn, and the traces that Plotly drew."""
     chart = figure(page, title)
     chart.scroll_into_view_if_needed()
-    expect(chart).to_contain_class("drawn", timeout=30_000)
+    expect(chart).to_contain_class("drawn")
     return chart, chart.locator(".plot").evaluate("plot => plot.data")
 
 
