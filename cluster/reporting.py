@@ -57,7 +57,7 @@ def compare_inputs(a: str, b: str, out: Path, options: "Options", grading: "Grad
 
 def _located(path: Path) -> Path:
     """`example` is the shipped run, unless the user has samples of that name."""
-    if str(path) == "example" and not path.is_file() and not any(path.glob("run.json")):
+    if str(path) == "example" and all(own.stem in ("report", "compare") for own in path.glob("*")):
         return Path(str(files("benchmarks.report") / "example"))
     return path
 

@@ -2,16 +2,12 @@
 
 from collections.abc import Sequence
 
-from benchmarks.report.cells import UNDEFINED, Cell, Table, difference, rate, share, signed, table
+from benchmarks.report.cells import UNDEFINED, Cell, Table, rate, share, sides, signed, table
+from benchmarks.report.temporal_tables import compared_pools, forgetting_tables, temporal_tables
 from benchmarks.report.wording import Json, points, points_range
-from benchmarks.stats.temporal_grid import SELECTIONS
 
 Named = Sequence[tuple[Cell, Json]]
 
-_SELECTIONS = (
-    "k draws are spread over the t newest checkpoints. Pass is the chance that any draw is right, Maj that "
-    "the commonest answer is, and Best that the draw with the highest score is."
-)
 _CHANGES = {
     "accuracy": "Accuracy",
     "accuracy_finished": "Accuracy when finished",
@@ -32,8 +28,8 @@ def report_tables(benchmark: Json) -> list[Table]:
         *(_change(benchmark["change"], [name.text for name, _ in ends]) if benchmark["change"] else []),
         *_verdicts(named),
         *_confusion(ends),
-        *_temporal(benchmark),
-        *(_forgetting(benchmark) if len(named) > 1 else []),
+        *temporal_tables(benchmark),
+        *(forgetting_tables(benchmark) if len(named) > 1 else []),
     ]
 
 
@@ -48,7 +44,6 @@ def comparison_tables(benchmark: Json) -> list[Table]:
         "gained": "Wrong in A, right in B",
         "lost_by_chance": "Either, by chance alone",
     }
-    cells = [cell for cell in _distinct(benchmark["temporal"]) if cell["k"] > 1]
     return [
         *_change(benchmark | (benchmark["verdicts"] or {}), ["A", "B"]),
         *table(
@@ -60,12 +55,7 @@ def comparison_tables(benchmark: Json) -> list[Table]:
         *_accuracy(named),
         *_verdicts(named),
         *_confusion(named),
-        *table(
-            "Temporal sampling",
-            f"{_SELECTIONS} A side's pool ends at the checkpoint that is compared.",
-            ["Draws", *(f"{key.title()}, {column}" for key in SELECTIONS for column in ("A", "B", "B − A"))],
-            [[_draws(cell), *(own for key in SELECTIONS for own in _sides(cell[key]))] for cell in cells],
-        ),
+        *compared_pools(benchmark),
     ]
 
 
@@ -90,7 +80,7 @@ def _accuracy(named: Named) -> list[Table]:
 
 def _change(change: Json, names: list[str]) -> list[Table]:
     rows = [
-        [Cell(title), *_sides(change.get(key), in_points=key == "gap")]
+        [Cell(title), *sides(change.get(key), in_points=key == "gap")]
         for key, title in _CHANGES.items()
         if key not in ("accuracy_finished", "reward") or _figures(change[key]) != _figures(change["accuracy"])
     ]
@@ -102,11 +92,6 @@ def _change(change: Json, names: list[str]) -> list[Table]:
 
 def _figures(change: Json | None) -> tuple[float, float] | None:
     return (round(change["a"], 9), round(change["b"], 9)) if change else None
-
-
-def _sides(change: Json | None, *, in_points: bool = False) -> list[Cell]:
-    show = signed if in_points else share
-    return [show(change["a"]), show(change["b"]), difference(change)] if change else [UNDEFINED] * 3
 
 
 def _verdicts(named: Named) -> list[Table]:
@@ -156,103 +141,3 @@ def _confusion(named: Named) -> list[Table]:
             if said
         ],
     )
-
-
-def _temporal(benchmark: Json) -> list[Table]:
-    cells = _distinct(benchmark["temporal"])
-    if not any(cell["k"] > 1 for cell in cells):
-        return []
-    return table(
-        "Temporal sampling",
-        f"{_SELECTIONS} A gain is in points, over k draws from the last checkpoint alone, where it has that "
-        "many samples; significant differences are bold.",
-        ["Draws", *(own for key in SELECTIONS for own in (f"{key.title()}@k|t", f"{key.title()} gain"))],
-        [
-            [
-                _draws(cell),
-                *(
-                    own
-                    for key in SELECTIONS
-                    for own in (rate(cell[key]), difference((cell["over_final"] or {}).get(key)))
-                ),
-            ]
-            for cell in cells
-        ],
-    ) + table(
-        "Samples saved",
-        "The fewest draws over t checkpoints that pass as often as all the last checkpoint's samples. It is "
-        "a point estimate: go by the gains above for whether it is real.",
-        ["Pool", "Pass rate", "Draws from the last alone", "Draws from the pool", "Saved"],
-        [
-            [Cell(f"t = {own['t']}"), share(own["pass"]), Cell(str(own["matches_k"]))]
-            + (
-                [Cell(str(own["k"])), share(1 - own["k"] / own["matches_k"])]
-                if own["k"]
-                else [Cell("more"), Cell("none")]
-            )
-            for own in benchmark["samples_saved"]
-        ],
-    )
-
-
-def _distinct(cells: list[Json]) -> list[Json]:
-    """A cell with t > k only repeats the one with t = k."""
-    return list({(cell["k"], min(cell["k"], cell["t"])): cell for cell in reversed(cells)}.values())[::-1]
-
-
-def _draws(cell: Json) -> Cell:
-    return Cell(f"k = {cell['k']}, t = {cell['t']}")
-
-
-def _forgetting(benchmark: Json) -> list[Table]:
-    figures = benchmark["forgetting"]
-    names = {
-        "final": "Right at the last checkpoint",
-        "ever_correct": "Right at some trained checkpoint",
-        "temporal_forgetting": "Right at some trained checkpoint, wrong at the last",
-        "ever_forgotten": "Right at a trained checkpoint, wrong at the next",
-        "lost": "Right at the base model, wrong at the last",
-    }
-    note = "Shares of problems, with one draw from each checkpoint. "
-    if figures["temporal_forgetting_by_chance"]:
-        note += (
-            "Identical checkpoints would disagree through sampling alone, so only an excess over the "
-            "chance level suggests forgetting."
-        )
-    else:
-        note += (
-            "With one sample of a problem the chance level is unknown, so these show forgetting only if "
-            "decoding was greedy. Otherwise raise eval.samples."
-        )
-    moves = ("forgotten", "improved", "by_chance", "both_right", "both_wrong")
-    return [
-        *table(
-            "Forgetting or chance",
-            note,
-            ["Problems that are", "Observed", "By chance alone"],
-            [
-                [Cell(name), rate(figures[key]), rate(figures.get(f"{key}_by_chance"))]
-                for key, name in names.items()
-            ],
-        ),
-        *table(
-            "Transitions",
-            "Shares of problems, with one draw from each of two neighbouring checkpoints.",
-            ["Checkpoints", "Forgotten", "Improved", "Either, by chance alone", "Both right", "Both wrong"],
-            [
-                [Cell(f"{own['from']} to {own['to']}"), *(rate(own[key]) for key in moves)]
-                for own in benchmark["transitions"]
-            ],
-        ),
-        *table(
-            "Lost at Pass@k",
-            "Shares of problems that k draws from the base model pass, and k from the last checkpoint do "
-            "not. The chance level needs 2k samples of the base model.",
-            ["Draws", "Lost", "By chance alone"],
-            [
-                [Cell(f"k = {own['k']}"), rate(own["lost"]), rate(own["by_chance"])]
-                for own in benchmark["lost_at_k"]
-            ]
-            * any(own["k"] > 1 for own in benchmark["lost_at_k"]),
-        ),
-    ]

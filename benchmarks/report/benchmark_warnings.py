@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from benchmarks.report.findings import outcome
+from benchmarks.report.headlines import outcome
 from benchmarks.report.wording import (
     Json,
     counted,

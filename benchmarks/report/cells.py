@@ -55,3 +55,9 @@ def difference(figure: Json | None) -> Cell:
         return UNDEFINED
     detail = f"{points_range(figure)}, {p_values(figure)}"
     return Cell(points(figure["difference"]), detail, strong=bool(direction(figure)))
+
+
+def sides(change: Json | None, *, in_points: bool = False) -> list[Cell]:
+    """Side a, side b and their difference."""
+    show = signed if in_points else share
+    return [show(change["a"]), show(change["b"]), difference(change)] if change else [UNDEFINED] * 3

@@ -8,7 +8,8 @@ import numpy as np
 from benchmarks.report.benchmark_warnings import comparison_warnings
 from benchmarks.report.changes import GAINS, RATES, VERDICT_RATES, change, correct_across, correct_grid, plain
 from benchmarks.report.figures import checkpoint_rows, extent
-from benchmarks.report.findings import comparison_findings, comparison_headline
+from benchmarks.report.findings import comparison_findings
+from benchmarks.report.headlines import comparison_headline
 from benchmarks.report.options import Options, unmet_cells
 from benchmarks.report.wording import Json, counted, listed
 from benchmarks.samples.sides import Seed, Side
@@ -104,7 +105,8 @@ def _pairings(a: Side, b: Side, common: bool, notes: list[str]) -> Iterator[Pair
 
 
 def _evaluations(seed: Seed, evaluations: list[Evaluation]) -> list[Evaluation]:
-    return list(filter(None, (ending_at(own, seed.step) for own in evaluations if own.run == seed.run)))
+    ended = (ending_at(own, seed.step) for own in evaluations if own.run == seed.run)
+    return [replace(own, run=seed.name) for own in ended if own]
 
 
 def _differing_golds(parts: list[Evaluation]) -> Iterator[str]:

@@ -1,10 +1,9 @@
 """What the figures say, in plain sentences."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from benchmarks.report.wording import (
     Json,
-    counted,
     direction,
     label,
     p_values,
@@ -14,79 +13,8 @@ from benchmarks.report.wording import (
     points_range,
 )
 
+_GUESSING = "With two possible verdicts, Pass@k also rewards guessing."
 _GAP = "The gap (how much more often a false claim is called False than a true one)"
-
-
-def outcome(change: Json) -> int:
-    """1 if the model got significantly better, −1 if worse, and otherwise 0.
-
-    On true and false claims only the gap shows a gain: accuracy also rises when the model merely
-    learns to give a verdict.
-    """
-    accuracy = direction(change["accuracy"])
-    return accuracy if change["gap"] is None else direction(change["gap"]) or min(accuracy, 0)
-
-
-def accuracy_moved(benchmark: Json) -> bool:
-    return benchmark["change"] is not None and direction(benchmark["change"]["accuracy"]) != 0
-
-
-def headline(benchmarks: Mapping[str, Json]) -> str:
-    """One sentence on the whole run."""
-    if not benchmarks:
-        return "No benchmark has been sampled, so there are no figures. Name one in eval.benchmarks."
-    changes = {name: own["change"] for name, own in benchmarks.items() if own["change"]}
-    if not changes:
-        return "Only one model has been evaluated, so there is no change to measure."
-    if mixture := next((own for own in benchmarks.values() if own["mixture"]), None):
-        first, last = map(label, _ends(mixture))
-        return _against(last, first, {name: outcome(own) for name, own in changes.items()})
-    if moved := _moved({name: outcome(own) for name, own in changes.items()}):
-        return f"The model got significantly {moved}."
-    if any(map(accuracy_moved, benchmarks.values())):
-        return "Accuracy rose, but the model is not measurably better at telling true claims from false."
-    return "The run shows no significant gain on any benchmark."
-
-
-def rivalry(first: str, rivals: Mapping[str, Mapping[str, Json]]) -> Iterator[str]:
-    """A sentence on each run against the first."""
-    for run, differences in rivals.items():
-        if differences:
-            outcomes = {name: direction(own) for name, own in differences.items()}
-            yield _against(run, first, outcomes, ("more accurate", "less accurate"))
-        else:
-            yield f"{run} shares no problems with {first}, so they cannot be compared."
-
-
-def comparison_headline(changes: Mapping[str, Json], seeds: tuple[int, int]) -> str:
-    outcomes = {name: outcome(own) for name, own in changes.items()}
-    sentence = _against("B", "A", outcomes)
-    if not any(outcomes.values()) and any(direction(own["accuracy"]) for own in changes.values()):
-        sentence = "B is more accurate than A, but not measurably better at telling true claims from false."
-    if seeds == (1, 1):
-        return sentence
-    alone = " A side of one run adds none." if 1 in seeds else ""
-    return (
-        f"{sentence} A is {counted(seeds[0], 'run')} and B is {counted(seeds[1], 'run')}: the intervals and "
-        f"p of differences allow for the spread between seeds.{alone}"
-    )
-
-
-def _against(
-    b: str, a: str, outcomes: Mapping[str, int], words: tuple[str, str] = ("better", "worse")
-) -> str:
-    moved = _moved(outcomes, words)
-    return f"Against {a}, {b} " + (
-        f"is significantly {moved}." if moved else "shows no significant difference."
-    )
-
-
-def _moved(outcomes: Mapping[str, int], words: tuple[str, str] = ("better", "worse")) -> str:
-    return ", and ".join(
-        word if list(outcomes) == ["default"] else f"{word} on {', '.join(names)}"
-        for word, sign in zip(words, (1, -1), strict=True)
-        if (names := [name for name, own in outcomes.items() if own == sign])
-    )
 
 
 def findings(benchmark: Json) -> list[str]:
@@ -125,15 +53,12 @@ def comparison_findings(benchmark: Json, change: Json) -> list[str]:
     sentences += _lost(
         benchmark, "in A", "in B", f", and {percent(benchmark['gained']['value'])} the reverse"
     )
-    if cell := max(
-        (own for own in benchmark["temporal"] if own["k"] >= max(2, own["t"])),
-        key=lambda own: (own["k"], own["t"]),
-        default=None,
-    ):
-        name = f"Pass@{cell['k']}" + (
-            f" over each side's last {cell['t']} checkpoints" if cell["t"] > 1 else ""
-        )
-        sentences.append(_course(name, [percent(cell["pass"][side]) for side in "ab"], cell["pass"]))
+    if cell := _largest(benchmark["temporal"]):
+        key = "maj" if gap and cell["k"] > 2 and cell["maj"] else "pass"
+        pool = f" over each side's last {cell['t']} checkpoints" * (cell["t"] > 1)
+        course = [percent(cell[key][side]) for side in "ab"]
+        sentences.append(_course(f"{key.title()}@{cell['k']}{pool}", course, cell[key]))
+        sentences += [_GUESSING] * bool(benchmark["verdicts"] and key == "pass")
     return sentences
 
 
@@ -157,10 +82,14 @@ def _explained(benchmark: Json, change: Json, checkpoints: list[Json]) -> Iterat
         )
 
 
+def _largest(cells: list[Json]) -> Json | None:
+    """The cell to quote, chosen by its size alone: to quote the best would be to pick a lucky one."""
+    cells = [cell for cell in cells if cell["k"] >= max(2, cell["t"])]
+    return max(cells, key=lambda cell: (bool(cell.get("over_final")), cell["k"], cell["t"]), default=None)
+
+
 def _temporal(benchmark: Json) -> Iterator[str]:
-    # Chosen by its size alone: to quote the best cell would be to pick a lucky one.
-    cells = [cell for cell in benchmark["temporal"] if cell["k"] >= max(2, cell["t"])]
-    cell = max(cells, key=lambda cell: (cell["over_final"] is not None, cell["k"], cell["t"]), default=None)
+    cell = _largest(benchmark["temporal"])
     if cell is None or not cell["pass"]["value"]:
         return
     k, t = cell["k"], cell["t"]
@@ -175,6 +104,8 @@ def _temporal(benchmark: Json) -> Iterator[str]:
         if over := cell["over_final"] and cell["over_final"][key]:
             sentence += f", against {percent(over['a'])} from the last alone: {_difference(over)}"
         yield sentence + "."
+    if benchmark["checkpoints"][-1]["verdicts"]:
+        yield _GUESSING
 
 
 def _saved(benchmark: Json) -> Iterator[str]:

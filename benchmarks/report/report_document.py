@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from benchmarks.report.benchmark_warnings import benchmark_warnings
 from benchmarks.report.changes import correct_across, correct_family, plain
 from benchmarks.report.figures import benchmark_figures
-from benchmarks.report.findings import accuracy_moved, findings, headline, outcome, rivalry
+from benchmarks.report.findings import findings
+from benchmarks.report.headlines import accuracy_moved, headline, outcome, rivalry
 from benchmarks.report.options import Options, unmet_cells
 from benchmarks.report.training_warnings import Metrics, reward_trend, training_faults, why_no_gain
 from benchmarks.report.wording import Json, counted
@@ -41,8 +42,13 @@ def report_document(samples: Samples, options: Options) -> tuple[Json, list[Eval
             for own in _warnings(benchmarks, samples.training.get(run, []), several)
         ]
 
-    first = next(iter(runs), "")
-    document = {"run": first, "headline": headline(runs.get(first, {})), "benchmarks": runs.get(first, {})}
+    first = samples.runs[0]
+    document: Json = {
+        "headline": headline(runs[first]),
+        "warnings": warnings,
+        "run": first,
+        "benchmarks": runs[first],
+    }
     if several:
         rivals = _rivals({run: [own for own in whole if own.run == run] for run in runs}, warnings)
         moved = [

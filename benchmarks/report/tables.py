@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from benchmarks.report.benchmark_tables import comparison_tables, report_tables
 from benchmarks.report.cells import UNDEFINED, Cell, Table, difference, rate, share, table
 from benchmarks.report.wording import Json, percent, size
-from benchmarks.stats.intervals import RESAMPLES, SEED, SIGNIFICANCE
+from benchmarks.stats.intervals import SIGNIFICANCE
+from benchmarks.stats.resampling import RESAMPLES, SEED
 
 __all__ = ["METHOD", "Cell", "Section", "Table", "overview", "sections"]
 

@@ -21,7 +21,8 @@ from benchmarks.samples.inputs import Samples
 from benchmarks.samples.sides import Side
 from benchmarks.samples.texts import fetch_texts
 from benchmarks.stats.evaluations import Evaluation
-from benchmarks.stats.intervals import RESAMPLES, SEED, SIGNIFICANCE
+from benchmarks.stats.intervals import SIGNIFICANCE
+from benchmarks.stats.resampling import RESAMPLES, SEED
 from sampling.records.files import write_whole
 from sampling.records.samples import SCHEMA
 
@@ -45,35 +46,28 @@ def write_comparison(a: Side, b: Side, out: Path, options: Options) -> str:
                 size = len(own.checkpoints)
                 rows = _rows(seed.samples, own, own.draws.row[own.cell % size == size - 1])
                 shown.append(rows.append_column("side", pa.repeat(name, len(rows))))
-    sources = {
-        id(seed.samples): (f"{name}: ", seed.samples)
-        for name, side in [("B", b), ("A", a)]
-        for seed in side.seeds
-    }
+    sources: dict[int, tuple[str, Samples]] = {}
+    for name, side in [("A", a), ("B", b)]:
+        for number, seed in enumerate(side.seeds, start=1):
+            sources.setdefault(
+                id(seed.samples), (f"{name}{number if len(side.seeds) > 1 else ''}: ", seed.samples)
+            )
     document = _document("compare", f"{b.label} against {a.label}", body, dict(sources.values()))
     return _write(out, document, pa.concat_tables(shown))
 
 
 def _document(kind: str, title: str, body: Json, sources: Mapping[str, Samples]) -> Json:
-    head = {
+    digests = {label + name: digest for label, own in sources.items() for name, digest in own.digests.items()}
+    training = {label + run: lines for label, own in sources.items() for run, lines in own.training.items()}
+    return {
         "format": FORMAT,
         "kind": kind,
         "title": title,
-        "headline": body["headline"],
-        "warnings": body["warnings"],
+        **body,
+        "method": {"text": METHOD, "resamples": RESAMPLES, "seed": SEED, "significance": SIGNIFICANCE},
+        "digests": digests,
+        "training": json.loads(json.dumps(training), parse_constant=lambda _: None),  # JSON has no NaN
     }
-    training = {label + run: lines for label, own in sources.items() for run, lines in own.training.items()}
-    return (
-        head
-        | body
-        | {
-            "method": {"text": METHOD, "resamples": RESAMPLES, "seed": SEED, "significance": SIGNIFICANCE},
-            "digests": {
-                label + name: digest for label, own in sources.items() for name, digest in own.digests.items()
-            },
-            "training": json.loads(json.dumps(training), parse_constant=lambda _: None),
-        }
-    )
 
 
 def _rows(samples: Samples, evaluation: Evaluation, rows: Sequence[int] | np.ndarray) -> pa.Table:

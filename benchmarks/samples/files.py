@@ -68,7 +68,7 @@ def read_file(path: Path, grading: Grading, scratch: Path) -> SamplesFile:
     if changed:
         notes.append(f"Regrading changed {changed:,} of its {len(table):,} grades.")
     table = _finished(table, present, path, text_file, notes)
-    return SamplesFile(path, table, layout.by_folder, [f"{path.name}: {note}" for note in notes])
+    return SamplesFile(path, table, layout.by_folder, notes)
 
 
 def _finished(

@@ -68,7 +68,7 @@ def _run(run: RunDirectory, grading: Grading, scratch: Path) -> Samples:
     info, name = run.info() or {}, printable(run.name() or run.path.resolve().name)
     files = [read_file(file, grading, scratch) for file in run.sample_files()]
     table = _table(files, name)
-    notes = [*info.get("notes", []), *(note for file in files for note in file.notes)]
+    notes = [*info.get("notes", []), *_notes(files)]
     if (status := info.get("status", "finished")) != "finished":
         notes.append(f"{name} has not finished: its status is {status}. The same command resumes it.")
     sampled = table["run"].unique().to_pylist()
@@ -103,8 +103,16 @@ def _of_files(files: list[SamplesFile], name: str) -> Samples:
         if file.path.is_file():
             with file.path.open("rb") as opened:
                 digests[printable(file.path.name)] = hashlib.file_digest(opened, "sha256").hexdigest()
-    notes = [note for file in files for note in file.notes]
-    return Samples(table, table["run"].unique().to_pylist(), notes, digests=digests)
+    return Samples(table, table["run"].unique().to_pylist(), _notes(files), digests=digests)
+
+
+def _notes(files: list[SamplesFile]) -> list[str]:
+    """A note that many files share is given once."""
+    names: dict[str, list[str]] = {}
+    for file in files:
+        for note in file.notes:
+            names.setdefault(note, []).append(file.path.name)
+    return [f"{own[0]}{f' and {len(own) - 1} more' * (len(own) > 1)}: {note}" for note, own in names.items()]
 
 
 def _table(files: list[SamplesFile], run: str) -> pa.Table:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow.compute as pc
@@ -14,11 +14,12 @@ from sampling.records.errors import UsageError
 
 @dataclass(frozen=True)
 class Seed:
-    """One run in some samples, up to the checkpoint that is compared."""
+    """One run in some samples, up to the checkpoint that is compared. `name` is unique on its side."""
 
     samples: Samples
     run: str
     step: int
+    name: str
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ def read_side(text: str, read: Callable[[Path], Samples]) -> Side:
         raise UsageError("A side is empty. Give a samples file, a run or RUN:step-N.")
     if len({(id(seed.samples), seed.run) for seed in seeds}) < len(seeds):
         raise UsageError(f"{text} names one run twice. Seeds must be separate runs.")
+    if len({seed.run for seed in seeds}) < len(seeds):
+        seeds = [replace(seed, name=f"{seed.run} ({number})") for number, seed in enumerate(seeds, start=1)]
     return Side(text, seeds)
 
 
@@ -58,7 +61,7 @@ def _seeds(path: str, selector: str, samples: Samples) -> list[Seed]:
         )
     checkpoint = selector if name is None else selector[len(name) + 1 :]
     return [
-        Seed(samples, run, _step(path, samples, run, checkpoint))
+        Seed(samples, run, _step(path, samples, run, checkpoint), run)
         for run in ([name] if name in runs else runs)
     ]
 
@@ -68,9 +71,8 @@ def _step(path: str, samples: Samples, run: str, checkpoint: str) -> int:
     held = table.group_by(["checkpoint", "step"]).aggregate([]).sort_by("step").to_pylist()
     if not held:
         raise UsageError(f"{path} has no graded samples. Evaluate it first, with `retainrl eval`.")
-    steps = {f"step-{own['step']}": own["step"] for own in held} | {
-        own["checkpoint"]: own["step"] for own in held
-    }
+    steps = {f"step-{own['step']}": own["step"] for own in held}
+    steps |= {own["checkpoint"]: own["step"] for own in held}
     steps = ({"base": 0} if "step-0" in steps else {}) | steps | {"": held[-1]["step"]}
     if checkpoint not in steps:
         names = ", ".join(own["checkpoint"] for own in held)

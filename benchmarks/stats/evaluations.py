@@ -12,11 +12,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from benchmarks.samples.coded import Coded
 from benchmarks.stats.intervals import Floats
+from sampling.records.errors import UsageError
 
 Counts = NDArray[np.int64]
 Texts = NDArray[np.object_]
 
 _NEARLY_ALL = 0.9
+_MOST_EMPTY_CELLS = 10**7
 
 
 @dataclass(frozen=True)
@@ -150,8 +152,14 @@ def split_evaluations(samples: pa.Table) -> list[Evaluation]:
 
 def _arrange(columns: dict[str, Any], rows: Counts, variants: Counter[tuple[str, str]]) -> Evaluation:
     run, benchmark, settings = (columns[key][rows[0]] for key in _KEY[:3])
-    _, problem = np.unique(columns["problem_id"].codes[rows], return_inverse=True)
+    ids, problem = np.unique(columns["problem_id"].codes[rows], return_inverse=True)
     steps, checkpoint = np.unique(columns["step"].codes[rows], return_inverse=True)
+    if len(ids) * len(steps) > max(_MOST_EMPTY_CELLS, 10 * len(rows)):
+        raise UsageError(
+            f"{benchmark} has {len(ids):,} problems and {len(steps):,} steps, but only {len(rows):,} "
+            "samples. Give samples of the same problems at each step, such as validation outputs and not "
+            "training's."
+        )
 
     def of_each(names: Sequence[str], owner: Counts) -> list[Texts]:
         return [columns[name].greatest(rows, owner) for name in names]

@@ -4,7 +4,7 @@ Each function takes many figures at once, because drawing the resamples costs mo
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import TypeVar
@@ -12,16 +12,14 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-RESAMPLES = 20_000
-SEED = 20260726
+from benchmarks.stats.resampling import RESAMPLES, Floats, flipped_sums, resampled_sums
+
 SIGNIFICANCE = 0.05
 
 _WILSON_BELOW = 10
 _ROUNDING = 1e-12
-_CELLS_AT_ONCE = 2**19
 _FIGURES_AT_ONCE = 256
 
-Floats = NDArray[np.float64]
 Key = TypeVar("Key", bound=Hashable)
 
 
@@ -165,10 +163,9 @@ def _resampled(figures: list[Figure], groups: NDArray[np.intp]) -> Iterator[Floa
         _, first, divisor = np.unique(
             [row.tobytes() for row in known], return_index=True, return_inverse=True
         )
-        sums, counts = _by_group(np.nan_to_num(terms), groups).T, _by_group(known[first], groups).T
+        totals = resampled_sums(_by_group([*np.nan_to_num(terms), *known[first]], groups))
         with np.errstate(invalid="ignore"):
-            batches = _draws(_resample, sums.shape[1])
-            means = np.hstack([sums @ times.T / (counts @ times.T)[divisor] for times in batches])
+            means = np.hstack([own[: len(terms)] / own[len(terms) + divisor] for own in totals])
         ends = np.cumsum([len(figure.weights) for figure in some])
         yield from (
             figure.weights @ own for figure, own in zip(some, np.split(means, ends[:-1]), strict=True)
@@ -182,7 +179,7 @@ def _sign_flip(changes: Mapping[Key, Figure], groups: NDArray[np.intp]) -> dict[
         (change.weights / change.counts @ np.nan_to_num(change.terms) for change in changes.values()), groups
     )
     observed = np.abs(shares.sum(axis=0)) - _ROUNDING
-    as_large = sum((np.abs(signs @ shares) >= observed).sum(axis=0) for signs in _draws(_signs, len(shares)))
+    as_large = sum((np.abs(own) >= observed[:, None]).sum(axis=1) for own in flipped_sums(shares))
     return dict(zip(changes, ((1 + np.asarray(as_large)) / (RESAMPLES + 1)).tolist(), strict=True))
 
 
@@ -194,21 +191,3 @@ def _group_numbers(groups: ArrayLike) -> NDArray[np.intp]:
 def _by_group(rows: Iterable[NDArray], groups: NDArray[np.intp]) -> Floats:
     """Rows of one value per problem, summed into an array of shape [groups, rows]."""
     return np.stack([np.bincount(groups, weights=row) for row in rows], axis=1).astype(np.float64)
-
-
-def _draws(draw: Callable[[np.random.Generator, int, int], Floats], groups: int) -> Iterator[Floats]:
-    """The B rows of one weight per group, a few at a time: all at once would take B × groups of memory."""
-    rng = np.random.default_rng(SEED)
-    batch = max(1, _CELLS_AT_ONCE // groups)
-    for done in range(0, RESAMPLES, batch):
-        yield draw(rng, min(batch, RESAMPLES - done), groups)
-
-
-def _resample(rng: np.random.Generator, rows: int, groups: int) -> Floats:
-    """How many times each resample holds each group."""
-    picks = rng.integers(groups, size=(rows, groups)) + groups * np.arange(rows)[:, None]
-    return np.bincount(picks.ravel(), minlength=rows * groups).reshape(rows, groups).astype(np.float64)
-
-
-def _signs(rng: np.random.Generator, rows: int, groups: int) -> Floats:
-    return 2.0 * rng.integers(2, size=(rows, groups)) - 1

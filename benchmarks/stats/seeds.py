@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri, stdtrit
 
-from benchmarks.stats.intervals import RESAMPLES, Difference, Figure, Key, compare
+from benchmarks.stats.intervals import Difference, Figure, Key, compare
+from benchmarks.stats.resampling import RESAMPLES
 
 Seeds = Sequence[Figure]
 

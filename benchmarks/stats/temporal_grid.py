@@ -8,7 +8,8 @@ from itertools import pairwise, product
 import numpy as np
 
 from benchmarks.stats.evaluations import Evaluation
-from benchmarks.stats.intervals import SEED, Figure
+from benchmarks.stats.intervals import Figure
+from benchmarks.stats.resampling import SEED
 from rewards.grading import GRADERS, choose_grader
 from sampling.temporal.allocation import can_estimate
 from sampling.temporal.best_at_k import Ranking, best_at_k

@@ -180,3 +180,8 @@ def test_precision_is_also_given_at_the_users_base_rate(report, claims):
     assert verdicts["precision"] == pytest.approx(0.2 * 0.75 / (0.2 * 0.75 + 0.8 * 0.25))
     assert verdicts["confusion"]["true"] == {"true": 0.5, "false": 0.25, "none": 0.25}
     assert "Precision at 20%" in result.markdown
+
+
+def test_samples_whose_every_step_has_other_problems_are_refused(report):
+    with pytest.raises(UsageError, match="4,000 problems and 4,000 steps"):
+        report([{"problem_id": i, "step": i, "correct": True} for i in range(4000)])

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from benchmarks.stats.intervals import RESAMPLES, Figure, compare, estimate
+from benchmarks.stats.intervals import Figure, compare, estimate
+from benchmarks.stats.resampling import RESAMPLES
 
 
 def interval(values, groups=None):
@@ -129,3 +130,10 @@ def test_memory_is_far_below_resamples_times_problems():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < RESAMPLES * 2000 * 8 / 10
+
+
+def test_many_groups_that_are_just_right_or_wrong_give_the_binomial_interval_and_the_sign_test():
+    moves = np.repeat([1, -1, 0], [2100, 2000, 45_900])
+    expected = stats.binom.ppf([0.025, 0.975], 50_000, 2100 / 50_000) / 50_000
+    assert astuple(interval(moves > 0))[1:] == pytest.approx(expected, abs=1e-4)
+    assert difference(moves < 0, moves > 0).p == pytest.approx(stats.binomtest(2100, 4100).pvalue, abs=0.01)

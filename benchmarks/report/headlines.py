@@ -1,0 +1,82 @@
+"""What counts as a gain or a loss, and the sentence that opens a report."""
+
+from collections.abc import Iterator, Mapping
+
+from benchmarks.report.wording import (
+    Json,
+    counted,
+    direction,
+    label,
+)
+
+
+def outcome(change: Json) -> int:
+    """1 if the model got significantly better, −1 if worse, and otherwise 0.
+
+    On true and false claims only the gap shows a gain: accuracy also rises when the model merely
+    learns to give a verdict.
+    """
+    accuracy = direction(change["accuracy"])
+    return accuracy if change["gap"] is None else direction(change["gap"]) or min(accuracy, 0)
+
+
+def accuracy_moved(benchmark: Json) -> bool:
+    return benchmark["change"] is not None and direction(benchmark["change"]["accuracy"]) != 0
+
+
+def headline(benchmarks: Mapping[str, Json]) -> str:
+    """One sentence on the whole run."""
+    if not benchmarks:
+        return "No benchmark has been sampled, so there are no figures. Name one in eval.benchmarks."
+    changes = {name: own["change"] for name, own in benchmarks.items() if own["change"]}
+    if not changes:
+        return "Only one model has been evaluated, so there is no change to measure."
+    if mixture := next((own for own in benchmarks.values() if own["mixture"]), None):
+        first, last = (label(mixture["checkpoints"][end]) for end in (0, -1))
+        return _against(last, first, {name: outcome(own) for name, own in changes.items()})
+    if moved := _moved({name: outcome(own) for name, own in changes.items()}):
+        return f"The model got significantly {moved}."
+    if any(map(accuracy_moved, benchmarks.values())):
+        return "Accuracy rose, but the model is not measurably better at telling true claims from false."
+    return "The run shows no significant gain on any benchmark."
+
+
+def rivalry(first: str, rivals: Mapping[str, Mapping[str, Json]]) -> Iterator[str]:
+    """A sentence on each run against the first."""
+    for run, differences in rivals.items():
+        if differences:
+            outcomes = {name: direction(own) for name, own in differences.items()}
+            yield _against(run, first, outcomes, ("more accurate", "less accurate"))
+        else:
+            yield f"{run} shares no problems with {first}, so they cannot be compared."
+
+
+def comparison_headline(changes: Mapping[str, Json], seeds: tuple[int, int]) -> str:
+    outcomes = {name: outcome(own) for name, own in changes.items()}
+    sentence = _against("B", "A", outcomes)
+    if not any(outcomes.values()) and any(direction(own["accuracy"]) for own in changes.values()):
+        sentence = "B is more accurate than A, but not measurably better at telling true claims from false."
+    if seeds == (1, 1):
+        return sentence
+    alone = " A side of one run adds none." if 1 in seeds else ""
+    return (
+        f"{sentence} A is {counted(seeds[0], 'run')} and B is {counted(seeds[1], 'run')}: the intervals and "
+        f"p of differences allow for the spread between seeds.{alone}"
+    )
+
+
+def _against(
+    b: str, a: str, outcomes: Mapping[str, int], words: tuple[str, str] = ("better", "worse")
+) -> str:
+    moved = _moved(outcomes, words)
+    return f"Against {a}, {b} " + (
+        f"is significantly {moved}." if moved else "shows no significant difference."
+    )
+
+
+def _moved(outcomes: Mapping[str, int], words: tuple[str, str] = ("better", "worse")) -> str:
+    return ", and ".join(
+        word if list(outcomes) == ["default"] else f"{word} on {', '.join(names)}"
+        for word, sign in zip(words, (1, -1), strict=True)
+        if (names := [name for name, own in outcomes.items() if own == sign])
+    )
