@@ -100,6 +100,9 @@ def _shape(sample: Sequence[str], separator: str) -> _Shape:
     if len(sample) == _LINES_SAMPLED and len(records) > 1:
         records.pop()  # the sample may end inside it
     known = [len({cell for cell in cells if is_known_name(cell.strip(' "'))}) for cells in records]
+    for at, cells in enumerate(records):  # under a full row, one known word is a value, such as "correct"
+        if known[at] == 1 and any(_filled(above) >= len(cells) > 1 for above in records[:at]):
+            known[at] = 0
     width = Counter(map(len, records[::-1])).most_common(1)[0][0]
     if max(known) < 2 and all(_is_mmlu(cells) for cells in records):
         return _Shape(separator, quoted, False, _MMLU_NAMES, 0, (2, True, 1, 0))

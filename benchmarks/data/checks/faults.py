@@ -14,7 +14,7 @@ _MOST_COMPARISONS = 300  # of golds that are written differently, as each may ne
 _FEWEST_FOR_BALANCE = 10
 _LOPSIDED = 0.65
 _TASK = re.compile(
-    r"\?\s*\Z|(?:\A|[.?]\s+|\n\s*)(?:Find|Compute|Determine|Evaluate|Calculate|Solve|What|How many)\b"
+    r"\?\s*\Z|(?:\A|[.?]\s+|\n[ \t]*)(?:Find|Compute|Determine|Evaluate|Calculate|Solve|What|How many)\b"
     r"|[,$]\s+(?:find|compute|determine|evaluate|calculate|what is|how many)\b"
 )
 
@@ -32,7 +32,7 @@ def repeats(problems: Sequence[Problem], places: Sequence[str]) -> Iterator[Find
     """Prompts that occur twice, case and whitespace aside. `places` says where each problem is."""
     copies: dict[int, list[int]] = {}
     for index, problem in enumerate(problems):
-        copies.setdefault(hash(whole_prompt(problem).casefold()), []).append(index)
+        copies.setdefault(hash(_whole_prompt(problem).casefold()), []).append(index)
     duplicates, conflicts, extra, comparisons = [], [], 0, 0
     for indices in (own for own in copies.values() if len(own) > 1):
         first = problems[indices[0]]
@@ -47,7 +47,7 @@ def repeats(problems: Sequence[Problem], places: Sequence[str]) -> Iterator[Find
             extra += len(indices) - 1
             duplicates.append(" = ".join(places[index] for index in indices))
         # Where case is all that differs, as for the sets a and A, other golds are no conflict.
-        elif rivals := [i for i in rivals if whole_prompt(problems[i]) == whole_prompt(first)]:
+        elif rivals := [i for i in rivals if _whole_prompt(problems[i]) == _whole_prompt(first)]:
             sides = sorted([indices[0], *rivals])
             conflicts.append(", but ".join(f"{places[i]} has {problems[i].gold!r:.40}" for i in sides))
     if conflicts:
@@ -106,7 +106,7 @@ def imbalance(name: str, problems: Sequence[Problem]) -> Iterator[Finding]:
             )
 
 
-def whole_prompt(problem: Problem) -> str:
+def _whole_prompt(problem: Problem) -> str:
     prompt = problem.prompt
     return " ".join((prompt if isinstance(prompt, str) else " ".join(m.content for m in prompt)).split())
 

@@ -10,6 +10,7 @@ from benchmarks.data.checks import faults
 from benchmarks.data.checks.cues import Cues, score_cues
 from benchmarks.data.checks.faults import Finding, counted
 from benchmarks.data.checks.overlap import find_overlap
+from benchmarks.data.checks.wording import prompt_text
 from benchmarks.data.problems import Reading, read_source
 from benchmarks.data.sources import Source
 from sampling.records.errors import UsageError
@@ -160,7 +161,7 @@ def _row_faults(reading: Reading) -> Iterator[Finding]:
 
 
 def _estimated_tokens(problems: Sequence[Problem]) -> list[int]:
-    return [len(faults.whole_prompt(problem).encode()) // _CHARACTERS_A_TOKEN for problem in problems]
+    return [len(prompt_text(problem).encode()) // _CHARACTERS_A_TOKEN for problem in problems]
 
 
 def _summary(reading: Reading) -> Summary:

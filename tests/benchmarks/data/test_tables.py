@@ -47,6 +47,7 @@ def test_a_table_as_people_save_it_gives_the_clean_files_problems(read, text, na
         ("Draft\nq;a\nHi, you;1\nSo, then;2\n", [{"q": "Hi, you", "a": "1"}, {"q": "So, then", "a": "2"}]),
         ('prompt\tgold\n"Hi" he said\t5"\n', [{"prompt": '"Hi" he said', "gold": '5"'}]),
         ("prompt\nAdd 1, 2\nHalve 4\n", [{"prompt": "Add 1, 2"}, {"prompt": "Halve 4"}]),
+        ("q,mark\nHi,correct\n", [{"q": "Hi", "mark": "correct"}]),
         (",prompt,gold\n0,Q,\n", [{"column 1": "0", "prompt": "Q", "gold": None}]),
     ],
 )

@@ -54,7 +54,7 @@ def test_duplicates_are_found_across_files(save):
 
 def test_long_prompts_are_estimated_or_counted(save):
     path = save(sums(("word " * 1000, 1), ("word " * 20, 2)))
-    assert found(check_data(path).faults) == {"overlong": ["line 1: about 1,249 tokens"]}
+    assert found(check_data(path).faults) == {"overlong": ["line 1: about 1,250 tokens"]}
     counted = check_data(path, max_prompt_tokens=10, count_tokens=lambda problems: [10, 11])
     assert found(counted.faults) == {"overlong": ["line 2: 11 tokens"]}
 
