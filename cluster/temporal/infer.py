@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import logging
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -93,7 +94,9 @@ def _on_ray(
         # Checkpoints that take turns must each get a full batch, or every swap would be for a few draws.
         turns = sum(1 if own.kin.adapters else len(own.kin.models) for own in lineups)
         at_once = max(1, fleet.window * turns // pool.strategy.k)
+        started = time.perf_counter()
         rows = asyncio.run(_answer_all(answerer, left, at_once, file, answered))
+        _log.info("Answering took %.1f s after start-up.", time.perf_counter() - started)
         if fleet.scorer and (shortened := ray.get(fleet.scorer.shortened.remote())):
             _log.warning("%d draws were longer than the scorer's context, and lost their middle.", shortened)
         return rows

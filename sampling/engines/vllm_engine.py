@@ -25,7 +25,7 @@ from vllm.inputs import tokens_input
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import RequestOutputKind
 
-_CPU_ARGUMENTS = {
+CPU_ARGUMENTS = {
     "enforce_eager": True,
     "gpu_memory_utilization": 0.05,
     "kv_cache_memory_bytes": 2 << 30,
@@ -60,7 +60,7 @@ class VllmEngine:
             "load_format": "auto" if model.has_weights else "dummy",
             **model.hub_args,
             **(_lora_arguments(adapter_ranks, device) if adapter_ranks else {}),
-            **(_CPU_ARGUMENTS if device.type == "cpu" else {}),
+            **(CPU_ARGUMENTS if device.type == "cpu" else {}),
         }
         try:
             self._llm = vllm.LLM(model.name, **{**ours, **arguments})

@@ -169,6 +169,18 @@ def test_a_client_that_disconnects_frees_its_work(server, stream):
     assert wait_for(0, polls=100)  # far fewer polls than there were tokens to go
 
 
+def test_a_client_that_leaves_takes_nobody_elses_answer_with_it(client):
+    asked = {"model": "lora", "temperature": 0, "stream": True, "extra_body": {"k": 1}}
+    with client.chat.completions.create(**asked, messages=CHAT, max_tokens=4000) as leaving:
+        assert next(chunk for chunk in leaving if chunk.choices[0].delta.content)
+        staying = client.completions.create(
+            **asked, prompt="<s>user:is 4 even<end>assistant:", max_tokens=300
+        )
+        texts = [next(staying).choices[0].text]
+    whole = client.chat.completions.create(**asked | {"stream": False}, messages=CHAT, max_tokens=300)
+    assert "".join(texts + [chunk.choices[0].text for chunk in staying]) == whole.choices[0].message.content
+
+
 @pytest.mark.parametrize(
     ("changes", "status", "said"),
     [
