@@ -60,9 +60,9 @@ def best_at_k(ranking: Ranking, k: int, t: int) -> Floats:
     problem = ranking.problem[levels]
     below, tied, right = (counts[levels, :t] for counts in (ranking.below, ranking.tied, ranking.right))
     log_factorial = gammaln(np.arange(ranking.samples.max() + 1) + 1)
-    log_ways = _log_choose(log_factorial, ranking.samples[:, :t], draws)[problem]
+    log_ways = log_choose(log_factorial, ranking.samples[:, :t], draws)[problem]
     at_most, under = (
-        np.exp((_log_choose(log_factorial, n, draws) - log_ways).sum(axis=1)) for n in (below + tied, below)
+        np.exp((log_choose(log_factorial, n, draws) - log_ways).sum(axis=1)) for n in (below + tied, below)
     )
     share = right.sum(axis=1) / tied.sum(axis=1)
     credit = (at_most - under) * share
@@ -76,8 +76,8 @@ def best_at_k(ranking: Ranking, k: int, t: int) -> Floats:
         alike = np.flatnonzero(uneven & (sizes == size))
         for part in np.array_split(alike, min(len(alike), 1 + len(alike) * t * size // _CELLS_AT_ONCE)):
             a = np.arange(np.minimum(tied[part], draws).max() + 1)
-            log_chance = _log_choose(log_factorial, tied[part, :, None], a) - log_ways[part, :, None]
-            log_chance += _log_choose(log_factorial, below[part, :, None], draws[:, None] - a)
+            log_chance = log_choose(log_factorial, tied[part, :, None], a) - log_ways[part, :, None]
+            log_chance += log_choose(log_factorial, below[part, :, None], draws[:, None] - a)
             credit[part] = _tie(np.exp(log_chance), right[part] / np.maximum(tied[part], 1), size)
     return np.minimum(np.bincount(problem, credit, minlength=len(ranking.samples)), 1.0)
 
@@ -96,7 +96,7 @@ def _tie(chance: Floats, share: Floats, degree: int) -> Floats:
     return (value.prod(axis=1) * (share[:, :, None] * rate).sum(axis=1)) @ weights / 2
 
 
-def _log_choose(log_factorial: Floats, n: Counts, k: Counts) -> Floats:
+def log_choose(log_factorial: Floats, n: Counts, k: Counts) -> Floats:
     """log C(n, k), which is −∞ unless 0 ≤ k ≤ n."""
     within = np.clip(k, 0, n)
     return np.where(

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.stats import hypergeom
+from scipy.stats import hypergeom, multivariate_hypergeom
 
 from sampling.temporal.allocation import allocate
+from sampling.temporal.counted_votes import counted_rounds
 from sampling.temporal.maj_at_k import Ballots, maj_at_k
 from sampling.temporal.voting import answer_classes, vote
 
@@ -108,3 +109,35 @@ def test_among_many_lone_wrong_answers_the_right_one_needs_two_votes_or_the_firs
     pool = [["0"] * 60 + [str(wrong) for wrong in range(1, 141)]]
     draws = hypergeom(200, 60, 4)
     assert maj_at_k([ballots(pool, {"0"})], 4) == pytest.approx([draws.sf(1) + draws.pmf(1) / 4], abs=0.002)
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(st.lists(ANSWERS, min_size=2, max_size=3), min_size=1, max_size=3),
+    st.sampled_from([{"0.5", "1/2"}, {"2"}, {"0.5"}]),
+    st.data(),
+)
+def test_counting_the_answers_agrees_with_voting_on_every_ordered_draw(pool, right, data):
+    k = data.draw(st.integers(len(pool), len(pool) * min(map(len, pool))))
+    urns = [own.codes for own in ballots(pool, right)]
+    won = counted_rounds([urns], k, np.random.default_rng(0), rounds=100).mean()
+    assert won == pytest.approx(brute_force(pool, right, k), abs=0.005)
+
+
+@pytest.mark.parametrize("k", [64, 256])
+def test_a_close_vote_among_many_draws_matches_the_sum_over_its_counts(k):
+    held = [130, 135, 125, 10]
+    counts = np.indices([k + 1, k + 1, 11]).reshape(3, -1).T
+    counts = np.insert(counts, 2, k - counts.sum(axis=1), axis=1)
+    counts = counts[(counts >= 0).all(axis=1) & (counts <= held).all(axis=1)]
+    leading = counts == counts.max(axis=1, keepdims=True)
+    expected = multivariate_hypergeom.pmf(counts, held, k) @ (leading[:, 0] / leading.sum(axis=1))
+    pool = [np.repeat(["1", "2", "3", "4"], held).tolist()]
+    assert maj_at_k([ballots(pool, {"1"})], k) == pytest.approx([expected], abs=0.002)
+
+
+def test_thousands_of_draws_from_two_checkpoints_match_the_sum_of_their_tails():
+    pool = [["1"] * right + ["2"] * (10_000 - right) for right in (5600, 4450)]
+    newer = np.arange(1002)
+    expected = hypergeom.pmf(newer, 10_000, 5600, 1001) @ hypergeom.sf(1000 - newer, 10_000, 4450, 1000)
+    assert maj_at_k([ballots(pool, {"1"})], 2001) == pytest.approx([expected], abs=0.002)
