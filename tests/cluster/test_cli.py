@@ -22,6 +22,7 @@ main()
         ["recipes"],
         ["data", "make", "claims", "--out", "claims.jsonl"],
         ["report", FORMAT_1, "--out", "."],
+        ["compare", f"{FORMAT_1}:base", FORMAT_1, "--out", "."],
     ],
 )
 def test_commands_that_run_no_model_import_no_model_library(arguments, tmp_path):
