@@ -15,7 +15,7 @@ BUILT_IN = "grader"
 
 @dataclass(frozen=True)
 class Reward:
-    """`chat` says whether a TRL function gets messages, and None that it does where the prompt is one."""
+    """`chat` says whether a TRL function gets messages. With None it does if the prompt or its code asks."""
 
     function: UserFunction
     weight: float = 1.0
@@ -67,7 +67,7 @@ class RewardProcess:
         self._batched = self._ask(reward, "while it was loaded")
 
     def scores(self, cases: Sequence[Case]) -> list[Score]:
-        """A TRL function gets the cases as one batch, and a verl function one at a time."""
+        """A batched function gets the cases together, and any other one at a time."""
         size = max(len(cases), 1) if self._batched else 1
         batches = [cases[start : start + size] for start in range(0, len(cases), size)]
         return [score for batch in batches for score in self._ask(batch, f"on {places(batch)}")]

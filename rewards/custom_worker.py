@@ -34,21 +34,22 @@ class _Caller:
             raise self._failure(error, "while it was loaded") from None
         self._parameters = inspect.signature(self._function).parameters
         self._takes_any = any(own.kind == own.VAR_KEYWORD for own in self._parameters.values())
+        self._chat = reward.chat
         self.batched = "solution_str" not in self._parameters
-        if (
-            self.batched
-            and not self._takes_any
-            and not {"completions", "completion_ids"} & self._parameters.keys()
-        ):
+        self._is_verl = bool({"solution_str", "solution_strs"} & self._parameters.keys())
+        if not (self._is_verl or self._takes_any or {"completions", "completion_ids"} & {*self._parameters}):
             raise RewardError(f"The reward {reward.function} takes ({', '.join(self._parameters)}). {_FORMS}")
 
     def scores(self, cases: Sequence[Case]) -> list[Score]:
-        call: Callable[[Sequence[Case]], list[Score]] = self._as_trl if self.batched else self._as_verl
+        call: Callable[[Sequence[Case]], list[Score]] = self._as_verl if self._is_verl else self._as_trl
         try:
             return call(cases)
         except RewardError:
             raise
         except (Exception, SystemExit) as error:
+            if not self._is_verl and self._chat is None and _wanted_messages(error):
+                self._chat = True
+                return self.scores(cases)
             for case in cases if len(cases) > 1 else ():
                 try:
                     call([case])
@@ -58,20 +59,23 @@ class _Caller:
             raise self._failure(error, _on(cases)) from None
 
     def _as_verl(self, cases: Sequence[Case]) -> list[Score]:
-        (case,) = cases
-        model = case.columns.get("reward_model")
-        result = self._call(
-            data_source=case.columns.get("data_source", ""),
-            solution_str=case.completion,
-            ground_truth=model.get("ground_truth", case.gold) if isinstance(model, Mapping) else case.gold,
-            extra_info=case.columns.get("extra_info") or dict(case.columns),
-        )
+        rows = list(map(_verl_arguments, cases))
+        if self.batched:  # verl's batch manager passes each argument as a list, under its plural
+            lists = {f"{name}s": [row[name] for row in rows] for name in rows[0]}
+            results = self._one_each(self._call(**lists), cases)
+        else:
+            results = [self._call(**row) for row in rows]
+        return [self._verl_score(result, case) for result, case in zip(results, cases, strict=True)]
+
+    def _verl_score(self, result: Any, case: Case) -> Score:
         if not isinstance(result, Mapping):
-            return [Score(self._number(result, case))]
+            return Score(self._number(result, case))
         if "score" not in result:
-            raise RewardError(f'The reward {self._reward.function} gave a dict with no "score" {_on(cases)}.')
+            raise RewardError(
+                f'The reward {self._reward.function} gave a dict with no "score" {_on([case])}.'
+            )
         extras = {key: float(x) for key, x in result.items() if key != "score" and _is_number(x)}
-        return [Score(self._number(result["score"], case), extras)]
+        return Score(self._number(result["score"], case), extras)
 
     def _as_trl(self, cases: Sequence[Case]) -> list[Score]:
         logged: dict[str, float] = {}
@@ -81,9 +85,7 @@ class _Caller:
             name: [case.columns.get(name, case.gold if name in golds else None) for case in cases]
             for name in names
         }
-        chats = [
-            not isinstance(c.prompt, str) if self._reward.chat is None else self._reward.chat for c in cases
-        ]
+        chats = [not isinstance(case.prompt, str) if self._chat is None else self._chat for case in cases]
         pairs = list(zip(cases, chats, strict=True))
         given = {
             "prompts": [_said("user", case.prompt, chat) for case, chat in pairs],
@@ -95,17 +97,20 @@ class _Caller:
                 {name: float(value)} if _is_number(value) else {}
             ),
         }
-        result = self._call(**golds | columns | given)
+        values = self._one_each(self._call(**golds | columns | given), cases)
+        return [
+            Score(None if value is None else self._number(value, case), logged)
+            for value, case in zip(values, cases, strict=True)
+        ]
+
+    def _one_each(self, result: Any, cases: Sequence[Case]) -> Sequence[Any]:
         values = result.tolist() if hasattr(result, "tolist") else result
         if not isinstance(values, list | tuple) or len(values) != len(cases):
             raise RewardError(
                 f"The reward {self._reward.function} gave {repr(result)[:80]} for {len(cases)} completions, "
                 f"on {places(cases)}. It must give a list with a number for each."
             )
-        return [
-            Score(None if value is None else self._number(value, case), logged)
-            for value, case in zip(values, cases, strict=True)
-        ]
+        return values
 
     def _call(self, **offered: Any) -> Any:
         taken = {
@@ -128,9 +133,22 @@ class _Caller:
         own = [frame for frame in frames if frame.filename.startswith(folder)][-1:]
         lines = [f"The reward {self._reward.function} raised {type(error).__name__} {where}: {error}"]
         lines += [f"  {frame.filename}, line {frame.lineno}: {frame.line}" for frame in own]
-        if "string indices" in str(error):
-            lines.append("If it expects completions as chat messages, set chat: true for it in the recipe.")
         return RewardError("\n".join(lines))
+
+
+def _verl_arguments(case: Case) -> dict[str, Any]:
+    model = case.columns.get("reward_model")
+    return {
+        "data_source": case.columns.get("data_source", ""),
+        "solution_str": case.completion,
+        "ground_truth": model.get("ground_truth", case.gold) if isinstance(model, Mapping) else case.gold,
+        "extra_info": case.columns.get("extra_info") or dict(case.columns),
+    }
+
+
+def _wanted_messages(error: BaseException) -> bool:
+    """Whether the function read text as `completion[0]["content"]`, as most that are written for TRL do."""
+    return str(error).startswith(("string ind", "'str' object has no attribute 'get'"))
 
 
 def _is_number(value: Any) -> bool:

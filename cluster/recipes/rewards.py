@@ -31,7 +31,7 @@ class RewardFunction(Section):
     kwargs: Table = {}
     """Passed to the function."""
     chat: bool | None = None
-    """Whether a TRL function gets chat messages. `null` gives them where the row's prompt is messages."""
+    """Whether a TRL function gets chat messages. `null`: if the prompt is messages, or it fails on text."""
     timeout: Annotated[float, Field(gt=0, le=86_400)] = 60
     """Seconds that one call may take."""
     memory_gb: Annotated[float, Field(ge=0.25, le=2**20)] = 8

@@ -47,8 +47,16 @@ def test_a_trl_function_gets_messages_where_the_prompt_is_a_chat_or_it_asks(rewa
     chat = Case("row 1", [{"role": "user", "content": "Hi"}], "Hello", "")
     assert scores(reward(source), [chat]) == [Score(5)]
     assert scores(reward(source, chat=True)) == [Score(1), Score(4)]
-    with pytest.raises(RewardError, match="chat: true"):
-        scores(reward(source))
+    assert scores(reward(source)) == [Score(1), Score(4)]
+    with pytest.raises(RewardError, match="TypeError on row 1"):
+        scores(reward(source, chat=False))
+
+
+def test_a_function_for_verls_batch_manager_gets_lists(reward):
+    source = """def f(data_sources, solution_strs, ground_truths, extra_infos, **kwargs):
+    assert (data_sources, extra_infos[1]) == (["sums", "sums"], {"bonus": 2})
+    return [{"score": own == gold, "length": len(own)} for own, gold in zip(solution_strs, ground_truths)]"""
+    assert scores(reward(source)) == [Score(1, {"length": 1}), Score(0, {"length": 4})]
 
 
 def test_the_source_travels_with_the_modules_beside_it(reward, tmp_path):
