@@ -5,23 +5,28 @@
 Each line of the file has a gold in `gt` and a list of real completions in `code`.
 """
 
+import gc
 import json
 import logging
 import random
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 
 import math_verify
 
-from rewards.grading import equivalent, grade, grade_all
+from rewards.boxed import extract_answer
+from rewards.grading import equivalent, grade
 
 VERDICTS = 200_000
 
 
 def seconds(work: Callable[[], object]) -> float:
+    gc.collect()  # or one side pays for what the other left behind
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
@@ -37,23 +42,36 @@ def verdicts() -> None:
 def maths(file: Path) -> None:
     rows = map(json.loads, file.read_text("utf-8").splitlines())
     cases = [(completion, row["gt"], "math") for row in rows for completion in row["code"]]
+    # Most answers repeat another, or are the gold's own text. The second figure has neither advantage.
+    distinct = {(extract_answer(case[0]), case[1]): case for case in cases}
+    unlike = [case for (answer, gold), case in distinct.items() if answer != gold]
+    for name, chosen in (("completions", cases), ("distinct answers that are not the gold's text", unlike)):
+        with ProcessPoolExecutor(1) as fresh:  # so that no cache is warm
+            print(f"Maths, {len(chosen):,} {name}: {fresh.submit(beside_math_verify, chosen).result()}")
 
+
+def beside_math_verify(cases: list[tuple[str, str, str]]) -> str:
     def peer(completion: str, gold: str, _grader: str) -> bool:
         return math_verify.verify(math_verify.parse(rf"\boxed{{{gold}}}"), math_verify.parse(completion))
 
-    # Both sides finish their imports first, and neither has seen these answers.
-    warm_up = r"\boxed{\sqrt{y}+\frac{1}{977}}", "0.977", "math"
-    peer(*warm_up), grade(*warm_up)
-    ours, theirs = seconds(lambda: grade_all(cases)), seconds(lambda: [peer(*case) for case in cases])
-    print(
-        f"Maths, {len(cases):,} completions: {len(cases) / ours:,.0f} a second, "
-        f"against math-verify's {len(cases) / theirs:,.0f} ({theirs / ours:.1f} times)"
+    # Both sides finish their imports first, and then grade one completion at a time.
+    logging.disable()
+    for warm_up in (r"\sqrt{y}+\frac{1}{977}", r"\sum_{k=1}^{977} k"):
+        case = rf"\boxed{{{warm_up}}}", "0.977", "math"
+        peer(*case), grade(*case)
+    ours = seconds(lambda: [grade(*case) for case in cases])
+    theirs = seconds(lambda: [peer(*case) for case in cases])
+    agreed = sum(grade(*case).correct == peer(*case) for case in cases)
+    return (
+        f"{len(cases) / ours:,.0f} a second, against math-verify's {len(cases) / theirs:,.0f} "
+        f"({theirs / ours:.1f} times); they agree on {agreed:,}"
     )
 
 
 def hostile() -> None:
-    braces = r"\boxed{" + "{" * 500_000 + "}" * 500_000 + "}"
-    print(f"A megabyte of nested braces: {seconds(lambda: grade(braces, '1')):.2f} s")
+    shapes = ["{" * 500_000 + "}" * 500_000, "{ " * 250_000 + "} " * 250_000, "{{}" * 250_000 + "}" * 250_000]
+    slowest = max(seconds(partial(grade, rf"\boxed{{{shape}}}", "1")) for shape in shapes)
+    print(f"A megabyte of nested braces, the slowest of {len(shapes)} shapes: {slowest:.2f} s")
 
 
 def voting() -> None:
@@ -66,7 +84,6 @@ def voting() -> None:
 
 
 if __name__ == "__main__":
-    logging.disable()
     verdicts()
     maths(Path(sys.argv[1]))
     hostile()

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
-from itertools import product
+from itertools import accumulate, product
 from math import gcd
 
 from rewards.choice import read_label
@@ -15,6 +15,7 @@ from rewards.symbolic_process import MAX_WORKERS, ComparisonError, SymbolicPool
 from rewards.verdict import unstyled
 
 MAX_ANSWER_CHARACTERS = 1000
+MAX_NESTING = 24
 
 _COMPARISONS_PER_WORKER = 8  # a worker takes a second to start
 _SIMPLE = re.compile(
@@ -87,8 +88,13 @@ def _compare(answer: str, gold: str) -> bool | None:
     try:
         return same_answer(answer, gold)
     except UndecidedError:
-        # math-verify reads words as products, or drops them.
-        return False if read(answer).has_words() or read(gold).has_words() else None
+        # math-verify reads words as products or drops them, and deep brackets take it past its deadline.
+        hopeless = any(read(side).has_words() or _nesting(side) > MAX_NESTING for side in (answer, gold))
+        return False if hopeless else None
+
+
+def _nesting(text: str) -> int:
+    return max(accumulate((sign in "([{") - (sign in ")]}") for sign in text), default=0)
 
 
 def _simple(answer: str) -> str | None:

@@ -20,6 +20,7 @@ _GROUPED = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!\d|,\d)")
 _GROUPED_BY_SPACES = re.compile(r"(?<![\d.,^_])[1-9]\d{0,2}(?: \d{3})+(?!\d)")
 _PLAIN = ARITHMETIC - {"variable", "call", "%", "°"}
 _COUNTS = {"k", "n", "m"}
+_TWO_CONSTANTS = {frozenset({"C_1", "C_2"}), frozenset("AB")}
 
 
 class Reading(NamedTuple):
@@ -55,9 +56,7 @@ def same_answer(answer: str, gold: str) -> bool:
     a, g = read(answer), read(gold)
     if _same_reading(a, g):
         return True
-    if (
-        a.tree and a.tree.has("function", "floor") and "[" in gold and "," not in gold
-    ):  # the older sign for it
+    if {"⌊", "⌈"} & {*a.tokens} and "[" in gold and "," not in gold:  # the older sign for a floor
         return _same_reading(a, read(gold.replace("[", "⌊").replace("]", "⌋")))
     # 120,240 may be a list after all, if the other side is one.
     for own, other, text in ((a, g, answer), (g, a, gold)):
@@ -111,7 +110,9 @@ def _renamings(answer: Reading, gold: Reading) -> list[dict[str, Node]]:
     names = own | golds
     declared = own <= answer.free.keys() or golds <= gold.free.keys()
     periodic = names <= _COUNTS and (gold.tree.has("constant", "π") or gold.tree.has("°"))
-    constants = all(name.partition("_")[0] in ("c", "C", "K") for name in names)
+    constants = all(name.partition("_")[0] in ("c", "C", "K") for name in names) or (
+        {frozenset(name.upper() for name in own), frozenset(name.upper() for name in golds)} == _TWO_CONSTANTS
+    )
     families = all(_defines_a_function(tree) for tree in (answer.tree, gold.tree))  # f(x) = ax + b
     if not 0 < len(own) == len(golds) <= 3 or not (declared or periodic or constants or families):
         return []

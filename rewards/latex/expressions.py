@@ -1,6 +1,7 @@
 """The lower half of the parser: sums, products, powers and what they are made of."""
 
 from collections.abc import Callable
+from itertools import islice, takewhile
 
 from rewards.latex.spelling import FUNCTIONS
 from rewards.latex.tokens import is_number, is_word
@@ -12,6 +13,7 @@ _CONSTANTS = frozenset("πei∞")
 _DOMAINS = frozenset("ℝℤℚℂ")
 _USUALLY_FUNCTIONS = frozenset("fgφστζΓ")
 _ACCENTS = frozenset({"∠", "△", r"\vec", r"\hat", r"\overline", r"\widehat", r"\tilde"})
+_OPTIONAL_ACCENTS = frozenset({r"\vec", r"\hat", r"\widehat"})
 _OPENERS = frozenset({"(", "[", "{", "⌊", "⌈", "√", r"\frac", r"\binom", "∞", "…"}) | _ACCENTS
 _INVERTIBLE = frozenset({"sin", "cos", "tan", "cot", "sec", "csc"})
 _ROUNDING = {"⌊": ("⌋", "floor"), "⌈": ("⌉", "ceil")}
@@ -75,7 +77,9 @@ class ExpressionParser:
     def _factor_follows(self, previous: Node) -> bool:
         token = self.next
         if is_number(token):
-            return previous.kind not in ("number", "div", "°", "%", "add")
+            if previous.kind in ("div", "add"):  # (n - 1)2ⁿ is a product, and 1/2 3 is not
+                return self.ahead(2)[1] == "^" or bool(previous.variables())
+            return previous.kind not in ("number", "°", "%")
         if token == "|":
             return not self._within_bars and self._rest.count("|") > 1
         is_letter = len(token) == 1 and token.isalpha() and token not in _DOMAINS
@@ -139,7 +143,8 @@ class ExpressionParser:
     def _atom(self) -> Node:
         token = self.take().removeprefix("§")
         if is_number(token):
-            return Node("unit", (number(token),), "base" + self._raw()) if self.skip("_") else number(token)
+            base = self._raw().strip("()") if self.skip("_") else ""
+            return Node("unit", (number(token),), "base" + base) if base else number(token)
         if token in _CONSTANTS and self.next != "_":
             return Node("constant", text=token)
         if token[:1] in _DOMAINS:
@@ -152,7 +157,9 @@ class ExpressionParser:
             letters = self._raw()
             while self.next.isupper() and len(self.next) == 1:
                 letters += self.take()
-            return variable(letters if token == r"\vec" and len(letters) == 1 else token + letters)
+            optional = token in _OPTIONAL_ACCENTS and len(letters) == 1
+            subscript = "_" + self._raw() if self.skip("_") else ""
+            return variable((letters if optional else token + letters) + subscript)
         if token in (r"\frac", r"\binom"):
             parts = self._argument(one_digit=True), self._argument(one_digit=True)
             return Node("div", parts) if token == r"\frac" else Node("function", parts, "binomial")
@@ -195,8 +202,9 @@ class ExpressionParser:
         return variable(name)
 
     def _is_application(self) -> bool:
-        """Whether the brackets ahead hold just one token, or several with commas: `P(x)`, not `a(b + c)`."""
-        return self.ahead(3)[2:] in ([")"], [","])
+        """Whether the brackets ahead hold just one token, or a comma: `P(x)`, not `a(b + c)`."""
+        inside = list(takewhile(lambda token: token not in ("(", ")"), islice(reversed(self._rest), 1, None)))
+        return "," in inside or self.ahead(3)[2:] == [")"]
 
     def _function(self, name: str) -> Node:
         base = self._argument() if self.skip("_") else None

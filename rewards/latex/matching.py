@@ -17,6 +17,8 @@ def same(answer: Node, gold: Node) -> bool:
         return True
     if _joins_conditions(answer, gold):
         return False
+    if {answer.kind, gold.kind} == {"when", "list"} and "mod" not in (answer.text, gold.text):
+        return _each(answer.parts, gold.parts, same)  # a comma may bring in the condition
     answers, golds = solutions(answer), solutions(gold)
     if len(answers) == len(golds) == 1:
         return _same_solution(answers[0], golds[0], alone=True)
@@ -26,9 +28,14 @@ def same(answer: Node, gold: Node) -> bool:
         if not answer_tuples or not gold_tuples or len(gold_tuples) == 1:
             return True
         return _paired(answer_tuples, gold_tuples, _same_solution)
-    if answer.kind != "set" and _same_in_order(answers, golds):
+    if _has_an_order(answer) and _same_in_order(answers, golds):
         return True
-    return gold.kind != "set" and _same_in_order(golds, answers, flipped=True)
+    return _has_an_order(gold) and _same_in_order(golds, answers, flipped=True)
+
+
+def _has_an_order(node: Node) -> bool:
+    """`1, 2` may be the point (1, 2), but neither {1, 2} nor `1 or 2` is."""
+    return node.kind != "set" and (node.kind != "or" or node.has("relation"))
 
 
 def _joins_conditions(answer: Node, gold: Node) -> bool:
@@ -102,9 +109,12 @@ def _same_name(a: Node, b: Node, alone: bool) -> bool:
         return True  # x and x₁
     if a.kind == b.kind == "brackets":
         return not set(a.parts) & set(b.parts)
-    described = (a.kind == "words") != (b.kind == "words")
-    functions = all(parameters(name) or name.text == "y" for name in (a, b))
-    return described or (alone and functions)
+    if a.kind == b.kind == "words":
+        own, other = (set(words.split()) for words in labels)
+        return own <= other or other <= own
+    # A lone function may go by any letter, but f′ and f⁻¹ are not f.
+    functions = all(parameters(name) or name.text == "y" for name in (a, b)) and a.text[0] != b.text[0]
+    return "words" in (a.kind, b.kind) or (alone and functions)
 
 
 def _in_the_golds_terms(name: Node, value: Node, gold_name: Node) -> Node:
@@ -131,6 +141,10 @@ def _same_value(answer: Node, gold: Node) -> bool:
         if answer.text == gold.text and _each(answer.parts, gold.parts, _same_value):
             return True
         return _paired(list(links(answer)), list(links(gold)), same_link)
+    if kinds == {"set"}:
+        return same(answer, gold)
+    if kinds & {"brackets", "matrix"} and any(side.has("variable", "j") for side in (answer, gold)):
+        return _is_sum_of_unit_vectors(answer, gold) or _is_sum_of_unit_vectors(gold, answer)
     if kinds == {"ratio"}:
         return _same_ratio(answer, gold)
     if kinds == {"when"}:
@@ -186,6 +200,15 @@ def _entries(array: Node) -> Sequence[Node]:
     if len(array.parts) == 1 or all(len(row.parts) == 1 for row in array.parts):
         return [entry for row in array.parts for entry in row.parts]
     return [Node("brackets", row.parts, "[]") for row in array.parts]
+
+
+def _is_sum_of_unit_vectors(formula: Node, vector: Node) -> bool:
+    """Whether the formula is the vector, written with i, j and k."""
+    if not formula.is_arithmetic() or not 2 <= len(entries := _entries(vector)) <= 3:
+        return False
+    terms = (Node("mul", (entry, variable(axis))) for entry, axis in zip(entries, "ijk", strict=False))
+    formula = formula.rewritten(lambda node: variable("i") if node.text == "i" else node)
+    return same_scalar(formula, Node("add", tuple(terms)))
 
 
 def _same_ratio(answer: Node, gold: Node) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from rewards.latex.expressions import MAX_DEPTH, ExpressionParser
 from rewards.latex.tokens import is_number, is_word
-from rewards.latex.tree import Node, UndecidedError
+from rewards.latex.tree import Node, UndecidedError, variable
 
 _RELATIONS = ("=", "≈", "<", ">", "≤", "≥", "≠", "∈", "∉", "≡")
 _CONDITIONS = ("if", "for", "when", "where", "with", "at", "mod")
@@ -80,6 +80,13 @@ class _Parser(ExpressionParser):
             self.skip("&")
             signs.append(self.take().replace("is", "="))
             parts.append(self._words() if self._word_follows() else self._sets())
+        if signs == ["≠"] and parts[1].kind == "±":  # neither value, where x = ±1 is either
+            both = Node("set", (*parts[1].parts, Node("neg", parts[1].parts)))
+            return Node("relation", (parts[0], both), "∉")
+        if signs and signs[0] not in "=≈" and not any(part.variables() for part in parts):
+            unknown = int(len(parts) > 2)  # in e > 1 and 0 < e < 1, e is an eccentricity
+            if parts[unknown] == Node("constant", text="e"):
+                parts[unknown] = variable("e")
         return Node("relation", tuple(parts), " ".join(signs)) if signs else parts[0]
 
     def _sets(self) -> Node:
@@ -89,7 +96,7 @@ class _Parser(ExpressionParser):
         return self._series(":", self._quantity, "ratio")
 
     def _quantity(self) -> Node:
-        currency = [self.take()] if self.next in (r"\$", "€", "£", "¥") else []
+        currency = [self.take()] if self.next in (r"\$", "€", "£", "¥", "₹") else []
         value = self.sum()
         if not (unit := currency + self._unit()):
             return value

@@ -12,6 +12,7 @@ _NUMBERS = (
     r"(?:(?:integer|real|natural|rational|complex|whole)s?(?: numbers?| constants?)?|constants?)"
 )
 _DOMAIN = r"[ℝℤℕℚℂ][⁺₀]?"
+_LABEL = r"(?!minus|negative|over|under|above|below|root|from|after|before|between|least|most|and )[a-z]{3,}"
 _DECLARATION = re.compile(
     rf"(?<=\S )(?:[,;] |(?:and|for|where|with|∀) |(?P<open>\( )){{1,4}}{_ANY}"
     rf"(?P<names>{_LETTERS}) (?:∈ (?P<domain>{_DOMAIN}) )?(?(open)\) )(?P<end>\\\}} )?$"
@@ -38,6 +39,10 @@ def _unless_it_is_the_answer(remark: re.Match[str]) -> str:
     )
 
 
+def _with_colons(labelled: re.Match[str]) -> str:
+    return re.sub(rf"(^|[,;] |and )({_LABEL}) (?=\d)", r"\1\2 : ", labelled[0])
+
+
 _NOTATION = repairs(
     (r"(?<=[∈∉] )([RZNQ]) ", lambda match: "ℝℤℕℚ"["RZNQ".index(match[1])] + " "),
     (r"([ℝℤℕℚ]) [_^] (?:[+*]|\{ (?:[+*]|> 0) \}) ", r"\1⁺ "),
@@ -57,14 +62,17 @@ _NOTATION = repairs(
     (r"(?<=\S )\( ([^()]* [<>≤≥≠] [^()]*)\) $", r", \1"),
     (r"\\not (=|∈) ", lambda match: "≠ " if match[1] == "=" else "∉ "),
     (r"^(?:[=≈] |approximately |about |exactly |only )|only $|, respectively $", ""),
+    (r"^[A-Z] : [^:,]+(?:, [A-Z] : [^:,]+)+$", lambda match: match[0].replace(":", "=")),
     (r"^- \\\$ ", r"\\$ - "),
     (r"\( (mod [^()]+)\) ", r"\1"),
     (r"\\\{ (\\begin\{(?:array|aligned|matrix)\}) (?!.*\\\})", r"\\begin{cases} "),
 )
 _WORDING = repairs(
     (r"(?<=\S )\( ((?:[a-z]{2,} )+)\) ", r"\1"),
+    (r"^for (?:all|any|every) (?=.* , .*[<>≤≥≠])", "∀ "),
     (
-        rf"^{_ANY}(?:(?:{_NUMBERS} )?(?=[nkm] [<>≤≥≠] )|(?:real (?:numbers? )?)?(?={_LETTER} [<>≤≥≠] ))",
+        rf"^(?:for )?{_ANY}(?:(?:{_NUMBERS} )?(?=[nkm] [<>≤≥≠] )|"
+        rf"(?:real (?:numbers? )?)?(?={_LETTER} [<>≤≥≠] ))",
         "",
     ),
     (r"(?<=\d )(?:(\^ )?(\{ )?(?:st|nd|rd|th) (?(2)\} ))", ""),
@@ -76,6 +84,14 @@ _WORDING = repairs(
     ),
     (rf"{_ANY}({_NUMBERS}) ({_LETTERS}) ", lambda match: f"{match[2]} ∈ {_domain(match[1])} "),
     (rf"^{_ANY}({_NUMBERS}) $", lambda match: _domain(match[1]) + " "),
+    (rf"^{_ANY}real numbers (?:except(?: for)?|other than) (?:{_LETTER} = )?(.*)", r"ℝ ∖ \\{ \1\\} "),
+    (r"^there (?:exists?|is) (?:an? )?(?=.*such that)", "∃ "),
+    (r"(?:, )?such that ", ", "),
+    (r"^(?:by|at|in|after) (?=\d)", ""),
+    (r"(hours?|minutes?|feet|foot|years?) and (?=\S+ (?:minute|second|inch|month))", r"\1 "),
+    (r"(?<=\d ): 00 (?=[ap]m )", ""),
+    (r"^(?:an? )?(loss|profit|gain|increase|decrease) of (.*)", r"\2\1 "),
+    (rf"^{_LABEL} \d.* (?:[,;]|and) {_LABEL} \d.*", _with_colons),  # length 12, width 5
     (r"(?:is )?(odd|even) (?:numbers?|integers?) ", r"\1 "),
     (rf"(?<!\S){_ANY}({_LETTER}) (?:is )?(odd|even) ", r"\2 \1 "),
     (rf"(?<!\S){_ANY}(odd|even) ({_LETTER}) ", r"\1_\2 "),

@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from rewards.latex.tree import Node, UndecidedError, number
+from rewards.latex.tree import Node, UndecidedError, difference, number, variable
 from rewards.latex.units import Unit, read_unit
 from rewards.latex.values import equal, inexact, is_real, samples, value
 
@@ -20,13 +20,14 @@ def same_scalar(answer: Node, gold: Node) -> bool:
         if not answer_unit.measures_the_same(gold_unit):
             return False
         answer = _scaled(answer, answer_unit.size / gold_unit.size)
-    if _same_or_rounded(answer, gold):
+    if _same_or_rounded(answer, gold) or _same_antiderivative(answer, gold):
         return True
     if answer.has("function", "log") or gold.has("function", "log"):
         return _same_or_rounded(answer.rewritten(_in_base_ten), gold.rewritten(_in_base_ten))
     # 25% may stand for 25, and 30° for 30, unless the other side says what it is measured in.
     signs = {node.kind for node in (answer, gold) for node in _outside_functions(node)} & {"%", "°"}
-    if len(signs) != 1 or (bool(answer_unit) != bool(gold_unit) and "°" in signs):
+    lone_unit = None if answer_unit and gold_unit else answer_unit or gold_unit
+    if len(signs) != 1 or (lone_unit and ("°" in signs or lone_unit.dimensions)):
         return False
     return _same_or_rounded(without_signs(answer, signs), without_signs(gold, signs))
 
@@ -34,8 +35,15 @@ def same_scalar(answer: Node, gold: Node) -> bool:
 def same_formula(a: Node, b: Node) -> bool:
     """Whether the two agree at every sample point where both are defined."""
     if not a.variables() and not b.variables():
-        x, y = value(a), value(b)
+        try:
+            x, y = value(a), value(b)
+        except UndecidedError:
+            if a.rewritten(_sorted) == b.rewritten(_sorted):  # too large to work out, but the same terms
+                return True
+            raise
         return x is not None and y is not None and equal(x, y)
+    if a.has("function", "abs") or b.has("function", "abs"):  # in |m|, m is no count
+        a, b = (side.substituted({name: variable(name + "‴") for name in "nmk"}) for side in (a, b))
     agreements = 0
     for x, y in zip(samples(a), samples(b), strict=True):
         if x is not None and y is not None:
@@ -70,6 +78,21 @@ def without_signs(node: Node, signs: set[str]) -> Node:
         return node
     parts = tuple(without_signs(part, signs) for part in node.parts)
     return parts[0] if node.kind in signs else node._replace(parts=parts)
+
+
+def _sorted(node: Node) -> Node:
+    return node._replace(parts=tuple(sorted(node.parts))) if node.kind in ("add", "mul") else node
+
+
+def _same_antiderivative(answer: Node, gold: Node) -> bool:
+    """Whether both are a formula in x plus C, and they differ by a constant."""
+    if not all(side.parts[-1:] == (variable("C"),) and side.kind == "add" for side in (answer, gold)):
+        return False
+    if not answer.variables() == gold.variables() == {"x", "C"}:
+        return False
+    gap = difference(*(Node("add", side.parts[:-1]) for side in (answer, gold)))
+    gaps = [x for x in samples(gap) if x is not None]
+    return len(gaps) >= _ENOUGH_POINTS and all(equal(x, gaps[0]) for x in gaps)
 
 
 def _letter_as_unit(node: Node) -> Node:

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from rewards.latex.scalars import rounds_to, same_scalar
-from rewards.latex.tree import Node, UndecidedError, variable
+from rewards.latex.tree import Node, UndecidedError, number, variable
 
 MAX_SOLUTIONS = 128
 _MAX_FREE_SIGNS = 4
@@ -29,7 +29,7 @@ def solutions(node: Node) -> list[Solution]:
         return [Solution(None, node, node)]
     if node.kind in ("list", "and", "or", "set", "builder"):
         found: list[Solution] = []
-        for solution in (solution for part in node.parts for solution in solutions(part)):
+        for solution in (solution for part in _members(node) for solution in _within(node, part)):
             if solution.name is None and found:  # as in k = 5, 6, 7
                 solution = solution._replace(name=found[-1].name)
             if node.kind in ("list", "and") or not any(_repeats(solution, earlier) for earlier in found):
@@ -46,10 +46,28 @@ def solutions(node: Node) -> list[Solution]:
     return [Solution(None, node, node)]
 
 
+def _within(whole: Node, part: Node) -> list[Solution]:
+    """A set among other members is one solution: {1, 2}, {3, 4} is not {1, 3}, {2, 4}."""
+    nested = part.kind == "set" and whole.kind != "builder"
+    return [Solution(None, part, part)] if nested else solutions(part)
+
+
+def _members(node: Node) -> tuple[Node, ...]:
+    """The parts, with the dots of 2, 4, …, 10 filled in."""
+    if node.parts[-2:-1] != (variable("…"),) or len(node.parts) < 4:
+        return node.parts
+    shown = [*node.parts[:-2], node.parts[-1]]
+    if not all(part.kind == "number" and part.text.isdigit() for part in shown):
+        return node.parts
+    *first, last = (int(part.text) for part in shown)
+    terms = range(first[0], last + 1, max(first[1] - first[0], 1))[:MAX_SOLUTIONS]
+    return tuple(map(number, terms)) if [*terms[: len(first)], *terms[-1:]] == [*first, last] else node.parts
+
+
 def label(name: Node) -> str:
     """What is named, whatever its arguments are called: `f()` for f(x), `a_` for aₙ."""
     if name.kind == "words":
-        return name.text[:3]
+        return re.sub(r"(?<=\b(?:max|min))\w+|s\b", "", name.text)
     if name.kind == "variable" and parameters(name):
         return name.text[:-1]
     if name.kind == "call" and parameters(name):
@@ -114,6 +132,8 @@ def _is_name(node: Node) -> bool:
             return True
         case "constant":
             return node.text == "e"  # an eccentricity
+        case "pow":  # A⁻¹, R²
+            return node.parts[0].kind == "variable" and node.parts[0].text.isupper()
         case "words":
             return not _DENIAL.search(node.text)
         case "brackets" | "function" | "div" | "ratio":  # (x, y), sin θ, |AB|, a/b

@@ -19,6 +19,7 @@ _GREEK = _each(
     "alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi rho sigma tau phi chi psi omega",
     "Gamma Delta Theta Lambda Phi Psi Omega varepsilon vartheta varphi ell",
 )
+_GREEK_LETTERS = dict(zip(_GREEK, "αβγδεζηθκλμνξρστφχψωΓΔΘΛΦΨΩεθφl", strict=True))
 _LAYOUT = _each(
     r"\left \right \middle \big \Big \bigg \Bigg \bigl \bigr \Bigl \Bigr \biggl \biggr \Biggl \Biggr",
     r"\displaystyle \textstyle \limits \quad \qquad \, \; \: \! \> ~ $ \( \) \[ \] \hline \therefore",
@@ -85,7 +86,8 @@ SYMBOLS = (
         }
     )
     | {name: "\\" + name for name in FUNCTIONS}
-    | {"\\" + name: letter for name, letter in zip(_GREEK, "αβγδεζηθκλμνξρστφχψωΓΔΘΛΦΨΩεθφl", strict=True)}
+    | {"\\" + name: letter for name, letter in _GREEK_LETTERS.items()}
+    | {name: letter for name, letter in _GREEK_LETTERS.items() if len(name) > 3}  # mu may be m times u
     | dict.fromkeys(_LAYOUT, "")
 )
 

@@ -46,12 +46,19 @@ _LATEX = repairs(
     (r"\r(?=ight\b)", r"\\r"),
     (r"(?<=\d)(?:th\b|(?<=1)st\b|(?<=2)nd\b|(?<=3)rd\b|\^\{(?:st|nd|rd|th)\})", " "),
     (r"(\d\.\d+) ([mgs])\b(?!\s*[-+=(])", r"\1 §\2"),
+    # 2 m is a product. 120 m, with nothing else around it, is a length.
+    (r"((?:^|[a-z]{3} |[,=:] ?)\d\d+) ([mgs])(?=(?:\^\{?[23]\}?)?(?:[,;.]|$| and ))", r"\1 §\2"),
+    (r"(\d\.\d+|10\^\{-?\d+\}|^\d\d+) ?\\[, ] ?([mgs])$", r"\1 §\2"),
     (r"<su([pb])>(.*?)</su[pb]>", lambda match: ("^{" if match[1] == "p" else "_{") + match[2] + "}"),
     (r"\\(?:left|right)\s*\.|\\hspace\{[^{}]*\}|^\*\*|\*\*$", " "),
     (r"\\math(?:bb|bf)\s*(?:\{\s*([RZNQC])\s*\}|([RZNQC]))", lambda match: _DOMAINS[match[1] or match[2]]),
     (r"(?<=\d)(?:\{,\}|,\\! ?|\\,)(?=\d{3}(?!\d))", ""),
     (r"(?<=\d)\{,\}(?=\d)", "."),
     (r"(?i)\b([ap])\.m\b\.?", r"\1m"),
+    (r"\bRs(?:\.|(?= ?\d))", "₹"),
+    (r"(^|∪|\\cup|\\in)\s*(?:\\left)?\]", r"\1("),  # ]0, 1[ is open
+    (r"\[\s*(?=$|∪|\\cup)", ")"),
+    (r"^([^()\[\]]*[(\[][^()\[\]]*,[^()\[\]]*[)\]])\^\{?(?:T|\\top|\\mathrm\{T\})\}?$", r"\1"),
     (r"\^\s*(?:\{\s*(?:\\circ|°)\s*\}|\\circ|°)", "°"),
     (r"\^\s*(?:\{\s*\\prime\s*\}|\\prime)", "'"),
     (r"(\d+) ?° ?(\d\d?) ?['′](?!['′]|\s*\d)", r"{\1+\2/60}°"),
@@ -68,6 +75,8 @@ _LATEX = repairs(
     (r"\\begin\{array\}\s*\{[^{}]*\}", r"\\begin{array}"),
     (_TEXT, _mark_words),
     (_TEXT, _mark_words),
+    (r"(?<![_^])\{\s*([A-Za-z]|\\[a-z]+)\s*\}(?=[_'])", r" \1"),  # {a}_{n}, as equation editors write it
+    (rf"(?<![_^])\{{\s*(\\(?:{'|'.join(sorted(FUNCTIONS))}))\s*\}}", r" \1 "),
 )
 _TOKEN = re.compile(
     r"\\(?:begin|end)\{[a-zA-Z]+\*?\}|\\[a-zA-Z]+|\\\S|[0-9]+(?:\.[0-9]+)?|\.[0-9]+|§?[A-Za-z]+|§[\u4e00-\u9fff]+"
@@ -112,7 +121,8 @@ def _letters(run: str, as_text: bool, previous: str) -> list[str]:
     if not run.isascii():
         return ["§" + run]
     if len(run) == 1:
-        return ["§" + run if run in _UNIT_LETTERS and (follows_a_value or previous in ("/", "*")) else run]
+        follows_a_unit = previous in ("/", "*") or (previous[:1] == "§" and previous[1:] in _UNIT_LETTERS)
+        return ["§" + run if run in _UNIT_LETTERS and (follows_a_value or follows_a_unit) else run]
     if word in ("min", "sec") and (follows_a_value or previous == "/") and (as_text or run == "min"):
         return [word]
     if (word in SYMBOLS and (as_text or word != "tg")) or word in NUMBER_WORDS:

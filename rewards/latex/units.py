@@ -17,6 +17,7 @@ _SIZES = {
     "calendar": "1 month; 12 yr year; 120 decade; 1200 century centurie",
     "money": r"1/100 cent; 1 \$ dollar usd",
     "euros": "1 € euro",
+    "rupees": "1 ₹ rupee",
     "force": "1 N newton; 1000 kn kilonewton",
     "energy": "1 J joule; 1000 kj kilojoule",
     "power": "1 W watt; 1000 kw kilowatt",
@@ -38,7 +39,9 @@ _MULTIPLIERS = {
     "dozen": 12,
     "hundred": 100,
     "thousand": 10**3,
+    "lakh": 10**5,
     "million": 10**6,
+    "crore": 10**7,
     "billion": 10**9,
     "trillion": 10**12,
 }
@@ -47,7 +50,8 @@ _POWER_AFTER = {"squared": 2, "cubed": 3} | {f"^{power}": power for power in ran
 # Words that change a value or withdraw it, and so are no unit.
 _NO_UNIT = re.compile(
     r"not?|never|wrong|incorrect|false|impossible|maybe|perhaps|unless|except|than|least|most|plus|minus|"
-    r"factorial|root|hal(f|ve)|third|quarter|(four|fif|six|seven|eigh|nin|ten|hundred|thousand|million)th|"
+    r"factorial|root|twice|tens|permille|hal(f|ve)|third|quarter|"
+    r"(four|fif|six|seven|eigh|nin|ten|hundred|thousand|million)th|"
     r"(twen|thir|for|fif|six|seven|eigh|nine)ty|.*[不百千万亿].*|below|"
     r"negative|onward|upward|etc|multiple|mod(ulo)?"
 )

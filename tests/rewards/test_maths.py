@@ -70,6 +70,12 @@ def test_an_answer_with_two_readings_votes_under_only_one():
     assert not equivalent(r"5\text{ cm}", r"5\text{ m}", "math")
 
 
+@pytest.mark.parametrize("brackets", ["{}", "()"])
+def test_deep_nesting_is_refused_without_a_worker(brackets):
+    assert _settle(brackets[0] * 10 + "2" + brackets[1] * 10, "2") is True
+    assert _settle(brackets[0] * 400 + "2" + brackets[1] * 400, "2") is False
+
+
 def combined(inner):
     def combine(a, b, sign):
         (left, x), (right, y) = a, b

@@ -86,3 +86,9 @@ sympy.sympify("print('ran')")
     result = run_python("-c", script)
     assert result.stdout == "0.250000000000000 12 3/2\n"
     assert "not a numeral" in result.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+def test_the_child_cannot_fill_memory():
+    script = "from rewards.symbolic_worker import confine; confine(); bytes(3 << 30)"
+    assert run_python("-c", script).stderr.endswith("MemoryError\n")
