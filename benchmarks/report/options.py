@@ -33,7 +33,7 @@ def unmet_cells(options: Options, benchmarks: Mapping[str, Sequence[Evaluation]]
         return
     cells = {name: options.cells(own) for name, own in benchmarks.items()}
     lacked: dict[str, list[str]] = {}
-    for k, t in product(sorted({*options.ks}) or [None], sorted({*options.ts}) or [None]):
+    for k, t in product(sorted({*options.ks}) or [0], sorted({*options.ts}) or [0]):  # 0 is any
         asked = " with ".join(f"{name} = {value}" for name, value in [("k", k), ("t", t)] if value)
         lacking = [name for name, own in cells.items() if not any((k or a, t or b) == (a, b) for a, b in own)]
         if len(lacking) == len(cells):

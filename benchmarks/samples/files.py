@@ -50,13 +50,14 @@ def read_file(path: Path, grading: Grading, scratch: Path) -> SamplesFile:
             spill = stack.enter_context(tempfile.NamedTemporaryFile(dir=scratch, delete=False))
             text_file = spill.name
             writer = stack.enter_context(pq.ParquetWriter(spill, TEXT_SCHEMA, write_statistics=False))
-        parts, present, changed = [], frozenset[str](), 0
+        parts, present, changed, unread = [], frozenset[str](), 0, 0
         for batch in batches:
             if batch.table["problem_id"].null_count:
                 row = batch.table["problem_id"].to_pylist().index(None)
                 raise UsageError(f"{batch.place(row)}: there is no problem_id. Write one, or remove the row.")
             part = graded(batch, grading)
             changed += pc.sum(pc.not_equal(part["correct"], batch.table["correct"])).as_py() or 0
+            unread += pc.sum(pc.and_(batch.table["correct"], part["answer"].is_null())).as_py() or 0
             present |= batch.present
             if writer:
                 writer.write_table(part.select(TEXTS))
@@ -67,6 +68,11 @@ def read_file(path: Path, grading: Grading, scratch: Path) -> SamplesFile:
     notes = [layout.note] if layout.note else []
     if changed:
         notes.append(f"Regrading changed {changed:,} of its {len(table):,} grades.")
+    if grading.regrade and unread:
+        notes.append(
+            f"The grader found no answer in {unread:,} of the samples that were right before. If the model "
+            "was not asked for \\boxed{}, drop --regrade, or give --grader exact or word."
+        )
     table = _finished(table, present, path, text_file, notes)
     return SamplesFile(path, table, layout.by_folder, notes)
 

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -37,11 +37,12 @@ def read_samples(paths: Sequence[Path], grading: Grading, scratch: Path) -> Samp
     paths = list({path.resolve(): path for path in paths}.values())
     parts: dict[Path, list[Samples]] = {}
     files: dict[Path, list[SamplesFile]] = {}
+    notes: list[str] = []
     for path in paths:
         if path.is_dir() and RunDirectory(path).info() is not None:
             parts[path.resolve()] = [_run(RunDirectory(path), grading, scratch)]
             continue
-        for file in _files_in(path) if path.is_dir() else [path]:
+        for file in _files_in(path, notes) if path.is_dir() else [path]:
             files.setdefault(file.absolute().parent, []).append(read_file(file, grading, scratch))
             parts.setdefault(file.absolute().parent, [])
     found = {folder: list(_file_runs(folder, own)) for folder, own in files.items()}
@@ -50,16 +51,22 @@ def read_samples(paths: Sequence[Path], grading: Grading, scratch: Path) -> Samp
         for place, own in parts.items()
         for entry in [*((place, run) for run in own), *found.get(place, [])]
     ]
-    return _joined(named)
+    samples = _joined(named)
+    return replace(samples, notes=[*samples.notes, *notes])
 
 
-def _files_in(folder: Path) -> list[Path]:
+def _files_in(folder: Path, notes: list[str]) -> list[Path]:
     found = [file for file in folder.glob("*") if _IN_A_FOLDER.fullmatch(file.name)]
     found += [*folder.glob("*/samples_*.jsonl"), *folder.glob("samples/*.parquet")]
     if not found:
         raise UsageError(
             f"{folder} is not a run directory: it has no run.json. Give the `out` of a run, or name the "
             "samples files themselves."
+        )
+    tables = [file for file in folder.glob("*") if file.suffix in (".jsonl", ".csv", ".tsv")]
+    if others := sorted(file.name for file in set(tables) - set(found) if file.name != "metrics.jsonl"):
+        notes.append(
+            printable(f"{folder}: Not read: {', '.join(others)[:300]}. Name any of them that hold samples.")
         )
     return sorted(found)
 
@@ -124,7 +131,9 @@ def _joined(parts: list[tuple[Path | None, Samples]]) -> Samples:
     """Runs of one name from different places stay apart. Files that name their run have no place."""
     places = {(place, run) for place, own in parts for run in own.runs}
     shared = Counter(run for _, run in places)
-    tables, runs, notes, training, digests = [], [], [], {}, {}
+    tables, runs, notes = [], [], []
+    training: dict[str, list[dict[str, Any]]] = {}
+    digests: dict[str, str] = {}
     for place, own in parts:
         names = [
             f"{run} ({_label(place, [p for p, r in places if p and r == run])})"

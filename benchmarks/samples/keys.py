@@ -14,8 +14,10 @@ from sampling.records.errors import UsageError
 _CELL = ("run", "benchmark", "settings", "step", "problem_id")
 _OUTCOME = ("correct", "answer", "truncated", "tokens", "score", "reward")
 _STEP = re.compile(
-    r"(?:^|(?:step|checkpoint|ckpt|epoch|iter(?:ation)?|^[cs])[-_ ]?)(\d{1,15})/?$", re.IGNORECASE
+    r"(?:^|.*(?:step|checkpoint|ckpt|epoch|iter(?:ation)?|^[cs])[-_ =]?)(\d{1,15})(?:/\D*|\.[a-z]+)?",
+    re.IGNORECASE,
 )
+_NUMBERED = re.compile(r"(.*\D)(\d{1,15})")
 
 
 def keyed(table: pa.Table) -> tuple[pa.Table, list[str]]:
@@ -47,10 +49,10 @@ def _with_steps(table: pa.Table, notes: list[str]) -> pa.Table:
 
 
 def _number(models: list[dict[str, Any]], notes: list[str]) -> None:
-    """Gives one run's models their steps: from their names, or else from 1 in order of appearance."""
+    """Gives one run's models their steps: from their names, or else from 1 in the likeliest order."""
     for own in models:
         name = own["checkpoint"] or ""
-        if own["step"] is None and (match := _STEP.search("0" if name.lower() == "base" else name)):
+        if own["step"] is None and (match := _STEP.fullmatch("0" if name.lower() == "base" else name)):
             own["step"] = int(match[1])
     if not (unplaced := [own for own in models if own["step"] is None]):
         return
@@ -62,13 +64,16 @@ def _number(models: list[dict[str, Any]], notes: list[str]) -> None:
         )
         raise UsageError(f"{unplaced[0]['file']}: {what} no step. Give every row one; the base model's is 0.")
     names = list(dict.fromkeys(own["checkpoint"] or "model" for own in unplaced))
+    numbered = [match for name in names if (match := _NUMBERED.fullmatch(name))]
+    if alike := len(numbered) == len(names) and len({match[1] for match in numbered}) == 1:
+        names = [match[0] for match in sorted(numbered, key=lambda match: int(match[2]))]
     for own in unplaced:
         own["checkpoint"] = own["checkpoint"] or "model"
         own["step"] = 1 + names.index(own["checkpoint"])
     if len(names) > 1:
         notes.append(
-            "The checkpoints have no steps, so they are taken as they appear, oldest first: "
-            f"{', '.join(names)}. Add a step column to order them."
+            f"The checkpoints have no steps, so they are taken {'by number' if alike else 'as they appear'}, "
+            f"oldest first: {', '.join(names)}. Add a step column to order them."
         )
 
 

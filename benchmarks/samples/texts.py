@@ -30,7 +30,7 @@ def fetch_texts(places: pa.Table, rows: Sequence[int]) -> pa.Table:
     wanted = places.take(pa.array(rows, pa.int64()))
     files, numbers = Coded(wanted["text_file"].cast(pa.string())), wanted["text_row"].to_numpy()
     order = np.lexsort((numbers, files.codes))
-    parts = []
+    parts: list[pa.Table] = []
     for code, file in enumerate(files.values):
         parts += _read(file, numbers[order[files.codes[order] == code]])
     return pa.concat_tables(parts).take(np.argsort(order))

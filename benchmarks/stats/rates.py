@@ -52,7 +52,7 @@ def _verdicts(evaluation: Evaluation) -> list[Verdicts | None]:
     says_true, says_false = (
         evaluation.mean(np.where(np.isnan(draws.answered), np.nan, said == verdict)) for verdict in (1, 0)
     )
-    return [
-        Verdicts(np.array(truths), evaluation.problems.pair.tolist(), *own)
-        for own in zip(says_true.T, says_false.T, strict=True)
-    ]
+    # A group of just a true and a false claim is a pair, whether or not it is named as one.
+    named = zip(evaluation.problems.pair, evaluation.problems.group, strict=True)
+    pairs = [f"pair {pair}" if pair else str(group) for pair, group in named]
+    return [Verdicts(np.array(truths), pairs, *own) for own in zip(says_true.T, says_false.T, strict=True)]

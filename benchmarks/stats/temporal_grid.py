@@ -96,4 +96,4 @@ def _ballots(evaluation: Evaluation) -> Iterator[list[Ballots]]:
             classes = graded_classes(answers, grader if grader in GRADERS else choose_grader(gold or ""))
         else:  # whichever answer wins has the same grade, and comparing mathematics is slow
             classes = dict.fromkeys(answers, 0)
-        yield [Ballots.count(*own, classes) for own in reversed(graded)]
+        yield [Ballots.count(said, right, classes) for said, right in reversed(graded)]

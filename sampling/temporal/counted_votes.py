@@ -47,7 +47,7 @@ def _play(urns: Urns, k: int, rng: np.random.Generator, rounds: int) -> Floats:
 
 def _first_is_right(leading: Codes, draws: Codes, rng: np.random.Generator) -> Floats:
     """Whether the first draw of a leading class is right, averaged over the order within its urn."""
-    any_wrong, any_right = leading.any(axis=1)
+    any_wrong, any_right = leading.sum(axis=1) > 0
     won, mixed = any_right.astype(np.float64), np.flatnonzero(any_wrong & any_right)
     right, marked = leading[1][:, mixed], leading[:, :, mixed].sum(axis=0)
     # The draws that come before an urn's first marked one are beta-binomial in number.

@@ -119,3 +119,9 @@ def test_a_file_that_lacks_a_needed_column_is_told_which(read, saved, row, messa
 def test_a_broken_parquet_file_is_refused(read, saved):
     with pytest.raises(UsageError, match="not a whole Parquet file"):
         read(saved("PAR1", "samples.parquet"))
+
+
+def test_regrading_completions_that_have_no_box_says_why_they_became_wrong(read, saved):
+    file = saved([{"problem_id": 1, "gold": "2", "completion": "#### 2", "correct": own} for own in (1, 0)])
+    assert "no answer in 1 of the samples that were right before" in read(file, regrade=True).notes
+    assert all(read(file, regrade=True, grader="word").correct)

@@ -29,8 +29,14 @@ def test_one_id_with_two_golds_is_named(read, saved):
 
 
 def test_steps_come_from_the_names_of_checkpoints(read, saved):
-    names = ["global_step_100", "checkpoint-20", "base", "7"]
-    assert read(saved([ROW | {"checkpoint": name} for name in names])).step == [100, 20, 0, 7]
+    names = ["global_step_100", "checkpoint-20", "base", "7", "epoch1/global_step_30/actor", "step=9.ckpt"]
+    assert read(saved([ROW | {"checkpoint": name} for name in names])).step == [100, 20, 0, 7, 30, 9]
+
+
+def test_checkpoints_that_differ_only_in_a_final_number_are_ordered_by_it(read, saved):
+    samples = read(saved([ROW | {"checkpoint": name} for name in ["model-100", "model-0", "model-20"]]))
+    assert samples.step == [3, 1, 2]
+    assert "oldest first: model-0, model-20, model-100" in samples.notes
 
 
 def test_checkpoints_with_no_number_are_taken_as_they_appear_and_that_is_said(read, saved):
@@ -75,3 +81,10 @@ def test_runs_of_one_name_in_different_places_stay_apart(read, tmp_path):
 def test_a_folder_with_no_samples_is_refused(read, tmp_path):
     with pytest.raises(UsageError, match=r"no run\.json"):
         read(tmp_path)
+
+
+def test_the_tables_of_a_folder_that_were_not_read_are_named(read, saved):
+    saved([ROW], "out/mine.jsonl")
+    samples = read(saved([ROW], "out/samples_a.jsonl").parent)
+    assert len(samples.correct) == 1
+    assert "Not read: mine.jsonl." in samples.notes
