@@ -61,15 +61,21 @@ def comparison_tables(benchmark: Json) -> list[Table]:
 
 def _accuracy(named: Named) -> list[Table]:
     graded = any(own["reward"] != own["accuracy"] for _, own in named)
+    cut = any(own["truncated"] for _, own in named)
+    note = (
+        " A sample that was cut off at the token limit is graded as it stands, and is usually wrong. "
+        "Accuracy when finished leaves those samples out."
+    )
     return table(
         "Accuracy",
-        "A sample that was cut off at the token limit is graded as it stands, and is usually wrong. "
-        "Accuracy when finished leaves those samples out.",
+        "Shares of samples, with the same weight for each problem." + note * cut,
         ["Checkpoint", "Accuracy", "Accuracy when finished", "Reward", "Answered", "Cut off", "Samples"],
         [
             [
                 name,
-                *map(rate, [own["accuracy"], own["accuracy_finished"], own["reward"] if graded else None]),
+                rate(own["accuracy"]),
+                rate(own["accuracy_finished"] if cut else None),
+                rate(own["reward"] if graded else None),
                 *map(share, [own["answered"], own["truncated"]]),
                 Cell(f"{own['samples']:,}"),
             ]

@@ -13,7 +13,7 @@ from benchmarks.report.wording import (
     points_range,
 )
 
-_GUESSING = "With two possible verdicts, Pass@k also rewards guessing."
+GUESSING = "With two possible verdicts, Pass@k also rewards guessing."
 _GAP = "The gap (how much more often a false claim is called False than a true one)"
 
 
@@ -58,7 +58,7 @@ def comparison_findings(benchmark: Json, change: Json) -> list[str]:
         pool = f" over each side's last {cell['t']} checkpoints" * (cell["t"] > 1)
         course = [percent(cell[key][side]) for side in "ab"]
         sentences.append(_course(f"{key.title()}@{cell['k']}{pool}", course, cell[key]))
-        sentences += [_GUESSING] * bool(benchmark["verdicts"] and key == "pass")
+        sentences += [GUESSING] * bool(benchmark["verdicts"] and key == "pass")
     return sentences
 
 
@@ -105,7 +105,7 @@ def _temporal(benchmark: Json) -> Iterator[str]:
             sentence += f", against {percent(over['a'])} from the last alone: {_difference(over)}"
         yield sentence + "."
     if benchmark["checkpoints"][-1]["verdicts"]:
-        yield _GUESSING
+        yield GUESSING
 
 
 def _saved(benchmark: Json) -> Iterator[str]:

@@ -42,12 +42,18 @@ def headline(benchmarks: Mapping[str, Json]) -> str:
 
 
 def rivalry(first: str, rivals: Mapping[str, Mapping[str, Json]]) -> Iterator[str]:
-    """A sentence on each run against the first."""
+    """Sentences on the later runs against the first. Runs that fare alike share one."""
+    alike: dict[tuple[tuple[str, int], ...], list[str]] = {}
     for run, differences in rivals.items():
         if differences:
-            outcomes = {name: direction(own) for name, own in differences.items()}
-            yield _against(run, first, outcomes, ("more accurate", "less accurate"))
-        else:
+            alike.setdefault(tuple((name, direction(own)) for name, own in differences.items()), []).append(
+                run
+            )
+    for outcomes, (*others, last) in alike.items():
+        subject = f"each of {', '.join(others)} and {last}" if others else last
+        yield _against(subject, first, dict(outcomes), ("more accurate", "less accurate"))
+    for run, differences in rivals.items():
+        if not differences:
             yield f"{run} shares no problems with {first}, so they cannot be compared."
 
 

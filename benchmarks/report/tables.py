@@ -39,7 +39,7 @@ def sections(document: Json) -> list[Section]:
         ]
     return [
         Section(
-            f"{name}, {run}" if "runs" in document else name,
+            f"{name}, {run}".removeprefix("default, ") if "runs" in document else name,
             _note(own, own["settings"]),
             run,
             name,

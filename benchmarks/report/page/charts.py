@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from benchmarks.report.findings import GUESSING
 from benchmarks.report.page.plots import COLOURS, Chart, estimates, forest, lines, plain
 from benchmarks.report.wording import Json
 
@@ -34,7 +35,8 @@ def overview_charts(document: Json) -> Iterator[Chart]:
 
 
 def _row(run: str | None, benchmark: str) -> str:
-    return "<br>".join(plain(name, 28) for name in (run, benchmark) if name is not None)
+    names = [benchmark] if run is None else [run] if benchmark == "default" else [run, benchmark]
+    return "<br>".join(plain(name, 28) for name in names)
 
 
 def comparison_charts(benchmark: Json) -> Iterator[Chart]:
@@ -53,7 +55,9 @@ def comparison_charts(benchmark: Json) -> Iterator[Chart]:
         if cell["k"] > 1 and cell["t"] <= cell["k"]
     ]
     if rows := [(name, difference) for name, difference in rows if difference]:
-        yield Chart("Differences", _FOREST, forest(rows, _B_MINUS_A), wide=True)
+        guessed = verdicts and any(name.startswith("Pass@") for name, _ in rows)
+        note = f"{_FOREST} {GUESSING}" if guessed else _FOREST
+        yield Chart("Differences", note, forest(rows, _B_MINUS_A), wide=True)
 
 
 def report_charts(benchmark: Json) -> Iterator[Chart]:

@@ -45,10 +45,16 @@ class Grid:
         return np.nan_to_num(self.rates[:, -1] - self.rates[:, 0])
 
     @cached_property
+    def peak(self) -> Integers:
+        """Each problem's best column after the first. It is the last where there is no other."""
+        first = min(1, len(self.columns) - 1)
+        return first + np.nan_to_num(self.rates[:, first:]).argmax(axis=1)
+
+    @cached_property
     def kinds(self) -> dict[str, NDArray[np.float64]]:
         """For each filter of the explorer, how strongly each problem meets it: 0 if it does not."""
         samples, right = self.samples.sum(axis=1), self.right.sum(axis=1)
-        peak = np.nan_to_num(self.rates[:, 1:-1]).max(axis=1, initial=0)
+        peak = self.rates[np.arange(len(self.problems)), self.peak]
 
         def moved(change: NDArray[np.float64]) -> NDArray[np.float64]:
             return np.where(change >= MOVE - 1e-9, change, 0)

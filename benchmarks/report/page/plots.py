@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from benchmarks.report.page.grids import Grid
+from benchmarks.report.page.grids import MOVE, Grid
 from benchmarks.report.wording import Json, direction, one_line, p_values, points, points_range
 
 # Okabe and Ito's palette, which survives colour blindness.
@@ -90,9 +90,10 @@ def forest(differences: Sequence[tuple[str, Json]], x_title: str) -> Json:
 
 
 def problem_map(grid: Grid) -> Chart:
-    order = np.lexsort([np.nanmean(grid.rates, axis=1), np.nan_to_num(grid.rates[:, -1]), grid.change])
+    # Changes are rounded, or those that are mere noise would decide the order.
+    order = np.lexsort([np.nanmean(grid.rates, axis=1), np.trunc(grid.change / MOVE)])
     most = max(2, min(1000, _MAP_CELLS // len(grid.columns)))
-    note = "A column for each problem, from the largest fall to the largest rise. Click one to read it."
+    note = "A column for each problem, with losses on the left and gains on the right. Click one to read it."
     if len(order) > most:
         note += f" It shows {most:,} of the {len(order):,} problems, evenly spaced in that order."
         order = order[np.linspace(0, len(order) - 1, most).round().astype(int)]

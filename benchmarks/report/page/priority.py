@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from benchmarks.report.page.grids import Grid, Integers
 
 _FIRST = ("lost", "gained", "truncated")
+# The problem in this place gets half as many further samples as the first.
+_EVEN = 10
 
 
 def problems_by_priority(grids: Sequence[Grid], limit: int) -> list[tuple[int, int]]:
@@ -37,34 +39,35 @@ def samples_by_priority(
     """Up to `limit` samples of these problems, and how many of the first are their bare evidence.
 
     Each is a row of: its problem's index in `problems`, its column, and its position in the samples
-    table. The bare evidence of a problem is a sample from each end, and one that was cut off. After it,
-    every problem gets one more sample at each checkpoint before any gets two.
+    table. The bare evidence of a problem is a sample from each end and from its peak, and one that was
+    cut off. Further samples go mostly to the first problems, so that the strongest cases are told in full.
     """
     places = [np.full(len(grid.problems), -1) for grid in grids]
     for place, (index, problem) in enumerate(problems):
         places[index][problem] = place
     found = np.concatenate([_ranked(grid, own, limit) for grid, own in zip(grids, places, strict=True)])
     found = found[np.lexsort(found.T[2::-1])[:limit]]
-    return found[:, 1:], int(np.count_nonzero(found[:, 0] < 2))
+    return found[:, 1:], int(np.count_nonzero(found[:, 0] == 0))
 
 
 def _ranked(grid: Grid, places: Integers, limit: int) -> Integers:
     """Rows of tier, place, column and position."""
     problem, column = np.divmod(grid.cell, len(grid.columns))
     first, last = column == 0, column == len(grid.columns) - 1
+    peak = (grid.kinds["peaked"] > 0)[problem] & (column == grid.peak[problem])
     # The telling sample shows the change: right before a loss and wrong after it. Otherwise it is typical.
     change = grid.change[problem]
     expected = np.where(
-        (first | last) & (change != 0), (change > 0) == last, grid.rates.ravel()[grid.cell] >= 0.5
+        (first | last) & (change != 0), (change > 0) == last, peak | (grid.rates.ravel()[grid.cell] >= 0.5)
     )
     outcome = 2 * (grid.correct != expected) + grid.truncated
     # One of each outcome comes before a second of any.
-    depth = _rank(grid.cell, 4 * _rank(4 * grid.cell + outcome) + outcome) + ~(first | last)
+    depth = _rank(grid.cell, 4 * _rank(4 * grid.cell + outcome) + outcome) + ~(first | last | peak)
     cut = np.flatnonzero(grid.truncated)
     depth[cut[_rank(problem[cut], grid.cell[cut].max(initial=0) - grid.cell[cut]) == 0]] = 0
 
-    notable = np.any([grid.kinds[kind] for kind in _FIRST], axis=0)
-    tier, place = 2 * depth + ~notable[problem], places[problem]
+    place = places[problem]
+    tier = depth * (place + _EVEN)
     kept = np.flatnonzero(place >= 0)
     kept = kept[np.argsort(tier[kept] * (places.max() + 1) + place[kept], kind="stable")[:limit]]
     return np.stack([own[kept] for own in (tier, place, column, grid.rows)], axis=1)

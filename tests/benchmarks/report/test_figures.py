@@ -185,3 +185,19 @@ def test_precision_is_also_given_at_the_users_base_rate(report, claims):
 def test_samples_whose_every_step_has_other_problems_are_refused(report):
     with pytest.raises(UsageError, match="4,000 problems and 4,000 steps"):
         report([{"problem_id": i, "step": i, "correct": True} for i in range(4000)])
+
+
+def test_a_group_of_just_a_true_and_a_false_claim_is_a_pair(report, claims):
+    rows = [row | {"pair": None} for row in claims(0, ["TF", "TF", "FT", "TT", "FT", "FT"])]
+    rows = [row | {"group": "g4"} if row["group"] == "g5" else row for row in rows]
+    verdicts = report(rows).bench["checkpoints"][0]["verdicts"]
+    assert (verdicts["pairs_decided"], verdicts["pair_accuracy"]) == pytest.approx((3 / 4, 2 / 3))
+
+
+def test_rivals_that_fare_alike_share_a_sentence(report, claims):
+    runs = {"run": "TF", "b": "FT", "c": "TF", "d": "FT"}
+    result = report([row for run, said in runs.items() for row in claims(0, [said] * 10, run=run)])
+    assert result.json["headline"] == (
+        "Against run, each of b and d is significantly less accurate on bench. "
+        "Against run, c shows no significant difference."
+    )

@@ -107,6 +107,15 @@ def test_the_samples_that_show_a_loss_a_gain_or_a_cut_are_kept_first(monkeypatch
     assert left_out == ["65 of 72 samples"]
 
 
+def test_a_peak_is_kept_and_the_strongest_case_gets_the_most_samples(monkeypatch):
+    monkeypatch.setattr(explorer, "SAMPLES", 150)
+    histories = {"lost": "RRRR WWWW WWWW WWWW", "peaked": "WWWW WWWW WWRW WWWW"}
+    (grid,), _ = explore(rows_of(histories | {f"p{i}": "RRRR RRRR RRRR RRRC" for i in range(40)}))
+    kept = {problem["id"]: completions(problem) for problem in grid["problems"]}
+    assert "peaked 2 2" in kept["peaked"]
+    assert len(kept["lost"]) > len(kept["p39"]) == 3
+
+
 def test_a_large_benchmark_does_not_crowd_out_a_small_one(monkeypatch):
     monkeypatch.setattr(explorer, "PROBLEMS", 4)
     large = {f"lost-{i}": "R W" for i in range(50)} | {"same": "R R", "up": "W R"}
