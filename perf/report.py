@@ -8,11 +8,13 @@ completions average 3,000 characters, and every sample has a reward model's scor
 import json
 import multiprocessing
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import cyclopts
 import numpy as np
@@ -91,7 +93,7 @@ def _answers(rng: np.random.Generator, notation: str) -> list[str]:
     return [gold, gold.replace("\\frac", "\\dfrac").replace(" ", ""), *wrong]
 
 
-def measure(problems: int) -> dict[str, float]:
+def measure(problems: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         # A child starts with its parent's peak memory, so this process must stay small.
         writer = multiprocessing.Process(target=write_run, args=(Path(folder), problems))
@@ -105,12 +107,16 @@ def measure(problems: int) -> dict[str, float]:
         seconds = time.perf_counter() - start
         if writer.exitcode or status:
             sys.exit("The report failed.")
+        left_out = re.search(
+            r"this page leaves out (.*?)\. ", (Path(folder) / "report.html").read_text("utf-8")
+        )
         return {
             "problems": problems,
             "seconds": round(seconds, 1),
             "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 1),
             "peak_mb": round(usage.ru_maxrss * 1024 / 1e6),
             "page_mb": round((Path(folder) / "report.html").stat().st_size / 1e6, 1),
+            "page_leaves_out": left_out and left_out[1],
         }
 
 
