@@ -14,11 +14,15 @@ from rewards.grading import GRADERS, choose_grader, gold_fault
 from rewards.verdict import read_verdict
 from sampling.records.problem import Message
 
-# LaTeX commands whose first letter JSON took for an escape. Tabs and form feeds also occur honestly.
+# LaTeX commands whose first letter JSON took for an escape. Such characters also occur honestly.
 _SWALLOWED_COMMAND = re.compile(
-    r"\x08[a-z]+|\f(?:rac|orall)|\t(?:imes\b|heta\b|riangle\b|frac|ext(?:bf|it|rm)?\{)|\r(?:ight|floor|ceil)\b"
+    r"\x08[a-z]+|\f(?:rac|orall)|\r(?:ight(?:arrow)?|floor|ceil|angle|ho)(?![a-z])"
+    r"|\t(?:imes\b|heta\b|riangle\b|frac|ext(?:bf|it|rm)?\{|ilde\b|an(?= ?[(^{]| [b-z]\b))"
 )
-_ESCAPE_LETTERS = {"\b": "b", "\f": "f", "\t": "t", "\r": "r"}
+_SWALLOWED_IN_A_GOLD = re.compile(
+    r"\n(?:eq|abla|otin)(?![a-z])"
+)  # longer texts have line breaks of their own
+_ESCAPE_LETTERS = {"\b": "b", "\f": "f", "\t": "t", "\r": "r", "\n": "n"}
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 _FINAL_LINE = re.compile(r"####[ \t]*(.*)\Z")
 _DECIMAL_COMMA = re.compile(r"[-+−]?(?:\d+|\d{1,3}(?:\.\d{3})+),\d+(?:[eE][-+]?\d+| ?%)?")
@@ -132,7 +136,8 @@ def _is_message(turn: Any) -> bool:
 
 
 def _intact(text: str, field: str) -> str:
-    if swallowed := _SWALLOWED_COMMAND.search(text):
+    short_gold = field == "gold" and len(text) < 100
+    if swallowed := _SWALLOWED_COMMAND.search(text) or (short_gold and _SWALLOWED_IN_A_GOLD.search(text)):
         command = _ESCAPE_LETTERS[swallowed[0][0]] + swallowed[0][1:].rstrip("{")
         raise CellError(
             rf"the {field} has \{command} typed with one backslash, which became a control character. "

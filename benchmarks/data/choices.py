@@ -18,6 +18,7 @@ _OPTION_COLUMN = re.compile(
     r"(?:option|choice|answer|ending|sol|op)?([a-j])|(?:option|choice|ending|sol)(\d)"
 )
 _WRONG_COLUMN = re.compile(r"(?:incorrectanswer|distractor)\d")
+_LABELLED = re.compile(r"\(?([A-Z])[.):]\s*(.+)")
 _QUESTIONS = {"ctx": "Which option continues the text?", "sentence": "Which option fills the blank?"}
 
 _log = logging.getLogger(__name__)
@@ -76,7 +77,7 @@ def find_choices(
 
 
 def _with_options(question: str, texts: Sequence[str], request: str | None) -> str:
-    marks = [re.match(rf"\(?{letter}[.):]\s+", text) for letter, text in zip(ascii_uppercase, texts)]  # noqa: B905
+    marks = [re.match(rf"\(?{letter}(?:[.:]\s+|\)\s*)", text) for letter, text in zip(ascii_uppercase, texts)]  # noqa: B905
     if all(marks):
         texts = [text[mark.end() :] for text, mark in zip(texts, marks, strict=True) if mark]
     lettered = list(zip(ascii_uppercase, texts, strict=False))
@@ -126,6 +127,9 @@ def _index(values: Sequence[str], wanted: str) -> int | None:
 
 
 def _by_label(options: _Options, gold: Any) -> int | None:
+    labelled = _LABELLED.fullmatch(_text(gold))
+    if labelled and _by_text(options, labelled[2]) == ascii_uppercase.index(labelled[1]):
+        gold = labelled[1]
     wanted = _text(gold).strip("().").upper()
     own = _index([label.upper() for label, _ in options], wanted)
     return _index(list(ascii_uppercase[: len(options)]), wanted) if own is None else own
@@ -164,6 +168,6 @@ def _best_reading(source: object, cases: Sequence[tuple[_Options, Any]], column:
     if rivals and best is not _by_label:
         _log.warning(
             "%s: %r was read as %s, but could be %s. If it is, write the right options' letters there.",
-            *(source, column, _READINGS[best], _READINGS[rivals[0]]),
+            *(source, column, _READINGS[best], " or ".join(_READINGS[rival] for rival in rivals)),
         )
     return best

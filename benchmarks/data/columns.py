@@ -15,6 +15,7 @@ USUAL_NAMES: Mapping[str, Sequence[Sequence[str]]] = {
         ["question.stem"],
         ["problem", "question", "messages", "statement", "claim", "query"],
         ["informal_theorem_qa", "ctx", "sentence", "instruction", "input"],
+        ["question_stem"],
     ],
     "gold": [
         ["gold"],
@@ -22,6 +23,7 @@ USUAL_NAMES: Mapping[str, Sequence[Sequence[str]]] = {
         ["answer", "final_answer", "expected_answer", "ground_truth", "label", "target"],
         ["solution"],
         ["answer_key", "correct_answer", "gold_answer", "truth_value", "verdict", "gt"],
+        ["is_true", "correct_option"],
     ],
     "group": [["group"], ["group_id", "problem_name"]],
     "pair": [["pair"], ["pair_id"]],
@@ -64,6 +66,8 @@ def find_columns(
             rivals = [chosen[field]] if chosen[field] in names else _matching(names, [[chosen[field]]])
         else:
             rivals = _matching(unclaimed, ranks)
+        if len(rivals) > 1:
+            rivals = [name for name in rivals if any(_competes(row.get(name)) for row in rows)] or rivals
         if any(row.get(rival) != row.get(rivals[0]) for rival in rivals[1:] for row in rows):
             if field in _REQUIRED and field not in required:
                 continue
@@ -79,6 +83,7 @@ def find_columns(
             raise UsageError(
                 f"{path} has no {wanted} for the {field}. Its columns are: {listed}. "
                 f"Name the right one with data.columns.{field}=NAME."
+                + (" If that is the first row, add a header above it." if _lacks_header(path, names) else "")
             )
     return found
 
@@ -96,6 +101,21 @@ def is_known_name(cell: str) -> bool:
 def letters(name: str) -> str:
     """The same for `Final Answer`, `finalAnswer` and `final_answer`."""
     return re.sub(r"[\s_-]", "", name).casefold()
+
+
+def final_reply(messages: Any) -> Any:
+    """The content of a chat's last message, if that is the assistant's."""
+    last = messages[-1] if isinstance(messages, list) and messages else None
+    return last.get("content") if isinstance(last, dict) and last.get("role") == "assistant" else None
+
+
+def _competes(value: Any) -> bool:
+    """An empty column is no rival, and nor is a finished chat, which TRL's sets keep beside the problem."""
+    return value not in (None, "") and not final_reply(value)
+
+
+def _lacks_header(path: object, names: Sequence[str]) -> bool:
+    return bool(re.search(r"\.[ct]sv", str(path).lower())) and not any(map(is_known_name, names))
 
 
 def _matching(names: Sequence[str], ranks: Sequence[Sequence[str]]) -> list[str]:

@@ -3,12 +3,13 @@
 import io
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import IO, Any
 
+from benchmarks.data.columns import is_known_name
 from benchmarks.data.tables import read_table
 from sampling.records.errors import UsageError
 
@@ -54,12 +55,32 @@ def _read_json(file: IO[bytes], name: str) -> Iterator[Row]:
     number, first = next(((number, line) for number, line in lines if line.strip()), (0, ""))
     if _ONE_DOCUMENT.match(first):
         document = _decode(first + "".join(line for _, line in lines), name, number)
-        rows = document if isinstance(document, list) else [document]
-        yield from (Row(f"row {number}", row) for number, row in enumerate(rows, start=1))
+        yield from _numbered(document if isinstance(document, list) else _wrapped(document) or [document])
         return
-    for number, line in chain([(number, first)], lines):  # noqa: B020
-        if line.strip():
-            yield Row(f"line {number}", _decode(line.rstrip("\n"), name, number))
+    rows = (
+        Row(f"line {at}", _decode(line.rstrip("\n"), name, at))
+        for at, line in chain([(number, first)], lines)
+        if line.strip()
+    )
+    head = list(islice(rows, 2))
+    inner = _wrapped(head[0].values) if len(head) == 1 else None
+    yield from _numbered(inner) if inner else chain(head, rows)
+
+
+def _numbered(rows: Iterable[Any]) -> Iterator[Row]:
+    return (Row(f"row {number}", row) for number, row in enumerate(rows, start=1))
+
+
+def _wrapped(document: Any) -> list[Any] | None:
+    """The rows of a file such as `{"version": 1, "data": [rows]}`."""
+
+    def is_row(value: Any) -> bool:
+        return isinstance(value, dict) and sum(map(is_known_name, value)) >= 2
+
+    if not isinstance(document, dict) or is_row(document):
+        return None
+    lists = [value for value in document.values() if isinstance(value, list) and value and is_row(value[0])]
+    return lists[0] if len(lists) == 1 else None
 
 
 def _decode(text: str, name: str, first_line: int) -> Any:
@@ -89,8 +110,7 @@ def _read_parquet(file: IO[bytes], name: str) -> Iterator[Row]:
 
     try:
         parquet = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)  # or Arrow keeps it all
-        rows = (row for batch in parquet.iter_batches(1024) for row in batch.to_pylist())
-        yield from (Row(f"row {number}", row) for number, row in enumerate(rows, start=1))
+        yield from _numbered(row for batch in parquet.iter_batches(1024) for row in batch.to_pylist())
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise UsageError(
             f"{name} is not a whole Parquet file. Download or write it again. ({error})"

@@ -1,5 +1,6 @@
 """Recognising how a file's rows hold their problems."""
 
+import logging
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +8,8 @@ from typing import Any
 
 from benchmarks.data.cells import CellError, is_blank, read_nested
 from benchmarks.data.choices import find_choices
-from benchmarks.data.columns import column_names, find_columns, first_named
+from benchmarks.data.columns import column_names, final_reply, find_columns, first_named
+from benchmarks.data.papers import ARXIV_ID
 
 # A row's values by field, one for each of its problems. Twins also have a `side`, which ends their ids.
 Cells = dict[str, Any]
@@ -16,6 +18,9 @@ _Row = Mapping[str, Any]
 SIDES = {"original": True, "perturbed": False}
 _PUBLISHED_IDS = ("problem_idx", "question_id", "qID", "Record ID")
 _DOLLARS = re.compile(r"(?<!\\)\$+")
+_PARTS_OF_A_PROMPT = ("context", "passage", "article", "body", "choices", "options")
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -47,9 +52,26 @@ def find_layout(
         return chat
     if need_gold and "gold" not in found:
         find_columns(source, rows, chosen)  # raises, with the reason
-    if found.get("gold") == "final_answer" and any(isinstance(row.get("final_answer"), list) for row in rows):
-        return Layout("OlympiadBench", found, lambda row: [_olympiad(row, found["prompt"])])
+    gold = first_named([found.get("gold", "")], "final_answer")
+    if gold and any(_answers(row.get(gold)) for row in rows):
+        return Layout("OlympiadBench", found, lambda row: [_olympiad(row, found["prompt"], gold)])
+    if "prompt" not in chosen and grader in ("auto", "math", "verdict", "choice"):
+        _warn_of_parts_left_out(source, rows, names, found["prompt"])
     return Layout("prompt and gold" if "gold" in found else "prompts", found)
+
+
+def _warn_of_parts_left_out(source: object, rows: Sequence[_Row], names: Sequence[str], prompt: str) -> None:
+    """As BoolQ's passage would be. A column called `prompt` is taken to be complete."""
+    part = first_named(names, *_PARTS_OF_A_PROMPT)
+    if not part or not first_named([prompt], "question", "problem", "query", "claim", "statement"):
+        return
+    if any(
+        not is_blank(row.get(part)) and str(row[part]).strip() not in str(row.get(prompt)) for row in rows
+    ):
+        _log.warning(
+            "%s: the model will see %r and not %r. If it needs both, join them in a column called prompt.",
+            *(source, prompt, part),
+        )
 
 
 def _has_gold(names: Sequence[str], found: Mapping[str, str]) -> bool:
@@ -67,13 +89,13 @@ def _twins(rows: Sequence[_Row], names: Sequence[str], found: Mapping[str, str])
         return None
     gold = found.get("gold", "")
     answered = gold and not first_named([gold], "solution", "gold_answer") and "prompt" in found
-    if answered and not all(is_blank(row.get(gold)) or str(row[gold]).lower() == "false" for row in rows):
+    if answered and not all(is_blank(row.get(gold)) or _is_false(row[gold]) for row in rows):
         return None
 
     def split(row: _Row) -> list[Cells]:
         if is_blank(row.get(true)) or is_blank(row.get(false)):
             raise CellError(f"{true} or {false} is missing or empty. Write both, or remove the row.")
-        if str(row[true]).split() == str(row[false]).split() or str(row.get("is_adversarial")) == "False":
+        if str(row[true]).split() == str(row[false]).split() or _is_false(row.get("is_adversarial")):
             raise CellError(f"{false} is not a false twin of {true}. Perturb it, or remove the row.")
         return [
             {"side": side, "prompt": row[column], "gold": truth, "grader": "verdict"}
@@ -81,9 +103,15 @@ def _twins(rows: Sequence[_Row], names: Sequence[str], found: Mapping[str, str])
         ]
 
     labels = _with_id(rows, names, _labels(found))
-    if paper := first_named(names, "paper_id", "arxiv_id"):
+    source = first_named(names, "source")
+    from_arxiv = source and all(ARXIV_ID.search(str(row.get(source))) for row in rows)
+    if paper := first_named(names, "paper_id", "arxiv_id") or (source if from_arxiv else None):
         labels.setdefault("group", paper)
     return Layout("matched pairs", labels, split, (true, false))
+
+
+def _is_false(value: Any) -> bool:
+    return str(value).strip().lower() == "false"
 
 
 def _variants(row: _Row) -> list[Cells]:
@@ -111,27 +139,30 @@ def _chat(rows: Sequence[_Row], names: Sequence[str], found: Mapping[str, str]) 
         return Layout(
             "prompt and completion",
             {**found, "gold": completion},
-            lambda row: [{"gold": _reply(read_nested(row.get(completion))) or row.get(completion)}],
+            lambda row: [{"gold": final_reply(read_nested(row.get(completion))) or row.get(completion)}],
         )
-    if not any(_reply(row.get(prompt)) for row in rows):
+    if not any(final_reply(row.get(prompt)) for row in rows):
         return None
 
     def split(row: _Row) -> list[Cells]:
-        reply = _reply(row.get(prompt))
-        return [{"prompt": row[prompt][:-1], "gold": reply} if reply else {}]
+        reply = final_reply(row.get(prompt))
+        return [{"prompt": row[prompt][:-1], "gold": reply, "reply": reply} if reply else {}]
 
     return Layout("conversation", found, split)
 
 
-def _reply(messages: Any) -> Any:
-    last = messages[-1] if isinstance(messages, list) and messages else None
-    return last.get("content") if isinstance(last, dict) and last.get("role") == "assistant" else None
+def _answers(value: Any) -> list[Any]:
+    """A list, or one that a table holds as text. The text `[1, 2]` is an interval."""
+    if isinstance(value, list):
+        return value
+    saved = read_nested(value)
+    return saved if isinstance(saved, list) and all(isinstance(answer, str) for answer in saved) else []
 
 
-def _olympiad(row: _Row, prompt: str) -> Cells:
+def _olympiad(row: _Row, prompt: str, gold: str) -> Cells:
     """Its answers come as a list, each between dollar signs, and some questions follow a `context`."""
-    cells, answers = {}, row.get("final_answer")
-    if isinstance(answers, list) and (len(answers) == 1 or "is_multiple_answer" in row):
+    cells, answers = {}, _answers(row.get(gold))
+    if answers and (len(answers) == 1 or "is_multiple_answer" in row):
         cells["gold"] = ", ".join(_DOLLARS.sub("", str(answer)).strip().rstrip(".") for answer in answers)
     if all(isinstance(row.get(column), str) and row[column].strip() for column in ("context", prompt)):
         cells["prompt"] = f"{row['context']}\n\n{row[prompt]}"

@@ -9,7 +9,7 @@ from benchmarks.data.columns import letters
 from sampling.records.problem import Problem
 
 _MONTH = r"\d\d(?:0[1-9]|1[0-2])"
-_ARXIV_ID = re.compile(
+ARXIV_ID = re.compile(
     rf"(?<![\d.])(?P<new>{_MONTH})\.\d{{4,5}}(?!\d)|[a-z-]{{2,20}}(?:\.[A-Z]{{2}})?/(?P<old>{_MONTH})\d{{3}}(?!\d)"
 )
 _ID_COLUMNS = frozenset({"arxivid", "arxiv", "paperid", "paper", "source", "sourceid", "url", "arxivurl"})
@@ -47,7 +47,7 @@ def title(problem: Problem) -> str | None:
 
 def _find_id(problem: Problem) -> re.Match[str] | None:
     for text in (*map(_with_zeros, _values(problem.meta, _ID_COLUMNS)), problem.group, problem.id):
-        if ("." in text or "/" in text) and (match := _ARXIV_ID.search(text)):
+        if ("." in text or "/" in text) and (match := ARXIV_ID.search(text)):
             return match
     return None
 

@@ -7,16 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from benchmarks.data.cells import (
-    CellError,
-    check_grader,
-    check_no_decimal_comma,
-    read_gold,
-    read_label,
-    read_nested,
-    read_prompt,
-)
+from benchmarks.data.cells import CellError, check_grader, read_label, read_nested, read_prompt
 from benchmarks.data.columns import flatten
+from benchmarks.data.golds import read_problem_gold
 from benchmarks.data.groups import with_groups, with_pairs
 from benchmarks.data.layouts import Cells, Layout, find_layout
 from benchmarks.data.rows import Row
@@ -30,6 +23,7 @@ from sampling.records.problem import Problem
 TOLERATED_SHARE = 0.005
 _FAULTS_SHOWN = 5
 _VERL_INDEX = "extra_info.index"
+_NESTED = ("reward_model", "extra_info", "pos", "neg")  # verl's and DeepTheorem's
 _CHAT_AS_TEXT = re.compile(r"""\[\s*\{\s*["'](?:role|content)["']""")
 
 _log = logging.getLogger(__name__)
@@ -163,11 +157,9 @@ def _repeats(rows: Sequence[Mapping[str, Any]]) -> bool:
 
 
 def _with_chats(row: Row) -> dict[str, Any]:
-    """A table's values, with chats and verl's objects as they were before they were saved as text."""
+    """A table's values, with chats and objects as they were before they were saved as text."""
     return {
-        name: read_nested(value)
-        if value and (name in ("reward_model", "extra_info") or _CHAT_AS_TEXT.match(value))
-        else value
+        name: read_nested(value) if value and (name in _NESTED or _CHAT_AS_TEXT.match(value)) else value
         for name, value in row.values.items()
     }
 
@@ -180,11 +172,11 @@ def _problem(
         raise CellError("the id is missing. Give one to every row, or to none.")
     if "side" in cells:
         name, pair = f"{name}:{cells['side']}", name
+    if "reply" in cells:  # cut from the prompt's column, so no other holds it
+        meta = {**meta, "completion": cells["reply"]}
     prompt = read_prompt(cells["prompt"])
     gold, grader = None, (own_grader or default_grader).lower()
     check_grader(grader)
     with suppress(*() if need_gold else [CellError]):
-        if row.separator == ";":
-            check_no_decimal_comma(cells.get("gold"))
-        gold, grader = read_gold(cells.get("gold"), grader)
+        gold, grader = read_problem_gold(cells.get("gold"), grader, row.separator)
     return Problem(name, prompt, gold, grader, group or "", pair, meta)

@@ -28,6 +28,10 @@ def write_rows(rows: _Rows, path: Path) -> None:
 
 def check_writable(path: Path) -> None:
     """Refuses a name that `write_rows` would refuse, for a command to call before its work."""
+    if path.parts and path.parts[0].endswith(":"):  # what a Path leaves of s3://
+        raise UsageError(
+            f"Cannot write to {path.parts[0]}//. Give --out a local path, and upload from there."
+        )
     if path.suffix.lower() not in _WRITERS or path.is_dir():
         raise UsageError(f"Cannot write {path}. Give --out a file whose name ends in {', '.join(_WRITERS)}.")
 

@@ -4,6 +4,7 @@ import io
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -52,8 +53,6 @@ def show(
     no_gold
         Accept rows that have no gold, as infer does.
     """
-    from dataclasses import asdict
-
     from benchmarks.data.problems import first_problems, read_problems
     from benchmarks.data.rows import suffix_of
     from benchmarks.data.writing import as_json
@@ -70,10 +69,10 @@ def show(
     need_gold = not no_gold and suffix_of(file) != ".txt"
     problems = read_problems(file, grader, columns, need_gold=need_gold, split="train", prefix="--")
     problems = first_problems(problems, limit)
-    rows: Iterable[dict[str, object]] = map(asdict, problems)
+    rows: Iterable[dict[str, object]] = map(_shown, problems)
     if model or recipe:
         prompts = _prompt_builder(model, recipe, overrides)(problems)
-        rows = (asdict(p.problem) | {"text": p.text, "tokens": len(p.token_ids)} for p in prompts)
+        rows = (_shown(p.problem) | {"text": p.text, "tokens": len(p.token_ids)} for p in prompts)
     _print(map(as_json, rows))
 
 
@@ -192,6 +191,11 @@ def make(name: str, /, *, out: Path, rows: int | None = None, seed: int = 0) -> 
     problems = generate(name, rows, seed)
     write_rows([as_row(problem) for problem in problems], out)
     print(f"Wrote {len(problems):,} problems to {out}", file=sys.stderr)
+
+
+def _shown(problem: "Problem") -> dict[str, object]:
+    fields = asdict(problem)
+    return {name: fields[name] for name in ("id", "prompt", "gold", "grader", "group", "pair", "meta")}
 
 
 def _prompt_builder(

@@ -93,7 +93,7 @@ def test_training_refuses_questions_as_claims_and_warns_of_the_rest(job, tmp_pat
     with pytest.raises(UsageError, match="1 of the 1 originals are questions, not claims"):
         inputs([{"original_problem": "Let x = 2. Find 2x.", "problem": "Show that 2x = 5."}])
     rows = [{"prompt": f"{'Surely' if n < 20 else 'Maybe'} {n}", "gold": n < 20} for n in range(80)]
-    duplicate, imbalance, cue = inputs([*rows, rows[0]]).notes()
+    duplicate, imbalance, cue = inputs([*rows, rows[0]]).notes(load_recipe(job))
     assert "1 duplicate prompt" in duplicate
     assert "60 of its 81 verdict golds are 'False'" in imbalance
     assert "surface cue" in cue

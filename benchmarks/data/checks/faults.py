@@ -2,17 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from benchmarks.data.checks.cues import truth
 from benchmarks.data.problems import Reading
 from rewards.grading import equivalent
 from sampling.records.problem import Problem
 
-_MOST_COMPARISONS = 300  # of golds that are written differently, as each may need SymPy
+_MOST_RIVALS = 10
 _FEWEST_FOR_BALANCE = 10
 _LOPSIDED = 0.65
+_PLAIN_WORD = re.compile(r"(?<![\\\w])[^\W\d_]{2,}")
 _TASK = re.compile(
     r"\?\s*\Z|(?:\A|[.?]\s+|\n[ \t]*)(?:Find|Compute|Determine|Evaluate|Calculate|Solve|What|How many)\b"
     r"|[,$]\s+(?:find|compute|determine|evaluate|calculate|what is|how many)\b"
@@ -30,26 +32,17 @@ class Finding:
 
 def repeats(problems: Sequence[Problem], places: Sequence[str]) -> Iterator[Finding]:
     """Prompts that occur twice, case and whitespace aside. `places` says where each problem is."""
-    copies: dict[int, list[int]] = {}
-    for index, problem in enumerate(problems):
-        copies.setdefault(hash(_whole_prompt(problem).casefold()), []).append(index)
-    duplicates, conflicts, extra, comparisons = [], [], 0, 0
-    for indices in (own for own in copies.values() if len(own) > 1):
-        first = problems[indices[0]]
-        by_gold = {problems[index].gold: index for index in reversed(indices)}
-        rivals = []
-        for gold, index in by_gold.items():
-            if gold != first.gold:
-                comparisons += 1
-                if comparisons > _MOST_COMPARISONS or not _agree(first, problems[index]):
-                    rivals.append(index)
-        if not rivals:
-            extra += len(indices) - 1
-            duplicates.append(" = ".join(places[index] for index in indices))
-        # Where case is all that differs, as for the sets a and A, other golds are no conflict.
-        elif rivals := [i for i in rivals if _whole_prompt(problems[i]) == _whole_prompt(first)]:
-            sides = sorted([indices[0], *rivals])
-            conflicts.append(", but ".join(f"{places[i]} has {problems[i].gold!r:.40}" for i in sides))
+    duplicates, conflicts, extra = [], [], 0
+    for alike in _copies(problems, range(len(problems)), str.casefold):
+        # The sets a and A may well have other golds.
+        parts = _copies(problems, alike, _case_of_symbols) if _rivals(problems, alike) else [alike]
+        for indices in parts:
+            if rivals := _rivals(problems, indices):
+                sides = [indices[0], *rivals]
+                conflicts.append(", but ".join(f"{places[i]} has {problems[i].gold!r:.40}" for i in sides))
+            else:
+                extra += len(indices) - 1
+                duplicates.append(" = ".join(places[index] for index in indices))
     if conflicts:
         message = f"{counted(len(conflicts), 'prompt')} with conflicting golds. Keep the right one of each."
         yield Finding("conflict", message, conflicts)
@@ -104,6 +97,38 @@ def imbalance(name: str, problems: Sequence[Problem]) -> Iterator[Finding]:
                 f"{name} is imbalanced: {count:,} of its {total:,} {grader} golds are {gold!r:.40}, so that "
                 f"answer alone scores {count / total:.0%}. Add problems with other golds.",
             )
+
+
+def two_labels(name: str, problems: Sequence[Problem]) -> Iterator[Finding]:
+    """Golds such as 0 and 1, or T and F, which `auto` takes for mathematics and asks no verdict for."""
+    golds = [problem.gold or "" for problem in problems if problem.grader == "math"]
+    labels = sorted(set(golds))
+    if len(golds) >= _FEWEST_FOR_BALANCE and len(labels) == 2:
+        yield Finding(
+            "two labels",
+            f"{name} has only the golds {labels[0]!r:.40} and {labels[1]!r:.40}, graded as mathematics. If "
+            "they are verdicts, write true and false, or for 1 and 0 choose the grader verdict.",
+        )
+
+
+def _copies(problems: Sequence[Problem], among: Iterable[int], key: Callable[[str], str]) -> list[list[int]]:
+    copies: dict[int, list[int]] = {}
+    for index in among:
+        copies.setdefault(hash(key(_whole_prompt(problems[index]))), []).append(index)
+    return [indices for indices in copies.values() if len(indices) > 1]
+
+
+def _case_of_symbols(text: str) -> str:
+    return _PLAIN_WORD.sub(lambda word: word[0].casefold(), text)
+
+
+def _rivals(problems: Sequence[Problem], indices: Sequence[int]) -> list[int]:
+    """The first problem with each gold that differs in meaning from the first of all."""
+    first = problems[indices[0]]
+    by_gold = {
+        problems[index].gold: index for index in reversed(indices) if problems[index].gold != first.gold
+    }
+    return list(islice((i for i in sorted(by_gold.values()) if not _agree(first, problems[i])), _MOST_RIVALS))
 
 
 def _whole_prompt(problem: Problem) -> str:

@@ -103,6 +103,7 @@ def check_data(
         found += _row_faults(reading)
         if questions := faults.questions_as_claims(reading):
             (found if questions[1] else warnings).append(questions[0])
+        warnings += faults.two_labels(reading.source, reading.problems)
         warnings += [*faults.imbalance(reading.source, reading.problems), *cue(reading.source, summary.cues)]
     for other in (other for other in others if other.unusable):
         message = f"{counted(len(other.unusable), 'row')} of {other.source} could not be read or compared."

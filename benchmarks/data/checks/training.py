@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from benchmarks.data.checks.cues import score_cues
-from benchmarks.data.checks.faults import imbalance, repeats
+from benchmarks.data.checks.faults import imbalance, repeats, two_labels
 from benchmarks.data.checks.overlap import find_overlap
 from benchmarks.data.checks.report import cue
 from sampling.records.problem import Problem
@@ -16,7 +16,7 @@ def training_notes(train: Sequence[Problem], benchmarks: Mapping[str, Sequence[P
         f"data.train has {finding.message} The first: {finding.details[0][:200]}. `data check` lists them."
         for finding in repeats(train, [f"id {problem.id}" for problem in train])
     ]
-    notes += [finding.message for finding in imbalance("data.train", train)]
+    notes += [finding.message for check in (two_labels, imbalance) for finding in check("data.train", train)]
     for finding in cue("data.train", score_cues(train, _MOST_CLAIMS)):
         notes.append(f"{finding.message} For example, {finding.details[0]}.")
     overlaps = find_overlap(train, list(benchmarks.values()))

@@ -28,11 +28,15 @@ def test_a_row_with_both_statements_is_a_matched_pair(read, true, false):
     ]
 
 
-def test_pairs_from_one_paper_share_a_group(read):
-    rows = [
-        {"paper_id": "2501.00001", "original_statement": f"{n}", "perturbed_statement": "0"} for n in (1, 2)
-    ]
+@pytest.mark.parametrize("column", ["paper_id", "source"])
+def test_pairs_from_one_paper_share_a_group(read, column):
+    rows = [{column: "2501.00001", "original_statement": f"{n}", "perturbed_statement": "0"} for n in (1, 2)]
     assert [(p.group, p.pair) for p in read(rows)] == [("2501.00001", pair) for pair in "1122"]
+
+
+def test_a_source_that_is_no_paper_is_no_group(read):
+    rows = [{"source": "AIME", "original_statement": f"{n}", "perturbed_statement": "0"} for n in (1, 2)]
+    assert [p.group for p in read(rows)] == list("1122")
 
 
 def test_a_reworded_problem_with_an_answer_of_its_own_is_no_pair(read):
@@ -74,10 +78,32 @@ def test_olympiadbench_answers_lose_their_list_and_their_dollars(read, answers, 
     assert [(p.prompt, p.gold) for p in read([row])] == [("C\n\nQ", gold)]
 
 
+@pytest.mark.parametrize(
+    ("table", "golds"),
+    [
+        ("Question,Final Answer\nQ,['$\\\\frac12$']\nR,\"[1, 2]\"\n", [r"\frac12", "[1, 2]"]),
+        (
+            "pos\tneg\n{'question': 'P', 'truth_value': True}\t{'question': 'N', 'truth_value': False}\n",
+            ["True", "False"],
+        ),
+    ],
+    ids=["OlympiadBench", "DeepTheorem"],
+)
+def test_a_layout_with_lists_or_objects_survives_being_saved_as_a_table(read, table, golds):
+    assert [problem.gold for problem in read(table, "p.csv")] == golds
+
+
+def test_a_finished_chat_beside_the_problem_is_no_ambiguity(read):
+    chat = [{"role": "user", "content": "Q"}, {"role": "assistant", "content": r"So \boxed{4}."}]
+    [problem] = read([{"messages": chat, "problem": "Q", "solution": chat[1]["content"]}])
+    assert (problem.prompt, problem.gold) == ("Q", "4")
+
+
 def test_trls_supervised_layouts_give_the_answer_in_the_reply(read):
     user, reply = {"role": "user", "content": "Q"}, {"role": "assistant", "content": r"So \boxed{4}."}
     for row in ({"messages": [user, reply]}, {"prompt": [user], "completion": [reply]}):
         assert [(p.prompt, p.gold) for p in read([row])] == [((Message("user", "Q"),), "4")]
+    assert read([{"messages": [user, reply]}])[0].meta == {"completion": reply["content"]}
 
 
 @pytest.mark.parametrize(
@@ -86,6 +112,8 @@ def test_trls_supervised_layouts_give_the_answer_in_the_reply(read):
         {"choices": TEXTS, "answer": 1},
         {"options": TEXTS, "answer": "(b)", "answer_index": 1},
         {"options": TEXTS, "answer": "Blood"},
+        {"options": TEXTS, "answer": "B. Blood"},
+        {"options": ["A)Coal", "B)Blood", "C)None"], "Correct Option": "B"},
         {"options": ["A) Coal", "B) Blood", "C) None"], "answer": "B"},
         {"options": dict(zip("ABC", TEXTS, strict=True)), "answer": "B"},
         {"choices": {"text": TEXTS, "label": ["1", "2", "3"]}, "answerKey": "2"},

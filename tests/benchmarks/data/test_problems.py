@@ -18,6 +18,7 @@ PROBLEMS = [
     Problem("2", "1 > 2", "False", "verdict", "2"),
 ]
 LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]
+WRAPPED = {"id": "second draft", "authors": [{"name": "A"}], "data": ROWS}
 GOOD = {"prompt": "1 + 1?", "gold": "2"}
 
 
@@ -28,8 +29,14 @@ def claims(field, *rows):
 @pytest.mark.parametrize("name", ["p.jsonl", "p.JSON"])
 @pytest.mark.parametrize(
     "text",
-    ["\n".join(LINES), "\ufeff\r\n" + "\r\n \r\n".join(LINES) + "\r\n", json.dumps(ROWS, indent=2)],
-    ids=["lines", "BOM, CRLF and blank lines", "array"],
+    [
+        "\n".join(LINES),
+        "\ufeff\r\n" + "\r\n \r\n".join(LINES) + "\r\n",
+        json.dumps(ROWS, indent=2),
+        json.dumps(WRAPPED),
+        json.dumps(WRAPPED, indent=2),
+    ],
+    ids=["lines", "BOM, CRLF and blank lines", "array", "wrapped", "wrapped and indented"],
 )
 def test_every_form_of_json_gives_the_same_problems(read, text, name):
     assert read(text, name) == PROBLEMS
@@ -56,6 +63,11 @@ def test_verls_parquet_layout_needs_no_options(tmp_path):
         ("yes", "yes", "verdict"),
         ("9 * 2 = <<9*2=18>>18\n#### 18", "18", "math"),
         (r"So it is $\boxed{\frac{1}{2}}$.", r"\frac{1}{2}", "math"),
+        (r"So it is $\fbox{2}$.", "2", "math"),
+        (r"So it is $\boxed 9$.", "9", "math"),
+        ("[1, 2]", "[1, 2]", "math"),
+        ("Al wins if n is odd, and Bo if even", "Al wins if n is odd, and Bo if even", "math"),
+        ("2-Jan", "2-Jan", "math"),
     ],
 )
 def test_golds_keep_their_meaning_beside_other_types(read, value, gold, grader):
@@ -76,6 +88,29 @@ def test_usual_names_are_found_in_any_case_and_equal_rivals_are_no_ambiguity(rea
     assert (problem.id, problem.prompt, problem.gold) == ("7", "Q", "1")
 
 
+def test_an_empty_column_is_no_rival(read):
+    [problem] = read([{"instruction": "Q", "input": "", "label": None, "answer": 0}])
+    assert (problem.prompt, problem.gold) == ("Q", "0")
+
+
+def test_a_lone_row_that_holds_a_list_of_rows_is_still_one_row(read):
+    assert [(p.prompt, p.gold) for p in read([GOOD | {"examples": ROWS}])] == [("1 + 1?", "2")]
+
+
+def test_ones_and_zeros_are_verdicts_where_that_grader_is_chosen(read):
+    problems = read([GOOD | {"gold": label} for label in (1, "0", 1.0)], grader="verdict")
+    assert [problem.gold for problem in problems] == ["True", "False", "True"]
+
+
+def test_a_passage_that_the_model_would_not_see_is_warned_of(read, caplog):
+    row = {"question": "Is it red?", "passage": "It is.", "answer": True}
+    read([row], columns={"prompt": "question"})
+    read([row | {"question": "It is. Is it red?"}])
+    assert caplog.text == ""
+    read([row])
+    assert "will see 'question' and not 'passage'" in caplog.text
+
+
 def test_chosen_columns_override_the_usual_ones(read):
     [problem] = read([GOOD | {"text": "Q", "key": {"v": 5}}], columns={"prompt": "Text", "gold": "key.v"})
     assert (problem.prompt, problem.gold) == ("Q", "5")
@@ -93,6 +128,8 @@ def test_meta_keeps_the_columns_that_a_reward_function_may_ask_for(read):
         ({"a": [1, True]}, "auto", '{"a": [1, true]}', "json"),
         (r'{"a": "\\boxed{1}"}', "auto", r'{"a": "\\boxed{1}"}', "json"),
         ([1, 2], "json", "[1, 2]", "json"),
+        ('["a", "b"]', "auto", '["a", "b"]', "json"),
+        ('["a"]', "json", '["a"]', "json"),
         (False, "json", "false", "json"),
         ("true", "exact", "true", "exact"),
         (r"a \boxed{b} #### c", "contains", r"a \boxed{b} #### c", "contains"),
@@ -161,6 +198,12 @@ def test_a_limit_keeps_groups_whole(read, limit, ids):
         ([GOOD | {"gold": float("nan")}], "line 1: the gold is missing"),
         ([GOOD | {"gold": "Working.\n####"}], "line 1: the gold is missing"),
         ([GOOD | {"gold": [1, 2]}], "line 1: the gold is a list"),
+        ([GOOD | {"gold": "['1', '2']"}], "line 1: the gold is a list"),
+        ([GOOD | {"gold": '["15"]'}], "line 1: the gold is a list"),
+        ([GOOD | {"gold": "She has 3 + 4 = 7 pens.\nSo she pays 14 in all."}], "line 1: .* whole solution"),
+        (r'{"prompt": "Q", "gold": "x \neq 1"}', r"line 1: the gold has \\neq typed with one"),
+        (r'{"prompt": "Q", "gold": "\rho"}', r"line 1: the gold has \\rho typed with one"),
+        (r'{"prompt": "Find $\tan x$.", "gold": 1}', r"line 1: the prompt has \\tan typed with one"),
         ([GOOD | {"gold": r"\frac{1}{2"}], "line 1: no box can hold"),
         ([GOOD | {"gold": "we add them up and " * 4 + "get 2"}], "line 1: .* is a whole solution"),
         ([GOOD | {"grader": "verdict"}], "line 1: the gold '2' is not a verdict"),

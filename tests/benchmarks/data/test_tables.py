@@ -1,5 +1,6 @@
 import csv
 from datetime import date
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -62,6 +63,9 @@ def test_unusual_tables_are_read_as_typed(save, text, rows):
         ('prompt,gold\nQ,1\n"Open,2\nR,3\n', "line 3: a cell opens a quote"),
         ("prompt,gold,gold\nQ,1,2\n", "two columns are called 'gold'"),
         ("prompt,gold\n", "has no rows"),
+        ("Halve 2,1\nHalve 4,2\n", "If that is the first row, add a header"),
+        ("prompt,gold\nHalve 1,2-Jan\n", "line 2: the gold '2-Jan' is a spreadsheet's date"),
+        ("prompt,gold\nNegate x,#NAME?\n", "line 2: .* a spreadsheet's date or error"),
         ("", "has no rows"),
         ("prompt;gold\nHalve 1;0,5\n", "line 2: in a file with semicolons, the comma .* decimal point"),
         ("prompt,gold\nJosé,1\n".encode("cp1252"), "line 2: the text is not UTF-8"),
@@ -110,6 +114,12 @@ def test_values_that_a_format_lacks_are_written_as_text_or_null(tmp_path):
     write_rows([{"gold": 1, "extra": {}}, {"gold": "x"}], tmp_path / "p.parquet")
     values = [row.values for row in read_rows(tmp_path / "p.parquet")]
     assert values == [{"gold": "1", "extra": "{}"}, {"gold": "x", "extra": None}]
+
+
+def test_a_url_is_not_written_as_a_local_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UsageError, match="Cannot write to s3://"):
+        write_rows([{"a": 1}], Path("s3://bucket/p.csv"))
 
 
 @pytest.mark.parametrize("name", ["p.xlsx", "file/p.csv"])

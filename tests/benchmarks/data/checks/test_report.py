@@ -47,6 +47,25 @@ def test_a_repeated_prompt_is_a_duplicate_or_where_golds_disagree_a_conflict(sav
     }
 
 
+def test_case_excuses_other_golds_only_in_symbols_and_hides_no_duplicate(save):
+    rows = sums(("2 is prime", True), ("2 IS PRIME", False), ("Size a", 1), ("Size A", 2), ("size A", 2))
+    assert found(check_data(save(rows)).faults) == {
+        "conflict": ["line 1 has 'True', but line 2 has 'False'"],
+        "duplicate": ["line 4 = line 5"],
+    }
+
+
+def test_golds_that_are_only_written_differently_are_no_conflict_however_many(save):
+    rows = sums(*((f"Count to {n}", gold) for n in range(400) for gold in (n, float(n))))
+    assert list(found(check_data(save(rows)).faults)) == ["duplicate"]
+
+
+def test_two_labels_that_are_graded_as_mathematics_are_warned_of(save):
+    path = save(sums(*((f"Claim {n}", n % 2) for n in range(10))))
+    assert list(found(check_data(path).warnings)) == ["two labels"]
+    assert check_data(path, grader="verdict").warnings == []
+
+
 def test_duplicates_are_found_across_files(save):
     a, b = save(sums(("Q", 1)), "a.jsonl"), save("prompt,gold\nQ,1", "b.csv")
     assert found(check_data(a, b).faults) == {"duplicate": [f"{a}, line 1 = {b}, line 2"]}
