@@ -1,6 +1,6 @@
 """Times `data check` of 100,000 rows against 10,000, and counts the planted copies that it finds.
 
-python -m perf.data_check [--rows N] [--against N] [--kinds prose templated]
+python -m perf.data_check [--rows N] [--against N] [--kinds prose verl templated claims]
 """
 
 import argparse
@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from itertools import accumulate, islice
 from pathlib import Path
 from string import ascii_lowercase
@@ -39,6 +40,28 @@ def prose(rows: int, against: int, generator: random.Random) -> tuple[Rows, Rows
     return list(islice(claims("train"), rows)), list(islice(claims("test"), against))
 
 
+def verl(rows: int, against: int, generator: random.Random) -> tuple[Rows, Rows]:
+    """Such prose with a distinct LaTeX gold for each row. It is saved by `in_verls_layout`."""
+
+    def problems(claims: Rows) -> Rows:
+        golds = (rf"\frac{{\sqrt{{{generator.randrange(10**6)}}}}}{{7}}" for _ in claims)
+        return [{"prompt": row["prompt"], "gold": gold} for row, gold in zip(claims, golds, strict=True)]
+
+    train, test = prose(2 * rows, 2 * against, generator)
+    return problems(train[::2]), problems(test[::2])
+
+
+def in_verls_layout(row: dict, index: int) -> dict:
+    """A chat that asks for a box, with a worked solution of twice its length."""
+    content = row["prompt"] + r" Think step by step, and put the final answer in \boxed{}."
+    return {
+        "data_source": "perf",
+        "prompt": [{"role": "user", "content": content}],
+        "reward_model": {"style": "rule", "ground_truth": row["gold"]},
+        "extra_info": {"index": index, "split": "train", "solution": 2 * row["prompt"]},
+    }
+
+
 def templated(rows: int, against: int, generator: random.Random) -> tuple[Rows, Rows]:
     """One word problem with other numbers each time, so that every row is like every other."""
     text = (
@@ -59,7 +82,7 @@ def claims(rows: int, against: int, generator: random.Random) -> tuple[Rows, Row
 
 
 KINDS: dict[str, Callable[[int, int, random.Random], tuple[Rows, Rows]]] = {
-    kind.__name__: kind for kind in (prose, templated, claims)
+    kind.__name__: kind for kind in (prose, verl, templated, claims)
 }
 
 
@@ -72,17 +95,24 @@ def disguised(text: str, generator: random.Random) -> str:
     return "  ".join(words)
 
 
-def measure(kind: str, rows: int, against: int, folder: Path) -> str:
+def write_files(kind: str, rows: int, against: int, folder: Path) -> tuple[Path, set[int]]:
+    """The training file, which has test.jsonl beside it, and the ids of the copies planted in that."""
     generator = random.Random(0)
     train, test = KINDS[kind](rows, against, generator)
     planted = set(generator.sample(range(against), PLANTED))
     for at, row in zip(sorted(planted), generator.sample(train, PLANTED), strict=True):
         test[at] |= {"prompt": disguised(row["prompt"], generator), "gold": row["gold"]}
-    write_rows(train, folder / "train.jsonl")
+    path = folder / ("train.parquet" if kind == "verl" else "train.jsonl")
+    write_rows(list(map(in_verls_layout, train, range(rows))) if kind == "verl" else train, path)
     write_rows([row | {"id": at} for at, row in enumerate(test)], folder / "test.jsonl")
-    del train, test  # a child starts with its parent's peak
+    return path, planted
 
-    command = ["data", "check", folder / "train.jsonl", "--against", folder / "test.jsonl", "--json"]
+
+def measure(kind: str, rows: int, against: int, folder: Path) -> str:
+    """The whole command, from its start to its exit."""
+    with ProcessPoolExecutor(1) as writer:  # a child's peak memory starts at its parent's
+        train, planted = writer.submit(write_files, kind, rows, against, folder).result()
+    command = ["data", "check", train, "--against", folder / "test.jsonl", "--json"]
     start = time.perf_counter()
     child = subprocess.Popen([sys.executable, "-m", "cluster", *command], stdout=subprocess.PIPE)
     printed = child.stdout.read()
@@ -90,7 +120,7 @@ def measure(kind: str, rows: int, against: int, folder: Path) -> str:
     seconds = time.perf_counter() - start
     found = {int(overlap["id"]) for overlap in json.loads(printed)["overlap"]}
     return (
-        f"| {kind} | {(folder / 'train.jsonl').stat().st_size / 1e6:.0f} | {seconds:.1f} | "
+        f"| {kind} | {train.stat().st_size / 1e6:.0f} | {seconds:.1f} | "
         f"{usage.ru_utime + usage.ru_stime:.1f} | {usage.ru_maxrss / 2**10:.0f} | "
         f"{len(found & planted)} of {PLANTED} | {len(found - planted)} |"
     )
