@@ -10,7 +10,8 @@ import torch
 from actors.store import download, upload
 from actors.transfer import put_weights
 from rl.group import Rendezvous, join_group, open_rendezvous
-from rl.settings import Learning
+from rl.objectives import informative
+from rl.settings import Dials, Learning
 from sampling.models import ModelSource, compute_dtype
 from sampling.records.metrics import Update
 from sampling.records.rollout import Rollout
@@ -35,8 +36,9 @@ class LearnerRank:
         self._learner = Learner(model, learning, place, compute_dtype(place))
         return self._learner.policy.why_plain
 
-    def train(self, lr: float, *shards: list[Rollout]) -> Update:
-        return self._learner.train([rollout for shard in shards for rollout in shard], lr)
+    def train(self, dials: Dials, replay: list[Rollout], keep: int | None, *shards: list[Rollout]) -> Update:
+        rollouts = [rollout for shard in shards for rollout in shard]
+        return self._learner.train(informative(rollouts, keep) if keep else rollouts, dials, replay)
 
     def weights(self) -> list[ray.ObjectRef]:
         """Rank 0 gives the weights, in buckets. The others only help to gather them."""
@@ -53,6 +55,9 @@ class LearnerRank:
         with TemporaryDirectory() as folder:
             self._learner.export(Path(folder))
             upload(self._store, Path(folder), "checkpoints", step)
+        self.stage_state(step)
+
+    def stage_state(self, step: int) -> None:
         with TemporaryDirectory() as folder:
             self._learner.save_state(Path(folder))
             upload(self._store, Path(folder), "state", step)

@@ -3,6 +3,7 @@
 Ray imports this module in every actor that holds a worker's handle, so it does not import torch.
 """
 
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -43,11 +44,12 @@ class RolloutWorker:
         self._engine.load_weights(get_weights(buckets))
 
     def load_checkpoint(self, store: ray.actor.ActorHandle, step: int) -> None:
+        from sampling.sources.bases import recorded_model
         from sampling.sources.weights import read_weights
 
         with TemporaryDirectory() as folder:
             download(store, "checkpoints", step, Path(folder))
-            spec = self._spec
-            self._engine.load_weights(
-                read_weights(saved_in(Path(folder)), folder, spec.dtype, spec.model.hub_args)
-            )
+            model, saved = self._spec.model, saved_in(Path(folder))
+            if saved.layout == "adapter":
+                saved = replace(saved, base=recorded_model(model.name, model.args.get("revision")))
+            self._engine.load_weights(read_weights(saved, folder, self._spec.dtype, model.hub_args))

@@ -1,6 +1,7 @@
 """The checkpoint store: the one actor that touches the run directory, so that no disk need be shared."""
 
 from collections.abc import Callable, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,10 @@ import numpy as np
 import pyarrow as pa
 import ray
 
+from benchmarks.evaluation import completion_columns, grade_columns
 from sampling.records.checkpoint import Checkpoint
-from sampling.records.run import Part, RunDirectory
+from sampling.records.rollout import Rollout
+from sampling.records.run import Part, RunDirectory, Shelf
 
 _CHUNK_BYTES = 64 << 20
 
@@ -25,8 +28,11 @@ class CheckpointStore:
         with file.open("ab") as opened:
             opened.write(chunk.data)
 
-    def commit(self, checkpoint: Checkpoint) -> None:
-        self._run.commit(checkpoint)
+    def commit(self, checkpoint: Checkpoint, keep_state: int) -> None:
+        self._run.commit(checkpoint, keep_state)
+
+    def publish(self, part: Part, step: int) -> None:
+        self._run.publish(part, step)
 
     def sizes(self, part: Part, step: int) -> dict[str, int]:
         return {name: file.stat().st_size for name, file in _files(self._run.folder(part, step)).items()}
@@ -37,8 +43,22 @@ class CheckpointStore:
     def log(self, line: Mapping[str, Any]) -> None:
         self._run.append_metrics(line)
 
-    def write_samples(self, benchmark: str, step: int, table: pa.Table) -> None:
-        self._run.write_samples(benchmark, step, table)
+    def write_samples(self, benchmark: str, step: int, table: pa.Table, shelf: Shelf) -> None:
+        self._run.write_samples(benchmark, step, table, shelf)
+
+    def write_rollouts(self, step: int, *shards: list[Rollout]) -> None:
+        rows = (
+            {
+                "id": rollout.prompt.problem.id,
+                "prompt": rollout.prompt.text,
+                "gold": rollout.prompt.problem.gold,
+            }
+            | completion_columns(completion)
+            | grade_columns(grade)
+            for rollout in chain(*shards)
+            for completion, grade in zip(rollout.completions, rollout.grades, strict=True)
+        )
+        self._run.write_rollouts(step, rows)
 
 
 def upload(store: ray.actor.ActorHandle, folder: Path, part: Part, step: int) -> None:

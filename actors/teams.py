@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ray
 
 from sampling.engines.protocol import Sampling
 from sampling.records.checkpoint import Checkpoint
 from sampling.records.metrics import Outcome, Update
-from sampling.records.rollout import Prompt
+from sampling.records.rollout import Prompt, Rollout
+
+if TYPE_CHECKING:
+    from rl.settings import Dials
 
 
 def wait_for_all(results: Sequence[ray.ObjectRef]) -> list[Any]:
@@ -59,8 +62,11 @@ class Learners:
     ranks: Sequence[ray.actor.ActorHandle]
     store: ray.actor.ActorHandle
 
-    def train(self, rollouts: Sequence[ray.ObjectRef], lr: float) -> Update:
-        return wait_for_all([rank.train.remote(lr, *rollouts) for rank in self.ranks])[0]
+    def train(
+        self, rollouts: Sequence[ray.ObjectRef], dials: "Dials", replay: Sequence[Rollout], keep: int | None
+    ) -> Update:
+        """With `keep`, only so many of the rollouts whose rewards differ are learned from."""
+        return wait_for_all([rank.train.remote(dials, replay, keep, *rollouts) for rank in self.ranks])[0]
 
     def weights(self) -> ray.ObjectRef:
         results = [rank.weights.remote() for rank in self.ranks]
@@ -70,11 +76,16 @@ class Learners:
     def digest(self) -> str:
         return wait_for_all([rank.digest.remote() for rank in self.ranks])[0]
 
-    def commit(self, step: int, parent: Checkpoint) -> Checkpoint:
+    def commit(self, step: int, parent: Checkpoint, keep_state: int) -> Checkpoint:
         wait_for_all([rank.stage.remote(step) for rank in self.ranks])
         checkpoint = Checkpoint(step, self.digest(), parent.digest)
-        ray.get(self.store.commit.remote(checkpoint))
+        ray.get(self.store.commit.remote(checkpoint, keep_state))
         return checkpoint
+
+    def save_start(self) -> None:
+        """The state before any step, for a rollback to return to."""
+        wait_for_all([rank.stage_state.remote(0) for rank in self.ranks])
+        ray.get(self.store.publish.remote("state", 0))
 
     def restore(self, step: int) -> None:
         wait_for_all([rank.restore.remote(step) for rank in self.ranks])

@@ -7,6 +7,7 @@ import sys
 from cyclopts import App, CycloptsError
 
 from cluster.commands.data import data
+from cluster.commands.export import export
 from cluster.commands.grade import grade
 from cluster.commands.report import compare, report
 from cluster.commands.score import score
@@ -25,6 +26,7 @@ app.command(recipes)
 app.command(evaluate, name="eval")
 app.command(infer)
 app.command(serve)
+app.command(export)
 app.command(grade)
 app.command(score)
 app.command(report)

@@ -9,7 +9,7 @@ from benchmarks.evaluation import Benchmark
 from cluster.launch import Actors
 from cluster.progress import Progress
 from sampling.records.checkpoint import Checkpoint
-from sampling.records.run import RunDirectory
+from sampling.records.run import RunDirectory, Shelf
 
 
 class Evaluations:
@@ -42,6 +42,10 @@ class Evaluations:
             self._follow(*self._pending.pop(0))
 
     def _follow(self, checkpoint: Checkpoint, headways: ray.ObjectRefGenerator) -> None:
-        with self._progress.doing(f"Evaluating step {checkpoint.step}", announce=False):
-            for headway in headways:
-                self._progress.evaluated(ray.get(headway))
+        follow(headways, f"Evaluating step {checkpoint.step}", self._progress)
+
+
+def follow(headways: ray.ObjectRefGenerator, what: str, progress: Progress, shelf: Shelf = "samples") -> None:
+    with progress.doing(what, announce=False):
+        for headway in headways:
+            progress.evaluated(ray.get(headway), shelf)

@@ -9,41 +9,82 @@ from pathlib import Path
 
 from benchmarks.data.checks.faults import questions_as_claims
 from benchmarks.data.problems import first_problems, read_problems, read_source
-from cluster.recipes.schema import BenchmarkSource, Recipe
+from benchmarks.data.replies import with_reply
+from cluster.recipes.evaluation import BenchmarkSource
+from cluster.recipes.schema import Recipe
+from rewards.user_code import RewardError, UserFunction
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
+from sampling.seeds import derive_seed
+from sampling.sources.saved import Source
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """`chat_template` is `auto`, a template's text or None."""
+    """`chat_template` is `auto`, a template's text or None. `functions` are the user's advantage and loss."""
 
     train: Sequence[Problem]
     benchmarks: Mapping[str, Sequence[Problem]]
+    guarded: Mapping[str, Sequence[Problem]]
+    replay: Sequence[Problem]
     chat_template: str | None
-    doubts: Sequence[str] = ()
+    functions: Mapping[str, UserFunction]
+    teacher: Source | None
+    doubts: Sequence[str]
 
     def digests(self) -> dict[str, str]:
         """By recipe key. They cover what was understood, so a file may move or be saved another way."""
-        sets = {"data.train": self.train} | {
-            f"eval.benchmarks.{n}": own for n, own in self.benchmarks.items()
+        sets = {
+            "data.train": self.train,
+            **{f"eval.benchmarks.{name}": own for name, own in self.benchmarks.items()},
+            **{f"guard.benchmarks.{name}": own for name, own in self.guarded.items()},
+            **({"train.replay": self.replay} if self.replay else {}),
         }
         contents: dict[str, object] = {
-            key: [(p.id, p.prompt, p.gold, p.grader, p.group, p.pair) for p in own]
+            key: [(p.id, p.prompt, p.gold, p.grader, p.group, p.pair, *filter(None, [p.reply])) for p in own]
             for key, own in sets.items()
         }
         contents["prompt.chat_template"] = self.chat_template
+        contents |= {f"train.{key}": (own.name, own.sources) for key, own in self.functions.items()}
+        if self.teacher:
+            contents["teacher.model"] = [saved.digest for saved in self.teacher.checkpoints]
         return {
             key: hashlib.sha256(json.dumps(own, default=vars).encode()).hexdigest()
             for key, own in contents.items()
         }
 
-    def notes(self) -> list[str]:
+    def notes(self, recipe: Recipe) -> list[str]:
         """What `data check` would find, as warnings. Long prompts are counted where they are tokenised."""
+        from benchmarks.data.checks.overlap import find_overlap
         from benchmarks.data.checks.training import training_notes
 
         as_read = [replace(problem, group=problem.group.partition(":")[2]) for problem in self.train]
-        return [*self.doubts, *training_notes(as_read, self.benchmarks)]
+        measured = {**self.benchmarks, **{f"The guard's {name}": own for name, own in self.guarded.items()}}
+        notes = [*self.doubts, *training_notes(as_read, measured)]
+        if self.replay:
+            for name, shared in zip(
+                measured, find_overlap(self.replay, list(measured.values())), strict=True
+            ):
+                notes += [
+                    f"{name}: {len(shared)} of its problems are also in train.replay. Remove them."
+                ] * bool(shared)
+        return notes + [
+            f"{name} steered this run, as {how}, so its figures are optimistic. Report another benchmark."
+            for name, how in self.steering(recipe).items()
+        ]
+
+    def steering(self, recipe: Recipe) -> dict[str, str]:
+        """The benchmarks that have a say in which model the run ends with, and how."""
+        acts = recipe.guard and recipe.guard.on_regression != "warn"
+        watched = {problem.prompt for own in self.guarded.values() for problem in own if acts}
+        found = {
+            name: "the guard acts on its problems"
+            for name, own in self.benchmarks.items()
+            if any(problem.prompt in watched for problem in own)
+        }
+        return found | (
+            {recipe.checkpoints.best: "it chose the best checkpoint"} if recipe.checkpoints.best else {}
+        )
 
 
 def read_inputs(recipe: Recipe) -> Inputs:
@@ -51,25 +92,95 @@ def read_inputs(recipe: Recipe) -> Inputs:
     train, doubts = [], []
     for number, source in enumerate(recipe.data.train):
         with _blaming("data.train"):
+            need_gold = recipe.train.method != "sft"
             reading = read_source(
-                source, recipe.data.grader, recipe.data.columns, split="train", prefix="data."
+                source,
+                recipe.data.grader,
+                recipe.data.columns,
+                need_gold=need_gold,
+                split="train",
+                prefix="data.",
             )
+            problems = reading.usable()
+            if recipe.train.imitates and not recipe.teacher:
+                problems = _with_replies(problems, source, recipe.data.reply)
             # Groups of different files may have the same name.
-            train += [replace(problem, group=f"{number}:{problem.group}") for problem in reading.usable()]
+            train += [replace(problem, group=f"{number}:{problem.group}") for problem in problems]
             if questions := questions_as_claims(reading):
                 finding, too_many = questions
                 if too_many:
                     raise UsageError(finding.message)
                 doubts.append(finding.message)
-    return Inputs(train, read_benchmarks(recipe), read_chat_template(recipe.prompt.chat_template), doubts)
+    return Inputs(
+        train=_some(train, recipe.data.sample),
+        benchmarks=read_benchmarks(recipe),
+        guarded=read_benchmarks(recipe.as_guard(), "guard"),
+        replay=_replay(recipe),
+        chat_template=read_chat_template(recipe.prompt.chat_template),
+        functions={
+            key: _function(key, own) for key in ("advantage", "loss") if (own := getattr(recipe.train, key))
+        },
+        teacher=_teacher(recipe),
+        doubts=doubts,
+    )
 
 
-def read_benchmarks(recipe: Recipe) -> dict[str, list[Problem]]:
-    return {name: _benchmark(name, own, recipe) for name, own in recipe.eval.benchmarks.items()}
+def _some(problems: list[Problem], count: int | None) -> list[Problem]:
+    if count is None:
+        return problems
+    return first_problems(sorted(problems, key=lambda problem: derive_seed("sample", problem.group)), count)
 
 
-def _benchmark(name: str, source: BenchmarkSource, recipe: Recipe) -> list[Problem]:
-    key = f"eval.benchmarks.{name}"
+def _with_replies(problems: Sequence[Problem], source: str, column: str | None) -> list[Problem]:
+    problems = [with_reply(problem, column) for problem in problems]
+    if lacking := [problem for problem in problems if problem.reply is None]:
+        raise UsageError(
+            f"{len(lacking)} of the {len(problems)} rows of {source} have no reply to imitate (the first "
+            f"has id {lacking[0].id}). Give them a `{column or 'completion'}`, name another column with "
+            "data.reply=NAME, or set teacher=MODEL."
+        )
+    return problems
+
+
+def _replay(recipe: Recipe) -> list[Problem]:
+    replay = recipe.train.replay
+    if not replay or not (replay.weight or recipe.rolls_back):
+        return []
+    with _blaming("train.replay"):
+        sets = [read_problems(source, need_gold=False, split="train") for source in replay.data]
+        return [with_reply(problem) for problems in sets for problem in problems]
+
+
+def _function(key: str, reference: str) -> UserFunction:
+    try:
+        return UserFunction.read(reference)
+    except RewardError as error:
+        raise UsageError(f"In train.{key}: {error}") from None
+
+
+def _teacher(recipe: Recipe) -> Source | None:
+    """The checkpoints that will be asked, unless they are behind a URL."""
+    if not recipe.teacher or recipe.teacher.url:
+        return None
+    from sampling.sources.finding import open_sources
+
+    distils, same = recipe.train.method == "distill", recipe.teacher.model == recipe.model
+    with _blaming("teacher"):
+        [source] = open_sources(
+            [recipe.teacher.model], revision=recipe.model_args.get("revision") if same else None
+        )
+        if distils and len(source.checkpoints) < 2:
+            raise UsageError(f"{source.name} has only one checkpoint. Give distill a run that kept several.")
+    pool = source.checkpoints[-(recipe.teacher.checkpoints if distils else 1) :]
+    return replace(source, base=None, checkpoints=pool)
+
+
+def read_benchmarks(recipe: Recipe, section: str = "eval") -> dict[str, list[Problem]]:
+    sources = recipe.eval.benchmarks
+    return {name: _benchmark(f"{section}.benchmarks.{name}", own, recipe) for name, own in sources.items()}
+
+
+def _benchmark(key: str, source: BenchmarkSource, recipe: Recipe) -> list[Problem]:
     columns = recipe.data.columns if source.columns is None else source.columns
     with _blaming(key):
         problems = read_problems(source.data, source.grader, columns, prefix=f"{key}.")

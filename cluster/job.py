@@ -6,18 +6,30 @@ The slow imports wait until the checks that do not need them have passed.
 import logging
 from collections.abc import Mapping
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from importlib import metadata
 from typing import TYPE_CHECKING
 
 from cluster.inputs import Inputs, read_inputs
+from cluster.recipes.conflicts import check_conflicts
 from cluster.recipes.files import dump_recipe
 from cluster.recipes.rewards import load_rewards
 from cluster.recipes.schema import Recipe
 from cluster.reporting import report_run
-from cluster.resuming import check_out, check_resume, differences, recording_status, sole_writer
+from cluster.resuming import (
+    check_out,
+    check_resume,
+    differences,
+    is_finished,
+    recording_status,
+    sole_writer,
+    start_afresh,
+)
+from cluster.retention import tidy_checkpoints
 from cluster.runtime import is_embedded, ray_session
 from rewards.custom import RewardMix
 from sampling.records.files import write_whole
+from sampling.records.looks import GuardLog
 from sampling.records.run import RunDirectory
 
 if TYPE_CHECKING:
@@ -35,29 +47,25 @@ def train(recipe: Recipe) -> str:
     """
     run = RunDirectory(recipe.out)
     check_out(run)
+    check_conflicts(recipe)
     inputs = read_inputs(recipe)
     rewards = load_rewards(recipe.rewards, inputs.train)
     digests = inputs.digests() | ({"rewards": rewards.digest()} if rewards.functions else {})
     changes = differences(run, recipe, digests)
     check_resume(run, recipe, changes)
-    if _is_finished(run, recipe):
-        _log.info("%s has already run its %d steps.", run.path, recipe.train.steps)
+    if is_finished(run, recipe) and not changes:
+        _log.info("%s has already ended, at step %d.", run.path, run.last_step())
+        tidy_checkpoints(recipe, run)
         return report_run(run, run.path)
 
     prepared = _prepare(recipe, inputs, rewards)
     with sole_writer(run.path, run.lock_file):
         if changes:
-            run.drop_samples()
-        _begin(run, prepared, digests)
+            start_afresh(run)
+        _begin(run, prepared, digests, list(inputs.steering(recipe)))
         with recording_status(run):
             _train_on_ray(prepared, run)
         return report_run(run, run.path)
-
-
-def _is_finished(run: RunDirectory, recipe: Recipe) -> bool:
-    steps = [0, *(checkpoint.step for checkpoint in run.checkpoints())]
-    sampled = all(run.samples_file(name, step).exists() for name in recipe.eval.benchmarks for step in steps)
-    return sampled and steps[-1] == recipe.train.steps and (run.info() or {}).get("status") == "finished"
 
 
 def _prepare(recipe: Recipe, inputs: Inputs, rewards: RewardMix) -> "Prepared":
@@ -68,6 +76,13 @@ def _prepare(recipe: Recipe, inputs: Inputs, rewards: RewardMix) -> "Prepared":
 
     prepared = prepare(recipe, inputs, rewards)
     check_engine(recipe.rollout.engine)
+    if inputs.teacher:
+        from sampling.sources.checks import check_models
+
+        check_models(
+            inputs.teacher.checkpoints,
+            recipe.model_args if recipe.teacher and recipe.teacher.model == recipe.model else {},
+        )
     for note in prepared.notes:
         _log.warning(note)
     if is_embedded():
@@ -75,27 +90,38 @@ def _prepare(recipe: Recipe, inputs: Inputs, rewards: RewardMix) -> "Prepared":
     return prepared
 
 
-def _begin(run: RunDirectory, prepared: "Prepared", digests: Mapping[str, str]) -> None:
+def _begin(run: RunDirectory, prepared: "Prepared", digests: Mapping[str, str], steered: list[str]) -> None:
     run.update_info(
         name=run.name(),
         status="running",
         versions={name: found.version for name in _LIBRARIES for found in metadata.distributions(name=name)},
         data=digests,
         notes=prepared.notes,
+        steered=steered,
+        started=(run.info() or {}).get("started") or datetime.now(UTC).isoformat(timespec="seconds"),
     )
     write_whole(run.recipe_file, dump_recipe(prepared.recipe))
-    run.rewind()
+    GuardLog(run).rewind()
 
 
 def _train_on_ray(prepared: "Prepared", run: RunDirectory) -> None:
     from cluster.launch import launch
     from cluster.progress import Progress
+    from cluster.tracking import tracking
     from cluster.training import run_training
 
-    progress = Progress(run.last_step(), prepared.recipe.train.steps)
-    with progress.display, ExitStack() as stack:
-        with progress.doing("Starting Ray and loading the model"):
-            stack.enter_context(ray_session())
+    _log.info("Starting Ray…")
+    with ray_session(), tracking(prepared.recipe, run) as record, ExitStack() as stack:
+        if prepared.recipe.teacher or prepared.unanswered:
+            from cluster.imitating import with_replies
+
+            said, prepared = len(prepared.notes), with_replies(prepared, run)
+            for note in prepared.notes[said:]:
+                _log.warning(note)
+        progress = Progress(run.last_step(), prepared.steps, record)
+        stack.enter_context(progress.display)
+        with progress.doing("Loading the model"):
             actors = stack.enter_context(launch(prepared, run.name()))
-        run.update_info(engine=actors.engine.name, device=actors.engine.device)
+        engine = actors.engine
+        run.update_info(engine=engine.name, device=engine.device, rows=prepared.rows, notes=prepared.notes)
         run_training(prepared, actors, run, progress)

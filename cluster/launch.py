@@ -1,9 +1,9 @@
 """Starting a run's actors, side by side, and ending them."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ray
@@ -14,10 +14,10 @@ from actors.learner import LearnerRank
 from actors.rollout import RolloutWorker
 from actors.store import CheckpointStore
 from actors.teams import Learners, Samplers, wait_for_all
+from cluster.learning import zero_stage
 from cluster.placement import Placement, place
 from cluster.preparation import Prepared
 from cluster.starter import Starter, usable_gpus
-from rl.settings import Learning
 from sampling.engines.choice import EngineSpec, choose_engine
 
 _log = logging.getLogger(__name__)
@@ -28,14 +28,18 @@ _COLOCATED_MEMORY = 0.3
 
 @dataclass(frozen=True)
 class Actors:
-    """`borrowing` means that the one evaluator uses the rollout workers' engines."""
+    """A `borrowing` evaluator uses the rollout workers' engines, as the guard's `lookout` always does."""
 
     samplers: Samplers
     learners: Learners
     evaluators: Sequence[ray.actor.ActorHandle]
     borrowing: bool
+    lookout: ray.actor.ActorHandle
     store: ray.actor.ActorHandle
     engine: EngineSpec
+
+    def log(self, metrics: Mapping[str, Any]) -> None:
+        ray.get(self.store.log.remote(metrics))
 
 
 @contextmanager
@@ -63,20 +67,21 @@ def launch(prepared: Prepared, run_name: str) -> Iterator[Actors]:
         own = [team(placement.evaluators, [slot]) for slot in placement.evaluators]
         evaluators = [
             starter.beside_driver(Evaluator, engines, store, run_name, placement.device)
-            for engines in own or [samplers]
+            for engines in ([*own, samplers] if recipe.guard or not own else own)
         ]
 
         rendezvous = ray.get(ranks[0].host_rendezvous.remote())
+        settings = replace(prepared.learning, zero=zero_stage(recipe, placement.device))
         learning = [
-            rank.start.remote(rendezvous, prepared.model, _learning(prepared, placement), placement.device)
-            for rank in ranks
+            rank.start.remote(rendezvous, prepared.model, settings, placement.device) for rank in ranks
         ]
         if placement.colocated and placement.device == "cuda":
             wait_for_all(learning)  # vLLM measures the GPU's free memory, which must hold still
         workers = [worker for engines in (samplers, *own) for worker in engines.workers]
         if why_plain := wait_for_all([*learning, *(worker.start.remote(engine) for worker in workers)])[0]:
             _log.info("The learner uses plain batches, not prefix trees: %s.", why_plain)
-        yield Actors(samplers, Learners(ranks, store), evaluators, not own, store, engine)
+        learners, lookout = Learners(ranks, store), evaluators[-1]
+        yield Actors(samplers, learners, evaluators[: len(own) or 1], not own, lookout, store, engine)
 
 
 def _engine(prepared: Prepared, placement: Placement) -> EngineSpec:
@@ -86,18 +91,3 @@ def _engine(prepared: Prepared, placement: Placement) -> EngineSpec:
     shares_a_gpu = placement.colocated and placement.device == "cuda"
     arguments = ({"gpu_memory_utilization": _COLOCATED_MEMORY} if shares_a_gpu else {}) | rollout.vllm
     return EngineSpec(name, prepared.model, placement.device, prepared.max_tokens, arguments)
-
-
-def _learning(prepared: Prepared, placement: Placement) -> Learning:
-    recipe, train = prepared.recipe, prepared.recipe.train
-    # In bf16, stage 2 is the first that adds gradients up in fp32. In fp32, stage 0 is the fastest.
-    usual_stage = 2 if placement.device == "cuda" else 0
-    return Learning(
-        temperature=recipe.rollout.temperature,
-        kl=train.kl,
-        entropy=train.entropy,
-        micro_batch_tokens=train.micro_batch_tokens,
-        prefix_trees=train.prefix_trees,
-        zero=usual_stage if recipe.cluster.zero is None else recipe.cluster.zero,
-        deepspeed=train.deepspeed,
-    )

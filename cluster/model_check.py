@@ -37,6 +37,11 @@ _REMEDY = (
 
 def check_model(model: ModelSource) -> tuple[PreTrainedConfig, Tokenizer]:
     folder = Path(model.name)
+    if (folder / "adapter_config.json").is_file() or (folder / "run.json").is_file():
+        raise UsageError(
+            f"The model {folder} is an adapter or a run, not a whole model. Give what this writes: "
+            f"retainrl export {folder} --out DIR"
+        )
     if folder.is_absolute() and not (folder / "config.json").is_file():
         fault = "has no config.json" if folder.is_dir() else "is not a folder"
         raise UsageError(f"The model {folder} {fault}.\n{_REMEDY}")

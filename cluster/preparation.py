@@ -1,75 +1,181 @@
 """From a recipe and its problems to prompts that fit the model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
+import numpy as np
 from transformers import PreTrainedConfig
 
 from benchmarks.evaluation import Benchmark
+from benchmarks.stats.guard import can_reach, look_level
 from cluster.asking import longest_sequence, prepare_benchmarks, prompt_style
 from cluster.inputs import Inputs
+from cluster.learning import learning_of
 from cluster.model_check import check_model
 from cluster.recipes.schema import Recipe
 from rewards.custom import RewardMix
 from rl.schedule import DataOrder
+from rl.settings import Learning
+from sampling.demonstrations import demonstrations
 from sampling.engines.protocol import Sampling
 from sampling.models import ModelSource
 from sampling.prompts import build_prompts
 from sampling.records.errors import UsageError
-from sampling.records.rollout import Prompt
+from sampling.records.rollout import Prompt, Rollout
+from sampling.seeds import derive_seed
+from sampling.sources.saved import Source
+from sampling.tokenizer import Tokenizer
+
+Replies = Sequence[tuple[Prompt, str]]
+Row = TypeVar("Row")
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """All that a run needs before Ray starts. `max_tokens` bounds any prompt with its completion."""
+    """All that a run needs before Ray starts. `max_tokens` bounds any prompt with its completion.
+
+    The `teacher`'s replies, and those to the `unanswered` rows of replay, are added once it has.
+    """
 
     recipe: Recipe
     model: ModelSource
     config: PreTrainedConfig
+    tokenizer: Tokenizer
+    learning: Learning
     rewards: RewardMix
     prompts: Sequence[Prompt]
     sampling: Sampling
     benchmarks: Sequence[Benchmark]
+    guarded: Sequence[Benchmark]
     max_tokens: int
     notes: Sequence[str]
+    teacher: Source | None = None
+    unanswered: Sequence[Prompt] = ()
+    demonstrations: Sequence[Rollout] = ()
+    replay: Sequence[Rollout] = ()
 
-    def batch(self, step: int) -> list[Prompt]:
-        return [self.prompts[row] for row in self._order.batch(step)]
+    @property
+    def rows(self) -> int:
+        return len(self.demonstrations or self.prompts)
+
+    @property
+    def steps(self) -> int:
+        return self.recipe.train.steps_over(self.rows)
+
+    def batch(self, step: int, retry: int = 0) -> list[Prompt]:
+        """A `retry` draws prompts at random, and so leaves the order of the epoch as it is."""
+        rows = self._order.batch(step)
+        if retry:
+            generator = np.random.default_rng(derive_seed(self.recipe.seed, "retry", step, retry))
+            rows = generator.choice(self.rows, len(rows), replace=len(rows) > self.rows).tolist()
+        return [self.prompts[row] for row in rows]
+
+    def demonstrated(self, step: int) -> list[Rollout]:
+        return [self.demonstrations[row] for row in self._order.batch(step)]
+
+    def replayed(self, step: int) -> list[Rollout]:
+        return [self.replay[row] for row in self._replay_order.batch(step)]
 
     @cached_property
     def _order(self) -> DataOrder:
-        groups = [prompt.problem.group for prompt in self.prompts]
-        return DataOrder(groups, self.recipe.train.prompts_per_step, self.recipe.seed)
+        prompts = [own.prompt for own in self.demonstrations] or self.prompts
+        return DataOrder(
+            [own.problem.group for own in prompts], self.recipe.train.prompts_per_step, self.recipe.seed
+        )
+
+    @cached_property
+    def _replay_order(self) -> DataOrder:
+        assert self.recipe.train.replay
+        groups = list(map(str, range(len(self.replay))))
+        return DataOrder(
+            groups, self.recipe.train.replay.rows_per_step, derive_seed(self.recipe.seed, "replay")
+        )
 
 
 def prepare(recipe: Recipe, inputs: Inputs, rewards: RewardMix) -> Prepared:
     model = ModelSource(recipe.model, recipe.model_args)
     config, tokenizer = check_model(model)
-    rollout, style = recipe.rollout, prompt_style(recipe)
-    prompts, notes = _short_enough(build_prompts(inputs.train, style, tokenizer), rollout.max_prompt_tokens)
+    rollout, style, notes = recipe.rollout, prompt_style(recipe), list[str]()
+    prompts, replay = (
+        _short_enough(build_prompts(problems, style, tokenizer), rollout.max_prompt_tokens, what, notes)
+        for problems, what in ((inputs.train, "training"), (inputs.replay, "replay"))
+    )
     sampling = Sampling(
         rollout.samples, rollout.max_new_tokens, rollout.temperature, stop=tuple(recipe.prompt.stop)
     )
     keys = "rollout.max_new_tokens or rollout.max_prompt_tokens"
-    length = longest_sequence(prompts, sampling, config, "data.train", keys)
+    length = longest_sequence([*prompts, *replay], sampling, config, "data.train", keys)
     benchmarks, eval_length = prepare_benchmarks(recipe, inputs.benchmarks, tokenizer, config)
+    guarded, guard_length = prepare_benchmarks(recipe.as_guard(), inputs.guarded, tokenizer, config)
     if not benchmarks:
         notes.append("No checkpoint is evaluated, as the recipe has no eval.benchmarks.")
-    notes += inputs.notes()
-    return Prepared(
-        recipe, model, config, rewards, prompts, sampling, benchmarks, max(length, eval_length), notes
+    prepared = Prepared(
+        recipe=recipe,
+        model=model,
+        config=config,
+        tokenizer=tokenizer,
+        learning=learning_of(recipe, inputs.functions, model),
+        rewards=rewards,
+        prompts=prompts,
+        sampling=sampling,
+        benchmarks=benchmarks,
+        guarded=guarded,
+        max_tokens=max(length, eval_length, guard_length),
+        notes=notes + inputs.notes(recipe),
+        teacher=inputs.teacher,
+        unanswered=[prompt for prompt in replay if prompt.problem.reply is None],
     )
+    _check_guard(prepared)
+    given = [[(p, p.problem.reply) for p in own if p.problem.reply is not None] for own in (prompts, replay)]
+    return with_demonstrations(prepared, *given, final=not recipe.teacher and not prepared.unanswered)
 
 
-def _short_enough(prompts: list[Prompt], limit: int) -> tuple[list[Prompt], list[str]]:
-    kept = [prompt for prompt in prompts if len(prompt.token_ids) <= limit]
-    if len(kept) == len(prompts):
-        return kept, []
-    longest = max(len(prompt.token_ids) for prompt in prompts)
-    fault = f"longer than rollout.max_prompt_tokens ({limit}). Raise it to {longest} to train on them all."
-    if not kept:
-        raise UsageError(f"Every training prompt is {fault}")
-    return kept, [
-        f"{len(prompts) - len(kept)} of {len(prompts)} training prompts were left out, being {fault}"
-    ]
+def with_demonstrations(prepared: Prepared, taught: Replies, replayed: Replies, *, final: bool) -> Prepared:
+    """With these replies added, but for those that are too long. After the `final` ones, none can come."""
+    recipe, notes = prepared.recipe, list(prepared.notes)
+    limit = recipe.rollout.max_new_tokens
+
+    def short_enough(replies: Replies, what: str) -> list[Rollout]:
+        rollouts = demonstrations(replies, prompt_style(recipe), prepared.tokenizer) if replies else []
+        lengths = [len(rollout.completions[0].token_ids) for rollout in rollouts]
+        return _within(rollouts, lengths, limit, f"{what} replies", "rollout.max_new_tokens", notes)
+
+    lessons = [*prepared.demonstrations, *short_enough(taught, "training")]
+    replay = [*prepared.replay, *short_enough(replayed, "replay")]
+    if final and prepared.unanswered and not replay:
+        raise UsageError(
+            "The starting model finished no right reply to train.replay. Give its rows a `completion`, or "
+            "raise rollout.max_new_tokens."
+        )
+    return replace(prepared, demonstrations=lessons, replay=replay, notes=notes)
+
+
+def _short_enough(prompts: list[Prompt], limit: int, what: str, notes: list[str]) -> list[Prompt]:
+    lengths = [len(prompt.token_ids) for prompt in prompts]
+    return _within(prompts, lengths, limit, f"{what} prompts", "rollout.max_prompt_tokens", notes)
+
+
+def _within(
+    rows: list[Row], lengths: list[int], limit: int, what: str, key: str, notes: list[str]
+) -> list[Row]:
+    kept = [row for row, length in zip(rows, lengths, strict=True) if length <= limit]
+    if len(kept) < len(rows):
+        fault = f"longer than {key} ({limit}). Raise it to {max(lengths)} to train on them all."
+        if not kept:
+            raise UsageError(f"All the {what} are {fault}")
+        notes.append(f"{len(rows) - len(kept)} of {len(rows)} {what} were left out, being {fault}")
+    return kept
+
+
+def _check_guard(prepared: Prepared) -> None:
+    if guard := prepared.recipe.guard:
+        looks = len(guard.steps(prepared.steps))
+        level = look_level(looks * len(prepared.guarded))
+        for benchmark in prepared.guarded:
+            if not can_reach(level, groups := len({prompt.problem.group for prompt in benchmark.prompts})):
+                raise UsageError(
+                    f"With {groups} groups of problems and {looks} looks, no drop on guard.benchmarks."
+                    f"{benchmark.name} could be significant. Give it more problems, or raise guard.every."
+                )

@@ -12,17 +12,19 @@ from rich.console import Console
 
 from actors.evaluator import Headway
 from cluster.step_warnings import step_warnings
+from cluster.tracking import Recorder
+from sampling.records.run import Shelf
 
 _log = logging.getLogger(__name__)
 
-_STEP_LINE = (
-    "step {step}/{steps}  reward {reward:.2f}  answered {answered:.0%}  entropy {entropy:.2f}  "
-    "log-prob gap {logprob_gap:.0e}  {seconds:.1f} s  {left} left"
+_REWARDED = (
+    "reward {reward:.2f}  answered {answered:.0%}  entropy {entropy:.2f}  log-prob gap {logprob_gap:.0e}"
 )
+_IMITATED = "loss {loss:.3f}  entropy {entropy:.2f}"
 
 
 class Progress:
-    def __init__(self, done: int, steps: int) -> None:
+    def __init__(self, done: int, steps: int, record: Recorder) -> None:
         console = Console(stderr=True)
         columns = bars.SpinnerColumn(), bars.TextColumn("{task.description}"), bars.BarColumn()
         self.display = bars.Progress(
@@ -33,7 +35,7 @@ class Progress:
             disable=not console.is_terminal,
         )
         self._training = self.display.add_task("Training", total=steps, completed=done)
-        self._steps = steps
+        self._steps, self._record = steps, record
         self._history: list[Mapping[str, Any]] = []
         self._first_step_ended = 0.0
         self._warned: set[str] = set()
@@ -53,15 +55,21 @@ class Progress:
         self.display.update(self._training, completed=metrics["step"])
         pace = (time.monotonic() - self._first_step_ended + self._history[0]["seconds"]) / len(self._history)
         left = timedelta(seconds=round(pace * (self._steps - metrics["step"])))
-        _log.info(_STEP_LINE.format(**metrics, steps=self._steps, left=left))
+        figures = (_IMITATED if metrics["reward"] is None else _REWARDED).format(**metrics)
+        _log.info(f"step {metrics['step']}/{self._steps}  {figures}  {metrics['seconds']:.1f} s  {left} left")
+        self._record(metrics["step"], metrics)
         for kind, sentence in step_warnings(self._history):
             if kind not in self._warned:
                 self._warned.add(kind)
                 _log.warning("At step %d, %s", metrics["step"], sentence)
 
-    def evaluated(self, headway: Headway) -> None:
-        where = f"{headway.checkpoint} on {headway.benchmark}"
-        if headway.done == headway.total:
-            _log.info(f"{where}: accuracy {headway.accuracy:.1%}")
-        else:
+    def evaluated(self, headway: Headway, shelf: Shelf) -> None:
+        where = f"step-{headway.step} on {headway.benchmark}"
+        if headway.done < headway.total:
             _log.info(f"{where}: {headway.done} of {headway.total} problems")
+            return
+        self._record(
+            headway.step, {"guard" if shelf == "guard" else "eval": {headway.benchmark: headway.accuracy}}
+        )
+        if shelf != "guard":  # which says more of its own
+            _log.info(f"{where}: accuracy {headway.accuracy:.1%}")

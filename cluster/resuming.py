@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 from cluster.recipes.files import load_recipe
 from cluster.recipes.schema import Recipe
 from sampling.records.errors import UsageError
+from sampling.records.looks import GuardLog
 from sampling.records.run import RunDirectory
 
 # These change neither what is learned nor what is measured. Files are compared by their digests.
@@ -22,13 +23,22 @@ _FREE_KEYS = (
     "cluster.rollout_workers",
     "data.columns.*",
     "data.train",
-    "eval.benchmarks.*.columns*",
-    "eval.benchmarks.*.data",
+    "*.benchmarks.*.columns*",
+    "*.benchmarks.*.data",
     "prompt.chat_template",
+    "rewards.functions.*.function",
     "rollout.engine",
+    "rollout.save_every",
     "rollout.vllm.*",
+    "teacher.api_key_env",
+    "teacher.url",
+    "track.*",
+    "train.advantage",
+    "train.gradient_checkpointing",
+    "train.loss",
     "train.micro_batch_tokens",
     "train.prefix_trees",
+    "train.replay.data",
 )
 
 
@@ -87,14 +97,23 @@ def differences(run: RunDirectory, recipe: Recipe, digests: Mapping[str, str]) -
         return []
     old = load_recipe(run.recipe_file)
     before, after = _flattened(old.model_dump(mode="json")), _flattened(recipe.model_dump(mode="json"))
-    if recipe.train.schedule == "constant" and recipe.train.steps >= run.last_step():
-        before["train.steps"] = recipe.train.steps
+    if (
+        recipe.train.schedule == "constant"
+        and not recipe.train.warmup_share
+        and _steps(run, recipe) >= run.last_step()
+    ):
+        before |= {key: after[key] for key in ("train.steps", "train.epochs")}
+    if old.guard and after.get("guard.on_regression") == "warn":  # to go on past a stop
+        before["guard.on_regression"] = "warn"
     changed = [
         f"{key} was {before.get(key)} and is now {after.get(key)}"
         for key in before | after
         if before.get(key) != after.get(key) and not any(fnmatchcase(key, free) for free in _FREE_KEYS)
     ]
-    return changed + [f"{key} has other contents" for key in digests if info["data"].get(key) != digests[key]]
+    keys = [*digests, *(info["data"].keys() & {"train.advantage", "train.loss"} - digests.keys())]
+    return changed + [
+        f"{key} has other contents" for key in keys if info["data"].get(key) != digests.get(key)
+    ]
 
 
 def check_resume(run: RunDirectory, recipe: Recipe, changes: list[str]) -> None:
@@ -111,11 +130,33 @@ def check_resume(run: RunDirectory, recipe: Recipe, changes: list[str]) -> None:
             f"{run.path} holds a run of another recipe:{listed}\n"
             f"Choose another out, or resume it with: retainrl train {run.recipe_file}"
         )
-    if 0 < step < recipe.train.steps and not run.folder("state", step).is_dir():
+    if 0 < step < _steps(run, recipe) and not run.folder("state", step).is_dir():
         raise UsageError(
             f"{run.path} cannot go on without {run.folder('state', step)}. Restore it, or start a run in "
             f"another out with model={run.folder('checkpoints', step)}."
         )
+
+
+def has_stopped(recipe: Recipe, run: RunDirectory) -> bool:
+    return recipe.guard is not None and recipe.guard.on_regression != "warn" and GuardLog(run).stopped()
+
+
+def is_finished(run: RunDirectory, recipe: Recipe) -> bool:
+    steps = [0, *(checkpoint.step for checkpoint in run.checkpoints())]
+    sampled = all(run.samples_file(name, step).exists() for name in recipe.eval.benchmarks for step in steps)
+    ended = 0 < steps[-1] == _steps(run, recipe) or has_stopped(recipe, run)
+    return sampled and ended and (run.info() or {}).get("status") == "finished"
+
+
+def start_afresh(run: RunDirectory) -> None:
+    """Drop what a run with no checkpoint has measured or saved."""
+    run.drop_samples()
+    run.discard("state", 0)
+    GuardLog(run).reset()
+
+
+def _steps(run: RunDirectory, recipe: Recipe) -> int:
+    return recipe.train.steps_over((run.info() or {}).get("rows", 0))
 
 
 def _flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

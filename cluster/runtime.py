@@ -16,6 +16,8 @@ from sampling.records.errors import UsageError
 # Ray puts the working directory first on its workers' import path, where a user's own rewards.py or
 # benchmarks/ would hide ours. So Ray is started from the folder that holds our packages.
 _PACKAGES = Path(__file__).resolve().parents[1]
+# Ray reads it once for each process, so a program that trains twice must keep to one.
+_TOKEN = secrets.token_hex(32)
 
 
 def is_embedded() -> bool:
@@ -64,13 +66,13 @@ def _connected() -> Iterator[None]:
 
 @contextmanager
 def _private_to_this_machine() -> Iterator[None]:
-    """Listen on loopback only, take orders only with this run's token, and contact nobody."""
+    """Listen on loopback only, take orders only with this process's token, and contact nobody."""
     from ray._private import node, ray_constants
 
     environment = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_AUTH_TOKEN": _TOKEN,
         "RAY_USAGE_STATS_ENABLED": "0",
         # Nothing reads these without a dashboard, and on a laptop they take time from the learner.
         "RAY_enable_metrics_collection": "0",

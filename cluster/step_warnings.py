@@ -1,30 +1,37 @@
 """Faults that are worth hearing of while a run can still be stopped."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 # Rounding alone gives a gap that depends on the precision, so growth is judged against the first step.
 _LARGE_GAP = 0.1
 _NOTICEABLE_GAP = 1e-3
 _GAP_GROWTH = 10
-_STEPS_WITHOUT_SIGNAL = 3
+_WINDOW = 3
+_CONSTANT = 0.95
+_ENTROPY_LEFT = 0.1
+_TRUNCATION_RISE = 0.2
 
 
 def step_warnings(history: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, str]]:
     """A kind and a sentence for each fault of the newest line of metrics."""
     line = history[-1]
-    if line["truncated"] == 1 and line["answered"] < 0.5:
-        yield "truncated", "every completion was cut off at the token limit. Raise rollout.max_new_tokens."
-    # Once a run has had some signal, a single step without any is only chance.
-    if not any(recent["mixed"] for recent in history[-_STEPS_WITHOUT_SIGNAL:]):
-        yield (
-            "equal",
-            f"every rollout's rewards were equal, so GRPO had nothing to learn from. {_why_equal(line)}",
-        )
     if line["skipped"]:
         yield (
             "skipped",
             "the gradient was not finite, and the update was skipped. If it recurs, lower train.lr.",
+        )
+    if line["reward"] is None:  # nothing was sampled
+        return
+    yield from _trends(history)
+    if line["truncated"] == 1 and line["answered"] < 0.5:
+        yield "truncated", "every completion was cut off at the token limit. Raise rollout.max_new_tokens."
+    # Once a run has had some signal, a single step without any is only chance.
+    if not any(recent["mixed"] for recent in history[-_WINDOW:]):
+        yield (
+            "equal",
+            f"every rollout's rewards were equal, so there was nothing to learn from. {_why_equal(line)}",
         )
     if line["ungraded"]:
         yield "ungraded", f"the grader timed out or failed on {line['ungraded']} completions, which scored 0."
@@ -34,6 +41,33 @@ def step_warnings(history: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, s
             "gap",
             f"the engine's and the learner's log-probabilities differ by {gap:.2g} a token ({first:.2g} at "
             "first), so they are not running the same model. Check rollout.vllm and model_args.",
+        )
+
+
+def _trends(history: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, str]]:
+    """The newest few steps beside the first few, since a single batch is too noisy to judge by."""
+    first, recent = history[:_WINDOW], history[-_WINDOW:]
+    if len(recent) == _WINDOW and all((line["commonest_verdict"] or 0) >= _CONSTANT for line in recent):
+        yield (
+            "verdict",
+            "the model gives nearly every claim the same verdict, so its reward shows no judgement. "
+            "Lower train.lr, or raise train.entropy.",
+        )
+    if len(history) < 2 * _WINDOW:
+        return
+    before, now = (fmean(line["entropy"] for line in own) for own in (first, recent))
+    if now < _ENTROPY_LEFT * before:
+        yield (
+            "entropy",
+            f"entropy has collapsed from {before:.2g} to {now:.2g}, so the model hardly explores. "
+            "If it has more to learn, raise train.entropy or lower train.lr.",
+        )
+    before, now = (fmean(line["truncated"] for line in own) for own in (first, recent))
+    if now > before + _TRUNCATION_RISE:
+        yield (
+            "rising",
+            f"{now:.0%} of completions are cut off, up from {before:.0%}. Raise rollout.max_new_tokens, or "
+            "penalise length with train.overlong_buffer.",
         )
 
 

@@ -16,12 +16,13 @@ import cyclopts
 
 from cluster.inputs import read_inputs
 from cluster.launch import launch
+from cluster.learning import dials_at
 from cluster.model_check import download_weights
 from cluster.preparation import Prepared, prepare
 from cluster.recipes.files import load_recipe
 from cluster.runtime import ray_session
 from cluster.starter import CPU_ALLOCATOR
-from cluster.training import train_step
+from cluster.stepping import train_step
 from perf.trl_peer import run_trl
 from rewards.custom import RewardMix
 
@@ -37,14 +38,16 @@ WORKLOADS = {
 
 def our_steps(prepared: Prepared) -> Iterator[dict[str, Any]]:
     with ray_session(), launch(prepared, "perf") as actors:
-        for step in range(1, prepared.recipe.train.steps + 1):
-            line = train_step(prepared, actors, step)
+        for step in range(1, prepared.steps + 1):
+            line = train_step(
+                prepared, actors, step, dials_at(prepared.recipe, step, prepared.steps, 0, None)
+            )
             print(f"step {step}: {line['seconds']:.1f} s with {actors.engine.name}", file=sys.stderr)
             yield {f"ours_{key}": line[key] for key in line if key.endswith(("seconds", "tokens"))}
 
 
 def peer_steps(prepared: Prepared, micro_batch: int) -> Iterator[dict[str, Any]]:
-    steps = range(1, prepared.recipe.train.steps + 1)
+    steps = range(1, prepared.steps + 1)
     prompts = [prompt for step in steps for prompt in prepared.batch(step)]
     rows = [{"prompt": prompt.text, "gold": prompt.problem.gold} for prompt in prompts]
     os.environ.update(CPU_ALLOCATOR)

@@ -13,12 +13,13 @@ from sampling.records.rollout import TokenIds, shared_length
 
 @dataclass(frozen=True)
 class Trajectory:
-    """A prompt and one completion, with the completion's advantage and the engine's log-probabilities."""
+    """A prompt and one completion. `weight` is that of each of the completion's tokens in the loss."""
 
     token_ids: TokenIds
     prompt_length: int
     advantage: float
     engine_logprobs: NDArray[np.float32]
+    weight: float = 0.0
 
     @property
     def inputs(self) -> TokenIds:
@@ -43,7 +44,9 @@ class Batch:
     subtree_ends: Tensor | None  # [width]
     predictors: Tensor  # [T], indices into the flattened inputs
     targets: Tensor  # [T]
+    sequences: Tensor  # [T], which trajectory
     advantages: Tensor  # [T]
+    weights: Tensor  # [T]
     engine_logprobs: Tensor  # [T]
 
 
@@ -90,6 +93,9 @@ def _batch(
     def joined(parts: list[np.ndarray], dtype: torch.dtype) -> Tensor:
         return torch.tensor(np.concatenate(parts), dtype=dtype, device=device)
 
+    def for_each_token(values: Sequence[float], dtype: torch.dtype) -> Tensor:
+        return joined([np.repeat(values, [len(t.targets) for t in trajectories])], dtype)
+
     predictors = [path[t.prompt_length - 1 :] for t, path in zip(trajectories, paths, strict=True)]
     return Batch(
         input_ids=torch.tensor(tokens, device=device),
@@ -97,6 +103,8 @@ def _batch(
         subtree_ends=None if ends is None else torch.tensor(ends, device=device),
         predictors=joined(predictors, torch.long),
         targets=joined([t.targets for t in trajectories], torch.long),
-        advantages=joined([np.full(len(t.targets), t.advantage) for t in trajectories], torch.float32),
+        sequences=for_each_token(range(len(trajectories)), torch.long),
+        advantages=for_each_token([t.advantage for t in trajectories], torch.float32),
+        weights=for_each_token([t.weight for t in trajectories], torch.float32),
         engine_logprobs=joined([t.engine_logprobs for t in trajectories], torch.float32),
     )

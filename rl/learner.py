@@ -1,27 +1,28 @@
-"""One rank of the GRPO learner."""
+"""One rank of the learner."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from rl.advantages import grpo_advantages
-from rl.batches import Trajectory
-from rl.losses import kl_penalty, policy_loss
+from rl.batches import Batch, Trajectory
+from rl.losses import kl_penalty, mismatch_weight
+from rl.objectives import IMITATION
 from rl.packing import pack
 from rl.policy import Policy
-from rl.settings import Learning
+from rl.settings import Dials, Learning
 from rl.zero import ZeroOptimiser, frozen, whole_weights
 from sampling.models import ModelSource
 from sampling.records.metrics import Update
 from sampling.records.rollout import Rollout
 
 # What a rank with nothing left to do runs, at weight 0, to keep up with the others' collectives.
-_FILLER = Trajectory(np.zeros(2, dtype=np.int32), 1, 0.0, np.zeros(1, dtype=np.float32))
+_FILLER = Trajectory(np.zeros(2, dtype=np.int32), 1, 0.0, np.zeros(1, dtype=np.float32), weight=0.0)
 
 
 class Learner:
@@ -33,54 +34,102 @@ class Learner:
         def load() -> Policy:
             return Policy(source.load(dtype).to(device), learning.temperature, learning.prefix_trees)
 
-        self._source, self._learning = source, learning
-        self._reference = frozen(load(), learning.zero) if learning.kl else None
+        self._source, self._learning, self._adapter = source, learning, None
+        self._reference = frozen(load(), learning) if learning.reference and not learning.lora else None
         self.policy = load()
-        self._optimiser = ZeroOptimiser(self.policy, learning.zero, learning.deepspeed)
+        if learning.lora:
+            from rl.lora import Adapter
 
-    def train(self, rollouts: Sequence[Rollout], lr: float) -> Update:
-        """One update. Each rank is handed all the step's graded rollouts, and takes its own share."""
-        trajectories = [trajectory for rollout in rollouts for trajectory in _trajectories(rollout)]
-        tokens = sum(len(trajectory.targets) for trajectory in trajectories)
+            self._adapter = Adapter(self.policy.model, learning.lora, source.args.get("revision"))
+        if learning.gradient_checkpointing:
+            self.policy.checkpoint_layers()
+        self._optimiser = ZeroOptimiser(self.policy, learning)
+
+    def train(self, rollouts: Sequence[Rollout], dials: Dials, replay: Sequence[Rollout] = ()) -> Update:
+        """A step: an update for each mini-batch in each pass, with all of `replay` in every one.
+
+        Each rank is handed all the step's rollouts, and takes its own share of each mini-batch.
+        """
+        learning, objective = self._learning, self._learning.objective
+        size = learning.mini_batch_prompts or len(rollouts)
+        shares = [
+            self._share(objective.trajectories(rollouts[start : start + size]))
+            for start in range(0, len(rollouts), size)
+        ]
+        # The first update's weights are still those that sampled, so it needs no pass of its own for them.
+        olds = [
+            [
+                self._logprobs(batch) if objective.sampled and (n or learning.passes > 1) else None
+                for batch in own
+            ]
+            for n, own in enumerate(shares)
+        ]
+        replayed = self._share(IMITATION.trajectories(replay)) if replay else []
+
+        sums, replay_loss, norms = [], torch.zeros(1, device=self.policy.model.device), []
+        for share, own in [*zip(shares, olds, strict=True)] * learning.passes:
+            sums += [self._accumulate(batch, old, dials.kl) for batch, old in zip(share, own, strict=True)]
+            for batch in replayed:
+                replay_loss += self._replay(batch, dials.replay)
+            norms.append(self._optimiser.step(dials.lr))
+        totals = torch.cat([torch.stack(sums).sum(dim=0), replay_loss])
+        dist.all_reduce(totals)
+        loss, kl, entropy, gap, model_tokens, imitated = totals.tolist()
+        tokens = sum(len(own.token_ids) for rollout in rollouts for own in rollout.completions)
+        seen, finite = tokens * learning.passes, [norm for norm in norms if norm is not None]
+        return Update(
+            loss=loss / len(norms),
+            kl=kl / seen if learning.reference else None,
+            entropy=entropy / seen,
+            grad_norm=fmean(finite) if finite else None,
+            skipped=len(finite) < len(norms),
+            logprob_gap=gap / seen if objective.sampled else None,
+            tokens=tokens,
+            model_tokens=round(model_tokens / learning.passes),
+            replay_loss=imitated / len(norms) if replay else None,
+        )
+
+    def _share(self, trajectories: Sequence[Trajectory]) -> list[Batch]:
         budget, tree = self._learning.micro_batch_tokens, self.policy.why_plain is None
         shard = pack(trajectories, dist.get_world_size(), budget, tree)[dist.get_rank()]
-        totals = torch.stack([self._accumulate(micro_batch, tokens) for micro_batch in shard]).sum(dim=0)
-        dist.all_reduce(totals)
-        grad_norm = self._optimiser.step(lr)
-        loss, kl, entropy, gap, model_tokens = totals.tolist()
-        return Update(
-            loss=loss / tokens,
-            kl=kl / tokens if self._reference else None,
-            entropy=entropy / tokens,
-            grad_norm=grad_norm,
-            skipped=grad_norm is None,
-            logprob_gap=gap / tokens,
-            tokens=tokens,
-            model_tokens=round(model_tokens),
-        )
+        return [self.policy.batch(micro_batch or [_FILLER]) for micro_batch in shard]
 
-    def _accumulate(self, micro_batch: Sequence[Trajectory], step_tokens: int) -> Tensor:
-        """Add a micro-batch's gradient. Gives its sums of loss, KL, entropy, gap and model tokens."""
-        batch = self.policy.batch(micro_batch or [_FILLER])
-        weight = 1.0 if micro_batch else 0.0
-        with torch.no_grad():
-            reference = self._reference(batch)[0] if self._reference else None
+    def _accumulate(self, batch: Batch, old: Tensor | None, kl_weight: float) -> Tensor:
+        """Add a micro-batch's gradient. Gives its loss, and its sums of KL, entropy, gap and model tokens."""
+        objective, reference = self._learning.objective, self._reference_logprobs(batch)
         logprobs, entropy = self._optimiser.engine(batch)
-        # There is one update for each batch, so the policy that sampled it is this one.
-        losses = policy_loss(logprobs, logprobs.detach(), batch.advantages)
+        old = logprobs.detach() if old is None else old
+        losses = objective.loss(logprobs, old, batch.advantages, batch.sequences)
+        if objective.mismatch_correction:
+            losses = losses * mismatch_weight(old, batch.engine_logprobs)
         kl = torch.zeros_like(losses) if reference is None else kl_penalty(logprobs, reference)
-        losses = losses + self._learning.kl * kl
+        losses = losses + kl_weight * kl
         if self._learning.entropy:
             losses = losses - self._learning.entropy * entropy
-        self._optimiser.backward(weight * losses.sum() / step_tokens)
-        sums = (
-            torch.stack([losses, kl, entropy, (logprobs - batch.engine_logprobs).abs()]).detach().sum(dim=1)
-        )
-        return weight * torch.cat([sums, sums.new_tensor([batch.input_ids.numel()])])
+        losses = losses * batch.weights
+        self._optimiser.backward(losses.sum())
+        sums = torch.stack([losses, kl, entropy, (old - batch.engine_logprobs).abs()]).detach().sum(dim=1)
+        return batch.weights.any() * torch.cat([sums, sums.new_tensor([batch.input_ids.numel()])])
+
+    def _replay(self, batch: Batch, weight: float) -> Tensor:
+        loss = -(self._optimiser.engine(batch)[0] * batch.weights).sum()
+        self._optimiser.backward(weight * loss)
+        return loss.detach()
+
+    @torch.no_grad()
+    def _logprobs(self, batch: Batch) -> Tensor:
+        return self._optimiser.engine(batch)[0]
+
+    @torch.no_grad()
+    def _reference_logprobs(self, batch: Batch) -> Tensor | None:
+        if self._adapter and self._learning.reference:
+            with self._adapter.switched_off():
+                return self._logprobs(batch)
+        return self._reference(batch)[0] if self._reference else None
 
     def weights(self) -> Iterator[tuple[str, Tensor]]:
-        """The whole `state_dict`, with a tied head under both its names. Each is valid until the next."""
-        return whole_weights(self.policy.model)
+        """The whole `state_dict`, an adapter merged in, a tied head twice. Each is valid until the next."""
+        return self._adapter.merged() if self._adapter else whole_weights(self.policy.model)
 
     def digest(self) -> str:
         """SHA-256 of the weights' names and bytes, on rank 0. The other ranks only help to gather them."""
@@ -92,7 +141,12 @@ class Learner:
         return digest.hexdigest()
 
     def export(self, folder: Path) -> None:
-        """Rank 0 writes a model folder that `from_pretrained` and vLLM load as it is."""
+        """Rank 0 writes a folder that `from_pretrained`, or PEFT, and vLLM load as it is."""
+        if self._adapter:
+            self._adapter.save(folder if dist.get_rank() == 0 else None)
+            if dist.get_rank() == 0:
+                self._source.tokenizer().save_pretrained(folder)
+            return
         model = self.policy.model
         live = model.state_dict(keep_vars=True)
         # Tied weights must stay one tensor for `save_pretrained` to store them once.
@@ -110,11 +164,3 @@ class Learner:
     def load_state(self, folder: Path) -> None:
         """Go on from `save_state`. The KL reference stays the starting model."""
         self._optimiser.load(folder)
-
-
-def _trajectories(rollout: Rollout) -> Iterator[Trajectory]:
-    prompt = rollout.prompt.token_ids
-    advantages = grpo_advantages([grade.reward for grade in rollout.grades])
-    for completion, advantage in zip(rollout.completions, advantages, strict=True):
-        token_ids = np.concatenate([prompt, completion.token_ids])
-        yield Trajectory(token_ids, len(prompt), float(advantage), completion.logprobs)

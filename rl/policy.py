@@ -1,11 +1,13 @@
 """A language model as the learner sees it: a batch in, a score for each completion token out."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel
+from torch.utils.checkpoint import checkpoint
+from transformers import GradientCheckpointingLayer, PreTrainedModel
 
 from rl.batches import Batch, Trajectory, plain_batch, tree_batch
 from rl.head import ChunkedHead
@@ -41,6 +43,16 @@ class Policy(torch.nn.Module):
             if not self._agrees_with(probe):
                 self.why_plain = "a tree changes its log-probabilities"
                 model.set_attn_implementation(own_attention)
+
+    def checkpoint_layers(self) -> None:
+        """Recompute each layer in the backward pass. The model's own switch would also turn dropout on."""
+        layers = [own for own in self.model.modules() if isinstance(own, GradientCheckpointingLayer)]
+        if not layers:
+            raise UsageError(
+                "This architecture has no layers to recompute. Drop train.gradient_checkpointing."
+            )
+        for layer in layers:
+            layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
 
     def batch(self, trajectories: Sequence[Trajectory]) -> Batch:
         return (plain_batch if self.why_plain else tree_batch)(trajectories, self.model.device)

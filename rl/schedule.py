@@ -8,16 +8,29 @@ import numpy as np
 
 from sampling.seeds import derive_seed
 
-Decay = Literal["constant", "cosine"]
+Decay = Literal["constant", "cosine", "linear"]
+
+_MOST_KL = 10.0
 
 
 def learning_rate(step: int, steps: int, peak: float, warmup_steps: int, decay: Decay) -> float:
-    """The rate of step 1 to `steps`: a linear rise to `peak`, then level or half a cosine towards 0."""
+    """The rate of step 1 to `steps`: a linear rise to `peak`, then level or falling towards 0."""
     if step <= warmup_steps:
         return peak * step / warmup_steps
     if decay == "constant":
         return peak
+    if decay == "linear":
+        return peak * (steps - step + 1) / (steps - warmup_steps)
     return peak * (1 + math.cos(math.pi * (step - warmup_steps - 1) / (steps - warmup_steps))) / 2
+
+
+def adapted_kl(weight: float, kl: float, target: float, least: float) -> float:
+    """The next step's KL weight: doubled above 1.5 × `target`, and halved below `target` / 1.5.
+
+    The rule is from Schulman et al. (2017). A run starts with no KL at all, so the weight has a floor.
+    """
+    factor = 2 if kl > 1.5 * target else 0.5 if kl < target / 1.5 else 1
+    return max(least, min(weight * factor, _MOST_KL))
 
 
 class DataOrder:

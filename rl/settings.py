@@ -2,17 +2,44 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
+
+from rl.objectives import Objective
+
+
+@dataclass(frozen=True)
+class Lora:
+    """No `targets` means every linear layer but the head."""
+
+    rank: int
+    alpha: float
+    targets: tuple[str, ...] = ()
+    seed: int = 0
 
 
 @dataclass(frozen=True)
 class Learning:
-    """The learner's settings, as the recipe documents them."""
+    """The settings that hold for a whole run, as the recipe documents them."""
 
+    objective: Objective = field(default_factory=Objective)
     temperature: float = 1.0
-    kl: float = 0.001
+    reference: bool = True  # whether the KL to the starting model is needed
     entropy: float = 0.0
+    mini_batch_prompts: int | None = None
+    passes: int = 1
+    lora: Lora | None = None
     micro_batch_tokens: int = 4096
     prefix_trees: bool = True
+    gradient_checkpointing: bool = False
     zero: int = 0
+    offload: Literal["optimizer", "all"] | None = None
     deepspeed: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Dials:
+    """Those that change from step to step: the learning rate, and the weights of the KL and of replay."""
+
+    lr: float
+    kl: float = 0.0
+    replay: float = 0.0

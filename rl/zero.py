@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ import deepspeed
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+from rl.settings import Learning
 
 _MAX_GRAD_NORM = 1.0
 _WEIGHT_DECAY = 0.01
@@ -22,10 +25,13 @@ deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
 class ZeroOptimiser:
     """AdamW on fp32 master weights, with gradients summed over micro-batches and ranks, then clipped."""
 
-    def __init__(self, module: torch.nn.Module, stage: int, overrides: Mapping[str, Any]) -> None:
-        parameters = list(module.parameters())
+    def __init__(self, module: torch.nn.Module, learning: Learning) -> None:
+        parameters = [own for own in module.parameters() if own.requires_grad]
+        self._has_frozen = len(parameters) < len(list(module.parameters()))
         self._adamw = torch.optim.AdamW(parameters, lr=0, weight_decay=_WEIGHT_DECAY, fused=True)
-        config = _merged(_config(module, stage) | {"gradient_clipping": _MAX_GRAD_NORM}, overrides)
+        config = _merged(
+            _config(module, learning) | {"gradient_clipping": _MAX_GRAD_NORM}, learning.deepspeed
+        )
         # At stage 0 in fp32, DeepSpeed neither reports the norm nor skips a non-finite gradient.
         self._clips_itself = not (config["zero_optimization"]["stage"] or config["bf16"]["enabled"])
         if self._clips_itself:
@@ -55,7 +61,9 @@ class ZeroOptimiser:
     def save(self, folder: Path) -> None:
         """Write this rank's part of the weights and the optimiser. The ranks need share no disk."""
         (folder / _TAG).mkdir(parents=True, exist_ok=True)
-        self.engine.save_checkpoint(folder, tag=_TAG, save_latest=False)
+        self.engine.save_checkpoint(
+            folder, tag=_TAG, save_latest=False, exclude_frozen_parameters=self._has_frozen
+        )
 
     def load(self, folder: Path) -> None:
         """`folder` need hold only the files for which `reads_state_file` is true."""
@@ -63,7 +71,7 @@ class ZeroOptimiser:
         for own in list(folder.glob(f"{_TAG}/*{_shard(dist.get_rank())}*optim_states.pt")):
             for rank in range(dist.get_world_size()):
                 own.with_name(own.name.replace(_shard(dist.get_rank()), _shard(rank))).touch()
-        if self.engine.load_checkpoint(folder, tag=_TAG)[0] is None:
+        if self.engine.load_checkpoint(folder, tag=_TAG, load_module_strict=not self._has_frozen)[0] is None:
             raise FileNotFoundError(f"DeepSpeed found no state in {folder}")
 
     def _clip_or_drop(self, parameters: list[torch.nn.Parameter]) -> None:
@@ -72,16 +80,23 @@ class ZeroOptimiser:
             self._adamw.zero_grad(set_to_none=True)
 
 
-def frozen(module: torch.nn.Module, stage: int) -> torch.nn.Module:
+def frozen(module: torch.nn.Module, learning: Learning) -> torch.nn.Module:
     """The module for inference alone: sharded over the ranks at stage 3, and otherwise whole."""
     module.requires_grad_(False)
-    return deepspeed.initialize(model=module, config=_config(module, 3))[0] if stage == 3 else module
+    if learning.zero < 3:
+        return module
+    return deepspeed.initialize(model=module, config=_config(module, learning))[0]
+
+
+def gathered(tensors: list[Tensor]) -> AbstractContextManager[None]:
+    """Within it, tensors that stage 3 has sharded are whole. Every rank must enter it."""
+    return deepspeed.zero.GatheredParameters(tensors)
 
 
 def whole_weights(module: torch.nn.Module) -> Iterator[tuple[str, Tensor]]:
     """The `state_dict`, a tensor at a time, each valid until the next. Every rank must run through it."""
     for name, tensor in module.state_dict(keep_vars=True).items():
-        with deepspeed.zero.GatheredParameters([tensor]):
+        with gathered([tensor]):
             yield name, tensor.detach()
 
 
@@ -94,8 +109,10 @@ def _shard(rank: int) -> str:
     return f"zero_pp_rank_{rank}_"
 
 
-def _config(module: torch.nn.Module, stage: int) -> dict[str, Any]:
-    bf16 = next(module.parameters()).dtype == torch.bfloat16
+def _config(module: torch.nn.Module, learning: Learning) -> dict[str, Any]:
+    first, stage = next(module.parameters()), learning.zero
+    bf16, in_main_memory = first.dtype == torch.bfloat16, {"device": "cpu", "pin_memory": first.is_cuda}
+    offloaded = {None: [], "optimizer": ["offload_optimizer"], "all": ["offload_optimizer", "offload_param"]}
     return {
         "train_micro_batch_size_per_gpu": 1,
         # The number of micro-batches changes from step to step, so `step` is what closes a batch.
@@ -104,7 +121,8 @@ def _config(module: torch.nn.Module, stage: int) -> dict[str, Any]:
         # Hundreds of micro-batches added up in bf16 lose several percent. Stages 0 and 1 have no choice.
         "data_types": {"grad_accum_dtype": "fp32" if stage >= 2 else None},
         "zero_force_ds_cpu_optimizer": False,
-        "zero_optimization": {"stage": stage, "overlap_comm": False},
+        "zero_optimization": {"stage": stage, "overlap_comm": False}
+        | {part: dict(in_main_memory) for part in offloaded[learning.offload]},
     }
 
 

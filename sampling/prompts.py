@@ -42,7 +42,7 @@ def build_prompts(problems: Sequence[Problem], style: PromptStyle, tokenizer: To
     templated = bool(tokenizer.pretrained.chat_template if own else style.chat_template)
 
     def render(problem: Problem) -> str:
-        messages = _messages(problem, style)
+        messages = chat_messages(problem, style)
         if not templated:
             return "\n\n".join(message.content for message in messages) + "\n"
         try:
@@ -60,10 +60,10 @@ def build_prompts(problems: Sequence[Problem], style: PromptStyle, tokenizer: To
             ) from error
 
     texts = [render(problem) for problem in problems]
-    return list(map(Prompt, problems, texts, tokenizer.encode(texts, templated=templated)))
+    return list(map(Prompt, problems, texts, tokenizer.encode(texts, templated=templated))) if texts else []
 
 
-def _messages(problem: Problem, style: PromptStyle) -> list[Message]:
+def chat_messages(problem: Problem, style: PromptStyle) -> list[Message]:
     messages = [Message("user", problem.prompt)] if isinstance(problem.prompt, str) else list(problem.prompt)
     if style.system and messages[0].role != "system":
         messages.insert(0, Message("system", style.system))
@@ -81,6 +81,10 @@ def _missing_instruction(problem: Problem, messages: list[Message], instruction:
     text = "\n".join(message.content for message in messages)
     if instruction != "auto":
         return None if instruction is None or instruction in text else instruction
+    if problem.reply is not None and r"\boxed" not in problem.reply:  # it would teach disobedience
+        return None
+    if problem.gold is None and problem.grader == "auto":  # general data, with no answer to read
+        return None
     if problem.grader == "json":
         return None if "json" in text.casefold() else _JSON_INSTRUCTION
     if problem.grader in ("exact", "word", "contains"):  # these read the whole reply

@@ -1,11 +1,13 @@
 """report.json: each run's figures, what they say, and how later runs differ from the first."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 
 from benchmarks.report.benchmark_warnings import benchmark_warnings
 from benchmarks.report.changes import correct_across, correct_family, plain
 from benchmarks.report.figures import benchmark_figures
 from benchmarks.report.findings import findings
+from benchmarks.report.guard import guard_warnings
 from benchmarks.report.headlines import accuracy_moved, headline, outcome, rivalry
 from benchmarks.report.options import Options, unmet_cells
 from benchmarks.report.training_warnings import Metrics, reward_trend, training_faults, why_no_gain
@@ -32,8 +34,11 @@ def report_document(samples: Samples, options: Options) -> tuple[Json, list[Eval
 
     runs: dict[str, dict[str, Json]] = {run: {} for run in samples.runs}
     for all_of_it, own in zip(sampled, whole, strict=True):
-        runs[own.run][own.name] = benchmark_figures(all_of_it, own, options)
-    warnings = []
+        steered = own.name in samples.steered.get(own.run, ())
+        runs[own.run][own.name] = benchmark_figures(all_of_it, own, options) | {"steered": steered}
+    warnings = [
+        f"{run}: " * several + own for run, looks in samples.guard.items() for own in guard_warnings(looks)
+    ]
     for run, benchmarks in runs.items():
         correct_across(own["change"] for own in benchmarks.values())
         runs[run] = {name: {"findings": findings(own), **own} for name, own in benchmarks.items()}
@@ -48,6 +53,7 @@ def report_document(samples: Samples, options: Options) -> tuple[Json, list[Eval
         "warnings": warnings,
         "run": first,
         "benchmarks": runs[first],
+        "guard": {run: list(map(asdict, looks)) for run, looks in samples.guard.items()},
     }
     if several:
         rivals = _rivals({run: [own for own in whole if own.run == run] for run in runs}, warnings)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from benchmarks.report.benchmark_tables import comparison_tables, report_tables
 from benchmarks.report.cells import UNDEFINED, Cell, Table, difference, rate, share, table
+from benchmarks.report.guard import guard_tables
 from benchmarks.report.wording import Json, percent, size
 from benchmarks.stats.intervals import SIGNIFICANCE
 from benchmarks.stats.resampling import RESAMPLES, SEED
@@ -52,6 +53,10 @@ def sections(document: Json) -> list[Section]:
 
 
 def overview(document: Json) -> list[Table]:
+    return [*_spanning(document), *guard_tables(document.get("guard", {}))]
+
+
+def _spanning(document: Json) -> list[Table]:
     """The tables that span benchmarks or runs. One benchmark of one run needs none."""
     if len(document["benchmarks"]) < 2 and "runs" not in document:
         return []
@@ -137,6 +142,8 @@ def _runs(document: Json) -> dict[str, dict[str, Json]]:
 
 def _note(benchmark: Json, *settings: str | None) -> str:
     note = f"{size(benchmark)}."
+    if benchmark.get("steered"):
+        note += " This benchmark steered the run, so its figures are optimistic."
     if least := benchmark["detectable"]:
         note += f" A difference in accuracy of about {100 * least:.1f} points would be detected 4 times in 5."
     if labels := list(dict.fromkeys(filter(None, settings))):

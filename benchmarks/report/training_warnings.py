@@ -54,9 +54,9 @@ def _signal(metrics: Metrics) -> Iterator[str]:
     if mixed is None or mixed >= _WEAK_SIGNAL:
         return
     if mixed:
-        cause = f"Only {percent(mixed)} of rollouts had differing rewards, so GRPO had little signal"
+        cause = f"Only {percent(mixed)} of rollouts had differing rewards, so training had little signal"
     else:
-        cause = "No rollout had differing rewards, so GRPO had no signal"
+        cause = "No rollout had differing rewards, so training had no signal"
     if reward is not None and not _RARELY <= reward <= 1 - _RARELY:
         remedy = "Train on problems that the model gets right some of the time."
     else:

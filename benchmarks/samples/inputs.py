@@ -16,6 +16,7 @@ from benchmarks.samples.files import READ_SCHEMA, SamplesFile, printable, read_f
 from benchmarks.samples.grading import Grading
 from benchmarks.samples.keys import keyed
 from sampling.records.errors import UsageError
+from sampling.records.looks import GuardLog, Look
 from sampling.records.run import RunDirectory
 
 _IN_A_FOLDER = re.compile(r"samples_.*\.jsonl|\d+\.jsonl|.*\.parquet")
@@ -23,13 +24,18 @@ _IN_A_FOLDER = re.compile(r"samples_.*\.jsonl|\d+\.jsonl|.*\.parquet")
 
 @dataclass(frozen=True)
 class Samples:
-    """`table` has `READ_SCHEMA`. `runs` is in the order given, and `training` has their metrics lines."""
+    """`table` has `READ_SCHEMA`. `runs` is in the order given, and `training` has their metrics lines.
+
+    `guard` has each run's looks, and `steered` its benchmarks that had a say in its training.
+    """
 
     table: pa.Table
     runs: list[str]
     notes: list[str] = field(default_factory=list)
     training: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
+    guard: dict[str, list[Look]] = field(default_factory=dict)
+    steered: dict[str, list[str]] = field(default_factory=dict)
 
 
 def read_samples(paths: Sequence[Path], grading: Grading, scratch: Path) -> Samples:
@@ -80,8 +86,9 @@ def _run(run: RunDirectory, grading: Grading, scratch: Path) -> Samples:
         notes.append(f"{name} has not finished: its status is {status}. The same command resumes it.")
     sampled = table["run"].unique().to_pylist()
     runs = list(dict.fromkeys([*(own for own in info.get("runs", []) if own in sampled), *sampled])) or [name]
-    metrics = run.metrics()
-    return Samples(table, runs, notes, {runs[0]: metrics} if metrics else {}, dict(info.get("data", {})))
+    records = {"training": run.metrics(), "guard": GuardLog(run).looks(), "steered": info.get("steered")}
+    by_run: dict[str, Any] = {key: {runs[0]: own} for key, own in records.items() if own}
+    return Samples(table, runs, notes, digests=dict(info.get("data", {})), **by_run)
 
 
 def _file_runs(folder: Path, files: list[SamplesFile]) -> Iterator[tuple[Path | None, Samples]]:
@@ -132,7 +139,7 @@ def _joined(parts: list[tuple[Path | None, Samples]]) -> Samples:
     places = {(place, run) for place, own in parts for run in own.runs}
     shared = Counter(run for _, run in places)
     tables, runs, notes = [], [], []
-    training: dict[str, list[dict[str, Any]]] = {}
+    by_run: dict[str, dict[str, Any]] = {"training": {}, "guard": {}, "steered": {}}
     digests: dict[str, str] = {}
     for place, own in parts:
         names = [
@@ -147,15 +154,14 @@ def _joined(parts: list[tuple[Path | None, Samples]]) -> Samples:
         tables.append(with_columns(own.table, run=renamed))
         runs += names
         notes += own.notes
-        training |= {
-            name: own.training[run] for name, run in zip(names, own.runs, strict=True) if run in own.training
-        }
+        for key, joined in by_run.items():
+            joined |= {names[own.runs.index(run)]: value for run, value in getattr(own, key).items()}
         digests |= {
             key if len(parts) == 1 else f"{', '.join(names)}: {key}": value
             for key, value in own.digests.items()
         }
     table, more = keyed(pa.concat_tables(tables))
-    return Samples(table, list(dict.fromkeys(runs)), [*notes, *more], training, digests)
+    return Samples(table, list(dict.fromkeys(runs)), [*notes, *more], digests=digests, **by_run)
 
 
 def _label(place: Path, places: list[Path]) -> str:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from cluster.recipes.fields import Section, Text
+from cluster.recipes.fields import Count, Section, Text
 
 Columns = dict[Literal["id", "prompt", "gold", "group", "pair", "grader"], Text]
 GraderName = Literal["auto", "verdict", "math", "choice", "exact", "json", "word", "contains"]
@@ -17,3 +17,7 @@ class Data(Section):
     """For training rows that name no grader. `auto` chooses from each gold."""
     columns: Columns = {}
     """The files' columns for `id`, `prompt`, `gold`, `group`, `pair` or `grader`, where they are unusual."""
+    sample: Count | None = None
+    """Train on only about so many problems: whole groups, picked at random, the same for every `seed`."""
+    reply: Text | None = None
+    """For sft: the column to imitate. `null` takes `completion` or [another usual name](methods.md#sft)."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from difflib import get_close_matches
+from types import NoneType
 from typing import TypeGuard, get_args
 
 from pydantic import ValidationError
@@ -18,8 +19,9 @@ def recipe_keys(section: type[Section] = Recipe, prefix: str = "") -> Iterator[t
         yield prefix + name, field
         if _is_section(field.annotation):
             yield from recipe_keys(field.annotation, f"{prefix}{name}.")
+        optional = NoneType in get_args(field.annotation)
         for inner in filter(_is_section, get_args(field.annotation)):
-            yield from recipe_keys(inner, f"{prefix}{name}.NAME.")
+            yield from recipe_keys(inner, f"{prefix}{name}.{'' if optional else 'NAME.'}")
 
 
 def explain(error: ValidationError) -> str:
@@ -37,8 +39,10 @@ def _explain(details: ErrorDetails) -> str:
     message = details["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     if details["type"] == "model_type":
         message = f"it should be a table of keys; set one of them with {key}.KEY=VALUE"
-    elif details["type"] == "none_required":
-        message = "this version supports only null"
+    elif details["type"] == "string_pattern_mismatch":
+        message = "it should begin with https://" if path[-1] == "url" else "write it as file.py:function"
+    elif details["type"] == "value_error" and isinstance(details["input"], dict):
+        return f"In {key}: {message}."
     elif details["type"] == "path_type":
         message = "it should be a path; put it in single quotes"
     elif details["type"] == "string_type":
@@ -47,12 +51,13 @@ def _explain(details: ErrorDetails) -> str:
 
 
 def _suggestion(path: list[str]) -> str:
-    name = path[2] if path[:2] in (["eval", "benchmarks"], ["prompt", "examples"]) else "NAME"
+    name = path[2] if path[1:2] in (["benchmarks"], ["examples"], ["functions"]) else "NAME"
     keys = [key.replace("NAME", name) for key, _ in recipe_keys()]
     siblings = {key.rpartition(".")[2]: key for key in keys if key.rpartition(".")[0] == ".".join(path[:-1])}
     elsewhere = [key for key in keys if key.endswith(f".{path[-1]}") and ".NAME." not in key]
     nearest = [siblings[match] for match in get_close_matches(path[-1].lower(), siblings, n=1)]
-    if candidates := elsewhere or nearest:
+    misspelt = get_close_matches(path[-1].lower(), siblings, cutoff=0.85)
+    if candidates := (nearest if misspelt else elsewhere or nearest):
         return f"Did you mean {' or '.join(candidates)}?"
     return f"Choose from {', '.join(siblings.values())}."
 

@@ -23,6 +23,13 @@ SHIPPED = {file.stem: file for file in sorted((Path(__file__).parent / "shipped"
 
 _Raw = dict[str, Any]
 
+# An override of one clears the other.
+_ALTERNATIVES = (
+    {"checkpoints.count", "checkpoints.every"},
+    {"train.steps", "train.epochs"},
+    {"train.warmup_steps", "train.warmup_share"},
+)
+
 
 def load_recipe(recipe: str | Path, overrides: Iterable[str] = ()) -> Recipe:
     """A YAML file or a shipped recipe's name, with `dotted.key=value` overrides. Raises `UsageError`.
@@ -97,8 +104,10 @@ def _override(raw: _Raw, override: str) -> None:
     # YAML would take a # to begin a comment, and a folder called 0123 or 2026-12-25 for a number or a date.
     verbatim = (key == "out" or "#" in value) and value != "" and not value.startswith(tuple("'\"[{"))
     table[name] = value if verbatim else _parse(value, f"The value of {key}")
-    if sections == ["checkpoints"] and table[name] is not None:  # count and every are alternatives
-        raw["checkpoints"] = {name: table[name]}
+    for alternatives in _ALTERNATIVES:
+        if key in alternatives and table[name] is not None:
+            for other in alternatives - {key}:
+                table.pop(other.rpartition(".")[2], None)
 
 
 def _settle(raw: _Raw, folder: Path) -> None:
@@ -119,26 +128,40 @@ def _settle(raw: _Raw, folder: Path) -> None:
             raw[name] = {}
         return raw[name] if isinstance(raw.get(name), dict) else {}
 
-    data, prompt, evaluation, *_ = map(
-        table, ("data", "prompt", "eval", "train", "rollout", "checkpoints", "cluster")
+    def model(value: Any) -> Any:
+        """A folder, which may be followed by a step, or else a name on the hub."""
+        place = value.partition(":")[0] if isinstance(value, str) else ""
+        return path(value) if place.startswith((".", "~")) or (place and (folder / place).is_dir()) else value
+
+    data, prompt, evaluation, train, *_ = map(
+        table, ("data", "prompt", "eval", "train", "rollout", "checkpoints", "cluster", "track")
     )
     settle_rewards(raw, path)
     if "out" in raw:
         raw["out"] = path(raw["out"])
-    model = raw.get("model")
-    if isinstance(model, str) and (model.startswith((".", "~")) or (model and (folder / model).is_dir())):
-        raw["model"] = path(model)
+    if isinstance(raw.get("teacher"), str):
+        raw["teacher"] = {"model": raw["teacher"]}
+    for own in (raw, raw.get("teacher")):
+        if isinstance(own, dict) and "model" in own and not own.get("url"):
+            own["model"] = model(own["model"])
+    for key in train.keys() & {"advantage", "loss"}:
+        train[key] = path(train[key])
+    if isinstance(train.get("replay"), str | list):
+        train["replay"] = {"data": train["replay"]}
+    if isinstance(replay := train.get("replay"), dict) and "data" in replay:
+        replay["data"] = [source(item) for item in _listed(replay["data"])]
     if "train" in data:
         data["train"] = [source(item) for item in _listed(data["train"])]
     if "stop" in prompt:
         prompt["stop"] = _listed(prompt["stop"])
     if prompt.get("chat_template", "auto") != "auto":
         prompt["chat_template"] = path(prompt["chat_template"])
-    if "benchmarks" in evaluation:
-        evaluation["benchmarks"] = _named(evaluation["benchmarks"])
-        for benchmark in evaluation["benchmarks"].values():
-            if "data" in benchmark:
-                benchmark["data"] = source(benchmark["data"])
+    for section in (evaluation, raw.get("guard")):
+        if isinstance(section, dict) and "benchmarks" in section:
+            section["benchmarks"] = _named(section["benchmarks"])
+            for benchmark in section["benchmarks"].values():
+                if "data" in benchmark:
+                    benchmark["data"] = source(benchmark["data"])
 
 
 def _listed(value: Any) -> list[Any]:
@@ -151,8 +174,6 @@ def _named(benchmarks: Any) -> dict[str, _Raw]:
         files = _listed(benchmarks)
         benchmarks = {short_name(str(file)): file for file in files}
         if len(benchmarks) < len(files):
-            raise UsageError(
-                "Two of eval.benchmarks have the same name. Write them as {NAME: FILE, NAME: FILE}."
-            )
+            raise UsageError("Two benchmarks have the same name. Write them as {NAME: FILE, NAME: FILE}.")
     kept = {name: own for name, own in benchmarks.items() if own is not None}
     return {name: own if isinstance(own, dict) else {"data": own} for name, own in kept.items()}

@@ -15,7 +15,7 @@ _log = logging.getLogger(__name__)
 _BLANK = Path(__file__).with_name("blank.yaml")
 _OVERRIDE = re.compile(r"-*[a-z_]+(\.[^=/]+)?=")
 _TRAINING_ONLY = re.compile(
-    r"(model|out|data\.train|rollout\.(samples|temperature)|(train|checkpoints|guard|rewards)(\..*)?)"
+    r"(model|out|data\.train|rollout\.(samples|temperature)|(train|checkpoints|guard|rewards|teacher|track)(\..*)?)"
 )
 
 

@@ -2,25 +2,21 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from cluster.recipes.data import Columns, Data, GraderName
-from cluster.recipes.fields import Amount, Count, OptionalText, Section, Share, Table, Text, Whole
+from cluster.recipes.data import Data
+from cluster.recipes.evaluation import Eval, Guard
+from cluster.recipes.fields import Count, OptionalText, Section, Table, Text, Whole
 from cluster.recipes.rewards import Rewards
+from cluster.recipes.training import Teacher, Train
 
 
 def _stop_text(text: str) -> str:
     if re.search(r"\\n(?![a-z])", text):
         raise ValueError(r'\n is a line break only in double quotes, as in ["\n\n"]')
     return text
-
-
-def _benchmark_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.+@ -]{0,99}", name):
-        raise ValueError("a benchmark's name becomes a file name; use letters, digits, - and _")
-    return name
 
 
 class Example(Section):
@@ -45,33 +41,6 @@ class Prompting(Section):
     """Texts that end a completion, besides the model's stop tokens."""
 
 
-class Train(Section):
-    method: Literal["grpo"] = "grpo"
-    """The training method."""
-    steps: Count = 100
-    """Updates in all. Each samples a fresh batch."""
-    prompts_per_step: Count = 32
-    """Prompts in a step, over all ranks."""
-    lr: Amount = 1e-6
-    """AdamW's peak learning rate."""
-    schedule: Literal["constant", "cosine"] = "constant"
-    """What the learning rate does after the warm-up."""
-    warmup_steps: Whole = 0
-    """Steps over which the learning rate rises."""
-    kl: Amount = 0.001
-    """Weight of the KL penalty towards the starting model. 0 saves loading and running that model."""
-    entropy: Amount = 0
-    """Weight of the entropy bonus."""
-    lora: None = None
-    """Only `null`: every weight is trained."""
-    micro_batch_tokens: Count = 4096
-    """Tokens in one pass through the learner, which bounds its memory. A longer sequence goes alone."""
-    prefix_trees: bool = True
-    """Compute shared prefixes once. `false` gives the same update from padded batches."""
-    deepspeed: Table = {}
-    """Merged into DeepSpeed's configuration."""
-
-
 class Rollout(Section):
     engine: Literal["auto", "vllm", "transformers"] = "auto"
     """`auto` takes vLLM where the installed build fits the device."""
@@ -83,6 +52,8 @@ class Rollout(Section):
     """Longer training prompts are counted and left out."""
     max_new_tokens: Count = 512
     """A completion is cut off here."""
+    save_every: Count | None = None
+    """Write the completions of every so many steps to `rollouts/`, for reading."""
     vllm: Table = {}
     """Passed to `vllm.LLM`."""
 
@@ -92,6 +63,10 @@ class Checkpoints(Section):
     """This many, evenly spaced. 8 if neither key is given."""
     every: Count | None = None
     """One every so many steps, in place of `count`. The last step always has one."""
+    best: Text | None = None
+    """One of `eval.benchmarks`. The checkpoint that is most accurate on it is kept, and is `RUN:best`."""
+    keep: Count | None = None
+    """Delete all but so many of the newest, once they have been evaluated. `null` keeps them all."""
 
     @model_validator(mode="after")
     def _one_or_the_other(self) -> Self:
@@ -104,40 +79,6 @@ class Checkpoints(Section):
             return {*range(self.every, last, self.every), last}
         count = min(self.count or 8, last)
         return {last * number // count for number in range(1, count + 1)}
-
-
-class BenchmarkSource(Section):
-    data: Text
-    """A file of problems, or a built-in set."""
-    grader: GraderName = "auto"
-    """For rows that name no grader."""
-    columns: Columns | None = None
-    """In place of `data.columns`."""
-    samples: Count | None = None
-    """In place of `eval.samples`."""
-    temperature: Amount | None = None
-    """In place of `eval.temperature`."""
-    top_p: Share | None = None
-    """In place of `eval.top_p`."""
-    max_new_tokens: Count | None = None
-    """In place of `eval.max_new_tokens`."""
-    limit: Count | None = None
-    """In place of `eval.limit`."""
-
-
-class Eval(Section):
-    benchmarks: dict[Annotated[str, AfterValidator(_benchmark_name)], BenchmarkSource] = {}
-    """By name: a file, a built-in set, or a table of the keys below."""
-    samples: Count = 4
-    """Completions of each problem, from the base model and from each checkpoint."""
-    temperature: Amount = 0.6
-    """0 is greedy."""
-    top_p: Share = 0.95
-    """Nucleus sampling."""
-    max_new_tokens: Count | None = None
-    """`null` means `rollout.max_new_tokens`."""
-    limit: Count | None = None
-    """Only the first so many problems of each benchmark, with groups kept whole."""
 
 
 class Cluster(Section):
@@ -157,6 +98,13 @@ class Cluster(Section):
     """ZeRO stage: 1 shards the optimiser, 2 also gradients, 3 also weights. `null` is 2 on GPUs, else 0."""
 
 
+class Track(Section):
+    tensorboard: bool = False
+    """Write the metrics to `tensorboard/` in the run. It needs the `tensorboard` extra."""
+    wandb: Table | None = None
+    """Send them to Weights & Biases: `{}`, or arguments for `wandb.init`. It needs the `wandb` extra."""
+
+
 class Recipe(Section):
     model: Text
     """A hub name or a folder."""
@@ -173,6 +121,26 @@ class Recipe(Section):
     rollout: Rollout = Rollout()
     checkpoints: Checkpoints = Checkpoints()
     eval: Eval = Eval()
-    guard: None = None
-    """Only `null`: nothing stops or rolls back a run."""
+    guard: Guard | None = None
+    """[Watches for damage](guard.md) during training: a table of the keys below."""
+    teacher: Teacher | None = None
+    """Where sft and distill get their replies: a table of the keys below."""
+    track: Track = Track()
     cluster: Cluster = Cluster()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _its_own_teacher(cls, raw: Any) -> Any:
+        teacher = raw.get("teacher") if isinstance(raw, dict) else None
+        if isinstance(teacher, dict) and "model" in raw and not teacher.get("url"):
+            return raw | {"teacher": {"model": raw["model"]} | teacher}
+        return raw
+
+    @property
+    def rolls_back(self) -> bool:
+        return self.guard is not None and self.guard.on_regression == "rollback"
+
+    def as_guard(self) -> Self:
+        """With the guard's benchmarks in place of `eval`'s, and all of their problems."""
+        changes = {"benchmarks": self.guard.benchmarks if self.guard else {}, "limit": None}
+        return self.model_copy(update={"eval": self.eval.model_copy(update=changes)})

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 
+Problems = Mapping[str, Sequence[Problem]]
+Plan = tuple["Lineup", list["Evaluation"], int]
+
 
 def evaluate(sources: Sequence[Source], recipe: Recipe, out: Path) -> str:
     """Evaluate each source's base model and checkpoints on `recipe.eval`. Gives the report's summary."""
@@ -31,6 +34,25 @@ def evaluate(sources: Sequence[Source], recipe: Recipe, out: Path) -> str:
     if not recipe.eval.benchmarks:
         raise UsageError("There is nothing to evaluate on. Give files of problems or names with --data.")
     problems = read_benchmarks(recipe)
+    plans = _checked_plans(sources, recipe, problems)
+
+    with sole_writer(run.path, run.lock_file):
+        names = [source.name for source in sources]
+        run.update_info(kind="eval", name=run.name(), status="running", notes=[])
+        with recording_status(run):
+            kept = KeptDraws(run.path, [s.recipe_file.parent for s in sources if s.recipe_file])
+            others = kept.retire_renamed(names, [own.digest for _, each, _ in plans for own in each])
+            run.update_info(runs=list(dict.fromkeys([*names, *others])))
+            _carry_out(plans, kept, recipe)
+        return report_run(run, run.path)
+
+
+def sample_sources(sources: Sequence[Source], recipe: Recipe, problems: Problems, kept: KeptDraws) -> None:
+    """The sampling alone, for a job that has another use for the samples."""
+    _carry_out(_checked_plans(sources, recipe, problems), kept, recipe)
+
+
+def _checked_plans(sources: Sequence[Source], recipe: Recipe, problems: Problems) -> list[Plan]:
     models = [
         (source.name, saved) for source in sources for saved in (source.base, *source.checkpoints) if saved
     ]
@@ -38,30 +60,24 @@ def evaluate(sources: Sequence[Source], recipe: Recipe, out: Path) -> str:
     from cluster.temporal.lineup import line_up
 
     lineups = line_up([saved for _, saved in models], recipe)
-    plans = [(lineup, *_plan(lineup, models, problems, recipe)) for lineup in lineups]
+    return [(lineup, *_plan(lineup, models, problems, recipe)) for lineup in lineups]
 
-    with sole_writer(run.path, run.lock_file):
-        names = [source.name for source in sources]
-        run.update_info(kind="eval", name=run.name(), status="running", notes=[])
-        with recording_status(run):
-            kept = KeptDraws(run.path, [s.recipe_file.parent for s in sources if s.recipe_file])
-            others = kept.retire_renamed(names, [saved.digest for _, saved in models])
-            run.update_info(runs=list(dict.fromkeys([*names, *others])))
-            work = []
-            for lineup, evaluations, max_tokens in plans:
-                gaps = {evaluation: evaluation.missing(kept) for evaluation in evaluations}
-                for whole in [evaluation for evaluation, own in gaps.items() if not own]:
-                    whole.publish(kept)
-                    del gaps[whole]
-                work += [(lineup, gaps, max_tokens)] if gaps else []
-            _generate(work, kept, recipe)
-        return report_run(run, run.path)
+
+def _carry_out(plans: Sequence[Plan], kept: KeptDraws, recipe: Recipe) -> None:
+    work = []
+    for lineup, evaluations, max_tokens in plans:
+        gaps = {evaluation: evaluation.missing(kept) for evaluation in evaluations}
+        for whole in [evaluation for evaluation, own in gaps.items() if not own]:
+            whole.publish(kept)
+            del gaps[whole]
+        work += [(lineup, gaps, max_tokens)] if gaps else []
+    _generate(work, kept, recipe)
 
 
 def _plan(
     lineup: "Lineup",
     models: Sequence[tuple[str, SavedModel]],
-    problems: Mapping[str, Sequence[Problem]],
+    problems: Problems,
     recipe: Recipe,
 ) -> tuple[list["Evaluation"], int]:
     """A model's benchmarks come together, so that it is loaded once. Rivals share a base model's draws."""
@@ -91,4 +107,4 @@ def _generate(work: Sequence[tuple["Lineup", "Gaps", int]], kept: KeptDraws, rec
     with counting("samples", total) as drawn, ray_session():
         for lineup, gaps, max_tokens in work:  # one architecture at a time, on all the devices
             with launch_fleet(recipe, [lineup], [max_tokens]) as fleet:
-                asyncio.run(fill(gaps, kept, Engines(fleet.teams, pin=False), fleet.window, drawn))
+                asyncio.run(fill(gaps, kept, Engines(fleet.teams, pin=False).draw, fleet.window, drawn))

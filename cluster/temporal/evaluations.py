@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from actors.engines import Engines
 from benchmarks.evaluation import Benchmark, completion_columns, grade_columns
 from rewards.grading import grade_all
 from sampling.engines.protocol import Draw
@@ -47,11 +46,12 @@ class Evaluation:
             for sample, draw in enumerate(self._draws()):
                 rows.append(found[draw_key(row | {"sample": draw})] | row | {"sample": sample})
                 cases.append((prompt.reply(rows[-1]["completion"]), row["gold"], row["grader"]))
-        rows = [row | grade_columns(grade) for row, grade in zip(rows, grade_all(cases), strict=True)]
+        grades = iter(grade_all(case for case in cases if case[1] is not None))
+        rows = [row if row["gold"] is None else row | grade_columns(next(grades)) for row in rows]
         for run, checkpoint in self.names:
             kept.publish([row | {"run": run, "checkpoint": checkpoint} for row in rows])
-            accuracy = fmean(row["correct"] for row in rows)
-            _log.info(f"{run} {checkpoint} on {self.benchmark.name}: accuracy {accuracy:.1%}")
+            if right := [row["correct"] for row in rows if row["gold"] is not None]:
+                _log.info(f"{run} {checkpoint} on {self.benchmark.name}: accuracy {fmean(right):.1%}")
 
     def _draws(self) -> list[int]:
         """The draw behind each sample. Greedy samples are all the same one."""
@@ -60,15 +60,15 @@ class Evaluation:
 
 
 Gaps = dict[Evaluation, list[tuple[Prompt, list[int]]]]
+# From a digest and some draws of one prompt to their completions.
+Drawer = Callable[[str, Sequence[Draw]], Sequence["asyncio.Future[Completion]"]]
 
 
-async def fill(
-    gaps: Gaps, kept: KeptDraws, engines: Engines, window: int, drawn: Callable[[int], None]
-) -> None:
+async def fill(gaps: Gaps, kept: KeptDraws, draw: Drawer, window: int, drawn: Callable[[int], None]) -> None:
     """Every draw is on disk as soon as it has finished. `drawn` is told how many."""
     left = {evaluation: sum(len(samples) for _, samples in own) for evaluation, own in gaps.items()}
     flying: dict[asyncio.Future[Completion], tuple[Evaluation, Row]] = {}
-    asking = _ask(gaps, engines)
+    asking = _ask(gaps, draw)
     while any(left.values()):
         # In large lots, because the `transformers` engine batches only what arrives together.
         if len(flying) <= window // 2:
@@ -88,14 +88,12 @@ async def fill(
                 await asyncio.to_thread(evaluation.publish, kept)
 
 
-def _ask(
-    gaps: Gaps, engines: Engines
-) -> Iterator[dict["asyncio.Future[Completion]", tuple[Evaluation, Row]]]:
+def _ask(gaps: Gaps, draw: Drawer) -> Iterator[dict["asyncio.Future[Completion]", tuple[Evaluation, Row]]]:
     for evaluation, own in gaps.items():
         benchmark = evaluation.benchmark
         for prompt, samples in own:
             # An engine may deal one seed's randomness out differently when asked for more samples.
             seed = derive_seed(benchmark.seed_for(prompt, evaluation.step), benchmark.sampling.samples)
             draws = [Draw(0, prompt.token_ids, seed, sample, benchmark.sampling) for sample in samples]
-            row, futures = evaluation.row(prompt), engines.draw(evaluation.digest, draws)
+            row, futures = evaluation.row(prompt), draw(evaluation.digest, draws)
             yield {f: (evaluation, row | {"sample": s}) for f, s in zip(futures, samples, strict=True)}

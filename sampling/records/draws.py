@@ -29,6 +29,7 @@ class KeptDraws:
     def __init__(self, out: Path, lenders: Iterable[Path] = ()) -> None:
         """`lenders` are other run directories, whose samples are reused and never changed."""
         self._out = out
+        self.published: list[Path] = []
         self._files: dict[tuple[Any, ...], list[Path]] = {}
         folders = [out / "samples", *(lender / "samples" for lender in lenders), out / "earlier"]
         for file in (file for folder in folders for file in sorted(folder.glob("*.parquet"))):
@@ -57,6 +58,7 @@ class KeptDraws:
         self._set_aside([r for own in old for r in _rows(own) if (_evaluation(r), draw_key(r)) not in wanted])
         write_samples(file, _table(rows))
         self._index(file)
+        self.published.append(file)
         shutil.rmtree(self._pending(first), ignore_errors=True)
 
     def retire_renamed(self, runs: Collection[str], digests: Collection[str]) -> list[str]:

@@ -1,9 +1,11 @@
 """The figures of one training step, which make a line of metrics.jsonl."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from rewards.grading import vote_key
 from sampling.records.rollout import Rollout
 
 
@@ -16,9 +18,10 @@ class Update:
     entropy: float
     grad_norm: float | None  # before clipping; None where it was not finite
     skipped: bool  # the gradient was not finite, so the weights did not move
-    logprob_gap: float  # mean absolute difference between the engine's and the learner's log-probabilities
+    logprob_gap: float | None  # mean absolute difference between the engine's and the learner's, if sampled
     tokens: int  # completion tokens
     model_tokens: int  # tokens that went through the model, after sharing or with padding
+    replay_loss: float | None = None  # cross-entropy on the replayed rows, if any
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,8 @@ class Outcome:
     mixed: float  # share of rollouts whose rewards differ: only those teach anything
     ungraded: int  # completions on which the grader timed out or failed
     timeouts: int = 0  # those of them on which it timed out
-    rewards: dict[str, float] = field(
-        default_factory=dict
-    )  # the unweighted mean of each, if there are several
+    rewards: dict[str, float] = field(default_factory=dict)  # the unweighted mean of each, if several
+    commonest_verdict: float | None = None  # its share of the verdicts, where the golds are not all one
 
     @classmethod
     def of(cls, rollouts: Sequence[Rollout]) -> "Outcome":
@@ -45,8 +47,19 @@ class Outcome:
             truncated=fmean(
                 completion.truncated for rollout in rollouts for completion in rollout.completions
             ),
-            mixed=fmean(len({grade.reward for grade in rollout.grades}) > 1 for rollout in rollouts),
+            mixed=fmean(rollout.is_mixed for rollout in rollouts),
             ungraded=sum(grade.status != "ok" for grade in grades),
             timeouts=sum(grade.status == "timeout" for grade in grades),
             rewards={name: fmean(g.parts[name] for g in grades if name in g.parts) for name in names},
+            commonest_verdict=_commonest_verdict(rollouts),
         )
+
+
+def _commonest_verdict(rollouts: Sequence[Rollout]) -> float | None:
+    claims = [rollout for rollout in rollouts if rollout.prompt.problem.grader == "verdict"]
+    said = Counter(
+        vote_key(g.answer, "verdict") for own in claims for g in own.grades if g.answer is not None
+    )
+    if not said or len({rollout.prompt.problem.gold for rollout in claims}) < 2:
+        return None
+    return max(said.values()) / said.total()

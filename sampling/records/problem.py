@@ -18,7 +18,7 @@ class Problem:
     """One row of a data file, as it was understood.
 
     Rows of one `group` come from one source, and are split and resampled together. A true claim and
-    its false twin share a `pair`. `meta` holds the file's other columns.
+    its false twin share a `pair`. `meta` holds the file's other columns. `reply` is one to imitate.
     """
 
     id: str
@@ -28,6 +28,7 @@ class Problem:
     group: str
     pair: str | None = None
     meta: Mapping[str, Any] = field(default_factory=dict)
+    reply: str | None = None
 
 
 def by_group(problems: Iterable[Problem]) -> list[list[Problem]]:

@@ -46,6 +46,11 @@ class Rollout:
     completions: tuple[Completion, ...]
     grades: tuple[Grade, ...] = ()
 
+    @property
+    def is_mixed(self) -> bool:
+        """Whether its rewards differ. Only then is there anything to learn from it."""
+        return len({grade.reward for grade in self.grades}) > 1
+
 
 def shared_length(a: NDArray[np.integer], b: NDArray[np.integer]) -> int:
     """How many leading tokens two sequences have in common."""

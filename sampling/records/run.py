@@ -1,4 +1,4 @@
-"""The run directory, format 1. No other code knows its layout.
+"""The run directory, format 1. Only this package knows its layout.
 
 A folder is filled under a hidden name and then renamed, so it is either whole or absent.
 """
@@ -7,7 +7,7 @@ import json
 import math
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
@@ -23,6 +23,8 @@ from sampling.records.samples import SCHEMA, TEXTS, write_samples
 FORMAT = 1
 
 Part = Literal["checkpoints", "state"]
+# The guard also looks between checkpoints, so its samples are kept out of the temporal pool.
+Shelf = Literal["samples", "guard"]
 
 _MANIFEST = "manifest.json"
 _OUR_NAMES = (
@@ -31,6 +33,12 @@ _OUR_NAMES = (
     "checkpoints",
     "state",
     "samples",
+    "guard",
+    "guard.jsonl",
+    "rolled-back",
+    "rollouts",
+    "teacher",
+    "replay",
     "report.json",
     "report.md",
     "report.html",
@@ -76,8 +84,8 @@ class RunDirectory:
         return [json.loads(line) for line in text.split("\n")[:-1]]
 
     def append_metrics(self, line: Mapping[str, Any]) -> None:
-        with self._metrics_file.open("a") as file:
-            file.write(_json_line(line))
+        with self._metrics_file.open("ab") as file:
+            file.write(json_lines([line]))
 
     def checkpoints(self) -> list[Checkpoint]:
         """The committed checkpoints, oldest first, without the base model."""
@@ -98,35 +106,44 @@ class RunDirectory:
         """Where a folder is filled before `commit`."""
         return self.path / part / f".step-{step}.partial"
 
-    def commit(self, checkpoint: Checkpoint) -> None:
+    def commit(self, checkpoint: Checkpoint, keep_state: int = 0) -> None:
         """Publish the staged state and then the checkpoint, and only then drop the older state.
 
-        Wherever a kill falls, the newest checkpoint has its state.
+        Wherever a kill falls, the newest checkpoint has its state. That of step `keep_state` stays too.
         """
         step = checkpoint.step
         write_whole(self.staging("checkpoints", step) / _MANIFEST, json.dumps(asdict(checkpoint)).encode())
-        for part in ("state", "checkpoints"):
-            for file in filter(Path.is_file, self.staging(part, step).rglob("*")):
-                with file.open("rb") as written:
-                    os.fsync(written.fileno())
-            self.staging(part, step).rename(self.folder(part, step))
+        self.publish("state", step)
+        self.publish("checkpoints", step)
         self.update_info(step=step)
-        self._drop_state_except(step)
+        self._drop_state_except(step, keep_state)
 
-    def rewind(self) -> None:
+    def publish(self, part: Part, step: int) -> None:
+        for file in filter(Path.is_file, self.staging(part, step).rglob("*")):
+            with file.open("rb") as written:
+                os.fsync(written.fileno())
+        self.staging(part, step).rename(self.folder(part, step))
+
+    def discard(self, part: Part, step: int) -> None:
+        if self.folder(part, step).exists():
+            shutil.rmtree(self.folder(part, step).rename(self.staging(part, step)))
+
+    def rewind(self, keep_state: int = 0) -> None:
         """Drop what an interrupted run did after its last checkpoint."""
         step = self.last_step()
         for partial in list(self.path.glob("*/.step-*.partial")):
             shutil.rmtree(partial)
-        self._drop_state_except(step)
-        kept = [_json_line(line) for line in self.metrics() if line["step"] <= step]
-        write_whole(self._metrics_file, "".join(kept).encode())
+        self._drop_state_except(step, keep_state)
+        write_whole(self._metrics_file, json_lines(line for line in self.metrics() if line["step"] <= step))
 
-    def samples_file(self, benchmark: str, step: int) -> Path:
-        return self.path / "samples" / f"{benchmark}-step-{step}.parquet"
+    def samples_file(self, benchmark: str, step: int, shelf: Shelf = "samples") -> Path:
+        return self.path / shelf / f"{benchmark}-step-{step}.parquet"
 
-    def write_samples(self, benchmark: str, step: int, table: pa.Table) -> None:
-        write_samples(self.samples_file(benchmark, step), table)
+    def write_samples(self, benchmark: str, step: int, table: pa.Table, shelf: Shelf = "samples") -> None:
+        write_samples(self.samples_file(benchmark, step, shelf), table)
+
+    def write_rollouts(self, step: int, rows: Iterable[Mapping[str, Any]]) -> None:
+        write_whole(self.path / "rollouts" / f"step-{step}.jsonl", json_lines(rows))
 
     def sample_files(self) -> list[Path]:
         return sorted(self.path.glob("samples/*.parquet"))
@@ -140,12 +157,15 @@ class RunDirectory:
         for file in self.sample_files():
             file.unlink()
 
-    def _drop_state_except(self, step: int) -> None:
-        for folder in set(self.path.glob("state/step-*")) - {self.folder("state", step)}:
+    def _drop_state_except(self, *steps: int) -> None:
+        for folder in set(self.path.glob("state/step-*")) - {self.folder("state", step) for step in steps}:
             shutil.rmtree(folder)
 
 
-def _json_line(line: Mapping[str, Any]) -> str:
+def json_lines(lines: Iterable[Mapping[str, Any]]) -> bytes:
     """JSON has no NaN or infinity, so they become null."""
-    finite = {key: None if isinstance(v, float) and not math.isfinite(v) else v for key, v in line.items()}
-    return json.dumps(finite) + "\n"
+    finite = (
+        {key: None if isinstance(v, float) and not math.isfinite(v) else v for key, v in line.items()}
+        for line in lines
+    )
+    return "".join(json.dumps(line) + "\n" for line in finite).encode()

@@ -31,7 +31,7 @@ class LogprobScorer(ModelScorer):
         """Padding comes last, where a causal model needs no mask. A long text goes in pieces."""
         inputs, targets = batch["input_ids"][:, :-1], batch["input_ids"][:, 1:]
         in_pieces = inputs.shape[1] > self.batch_tokens
-        cache, losses = {}, []
+        cache, losses = dict[str, object](), []
         for piece, wanted in zip(
             *(ids.split(self.batch_tokens, 1) for ids in (inputs, targets)), strict=True
         ):

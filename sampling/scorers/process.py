@@ -1,5 +1,6 @@
 """A process reward model, in the convention of Qwen2.5-Math-PRM's model card."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -10,7 +11,11 @@ from sampling.models import ModelSource
 from sampling.scorers.batching import Encoded, ModelScorer
 from sampling.scorers.protocol import STEP_MARK, Aggregation, Question
 
-_AGGREGATE = {"min": torch.min, "product": torch.prod, "last": lambda steps: steps[-1]}
+_AGGREGATE: dict[str, Callable[[Tensor], Tensor]] = {
+    "min": torch.min,
+    "product": torch.prod,
+    "last": lambda steps: steps[-1],
+}
 
 
 class Qwen2ForProcessRewardModel(Qwen2PreTrainedModel):

@@ -51,6 +51,10 @@ def _given_base(text: str, revision: str | None) -> SavedModel:
 def _open(text: str, given: SavedModel | None, revision: str | None) -> Source:
     if "://" in text:
         raise UsageError(f"{text} is a URL. Give a local folder, or a hub name such as OWNER/MODEL.")
+    if text.endswith(":best") and (run := _run(_path(text[:-5]))):
+        if (best := (run.info() or {}).get("best")) is None:
+            raise UsageError(f"{run.path} has no best checkpoint. Train it with checkpoints.best=BENCHMARK.")
+        text = f"{text[:-5]}:step-{best}"
     chosen = None if _path(text).exists() else re.fullmatch(r"(.+):step-(\d+)", text)
     place, step = (chosen[1], int(chosen[2])) if chosen else (text, None)
     folder = _path(place)

@@ -1,5 +1,6 @@
 """A user's mistake gets status 2 and its remedy, before Ray starts."""
 
+import re
 import shutil
 import sys
 
@@ -41,7 +42,26 @@ def refusal(job, monkeypatch, capsys):
         ("train.lr=.nan", "train.lr cannot be nan"),
         ("train=3", "train.KEY=VALUE"),
         ("train.steps", "Write key=value"),
-        ("train.lora={rank: 8}", "supports only null"),
+        ("train.lora={rnak: 8}", "Did you mean train.lora.rank?"),
+        ("train.lora.targets=[lm_head]", "Choose from down_proj, gate_proj"),
+        ("train.mini_batch_prompts=3", "must divide prompts_per_step"),
+        ("train={kl: 0, kl_target: 0.1}", "give a kl above 0"),
+        ("train={steps: 3, epochs: 2}", "either steps or epochs"),
+        ("train.clip=[0.2, 0.28]", "as in [0.8, 1.28]"),
+        ("train={method: sft, clip: [0.8, 1.2]}", "no use for clip"),
+        ("train.method=sft", "or set teacher=MODEL"),
+        ("train.method=distill", "Give teacher=RUN"),
+        ("teacher=some/model", "set train.method to sft"),
+        ("train.loss=mine", "file.py:function"),
+        ("train.loss=absent.py:loss", "In train.loss"),
+        ("train.offload=all cluster.zero=2", "needs cluster.zero=3"),
+        ("checkpoints.best=other", "one of eval.benchmarks"),
+        ("guard.benchmarks=heldout.jsonl", "Give it more problems"),
+        (
+            "guard={benchmarks: [heldout.jsonl], on_regression: rollback} train.kl=0",
+            "would do the same again",
+        ),
+        ("guard.benchmarks=absent.jsonl", "In guard.benchmarks.absent"),
         ("rollout.samples=1", "greater than or equal to 2"),
         ("rollout.engine=sglang", "'auto', 'vllm' or 'transformers'"),
         ("checkpoints={count: 2, every: 2}", "not both"),
@@ -75,7 +95,7 @@ def refusal(job, monkeypatch, capsys):
     ],
 )
 def test_a_bad_key_file_column_or_model_is_refused_with_its_remedy(refusal, job, override, remedy):
-    assert remedy in refusal("train", "tiny.yaml", override)
+    assert remedy in refusal("train", "tiny.yaml", *re.split(r" (?=[a-z.]+=)", override))
     assert not (job.parent / "runs").exists()
 
 
@@ -100,6 +120,28 @@ def test_a_bad_key_file_column_or_model_is_refused_with_its_remedy(refusal, job,
 )
 def test_a_bad_command_is_refused_with_its_remedy(refusal, arguments, remedy):
     assert remedy in refusal(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("key", "body", "fault"),
+    [
+        (
+            "advantage",
+            "(rewards): return (rewards - rewards.mean()) / rewards.std()",
+            "a finite number for each",
+        ),
+        ("advantage", "(): pass", "TypeError"),
+        (
+            "loss",
+            "(new, old, advantages, sequences): return -(new * advantages).mean()",
+            "an entry for each token",
+        ),
+        ("loss", "(new, old, advantages, sequences): return -old * advantages", "from its first argument"),
+    ],
+)
+def test_a_users_advantage_or_loss_is_tried_before_ray_starts(refusal, job, key, body, fault):
+    job.with_name("mine.py").write_text(f"def own{body}")
+    assert fault in refusal("train", "tiny.yaml", f"train.{key}=mine.py:own")
 
 
 @pytest.mark.parametrize(

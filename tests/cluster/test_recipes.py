@@ -5,6 +5,7 @@ from cluster.preparation import prepare
 from cluster.recipes.files import dump_recipe, load_recipe
 from cluster.recipes.schema import Checkpoints
 from docs.recipe_reference import PAGE, updated_page
+from rewards.custom import RewardMix
 from sampling.engines.protocol import Sampling
 
 
@@ -90,7 +91,7 @@ def test_checkpoints_are_evenly_spaced_and_end_at_the_last_step(settings, last, 
 
 def prepared(job, *overrides):
     recipe = load_recipe(job, overrides)
-    return prepare(recipe, read_inputs(recipe))
+    return prepare(recipe, read_inputs(recipe), RewardMix())
 
 
 def test_a_benchmarks_own_settings_win_and_are_in_its_label(job):

@@ -10,6 +10,8 @@ HEALTHY = {
     "ungraded": 0,
     "skipped": False,
     "logprob_gap": 1e-6,
+    "entropy": 1.0,
+    "commonest_verdict": 0.6,
 }
 
 
@@ -39,3 +41,16 @@ def test_equal_rewards_are_put_down_to_their_likely_cause(change, cause):
 def test_truncation_skips_grader_failures_and_a_growing_gap_are_named():
     faults = {"truncated": 1, "answered": 0.1, "skipped": True, "ungraded": 2, "logprob_gap": 0.06}
     assert set(warned({}, faults)) == {"truncated", "skipped", "ungraded", "gap"}
+
+
+@pytest.mark.parametrize(
+    ("change", "kind"),
+    [
+        ({"commonest_verdict": 0.97}, "verdict"),
+        ({"entropy": 0.05}, "entropy"),
+        ({"truncated": 0.28}, "rising"),
+    ],
+)
+def test_a_trend_is_named_once_it_has_lasted(change, kind):
+    assert warned({}, {}, {}, {}, change, change) == {}
+    assert set(warned({}, {}, {}, change, change, change)) == {kind}

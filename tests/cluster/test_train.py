@@ -13,6 +13,7 @@ import psutil
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from cluster import load_recipe, train
 from sampling.records.run import RunDirectory
 from sampling.records.samples import SCHEMA
 from tests.cluster.jobs import CHECKOUT, RETAINRL, retainrl, write_job
@@ -183,3 +184,27 @@ def test_no_two_prompts_steps_checkpoints_or_workers_share_their_samples(job):
     assert all(line["model_tokens"] > 0.75 * line["tokens"] for line in metrics)
     long = [row["completion"] for row in run.samples().to_pylist() if row["tokens"] > 8]
     assert len(set(long)) == len(long) > 24
+
+
+def test_dapo_with_an_adapter_and_an_adapting_kl_goes_on_as_if_unbroken(job):
+    keys = "method: dapo, prompts_per_step: 4, mini_batch_prompts: 2, lr: 1e-2, lora: {}"
+    keys += ", kl: 0.01, kl_target: 1e-6"
+    whole, parts = (RunDirectory(job.parent / name) for name in ("whole", "parts"))
+    for run, steps in ((whole, 4), (parts, 2), (parts, 4)):
+        settings = [
+            f"train={{{keys}, steps: {steps}}}",
+            "rollout.samples=2",
+            "rollout.save_every=1",
+            "eval={}",
+        ]
+        train(load_recipe(job, [f"out={run.path}", *settings]))
+
+    assert parts.checkpoints() == whole.checkpoints()
+    assert [line["kl_weight"] for line in parts.metrics()] == [0.01, 0.02, 0.04, 0.08]
+    assert max(line["logprob_gap"] for line in parts.metrics()) < 1e-5
+    for line in parts.metrics():
+        rows = map(json.loads, (parts.path / f"rollouts/step-{line['step']}.jsonl").read_text().splitlines())
+        pairs = list(zip(rows, rows, strict=True))
+        mixed = [a["tokens"] + b["tokens"] for a, b in pairs if a["reward"] != b["reward"]]
+        assert len(pairs) > 4
+        assert line["tokens"] == sum(mixed[:4])

@@ -1,10 +1,8 @@
 """The real DeepSpeed learner, in child processes, beside GRPO written as a plain loop."""
 
 import math
-import os
 import shutil
 import statistics
-from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -13,63 +11,17 @@ import torch
 import torch.distributed as dist
 from transformers import AutoModelForCausalLM
 
-from rl.group import join_group, open_rendezvous
-from rl.settings import Learning
+from rl.settings import Learning, Lora
 from sampling.models import ModelSource
-from tests.processes import children
+from tests.rl.ranks import DIALS, KL, LR, device, flat, new_learner, train
 from tests.tiny import BOS, EOS, TOKENS, plain_scores, random_rollouts, rollout, tiny_model
 
 pytestmark = pytest.mark.slow
 
 STAGES = [0, 1, 2, 3]
-LEARNING = Learning(temperature=0.8, kl=0.5, entropy=0.02)
+LEARNING = Learning(temperature=0.8, entropy=0.02)
+LORA = Lora(rank=4, alpha=64)
 BATCHES = [random_rollouts(seed) for seed in range(3)]
-LR = 2e-4
-
-
-def device():
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
-def join(rank, rendezvous, ranks, gpus):
-    os.environ["CUDA_VISIBLE_DEVICES"] = str(rank) if gpus >= ranks else ""
-    torch.set_num_threads(1)
-    join_group(rendezvous, rank, ranks, device())
-
-
-@contextmanager
-def group(ranks):
-    rendezvous, _server = open_rendezvous("127.0.0.1")
-    with children(ranks) as run:
-        run(join, rendezvous, ranks, torch.cuda.device_count(), numbered=True)
-        yield run
-
-
-@pytest.fixture(scope="module")
-def one_rank():
-    with group(1) as run:
-        yield run
-
-
-@pytest.fixture(scope="module")
-def two_ranks():
-    with group(2) as run:
-        yield run
-
-
-def new_learner(folder, learning, dtype=torch.float32):
-    from rl.learner import Learner
-
-    return Learner(ModelSource(str(folder)), learning, device(), dtype)
-
-
-def flat(named_weights):
-    return np.concatenate([tensor.detach().float().cpu().flatten().numpy() for _, tensor in named_weights])
-
-
-def train(folder, learning, batches, lr=LR, dtype=torch.float32):
-    learner = new_learner(folder, learning, dtype)
-    return [learner.train(batch, lr) for batch in batches], flat(learner.weights())
 
 
 def plain_grpo(batches, learning=LEARNING):
@@ -89,7 +41,7 @@ def plain_grpo(batches, learning=LEARNING):
                 ratio = (logprobs - logprobs.detach()).exp()
                 terms.append(
                     -ratio * advantage
-                    + learning.kl * (d.exp() - d - 1).clamp(max=10)
+                    + KL * learning.reference * (d.exp() - d - 1).clamp(max=10)
                     - learning.entropy * entropy
                 )
         loss = torch.cat(terms).mean()
@@ -145,7 +97,7 @@ def test_every_token_of_a_completion_is_trained_from_its_reasoning_to_its_stop(o
     # The second pair differs in nothing but the stop token, which is also the padding token.
     reasoned = [rollout([BOS, 9], [[think, 20, unthink, 6, EOS], [think, 21, unthink, 6, EOS]], [1.0, 0.0])]
     stopped = [rollout([BOS, 9], [[6, EOS], [6, 9]], [1.0, 0.0])]
-    learning = Learning(kl=0)
+    learning = Learning(reference=False)
     for batch, tokens in ((reasoned, 10), (stopped, 4)):
         results = one_rank(train, model_folder, learning, [batch])
         assert results[0][0][0].tokens == tokens
@@ -193,7 +145,7 @@ def test_steps_too_small_for_bf16_add_up_in_the_master_weights(one_rank, model_f
     start = flat(tiny_model().bfloat16().state_dict().items())
     # Above 2^-5, neighbouring bf16 values are at least 2.4e-4 apart: a step of 2e-5 alone is rounded away.
     coarse = (np.abs(start) > 2**-5) & (np.abs(start) < 2**-4)
-    learning = Learning(kl=0, zero=zero)
+    learning = Learning(reference=False, zero=zero)
     [(_, once)] = one_rank(train, model_folder, learning, BATCHES[:1], 2e-5, torch.bfloat16)
     [(_, often)] = one_rank(train, model_folder, learning, BATCHES[:1] * 12, 2e-5, torch.bfloat16)
     assert (once == start)[coarse].all()
@@ -203,7 +155,9 @@ def test_steps_too_small_for_bf16_add_up_in_the_master_weights(one_rank, model_f
 def test_in_bf16_every_stage_takes_the_same_first_step(one_rank, model_folder):
     start = flat(tiny_model().bfloat16().state_dict().items())
     moves = [
-        one_rank(train, model_folder, Learning(kl=0, zero=zero), BATCHES[:1], 1e-2, torch.bfloat16)[0][1]
+        one_rank(
+            train, model_folder, Learning(reference=False, zero=zero), BATCHES[:1], 1e-2, torch.bfloat16
+        )[0][1]
         - start
         for zero in STAGES
     ]
@@ -216,7 +170,7 @@ def test_in_bf16_every_stage_takes_the_same_first_step(one_rank, model_folder):
 def test_in_bf16_hundreds_of_micro_batches_add_up_without_loss(one_rank, model_folder, zero):
     # In bf16, a sum stops growing once it holds 256 equal terms.
     same = [rollout([BOS, 9], [[10, 11, EOS]], [1.0])]
-    learning = Learning(kl=0, entropy=1, zero=zero, micro_batch_tokens=1, prefix_trees=False)
+    learning = Learning(reference=False, entropy=1, zero=zero, micro_batch_tokens=1, prefix_trees=False)
     norms = [
         one_rank(train, model_folder, learning, [same * n], LR, torch.bfloat16)[0][0][0].grad_norm
         for n in (1, 512)
@@ -226,9 +180,9 @@ def test_in_bf16_hundreds_of_micro_batches_add_up_without_loss(one_rank, model_f
 
 def save_and_go_on(model, learning, dtype, folder):
     learner = new_learner(model, learning, dtype)
-    learner.train(BATCHES[0], LR)
+    learner.train(BATCHES[0], DIALS)
     learner.save_state(folder / f"written-by-{dist.get_rank()}")
-    return [learner.train(batch, LR) for batch in BATCHES[1:]], learner.digest()
+    return [learner.train(batch, DIALS) for batch in BATCHES[1:]], learner.digest()
 
 
 def resume(model, learning, dtype, folder):
@@ -241,24 +195,44 @@ def resume(model, learning, dtype, folder):
             shutil.copy(file, own / file.parent.name)
     learner = new_learner(model, learning, dtype)
     learner.load_state(own)
-    return [learner.train(batch, LR) for batch in BATCHES[1:]], learner.digest()
+    return [learner.train(batch, DIALS) for batch in BATCHES[1:]], learner.digest()
 
 
 @pytest.mark.parametrize("zero", STAGES)
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("dtype", "lora"), [(torch.float32, None), (torch.bfloat16, None), (torch.bfloat16, LORA)]
+)
 def test_a_resumed_learner_goes_on_exactly_and_its_reference_is_the_starting_model(
-    two_ranks, model_folder, zero, dtype, tmp_path
+    two_ranks, model_folder, zero, dtype, lora, tmp_path
 ):
-    arguments = model_folder, replace(LEARNING, zero=zero), dtype, tmp_path
+    arguments = model_folder, replace(LEARNING, zero=zero, lora=lora), dtype, tmp_path
     unbroken, resumed = two_ranks(save_and_go_on, *arguments), two_ranks(resume, *arguments)
     assert resumed == unbroken
     assert resumed[0][0][0].kl > 1e-3  # against the resumed weights it would be 0
 
 
+def go_back_to_the_start(model, learning, dtype, folder):
+    learner = new_learner(model, learning, dtype)
+    learner.save_state(folder)
+    first = [learner.train(batch, DIALS) for batch in BATCHES[:2]], learner.digest()
+    learner.load_state(folder)
+    return first, ([learner.train(batch, DIALS) for batch in BATCHES[:2]], learner.digest())
+
+
+@pytest.mark.parametrize("zero", STAGES)
+@pytest.mark.parametrize(("dtype", "lora"), [(torch.float32, LORA), (torch.bfloat16, None)])
+def test_a_rollback_to_the_start_leaves_nothing_in_the_optimiser(
+    two_ranks, model_folder, zero, dtype, lora, tmp_path
+):
+    learning = replace(LEARNING, zero=zero, lora=lora)
+    first, second = two_ranks(go_back_to_the_start, model_folder, learning, dtype, tmp_path)[0]
+    assert first == second
+
+
 def export(model, learning, folder):
     learner = new_learner(model, learning)
     before = learner.digest()
-    learner.train(BATCHES[0], LR)
+    learner.train(BATCHES[0], DIALS)
     learner.export(folder)
     return flat(learner.weights()), before != learner.digest()
 
@@ -275,3 +249,17 @@ def test_an_export_loads_in_plain_transformers(two_ranks, model_folder, zero, tm
     assert loaded.lm_head.weight is loaded.model.embed_tokens.weight
     assert loaded.generation_config.eos_token_id == [1, 2]
     assert ModelSource(str(tmp_path / "out")).tokenizer().chat_template
+
+
+@pytest.mark.parametrize("zero", [0, 3])
+def test_an_adapter_loads_in_peft_as_the_weights_that_the_engines_got(
+    two_ranks, model_folder, zero, tmp_path
+):
+    from peft import AutoPeftModelForCausalLM
+
+    weights, digest_changed = two_ranks(
+        export, model_folder, replace(LEARNING, zero=zero, lora=LORA), tmp_path
+    )[0]
+    merged = AutoPeftModelForCausalLM.from_pretrained(tmp_path).merge_and_unload()
+    np.testing.assert_allclose(flat(merged.state_dict().items()), weights, atol=1e-7)
+    assert digest_changed

@@ -6,8 +6,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rl.advantages import grpo_advantages
-from rl.losses import kl_penalty, policy_loss
+from rl.advantages import centred_advantages, grpo_advantages, rloo_advantages
+from rl.losses import clipped_loss, kl_penalty
 
 
 def test_advantages_use_the_sample_standard_deviation():
@@ -17,8 +17,9 @@ def test_advantages_use_the_sample_standard_deviation():
 
 
 @pytest.mark.parametrize("rewards", [[0.0] * 4, [1.0] * 4, [0.1] * 3, [1.0]])
-def test_equal_rewards_have_no_advantage(rewards):
-    assert grpo_advantages(rewards).tolist() == [0.0] * len(rewards)
+@pytest.mark.parametrize("advantages", [grpo_advantages, centred_advantages, rloo_advantages])
+def test_equal_rewards_have_no_advantage(rewards, advantages):
+    assert advantages(rewards).tolist() == [0.0] * len(rewards)
 
 
 @given(st.floats(-30, 0), st.floats(-30, 0), st.floats(-3, 3))
@@ -27,7 +28,7 @@ def test_the_policy_term_is_clipped_and_capped_as_defined(new, old, advantage):
     expected = max(-ratio * advantage, -min(max(ratio, 0.8), 1.2) * advantage)
     if advantage < 0:
         expected = min(expected, -3 * advantage)
-    assert policy_loss(*torch.tensor([new, old, advantage], dtype=torch.float64)).item() == pytest.approx(
+    assert clipped_loss(*torch.tensor([new, old, advantage, 0], dtype=torch.float64)).item() == pytest.approx(
         expected
     )
 
@@ -38,7 +39,7 @@ def test_the_policy_term_is_clipped_and_capped_as_defined(new, old, advantage):
 )
 def test_only_tokens_inside_the_clip_and_the_cap_have_a_gradient(ratio, advantage, gradient):
     logprob = torch.tensor(math.log(ratio), requires_grad=True)
-    policy_loss(logprob, torch.tensor(0.0), torch.tensor(float(advantage))).backward()
+    clipped_loss(logprob, *torch.tensor([0.0, advantage, 0])).backward()
     assert logprob.grad.item() == pytest.approx(gradient)
 
 

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from rl.schedule import DataOrder, learning_rate
+from rl.schedule import DataOrder, adapted_kl, learning_rate
 
 GROUPS = list("aabbcdeabf")
 
@@ -28,3 +28,12 @@ def test_epochs_and_seeds_differ_and_groups_stay_together():
 def test_the_rate_warms_up_and_then_follows_the_decay():
     assert [learning_rate(step, 5, 8, 2, "constant") for step in range(1, 6)] == [4, 8, 8, 8, 8]
     assert [learning_rate(step, 5, 8, 2, "cosine") for step in range(1, 6)] == pytest.approx([4, 8, 8, 6, 2])
+
+
+def test_a_linear_rate_falls_in_equal_steps_after_its_warm_up():
+    assert [learning_rate(step, 6, 8, 2, "linear") for step in range(1, 7)] == [4, 8, 8, 6, 4, 2]
+
+
+def test_the_kl_weight_follows_its_target_between_its_floor_and_its_ceiling():
+    assert [adapted_kl(0.4, kl, target=0.1, least=0.1) for kl in (0, 0.1, 0.2)] == [0.2, 0.4, 0.8]
+    assert (adapted_kl(0.1, 0, 0.1, least=0.1), adapted_kl(8, 1, 0.1, least=0.1)) == (0.1, 10)

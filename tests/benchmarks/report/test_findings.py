@@ -56,7 +56,7 @@ def test_guessing_in_the_right_format_is_not_a_gain(report, claims):
 @pytest.mark.parametrize(
     ("changes", "said", "not_said"),
     [
-        ({"mixed": 0}, "GRPO had no signal.*rollout.temperature", "too hard"),
+        ({"mixed": 0}, "training had no signal.*rollout.temperature", "too hard"),
         ({"mixed": 0.04}, "Only 4.0% of rollouts", "no signal"),
         ({"mixed": 0, "reward": 0}, "never answered right.*too hard", "rollout.temperature"),
         ({"mixed": 0, "reward": 1}, "harder problems", "too hard"),

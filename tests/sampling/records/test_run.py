@@ -2,6 +2,7 @@ import math
 from itertools import count
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 from cluster.recipes.files import load_recipe
@@ -81,5 +82,7 @@ def test_a_run_of_format_1_opens_whole():
         (4, False),
     ]
     assert [line["step"] for line in run.metrics()] == [1, 2, 3, 4]
-    assert (run.samples().num_rows, run.samples().num_columns) == (3 * 8 * 4, 21)
+    written = pq.read_table(run.sample_files())
+    assert written.shape == (3 * 8 * 4, 21)
+    assert run.samples().select(written.column_names).equals(written)
     assert load_recipe(run.recipe_file).train.steps == 4

@@ -1,0 +1,59 @@
+"""The guard's test: has accuracy dropped by more than is tolerated, and by more than chance would?"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+from benchmarks.stats.intervals import SIGNIFICANCE
+from benchmarks.stats.resampling import RESAMPLES, Floats, flipped_sums
+from benchmarks.stats.significance import POWER
+
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One benchmark at one look. `p` is one-sided."""
+
+    base: float
+    accuracy: float
+    p: float
+    regressed: bool
+
+
+def look_level(tests: int) -> float:
+    """The level of each test, if all of them together may raise a false alarm one time in twenty."""
+    return SIGNIFICANCE / tests
+
+
+def can_reach(level: float, groups: int) -> bool:
+    """Whether even the loss of every group would be significant."""
+    return max(0.5**groups, 1 / (RESAMPLES + 1)) < level
+
+
+def read(base: Floats, now: Floats, groups: NDArray, tolerance: float, level: float) -> Reading:
+    """From each problem's pass rate. p is `(1 + #{d* ≥ d}) / (B + 1)`, for the drop d and its sign flips."""
+    drops = np.bincount(np.unique(groups, return_inverse=True)[1], weights=base - now) / len(base)
+    drop = drops.sum()
+    as_large = sum(int((own >= drop - _ROUNDING).sum()) for own in flipped_sums(drops[:, None]))
+    p = (1 + as_large) / (RESAMPLES + 1)
+    regressed = bool(drop > tolerance + _ROUNDING and p <= level)
+    return Reading(float(base.mean()), float(now.mean()), p, regressed)
+
+
+def detectable_drop(base: Floats, samples: int, sampled: bool, tolerance: float, level: float) -> float:
+    """About the least drop that one look catches four times in five, from the base model's pass rates.
+
+    It is the d that lies `z(0.8)` standard errors above both the tolerance and the least significant drop.
+    Under the sign flips, a drop adds up to d / samples to each problem's variance.
+    """
+    within = base * (1 - base) * samples / (samples - 1) if samples > 1 else base.mean() * (1 - base.mean())
+    noise = 2 * float(np.mean(within)) / samples if sampled else 0.0
+    drop = max(tolerance, 1 / len(base))
+    for _ in range(50):
+        error = math.sqrt((noise + drop / (samples if sampled else 1)) / len(base))
+        drop = min(1.0, max(tolerance, ndtri(1 - level) * error) + ndtri(POWER) * error)
+    return drop

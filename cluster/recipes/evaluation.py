@@ -1,0 +1,72 @@
+"""The recipe's `eval` and `guard` sections."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from cluster.recipes.data import Columns, GraderName
+from cluster.recipes.fields import Amount, Count, Section, Share, Text
+
+
+def _benchmark_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.+@ -]{0,99}", name):
+        raise ValueError("a benchmark's name becomes a file name; use letters, digits, - and _")
+    return name
+
+
+class BenchmarkSource(Section):
+    data: Text
+    """A file of problems, or a built-in set."""
+    grader: GraderName = "auto"
+    """For rows that name no grader."""
+    columns: Columns | None = None
+    """In place of `data.columns`."""
+    samples: Count | None = None
+    """In place of `eval.samples`."""
+    temperature: Amount | None = None
+    """In place of `eval.temperature`."""
+    top_p: Share | None = None
+    """In place of `eval.top_p`."""
+    max_new_tokens: Count | None = None
+    """In place of `eval.max_new_tokens`."""
+    limit: Count | None = None
+    """In place of `eval.limit`."""
+
+
+Benchmarks = dict[Annotated[str, AfterValidator(_benchmark_name)], BenchmarkSource]
+
+
+class Eval(Section):
+    benchmarks: Benchmarks = {}
+    """By name: a file, a built-in set, or a table of the keys below."""
+    samples: Count = 4
+    """Completions of each problem, from the base model and from each checkpoint."""
+    temperature: Amount = 0.6
+    """0 is greedy."""
+    top_p: Share = 0.95
+    """Nucleus sampling."""
+    max_new_tokens: Count | None = None
+    """`null` means `rollout.max_new_tokens`."""
+    limit: Count | None = None
+    """Only the first so many problems of each benchmark, with groups kept whole."""
+
+
+class Guard(Section):
+    benchmarks: Annotated[Benchmarks, Field(min_length=1)]
+    """What the model must not get worse at. They are given, and sampled, as `eval.benchmarks` are."""
+    every: Count = 24
+    """Steps between looks. The last step has one too."""
+    tolerance: Annotated[Amount, Field(lt=1)] = 0.05
+    """The drop in accuracy to put up with, as a fraction."""
+    on_regression: Literal["warn", "stop", "rollback"] = "warn"
+    """What to do about a larger drop that is significant."""
+    rollbacks: Count = 3
+    """After so many, the next regression stops the run."""
+    kl_factor: Annotated[Amount, Field(ge=1)] = 4
+    """Each rollback multiplies `train.kl` by this."""
+    more_replay: Amount = 1
+    """Each rollback adds this to `train.replay.weight`."""
+
+    def steps(self, last: int) -> set[int]:
+        return {*range(self.every, last, self.every), last}

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from scipy.stats import permutation_test
+
+from benchmarks.stats import guard
+
+PROBLEMS, SAMPLES, LOOKS, TOLERANCE = 200, 4, 8, 0.05
+LEVEL = guard.look_level(LOOKS)
+
+
+def acts(random, rates, drop, looks, tolerance=TOLERANCE):
+    """`drop` takes the same share off every pass rate."""
+    base = random.binomial(SAMPLES, rates) / SAMPLES
+    nows = random.binomial(SAMPLES, rates * (1 - drop / rates.mean()), (looks, len(rates))) / SAMPLES
+    # Only a drop past the tolerance needs its p, which is what takes the time.
+    worth_testing = [now for now in nows if (base - now).mean() > max(tolerance, 0.03)]
+    return any(
+        guard.read(base, now, np.arange(len(rates)), tolerance, LEVEL).regressed for now in worth_testing
+    )
+
+
+def share_acted_on(trials, *arguments):
+    random = np.random.default_rng(0)
+    return np.mean([acts(random, random.random(PROBLEMS), *arguments) for _ in range(trials)])
+
+
+@pytest.mark.parametrize("tolerance", [TOLERANCE, 0])
+def test_it_acts_on_at_most_one_unchanged_model_in_twenty(tolerance):
+    assert share_acted_on(400, 0, LOOKS, tolerance) <= 0.05
+
+
+def test_it_catches_a_drop_of_15_points_at_the_first_look():
+    assert share_acted_on(100, 0.15, 1) >= 0.9
+
+
+def test_the_drop_that_it_says_it_can_detect_is_caught_about_four_times_in_five():
+    random = np.random.default_rng(1)
+    base = random.binomial(SAMPLES, random.random(PROBLEMS)) / SAMPLES
+    assert 0.7 <= share_acted_on(150, guard.detectable_drop(base, SAMPLES, True, TOLERANCE, LEVEL), 1) <= 0.95
+
+
+def test_p_is_that_of_the_exact_one_sided_test_over_groups():
+    base, now = np.random.default_rng(2).binomial(4, [[0.7], [0.5]], (2, 24)) / 4
+    by_group = (base - now).reshape(12, 2).sum(axis=1)
+    exact = permutation_test([by_group], np.sum, permutation_type="samples", alternative="greater").pvalue
+    assert guard.read(base, now, np.arange(24) // 2, 0, 0.05).p == pytest.approx(exact, abs=0.005)
+
+
+def test_a_drop_must_be_both_significant_and_past_the_tolerance():
+    def regressed(lost, problems, tolerance):
+        now = (np.arange(problems) >= lost).astype(float)
+        return guard.read(np.ones(problems), now, np.arange(problems), tolerance, 0.05).regressed
+
+    assert [regressed(10, 200, 0.05), regressed(11, 200, 0.05), regressed(4, 30, 0.05)] == [
+        False,
+        True,
+        False,
+    ]

@@ -1,0 +1,98 @@
+"""Where a run that imitates gets its replies, short of starting Ray."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import pytest
+
+from cluster.imitating import with_replies
+from cluster.inputs import read_inputs
+from cluster.preparation import prepare
+from cluster.recipes.files import load_recipe
+from rewards.custom import RewardMix
+from sampling.records.errors import UsageError
+from sampling.records.run import RunDirectory
+
+
+def prepared(job, *overrides):
+    recipe = load_recipe(job, ["train.method=sft", *overrides])
+    return prepare(recipe, read_inputs(recipe), RewardMix())
+
+
+def taught(ready):
+    return [(own.prompt.problem.prompt, own.completions[0].text) for own in ready.demonstrations]
+
+
+@pytest.mark.parametrize(
+    ("row", "keys"),
+    [
+        ({"prompt": "hi", "completion": "a b"}, []),
+        ({"Question": "hi", "Response": "a b", "answer": "7"}, []),
+        ({"question": "hi", "answer": "a b"}, ["data.reply=answer"]),
+        ({"prompt": "hi", "completion": [{"role": "assistant", "content": "a b"}]}, []),
+        ({"messages": [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "a b"}]}, []),
+    ],
+)
+def test_replies_are_read_as_people_have_them(job, row, keys):
+    job.with_name("train.jsonl").write_text(json.dumps(row))
+    [own] = prepared(job, *keys).demonstrations
+    assert (own.prompt.text, own.completions[0].text) == ("<s>user:hi<end>assistant:", "a b")
+
+
+def test_long_replies_are_counted_and_epochs_cover_the_rest(job):
+    rows = [{"prompt": str(n), "completion": "a" * n} for n in range(1, 15)]
+    job.with_name("train.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    ready = prepared(job, "train.epochs=2")
+    assert "3 of 14 training replies were left out" in ready.notes[-1]
+    seen = [
+        own.prompt.problem.prompt for step in range(1, ready.steps + 1) for own in ready.demonstrated(step)
+    ]
+    assert (ready.steps, sorted(map(int, seen[:22]))) == (6, sorted([*range(1, 12)] * 2))
+
+
+@pytest.fixture
+def api():
+    """A teacher that calls everything True, with its reasoning in a field of its own."""
+    state = SimpleNamespace(keys=[])
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            state.keys.append(self.headers["Authorization"])
+            question = asked["messages"][-1]["content"]
+            message = {"role": "assistant", "content": r"\boxed{True}", "reasoning_content": question[0]}
+            choice = {
+                "index": 0,
+                "message": message,
+                "finish_reason": "length" if question[0] == "4" else "stop",
+            }
+            self.send_response(200 if self.headers["Authorization"] != "Bearer wrong" else 401)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps({"choices": [choice]}).encode())
+
+        def log_message(self, *_):
+            pass
+
+    ThreadingHTTPServer.request_queue_size = 64
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        state.teacher = f"teacher={{model: big, url: 'http://127.0.0.1:{server.server_port}/v1'}}"
+        yield state
+        server.shutdown()
+
+
+def test_a_hosted_teachers_right_and_finished_replies_are_kept_and_paid_for_once(job, api, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "meant-for-another-server")
+    ready, run = prepared(job, api.teacher), RunDirectory(job.parent / "run")
+    expected = [(f"{n} is {n}", f"<think>\n{n}\n</think>\n\n\\boxed{{True}}") for n in (1, 2, 3)]
+    assert taught(with_replies(ready, run)) == taught(with_replies(ready, run)) == expected
+    assert api.keys == ["Bearer none"] * 8 * 4
+
+
+def test_a_refusal_by_the_teacher_names_the_remedy(job, api, monkeypatch):
+    monkeypatch.setenv("KEY", "wrong")
+    with pytest.raises(UsageError, match=r"(?s)401.*api_key_env"):
+        with_replies(prepared(job, api.teacher, "teacher.api_key_env=KEY"), RunDirectory(job.parent / "run"))

@@ -1,0 +1,62 @@
+"""Every shipped recipe, with a tiny model and tiny files in place of its own."""
+
+import json
+
+import pytest
+
+from cluster import load_recipe, train
+from cluster.recipes.files import SHIPPED
+from cluster.runtime import ray_session
+from sampling.records.looks import GuardLog
+from sampling.records.run import RunDirectory
+
+PUBLISHED = sorted(SHIPPED.keys() - {"demo"})
+
+
+@pytest.mark.parametrize("name", ["euston", "temporal"])
+def test_the_main_published_recipes_need_no_file(name):
+    from benchmarks.data.hub import NAMED
+
+    recipe = load_recipe(name)
+    benchmarks = [*recipe.eval.benchmarks.values(), *recipe.as_guard().eval.benchmarks.values()]
+    assert {*recipe.data.train, *(own.data for own in benchmarks)} <= NAMED.keys()
+
+
+@pytest.fixture(scope="module")
+def ray():
+    with ray_session():
+        yield
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_each_published_recipe_runs_at_tiny_scale(ray, name, job, model_folder):
+    rows = [{"prompt": f"is {n} even", "gold": n % 2 == 0} for n in range(12)]
+    (file := job.with_name("claims.jsonl")).write_text("\n".join(map(json.dumps, rows)))
+    own = load_recipe(name, [f"data.train={file}"])
+    keys = [
+        *(
+            f"model={model_folder}",
+            f"data.train={file}",
+            f"out={job.parent / 'run'}",
+            "prompt.instruction=null",
+        ),
+        *("train.steps=2", "rollout.max_new_tokens=12", "rollout.engine=transformers", "cluster={zero: 3}"),
+        *(
+            "eval.max_new_tokens=12",
+            "eval.samples=2",
+            *(f"eval.benchmarks.{b}.data={file}" for b in own.eval.benchmarks),
+        ),
+        *[f"guard.benchmarks.math={file}"] * bool(own.guard),
+        *[f"teacher={{model: {model_folder}, samples: 32, temperature: 1.5}}"] * bool(own.teacher),
+    ]
+    train(load_recipe(name, keys))
+
+    run = RunDirectory(job.parent / "run")
+    assert all(line["grad_norm"] is not None for line in run.metrics())
+    assert len({run.info()["base_digest"], *(checkpoint.digest for checkpoint in run.checkpoints())}) == 3
+    assert (run.folder("checkpoints", 2) / "adapter_config.json").exists() == name.endswith("lora")
+    assert len(GuardLog(run).looks()) == name.startswith("euston")
+    assert (
+        json.loads((run.path / "report.json").read_text())["benchmarks"].keys() == own.eval.benchmarks.keys()
+    )

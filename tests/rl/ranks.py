@@ -1,0 +1,50 @@
+"""The real DeepSpeed learner in child processes."""
+
+import os
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from rl.group import join_group, open_rendezvous
+from rl.settings import Dials
+from sampling.models import ModelSource
+from tests.processes import children
+
+KL, LR = 0.5, 2e-4
+DIALS = Dials(LR, KL)
+
+
+def device():
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def join(rank, rendezvous, ranks, gpus):
+    os.environ["CUDA_VISIBLE_DEVICES"] = str(rank) if gpus >= ranks else ""
+    torch.set_num_threads(1)
+    join_group(rendezvous, rank, ranks, device())
+
+
+@contextmanager
+def group(ranks):
+    rendezvous, _server = open_rendezvous("127.0.0.1")
+    with children(ranks) as run:
+        run(join, rendezvous, ranks, torch.cuda.device_count(), numbered=True)
+        yield run
+
+
+def new_learner(folder, learning, dtype=torch.float32):
+    from rl.learner import Learner
+
+    return Learner(ModelSource(str(folder)), learning, device(), dtype)
+
+
+def flat(named_weights):
+    return np.concatenate([tensor.detach().float().cpu().flatten().numpy() for _, tensor in named_weights])
+
+
+def train(folder, learning, batches, lr=LR, dtype=torch.float32, replay=()):
+    learner = new_learner(folder, learning, dtype)
+    return [learner.train(batch, Dials(lr, KL, replay=0.7), replay) for batch in batches], flat(
+        learner.weights()
+    )

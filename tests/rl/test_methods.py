@@ -1,0 +1,231 @@
+"""Each method on the real learner beside a plain loop, and its loss beside TRL's."""
+
+import math
+import statistics
+from contextlib import nullcontext
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from rewards.user_code import UserFunction
+from rl.batches import plain_batch
+from rl.custom import CustomAdvantages, CustomLoss
+from rl.losses import kl_penalty, mismatch_weight
+from rl.objectives import METHODS, informative
+from rl.settings import Learning, Lora
+from tests.rl.ranks import KL, flat, train
+from tests.tiny import BOS, EOS, plain_scores, random_rollouts, rollout, tiny_model
+
+pytestmark = pytest.mark.slow
+
+# So large a rate, with several updates on a batch, takes ratios past every clip.
+LR, LIMIT, BUFFER = 4e-3, 8, 4
+BATCH = random_rollouts(0, prompts=4)
+REPLAY = [rollout([BOS, 30], [[31, 32, EOS]], [0.0]), rollout([BOS, 33], [[EOS]], [0.0])]
+for _own in (completion for own in BATCH for completion in own.completions):
+    _own.logprobs[:] = -4.5
+
+
+def plain_advantages(method, own):
+    rewards = [grade.reward for grade in own.grades]
+    if method == "dapo":
+        over = [max(0, len(c.token_ids) - (LIMIT - BUFFER)) for c in own.completions]
+        rewards = [reward - tokens / BUFFER for reward, tokens in zip(rewards, over, strict=True)]
+    if method == "rloo":
+        return [reward - (sum(rewards) - reward) / (len(rewards) - 1) for reward in rewards]
+    scale = 1 if method == "dr_grpo" else statistics.stdev(rewards) + 1e-6
+    return [(reward - statistics.mean(rewards)) / scale for reward in rewards]
+
+
+def plain_term(method, new, old, advantage):
+    ratio = (new - old).exp()
+    if method == "sft":
+        return -new
+    if method == "cispo":
+        return -ratio.detach().clamp(max=5) * advantage * new
+    if method == "gspo":
+        ratio = (new - old).mean().exp()
+        return max(-ratio * advantage, -ratio.clamp(1 - 3e-4, 1 + 4e-4) * advantage).expand(len(new))
+    term = torch.max(-ratio * advantage, -ratio.clamp(0.8, 1.28 if method == "dapo" else 1.2) * advantage)
+    return term.clamp(max=-3 * advantage) if advantage < 0 else term
+
+
+def plain_step(method, learning, replay=()):
+    """The mean loss of two passes over two mini-batches, and the weights after them."""
+    model, reference, without_adapter = tiny_model(), tiny_model(), nullcontext
+    if lora := learning.lora:
+        from peft import LoraConfig, get_peft_model
+
+        torch.manual_seed(lora.seed)
+        config = LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules="all-linear")
+        model = reference = get_peft_model(model, config).eval()
+        without_adapter = model.disable_adapter
+    optimiser = torch.optim.AdamW(model.parameters(), lr=LR, weight_decay=0.01)
+    sequences = [
+        (own.prompt.token_ids, completion.token_ids, advantage)
+        for own in BATCH
+        for completion, advantage in zip(own.completions, plain_advantages(method, own), strict=True)
+    ]
+    with torch.no_grad(), without_adapter():
+        starts = [plain_scores(reference, prompt, tokens)[0] for prompt, tokens, _ in sequences]
+    losses = []
+    for half in [range(8), range(8, 16)] * 2:
+        terms = []
+        for (prompt, tokens, advantage), old in ((sequences[i], starts[i]) for i in half):
+            new = plain_scores(model, prompt, tokens)[0]
+            term = plain_term(method, new, old, advantage)
+            if learning.objective.mismatch_correction:
+                term = term * (old + 4.5).exp().clamp(max=2)
+            terms.append(term + KL * ((old - new).exp() - (old - new) - 1).clamp(max=10))
+        if method == "gspo":
+            loss = torch.stack([term.mean() for term in terms]).mean()
+        else:
+            loss = torch.cat(terms).sum() / (8 * LIMIT if method == "dr_grpo" else sum(map(len, terms)))
+        losses.append(loss.item())
+        if replay:
+            scores = [plain_scores(model, r.prompt.token_ids, r.completions[0].token_ids)[0] for r in replay]
+            loss = loss - 0.7 * torch.cat(scores).mean()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimiser.step()
+        optimiser.zero_grad()
+    return statistics.mean(losses), flat((model.merge_and_unload() if lora else model).state_dict().items())
+
+
+def assert_as_plain(ranks, folder, method, replay=(), objective=None, **settings):
+    changes = {"limit": LIMIT, "overlong_buffer": BUFFER * (method == "dapo")} | (objective or {})
+    learning = Learning(replace(METHODS[method], **changes), mini_batch_prompts=2, passes=2, **settings)
+    loss, expected = plain_step(method, learning, replay)
+    moved = np.linalg.norm(expected - flat(tiny_model().state_dict().items()))
+    for [update], weights in ranks(train, folder, learning, [BATCH], LR, torch.float32, replay):
+        assert update.loss == pytest.approx(loss, rel=1e-3, abs=1e-5)
+        assert np.linalg.norm(weights - expected) < 2e-3 * moved
+
+
+@pytest.mark.parametrize("method", ["grpo", "dr_grpo", "dapo", "rloo", "gspo", "cispo", "sft"])
+@pytest.mark.parametrize("lora", [None, Lora(4, 8)], ids=["full", "lora"])
+def test_each_method_is_its_plain_loop(two_ranks, model_folder, method, lora):
+    assert_as_plain(two_ranks, model_folder, method, lora=lora, micro_batch_tokens=20)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"zero": 0, "gradient_checkpointing": True},
+        {"zero": 3, "gradient_checkpointing": True, "lora": Lora(4, 8)},
+        {"zero": 2, "lora": Lora(4, 8), "prefix_trees": False},
+        {"zero": 2, "offload": "optimizer"},
+        {"zero": 3, "offload": "all"},
+    ],
+    ids=str,
+)
+def test_replay_and_the_mismatch_weight_hold_however_memory_is_saved(two_ranks, model_folder, settings):
+    objective = {"mismatch_correction": True}
+    assert_as_plain(two_ranks, model_folder, "grpo", REPLAY, objective, micro_batch_tokens=20, **settings)
+
+
+def saved_for_backward(folder, checkpointing):
+    from tests.rl.ranks import DIALS, new_learner
+
+    learner, sizes = new_learner(folder, Learning(gradient_checkpointing=checkpointing)), []
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda own: sizes.append(own.numel()) or own, lambda own: own
+    ):
+        learner.train(BATCH, DIALS)
+    return sum(sizes)
+
+
+def test_gradient_checkpointing_keeps_far_less_for_the_backward_pass(one_rank, model_folder):
+    [with_it], [without] = (one_rank(saved_for_backward, model_folder, on) for on in (True, False))
+    assert with_it < without / 4
+
+
+def test_a_users_advantage_and_loss_take_the_place_of_ours(two_ranks, model_folder, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "def advantage(rewards):\n"
+        "    return (rewards - rewards.mean()) / (rewards.std(ddof=1) + 1e-6) * 4\n"
+        "def loss(new, old, advantages, sequences):\n"
+        "    return -(new - old).exp().detach().clamp(max=5) * advantages / 4 * new\n"
+    )
+    advantages, loss = (UserFunction.read(f"{tmp_path}/mine.py:{name}") for name in ("advantage", "loss"))
+    (tmp_path / "mine.py").unlink()  # another node would not have it
+    own = {"advantages": CustomAdvantages(advantages), "loss": CustomLoss(loss)}
+    assert_as_plain(two_ranks, model_folder, "cispo", objective=own)
+
+
+def test_rollouts_with_equal_rewards_give_way_to_fresh_ones():
+    dull, *mixed = (rollout([BOS], [[8], [9]], [1.0, reward]) for reward in (1.0, 0.0, 0.5, 0.2))
+    assert list(map(id, informative([dull, mixed[0], dull, *mixed[1:]], 2))) == list(map(id, mixed[:2]))
+    assert len(informative([dull] * 4, 2)) == 2
+
+
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [
+        ("grpo", {"loss_type": "dapo", "delta": 3}),
+        ("dapo", {"loss_type": "dapo", "delta": 3, "epsilon_high": 0.28}),
+        ("dr_grpo", {"loss_type": "dr_grpo", "delta": 3}),
+        ("cispo", {"loss_type": "cispo", "epsilon_high": 5}),
+        (
+            "gspo",
+            {
+                "loss_type": "grpo",
+                "importance_sampling_level": "sequence",
+                "epsilon": 3e-4,
+                "epsilon_high": 4e-4,
+            },
+        ),
+    ],
+)
+@pytest.mark.parametrize("mismatch", [False, True])
+def test_each_loss_and_its_gradient_are_trls(model_folder, tmp_path, method, settings, mismatch):
+    trl = pytest.importorskip("trl")
+    from datasets import Dataset
+
+    correction = {"vllm_importance_sampling_mode": "token_truncate", "vllm_importance_sampling_clip_max": 2}
+    config = trl.GRPOConfig(
+        str(tmp_path),
+        beta=KL,
+        use_bias_correction_kl=False,
+        max_completion_length=LIMIT,
+        use_cpu=True,
+        bf16=False,
+        report_to="none",
+        **settings,
+        **correction,
+    )
+    trainer = trl.GRPOTrainer(model_folder, lambda **_: [], config, Dataset.from_dict({"prompt": ["1"] * 8}))
+    trainer.use_vllm, trainer.vllm_importance_sampling_correction = mismatch, mismatch
+    objective = replace(METHODS[method], limit=LIMIT)
+    trajectories = objective.trajectories(BATCH)
+    batch = plain_batch(trajectories, torch.device("cpu"))
+    torch.manual_seed(0)
+    new, old, reference, engine = (-4 + 0.7 * torch.randn(4, len(batch.targets))).unbind()
+    new.requires_grad_()
+
+    term = objective.loss(new, old, batch.advantages, batch.sequences)
+    ours = (
+        (term * (mismatch_weight(old, engine) if mismatch else 1) + KL * kl_penalty(new, reference))
+        * batch.weights
+    ).sum()
+
+    def padded(values):
+        return torch.nn.utils.rnn.pad_sequence(
+            values.split(batch.sequences.bincount().tolist()), batch_first=True
+        )
+
+    mask = padded(torch.ones_like(batch.targets))
+    trainer._get_per_token_logps_and_entropies = lambda *_, **__: (padded(new), mask.float(), None)
+    inputs = {
+        **dict.fromkeys(["prompt_ids", "prompt_mask", "completion_ids", "completion_mask"], mask),
+        "advantages": torch.tensor([own.advantage for own in trajectories], dtype=torch.float32),
+        "old_per_token_logps": padded(old),
+        "ref_per_token_logps": padded(reference),
+        "sampling_per_token_logps": padded(engine),
+        "num_items_in_batch": mask.sum(),
+    }
+    theirs = trainer._compute_loss(trainer.model.eval(), inputs)
+    assert math.isclose(ours.item(), theirs.item(), rel_tol=1e-5)
+    torch.testing.assert_close(torch.autograd.grad(ours, new), torch.autograd.grad(theirs, new))

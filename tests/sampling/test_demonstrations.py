@@ -1,0 +1,51 @@
+import pytest
+
+from sampling.demonstrations import demonstrations
+from sampling.models import ModelSource
+from sampling.prompts import PromptStyle, build_prompts
+from sampling.records.problem import Problem
+from sampling.temporal.distillation import Reply, accepted, forgotten
+from sampling.tokenizer import Tokenizer
+
+THINKING = PromptStyle(chat_template_kwargs={"thinking": True})
+
+
+@pytest.mark.parametrize(
+    ("style", "reply", "trained"),
+    [
+        (PromptStyle(), "<think>a b</think>c", "<think>a b</think>c<end>"),
+        (PromptStyle(), "c<end>", "c<end>"),
+        (PromptStyle(chat_template=None), "c", "c</s>"),
+        (THINKING, "<think>\na b</think>c", "a b</think>c<end>"),
+        (THINKING, "c", "</think>\n\nc<end>"),
+    ],
+)
+def test_a_reply_keeps_its_reasoning_and_ends_its_turn_once(model_folder, style, reply, trained):
+    tokenizer = Tokenizer(ModelSource(model_folder))
+    [prompt] = build_prompts([Problem("1", "hi", None, "auto", "1", reply=reply)], style, tokenizer)
+    [rollout] = demonstrations([(prompt, reply)], style, tokenizer)
+    assert tokenizer.decode(rollout.completions[0].token_ids.tolist()) == trained
+    assert "boxed" not in prompt.text
+
+
+def test_rejection_sampling_keeps_the_first_distinct_right_replies():
+    replies = [Reply(problem, 1, text, text != "x") for problem in (1, 0) for text in "xaabc"]
+    assert [(own.problem, own.text) for own in accepted(replies, 2)] == [
+        (0, "a"),
+        (0, "b"),
+        (1, "a"),
+        (1, "b"),
+    ]
+
+
+def test_distillation_takes_what_was_forgotten_from_whoever_knew_it_best():
+    histories = ["RRR RWW WWW", "RRW RRW RWW", "RWW WWW RWW", "WWW WWW WWW", *["RRR RRR RRW"] * 5]
+    replies = [
+        Reply(problem, step, str(draw), mark == "R")
+        for problem, history in enumerate(histories)
+        for step, marks in enumerate(history.split())
+        for draw, mark in enumerate(marks)
+    ]
+    lost, anchors = forgotten(replies, keep=1, anchors=1.5, seed=0)
+    assert [(own.problem, own.step) for own in lost] == [(0, 0), (1, 1)]
+    assert [(own.problem > 3, own.step, own.good) for own in anchors] == [(True, 2, True)] * 3
