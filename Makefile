@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Most of a test's time is one core importing libraries. A file's tests share their jobs, so they stay together.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 # The versions that are tested together. vLLM 0.32 needs exactly this torch.
 TORCH := torch==2.13.0
 PINS := $(TORCH) transformers==5.19.0 deepspeed==0.20.3 ray==2.61.0
@@ -14,7 +16,7 @@ demo: .venv/.base
 	$(BIN)/retainrl train demo out=runs/demo
 
 test: setup
-	tests/tools/loopback --if-possible $(BIN)/python -m pytest
+	tests/tools/loopback --if-possible env $(PYTEST)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -23,7 +25,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 check: lint
-	$(BIN)/python -m pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 docs: setup
 	$(BIN)/python docs/recipe_reference.py

@@ -19,7 +19,7 @@ def updated_page() -> str:
     rows = [
         f"| `{key}` | {_default(field)} | {field.description} |\n"
         for key, field in recipe_keys()
-        if field.description
+        if field.description and not key.startswith("guard.benchmarks.")  # those are as under eval
     ]
     return PAGE.read_text().partition(HEADER)[0] + HEADER + "".join(rows)
 

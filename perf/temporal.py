@@ -59,6 +59,7 @@ class Bench:
         settings = (*_AS_THEY_STAND, f"eval.max_new_tokens={new_tokens}")
         one, many = (self.infer(kind, self.prompts(prompts), 64, t, *settings) for t in (1, POOL))
         return {
+            "prompts": prompts,
             "seconds": {"t=1": one.answering, f"t={POOL}": many.answering},
             "tokens": [one.tokens, many.tokens],
             "ratio": round(many.answering / one.answering, 2),
@@ -90,7 +91,7 @@ class Bench:
             "seconds": {"whole": whole.answering, "early": early.answering},
         }
 
-    def measure(self, parts: list[Part], kinds: list[Kind], prompts: int) -> Iterator[Figures]:
+    def measure(self, parts: list[Part], kinds: list[Kind], prompts: dict[Kind, int]) -> Iterator[Figures]:
         for part in parts:
             for kind in kinds:
                 if part == "small-job":
@@ -98,7 +99,7 @@ class Bench:
                 elif part == "early-stop":
                     figures = self.early_stop(kind)
                 else:
-                    figures = self.spread(kind, prompts, _LONG if part == "long" else _SHORT)
+                    figures = self.spread(kind, prompts[kind], _LONG if part == "long" else _SHORT)
                 yield {"part": part, "checkpoints": kind, **figures}
 
 
@@ -114,6 +115,7 @@ def main(
     *parts: Part,
     checkpoints: Annotated[list[Kind] | None, cyclopts.Parameter(negative=())] = None,
     prompts: int = 8,
+    lora_prompts: int = 1,
     engine: Literal["vllm", "transformers"] = "vllm",
 ) -> None:
     """Print a line of JSON for each part and kind of checkpoint.
@@ -124,11 +126,14 @@ def main(
         By default, all.
     prompts
         For long and short. Full checkpoints take turns, so each gets a batch of eight times as many draws.
+    lora_prompts
+        Adapters share a batch, so more prompts only make that part longer.
     """
     with TemporaryDirectory() as folder:
         write_pools(Path(folder))
         chosen = list(parts) or ["long", "short", "small-job", "early-stop"]
-        for figures in Bench(Path(folder), engine).measure(chosen, checkpoints or ["full", "lora"], prompts):
+        counts: dict[Kind, int] = {"full": prompts, "lora": lora_prompts}
+        for figures in Bench(Path(folder), engine).measure(chosen, checkpoints or list(counts), counts):
             print(json.dumps(figures), flush=True)
 
 

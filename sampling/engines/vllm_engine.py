@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, get_args
 
 import torch
+from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import revert_weight_conversion
 
 from sampling.engines.protocol import Draw
@@ -69,6 +70,7 @@ class VllmEngine:
                 f"vLLM refused to start: {error}\nChange rollout.vllm, or set rollout.engine=transformers."
             ) from error
         self._skeleton = model.skeleton()
+        self._converts = bool(get_model_conversion_mapping(self._skeleton, add_legacy=False))
         self._adapters: dict[str, int] = {}
         self._tokens: dict[int, Sequence[int]] = {}
 
@@ -110,7 +112,8 @@ class VllmEngine:
 
     def load_weights(self, weights: Iterable[tuple[str, torch.Tensor]]) -> None:
         # One call for all of them: vLLM finalises any layer that a call leaves half loaded.
-        self._llm.collective_rpc("reload_weights", kwargs={"weights_iterator": self._as_saved(weights)})
+        saved = self._as_saved(weights) if self._converts else iter(weights)
+        self._llm.collective_rpc("reload_weights", kwargs={"weights_iterator": saved})
         if not self._llm.reset_prefix_cache():
             raise RuntimeError("vLLM kept the prefix cache of the old weights")
 

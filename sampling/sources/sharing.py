@@ -66,7 +66,7 @@ class News:
 class SharedEngine:
     """Weights get their turns in the order asked for, and each turn takes all the draws that wait for it.
 
-    Weights that have been read stay in main memory, up to `resident_bytes` of them.
+    Weights that are asked for a second time stay in main memory, up to `resident_bytes` of them.
     """
 
     def __init__(self, spec: EngineSpec, kin: Kin, resident_bytes: int = 0) -> None:
@@ -76,6 +76,7 @@ class SharedEngine:
         self._held = kin.first.digest if spec.model.has_weights else None
         self._waiting: dict[str, dict[int, Draw]] = {}
         self._running: set[int] = set()
+        self._read: set[str] = set()
         self._resident: dict[str, list[tuple[str, torch.Tensor]]] = {}
 
     def advance(
@@ -132,8 +133,10 @@ class SharedEngine:
             return self._resident[digest]
         saved = self._kin.models.get(digest, self._kin.first)
         weights = read_weights(saved, saved.location, self._dtype, self._kin.model_args)
-        size = self._kin.source.skeleton().num_parameters() * self._dtype.itemsize if self._room else 1
-        if size > self._room:
+        if digest not in self._read or not self._room:
+            self._read.add(digest)
+            return weights
+        if (size := self._kin.source.skeleton().num_parameters() * self._dtype.itemsize) > self._room:
             return weights
         self._room -= size
         return self._resident.setdefault(digest, list(weights))

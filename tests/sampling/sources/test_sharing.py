@@ -47,24 +47,24 @@ def drain(shared, new, cancelled=()):
     return finished
 
 
-def twice_round(name, models):
+def three_rounds(name, models):
     shared = start(name, models, resident_bytes=500_000)  # room for one
-    return drain(shared, asked(models)) | drain(shared, asked(models, len(models)))
+    return {id_: own for n in range(3) for id_, own in drain(shared, asked(models, n * len(models))).items()}
 
 
 @pytest.fixture(params=["transformers", pytest.param("vllm", marks=pytest.mark.slow)])
 def sampled(request):
     if request.param == "transformers":
-        yield lambda models: twice_round("transformers", models)
+        yield lambda models: three_rounds("transformers", models)
         return
     if vllm_device() != "cpu":
         pytest.skip("needs vLLM's CPU build")
     with children(1) as run:
-        yield lambda models: run(twice_round, "vllm", models)[0]
+        yield lambda models: run(three_rounds, "vllm", models)[0]
 
 
 def assert_drawn_by(finished, models):
-    for id_, model in enumerate(models * 2):
+    for id_, model in enumerate(models * 3):
         expected = plain_scores(model, PROMPT, finished[id_].token_ids)[0].detach()
         np.testing.assert_allclose(finished[id_].logprobs, expected, atol=1e-4)
 
