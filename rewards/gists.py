@@ -2,69 +2,110 @@
 
 import re
 
+from rewards.latex.prose import WORD, without_text_commands
 from rewards.verdict import plain_text, unstyled
 
-_TEXT = re.compile(r"\\(?:text(?:bf|it|rm)?|mbox)\s*\{([^{}]*)\}|^ext\{([^{}]*)\}")
 _OPTION = re.compile(r"\(?([A-E])(?:\)[.:]?|[.:] )\s*(?:\\[ ,;]\s*)?(\S.*)")
-_WORD = re.compile(r"(?<![\\A-Za-z])[A-Za-z][a-z]{2,}\b")
 _DENIAL = re.compile(
     r"\b(?:not?|never|neither|cannot|wrong|incorrect|false|impossible|than|twice|half|double|except|los[et]\w*)\b|n't",
     re.I,
 )
 _SEVERAL = re.compile(r"\b(?:or|and|but|if|when)\b|;")
 _COPULA = re.compile(r"\b(?:is equal to|is|are|be|equals)\b:?(?: an?\b)?")
-_SUBJECT = re.compile(r"(?:the )?([a-z ]{2,}?) (?:will|wins|has a winning|can|should|must)\b[a-z ]*")
-_WINNER = re.compile(r"(?:the )?([a-z ]{2,}?) (?:(?:will|can) (?:always )?win|wins|has a winning)\b[a-z ]*")
-_YES_OR_NO = re.compile(r"(yes|no)[,.] [a-z ,]+")
-_KIND_OF_THING = re.compile(
-    r"(?:an? |the )?([a-z ]+) (?:triangle|quadrant|player|function|condition|numbers?)"
+_SUBJECT = re.compile(
+    r"([a-z ]{2,}?) (?:will|can|should|must|wins|has|(?:is|was) (?:right|correct|[a-z]+er))\b[a-z ]*"
 )
-_DECIMAL_COMMA = re.compile(r"-?\d+,\d\d?")
-_OPERATOR = re.compile(r"\$?\\(?:lim|sum|prod|int|max|min|det)(?![a-z])")
-_VALUE = re.compile(r"\$[^$]+\$|(?<!\S)-?\d+(?:[.,/]\d+)*\\?%?")
+_VALUE = re.compile(r"\$[^$]+\$|(?<!\S)[(\[][^()\[\]]+,[^()\[\]]+[)\]]|(?<!\S)-?\d+(?:[.,/]\d+)*\\?%?")
 _PROPERTY = re.compile(r"\b(?:odd|even|prime|composite|increasing|decreasing|converges|diverges)\b")
+_CHANGE = re.compile(r"\b(increase|decrease|profit|loss|gain)[sd]?\b", re.I)
 _PART = re.compile(r"(?:^|(?:[,;]|\\\\|\\q?quad|\\ |\s)+)\(([a-d1-4]|i{1,3})\)\s(?![-+=])")
 _PARTS_IN_ORDER = (["a", "b", "c", "d"], ["1", "2", "3", "4"], ["i", "ii", "iii"])
 _STATEMENTS = re.compile(r"(?:\([1-9]\) ?){2,}")
 _OPTIONS = re.compile(r"[A-F](?:(?:,|,? and) ?[A-F])+")
 _AFTERNOON = re.compile(r"([1-9]|1[01])(:[0-5]\d)? ?p\.?m")
-_CONGRUENCE = re.compile(r"\$?[a-z] ?(?:\\equiv|≡) ?(-?\d+)[ \\,(]*(?:[pb]?mod)[ \\,{]*(\d+)[})$. ]*")
-_QUADRANT = re.compile(r"(?:the )?quadrant (i{1,3}|iv)")
-_QUADRANTS = {"i": "first", "ii": "second", "iii": "third", "iv": "fourth"}
+_FLOAT = re.compile(r"-?(?=[\d.]{17,19}$)\d+\.\d*(?:9{9}|0{9})\d\d?")
+_INTEGERS = r"(?i:(?:all |any |the |positive |integers? |numbers? |\$?n\$? +|is |must be |an? )*)"
+_ASKED_FOR = re.compile(r"\\(?:lim|sum|prod|int|max|min|det)(?![a-z]).*=.*|[PE] *=[^a-z]*")
+_BRACKETED = re.compile(r"(?:\\left)?\([^()]*\)|\[[^\[\]]*\]|\{[^{}]*\}|\\,|\\[a-z]*frac|\\sqrt")
+_SEPARATOR = re.compile(r"[,;]|\b(?:and|or|at|when|where|for|if)\b|quad|\\\\")
+_CONDITIONAL = r"(?!.*\b(?:for(?! example)|when|if|only)\b|.*[,;] ?(?:yes|no)\b(?! [a-z]))"
+
+
+def _rules(*pairs: tuple[str, str]) -> list[tuple[re.Pattern[str], str]]:
+    return [(re.compile(rf"(?:{pattern})[$. ]*"), template) for pattern, template in pairs]
+
+
+_REWORDINGS = _rules(
+    (r"[a-z] ?(?:\\equiv|≡) ?(-?\d+)[ \\,(]*(?:[pb]?mod)[ \\,{]*(\d+)[})]*", r"\2k + (\1) ∀k"),
+    (rf"{_INTEGERS}(?i:multiples? of|divisible by)[ $]*(\d+)", r"\1k ∀k"),
+    (r"(?i:(?:there are )?infinitely many(?: solutions)?|infinite)", "∞"),
+    (r"([\d.]+ ?\\?%)[ \\]*(?:decrease|loss)", r"-\1"),
+    (rf"(?i:{_CONDITIONAL}(yes|no)[,.] [a-z ]+)", r"\1"),
+)
+_GOLD_REWORDINGS = _rules(
+    (rf"(?i:{_CONDITIONAL}(yes|no)[,.;:!] .*)", r"\1"),
+    (r"\w+ (?:solutions|roots|values|pairs) ?: (.*)", r"\1"),
+    (r"(\\.?frac\{\d+\}\{\d+\}|\d+/\d+|[\d.]+ ?\\?%) of (?:the|its|an?) [A-Za-z $]+", r"\1"),
+    (r"(?i:at (?:least|most)) (\d[^,]*)", r"\1"),
+    (rf"{_INTEGERS}(?i:powers? of)[ $]*(\d+)", r"\1^k ∀k"),
+    (r"(-?\d+),(\d\d?|(?<=\b0,)\d+)([ \\~]*(?:%|mathrm\{|[a-z]{2})[^,\d]*)?", r"\1.\2\3"),  # a decimal comma
+    (r"(.*\S) ?\((?:e\.g\.|i\.e\.|for example|since|because)[^()]*\)", r"\1"),
+    # An exact number, however roughly the decimal after it was worked out.
+    (
+        r"(?:[^=,;]*=)?((?:\\(?:.?frac|sqrt|pi|arc...)|[-+\d(){}^/ ])+)(?:≈|\\approx)(?:(?! or| and)[^,;=])*",
+        r"\1",
+    ),
+    # One extreme value, and where it is reached.
+    (
+        r"(?i:(?!.*(?:max.*min|min.*max|\b(?:at|when)\b.*\b(?:at|when)\b))"
+        r"(?=.*(?:(?:max|min)(?:imum|imal)?\b|(?:larg|small|great)est))(.*?\d.*?)[ ,(]+"
+        r"(?:(?:which|and it|and) is )?(?:(?:attain|achiev|reach|obtain)ed |occurs )?(?:at|when) .*)",
+        r"\1",
+    ),
+    (  # a binomial coefficient, as scanners write it
+        r"(.*)\\left\( ?\\begin\{array\}\{[cl]\}([^&\\]*)\\\\([^&\\]*)\\end\{array\} ?\\right\)(.*?)",
+        r"\1\\binom{\2}{\3}\4",
+    ),
+)
 
 
 def gists(text: str, is_gold: bool) -> list[str]:
     """Shorter answers that say the same. A gold is trusted further, as it is not trying to be accepted."""
-    text = _TEXT.sub(lambda match: f" {match[1] or match[2] or ''} ", text).strip()
+    found = _gists(text, is_gold)
+    return list(dict.fromkeys(found + [deeper for own in found for deeper in _gists(own, is_gold)]))
+
+
+def _gists(text: str, is_gold: bool) -> list[str]:
+    text = without_text_commands(text)
+    if text.count("$") == 2 and text[0] == text[-1] == "$":
+        text = text[1:-1].strip()
     if option := _OPTION.fullmatch(text):
         return [option[2], option[1]] if is_gold else [option[2]]
-    if is_gold and _OPERATOR.match(text):
-        return [text.rpartition("=")[2]]
-    if is_gold and _DECIMAL_COMMA.fullmatch(text):
-        return [text.replace(",", ".")]
-    if other := _in_other_notation(text):
+    if other := _in_other_notation(text, is_gold):
         return [other]
-    words = plain_text(text)
-    if match := _YES_OR_NO.fullmatch(words) or _KIND_OF_THING.fullmatch(words):
-        return [match[1]]
-    if len(_WORD.findall(text)) < 2:
+    rules = _REWORDINGS + _GOLD_REWORDINGS if is_gold else _REWORDINGS
+    reworded = [match.expand(template) for pattern, template in rules if (match := pattern.fullmatch(text))]
+    return reworded or _of_a_sentence(text, is_gold)
+
+
+def _of_a_sentence(text: str, is_gold: bool) -> list[str]:
+    if len(WORD.findall(text)) < 2 or _DENIAL.search(text) or _SEVERAL.search(text):
         return []
-    if _DENIAL.search(text) or _SEVERAL.search(text):
-        return []
-    found = [match[1]] if (match := (_SUBJECT if is_gold else _WINNER).fullmatch(words)) else []
+    found = [match[1]] if is_gold and (match := _SUBJECT.fullmatch(plain_text(text))) else []
     if (
-        len(sides := _COPULA.split(text)) == 2
-        and _WORD.search(sides[0])
-        and (is_gold or ", " not in sides[0])
-    ):
+        found and " " not in found[0] and found[0] not in ("it", "there") and " be " not in text
+    ):  # a name, where what is said of it fits anyone
+        return found
+    sides = _COPULA.split(text)
+    if len(sides) == 2 and WORD.search(sides[0]) and (is_gold or ", " not in sides[0]):
         found.append(sides[1].strip())
     for pattern in (_VALUE, _PROPERTY) if is_gold and not found else ():
         if len(values := pattern.findall(text)) == 1:
-            return values
+            return [" ".join(values + _CHANGE.findall(text)[:1])]  # a fall of 4% is not a rise of 4%
     return found
 
 
-def _in_other_notation(text: str) -> str | None:
+def _in_other_notation(text: str, is_gold: bool) -> str | None:
     bare = unstyled(text)
     labels, parts = (pieces := _PART.split(text))[1::2], pieces[2::2]
     if _STATEMENTS.fullmatch(bare):  # those of the numbered statements that hold
@@ -75,8 +116,14 @@ def _in_other_notation(text: str) -> str | None:
         return "".join(filter(str.isupper, bare))
     if match := _AFTERNOON.fullmatch(bare.lower()):
         return f"{int(match[1]) + 12}{match[2] or ':00'}"
-    if match := _CONGRUENCE.fullmatch(text):
-        return rf"{match[2]}k + ({match[1]}) \text{{ for any }} k"
-    if match := _QUADRANT.fullmatch(bare.lower()):
-        return _QUADRANTS[match[1]]
+    if is_gold and _FLOAT.fullmatch(text):  # 23.999999999999996
+        return f"{float(text):.12g}"
+    if is_gold and re.search(r"[(\[][^()\[\]]*;", text) and re.search(r"\d,\d", text):  # (0,5; 2)
+        return re.sub(r"(?<=\d),(?=\d)", ".", text)
+    if (
+        is_gold
+        and _ASKED_FOR.fullmatch(outline := _BRACKETED.sub("", text))
+        and not _SEPARATOR.search(outline)
+    ):
+        return text.rpartition("=")[2]  # a limit, an integral or a probability, and its value
     return None

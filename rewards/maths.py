@@ -10,6 +10,7 @@ from math import gcd
 
 from rewards.choice import read_label
 from rewards.gists import gists
+from rewards.latex.prose import same_wording
 from rewards.latex.tree import UndecidedError
 from rewards.symbolic_process import MAX_WORKERS, ComparisonError, SymbolicPool
 from rewards.verdict import unstyled
@@ -23,6 +24,7 @@ _SIMPLE = re.compile(
 )
 _OPTION = re.compile(r"\(?[A-E]\)?")
 _LETTERS = re.compile(r"[^\W\d_]{3,}")
+_ONLY_WORDS = re.compile(r"[A-Za-z .]{3,}")
 _POOL = SymbolicPool()
 
 
@@ -69,9 +71,14 @@ def _settle(answer: str, gold: str) -> bool | None:
 
 @lru_cache(maxsize=65_536)
 def _settle_by_reading(answer: str, gold: str) -> bool | None:
-    settled = _compare(answer, gold)
-    answers, golds = [answer, *gists(answer, is_gold=False)], [gold, *gists(gold, is_gold=True)]
-    return any(_compare(*pair) for pair in list(product(answers, golds))[1:]) or settled
+    if settled := _compare(answer, gold):
+        return True
+    answers, golds = gists(answer, is_gold=False), gists(gold, is_gold=True)
+    values = [
+        own for own in answers if not _ONLY_WORDS.fullmatch(own)
+    ]  # "Bob is older" is not "Ann is older"
+    pairs = list(product([answer, *(values if golds else answers)], [gold, *golds]))[1:]
+    return any(_compare(*pair) for pair in pairs) or settled
 
 
 def _compare(answer: str, gold: str) -> bool | None:
@@ -85,6 +92,8 @@ def _compare(answer: str, gold: str) -> bool | None:
             return True
         if words.isupper() or gold_words.isupper():
             return False  # as products, the orders ABC and CAB would be equal
+    if same_wording(answer, gold):
+        return True
     try:
         return same_answer(answer, gold)
     except UndecidedError:

@@ -11,9 +11,10 @@ from rewards.latex.matching import same
 from rewards.latex.parser import parse
 from rewards.latex.phrases import plain_tokens
 from rewards.latex.scalars import without_signs, without_unit
+from rewards.latex.series import same_angles, written_out
 from rewards.latex.solutions import parameters, solutions
 from rewards.latex.tokens import is_word
-from rewards.latex.tree import ARITHMETIC, Node, UndecidedError, difference, variable
+from rewards.latex.tree import ARITHMETIC, DOTS, Node, UndecidedError, difference, variable
 from rewards.latex.values import fingerprint, inexact, samples, value
 
 _GROUPED = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!\d|,\d)")
@@ -81,7 +82,22 @@ def _same_reading(answer: Reading, gold: Reading) -> bool:
         return True
     if (answer.tree.has("±") or gold.tree.has("±")) and same(_tied(answer.tree), _tied(gold.tree)):
         return True
+    if any(map(_has_dots_to_n, trees := (answer.tree, gold.tree))):
+        return all(same(*(written_out(tree, n) for tree in trees)) for n in (7, 8, 12))
+    if _is_a_general_solution(gold) and domains[0] <= {"ℤ"} and same_angles(*trees):
+        return True
     return any(same(answer.tree.substituted(names), gold.tree) for names in _renamings(answer, gold))
+
+
+def _has_dots_to_n(tree: Node) -> bool:
+    series = (node for node in tree.walk() if node.kind in ("add", "mul") and DOTS in node.parts)
+    return any(name[-1] == "n" for node in series for name in node.variables())
+
+
+def _is_a_general_solution(gold: Reading) -> bool:
+    """x = kπ is, or kπ for any integer k. The angle sum (n - 2)π is not."""
+    domains = set(gold.free.values())
+    return "π" in gold.tokens and (domains == {"ℤ"} or (not domains and gold.tokens[0] == "x"))
 
 
 def _tied(tree: Node) -> Node:

@@ -5,7 +5,7 @@ from itertools import islice, takewhile
 
 from rewards.latex.spelling import FUNCTIONS
 from rewards.latex.tokens import is_number, is_word
-from rewards.latex.tree import Node, UndecidedError, number, variable
+from rewards.latex.tree import DOTS, Node, UndecidedError, number, variable
 
 MAX_DEPTH = 24
 
@@ -152,7 +152,9 @@ class ExpressionParser:
         if len(token) == 1 and token.isalpha():
             return self._named(token)
         if token == "…":  # the same terms are left out on both sides, if the rest agrees
-            return variable(token)
+            return DOTS
+        if token in (r"\sum", r"\prod"):
+            return self._series_to_n("add" if token == r"\sum" else "mul")
         if token in _ACCENTS:
             letters = self._raw()
             while self.next.isupper() and len(self.next) == 1:
@@ -169,6 +171,24 @@ class ExpressionParser:
         if token[1:] in FUNCTIONS:
             return self._function(token[1:])
         return self._delimited(token)
+
+    def _series_to_n(self, kind: str) -> Node:
+        """A sum or a product from 0 or 1 to n, as its first two terms, dots and its last."""
+        self.take("_")
+        index, _, start = self._raw().partition("=")
+        self.take("^")
+        end, term = self._argument(), self._product()
+        if (
+            end != variable("n")
+            or start not in ("0", "1")
+            or term.has("variable", "…")
+            or term.at("n", DOTS) != term
+        ):
+            raise UndecidedError("another kind of series")
+        first, second, last = (
+            term.at(index, place) for place in (number(start), number(int(start) + 1), end)
+        )
+        return Node(kind, (first, second, DOTS, last))
 
     def _delimited(self, opener: str) -> Node:
         outer, self._within_bars = self._within_bars, opener == "|"

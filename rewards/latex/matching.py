@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from rewards.latex.regions import same_region
 from rewards.latex.relations import defines, links, same_link
-from rewards.latex.scalars import same_formula, same_scalar
+from rewards.latex.scalars import rounds_to, same_formula, same_scalar
 from rewards.latex.solutions import Solution, as_tuples, label, parameters, solutions
 from rewards.latex.tree import Node, number, variable
 
@@ -73,7 +73,10 @@ def _same_in_order(listed: list[Solution], other: list[Solution], flipped: bool 
                 and len(listed) > 2
                 and chain.parts == together.parts
             )
-        tuples = [Solution(None, together, together)]
+        # Some data sets list the entries of several tuples in one run.
+        size = len(listed) // len(other) if flipped and other else len(listed)
+        runs = (together._replace(parts=together.parts[i : i + size]) for i in range(0, len(listed), size))
+        tuples = [Solution(None, run, run) for run in runs]
         if together.has("constant", "∞"):
             return False
     answers, golds = (other, tuples or []) if flipped else (tuples or [], other)
@@ -84,17 +87,20 @@ def _same_solution(answer: Solution, gold: Solution, alone: bool = False) -> boo
     value = answer.value
     if answer.name and gold.name:
         value = _in_the_golds_terms(answer.name, value, gold.name)
-    if (not answer.name or not gold.name or _same_name(answer.name, gold.name, alone)) and any(
-        _same_value(value, accepted) for accepted in (gold.value, gold.rounded) if accepted
-    ):
-        return True
+    if not answer.name or not gold.name or _same_name(answer.name, gold.name, alone):
+        if any(_same_value(value, accepted) for accepted in (gold.value, gold.rounded) if accepted):
+            return True
+        if gold.source.text == "≈" and gold.value.kind == "number":  # p ≈ 0.35
+            is_number = value.is_arithmetic() and not value.variables()
+            return is_number and len(gold.value.text.strip("0.")) > 1 and rounds_to(value, gold.value)
     if gold.source.kind != "relation" or gold.source.text != "=":
         return False
     if answer.source.kind == "relation":
         return answer.source.text == "=" and same_link(answer.source, gold.source)
-    # a + b = 5 reports the sum that was asked for, whereas x + y = 5 is a line.
+    # a + b = 5 and sin 2α = 1 report what was asked for, whereas x + y = 5 is a line.
     asked, result = gold.source.parts
-    if len(unknowns := asked.variables()) > 1 and not unknowns & {"x", "y", "z"} and not result.variables():
+    reported = len(unknowns := asked.variables()) > 1 or asked.kind == "function"
+    if reported and unknowns and not unknowns & {"x", "y", "z"} and not result.variables():
         return result != number(0) and same_scalar(answer.value, result)
     return defines(gold.source, "y", answer.value)
 
@@ -107,6 +113,10 @@ def _same_name(a: Node, b: Node, alone: bool) -> bool:
         own == other.partition("_")[0] for own, other in (labels, labels[::-1])
     ):
         return True  # x and x₁
+    if {a.kind, b.kind} == {"variable", "brackets"}:
+        return a.text.isupper() or b.text.isupper()  # the point P and (x, y)
+    if a.text == b.text and {a.kind, b.kind} == {"variable", "call"}:
+        return bool(parameters(a) or parameters(b))  # y and y(x)
     if a.kind == b.kind == "brackets":
         return not set(a.parts) & set(b.parts)
     if a.kind == b.kind == "words":

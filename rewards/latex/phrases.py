@@ -11,6 +11,7 @@ _NUMBERS = (
     r"(?:(?:positive|negative|non - negative|nonnegative|non - zero|nonzero) )?"
     r"(?:(?:integer|real|natural|rational|complex|whole)s?(?: numbers?| constants?)?|constants?)"
 )
+_CONSTANT = r"(?:(?:[\d.]+|[{}/√πe]|\\frac) )+"
 _DOMAIN = r"[ℝℤℕℚℂ][⁺₀]?"
 _LABEL = r"(?!minus|negative|over|under|above|below|root|from|after|before|between|least|most|and )[a-z]{3,}"
 _DECLARATION = re.compile(
@@ -32,6 +33,8 @@ def _domain(words: str) -> str:
 def _unless_it_is_the_answer(remark: re.Match[str]) -> str:
     """Drops the `for n ≥ 1` that follows a formula, but not the one that follows another inequality."""
     before = remark.string[: remark.start()]
+    if re.fullmatch(r"(?:\([^()]*\) = )?\([^()]*,[^()]*\) ", before) and remark[0].endswith(("≥ 1 ", "> 0 ")):
+        return f"for {remark[0].split()[-3]} ∈ ℤ⁺ "  # a family of tuples
     return (
         ""
         if re.search(r"\b[nkm]\b", before.rpartition("=")[2]) and not re.search("[<>≤≥≠,]", before)
@@ -61,8 +64,18 @@ _NOTATION = repairs(
     ),
     (r"(?<=\S )\( ([^()]* [<>≤≥≠] [^()]*)\) $", r", \1"),
     (r"\\not (=|∈) ", lambda match: "≠ " if match[1] == "=" else "∉ "),
-    (r"^(?:[=≈] |approximately |about |exactly |only )|only $|, respectively $", ""),
-    (r"^[A-Z] : [^:,]+(?:, [A-Z] : [^:,]+)+$", lambda match: match[0].replace(":", "=")),
+    (r"(?:, )?or (?:approximately|about) ", "≈ "),
+    (r"^(?:≈|approximately|about) ", "value ≈ "),
+    (
+        r"^(?:= |exactly |only )|only $|(?:, )?respectively $|"
+        r"\( [a-zθα] (?:is|as) (?:the |a )?parameter \) $",
+        "",
+    ),
+    (r"^∃ .*", lambda match: re.sub(r"_ (?:0|\{ 0 \}) ", "", match[0])),
+    (rf"^\| ({_LETTER}) \| ([<≤]) ({_CONSTANT})$", r"- ( \3) \2 \1 \2 \3"),
+    (rf"^\| ({_LETTER}) \| ([>≥]) ({_CONSTANT})$", r"- ( \3) \2 \1 or \1 \2 \3"),
+    (r"(?<=[,(] )([nkm]) = 0 , ± 1 , (?:± 2 , )?… ", r"\1 ∈ ℤ "),
+    (r"^[A-Z] : [^:]+(?:[,;] [A-Z] : [^:]+)+$", lambda match: match[0].replace(":", "=")),
     (r"^- \\\$ ", r"\\$ - "),
     (r"\( (mod [^()]+)\) ", r"\1"),
     (r"\\\{ (\\begin\{(?:array|aligned|matrix)\}) (?!.*\\\})", r"\\begin{cases} "),
@@ -85,12 +98,22 @@ _WORDING = repairs(
     (rf"{_ANY}({_NUMBERS}) ({_LETTERS}) ", lambda match: f"{match[2]} ∈ {_domain(match[1])} "),
     (rf"^{_ANY}({_NUMBERS}) $", lambda match: _domain(match[1]) + " "),
     (rf"^{_ANY}real numbers (?:except(?: for)?|other than) (?:{_LETTER} = )?(.*)", r"ℝ ∖ \\{ \1\\} "),
+    (rf"^{_ANY}(?:real )?values? of {_LETTER} $", "ℝ "),
+    (rf"^between ({_CONSTANT})and ({_CONSTANT})$", r"\1< x < \2"),
+    (r"(?<!\S)§?([xyz]) - (?=intercept|coordinate)", r"\1"),
+    (r"(?<=∈ )([ℝℤ]) (> 0|≥ 0) ", lambda match: match[1] + ("⁺ " if match[2] == "> 0" else "₀ ")),
+    (  # f(x) = cx for some c > 0
+        rf"^(\S \( \S \) = (?:(?!for |where )[^<>≤≥≠])*(?:for|where|with) {_ANY}{_LETTER}) ([>≥]) 0 $",
+        lambda match: f"{match[1]} ∈ ℝ{'⁺' if match[2] == '>' else '₀'} ",
+    ),
+    (r"^([nk]) ∈ ℤ⁺? (?:,|with|where|satisfying|such that) (?=\1 [>≥] [1-9])", ""),
+    (r"(?<=\d )(§m|cm|feet|ft|inches|meters) by (?=\d)", r"\1 , "),
     (r"^there (?:exists?|is) (?:an? )?(?=.*such that)", "∃ "),
     (r"(?:, )?such that ", ", "),
     (r"^(?:by|at|in|after) (?=\d)", ""),
     (r"(hours?|minutes?|feet|foot|years?) and (?=\S+ (?:minute|second|inch|month))", r"\1 "),
     (r"(?<=\d ): 00 (?=[ap]m )", ""),
-    (r"^(?:an? )?(loss|profit|gain|increase|decrease) of (.*)", r"\2\1 "),
+    (r"^(?:an? )?(loss|profit|gain|increase|decrease)[sd]? (?:of|by) (.*)", r"\2\1 "),
     (rf"^{_LABEL} \d.* (?:[,;]|and) {_LABEL} \d.*", _with_colons),  # length 12, width 5
     (r"(?:is )?(odd|even) (?:numbers?|integers?) ", r"\1 "),
     (rf"(?<!\S){_ANY}({_LETTER}) (?:is )?(odd|even) ", r"\2 \1 "),

@@ -8,6 +8,9 @@ from rewards.latex.values import equal, inexact, is_real, samples, value
 
 _ENOUGH_POINTS = 3
 _FOUR_DIGITS = 5e-4
+_SCHOOL_PI = ("3.14", "22/7")
+# Two places are too few to call a gold rounded, except for thirds, sixths and sevenths.
+_FAMILIAR = {f"{top / bottom:.2f}": f"{top}/{bottom}" for bottom in (6, 7) for top in range(1, bottom)}
 
 
 def same_scalar(answer: Node, gold: Node) -> bool:
@@ -126,6 +129,12 @@ def _same_or_rounded(answer: Node, gold: Node) -> bool:
     decimal, gold_decimal = _decimal(answer), _decimal(gold)
     # A gold such as 0.375 or 12.5 is a fraction written out, and 0.458 is more likely a rounded one.
     gold_is_rounded = _digits(gold_decimal) >= 3 and 32 % Fraction(gold_decimal).denominator != 0
+    if gold.kind == "number" and _digits(gold.text) >= 3 and answer.has("constant", "π"):
+        for school in (answer.at("π", number(pi)) for pi in _SCHOOL_PI):
+            if same_formula(school, gold) or (gold_is_rounded and rounds_to(school, gold)):
+                return True
+    if gold.kind == "number" and gold.text in _FAMILIAR:
+        return same_formula(answer, number(_FAMILIAR[gold.text]))
     if decimal and _digits(decimal) > _digits(gold_decimal) > 0:
         return gold_is_rounded and _digits(gold_decimal) >= 4 and rounds_to(answer, gold)
     if decimal:

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from rewards.latex.scalars import rounds_to, same_scalar
-from rewards.latex.tree import Node, UndecidedError, number, variable
+from rewards.latex.tree import DOTS, Node, UndecidedError, number, variable
 
 MAX_SOLUTIONS = 128
 _MAX_FREE_SIGNS = 4
@@ -54,7 +54,7 @@ def _within(whole: Node, part: Node) -> list[Solution]:
 
 def _members(node: Node) -> tuple[Node, ...]:
     """The parts, with the dots of 2, 4, …, 10 filled in."""
-    if node.parts[-2:-1] != (variable("…"),) or len(node.parts) < 4:
+    if node.parts[-2:-1] != (DOTS,) or len(node.parts) < 4:
         return node.parts
     shown = [*node.parts[:-2], node.parts[-1]]
     if not all(part.kind == "number" and part.text.isdigit() for part in shown):
@@ -72,7 +72,7 @@ def label(name: Node) -> str:
         return name.text[:-1]
     if name.kind == "call" and parameters(name):
         return name.text + "()"
-    return name.text + "".join(map(label, name.parts))
+    return name.text.removeprefix("∠") + "".join(map(label, name.parts))
 
 
 def parameters(name: Node | None) -> list[str]:
@@ -84,6 +84,12 @@ def parameters(name: Node | None) -> list[str]:
 
 def as_tuples(found: list[Solution]) -> list[Solution] | None:
     """x = 1, y = 2 or x = 3, y = 4 as (1, 2), (3, 4), if the names come round like that."""
+    numbered = [
+        (own.name.text, own) for own in found if own.name and re.fullmatch(r"[xyz]_\d", own.name.text)
+    ]
+    if len(numbered) == len(found) and len({name[0] for name, _ in numbered}) > 1:  # x₁, y₁, x₂, y₂
+        numbered.sort(key=lambda pair: pair[0][::-1])
+        found = [own._replace(name=variable(name[0])) for name, own in numbered]
     names = list(dict.fromkeys(solution.name for solution in found if solution.name))
     if len(names) < 2:
         return None
@@ -105,7 +111,7 @@ def _named(chain: Node) -> list[Solution]:
     """The solutions that a chain of = and ≈ states, or none if it is an equation in earnest."""
     if chain.text == "∈" and _is_name(chain.parts[0]):
         return [own._replace(name=chain.parts[0]) for own in solutions(chain.parts[1])]
-    if chain.text.strip("= ≈") and not (chain.text == "≡" and chain.parts[0].kind == "call"):
+    if chain.text.strip("= ≈") and not (chain.text == "≡" and _is_function(chain.parts[0])):
         return []
     members = list(chain.parts)
     names: list[Node | None] = []
@@ -124,6 +130,10 @@ def _named(chain: Node) -> list[Solution]:
         for name in names or [None]
         for own in found
     ]
+
+
+def _is_function(name: Node) -> bool:
+    return name.kind == "call" or name.text in ("f", "g")
 
 
 def _is_name(node: Node) -> bool:

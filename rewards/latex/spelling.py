@@ -23,7 +23,7 @@ _GREEK_LETTERS = dict(zip(_GREEK, "αβγδεζηθκλμνξρστφχψωΓΔ�
 _LAYOUT = _each(
     r"\left \right \middle \big \Big \bigg \Bigg \bigl \bigr \Bigl \Bigr \biggl \biggr \Biggl \Biggr",
     r"\displaystyle \textstyle \limits \quad \qquad \, \; \: \! \> ~ $ \( \) \[ \] \hline \therefore",
-    r"\rm \bf \it \mathbf \boldsymbol \bm \mathit \underline \boxed \fbox",
+    r"\rm \bf \it \mathbf \boldsymbol \bm \mathit \underline \boxed \fbox \blacksquare",
 )
 
 # A token's usual spelling, from each of the others.
@@ -82,6 +82,8 @@ SYMBOLS = (
             r"\$": r"\textdollar",
             r"\tan": r"\tg tg",
             r"\cot": r"\ctg ctg",
+            r"\sinh": r"\sh sh",
+            r"\cosh": r"\ch ch",
             r"\arctan": r"\arctg arctg",
         }
     )
@@ -98,4 +100,4 @@ _COUNTING = _each(
 NUMBER_WORDS = {word: str(value) for value, word in enumerate(_COUNTING)}
 # Short runs of letters that are words even outside \text, and not products.
 SHORT_WORDS = frozenset(_each("or and for if is are all any the yes no not odd to of per set day way"))
-BARE_UNITS = frozenset(_each("cm mm km kg ft mph ml hr hrs lb lbs oz rad yd mi am pm sq in"))
+BARE_UNITS = frozenset(_each("cm mm km kg ft mph kph kmph ml hr hrs lb lbs oz rad yd mi am pm sq in"))

@@ -11,6 +11,7 @@ from rewards.latex.spelling import BARE_UNITS, FUNCTIONS, NUMBER_WORDS, SHORT_WO
 
 _DOMAINS = dict(zip("RZNQC", "ℝℤℕℚℂ", strict=True))
 _TEXT = r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|mbox|mathrm|operatorname|emph)\s*\{((?:[^{}]|\{[^{}]*\})*)\}"
+_TENS = ("twen", "thir", "for", "fif", "six", "seven", "eigh", "nine")
 _Repair = tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]
 
 
@@ -20,6 +21,10 @@ def repairs(*pairs: tuple[str, str | Callable[[re.Match[str]], str]]) -> list[_R
 
 def _plain(text: str) -> str:
     return unicodedata.normalize("NFKC", text)
+
+
+def _tens(match: re.Match[str]) -> str:
+    return f"{_TENS.index(match[1].lower()) + 2}{NUMBER_WORDS[(match[2] or 'zero').lower()]}"
 
 
 def _mark_words(match: re.Match[str]) -> str:
@@ -49,8 +54,15 @@ _LATEX = repairs(
     # 2 m is a product. 120 m, with nothing else around it, is a length.
     (r"((?:^|[a-z]{3} |[,=:] ?)\d\d+) ([mgs])(?=(?:\^\{?[23]\}?)?(?:[,;.]|$| and ))", r"\1 §\2"),
     (r"(\d\.\d+|10\^\{-?\d+\}|^\d\d+) ?\\[, ] ?([mgs])$", r"\1 §\2"),
+    (r"(?<=\d) ?x ?(?=10\^)", "×"),
+    (r"(?<=[\d)])\s*\\q?quad\s*(?=\(-?\d[^()]*,|[a-z] ?=)", ", "),
+    (
+        rf"(?ia)\b({'|'.join(_TENS)})ty(?:[- ]({'|'.join(list(NUMBER_WORDS)[1:10])}))?\b",
+        _tens,
+    ),
+    (r"\\bigcup(?:\\limits)?_\{([^{}]*(?:\{Z\})?)\s*\}(.*)", r"\2, \1"),
     (r"<su([pb])>(.*?)</su[pb]>", lambda match: ("^{" if match[1] == "p" else "_{") + match[2] + "}"),
-    (r"\\(?:left|right)\s*\.|\\hspace\{[^{}]*\}|^\*\*|\*\*$", " "),
+    (r"\\(?:left|right)\s*\.|\\hspace\{[^{}]*\}|(?<=\\\\)\[[\d.]+(?:pt|e[mx]|mm)\]|^\*\*|\*\*$", " "),
     (r"\\math(?:bb|bf)\s*(?:\{\s*([RZNQC])\s*\}|([RZNQC]))", lambda match: _DOMAINS[match[1] or match[2]]),
     (r"(?<=\d)(?:\{,\}|,\\! ?|\\,)(?=\d{3}(?!\d))", ""),
     (r"(?<=\d)\{,\}(?=\d)", "."),
@@ -125,7 +137,7 @@ def _letters(run: str, as_text: bool, previous: str) -> list[str]:
         return ["§" + run if run in _UNIT_LETTERS and (follows_a_value or follows_a_unit) else run]
     if word in ("min", "sec") and (follows_a_value or previous == "/") and (as_text or run == "min"):
         return [word]
-    if (word in SYMBOLS and (as_text or word != "tg")) or word in NUMBER_WORDS:
+    if (word in SYMBOLS and (as_text or word not in ("tg", "sh", "ch"))) or word in NUMBER_WORDS:
         return [SYMBOLS.get(word) or NUMBER_WORDS[word]]
     if match := _FUNCTION_AND_LETTER.fullmatch(run):
         return ["\\" + match[1], match[2]]
@@ -137,7 +149,13 @@ def _letters(run: str, as_text: bool, previous: str) -> list[str]:
         and not (len(run) == 4 and list(word) == sorted(word))
     )
     is_unit = word in BARE_UNITS and (follows_a_value or previous == "/" or is_word(previous))
-    if as_text or pronounceable or is_unit or word in SHORT_WORDS or (is_word(previous) and word == "an"):
+    if (
+        as_text
+        or pronounceable
+        or is_unit
+        or word in SHORT_WORDS
+        or (is_word(previous) and word in ("an", "by"))
+    ):
         return [word]
     return list(run)
 

@@ -59,6 +59,24 @@ class Node(NamedTuple):
     def substituted(self, values: dict[str, "Node"]) -> "Node":
         return self.rewritten(lambda node: values.get(node.text, node) if node.kind == "variable" else node)
 
+    def at(self, index: str, place: "Node") -> "Node":
+        """The term at one place of a sequence: the index is replaced, in subscripts too."""
+
+        def placed(node: Node) -> Node:
+            if node.kind in ("variable", "constant") and node.text == index:
+                return place
+            name, _, subscript = node.text.partition("_")
+            if node.kind not in ("variable", "call") or index not in subscript:
+                return node
+            if subscript != index:
+                raise UndecidedError("a subscript with arithmetic")
+            return node._replace(text=f"{name}_{place.text}")
+
+        return self.rewritten(placed)
+
+
+DOTS = Node("variable", text="…")
+
 
 def number(value: object) -> Node:
     return Node("number", text=str(value))

@@ -33,6 +33,7 @@ _KNOWN = {
 _KNOWN |= dict.fromkeys(["l", "L", "liter"], (Fraction(1, 1000), {"length": 3}))
 _KNOWN |= dict.fromkeys(["ml", "milliliter", "cc"], (Fraction(1, 10**6), {"length": 3}))
 _KNOWN |= dict.fromkeys(["ha", "hectare"], (Fraction(10_000), {"length": 2}))
+_KNOWN |= dict.fromkeys(["kmph", "kph"], (Fraction(1000, 3600), {"length": 1, "time": -1}))
 _KNOWN["mph"] = Fraction("1609.344") / 3600, {"length": 1, "time": -1}
 
 _MULTIPLIERS = {
@@ -52,7 +53,7 @@ _NO_UNIT = re.compile(
     r"not?|never|wrong|incorrect|false|impossible|maybe|perhaps|unless|except|than|least|most|plus|minus|"
     r"factorial|root|twice|tens|permille|hal(f|ve)|third|quarter|"
     r"(four|fif|six|seven|eigh|nin|ten|hundred|thousand|million)th|"
-    r"(twen|thir|for|fif|six|seven|eigh|nine)ty|.*[不百千万亿].*|below|"
+    r".*[不百千万亿].*|below|"
     r"negative|onward|upward|etc|multiple|mod(ulo)?"
 )
 
