@@ -12,6 +12,7 @@ from actors.engines import Engines, Team, Watcher
 from rewards.grading import read_answer
 from sampling.engines.protocol import Draw, Sampling
 from sampling.records.rollout import Completion, Prompt
+from sampling.scorers.spec import ScorerSpec
 from sampling.sources.saved import SavedModel
 from sampling.temporal.answering import Answer, Drawn, Scoring, Strategy, answer, mean_logprobs
 
@@ -33,12 +34,12 @@ class Answerer:
         pool: Sequence[SavedModel],
         teams: Sequence[Team],
         scorer: ray.actor.ActorHandle | None,
-        scored: bool,
+        spec: ScorerSpec | None,
     ) -> None:
-        """`pool` is oldest first. Draws that are `scored` with no `scorer` get their log-probabilities."""
+        """`pool` is oldest first. `scorer` runs `spec`, unless that is the engines' log-probabilities."""
         self._pool, self._engines = pool, Engines(teams, pin=True)
         self._team_of = {digest: number for number, team in enumerate(teams) for digest in team.digests}
-        self._scorer, self._scored = scorer, scored
+        self._scorer, self._spec = scorer, spec
 
     async def answer(
         self,
@@ -102,7 +103,11 @@ class Answerer:
                 future.cancel()
 
     def _scoring(self, question: Question) -> Scoring | None:
+        if self._spec is None:
+            return None
         if (scorer := self._scorer) is None:
-            return mean_logprobs if self._scored else None
-        asked = question.prompts[0].problem.prompt
+            return mean_logprobs
+        # As in `score`: a language model continues the rendered prompt, and others get the question.
+        prompt = question.prompts[0]
+        asked = prompt.text if self._spec.logprob else prompt.problem.prompt
         return lambda draws: scorer.score.remote(asked, [drawn.text for drawn in draws])

@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
@@ -44,6 +45,7 @@ class _Text:
 def score_samples(source: str, spec: ScorerSpec, out: Path) -> str:
     """Write the samples to `out` with their scores, and say what was done."""
     check_writable(out)
+    _check_folder(out)
     samples = SampleRows.open(source, out)
     # A language model continues the prompt as it was rendered. Other scorers should see no chat markup.
     columns = ("prompt", "question") if spec.logprob else ("question", "prompt")
@@ -81,6 +83,14 @@ def model_arguments(overrides: Sequence[str]) -> dict[str, Any]:
         except YAMLError as error:
             raise UsageError(f"The value of {key} is not valid YAML. Put it in single quotes.") from error
     return arguments
+
+
+def _check_folder(out: Path) -> None:
+    """Scoring may take hours, and its result is written at the end."""
+    try:
+        TemporaryFile(dir=next(folder for folder in out.absolute().parents if folder.exists())).close()
+    except OSError as error:
+        raise UsageError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from error
 
 
 def _score_each_once(texts: Iterable[_Text], scorer: Scorer, total: int) -> dict[bytes, float]:

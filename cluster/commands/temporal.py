@@ -34,7 +34,7 @@ class Choosing:
     weights
         Each checkpoint's share of the draws, newest first, as in 4,2,1.
     fit
-        The --out of an eval of these checkpoints on a validation set, to fit the weights on.
+        These checkpoints' samples on a validation set, from eval or score, to fit the weights on.
     early_stop
         Stop drawing once the vote's winner cannot change.
     base
@@ -84,7 +84,7 @@ def evaluate(
     base
         The model to evaluate as step 0, where a source has none.
     """
-    from cluster.recipes.inherited import eval_recipe, own_recipe, split_overrides
+    from cluster.recipes.inherited import eval_recipe, never_inherited, split_overrides
     from cluster.temporal import evaluate as job
     from sampling.sources.finding import open_sources
 
@@ -92,7 +92,7 @@ def evaluate(
     overrides += more
     flags = {"temperature": 0, "samples": 1} if greedy else {}
     flags |= {} if samples is None else {"samples": samples}
-    opened = open_sources(names, base, pool, own_recipe(overrides).model_args.get("revision"))
+    opened = open_sources(names, base, pool, never_inherited(overrides).model_args.get("revision"))
     print(job.evaluate(opened, eval_recipe(opened, overrides, files, flags), out))
 
 
@@ -109,12 +109,12 @@ def infer(*sources: str, data: str, out: Path, choosing: Choosing = _USUAL) -> N
         The file to write, with a row for each prompt.
     """
     from benchmarks.data.problems import first_problems, read_problems
-    from cluster.recipes.inherited import own_recipe, split_overrides
+    from cluster.recipes.inherited import never_inherited, split_overrides
     from cluster.temporal import infer as job
     from cluster.temporal.pool import open_pool
 
     names, overrides = split_overrides(sources)
-    pool, own = open_pool(names, overrides, choosing), own_recipe(overrides)
+    pool, own = open_pool(names, overrides, choosing), never_inherited(overrides)
     problems = read_problems(data, own.data.grader, own.data.columns, need_gold=False, prefix="data.")
     print(job.infer(pool, first_problems(problems, own.eval.limit), out))
 

@@ -6,14 +6,17 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from benchmarks.data.sources import short_name
 from cluster.recipes.files import load_recipe
 from cluster.recipes.schema import Recipe
+from sampling.records.errors import UsageError
 from sampling.sources.saved import Source
 
 _log = logging.getLogger(__name__)
 
 _BLANK = Path(__file__).with_name("blank.yaml")
 _OVERRIDE = re.compile(r"-*[a-z_]+(\.[^=/]+)?=")
+_NEVER_INHERITED = re.compile(r"(data\.(grader|columns)|model_args|eval\.limit)[.=]|eval=")
 _TRAINING_ONLY = re.compile(
     r"(model|out|data\.train|rollout\.(samples|temperature)|(train|checkpoints|guard|rewards|teacher|track)(\..*)?)"
 )
@@ -31,7 +34,15 @@ def split_overrides(words: Iterable[str]) -> tuple[list[str], list[str]]:
 
 def own_recipe(overrides: Sequence[str]) -> Recipe:
     """What the command line itself says."""
-    return load_recipe(_BLANK, overrides)
+    try:
+        return load_recipe(_BLANK, overrides)
+    except UsageError as error:
+        raise UsageError(str(error).removeprefix(f"In the recipe {_BLANK}:\n")) from error
+
+
+def never_inherited(overrides: Sequence[str]) -> Recipe:
+    """For the keys that describe the command's own files and SOURCEs. Others may need the run's recipe."""
+    return own_recipe([word for word in overrides if _NEVER_INHERITED.match(word)])
 
 
 def inherited_recipe(sources: Sequence[Source], overrides: Sequence[str]) -> Recipe:
@@ -56,7 +67,8 @@ def eval_recipe(
 
     The run's `data` section described its training files, so only the command's own applies to these.
     """
-    own, chosen = own_recipe(overrides), [f"eval.benchmarks={json.dumps(list(files))}"] if files else []
+    own = never_inherited(overrides)
+    chosen = [f"eval.benchmarks={json.dumps(_by_name(files), ensure_ascii=False)}"] if files else []
     overrides = [*chosen, *overrides, *(f"eval.{key}={value}" for key, value in flags.items())]
     recipe = inherited_recipe(sources, overrides)
     benchmarks = {}
@@ -68,3 +80,17 @@ def eval_recipe(
             changes["grader"] = own.data.grader
         benchmarks[name] = benchmark.model_copy(update=changes)
     return recipe.model_copy(update={"eval": recipe.eval.model_copy(update={"benchmarks": benchmarks})})
+
+
+def _by_name(files: Sequence[str]) -> dict[str, str]:
+    """A benchmark's name becomes a file's, so `my set (1).csv` is `my set _1_`."""
+    named: dict[str, str] = {}
+    for file in files:
+        name = re.sub(r"^\W|[^\w.+@ -]", "_", short_name(file))[:100]
+        if name in named:
+            raise UsageError(
+                f"{named[name]} and {file} would both be called {name}. "
+                "In place of --data, give each a name with eval.benchmarks.NAME=FILE."
+            )
+        named[name] = file
+    return named

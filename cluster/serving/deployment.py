@@ -22,7 +22,7 @@ from sampling.records.errors import UsageError
 class Server:
     def __init__(self, asker: Asker, fleet: Fleet, key: bytes | None) -> None:
         _keep_to_the_nodes_address()
-        answerer = Answerer(asker.pool.models, fleet.teams, fleet.scorer, asker.pool.scorer is not None)
+        answerer = Answerer(asker.pool.models, fleet.teams, fleet.scorer, asker.pool.scorer)
         self._api = Api(asker, answerer, key)
 
     def __serve_build_asgi_app__(self) -> Starlette:

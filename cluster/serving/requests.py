@@ -9,9 +9,11 @@ from sampling.temporal.selection import Selection
 
 # Accepted only when they ask for nothing, since ignoring them would give another answer than was meant.
 _UNSUPPORTED = (
-    *("tools", "functions", "logprobs", "top_logprobs", "logit_bias", "echo", "suffix"),
-    *("frequency_penalty", "presence_penalty"),
+    *("tools", "functions", "logprobs", "top_logprobs", "logit_bias", "echo", "suffix", "response_format"),
+    *("frequency_penalty", "presence_penalty", "repetition_penalty", "top_k", "min_p", "best_of"),
+    *("chat_template_kwargs", "structured_outputs", "stop_token_ids", "ignore_eos", "min_tokens"),
 )
+_NOTHING = {"repetition_penalty": 1, "top_k": -1, "best_of": 1, "response_format": {"type": "text"}}
 
 
 def _listed(value: Any) -> Any:
@@ -61,10 +63,7 @@ class Request(BaseModel):
     @model_validator(mode="after")
     def _supported(self) -> Self:
         extra = self.model_extra or {}
-        asked = [name for name in _UNSUPPORTED if extra.get(name)]
-        if extra.get("response_format") not in (None, {"type": "text"}):
-            asked.append("response_format")
-        if asked:
+        if asked := [name for name in _UNSUPPORTED if extra.get(name) and extra[name] != _NOTHING.get(name)]:
             raise ValueError(f"This server does not support {' or '.join(asked)}")
         return self
 

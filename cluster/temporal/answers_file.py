@@ -49,8 +49,10 @@ class AnswersFile:
     def finish(self, rows: Sequence[Row]) -> None:
         """Write the rows again, in the prompts' order."""
         write_rows(rows, self._lines)
+        if self.out.suffix.lower() == ".parquet":  # as an object, it would get a field for every answer
+            rows = [row | {"votes": as_json(row["votes"])} for row in rows]
         if self.out != self._lines:
-            write_rows([row | {"votes": as_json(row["votes"])} for row in rows], self.out)
+            write_rows(rows, self.out)
         self._draws.unlink(missing_ok=True)
 
     def _read(self, file: Path) -> Iterator[Row]:

@@ -29,6 +29,8 @@ Plan = tuple["Lineup", list["Evaluation"], int]
 
 def evaluate(sources: Sequence[Source], recipe: Recipe, out: Path) -> str:
     """Evaluate each source's base model and checkpoints on `recipe.eval`. Gives the report's summary."""
+    if out.parts and out.parts[0].endswith(":"):  # what a Path leaves of s3://
+        raise UsageError(f"Cannot write to {out.parts[0]}//. Give --out a local path, and upload from there.")
     run = RunDirectory(out.resolve())
     check_out(run, kind="eval")
     if not recipe.eval.benchmarks:
@@ -37,12 +39,10 @@ def evaluate(sources: Sequence[Source], recipe: Recipe, out: Path) -> str:
     plans = _checked_plans(sources, recipe, problems)
 
     with sole_writer(run.path, run.lock_file):
-        names = [source.name for source in sources]
         run.update_info(kind="eval", name=run.name(), status="running", notes=[])
         with recording_status(run):
             kept = KeptDraws(run.path, [s.recipe_file.parent for s in sources if s.recipe_file])
-            others = kept.retire_renamed(names, [own.digest for _, each, _ in plans for own in each])
-            run.update_info(runs=list(dict.fromkeys([*names, *others])))
+            _make_room(sources, run, kept)
             _carry_out(plans, kept, recipe)
         return report_run(run, run.path)
 
@@ -52,10 +52,22 @@ def sample_sources(sources: Sequence[Source], recipe: Recipe, problems: Problems
     _carry_out(_checked_plans(sources, recipe, problems), kept, recipe)
 
 
+def _models(source: Source) -> list[SavedModel]:
+    return [saved for saved in (source.base, *source.checkpoints) if saved]
+
+
+def _make_room(sources: Sequence[Source], run: RunDirectory, kept: KeptDraws) -> None:
+    """Earlier commands' runs stay in the report, after these, unless they would be mistaken for them."""
+    before, now = (run.info() or {}).get("origins", {}), {source.name: source.origin for source in sources}
+    others = kept.retire(
+        {source.name: {saved.step: saved.digest for saved in _models(source)} for source in sources},
+        moved=[name for name, origin in now.items() if before.get(name, origin) != origin],
+    )
+    run.update_info(runs=list(dict.fromkeys([*now, *others])), origins=before | now)
+
+
 def _checked_plans(sources: Sequence[Source], recipe: Recipe, problems: Problems) -> list[Plan]:
-    models = [
-        (source.name, saved) for source in sources for saved in (source.base, *source.checkpoints) if saved
-    ]
+    models = [(source.name, saved) for source in sources for saved in _models(source)]
     _log.info("Checking %d model(s)…", len(models))
     from cluster.temporal.lineup import line_up
 

@@ -67,7 +67,7 @@ def _questions(
     job = _hash([digests, strategy.select, repr(pool.scorer), settings_label(recipe, sampling), recipe.seed])
     questions = {}
     for problem, *own in zip(problems, *prompts, strict=True):
-        key = _hash([job, problem.id, problem.grader, own[0].text])
+        key = _hash([job, problem.id, problem.grader, *(prompt.text for prompt in own)])
         questions[key] = Question(own, derive_seed(recipe.seed, "infer", problem.id), sampling, strategy)
     return questions, max_tokens
 
@@ -90,7 +90,7 @@ def _on_ray(
         ray_session(),
         launch_fleet(pool.recipe, lineups, max_tokens, pool.scorer, resident=True) as fleet,
     ):
-        answerer = Answerer(pool.models, fleet.teams, fleet.scorer, pool.scorer is not None)
+        answerer = Answerer(pool.models, fleet.teams, fleet.scorer, pool.scorer)
         # Checkpoints that take turns must each get a full batch, or every swap would be for a few draws.
         turns = sum(1 if own.kin.adapters else len(own.kin.models) for own in lineups)
         at_once = max(1, fleet.window * turns // pool.strategy.k)
@@ -136,7 +136,7 @@ async def _answer_all(
 def _graded(row: Row, question: "Question") -> Row:
     prompt = question.prompts[0]
     if (gold := prompt.problem.gold) is None:
-        return row
+        return {name: value for name, value in row.items() if name not in ("gold", "correct")}
     [grade] = grade_all([(prompt.reply(row["completion"]), gold, prompt.problem.grader)])
     return row | {"gold": gold, "correct": grade.correct}
 

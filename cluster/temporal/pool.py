@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from cluster.commands.temporal import Choosing
-from cluster.recipes.inherited import inherited_recipe, own_recipe
+from cluster.recipes.inherited import inherited_recipe, never_inherited
 from cluster.recipes.schema import Recipe
 from sampling.records.errors import UsageError
-from sampling.records.run import RunDirectory
 from sampling.scorers.spec import ScorerSpec
 from sampling.sources.finding import open_sources
 from sampling.sources.saved import SavedModel
@@ -41,12 +42,13 @@ class Pool:
 
 def open_pool(sources: Sequence[str], overrides: Sequence[str], options: Choosing) -> Pool:
     """No model library is imported, unless there is a scoring model to check."""
-    revision = own_recipe(overrides).model_args.get("revision")
-    [source] = open_sources(sources, options.base, pool=True, revision=revision)
+    model_args = never_inherited(overrides).model_args
+    [source] = open_sources(sources, options.base, pool=True, revision=model_args.get("revision"))
     recipe, models = inherited_recipe([source], overrides), source.checkpoints
     t = options.t if options.t is not None else len(options.weights or ()) or min(len(models), _USUAL_T)
     strategy = Strategy(options.k, t, options.select, options.spacing, options.weights, options.early_stop)
-    scorer = None if options.scorer is None else ScorerSpec.parse(options.scorer, options.aggregation)
+    trust = {key: own for key, own in model_args.items() if key == "trust_remote_code"}
+    scorer = None if options.scorer is None else ScorerSpec.parse(options.scorer, options.aggregation, trust)
     if t > len(models):
         raise UsageError(
             f"-t {t} is larger than the pool: {source.name} has {len(models)} checkpoint(s), "
@@ -55,7 +57,7 @@ def open_pool(sources: Sequence[str], overrides: Sequence[str], options: Choosin
         )
     check_strategy(strategy, len(models), scorer is not None)
     if options.fit:
-        strategy = _fitted(strategy, models, RunDirectory(options.fit))
+        strategy = _fitted(strategy, models, options.fit)
     if scorer:
         scorer.check()
     return Pool(source.name, recipe, models, strategy, scorer)
@@ -77,14 +79,24 @@ def check_strategy(strategy: Strategy, count: int, scored: bool, max_k: int = MA
     strategy.members(count)
 
 
-def _fitted(strategy: Strategy, models: Sequence[SavedModel], validation: RunDirectory) -> Strategy:
+def _fitted(strategy: Strategy, models: Sequence[SavedModel], validation: Path) -> Strategy:
+    from benchmarks.samples.coded import with_columns
+    from benchmarks.samples.grading import Grading
+    from benchmarks.samples.inputs import read_samples
     from sampling.temporal.fitting import fit_weights
 
     if strategy.weights:
         raise UsageError("Give --weights or --fit, not both.")
     pool = [models[place] for place in pool_indices(len(models), strategy.t, strategy.spacing)]
-    samples = validation.samples(texts=False)
-    weights = fit_weights(samples, [saved.digest for saved in pool], strategy.k, strategy.select)
+    with TemporaryDirectory(prefix="retainrl-") as scratch:
+        samples = read_samples([validation], Grading(), Path(scratch)).table
+    # Another run has a step-8 too, so a checkpoint goes by its name only in a file that has no digests.
+    names = {saved.digest: saved.name for saved in pool}
+    rows = zip(samples["digest"].to_pylist(), samples["checkpoint"].to_pylist(), strict=True)
+    samples = with_columns(
+        samples, checkpoint=[names.get(digest, "") if digest else own for digest, own in rows]
+    )
+    weights = fit_weights(samples, [saved.name for saved in pool], strategy.k, strategy.select)
     shares = (f"{saved.name} {weight:.2f}" for saved, weight in zip(pool, weights, strict=True))
     _log.info("Fitted weights: %s.", ", ".join(shares))
     return replace(strategy, weights=tuple(weights))

@@ -6,9 +6,10 @@ unfinished evaluations, and `earlier/` whatever a later command displaced.
 
 import hashlib
 import json
+import logging
 import shutil
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from sampling.records.errors import UsageError
 from sampling.records.samples import SCHEMA, write_samples
+
+_log = logging.getLogger(__name__)
 
 Row = dict[str, Any]
 
@@ -61,20 +65,32 @@ class KeptDraws:
         self.published.append(file)
         shutil.rmtree(self._pending(first), ignore_errors=True)
 
-    def retire_renamed(self, runs: Collection[str], digests: Collection[str]) -> list[str]:
-        """Set aside runs whose every model is now under another name, as when a pool has grown.
+    def retire(self, runs: Mapping[str, Mapping[int, str]], moved: Collection[str] = ()) -> list[str]:
+        """Set aside what cannot share a table with these runs, which have a digest for each step.
 
-        Gives the names of the runs that stay.
+        That is a run whose every model is now under another name, as when a pool has grown, and whatever
+        was another model under one of their names. `moved` are the names that were last given to another
+        folder. Gives the names of the runs that stay.
         """
-        files: dict[str, dict[Path, str]] = {}
+        files: dict[str, dict[Path, tuple[int, str]]] = {}
         for file in sorted(self._out.glob("samples/*.parquet")):
-            for row in pq.read_table(file, columns=["run", "digest"]).slice(0, 1).to_pylist():
-                files.setdefault(row["run"], {})[file] = row["digest"]
-        renamed = [run for run, own in files.items() if run not in runs and set(own.values()) <= set(digests)]
-        for file in (file for run in renamed for file in files[run]):
-            self._set_aside(list(_rows(file)))
-            file.unlink()
-        return [run for run in files if run not in renamed]
+            for row in _read(file, ["run", "step", "digest"]).slice(0, 1).to_pylist():
+                files.setdefault(row["run"], {})[file] = row["step"], row["digest"]
+        digests, staying = {digest for own in runs.values() for digest in own.values()}, []
+        for run, own in files.items():
+            old = set(own.values())
+            if run not in runs:
+                stale = old if {digest for _, digest in old} <= digests else set()
+            elif stale := _other_models(old, runs[run], run in moved):
+                _log.warning(
+                    f"{self._out} has samples of other weights under the name {run}, which leave the report. "
+                    "To compare two SOURCEs of one name, give both in one command: nothing is drawn twice."
+                )
+            for file in (file for file, model in own.items() if model in stale):
+                self._set_aside(list(_rows(file)))
+                file.unlink()
+            staying += [run] * (stale != old)
+        return staying
 
     def _set_aside(self, rows: Sequence[Row]) -> None:
         if rows:
@@ -83,7 +99,7 @@ class KeptDraws:
             self._index(file)
 
     def _index(self, file: Path) -> None:
-        table = pq.read_table(file, columns=list(_EVALUATION), schema=SCHEMA)
+        table = _read(file, _EVALUATION)
         for row in (
             table.filter(pc.is_valid(table["sampling_seed"])).group_by(_EVALUATION).aggregate([]).to_pylist()
         ):
@@ -98,12 +114,27 @@ def draw_key(row: Row) -> tuple[Any, ...]:
     return tuple(row[column] for column in _DRAW)
 
 
+def _other_models(old: set[tuple[int, str]], now: Mapping[int, str], moved: bool) -> set[tuple[int, str]]:
+    """A step that a run no longer has stays, since trainers delete old ones, unless it is another run."""
+    replaced = {(step, digest) for step, digest in old if now.get(step, digest) != digest}
+    shared = old & set(now.items())
+    another_run = any(step for step, _ in replaced) or (moved and not any(step for step, _ in shared))
+    return old - shared if another_run else replaced
+
+
 def _evaluation(row: Row) -> tuple[Any, ...]:
     return tuple(row[column] for column in _EVALUATION)
 
 
 def _rows(file: Path) -> Iterator[Row]:
-    return iter(pq.read_table(file, schema=SCHEMA).to_pylist())
+    return iter(_read(file, SCHEMA.names).to_pylist())
+
+
+def _read(file: Path, columns: Sequence[str]) -> pa.Table:
+    try:
+        return pq.read_table(file, columns=list(columns), schema=SCHEMA)
+    except (OSError, pa.ArrowException) as error:
+        raise UsageError(f"{file} is not a whole file of samples. Copy it again, or delete it.") from error
 
 
 def _table(rows: Sequence[Row]) -> pa.Table:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sampling.records.errors import UsageError
 from sampling.sources import verl
+from sampling.sources.digests import weights_digest
 from sampling.sources.folders import plain_folder
 from sampling.sources.hub import hub_model, is_hub_name
 from sampling.sources.saved import SavedModel
@@ -28,7 +29,7 @@ def recorded_model(name: str, revision: str | None = None) -> SavedModel | None:
 
 
 def with_bases(models: Sequence[SavedModel], given: SavedModel | None) -> list[SavedModel]:
-    """`given` is `--base`."""
+    """`given` is `--base`, or the base of the models' run."""
     names = {saved.architecture for saved in models if saved.layout == "adapter"}
     recorded = {name: recorded_model(name) for name in names}
     attached = []
@@ -63,7 +64,7 @@ def _attach(saved: SavedModel, own: SavedModel | None, given: SavedModel | None)
     if saved.layout != "adapter":
         return saved
     name = saved.architecture
-    if given and not _stands_for(given, name, own):
+    if given and not given.fault and not _stands_for(given, name, own):
         raise UsageError(
             f"{_another_base(saved, name, given)} Leave out --base or, if they are one model, set "
             "base_model_name_or_path in its adapter_config.json."
@@ -81,17 +82,21 @@ def _stands_for(given: SavedModel, name: str, own: SavedModel | None) -> bool:
     if own is not None:
         return _same(own, given)
     # A path that has gone says nothing about the model that was there, but a hub name does.
-    return "/" not in name or not is_hub_name(name) or _short(name) == _short(given.location)
+    return (
+        "/" not in name or not is_hub_name(name) or _short(name.partition("@")[0]) == _short(given.location)
+    )
 
 
 def _same(one: SavedModel, other: SavedModel) -> bool:
-    """Folders are compared by their contents. A download of a hub model is known only by its name."""
+    """Folders are compared by their weights. A download of a hub model is known only by its name."""
     if one.location == other.location:
         return True
     if one.revision or other.revision or one.fault or other.fault:
         return _short(one.location) == _short(other.location)
     try:
-        return one.digest == other.digest
+        return weights_digest(Path(one.location), one.files) == weights_digest(
+            Path(other.location), other.files
+        )
     except UsageError:
         return False
 

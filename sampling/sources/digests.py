@@ -8,21 +8,28 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
-from sampling.sources.files import ADAPTER_CONFIG, TENSOR_SUFFIXES, VERL_LORA_SETTINGS, read_json, unreadable
+from sampling.sources.files import ADAPTER_CONFIG, TENSOR_SUFFIXES, read_json, unreadable
 
 # Part of every digest: another size would orphan every cached generation.
 _PIECE_BYTES = 16 << 20
 
 
 def folder_digest(folder: Path, files: Iterable[str], base_digest: str) -> str:
-    """Of the tensors and the settings that give them their meaning."""
+    """Of all that decides what a model generates: its tokenizer and stop tokens too."""
     parts: list[object] = [base_digest]
     for file in (folder / name for name in sorted(files)):
         if file.name == ADAPTER_CONFIG:
             parts.append(read_json(file) | {"base_model_name_or_path": None})
-        elif file.suffix in TENSOR_SUFFIXES or file.name in ("config.json", VERL_LORA_SETTINGS):
+        else:
             parts.append(file_digest(file))
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def weights_digest(folder: Path, files: Iterable[str]) -> str:
+    """Of a whole model's tensors and its config, which are all that an adapter depends on."""
+    return folder_digest(
+        folder, [own for own in files if own.endswith(TENSOR_SUFFIXES) or own == "config.json"], ""
+    )
 
 
 def file_digest(file: Path) -> str:

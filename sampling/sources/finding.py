@@ -81,13 +81,16 @@ def _open_folder(folder: Path, step: int | None, given: SavedModel | None) -> So
             have = ", ".join(f"step-{each}" for each in steps) or "no steps"
             raise UsageError(f"{folder} has no step-{step}. It has {have}.")
         steps = steps if step == 0 else {step: steps[step]}
-    models = [saved_in(each, needs_manifest=run is not None) for each in steps.values()]
+    models = [saved_in(each, in_run=run is not None) for each in steps.values()]
     if not models and step != 0:
         if run or not is_model(folder):
             raise UsageError(_nothing_in(folder, run))
         models = [saved_in(folder)]
     if run:
-        source = _source(run.name(), str(run.path), models, None, _base_of_run(run, given))
+        base = _base_of_run(run, given)
+        if base is given:  # the digest that the run recorded for an adapter covers the base that has gone
+            models = [replace(own, known_digest=None) if own.layout == "adapter" else own for own in models]
+        source = _source(run.name(), str(run.path), models, base)
         source = replace(source, recipe_file=run.recipe_file if run.recipe_file.exists() else None)
     else:
         source = _source(folder.name, str(folder), models, given)
@@ -98,13 +101,13 @@ def _open_folder(folder: Path, step: int | None, given: SavedModel | None) -> So
     return replace(source, base=None, checkpoints=(source.base,))
 
 
-def _source(
-    name: str, origin: str, models: list[SavedModel], given: SavedModel | None, own: SavedModel | None = None
-) -> Source:
+def _source(name: str, origin: str, models: list[SavedModel], given: SavedModel | None) -> Source:
     common, models = on_one_base(with_bases(models, given))
+    base = common or given
     if len(models) > 1 and models[0].step == 0:
-        own, *models = models
-    base = None if models and models[0].step == 0 else own or common or given
+        base, *models = models
+    elif models and models[0].step == 0:
+        base = None
     # A trainer that was handed no tokenizer saves none with its steps.
     spare = (own_tokenizer(Path(origin)) if Path(origin).is_absolute() else "") or (base and base.tokenizer)
     checkpoints = (replace(saved, tokenizer=saved.tokenizer or spare or "") for saved in models)

@@ -96,12 +96,15 @@ def _adapter(folder: Path) -> SavedModel:
         return broken(folder, f"is an adapter for {task}, not for a causal language model.")
     if setting := next(filter(config.get, _BEYOND_MERGING), None):
         return broken(folder, f"sets {setting}. Only adapters that merge into their base can be sampled.")
+    base = config.get("base_model_name_or_path") or ""
+    if config.get("revision") and not Path(base).exists():
+        base += f"@{config['revision']}"
     adapter = SavedModel(
         folder.name,
         1,
         str(folder),
         "adapter",
-        architecture=config.get("base_model_name_or_path") or "",
+        architecture=base,
         tokenizer=own_tokenizer(folder),
         files=(weights, ADAPTER_CONFIG, *matching(folder, TOKENIZER_FILES)),
     )

@@ -1,13 +1,16 @@
 """Several SOURCEs, as rivals or as one pool."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 from pathlib import Path
 
 from sampling.records.errors import UsageError
 from sampling.sources.bases import on_one_base
 from sampling.sources.saved import Source
+
+_STEP_NUMBER = re.compile(r"(step|checkpoint|ckpt|epoch|iter(?:ation)?)[-_=]?(\d+)", re.IGNORECASE)
 
 
 def as_rivals(sources: Sequence[Source]) -> list[Source]:
@@ -33,19 +36,15 @@ def _names(source: Source) -> list[str]:
 
 
 def as_pool(sources: Sequence[Source]) -> Source:
-    """Steps of one run are sorted, since a shell lists `checkpoint-100` before `checkpoint-20`.
-
-    Other SOURCEs keep the order given, and their steps too if those rise. Otherwise they are numbered from 1.
-    """
+    """Checkpoints keep their steps if those rise. Otherwise they are numbered from 1."""
     if len(sources) == 1:
         return sources[0]
+    sources = _oldest_first(sources)
     models = [saved for source in sources for saved in source.checkpoints]
     places = [(saved.location, saved.revision) for saved in models]
     if twice := next((place for place in places if places.count(place) > 1), None):
         raise UsageError(f"{twice[0]} is in the pool twice. Give each checkpoint once.")
     runs = list({source.origin: source for source in sources}.values())
-    if len(runs) == 1:
-        models.sort(key=lambda saved: saved.step)
     names = {run.origin: run.name for run in as_rivals(runs)}
     stepped = all(saved.name == f"step-{saved.step}" for saved in models)
     if not (stepped and all(older.step < newer.step for older, newer in pairwise(models))):
@@ -60,3 +59,13 @@ def as_pool(sources: Sequence[Source]) -> Source:
     recipe_file = next((source.recipe_file for source in reversed(sources) if source.recipe_file), None)
     base = sources[0].base if models[0].step else None
     return Source("+".join(names.values()), base, tuple(models), recipe_file, sources[0].origin)
+
+
+def _oldest_first(sources: Sequence[Source]) -> list[Source]:
+    """A shell lists `checkpoint-100` before `checkpoint-20`, so neighbours that differ only so are sorted."""
+
+    def steps(source: Source) -> list[int]:
+        return [*(int(step) for _, step in _STEP_NUMBER.findall(source.origin)), source.checkpoints[0].step]
+
+    alike = groupby(sources, key=lambda source: _STEP_NUMBER.sub(r"\1", source.origin))
+    return [source for _, own in alike for source in sorted(own, key=steps)]

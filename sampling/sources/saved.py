@@ -39,7 +39,7 @@ class SavedModel:
 
     @cached_property
     def digest(self) -> str:
-        """Changes with the weights, and not with their place. The first use may read them all."""
+        """Changes with the model's files, and not with their place. The first use may read them all."""
         if self.fault:
             raise UsageError(self.fault)
         if known := self.known_digest or self.revision:

@@ -41,7 +41,7 @@ def steps_in(folder: Path) -> dict[int, Path]:
     return dict(sorted(steps.items()))
 
 
-def saved_in(folder: Path, needs_manifest: bool = False) -> SavedModel:
+def saved_in(folder: Path, in_run: bool = False) -> SavedModel:
     """The model in a folder, at step 1 unless its name or manifest has one. Faults are kept, not raised."""
     step = step_of(folder)
     try:
@@ -49,8 +49,10 @@ def saved_in(folder: Path, needs_manifest: bool = False) -> SavedModel:
         saved = verl.unfinished_step(folder, step or 0) or _model(folder)
         if manifest.keys() >= {"step", "digest", "parent"}:
             step = manifest["step"] if step is None else step
-            saved = replace(saved, known_digest=manifest["digest"] if saved.layout != "adapter" else None)
-        elif needs_manifest:
+            # An adapter's covers its base, which only its run can vouch for.
+            if in_run or saved.layout != "adapter":
+                saved = replace(saved, known_digest=manifest["digest"])
+        elif in_run:
             saved = broken(folder, f"is half-written: {_MANIFEST} is missing.\n{UNFINISHED}")
     except UsageError as error:
         saved = replace(broken(folder, ""), fault=str(error))

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from rewards.grading import GRADERS
 from sampling.records.errors import UsageError
 from sampling.temporal.selection import Selection, vote_weights
 from sampling.temporal.voting import graded_classes
@@ -34,7 +35,7 @@ class _Samples:
 def fit_weights(samples: pa.Table, checkpoints: Sequence[str], k: int, select: Selection) -> list[float]:
     """Weights for `draw_order`, summing to 1, under which `select` is more often right among k draws.
 
-    `checkpoints` are values of the table's `checkpoint` or `digest` column. From equal weights, each
+    `checkpoints` are values of the table's `checkpoint` column. From equal weights, each
     round asks of every problem how much more often the choice is right when one draw comes from
     checkpoint j than when it comes from the mixture. A log-weight moves by as much of that gain's z-score,
     over groups of problems, as lies beyond chance (10%, two-sided, shared among the checkpoints). So this
@@ -92,7 +93,7 @@ def _as_arrays(rows: list[dict[str, Any]], select: Selection) -> _Samples:
         strengths = classes.astype(np.float64) + 1
     else:
         answers = [row["answer"] for row in rows]
-        numbers = graded_classes(answers, rows[0].get("grader") or "auto")
+        numbers = graded_classes(answers, rows[0]["grader"] if rows[0].get("grader") in GRADERS else "auto")
         classes = np.array([numbers.get(answer, -1) for answer in answers])
         voters = np.flatnonzero(classes >= 0)
         strengths = np.zeros(len(rows))
@@ -108,12 +109,12 @@ def _problems(samples: pa.Table, checkpoints: Sequence[str], select: Selection) 
     for name in needed:
         if name not in samples.column_names or samples[name].null_count == len(samples):
             raise UsageError(f"The validation samples have no {name}. {_remedy(name)}")
-    wanted = {*needed, "benchmark", "settings", "group", "grader", "run", "digest"}
+    wanted = {*needed, "benchmark", "settings", "group", "grader", "run"}
     members = {name: member for member, name in enumerate(checkpoints)}
     runs: dict[int, Any] = {}
     problems: dict[str, list[dict[str, Any]]] = {}
     for row in samples.select([name for name in samples.column_names if name in wanted]).to_pylist():
-        member = members.get(row.get("digest"), members.get(row["checkpoint"]))
+        member = members.get(row["checkpoint"])
         if member is None or row["correct"] is None:
             continue
         if runs.setdefault(member, row.get("run")) != row.get("run"):
@@ -131,10 +132,11 @@ def _problems(samples: pa.Table, checkpoints: Sequence[str], select: Selection) 
     shared = [rows for _, rows in sorted(problems.items()) if len({r["member"] for r in rows}) == len(runs)]
     if not shared:
         raise UsageError(f"No validation problem has samples from every checkpoint. {_remedy('')}")
-    return shared
+    # A greedy pass beside the samples says nothing of how a checkpoint's draws vary.
+    return [rows for rows in shared if not str(rows[0].get("settings")).startswith("greedy")] or shared
 
 
 def _remedy(column: str) -> str:
     if column == "score":
-        return "Fill that column with `retainrl score`."
+        return "Give --fit the file that `retainrl score` makes of them."
     return "Run `retainrl eval` with every checkpoint of the pool on the validation set."

@@ -41,3 +41,8 @@ def test_another_type_of_file_is_written_at_the_end_and_still_resumes(tmp_path):
     file.finish([ROW])
     assert file.out.read_text(encoding="utf-8-sig").splitlines() == ["id,votes,key", '1,"{""4"": 2}",a']
     assert file.resume({"a"})[0] == {"a": ROW}
+
+
+def test_votes_stay_an_object_in_json(tmp_path):
+    AnswersFile(tmp_path / "out.json").finish([ROW])
+    assert json.loads((tmp_path / "out.json").read_text()) == [ROW]

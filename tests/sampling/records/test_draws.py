@@ -1,6 +1,7 @@
 import pytest
 
 from sampling.records.draws import KeptDraws, draw_key
+from sampling.records.errors import UsageError
 from sampling.records.run import RunDirectory
 
 ROW = {
@@ -44,6 +45,35 @@ def test_a_run_that_goes_on_under_another_name_is_not_its_own_rival(tmp_path):
     kept = KeptDraws(tmp_path)
     kept.publish([ROW])
     kept.publish([ROW | {"run": "other", "digest": "d9"}])
-    assert kept.retire_renamed(["a+c"], ["d1", "d3"]) == ["other"]
+    assert kept.retire({"a+c": {1: "d1", 2: "d3"}}) == ["other"]
     assert RunDirectory(tmp_path).samples()["run"].to_pylist() == ["other"]
     assert completion(kept, ROW) == "first"
+
+
+@pytest.mark.parametrize(
+    ("now", "moved", "left"),
+    [
+        ({0: "base", 30: "d30"}, False, [0, 10, 20]),  # the trainer deleted its old steps
+        ({20: "d20", 30: "d30"}, True, [0, 10, 20]),  # the folder was moved
+        ({0: "other", 20: "d20"}, False, [10, 20]),  # another --base
+        ({0: "base", 20: "other"}, False, [0]),  # trained again
+        ({0: "base", 30: "other"}, True, [0]),  # another run of that name
+    ],
+)
+def test_another_model_under_an_old_name_does_not_inherit_its_checkpoints(tmp_path, now, moved, left):
+    kept = KeptDraws(tmp_path)
+    rows = [ROW | {"step": step, "digest": own} for step, own in {0: "base", 10: "d10", 20: "d20"}.items()]
+    for row in rows:
+        kept.publish([row])
+    kept.retire({"a": now}, ["a"] * moved)
+    assert RunDirectory(tmp_path).samples()["step"].to_pylist() == left
+    assert [completion(KeptDraws(tmp_path), row) for row in rows] == ["first"] * 3
+
+
+def test_a_file_that_was_cut_short_is_named(tmp_path):
+    kept = KeptDraws(tmp_path)
+    kept.publish([ROW])
+    [file] = kept.published
+    file.write_bytes(file.read_bytes()[:-20])
+    with pytest.raises(UsageError, match=f"{file.name} is not a whole file"):
+        KeptDraws(tmp_path / "other", lenders=[tmp_path])

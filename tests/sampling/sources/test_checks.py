@@ -88,6 +88,8 @@ def test_a_copy_of_the_base_is_the_same_base(lora, model_folder, tmp_path):
     source = opened(lora, save_adapter(tmp_path / "more", copy))
     check_models(source.checkpoints, {})
     assert len({saved.base.digest for saved in source.checkpoints}) == 1
+    (copy / "chat_template.jinja").write_text("{{ messages[0].content }}")
+    check_models(opened(lora, base=copy).checkpoints, {})
 
 
 def test_a_hub_base_is_matched_by_name(lora, model_folder, tmp_path):

@@ -89,6 +89,35 @@ def test_a_run_whose_base_has_gone_still_serves_and_takes_another(run, model_fol
     assert opened(run.path, base=model_folder).base.digest == newest(model_folder).digest
 
 
+@pytest.fixture
+def lora_run(tmp_path, lora, model_folder):
+    run = RunDirectory(tmp_path / "adapted")
+    run.update_info(base_digest="digest-0")
+    run.recipe_file.write_text(f"model: {model_folder}\n")
+    shutil.copytree(lora / "checkpoint-1", run.staging("checkpoints", 1))
+    run.staging("state", 1).mkdir(parents=True)
+    run.commit(Checkpoint(1, "digest-1"))
+    return run
+
+
+def test_a_runs_adapters_have_its_base_and_the_digests_of_its_samples(lora_run, tmp_path):
+    source = opened(lora_run.path)
+    [saved] = source.checkpoints
+    assert (saved.digest, saved.base, source.base.digest) == ("digest-1", source.base, "digest-0")
+    assert newest(shutil.copytree(saved.location, tmp_path / "step-1")).digest != "digest-1"
+
+
+def test_base_replaces_the_base_of_a_runs_adapters_where_it_has_gone(lora_run, model_folder):
+    lora_run.recipe_file.write_text("model: /gone/model\n")
+    edit_json(
+        lora_run.folder("checkpoints", 1) / "adapter_config.json", base_model_name_or_path="/gone/model"
+    )
+    assert "--base" in refusal(lora_run.path)
+    saved = newest(lora_run.path, base=model_folder)
+    assert_reads_as(saved, tiny_adapter(model_folder, 1).merge_and_unload(), atol=1e-6)
+    assert saved.digest != "digest-1"
+
+
 def test_a_run_of_format_1_opens():
     source = opened(Path(__file__).parents[1] / "records" / "format-1")
     assert (source.name, steps(source)) == ("format-1", [("step-2", 2), ("step-4", 4)])
@@ -116,6 +145,16 @@ def test_base_supplies_step_0_unless_the_trainer_saved_one(trl, model_folder):
 
 def test_a_pool_of_one_runs_steps_is_sorted_whatever_order_the_shell_gave(trl):
     assert opened(*sorted(trl.iterdir())) == opened(trl)
+
+
+def test_each_run_of_a_pool_is_sorted_and_so_are_paths_that_differ_only_in_a_step(trl, lora, tmp_path):
+    both = opened(*sorted(trl.iterdir()), f"{lora}:step-2", f"{lora}:step-1")
+    assert [saved.name for saved in both.checkpoints] == [
+        *("trl:step-2", "trl:step-10", "trl:step-100", "lora:step-1", "lora:step-2")
+    ]
+    for pattern in ("global_step_{}/actor/huggingface", "merged-epoch{}"):
+        folders = [shutil.copytree(trl / "checkpoint-2", tmp_path / pattern.format(n)) for n in (2, 10, 100)]
+        assert [Path(saved.location) for saved in opened(*sorted(folders)).checkpoints] == folders
 
 
 def test_a_run_that_went_on_in_another_folder_keeps_its_steps(trl, tmp_path):
@@ -171,6 +210,14 @@ def test_a_digest_follows_the_weights_and_not_the_folder(trl, tmp_path):
     assert newest(trl).digest == before[0]
 
 
+def test_a_digest_follows_the_stop_tokens_and_the_chat_template(trl):
+    before = newest(trl).digest
+    edit_json(trl / "checkpoint-100/generation_config.json", eos_token_id=[1, 2, 3])
+    mended = newest(trl).digest
+    (trl / "checkpoint-100/chat_template.jinja").write_text("{{ messages[0].content }}")
+    assert len({before, mended, newest(trl).digest}) == 3
+
+
 def test_every_piece_of_a_large_file_counts(tmp_path, monkeypatch):
     monkeypatch.setattr(digests, "_PIECE_BYTES", 4)
     for index in range(10):
@@ -223,6 +270,14 @@ def test_a_hub_adapter_finds_its_hub_base(publish, model_folder, lora):
     saved = newest("owner/tiny-lora")
     assert (saved.name, saved.base.digest) == ("owner/tiny-lora", COMMIT)
     assert_reads_as(saved, tiny_adapter(model_folder, 1).merge_and_unload(), atol=1e-6)
+
+
+def test_an_adapter_gets_the_revision_of_its_base_that_it_records(publish, model_folder, trl, lora):
+    publish("owner/tiny", trl / "checkpoint-2")
+    publish("owner/tiny", model_folder, "b" * 40, "early")
+    step = lora / "checkpoint-1"
+    edit_json(step / "adapter_config.json", base_model_name_or_path="owner/tiny", revision="early")
+    assert_reads_as(newest(step), tiny_adapter(model_folder, 1).merge_and_unload(), atol=1e-6)
 
 
 def test_finding_imports_no_model_library(trl, lora):

@@ -86,3 +86,14 @@ def test_a_missing_checkpoint_or_score_is_named():
         fit_weights(samples, NAMES, K, "maj")
     with pytest.raises(UsageError, match=r"no score.*retainrl score"):
         fit_weights(samples.drop_columns("score"), NAMES[:3], K, "best")
+
+
+def test_a_greedy_pass_counts_only_where_nothing_was_sampled():
+    def drawn(settings, skills):
+        samples = validation(0, skills, problems=30)
+        return samples.append_column("settings", pa.array([settings] * len(samples)))
+
+    sampled, greedy = drawn("T=1", [-3, 0, 0, 0]), drawn("greedy max=8", [0, 0, 0, -3])
+    both = pa.concat_tables([sampled, greedy])
+    assert fit_weights(both, NAMES, K, "maj") == fit_weights(sampled, NAMES, K, "maj")
+    assert fit_weights(greedy, NAMES, K, "maj")[3] < 0.2
