@@ -1,6 +1,7 @@
 """Reserving slots on the cluster and starting actors in them. A slot is a GPU, or a place on some node."""
 
 import math
+import os
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
+from cluster.runtime import is_embedded
 from sampling.records.errors import UsageError
 
 _PLACEMENT_SECONDS = 60
@@ -39,7 +41,9 @@ class Starter:
 
     def model(self, slot: int, cls: type, *args: Any, tenants: int, at_once: int) -> ray.actor.ActorHandle:
         """An actor that runs a model. `tenants` share its slot, and `at_once` work at the same time as it."""
-        environment = {"OMP_NUM_THREADS": str(self.share("CPU", at_once))}
+        # In a submitted job this variable is Ray's own, and says nothing of what the user wants.
+        asked = is_embedded() and os.environ.get("OMP_NUM_THREADS")
+        environment = {"OMP_NUM_THREADS": asked or str(self.share("CPU", at_once))}
         return self.in_slot(
             slot,
             cls,

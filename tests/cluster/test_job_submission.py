@@ -18,7 +18,7 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 from sampling.engines.choice import EngineSpec, vllm_device
-from sampling.engines.protocol import Sampling
+from sampling.engines.protocol import Sampling, generate
 from sampling.models import ModelSource
 from sampling.records.run import RunDirectory
 from tests.cluster.jobs import CHECKOUT, write_job
@@ -137,11 +137,8 @@ def test_the_evaluator_with_its_own_engine_samples_every_checkpoint(run):
 
 
 def sample_with_vllm(folder, prompt):
-    return (
-        EngineSpec("vllm", ModelSource(folder), "cpu", 64)
-        .start()
-        .generate([prompt], [0], Sampling(1, 8))[0][0]
-    )
+    engine = EngineSpec("vllm", ModelSource(folder), "cpu", 64).start()
+    return next(generate(engine, [prompt], [0], Sampling(1, 8)))[0][0]
 
 
 def test_a_zero_3_checkpoint_loads_as_it_is_in_vllm_and_in_transformers(run):
