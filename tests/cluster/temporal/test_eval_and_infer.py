@@ -1,18 +1,21 @@
 """Real jobs on Ray, over checkpoints that other trainers wrote."""
 
+import io
 import json
 import re
 import shutil
 import signal
 import subprocess
 import time
-from collections import Counter
+from contextlib import chdir, redirect_stderr
 from statistics import fmean
+from unittest.mock import patch
 
 import pyarrow.parquet as pq
 import pytest
 import torch
 
+from cluster import cli
 from sampling.records.run import RunDirectory
 from tests.cluster.jobs import RETAINRL, retainrl, write_job
 from tests.foreign_checkpoints import save_trl_steps, save_verl_steps, train_with_trl
@@ -22,10 +25,25 @@ pytestmark = pytest.mark.slow
 
 KEYS = ["rollout.engine=transformers", "prompt.instruction=null", "eval.max_new_tokens=16"]
 HOT = [*KEYS, "eval.temperature=1.5", "eval.top_p=1"]
+BRIEF = [*HOT, "eval.max_new_tokens=8"]
 
 
-def generated(result):
-    return int(re.search(r"Generating ([\d,]+) samples", result.stderr)[1].replace(",", ""))
+def log_of(*command, cwd):
+    """Runs a command in this process, which has imported the model libraries already."""
+    with (
+        chdir(cwd),
+        patch("sys.argv", ["retainrl", *map(str, command)]),
+        redirect_stderr(io.StringIO()) as log,
+    ):
+        try:
+            cli.main()
+        except SystemExit:
+            pytest.fail(log.getvalue())
+    return log.getvalue()
+
+
+def generated(log):
+    return int(re.search(r"Generating ([\d,]+) samples", log)[1].replace(",", ""))
 
 
 def samples(out):
@@ -63,9 +81,9 @@ def test_what_trl_and_verl_saved_is_evaluated_as_it_is(job, model_folder):
     }
     save_verl_steps(folder / "verl", [20, 100])
     command = "eval trl lora verl --greedy --data heldout.jsonl --out out --base", model_folder
-    result = retainrl(*command[0].split(), command[1], *KEYS, cwd=folder)
+    log = log_of(*command[0].split(), command[1], *KEYS, cwd=folder)
 
-    assert generated(result) == 8 * 7  # the rivals share their base model's draws
+    assert generated(log) == 8 * 7  # the rivals share their base model's draws
     rows = [row for row in samples(folder / "out") if (row["run"], row["step"]) in expected]
     assert len(rows) == 8 * len(expected)
     for row in rows:
@@ -84,17 +102,17 @@ def evaluated(tmp_path_factory, model_folder):
     """An eval that was interrupted, and then asked for a checkpoint, a benchmark and samples more."""
     folder = write_job(tmp_path_factory.mktemp("eval"), model_folder).parent
     save_trl_steps(folder / "trl", [1, 2])
-    command = ["eval", "trl", "--out", "out", *HOT, "cluster.evaluators=2", "--data", "heldout.jsonl"]
+    command = ["eval", "trl", "--out", "out", *BRIEF, "cluster.evaluators=2", "--data", "heldout.jsonl"]
     stop_when(lambda: any(folder.glob("out/samples/*.parquet")), *command, "-n", "300", cwd=folder)
     kept = [file for part in ("samples", "pending") for file in (folder / "out" / part).rglob("*.parquet")]
     before = pq.read_table(kept).to_pylist()
     save_trl_steps(folder / "trl", [3])
     command += ["train.jsonl", "-n", "400"]
-    return folder, command, before, retainrl(*command, cwd=folder)
+    return folder, command, before, log_of(*command, cwd=folder)
 
 
 def test_eval_keeps_what_it_drew_and_generates_only_what_is_missing(evaluated):
-    folder, _, before, result = evaluated
+    folder, _, before, log = evaluated
 
     def texts(rows):
         return {(r["benchmark"], r["step"], r["problem_id"], r["sample"]): r["completion"] for r in rows}
@@ -102,9 +120,12 @@ def test_eval_keeps_what_it_drew_and_generates_only_what_is_missing(evaluated):
     after = samples(folder / "out")
     assert len(after) == len(texts(after)) == 3 * 16 * 400
     assert texts(before).items() <= texts(after).items()
-    assert generated(result) == len(after) - len(texts(before))
-    long = Counter(row["completion"] for row in after if row["tokens"] > 10)
-    assert long.most_common(1)[0][1] == 1
+    assert generated(log) == len(after) - len(texts(before))
+    # Only a shared seed could repeat a text this long. Ids beyond the tokenizer's leave none.
+    drawn = [row["completion"] for row in after]
+    tokens = tiny_tokenizer()(drawn, add_special_tokens=False)["input_ids"]
+    long = [text for text, own in zip(drawn, tokens, strict=True) if len(own) >= 7]
+    assert len(set(long)) == len(long) > len(drawn) / 5
 
 
 def test_a_mended_gold_is_graded_again_without_generating(evaluated, tmp_path):
@@ -112,7 +133,7 @@ def test_a_mended_gold_is_graded_again_without_generating(evaluated, tmp_path):
     shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
     flipped = [row | {"gold": not row["gold"]} for row in lines(folder / "heldout.jsonl")]
     (tmp_path / "heldout.jsonl").write_text("\n".join(map(json.dumps, flipped)))
-    assert generated(retainrl(*command, cwd=tmp_path)) == 0
+    assert generated(log_of(*command, cwd=tmp_path)) == 0
     for old, new in zip(samples(folder / "out"), samples(tmp_path / "out"), strict=True):
         changes = old["benchmark"] == "heldout" and old["answer"] is not None
         assert (new["completion"], new["correct"]) == (old["completion"], old["correct"] ^ changes)
@@ -134,14 +155,14 @@ def test_infer_resumes_and_over_many_seeds_agrees_with_the_reports_majority(eval
         "--early-stop",
         "--out",
         out,
-        *HOT,
+        *BRIEF,
     ]
     stop_when(lambda: out.exists() and out.stat().st_size, *command, cwd=folder)
     before = lines(out)
-    result = retainrl(*command, cwd=folder)
+    log = log_of(*command, cwd=folder)
 
     rows = lines(out)
-    assert f"Answering {1200 - len(before):,} of 1,200" in result.stderr
+    assert f"Answering {1200 - len(before):,} of 1,200" in log
     assert [row["id"] for row in rows] == [str(number) for number in range(1, 1201)]
     assert all(row in rows for row in before)
     assert {row["checkpoint"] for row in rows} == {"step-3", "step-2"}
