@@ -18,6 +18,9 @@ from sampling.records.problem import Problem
 from sampling.records.rollout import Prompt
 from sampling.tokenizer import Tokenizer
 
+# vLLM's other arguments change its speed, not what it samples.
+_VLLM_NUMERICS = ("dtype", "hf_overrides", "kv_cache_dtype", "quantization")
+
 
 def prompt_style(recipe: Recipe) -> PromptStyle:
     asked = recipe.prompt
@@ -75,6 +78,7 @@ def eval_sampling(recipe: Recipe, benchmark: str | None = None) -> Sampling:
 def settings_label(recipe: Recipe, sampling: Sampling) -> str:
     """The `settings` column: the sampling settings in full, and a short hash of all else that matters."""
     loading = [{key: own} for key, own in recipe.model_args.items() if key not in HUB_ARGUMENTS]
+    loading += [{f"vllm.{key}": own} for key, own in recipe.rollout.vllm.items() if key in _VLLM_NUMERICS]
     others = json.dumps([vars(prompt_style(recipe)), sampling.stop, *loading], sort_keys=True)
     prompting = hashlib.sha256(others.encode()).hexdigest()[:6]
     draw = f"T={sampling.temperature:g} top_p={sampling.top_p:g}" if sampling.temperature else "greedy"

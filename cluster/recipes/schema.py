@@ -112,7 +112,7 @@ class Recipe(Section):
     """Passed to `from_pretrained`. vLLM gets `revision`, `trust_remote_code` and configuration changes."""
     out: Path
     """The run directory: `runs/NAME` for a recipe called NAME, unless it is given."""
-    seed: Whole = 0
+    seed: Annotated[Whole, Field(lt=2**63)] = 0
     """Decides the order of the data and every sample."""
     data: Data
     rewards: Rewards = Rewards()

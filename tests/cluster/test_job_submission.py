@@ -61,7 +61,8 @@ def node(temporary, hidden, options):
 def listed(kind):
     """The cluster's own record of its nodes, actors or jobs."""
     command = ["ray", "list", kind, "--address", DASHBOARD, "--format=json", "--detail"]
-    return json.loads(subprocess.run(command, env=ENVIRONMENT, stdout=subprocess.PIPE, check=True).stdout)
+    printed = subprocess.run(command, env=ENVIRONMENT, stdout=subprocess.PIPE, check=True).stdout
+    return [] if b"No resource in the cluster" in printed else json.loads(printed)
 
 
 def wait_until(condition):
@@ -82,9 +83,11 @@ def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     with ExitStack() as stack:
         temporary = stack.enter_context(tempfile.TemporaryDirectory())  # a short path, for Ray's sockets
-        stack.enter_context(node(temporary, [], "--head --node-ip-address=127.0.0.1 --port=6379"))
+        # Another test's Ray may hold the agent's usual port.
+        head = "--head --node-ip-address=127.0.0.1 --port=6379 --dashboard-agent-listen-port=20001"
+        stack.enter_context(node(temporary, [], head))
         wait_until(lambda: is_listening(8265))
-        ports = "--dashboard-agent-listen-port=52366 --min-worker-port=21000 --max-worker-port=21999"
+        ports = "--dashboard-agent-listen-port=20002 --min-worker-port=21000 --max-worker-port=21999"
         stack.enter_context(
             node(temporary, [folder], f"--address={HEAD} --node-ip-address=127.0.0.2 {ports}")
         )

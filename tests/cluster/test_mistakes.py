@@ -39,6 +39,7 @@ def refusal(job, monkeypatch, capsys):
         ("train.zzz=3", "Choose from train.method, train.steps"),
         ("train.steps=many", "train.steps cannot be 'many': it should be a valid integer"),
         ("train.steps=true", "train.steps cannot be True"),
+        (f"seed={2**63}", "less than"),
         ("train.lr=.nan", "train.lr cannot be nan"),
         ("train=3", "train.KEY=VALUE"),
         ("train.steps", "Write key=value"),

@@ -118,3 +118,17 @@ def test_long_prompts_and_leaks_are_counted(job):
 
 def test_the_reference_in_the_manual_is_current():
     assert PAGE.read_text() == updated_page(), "run `make docs`"
+
+
+def test_draws_are_told_apart_by_vllms_precision_and_not_by_its_memory(job):
+    plain, roomy, coarse = (
+        prepared(job, f"rollout.vllm={{{own}}}").benchmarks[0].settings
+        for own in ("", "gpu_memory_utilization: 0.5", "quantization: fp8")
+    )
+    assert plain == roomy != coarse
+
+
+def test_a_sample_of_the_data_keeps_groups_whole_whatever_the_seed(job):
+    one, other = (read_inputs(load_recipe(job, ["data.sample=3", f"seed={n}"])).train for n in (0, 1))
+    assert one == other
+    assert (len(one), len({problem.group for problem in one})) == (4, 2)
