@@ -76,12 +76,17 @@ async def fill(gaps: Gaps, kept: KeptDraws, draw: Drawer, window: int, drawn: Ca
                 flying |= more
         done, _ = await asyncio.wait(flying, return_when=asyncio.FIRST_COMPLETED)
         finished: dict[Evaluation, list[Row]] = {}
-        for future in done:
+        failed = [future for future in done if future.exception()]
+        for future in done.difference(failed):
             evaluation, row = flying.pop(future)
             finished.setdefault(evaluation, []).append(row | completion_columns(future.result()))
         for evaluation, rows in finished.items():
             kept.add(rows)
             left[evaluation] -= len(rows)
+        if failed:
+            for future in flying:
+                future.cancel()
+            failed[0].result()
         drawn(len(done))
         for evaluation in finished:
             if not left[evaluation]:

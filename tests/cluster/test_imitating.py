@@ -1,5 +1,6 @@
 """Where a run that imitates gets its replies, short of starting Ray."""
 
+import gc
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -92,7 +93,9 @@ def test_a_hosted_teachers_right_and_finished_replies_are_kept_and_paid_for_once
     assert api.keys == ["Bearer none"] * 8 * 4
 
 
-def test_a_refusal_by_the_teacher_names_the_remedy(job, api, monkeypatch):
+def test_a_refusal_by_the_teacher_names_the_remedy_once(job, api, monkeypatch, caplog):
     monkeypatch.setenv("KEY", "wrong")
     with pytest.raises(UsageError, match=r"(?s)401.*api_key_env"):
         with_replies(prepared(job, api.teacher, "teacher.api_key_env=KEY"), RunDirectory(job.parent / "run"))
+    gc.collect()
+    assert "never retrieved" not in caplog.text
