@@ -13,6 +13,7 @@ import ray
 
 from actors.store import download
 from sampling.engines.protocol import Sampling, generate
+from sampling.likelihood import choose_options
 from sampling.records.rollout import Prompt, Rollout
 from sampling.sources.steps import saved_in
 
@@ -30,6 +31,9 @@ class RolloutWorker:
         self, prompts: list[Prompt], seeds: list[int], sampling: Sampling, grade: ray.actor.ActorMethod
     ) -> list[Rollout]:
         """Graded rollouts. Each goes to the grader as it finishes, while the others are generated."""
+        if prompts[0].options:
+            answers = zip(prompts, choose_options(self._engine, prompts), strict=True)
+            return ray.get(grade.remote([Rollout(prompt, (answer,)) for prompt, answer in answers]))
         places: list[int] = []
         grading = []
         for finished in generate(self._engine, [prompt.token_ids for prompt in prompts], seeds, sampling):

@@ -11,6 +11,7 @@ from benchmarks.evaluation import Benchmark
 from cluster.inputs import read_chat_template
 from cluster.recipes.schema import Recipe
 from sampling.engines.protocol import Sampling
+from sampling.likelihood import ONCE, likelihood_prompt
 from sampling.models import HUB_ARGUMENTS
 from sampling.prompts import PromptStyle, build_prompts
 from sampling.records.errors import UsageError
@@ -35,8 +36,15 @@ def prepare_benchmarks(
     """The benchmarks, and the most tokens that a prompt of theirs and its completion can come to."""
     style, benchmarks, length = prompt_style(recipe), [], 0
     for name, own in problems.items():
-        prompts, sampling = build_prompts(own, style, tokenizer), eval_sampling(recipe, name)
-        benchmarks.append(Benchmark(name, prompts, sampling, settings_label(recipe, sampling), recipe.seed))
+        if own[0].options:
+            per_character, context = recipe.eval.benchmarks[name].per_character, context_of(config)
+            room = context and context - ONCE.max_new_tokens
+            prompts, sampling = [likelihood_prompt(p, tokenizer, per_character, room) for p in own], ONCE
+            settings = f"likelihood{' per character' * per_character} model={_hash(_loading(recipe))}"
+        else:
+            prompts, sampling = build_prompts(own, style, tokenizer), eval_sampling(recipe, name)
+            settings = settings_label(recipe, sampling)
+        benchmarks.append(Benchmark(name, prompts, sampling, settings, recipe.seed))
         length = max(length, longest_sequence(prompts, sampling, config, name))
     return benchmarks, length
 
@@ -77,9 +85,15 @@ def eval_sampling(recipe: Recipe, benchmark: str | None = None) -> Sampling:
 
 def settings_label(recipe: Recipe, sampling: Sampling) -> str:
     """The `settings` column: the sampling settings in full, and a short hash of all else that matters."""
-    loading = [{key: own} for key, own in recipe.model_args.items() if key not in HUB_ARGUMENTS]
-    loading += [{f"vllm.{key}": own} for key, own in recipe.rollout.vllm.items() if key in _VLLM_NUMERICS]
-    others = json.dumps([vars(prompt_style(recipe)), sampling.stop, *loading], sort_keys=True)
-    prompting = hashlib.sha256(others.encode()).hexdigest()[:6]
+    prompting = _hash([vars(prompt_style(recipe)), sampling.stop, *_loading(recipe)])
     draw = f"T={sampling.temperature:g} top_p={sampling.top_p:g}" if sampling.temperature else "greedy"
     return f"{draw} max={sampling.max_new_tokens} prompt={prompting}"
+
+
+def _loading(recipe: Recipe) -> list[dict[str, Any]]:
+    loading = [{key: own} for key, own in recipe.model_args.items() if key not in HUB_ARGUMENTS]
+    return loading + [{f"vllm.{k}": own} for k, own in recipe.rollout.vllm.items() if k in _VLLM_NUMERICS]
+
+
+def _hash(settings: object) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:6]

@@ -6,6 +6,7 @@ import sys
 
 from cyclopts import App, CycloptsError
 
+from cluster.commands.battery import battery
 from cluster.commands.data import data
 from cluster.commands.export import export
 from cluster.commands.grade import grade
@@ -24,6 +25,7 @@ app = App(
 app.command(train)
 app.command(recipes)
 app.command(evaluate, name="eval")
+app.command(battery)
 app.command(infer)
 app.command(serve)
 app.command(export)

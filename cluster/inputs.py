@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks.data.checks.faults import questions_as_claims
+from benchmarks.data.likelihood import form_of, read_options
 from benchmarks.data.problems import first_problems, read_problems, read_source
 from benchmarks.data.replies import with_reply
+from benchmarks.data.sentinel import read_sentinel
 from cluster.recipes.evaluation import BenchmarkSource
 from cluster.recipes.schema import Recipe
 from rewards.user_code import RewardError, UserFunction
@@ -41,7 +43,10 @@ class Inputs:
             **({"train.replay": self.replay} if self.replay else {}),
         }
         contents: dict[str, object] = {
-            key: [(p.id, p.prompt, p.gold, p.grader, p.group, p.pair, *filter(None, [p.reply])) for p in own]
+            key: [
+                (p.id, p.prompt, p.gold, p.grader, p.group, p.pair, *filter(None, [p.reply, p.options]))
+                for p in own
+            ]
             for key, own in sets.items()
         }
         contents["prompt.chat_template"] = self.chat_template
@@ -183,7 +188,15 @@ def read_benchmarks(recipe: Recipe, section: str = "eval") -> dict[str, list[Pro
 def _benchmark(key: str, source: BenchmarkSource, recipe: Recipe) -> list[Problem]:
     columns = recipe.data.columns if source.columns is None else source.columns
     with _blaming(key):
-        problems = read_problems(source.data, source.grader, columns, prefix=f"{key}.")
+        form = form_of(source.data) if source.likelihood == "auto" else source.likelihood
+        if form == "sentinel":
+            problems = read_sentinel(source.data)
+        elif form:
+            problems = read_options(source.data, form, source.columns, prefix=f"{key}.")
+        elif source.per_character:
+            raise UsageError(f"per_character is for likelihood scores. Drop it, or set {key}.likelihood.")
+        else:
+            problems = read_problems(source.data, source.grader, columns, prefix=f"{key}.")
     return first_problems(problems, source.limit or recipe.eval.limit)
 
 

@@ -27,19 +27,25 @@ _log = logging.getLogger(__name__)
 def find_choices(
     source: object, rows: Sequence[_Row], names: Sequence[str], found: Mapping[str, str], need_gold: bool
 ) -> Callable[[_Row], dict[str, Any]] | None:
-    """A function from a row to its prompt, gold and grader, if these rows are multiple choice."""
+    """A function from a row to its prompt, gold and grader, and its bare question and options.
+
+    None, unless these rows are multiple choice.
+    """
     prompt, gold = found["prompt"], found.get("gold", "")
     passage = first_named(names, "context", "passage", "article")
     wrong = [name for name in names if _WRONG_COLUMN.fullmatch(letters(name))]
     listed = first_named(names, *_LISTS)
     spread = _option_columns([name for name in names if name not in found.values()])
 
-    def options(row: _Row) -> _Options:
+    def as_typed(row: _Row) -> _Options:
         if wrong and gold:
             return _shuffled(row, prompt, [gold, *wrong])
         if listed:
             return _listed(read_nested(row.get(listed)))
-        return [(label, _text(row[name])) for label, name in spread if not is_blank(row.get(name))]
+        return [(label, str(row[name])) for label, name in spread if not is_blank(row.get(name))]
+
+    def options(row: _Row) -> _Options:
+        return [(label, text.strip()) for label, text in as_typed(row)]
 
     if not (wrong or listed or spread) or (need_gold and not gold):
         return None
@@ -71,6 +77,8 @@ def find_choices(
             "prompt": _with_options(question, [text for _, text in own], _QUESTIONS.get(prompt)),
             "gold": None if index is None else ascii_uppercase[index],
             "grader": "choice",
+            "question": question,
+            "options": [text for _, text in as_typed(row)],
         }
 
     return cells
@@ -88,7 +96,11 @@ def _with_options(question: str, texts: Sequence[str], request: str | None) -> s
 
 
 def _text(value: Any) -> str:
-    return "" if value is None else str(value).strip()
+    return _typed(value).strip()
+
+
+def _typed(value: Any) -> str:
+    return "" if value is None else str(value)
 
 
 def _option_columns(names: Sequence[str]) -> list[tuple[str, str]]:
@@ -102,15 +114,15 @@ def _option_columns(names: Sequence[str]) -> list[tuple[str, str]]:
 
 def _listed(value: Any) -> _Options:
     if isinstance(value, dict) and all(isinstance(value.get(key), list) for key in ("label", "text")):
-        return list(zip(map(_text, value["label"]), map(_text, value["text"]), strict=False))
+        return list(zip(map(_text, value["label"]), map(_typed, value["text"]), strict=False))
     if isinstance(value, dict) and all(len(str(label)) == 1 for label in value):
-        return [(str(label), _text(text)) for label, text in value.items() if text is not None]
+        return [(str(label), str(text)) for label, text in value.items() if text is not None]
     if not isinstance(value, list):
         return []
     return [
-        (_text(option.get("label")), _text(option.get("text") or option.get("content")))
+        (_text(option.get("label")), _typed(option.get("text") or option.get("content")))
         if isinstance(option, dict)
-        else ("", _text(option))
+        else ("", _typed(option))
         for option in value
     ]
 

@@ -16,11 +16,17 @@ NAMED: Mapping[str, str] = {
     "olympiadbench": "Hothan/OlympiadBench:OE_TO_maths_en_COMP",
     "gpqa-diamond": "Idavidrein/gpqa:gpqa_diamond",
     "gsm8k": "openai/gsm8k:main",
+    "arc-challenge": "allenai/ai2_arc:ARC-Challenge",
+    "arc-easy": "allenai/ai2_arc:ARC-Easy",
+    "hellaswag": "Rowan/hellaswag",
+    "mmlu": "cais/mmlu:all",
+    "winogrande": "allenai/winogrande:winogrande_xl",
     "deepscaler": "agentica-org/DeepScaleR-Preview-Dataset",
     "brokenarxiv-training": "MathArena/brokenarxiv-training",
     "brokenarxiv-0426": "MathArena/brokenarxiv-0426",
     "brokenarxiv-0526": "MathArena/brokenarxiv-0526",
 }
+_TEST_HAS_NO_GOLDS = ("hellaswag", "winogrande")
 HUB_NAME = re.compile(
     r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?:@(?P<revision>[^:]+))?(?P<parts>(?::[\w.-]*){0,2})"
 )
@@ -36,6 +42,8 @@ def read_hub(name: str, preferred_split: str) -> list[Row]:
     if short not in NAMED:
         has_split = len(parts) == 2 or (parts and _USUAL_SPLIT.match(parts[0]))
         split = parts.pop() if has_split else ""
+    if short in _TEST_HAS_NO_GOLDS and preferred_split == "test":
+        preferred_split = "validation"
     splits = _download(name, match["repository"], "".join(parts) or None, match["revision"])
     form = f"{name}:SPLIT" if parts or short in NAMED else f"{name}::SPLIT"
     chosen = split or choose_split(name, list(splits), preferred_split, form)

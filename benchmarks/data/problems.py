@@ -89,15 +89,16 @@ def read_source(
     need_gold: bool = True,
     split: str = "test",
     prefix: str = "",
+    rows: Sequence[Row] | None = None,
 ) -> Reading:
-    """As `read_problems`, but a row's faults are listed and not raised."""
+    """As `read_problems`, but a row's faults are listed and not raised. `rows` may have been read already."""
 
     def reworded(message: str) -> str:
         return re.sub(r"(?<= )data\.(?=columns\.)|^data\.(?=columns\.)", prefix, message)
 
     if grader != "auto" and grader not in GRADERS:
         raise UsageError(f"There is no grader {grader!r}. Set {prefix}grader to auto, {', '.join(GRADERS)}.")
-    rows = source_rows(source, split)
+    rows = rows or source_rows(source, split)
     try:
         reading = _understood(str(source), rows, grader, {} if is_built_in(source) else columns, need_gold)
     except UsageError as error:

@@ -13,12 +13,15 @@ from sampling.records.errors import UsageError
 
 Source = str | Path
 
+SENTINEL = "sentinel"
+
 
 def is_built_in(source: Source, folder: Path = Path()) -> bool:
     """Whether this is a short name. A `Path` never is, and a saved copy in `folder` hides a published set."""
     if not isinstance(source, str):
         return False
-    return source in GENERATED or (source.partition(":")[0] in NAMED and not is_saved_set(folder / source))
+    published = source.partition(":")[0] in NAMED and not is_saved_set(folder / source)
+    return published or source in (*GENERATED, SENTINEL)
 
 
 def is_local(source: Source, folder: Path = Path()) -> bool:
@@ -44,6 +47,11 @@ def source_rows(source: Source, preferred_split: str) -> list[Row]:
     """Of a set with several splits, and none named, `preferred_split` is read."""
     if isinstance(source, str) and source in GENERATED:
         return [Row(f"row {number}", as_row(p)) for number, p in enumerate(generate(source), start=1)]
+    if source == SENTINEL:
+        raise UsageError(
+            "sentinel is scored by likelihood, so it can only be a benchmark. Here, name one of its parts: "
+            "arc-challenge:validation, hellaswag, mmlu:validation or winogrande."
+        )
     if not is_local(source):
         return read_rows(source) if "://" in str(source) else read_hub(str(source), preferred_split)
     path = Path(os.path.expanduser(source))  # noqa: PTH111 (pathlib's raises where ~name is no user)
@@ -52,7 +60,7 @@ def source_rows(source: Source, preferred_split: str) -> list[Row]:
     except UsageError as error:
         if path.suffix or os.path.exists(path):  # noqa: PTH110 (pathlib's raises on a long name)
             raise
-        names = [*GENERATED, *NAMED]
+        names = [*GENERATED, *NAMED, SENTINEL]
         nearest = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(path.name, names, 1))
         raise UsageError(f"{error}\nThe built-in sets are {', '.join(names)}.{nearest}") from error
 

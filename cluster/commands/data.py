@@ -177,7 +177,7 @@ def make(name: str, /, *, out: Path, rows: int | None = None, seed: int = 0) -> 
     Parameters
     ----------
     name
-        claims, or claims-heldout, which shares no pair with it.
+        claims, claims-heldout, basics, basics-guard or basics-heldout. No two share a problem.
     out
         The file to write: .jsonl, .json, .parquet, .csv or .tsv.
     rows

@@ -32,6 +32,11 @@ class BenchmarkSource(Section):
     """In place of `eval.max_new_tokens`."""
     limit: Count | None = None
     """In place of `eval.limit`."""
+    likelihood: Literal["auto", "arc", "hellaswag", "mmlu", "winogrande", "sentinel"] | None = "auto"
+    """Generate nothing, and take the likeliest option, asked as in this benchmark. `auto` does so for the
+    built-in names of those benchmarks."""
+    per_character: bool = False
+    """Divide an option's log-likelihood by its length, as `acc_norm` does."""
 
 
 Benchmarks = dict[Annotated[str, AfterValidator(_benchmark_name)], BenchmarkSource]

@@ -2,13 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from statistics import fmean
 
 from benchmarks.evaluation import Benchmark, completion_columns, grade_columns
 from rewards.grading import grade_all
 from sampling.engines.protocol import Draw
+from sampling.likelihood import likeliest, option_draws
 from sampling.records.draws import KeptDraws, Row, draw_key
 from sampling.records.rollout import Completion, Prompt
 from sampling.seeds import derive_seed
@@ -97,8 +99,17 @@ def _ask(gaps: Gaps, draw: Drawer) -> Iterator[dict["asyncio.Future[Completion]"
     for evaluation, own in gaps.items():
         benchmark = evaluation.benchmark
         for prompt, samples in own:
+            if prompt.options:
+                scored = asyncio.gather(*draw(evaluation.digest, option_draws(prompt, count())))
+                answer = asyncio.ensure_future(_likeliest(prompt, scored))
+                yield {answer: (evaluation, evaluation.row(prompt) | {"sample": 0})}
+                continue
             # An engine may deal one seed's randomness out differently when asked for more samples.
             seed = derive_seed(benchmark.seed_for(prompt, evaluation.step), benchmark.sampling.samples)
             draws = [Draw(0, prompt.token_ids, seed, sample, benchmark.sampling) for sample in samples]
             row, futures = evaluation.row(prompt), draw(evaluation.digest, draws)
             yield {f: (evaluation, row | {"sample": s}) for f, s in zip(futures, samples, strict=True)}
+
+
+async def _likeliest(prompt: Prompt, scored: Awaitable[Sequence[Completion]]) -> Completion:
+    return likeliest(prompt, await scored)

@@ -26,6 +26,7 @@ class Draw:
     """One of the `sampling.samples` completions that a seed gives for a prompt.
 
     It is the same whichever of the others are drawn. `adapter` is a LoRA's folder on the engine's node.
+    With `given`, nothing is sampled: the completion is those tokens, with their log-probabilities.
     """
 
     id: int
@@ -34,6 +35,7 @@ class Draw:
     sample: int
     sampling: Sampling
     adapter: str | None = None
+    given: TokenIds | None = None
 
 
 class Engine(Protocol):

@@ -1,11 +1,13 @@
 """The embedded engine, for machines without vLLM."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from transformers import Cache
 
 from sampling.engines.cohort import Cohort
+from sampling.engines.given import score_given
 from sampling.engines.protocol import Draw
 from sampling.models import ModelSource, compute_dtype, obstacle_to_sharing
 from sampling.records.rollout import Completion
@@ -26,14 +28,17 @@ class TransformersEngine:
         self._shares_openings = obstacle_to_sharing(self.model) is None
         self._adapters: dict[str | None, str] = {None: "__base__"}  # PEFT's name for each folder
         self._waiting: list[list[Draw]] = []
+        self._given: dict[int, Draw] = {}
         self._running: dict[Cohort, tuple[int, int]] = {}  # with the rows and tokens that it may come to
 
     def add(self, draws: Sequence[Draw]) -> None:
         families: dict[object, list[Draw]] = {}
         for draw in draws:
-            families.setdefault((draw.prompt.tobytes(), draw.seed, draw.adapter, draw.sampling), []).append(
-                draw
-            )
+            if draw.given is None:
+                family = draw.prompt.tobytes(), draw.seed, draw.adapter, draw.sampling
+                families.setdefault(family, []).append(draw)
+            else:
+                self._given[draw.id] = draw
             if draw.adapter and draw.adapter not in self._adapters:
                 self._load_adapter(draw.adapter)
         self._waiting += sorted(families.values(), key=lambda family: len(family[0].prompt))
@@ -44,6 +49,9 @@ class TransformersEngine:
             self._start_cohort()
         finished = {id_: own for cohort in self._running for id_, own in cohort.step().items()}
         self._drop_empty()
+        if self._given:
+            finished |= (scored := score_given(self._given.values(), self._logits, self._tokenizer))
+            self.cancel(list(scored))
         return finished
 
     def text_so_far(self, draw: int) -> str:
@@ -51,6 +59,7 @@ class TransformersEngine:
 
     def cancel(self, draws: Sequence[int]) -> None:
         gone = set(draws)
+        self._given = {id_: draw for id_, draw in self._given.items() if id_ not in gone}
         self._waiting = [kept for own in self._waiting if (kept := [d for d in own if d.id not in gone])]
         for cohort in self._running:
             cohort.tokens = {id_: tokens for id_, tokens in cohort.tokens.items() if id_ not in gone}
@@ -103,15 +112,23 @@ class TransformersEngine:
     def _forward(
         self, token_ids: torch.Tensor, mask: torch.Tensor, cache: Cache | None, adapters: list[str | None]
     ) -> tuple[torch.Tensor, Cache]:
+        output = self._run(token_ids, mask, adapters, past_key_values=cache, use_cache=True, logits_to_keep=1)
+        return output.logits[:, -1].float(), output.past_key_values
+
+    def _logits(
+        self, token_ids: torch.Tensor, mask: torch.Tensor, adapters: list[str | None], last: int
+    ) -> torch.Tensor:
+        return self._run(token_ids, mask, adapters, use_cache=False, logits_to_keep=last).logits[:, -last:]
+
+    def _run(
+        self, token_ids: torch.Tensor, mask: torch.Tensor, adapters: list[str | None], **arguments: Any
+    ) -> Any:
         mask = mask.to(self._device)
         names = [self._adapters[adapter] for adapter in adapters]
-        output = self.model(
+        return self.model(
             input_ids=token_ids.to(self._device, torch.long),
             attention_mask=mask,
             position_ids=(mask.cumsum(dim=1) - 1).clamp(min=0)[:, -token_ids.shape[1] :],
-            past_key_values=cache,
-            use_cache=True,
-            logits_to_keep=1,
+            **arguments,
             **({"adapter_names": names} if len(self._adapters) > 1 else {}),
         )
-        return output.logits[:, -1].float(), output.past_key_values

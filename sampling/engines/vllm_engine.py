@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, get_args
 
 import torch
+from transformers import PreTrainedModel
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import revert_weight_conversion
 
@@ -49,7 +50,7 @@ class VllmEngine:
         arguments: Mapping[str, Any],
     ) -> None:
         """`max_tokens` bounds a prompt with its completion. `arguments` go to `vllm.LLM`, over ours."""
-        self._tokenizer = Tokenizer(model)
+        self._tokenizer, self._skeleton = Tokenizer(model), model.skeleton()
         ours = {
             "dtype": compute_dtype(device),
             "max_model_len": max_tokens,
@@ -60,7 +61,7 @@ class VllmEngine:
             "tokenizer": model.tokenizer_name or model.name,
             "load_format": "auto" if model.has_weights else "dummy",
             **model.hub_args,
-            **(_lora_arguments(adapter_ranks, device) if adapter_ranks else {}),
+            **(_lora_arguments(adapter_ranks, device, self._skeleton) if adapter_ranks else {}),
             **(CPU_ARGUMENTS if device.type == "cpu" else {}),
         }
         try:
@@ -69,27 +70,23 @@ class VllmEngine:
             raise UsageError(
                 f"vLLM refused to start: {error}\nChange rollout.vllm, or set rollout.engine=transformers."
             ) from error
-        self._skeleton = model.skeleton()
         self._converts = bool(get_model_conversion_mapping(self._skeleton, add_legacy=False))
         self._adapters: dict[str, int] = {}
         self._tokens: dict[int, Sequence[int]] = {}
+        self._given: dict[int, list[int]] = {}
 
     def add(self, draws: Sequence[Draw]) -> None:
         for draw in draws:
-            sampling = draw.sampling
-            parameters = vllm.SamplingParams(
-                seed=draw.seed + draw.sample,
-                temperature=sampling.temperature,
-                top_p=sampling.top_p,
-                max_tokens=sampling.max_new_tokens,
-                stop=list(sampling.stop),
-                stop_token_ids=sorted(self._tokenizer.stop_ids),
-                detokenize=bool(sampling.stop),
-                skip_special_tokens=False,
-                logprobs=0,
-                output_kind=RequestOutputKind.CUMULATIVE,
-            )
-            prompt = tokens_input(draw.prompt.tolist())
+            tokens = draw.prompt.tolist()
+            if draw.given is None:
+                parameters = self._parameters(draw)
+            else:
+                self._given[draw.id] = draw.given.tolist()
+                tokens += self._given[draw.id]
+                parameters = vllm.SamplingParams(
+                    temperature=0, max_tokens=1, prompt_logprobs=0, detokenize=False
+                )
+            prompt = tokens_input(tokens)
             self._llm.llm_engine.add_request(str(draw.id), prompt, parameters, lora_request=self._lora(draw))
 
     def step(self) -> dict[int, Completion]:
@@ -98,7 +95,11 @@ class VllmEngine:
             id_, [output] = int(result.request_id), result.outputs
             self._tokens[id_] = output.token_ids
             if result.finished:
-                finished[id_] = self._completion(output)
+                if given := self._given.pop(id_, None):
+                    finished[id_] = self._completion(given, result.prompt_logprobs[-len(given) :], False)
+                else:
+                    cut = output.finish_reason == "length"
+                    finished[id_] = self._completion(list(output.token_ids), output.logprobs, cut)
                 del self._tokens[id_]
         return finished
 
@@ -109,6 +110,7 @@ class VllmEngine:
         self._llm.llm_engine.abort_request(list(map(str, draws)))
         for draw in draws:
             self._tokens.pop(draw, None)
+            self._given.pop(draw, None)
 
     def load_weights(self, weights: Iterable[tuple[str, torch.Tensor]]) -> None:
         # One call for all of them: vLLM finalises any layer that a call leaves half loaded.
@@ -116,6 +118,21 @@ class VllmEngine:
         self._llm.collective_rpc("reload_weights", kwargs={"weights_iterator": saved})
         if not self._llm.reset_prefix_cache():
             raise RuntimeError("vLLM kept the prefix cache of the old weights")
+
+    def _parameters(self, draw: Draw) -> vllm.SamplingParams:
+        sampling = draw.sampling
+        return vllm.SamplingParams(
+            seed=draw.seed + draw.sample,
+            temperature=sampling.temperature,
+            top_p=sampling.top_p,
+            max_tokens=sampling.max_new_tokens,
+            stop=list(sampling.stop),
+            stop_token_ids=sorted(self._tokenizer.stop_ids),
+            detokenize=bool(sampling.stop),
+            skip_special_tokens=False,
+            logprobs=0,
+            output_kind=RequestOutputKind.CUMULATIVE,
+        )
 
     def _lora(self, draw: Draw) -> LoRARequest | None:
         """vLLM caches adapters by number and prefixes by name, so each folder has its own of both."""
@@ -129,17 +146,23 @@ class VllmEngine:
         for name, tensor in weights:
             yield from revert_weight_conversion(self._skeleton, {name: tensor}).items()
 
-    def _completion(self, output: vllm.CompletionOutput) -> Completion:
-        tokens = list(output.token_ids)
-        logprobs = [ranked[token].logprob for token, ranked in zip(tokens, output.logprobs, strict=True)]
-        return self._tokenizer.completion(tokens, logprobs, output.finish_reason == "length")
+    def _completion(self, tokens: list[int], ranks: Sequence[Any], truncated: bool) -> Completion:
+        logprobs = [ranked[token].logprob for token, ranked in zip(tokens, ranks, strict=True)]
+        return self._tokenizer.completion(tokens, logprobs, truncated)
 
 
-def _lora_arguments(ranks: Sequence[int], device: torch.device) -> dict[str, Any]:
+def _lora_arguments(ranks: Sequence[int], device: torch.device, model: PreTrainedModel) -> dict[str, Any]:
     # On a CPU, vLLM gives a draw with no adapter the one in its last slot, so that slot must stay empty.
     slots = len(ranks) + 1 if device.type == "cpu" else min(len(ranks), _ADAPTERS_IN_A_BATCH)
+    # And it cannot score given tokens with a head that is open to adapters, even if none uses it.
+    layers = {
+        name.rpartition(".")[2]
+        for name, layer in model.named_modules()
+        if isinstance(layer, torch.nn.Linear) and layer is not model.get_output_embeddings()
+    }
     return {
         "enable_lora": True,
+        "lora_target_modules": sorted(layers) if device.type == "cpu" else None,
         "max_loras": slots,
         "max_cpu_loras": max(slots, len(ranks)),
         "max_lora_rank": min(rank for rank in get_args(MaxLoRARanks) if rank >= max(ranks)),

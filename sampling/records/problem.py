@@ -19,6 +19,7 @@ class Problem:
 
     Rows of one `group` come from one source, and are split and resampled together. A true claim and
     its false twin share a `pair`. `meta` holds the file's other columns. `reply` is one to imitate.
+    A problem with `options`, each a context and its continuation, is answered by the likeliest of them.
     """
 
     id: str
@@ -29,6 +30,7 @@ class Problem:
     pair: str | None = None
     meta: Mapping[str, Any] = field(default_factory=dict)
     reply: str | None = None
+    options: tuple[tuple[str, str], ...] = ()
 
 
 def by_group(problems: Iterable[Problem]) -> list[list[Problem]]:

@@ -12,12 +12,22 @@ TokenIds = NDArray[np.int32]
 
 
 @dataclass(frozen=True)
+class Option:
+    """Its score is the log-likelihood of `continuation` after `context`, over `divisor`."""
+
+    context: TokenIds
+    continuation: TokenIds
+    divisor: int
+
+
+@dataclass(frozen=True)
 class Prompt:
     """A problem exactly as the model sees it."""
 
     problem: Problem
     text: str
     token_ids: TokenIds
+    options: tuple[Option, ...] = ()
 
     def reply(self, completion: str) -> str:
         """What a grader reads. Some chat templates open the reasoning, and a box inside it is no answer."""

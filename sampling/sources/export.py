@@ -1,4 +1,4 @@
-"""Writing any saved model as a plain one."""
+"""Loading or writing any saved model as a plain one."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,7 +6,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from transformers import PreTrainedModel
 
+from sampling.models import ModelSource
 from sampling.records.errors import UsageError
 from sampling.sources.checks import check_models
 from sampling.sources.saved import SavedModel
@@ -14,16 +16,24 @@ from sampling.sources.sharing import kin_of
 from sampling.sources.weights import read_weights
 
 
-def export_model(saved: SavedModel, model_args: Mapping[str, Any], out: Path) -> None:
-    """In the precision that its configuration names. `out` is either whole or absent."""
-    check_models([saved], model_args)
+def load_plain(
+    saved: SavedModel, model_args: Mapping[str, Any], dtype: torch.dtype | None = None
+) -> tuple[PreTrainedModel, ModelSource]:
+    """By default in the precision that its configuration names."""
     [kin] = kin_of([saved], model_args)
-    model = kin.source.load(kin.source.config().dtype or torch.float32)
+    model = kin.source.load(dtype or kin.source.config().dtype or torch.float32)
     model.load_state_dict(dict(read_weights(saved, saved.location, model.dtype, model_args)))
+    return model, kin.source
+
+
+def export_model(saved: SavedModel, model_args: Mapping[str, Any], out: Path) -> None:
+    """`out` is either whole or absent."""
+    check_models([saved], model_args)
+    model, source = load_plain(saved, model_args)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=out.parent, prefix=f".{out.name}.") as scratch:
-            kin.source.save(model, model.state_dict(), Path(scratch, "model"))
+            source.save(model, model.state_dict(), Path(scratch, "model"))
             Path(scratch, "model").replace(out)
     except OSError as error:
         raise UsageError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from error

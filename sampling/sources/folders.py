@@ -126,4 +126,6 @@ def _obstacle_to_vllm(config: dict[str, Any], tensors: list[str], rank: int) -> 
         (name for name in tensors if not name.endswith(("lora_A.weight", "lora_B.weight"))), None
     ):
         return f"it holds {other}"
+    if any(".lm_head." in name for name in tensors):
+        return "it adapts the output head"
     return "its rank is over 512" if rank > 512 else None

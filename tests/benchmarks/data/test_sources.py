@@ -18,6 +18,7 @@ from sampling.records.errors import UsageError
 ROWS = [{"prompt": "Q", "gold": "007"}, {"prompt": "R", "gold": "NA"}]
 SUM = {"problem": "Q", "answer": "007"}
 TWINS = {"problem_idx": 3, "points": 2, "problem": "F", "original_problem": "T"}
+ARC = {"id": "a", "question": "Q", "choices": {"text": ["x", "y"], "label": ["1", "2"]}, "answerKey": "2"}
 WRONG = {f"Incorrect Answer {n}": text for n, text in enumerate(["NA", "007", "1.50"], start=1)}
 # The repository, configuration, split, file type and one row of each set, and the golds that it holds.
 COPIES = {
@@ -32,6 +33,19 @@ COPIES = {
         ["2"],
     ),
     "gsm8k": ("openai/gsm8k", "main", "test", {"question": "Q", "answer": "So\n#### 18"}, ["18"]),
+    "arc-challenge": ("allenai/ai2_arc", "ARC-Challenge", "test", ARC, ["B"]),
+    "arc-easy": ("allenai/ai2_arc", "ARC-Easy", "test", ARC, ["B"]),
+    "hellaswag": (
+        *("Rowan/hellaswag", "default", "validation"),
+        {"ind": 4, "ctx": "Q", "endings": ["x", "y"], "label": "0"},
+        ["A"],
+    ),
+    "mmlu": ("cais/mmlu", "all", "test", {"question": "Q", "choices": ["x", "y"], "answer": 0}, ["A"]),
+    "winogrande": (
+        *("allenai/winogrande", "winogrande_xl", "validation"),
+        {"sentence": "So _ won.", "option1": "x", "option2": "y", "answer": "2"},
+        ["B"],
+    ),
     "deepscaler": (
         "agentica-org/DeepScaleR-Preview-Dataset",
         "default",

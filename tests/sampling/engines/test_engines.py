@@ -168,6 +168,26 @@ def test_a_draw_is_the_same_whoever_joins_or_leaves_and_a_cancelled_one_never_fi
     engine.load_weights(tiny_model().state_dict().items())  # which vLLM refuses while anything runs
 
 
+def given_beside_sampled(engine, endings):
+    draws = [Draw(n, PROMPTS[n % 2], 0, 0, Sampling(1, 1, 0), given=own) for n, own in enumerate(endings)]
+    engine.add([*draws, Draw(len(draws), PROMPTS[0], 100, 0, Sampling(1, 6))])
+    engine.cancel([0])
+    finished = {}
+    while len(finished) < len(draws):
+        finished |= engine.step()
+    return finished
+
+
+def test_given_tokens_get_the_models_own_logprobs_beside_draws_that_are_sampled(engine):
+    endings = [np.array(own, np.int32) for own in ([9], [9], [10], [11], [12], [EOS, 9, 30, 31], [13, 14])]
+    engine.generate(PROMPTS, SEEDS, Sampling(1, 1))  # so that their prompts are in any cache
+    finished = engine.apply(given_beside_sampled, endings)
+    assert sorted(finished) == list(range(1, 8))
+    for n in range(1, 7):
+        expected = plain_scores(tiny_model(**ROPE), PROMPTS[n % 2], endings[n])[0]
+        np.testing.assert_allclose(finished[n].logprobs, expected.detach(), atol=5e-5)
+
+
 def greedy(model, prompt, length):
     output = model.generate(torch.tensor(prompt[None]).long(), max_new_tokens=length, do_sample=False)
     return output[0, len(prompt) :].tolist()

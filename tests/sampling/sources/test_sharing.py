@@ -1,5 +1,6 @@
 """One engine for many checkpoints, with the `transformers` engine and with the real vLLM."""
 
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -49,7 +50,9 @@ def drain(shared, new, cancelled=()):
 
 def three_rounds(name, models):
     shared = start(name, models, resident_bytes=500_000)  # room for one
-    return {id_: own for n in range(3) for id_, own in drain(shared, asked(models, n * len(models))).items()}
+    rounds = [asked(models, n * len(models)) for n in range(3)]
+    rounds[2] = [(digest, replace(draw, given=PROMPT[5:9])) for digest, draw in rounds[2]]
+    return {id_: own for draws in rounds for id_, own in drain(shared, draws).items()}
 
 
 @pytest.fixture(params=["transformers", pytest.param("vllm", marks=pytest.mark.slow)])
