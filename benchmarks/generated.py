@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from benchmarks.basics import make_basics
 from benchmarks.claims.arithmetic import make_claims
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
@@ -18,6 +19,9 @@ class _Generator:
 GENERATED: Mapping[str, _Generator] = {
     "claims": _Generator(make_claims, 4000),
     "claims-heldout": _Generator(partial(make_claims, held_out=True), 200),
+    "basics": _Generator(partial(make_basics, part="replay"), 200),
+    "basics-guard": _Generator(partial(make_basics, part="guard"), 100),
+    "basics-heldout": _Generator(partial(make_basics, part="heldout"), 200),
 }
 
 

@@ -5,12 +5,13 @@ import json
 import pytest
 
 from cluster import load_recipe, train
+from cluster.inputs import read_inputs
 from cluster.recipes.files import SHIPPED
 from cluster.runtime import ray_session
 from sampling.records.looks import GuardLog
 from sampling.records.run import RunDirectory
 
-PUBLISHED = sorted(SHIPPED.keys() - {"demo"})
+PUBLISHED = sorted(SHIPPED.keys() - {"demo", "guarded"})
 
 
 @pytest.mark.parametrize("name", ["euston", "temporal"])
@@ -20,6 +21,17 @@ def test_the_main_published_recipes_need_no_file(name):
     recipe = load_recipe(name)
     benchmarks = [*recipe.eval.benchmarks.values(), *recipe.as_guard().eval.benchmarks.values()]
     assert {*recipe.data.train, *(own.data for own in benchmarks)} <= NAMED.keys()
+
+
+def test_the_guarded_recipe_is_measured_on_problems_that_nothing_else_in_it_sees():
+    recipe = load_recipe("guarded")
+    inputs = read_inputs(recipe)
+    sets = [inputs.train, inputs.replay, *inputs.guarded.values(), *inputs.benchmarks.values()]
+    prompts = [own.prompt for problems in (*sets, recipe.prompt.examples) for own in problems]
+    assert len(set(prompts)) == len(prompts)
+    assert min(map(len, sets)) >= 100
+    assert inputs.benchmarks.keys() == {"heldout", "capability"}
+    assert not read_inputs(load_recipe("guarded", ["guard=null"])).replay
 
 
 @pytest.fixture(scope="module")
