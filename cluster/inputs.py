@@ -10,13 +10,15 @@ from pathlib import Path
 from benchmarks.data.checks.faults import questions_as_claims
 from benchmarks.data.likelihood import form_of, read_options
 from benchmarks.data.problems import first_problems, read_problems, read_source
-from benchmarks.data.replies import with_reply
+from benchmarks.data.replies import with_replies
 from benchmarks.data.sentinel import read_sentinel
 from cluster.recipes.evaluation import BenchmarkSource
 from cluster.recipes.schema import Recipe
 from rewards.user_code import RewardError, UserFunction
 from sampling.records.errors import UsageError
+from sampling.records.looks import GuardLog
 from sampling.records.problem import Problem
+from sampling.records.run import RunDirectory
 from sampling.seeds import derive_seed
 from sampling.sources.saved import Source
 
@@ -108,7 +110,7 @@ def read_inputs(recipe: Recipe) -> Inputs:
             )
             problems = reading.usable()
             if recipe.train.imitates and not recipe.teacher:
-                problems = _with_replies(problems, source, recipe.data.reply)
+                problems = with_replies(problems, source, recipe.data.reply, needed=True)
             # Groups of different files may have the same name.
             train += [replace(problem, group=f"{number}:{problem.group}") for problem in problems]
             if questions := questions_as_claims(reading):
@@ -136,24 +138,15 @@ def _some(problems: list[Problem], count: int | None) -> list[Problem]:
     return first_problems(sorted(problems, key=lambda problem: derive_seed("sample", problem.group)), count)
 
 
-def _with_replies(problems: Sequence[Problem], source: str, column: str | None) -> list[Problem]:
-    problems = [with_reply(problem, column) for problem in problems]
-    if lacking := [problem for problem in problems if problem.reply is None]:
-        raise UsageError(
-            f"{len(lacking)} of the {len(problems)} rows of {source} have no reply to imitate (the first "
-            f"has id {lacking[0].id}). Give them a `{column or 'completion'}`, name another column with "
-            "data.reply=NAME, or set teacher=MODEL."
-        )
-    return problems
-
-
 def _replay(recipe: Recipe) -> list[Problem]:
     replay = recipe.train.replay
-    if not replay or not (replay.weight or recipe.rolls_back):
+    # A run that goes on past a stop no longer rolls back, but keeps the replay that its rollbacks began.
+    begun = recipe.guard and GuardLog(RunDirectory(recipe.out)).rollbacks()
+    if not replay or not (replay.weight or recipe.rolls_back or begun):
         return []
     with _blaming("train.replay"):
-        sets = [read_problems(source, need_gold=False, split="train") for source in replay.data]
-        return [with_reply(problem) for problems in sets for problem in problems]
+        sets = [(read_problems(source, need_gold=False, split="train"), source) for source in replay.data]
+        return [problem for own, source in sets for problem in with_replies(own, source, needed=False)]
 
 
 def _function(key: str, reference: str) -> UserFunction:

@@ -50,13 +50,13 @@ def read_label(value: Any, field: str) -> str | None:
         return format(Decimal(str(value)), "f")  # as LaTeX, 1e-07 would be e − 7
     if isinstance(value, bytes):  # Parquet from writers that do not mark their strings
         value = value.decode(errors="surrogateescape")
-    return _intact(str(value), field).strip() or None
+    return intact(str(value), field).strip() or None
 
 
 def read_prompt(value: Any) -> str | tuple[Message, ...]:
     """Text, exactly as it is, or chat messages."""
     if isinstance(value, str) and value.strip():
-        return _intact(value, "prompt")
+        return intact(value, "prompt")
     if value is None or isinstance(value, str) or value == []:
         raise CellError("the prompt is missing or empty. Write one, or remove the row.")
     if not isinstance(value, list) or not all(map(_is_message, value)):
@@ -68,7 +68,7 @@ def read_prompt(value: Any) -> str | tuple[Message, ...]:
         raise CellError("the prompt's messages are empty. Write one, or remove the row.")
     if value[-1]["role"] == "assistant":
         raise CellError("the prompt ends with the assistant's reply. Remove that message.")
-    return tuple(Message(turn["role"], _intact(turn["content"], "prompt")) for turn in value)
+    return tuple(Message(turn["role"], intact(turn["content"], "prompt")) for turn in value)
 
 
 def read_gold(value: Any, grader: str) -> tuple[str, str]:
@@ -135,7 +135,7 @@ def _is_message(turn: Any) -> bool:
     return isinstance(turn, dict) and all(isinstance(turn.get(key), str) for key in ("role", "content"))
 
 
-def _intact(text: str, field: str) -> str:
+def intact(text: str, field: str) -> str:
     short_gold = field == "gold" and len(text) < 100
     if swallowed := _SWALLOWED_COMMAND.search(text) or (short_gold and _SWALLOWED_IN_A_GOLD.search(text)):
         command = _ESCAPE_LETTERS[swallowed[0][0]] + swallowed[0][1:].rstrip("{")

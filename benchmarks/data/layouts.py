@@ -17,8 +17,10 @@ _Row = Mapping[str, Any]
 
 SIDES = {"original": True, "perturbed": False}
 _PUBLISHED_IDS = ("problem_idx", "question_id", "qID", "Record ID")
+_ALPACA = ("instruction", "input", "output")
 _DOLLARS = re.compile(r"(?<!\\)\$+")
 _PARTS_OF_A_PROMPT = ("context", "passage", "article", "body", "choices", "options")
+_MAY_NEED_A_PART = ("question", "problem", "query", "claim", "statement", "instruction")
 
 _log = logging.getLogger(__name__)
 
@@ -45,11 +47,15 @@ def find_layout(
     found = find_columns(source, rows, chosen, required=())
     if not chosen.keys() & {"prompt", "gold"} and (twins := _twins(rows, names, found)):
         return twins
+    if "prompt" not in found and set(_ALPACA) <= set(names):
+        return Layout("Alpaca", {"prompt": "instruction", "gold": "output", **found}, _alpaca, ("input",))
     found = find_columns(source, rows, chosen, required=["prompt"])
     if grader in ("auto", "choice") and (choices := find_choices(source, rows, names, found, need_gold)):
         return Layout("multiple choice", _with_id(rows, names, found), lambda row: [choices(row)])
     if not _has_gold(names, found) and (chat := _chat(rows, names, found)):
         return chat
+    if not need_gold and any(final_reply(row.get(found["prompt"])) for row in rows):
+        return Layout("conversation", found, lambda row: [_cut_reply(row.get(found["prompt"]))])
     if need_gold and "gold" not in found:
         find_columns(source, rows, chosen)  # raises, with the reason
     gold = first_named([found.get("gold", "")], "final_answer")
@@ -63,7 +69,7 @@ def find_layout(
 def _warn_of_parts_left_out(source: object, rows: Sequence[_Row], names: Sequence[str], prompt: str) -> None:
     """As BoolQ's passage would be. A column called `prompt` is taken to be complete."""
     part = first_named(names, *_PARTS_OF_A_PROMPT)
-    if not part or not first_named([prompt], "question", "problem", "query", "claim", "statement"):
+    if not part or not first_named([prompt], *_MAY_NEED_A_PART):
         return
     if any(
         not is_blank(row.get(part)) and str(row[part]).strip() not in str(row.get(prompt)) for row in rows
@@ -145,10 +151,19 @@ def _chat(rows: Sequence[_Row], names: Sequence[str], found: Mapping[str, str]) 
         return None
 
     def split(row: _Row) -> list[Cells]:
-        reply = final_reply(row.get(prompt))
-        return [{"prompt": row[prompt][:-1], "gold": reply, "reply": reply} if reply else {}]
+        cells = _cut_reply(row.get(prompt))
+        return [cells and cells | {"gold": cells["reply"]}]
 
     return Layout("conversation", found, split)
+
+
+def _cut_reply(messages: Any) -> Cells:
+    return {"prompt": messages[:-1], "reply": reply} if (reply := final_reply(messages)) else {}
+
+
+def _alpaca(row: _Row) -> list[Cells]:
+    parts = [str(row[name]) for name in ("instruction", "input") if not is_blank(row.get(name))]
+    return [{"prompt": "\n\n".join(parts)}]
 
 
 def _answers(value: Any) -> list[Any]:

@@ -1,20 +1,60 @@
 """The reply that a row gives for its prompt, for a run that imitates."""
 
+import logging
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from benchmarks.data.columns import first_named
+from benchmarks.data.cells import CellError, intact, is_blank, read_nested
+from benchmarks.data.columns import final_reply, first_named
+from benchmarks.data.problems import TOLERATED_SHARE
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
 
 USUAL_COLUMNS = ("completion", "response", "reply", "output", "solution")
 
+_log = logging.getLogger(__name__)
 
-def with_reply(problem: Problem, column: str | None = None) -> Problem:
-    """A reply is text, or TRL's list of one assistant message."""
-    name = first_named(list(problem.meta), *([column] if column else USUAL_COLUMNS))
-    value = problem.meta[name] if name else None
-    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
-        value = value[0].get("content")
+
+def with_replies(
+    problems: Sequence[Problem], source: str, column: str | None = None, *, needed: bool
+) -> list[Problem]:
+    """As with other faults, the few rows whose reply is broken, or `needed` and absent, are left out."""
+    kept, faults = [], []
+    for problem in problems:
+        try:
+            if (reply := _reply(problem, column)) is None and needed:
+                raise CellError(
+                    f"there is no reply to imitate. Give it a `{column or 'completion'}`, name another "
+                    "column with data.reply=NAME, or set teacher=MODEL."
+                )
+            kept.append(replace(problem, reply=reply))
+        except CellError as fault:
+            faults.append(f"In the row with id {problem.id}, {fault}")
+    if faults:
+        count = f"{len(faults)} of the {len(problems)} rows of {source}"
+        if len(faults) > TOLERATED_SHARE * len(problems):
+            raise UsageError(f"{count} cannot be imitated. {faults[0]}")
+        _log.warning("Left out %s. %s", count, faults[0])
+    return kept
+
+
+def _reply(problem: Problem, column: str | None) -> str | None:
+    names = list(problem.meta)
+    if name := first_named(names, *([column] if column else USUAL_COLUMNS)):
+        value = _in_chat(problem.meta[name], problem) or problem.meta[name]
+    else:
+        value = None if column else _in_chat(problem.meta.get("messages"), problem)
     if isinstance(value, list | dict):
-        raise UsageError(f"In the row with id {problem.id}, {name} is neither text nor one message. Mend it.")
-    return replace(problem, reply=str(value)) if value is not None and str(value).strip() else problem
+        raise CellError(f"{name or 'the reply'} is neither text nor one assistant message. Mend it.")
+    return None if is_blank(value) else intact(str(value), "reply")
+
+
+def _in_chat(value: Any, problem: Problem) -> Any:
+    """From TRL's list of one assistant message, or from a chat that begins with the prompt."""
+    chat = read_nested(value)
+    if not isinstance(chat, list) or not chat or not isinstance(chat[0], dict):
+        return None
+    if chat[0].get("content") == problem.prompt and len(chat) > 1:
+        return final_reply(chat[:2])
+    return final_reply(chat) if len(chat) == 1 else None

@@ -10,11 +10,15 @@ import pytest
 
 from cluster.imitating import with_replies
 from cluster.inputs import read_inputs
+from cluster.learning import dials_at
 from cluster.preparation import prepare
 from cluster.recipes.files import load_recipe
 from rewards.custom import RewardMix
 from sampling.records.errors import UsageError
+from sampling.records.looks import GuardLog, Look
 from sampling.records.run import RunDirectory
+
+CHAT = [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "a b"}]
 
 
 def prepared(job, *overrides):
@@ -33,13 +37,51 @@ def taught(ready):
         ({"Question": "hi", "Response": "a b", "answer": "7"}, []),
         ({"question": "hi", "answer": "a b"}, ["data.reply=answer"]),
         ({"prompt": "hi", "completion": [{"role": "assistant", "content": "a b"}]}, []),
-        ({"messages": [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "a b"}]}, []),
+        ({"prompt": "hi", "completion": json.dumps(CHAT[1:])}, []),  # as a table holds it
+        ({"messages": CHAT}, []),
+        ({"messages": CHAT, "answer": "7"}, []),
+        ({"prompt": "hi", "messages": [*CHAT, *CHAT[:1], {"role": "assistant", "content": "c"}]}, []),
+        ({"problem": "hi", "solution": "c", "messages": CHAT}, ["data.reply=messages"]),
     ],
 )
 def test_replies_are_read_as_people_have_them(job, row, keys):
     job.with_name("train.jsonl").write_text(json.dumps(row))
     [own] = prepared(job, *keys).demonstrations
     assert (own.prompt.text, own.completions[0].text) == ("<s>user:hi<end>assistant:", "a b")
+
+
+def test_alpacas_input_follows_its_instruction(job):
+    rows = [{"instruction": "say", "input": own, "output": "a"} for own in ("hi", "")]
+    job.with_name("train.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert taught(prepared(job)) == [("say\n\nhi", "a"), ("say", "a")]
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [("\boxed{2}", "typed with one backslash"), ("\ud83d", "broken Unicode"), (" ", "no reply to imitate")],
+)
+def test_a_broken_reply_is_refused_unless_it_is_one_in_hundreds(job, reply, message):
+    rows = [json.dumps({"prompt": str(n), "completion": "a" if n else reply}) for n in range(200)]
+    recipe = load_recipe(job, ["train.method=sft"])
+    job.with_name("train.jsonl").write_text("\n".join(rows[:10]))
+    with pytest.raises(UsageError, match=f"1 of the 10 rows .* id 1, .*{message}"):
+        read_inputs(recipe)
+    job.with_name("train.jsonl").write_text("\n".join(rows))
+    assert [own.reply for own in read_inputs(recipe).train] == ["a"] * 199
+
+
+def test_a_run_that_goes_on_past_a_stop_keeps_the_replay_that_a_rollback_began(job):
+    job.with_name("replay.jsonl").write_text(json.dumps({"prompt": "hi", "completion": "a b"}))
+    keys = [
+        f"out={job.parent / 'run'}",
+        f"train.replay={{data: {job.with_name('replay.jsonl')}, weight: 0, rows_per_step: 1}}",
+        "guard={benchmarks: [claims-heldout], on_regression: warn}",
+    ]
+    recipe = load_recipe(job, keys)
+    assert not read_inputs(recipe).replay
+    GuardLog(RunDirectory(recipe.out)).add(Look(2, 0, "rollback", 0, 0.05, {}))
+    assert dials_at(recipe, 3, 9, 1, None).replay == 1
+    assert [own.reply for own in read_inputs(recipe).replay] == ["a b"]
 
 
 def test_long_replies_are_counted_and_epochs_cover_the_rest(job):

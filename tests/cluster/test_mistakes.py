@@ -53,6 +53,7 @@ def refusal(job, monkeypatch, capsys):
         ("train.method=sft", "or set teacher=MODEL"),
         ("train.method=distill", "Give teacher=RUN"),
         ("teacher=some/model", "set train.method to sft"),
+        ("data.reply=gold", "only by sft with no teacher"),
         ("train.loss=mine", "file.py:function"),
         ("train.loss=absent.py:loss", "In train.loss"),
         ("train.offload=all cluster.zero=2", "needs cluster.zero=3"),
