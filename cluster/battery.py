@@ -84,10 +84,15 @@ def _score(
                 bootstrap_iters=0,
             )
             rows = [row | names | {"benchmark": task} for row in _rows(results["samples"], battery.shots)]
-        except (OSError, ValueError, LayoutError) as error:
+        except LayoutError as error:
+            raise UsageError(
+                f"The items of {task} are not simply right or wrong, so they cannot be reported here. "
+                "Leave it out of --tasks, and run it with lm-eval."
+            ) from error
+        except (OSError, ValueError, ImportError) as error:
             raise UsageError(
                 f"lm-evaluation-harness could not run {task}: {error}\n"
-                "A task's data comes from the hub, and each of its items must be right or wrong."
+                "A task's data comes from the hub, and some tasks need an extra of lm-eval."
             ) from error
         write_whole(file, "".join(json.dumps(row) + "\n" for row in rows).encode())
 
@@ -98,6 +103,8 @@ def _rows(subtasks: Mapping[str, Sequence[dict[str, Any]]], shots: int) -> Itera
         assert layout
         for item in items:
             for row in layout.samples(item):
+                if row.get("reward") not in (0, 1):
+                    raise LayoutError("an item has partial credit.")
                 filtered = "" if row["settings"] in (None, "none") else f" {row['settings']}"
                 yield {
                     "problem_id": f"{subtask}-{item['doc_id']}",

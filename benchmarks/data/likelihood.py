@@ -8,7 +8,7 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
-from benchmarks.data.cells import CellError
+from benchmarks.data.cells import CellError, is_blank
 from benchmarks.data.columns import flatten
 from benchmarks.data.formats import Row, read_lines
 from benchmarks.data.problems import read_source
@@ -23,6 +23,8 @@ _MMLU_FILE = re.compile(r"(\w+)_(dev|val|test)\.csv")
 
 
 def _arc(question: str, texts: Sequence[str], row: Mapping[str, Any]) -> _Options:
+    if not all(map(str.strip, texts)):  # with so little to score, it would nearly always be the likeliest
+        raise CellError("an option is empty. Write it, or remove it.")
     return [(f"Question: {question}\nAnswer:", f" {text}") for text in texts]
 
 
@@ -47,9 +49,9 @@ def _mmlu(question: str, texts: Sequence[str], row: Mapping[str, Any]) -> _Optio
 def _winogrande(question: str, texts: Sequence[str], row: Mapping[str, Any]) -> _Options:
     """What is scored is the rest of the sentence, after each option has filled the blank."""
     before, _, after = question.partition("_")
-    if not after.strip():
+    if not (after := after.lstrip("_").strip()):
         raise CellError("winogrande needs a sentence that goes on after a blank, which is written _.")
-    return [(before + text, f" {after.strip()}") for text in texts]
+    return [(before + text, f" {after}") for text in texts]
 
 
 _FORMS: Mapping[str, _Form] = {"arc": _arc, "hellaswag": _hellaswag, "mmlu": _mmlu, "winogrande": _winogrande}
@@ -84,7 +86,8 @@ def read_options(
 
 
 def _mmlu_rows(folder: Path) -> list[Row]:
-    """MMLU as its authors publish it: a file for each subject, with no header."""
+    """MMLU as its authors publish it: a file for each subject, with no header, in a folder for each split."""
+    folder = next((own for split in ("test", "val") if (own := folder / split).is_dir()), folder)
     rows = []
     for file in sorted(folder.iterdir()):
         if name := _MMLU_FILE.fullmatch(file.name):
@@ -92,10 +95,12 @@ def _mmlu_rows(folder: Path) -> list[Row]:
                 lines = list(csv.reader(read_lines(opened, str(file), newline="")))
             for number, cells in enumerate(lines, start=1):
                 place = f"row {number} of {file.name}"
-                if len(cells) == 6:
+                if all(map(is_blank, cells)) or (number == 1 and cells[5:] in (["answer"], ["Answer"])):
+                    continue
+                if len(cells) >= 6 and all(map(is_blank, cells[6:])):
                     values = {"id": f"{file.stem}-{number}", "subject": name[1], "question": cells[0]}
                     rows.append(Row(place, values | {"choices": cells[1:5], "answer": cells[5]}))
-                elif any(cells):
+                else:
                     raise UsageError(
                         f"{folder}, {place}: MMLU has six cells with commas between: a question, four "
                         f"options and a letter. This row has {len(cells)}."

@@ -190,3 +190,14 @@ def test_the_battery_reports_the_harnesss_figures_and_computes_nothing_twice(hub
         assert base["accuracy"]["value"] == np.mean([item["acc"] for item in harness[name]])
     with pytest.raises(UsageError, match="has no task winograd_e"):
         run("winograd_e")
+
+
+@pytest.mark.slow
+def test_the_battery_never_counts_partial_credit_as_wrong():
+    from benchmarks.samples.layouts import LayoutError
+    from cluster.battery import _rows
+
+    item = {"doc_id": 0, "resps": [[(-1.0, False)]], "arguments": [("Q", " a")], "filter": "none"}
+    assert [row["correct"] for row in _rows({"task": [item | {"acc": 1.0}]}, 0)] == [True]
+    with pytest.raises(LayoutError):
+        list(_rows({"task": [item | {"acc": 0.93}]}, 0))

@@ -65,11 +65,28 @@ def test_mmlus_own_files_are_read_as_excel_saves_them_and_a_short_row_is_named(t
         read_options(str(tmp_path), "mmlu")
 
 
+def test_mmlus_whole_folder_gives_its_test_split_less_a_header_and_empty_cells(tmp_path):
+    for split, text in {
+        "val": "V?,1,2,3,4,A",
+        "test": "question,A,B,C,D,answer\n,,,,,\n \nT?,1,2,3,4,C,",
+    }.items():
+        (tmp_path / split).mkdir()
+        (tmp_path / split / f"anatomy_{split}.csv").write_text(text)
+    assert [(own.id, own.gold) for own in read_options(str(tmp_path), "mmlu")] == [("anatomy_test-4", "C")]
+
+
+def test_a_blank_may_be_several_underscores(tmp_path):
+    row = {"sentence": "The ___ is red.", "option1": "rose", "option2": "sky", "answer": "1"}
+    (file := tmp_path / "own.jsonl").write_text(json.dumps(row))
+    assert read_options(str(file), "winogrande")[0].options[0] == ("The rose", " is red.")
+
+
 @pytest.mark.parametrize(
     ("row", "settings", "message"),
     [
         ({"prompt": "Q", "gold": "1"}, "likelihood: arc", "line 1: there are no options to compare"),
         ({"question": "Q", "choices": ["x", "y"], "answer": "A"}, "likelihood: winogrande", "after a blank"),
+        ({"question": "Q", "choices": ["x", None], "answer": "A"}, "likelihood: arc", "an option is empty"),
         ({"prompt": "Q", "gold": "1"}, "per_character: true", "is for likelihood scores"),
     ],
 )
