@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import permutations, product
 from typing import Literal
 
@@ -11,20 +12,52 @@ from sampling.seeds import derive_seed
 
 Part = Literal["replay", "guard", "heldout"]
 
-_PARTS = ("replay", "guard", "heldout")
-_PEOPLE = ("Anna", "Ben", "Clara", "David", "Emma", "Frank", "Grace", "Henry", "Lucy", "Sam")
-_THINGS = ("bag", "bike", "car", "coat", "cup", "hat", "kite", "pen")
-_COLOURS = ("black", "blue", "brown", "green", "pink", "red", "white", "yellow")
-_CITIES = ("Berlin", "Cairo", "Lima", "London", "Madrid", "Paris", "Rome", "Tokyo")
-_GOODS = ("apples", "books", "coins", "eggs", "shells", "stamps")
+
+@dataclass(frozen=True)
+class _Words:
+    people: str
+    things: str
+    colours: str
+    cities: str
+    goods: str
+    counts: range
+
+
+# The parts have no name or answer in common, so that none holds a near copy of another's question.
+_WORDS = {
+    "replay": _Words(
+        "Alice Carl Diana Eric Fiona George Helen Jack Kate Leo",
+        "ball book box chair doll drum lamp ring",
+        "amber beige gold olive silver teal",
+        "Athens Boston Dublin Lisbon Moscow Oslo Sydney Vienna",
+        "beads cards nuts pears plums rocks",
+        range(11, 100, 7),
+    ),
+    "guard": _Words(
+        "Adam Bella Chris Daisy Ella Felix Ivy James Mia Noah",
+        "bell boat cake clock flag key map watch",
+        "cream crimson navy orange purple violet",
+        "Chicago Delhi Geneva Milan Nairobi Prague Seoul Toronto",
+        "buttons grapes lemons marbles pencils socks",
+        range(12, 100, 7),
+    ),
+    "heldout": _Words(
+        "Anna Ben Clara David Emma Frank Grace Henry Lucy Sam",
+        "bag bike car coat cup hat kite pen",
+        "black blue brown green pink red white yellow",
+        "Berlin Cairo Lima London Madrid Paris Rome Tokyo",
+        "apples bricks coins eggs shells stamps",
+        range(10, 100, 7),
+    ),
+}
 
 
 def make_basics(rows: int, seed: int, part: Part) -> list[Problem]:
-    """As many of each kind. Whatever the seeds, no question is in two parts."""
-    generator, kinds = random.Random(seed), []
-    for kind in (_colours, _owners, _homes, _counts):
-        kinds.append([own for own in kind() if _PARTS[derive_seed("basics", own[0]) % len(_PARTS)] == part])
-        generator.shuffle(kinds[-1])
+    """As many of each kind."""
+    generator = random.Random(seed)
+    kinds = [list(kind(_WORDS[part])) for kind in (_colours, _gifts, _meetings, _counts)]
+    for kind in kinds:
+        generator.shuffle(kind)
     mixed = [question for turn in zip(*kinds, strict=False) for question in turn]
     if not 1 <= rows <= len(mixed):
         raise UsageError(f"Ask for 1 to {len(mixed)} of these questions, not {rows}.")
@@ -32,21 +65,22 @@ def make_basics(rows: int, seed: int, part: Part) -> list[Problem]:
     return [Problem(id_, prompt, gold, "word", id_) for id_, (prompt, gold) in zip(ids, mixed, strict=False)]
 
 
-def _colours() -> Iterator[tuple[str, str]]:
-    for person, colour, thing in product(_PEOPLE, _COLOURS, _THINGS):
-        yield f"{person} has a {colour} {thing}. What colour is it?", colour
+def _colours(words: _Words) -> Iterator[tuple[str, str]]:
+    for person, colour, thing in product(words.people.split(), words.colours.split(), words.things.split()):
+        article = "an" if colour[0] in "aeiou" else "a"
+        yield f"{person} has {article} {colour} {thing}. What colour is it?", colour
 
 
-def _owners() -> Iterator[tuple[str, str]]:
-    for (giver, taker), thing in product(permutations(_PEOPLE, 2), _THINGS):
+def _gifts(words: _Words) -> Iterator[tuple[str, str]]:
+    for (giver, taker), thing in product(permutations(words.people.split(), 2), words.things.split()):
         yield f"{giver} gave {taker} a {thing}. What did {taker} get?", thing
 
 
-def _homes() -> Iterator[tuple[str, str]]:
-    for (person, friend), city in product(permutations(_PEOPLE, 2), _CITIES):
+def _meetings(words: _Words) -> Iterator[tuple[str, str]]:
+    for (person, friend), city in product(permutations(words.people.split(), 2), words.cities.split()):
         yield f"{person} met {friend} in {city}. Where did they meet?", city
 
 
-def _counts() -> Iterator[tuple[str, str]]:
-    for person, count, goods in product(_PEOPLE, range(10, 100, 7), _GOODS):
+def _counts(words: _Words) -> Iterator[tuple[str, str]]:
+    for person, count, goods in product(words.people.split(), words.counts, words.goods.split()):
         yield f"{person} has {count} {goods}. How many is that?", str(count)

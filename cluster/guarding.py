@@ -45,7 +45,10 @@ class Watch:
             )
             start = f"{benchmark.name} starts at {rates.mean():.1%}"
             if drop < rates.mean():
-                _log.info(f"Guard: {start}, and a look would catch a drop of about {100 * drop:.0f} points.")
+                about = "about" if sampling.temperature else "at best"
+                _log.info(
+                    f"Guard: {start}, and a look would catch a drop of {about} {100 * drop:.0f} points."
+                )
             else:
                 _log.warning(
                     f"The guard might miss even a total loss: {start}, and it takes a drop of about "

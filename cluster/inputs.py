@@ -145,8 +145,13 @@ def _replay(recipe: Recipe) -> list[Problem]:
     if not replay or not (replay.weight or recipe.rolls_back or begun):
         return []
     with _blaming("train.replay"):
-        sets = [(read_problems(source, need_gold=False, split="train"), source) for source in replay.data]
-        return [problem for own, source in sets for problem in with_replies(own, source, needed=False)]
+        rows = []
+        for source in replay.data:
+            own = read_problems(
+                source, "auto", replay.columns, need_gold=False, split="train", prefix="train.replay."
+            )
+            rows += with_replies(own, source, replay.reply, needed=bool(replay.reply))
+        return rows
 
 
 def _function(key: str, reference: str) -> UserFunction:

@@ -1,7 +1,7 @@
 """The output head, applied in chunks so that memory does not grow as tokens × vocabulary."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -47,13 +47,17 @@ class ChunkedHead(torch.nn.Module):
         self.weight, self.bias = linear.weight, linear.bias
         # Cohere multiplies its logits, Granite divides them and Gemma 2 caps them.
         scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
-        self._shaping = _Shaping(scale / temperature, getattr(config, "final_logit_softcapping", None))
+        self._own = _Shaping(scale, getattr(config, "final_logit_softcapping", None))
+        self._tempered = replace(self._own, scale=scale / temperature)
 
-    def forward(self, hidden: Tensor, predictors: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, hidden: Tensor, predictors: Tensor, targets: Tensor, tempered: bool = True
+    ) -> tuple[Tensor, Tensor]:
         """`log p(targets[i] | hidden[predictors[i]])` and that distribution's entropy, both [T], in fp32."""
         rows, row_of_token = predictors.unique(return_inverse=True)
+        shaping = self._tempered if tempered else self._own
         logprobs, entropy = _Scores.apply(
-            hidden.index_select(0, rows), self.weight, self.bias, row_of_token, targets, self._shaping
+            hidden.index_select(0, rows), self.weight, self.bias, row_of_token, targets, shaping
         )
         return logprobs, entropy.index_select(0, row_of_token)
 

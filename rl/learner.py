@@ -112,7 +112,7 @@ class Learner:
         return batch.weights.any() * torch.cat([sums, sums.new_tensor([batch.input_ids.numel()])])
 
     def _replay(self, batch: Batch, weight: float) -> Tensor:
-        loss = -(self._optimiser.engine(batch)[0] * batch.weights).sum()
+        loss = -(self._optimiser.engine(batch, tempered=False)[0] * batch.weights).sum()
         self._optimiser.backward(weight * loss)
         return loss.detach()
 

@@ -57,8 +57,8 @@ class Policy(torch.nn.Module):
     def batch(self, trajectories: Sequence[Trajectory]) -> Batch:
         return (plain_batch if self.why_plain else tree_batch)(trajectories, self.model.device)
 
-    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Each completion token's log-probability and entropy, at the sampling temperature."""
+    def forward(self, batch: Batch, tempered: bool = True) -> tuple[Tensor, Tensor]:
+        """Each completion token's log-probability and entropy, at the sampling temperature if `tempered`."""
         inputs = {"input_ids": batch.input_ids, "use_cache": False}
         if batch.subtree_ends is not None:
             inputs |= {
@@ -66,7 +66,7 @@ class Policy(torch.nn.Module):
                 "tree": tree_mask(batch.subtree_ends, self.model.dtype),
             }
         hidden = self.model.base_model(**inputs).last_hidden_state
-        return self.head(hidden.flatten(0, 1), batch.predictors, batch.targets)
+        return self.head(hidden.flatten(0, 1), batch.predictors, batch.targets, tempered)
 
     @torch.no_grad()
     def _agrees_with(self, probe: Sequence[Trajectory]) -> bool:

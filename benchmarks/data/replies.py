@@ -26,7 +26,7 @@ def with_replies(
             if (reply := _reply(problem, column)) is None and needed:
                 raise CellError(
                     f"there is no reply to imitate. Give it a `{column or 'completion'}`, name another "
-                    "column with data.reply=NAME, or set teacher=MODEL."
+                    "column with data.reply=NAME (train.replay.reply for replay), or set teacher=MODEL."
                 )
             kept.append(replace(problem, reply=reply))
         except CellError as fault:
@@ -43,6 +43,8 @@ def _reply(problem: Problem, column: str | None) -> str | None:
     names = list(problem.meta)
     if name := first_named(names, *([column] if column else USUAL_COLUMNS)):
         value = _in_chat(problem.meta[name], problem) or problem.meta[name]
+    elif column == "gold":  # which, being named as its field, is not in `meta`
+        value = problem.gold
     else:
         value = None if column else _in_chat(problem.meta.get("messages"), problem)
     if isinstance(value, list | dict):

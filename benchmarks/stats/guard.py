@@ -48,7 +48,8 @@ def detectable_drop(base: Floats, samples: int, sampled: bool, tolerance: float,
     """About the least drop that one look catches four times in five, from the base model's pass rates.
 
     It is the d that lies `z(0.8)` standard errors above both the tolerance and the least significant drop.
-    Under the sign flips, a drop adds up to d / samples to each problem's variance.
+    Under the sign flips, a drop adds up to d / samples to each problem's variance. Where nothing is sampled,
+    it is the best case: that no wrong answer turns right.
     """
     within = base * (1 - base) * samples / (samples - 1) if samples > 1 else base.mean() * (1 - base.mean())
     noise = 2 * float(np.mean(within)) / samples if sampled else 0.0

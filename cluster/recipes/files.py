@@ -17,6 +17,7 @@ from benchmarks.data.sources import is_local, short_name
 from cluster.recipes.errors import explain
 from cluster.recipes.rewards import settle_rewards
 from cluster.recipes.schema import Recipe
+from cluster.recipes.training import without_method_defaults
 from sampling.records.errors import UsageError
 
 SHIPPED = {file.stem: file for file in sorted((Path(__file__).parent / "shipped").glob("*.yaml"))}
@@ -43,6 +44,9 @@ def load_recipe(recipe: str | Path, overrides: Iterable[str] = ()) -> Recipe:
             f"{file} should hold keys and values. `retainrl recipes demo` prints a recipe to edit."
         )
     _settle(raw, file.parent)
+    overrides = list(overrides)
+    if isinstance(raw.get("train"), dict) and any(own.startswith("train.method=") for own in overrides):
+        raw["train"] = without_method_defaults(raw["train"])
     for override in overrides:
         _override(raw, override)
         _settle(raw, Path())

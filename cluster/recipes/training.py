@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from cluster.recipes.data import Columns
 from cluster.recipes.fields import Amount, Count, Section, Share, Table, Text, Whole
 
 FunctionName = Annotated[Text, Field(pattern=r"\.py:\w+$")]
@@ -35,6 +36,10 @@ class Lora(Section):
 class Replay(Section):
     data: Annotated[list[Text], Field(min_length=1)]
     """General data to go on imitating. Rows with no reply get the starting model's own."""
+    columns: Columns = {}
+    """As `data.columns`, for these files."""
+    reply: Text | None = None
+    """As `data.reply`, for these files."""
     rows_per_step: Count = 8
     """Replayed in each step."""
     weight: Amount = 1
@@ -120,11 +125,20 @@ class Train(Section):
             raise ValueError("mini_batch_prompts must divide prompts_per_step")
         if self.kl_target and not self.kl:
             raise ValueError("kl_target multiplies kl, so give a kl above 0")
+        if self.kl_target and self.kl >= 10:
+            raise ValueError("kl_target raises kl as far as 10, so give a kl below that")
         if self.clip and self.loss:
             raise ValueError("your own loss does its own clipping; drop clip")
         if self.imitates and (used := [key for key in _ONLY_WITH_REWARDS if getattr(self, key)]):
             raise ValueError(f"{self.method} imitates given replies, so it has no use for {used[0]}")
         return self
+
+
+def without_method_defaults(train: dict[str, Any]) -> dict[str, Any]:
+    """A saved recipe spells out its method's defaults, which another method must not inherit."""
+    usual = {key: Train.model_fields[key].default for own in _METHOD_DEFAULTS.values() for key in own}
+    usual |= _METHOD_DEFAULTS.get(str(train.get("method")), {})
+    return {key: own for key, own in train.items() if key not in usual or own != usual[key]}
 
 
 class Teacher(Section):

@@ -38,6 +38,7 @@ def taught(ready):
         ({"question": "hi", "answer": "a b"}, ["data.reply=answer"]),
         ({"prompt": "hi", "completion": [{"role": "assistant", "content": "a b"}]}, []),
         ({"prompt": "hi", "completion": json.dumps(CHAT[1:])}, []),  # as a table holds it
+        ({"prompt": "hi", "gold": "a b"}, ["data.reply=gold"]),
         ({"messages": CHAT}, []),
         ({"messages": CHAT, "answer": "7"}, []),
         ({"prompt": "hi", "messages": [*CHAT, *CHAT[:1], {"role": "assistant", "content": "c"}]}, []),
@@ -82,6 +83,14 @@ def test_a_run_that_goes_on_past_a_stop_keeps_the_replay_that_a_rollback_began(j
     GuardLog(RunDirectory(recipe.out)).add(Look(2, 0, "rollback", 0, 0.05, {}))
     assert dials_at(recipe, 3, 9, 1, None).replay == 1
     assert [own.reply for own in read_inputs(recipe).replay] == ["a b"]
+
+
+def test_replay_has_its_own_columns(job):
+    (file := job.with_name("replay.jsonl")).write_text(json.dumps({"asked": "hi", "said": "a b"}))
+    keys = f"train.replay={{data: {file}, columns: {{prompt: asked}}, reply: said, rows_per_step: 1}}"
+    assert [(own.prompt, own.reply) for own in read_inputs(load_recipe(job, [keys])).replay] == [
+        ("hi", "a b")
+    ]
 
 
 def test_long_replies_are_counted_and_epochs_cover_the_rest(job):

@@ -70,6 +70,23 @@ def test_a_moved_run_resumes_where_it_now_is(tmp_path):
     assert load_recipe(tmp_path / "recipe.yaml").out == tmp_path
 
 
+@pytest.mark.parametrize(
+    ("saved", "overrides", "kl_and_resample"),
+    [
+        ([], ["train.method=dapo"], (0, 3)),
+        (["train.method=dapo"], ["train.method=rloo"], (0.001, 0)),
+        (["train.kl=0.04"], ["train.method=dapo"], (0.04, 3)),
+        ([], ["train.kl=0.001", "train.method=dapo"], (0.001, 3)),
+    ],
+)
+def test_another_method_on_a_saved_recipe_brings_its_own_defaults(
+    tmp_path, saved, overrides, kl_and_resample
+):
+    (tmp_path / "recipe.yaml").write_bytes(dump_recipe(load_recipe("demo", saved)))
+    train = load_recipe(tmp_path / "recipe.yaml", overrides).train
+    assert (train.kl, train.resample) == kl_and_resample
+
+
 def test_the_resolved_recipe_loads_as_itself(tmp_path):
     recipe = load_recipe("demo", [f"out={tmp_path}", "prompt.stop=['no', '1e3', \"\\nQ:\"]"])
     (tmp_path / "recipe.yaml").write_bytes(dump_recipe(recipe))

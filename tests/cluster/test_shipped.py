@@ -27,9 +27,11 @@ def test_the_guarded_recipe_is_measured_on_problems_that_nothing_else_in_it_sees
     recipe = load_recipe("guarded")
     inputs = read_inputs(recipe)
     sets = [inputs.train, inputs.replay, *inputs.guarded.values(), *inputs.benchmarks.values()]
-    prompts = [own.prompt for problems in (*sets, recipe.prompt.examples) for own in problems]
+    seen = {own.prompt for own in (*inputs.train, *recipe.prompt.examples)}
+    prompts = [*seen, *(own.prompt for problems in sets[1:] for own in problems)]
     assert len(set(prompts)) == len(prompts)
     assert min(map(len, sets)) >= 100
+    assert inputs.notes(recipe) == []  # nor any near copy
     assert inputs.benchmarks.keys() == {"heldout", "capability"}
     assert not read_inputs(load_recipe("guarded", ["guard=null"])).replay
 

@@ -126,6 +126,14 @@ def test_replay_and_the_mismatch_weight_hold_however_memory_is_saved(two_ranks, 
     assert_as_plain(two_ranks, model_folder, "grpo", REPLAY, objective, micro_batch_tokens=20, **settings)
 
 
+def test_replay_is_the_models_own_cross_entropy_whatever_the_sampling_temperature(one_rank, model_folder):
+    scores = [plain_scores(tiny_model(), r.prompt.token_ids, r.completions[0].token_ids)[0] for r in REPLAY]
+    [([update], _)] = one_rank(
+        train, model_folder, Learning(temperature=0.3), [BATCH], 0, torch.float32, REPLAY
+    )
+    assert update.replay_loss == pytest.approx(-torch.cat(scores).mean().item(), rel=1e-4)
+
+
 def saved_for_backward(folder, checkpointing):
     from tests.rl.ranks import DIALS, new_learner
 

@@ -14,7 +14,7 @@ prompt:
     - {prompt: 'Tom has a grey cat. What colour is it?', reply: 'It is grey.'}
 
 train:
-  steps: 24
+  steps: 30
   prompts_per_step: 16
   lr: 1e-4
   warmup_steps: 4
