@@ -1,18 +1,16 @@
-"""What each method gains and loses, on the task of the `guarded` recipe. Prints a table in Markdown."""
+"""What each method gains and loses, on the task in `methods.yaml`. Prints a table in Markdown."""
 
 import json
 import subprocess
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
 import cyclopts
 
-from benchmarks.generated import as_row, generate
 from cluster.recipes.files import load_recipe
 
-_UNGUARDED = ("guard=null", "train.replay=null")
+_RECIPE = Path(__file__).with_suffix(".yaml")
 
 
 def _retainrl(*arguments: object) -> None:
@@ -22,25 +20,15 @@ def _retainrl(*arguments: object) -> None:
 
 def _overrides(out: Path) -> dict[str, tuple[str, ...]]:
     """SFT sees as many prompts as GRPO does, each with its right verdict."""
-    recipe, replies = load_recipe("guarded"), out / "replies.jsonl"
-    rows = (as_row(own) | {"completion": f"\\boxed{{{own.gold}}}"} for own in generate("claims"))
-    replies.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    last = out / "grpo" / "checkpoints" / f"step-{recipe.train.steps}"
-    imitating = (*_UNGUARDED, "train.entropy=0", "train.kl=0", "checkpoints={count: 1}")
+    train, only_last = load_recipe(_RECIPE).train, "checkpoints.count=1"
     return {
-        "grpo": ("guard=null",),
-        "guarded": (),
-        "lora": (
-            *_UNGUARDED,
-            "train.lora={}",
-            f"train.lr={10 * recipe.train.lr:f}",
-            "checkpoints={count: 1}",
-        ),
-        "sft": (*imitating, "train.method=sft", f"data.train=[{replies}]"),
+        "grpo": (),
+        "lora": (only_last, "train.lora={}", f"train.lr={10 * train.lr:f}"),
+        "sft": (only_last, "train.method=sft", "train.entropy=0", "data.reply=gold"),
         "distill": (
-            *imitating,
+            only_last,
             "train={method: distill, epochs: 2, prompts_per_step: 16, lr: 1e-5}",
-            f"model={last}",
+            f"model={out / 'grpo' / 'checkpoints' / f'step-{train.steps}'}",
             f"teacher={out / 'grpo'}",
             "data.sample=256",
         ),
@@ -58,22 +46,21 @@ def main(*names: str, out: Path, seed: int = 0) -> None:
     Parameters
     ----------
     names
-        Any of grpo, guarded, lora, sft and distill, which needs grpo. By default, all.
+        Any of grpo, lora, sft and distill, which needs grpo. By default, all.
     out
         A folder for the runs. Those that have finished are not trained again.
     """
     out = out.resolve()
     out.mkdir(parents=True, exist_ok=True)
     overrides = _overrides(out)
-    print("| Run | Gap on `heldout` | Accuracy on `capability` | Minutes |\n|---|---|---|---|")
+    print("| Run | Gap on `heldout` | Accuracy on `capability` |\n|---|---|---|")
     for name in names or overrides:
-        run, started = out / name, time.perf_counter()
-        _retainrl("train", "guarded", *overrides[name], f"seed={seed}", f"out={run}")
-        minutes = (time.perf_counter() - started) / 60
+        run = out / name
+        _retainrl("train", _RECIPE, *overrides[name], f"seed={seed}", f"out={run}")
         _retainrl("compare", f"{run}:step-0", run, "--out", out / f"{name}-change")
         own = json.loads((out / f"{name}-change" / "compare.json").read_text())["benchmarks"]
         gap, capability = own["heldout"]["verdicts"]["gap"], own["capability"]["accuracy"]
-        print(f"| {name} | {_change(gap)} | {_change(capability)} | {minutes:.1f} |", flush=True)
+        print(f"| {name} | {_change(gap)} | {_change(capability)} |", flush=True)
 
 
 if __name__ == "__main__":

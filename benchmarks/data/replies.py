@@ -8,6 +8,8 @@ from typing import Any
 from benchmarks.data.cells import CellError, intact, is_blank, read_nested
 from benchmarks.data.columns import final_reply, first_named
 from benchmarks.data.problems import TOLERATED_SHARE
+from rewards.boxed import extract_answer
+from rewards.grading import GRADERS
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
 
@@ -41,10 +43,11 @@ def with_replies(
 
 def _reply(problem: Problem, column: str | None) -> str | None:
     names = list(problem.meta)
+    if column == "gold" and problem.gold is not None:
+        boxed = GRADERS[problem.grader].read is extract_answer
+        return f"\\boxed{{{problem.gold}}}" if boxed else problem.gold
     if name := first_named(names, *([column] if column else USUAL_COLUMNS)):
         value = _in_chat(problem.meta[name], problem) or problem.meta[name]
-    elif column == "gold":  # which, being named as its field, is not in `meta`
-        value = problem.gold
     else:
         value = None if column else _in_chat(problem.meta.get("messages"), problem)
     if isinstance(value, list | dict):

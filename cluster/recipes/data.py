@@ -20,4 +20,4 @@ class Data(Section):
     sample: Count | None = None
     """Train on only about so many problems: whole groups, picked at random, the same for every `seed`."""
     reply: Text | None = None
-    """For sft: the column to imitate. `null` takes `completion` or [another usual name](methods.md#sft)."""
+    """For sft: the column to imitate, or `gold`. `null` takes [a usual name](methods.md#sft)."""

@@ -38,7 +38,7 @@ def taught(ready):
         ({"question": "hi", "answer": "a b"}, ["data.reply=answer"]),
         ({"prompt": "hi", "completion": [{"role": "assistant", "content": "a b"}]}, []),
         ({"prompt": "hi", "completion": json.dumps(CHAT[1:])}, []),  # as a table holds it
-        ({"prompt": "hi", "gold": "a b"}, ["data.reply=gold"]),
+        ({"prompt": "hi", "gold": "a b", "grader": "exact"}, ["data.reply=gold"]),
         ({"messages": CHAT}, []),
         ({"messages": CHAT, "answer": "7"}, []),
         ({"prompt": "hi", "messages": [*CHAT, *CHAT[:1], {"role": "assistant", "content": "c"}]}, []),
@@ -83,6 +83,14 @@ def test_a_run_that_goes_on_past_a_stop_keeps_the_replay_that_a_rollback_began(j
     GuardLog(RunDirectory(recipe.out)).add(Look(2, 0, "rollback", 0, 0.05, {}))
     assert dials_at(recipe, 3, 9, 1, None).replay == 1
     assert [own.reply for own in read_inputs(recipe).replay] == ["a b"]
+
+
+def test_a_gold_is_imitated_in_the_form_that_its_grader_reads(job):
+    keys = ["train.method=sft", "data={train: claims, reply: gold}"]
+    assert {own.reply for own in read_inputs(load_recipe(job, keys)).train} == {
+        r"\boxed{True}",
+        r"\boxed{False}",
+    }
 
 
 def test_replay_has_its_own_columns(job):
