@@ -30,7 +30,7 @@ def _overrides(out: Path) -> dict[str, tuple[str, ...]]:
             "train={method: distill, epochs: 2, prompts_per_step: 16, lr: 1e-5}",
             f"model={out / 'grpo' / 'checkpoints' / f'step-{train.steps}'}",
             f"teacher={out / 'grpo'}",
-            "data.sample=256",
+            "data.train=[basics]",  # GRPO forgets none of the claims
         ),
     }
 
