@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from transformers import Cache
 
+from sampling.engines.nucleus import outside_nucleus
 from sampling.engines.protocol import Draw, Sampling
 from sampling.records.rollout import Completion, TokenIds, shared_length
 from sampling.tokenizer import Tokenizer
@@ -129,9 +130,7 @@ def _draw(
     else:
         probabilities = logprobs.exp()
         if sampling.top_p < 1:
-            ranked, order = probabilities.sort(dim=-1, descending=True)
-            ranked[ranked.cumsum(dim=-1) - ranked >= sampling.top_p] = 0
-            probabilities = probabilities.scatter(-1, order, ranked)
+            probabilities.masked_fill_(outside_nucleus(logprobs, sampling.top_p), 0)
         cumulative = probabilities.cumsum(dim=-1, dtype=torch.float64)
         points = torch.tensor(uniforms, device=logits.device) * cumulative[:, -1:]
         tokens = torch.searchsorted(cumulative, points, right=True)

@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, get_args
+from unittest.mock import patch
 
 import torch
 from transformers import PreTrainedModel
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import revert_weight_conversion
 
+from sampling.engines.nucleus import outside_nucleus
 from sampling.engines.protocol import Draw
 from sampling.models import ModelSource, compute_dtype
 from sampling.records.errors import UsageError
@@ -26,6 +29,7 @@ from vllm.config.lora import MaxLoRARanks
 from vllm.inputs import tokens_input
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import RequestOutputKind
+from vllm.v1.sample.ops import topk_topp_sampler
 
 CPU_ARGUMENTS = {
     "enforce_eager": True,
@@ -71,6 +75,8 @@ class VllmEngine:
                 f"vLLM refused to start: {error}\nChange rollout.vllm, or set rollout.engine=transformers."
             ) from error
         self._converts = bool(get_model_conversion_mapping(self._skeleton, add_legacy=False))
+        eager = self._llm.llm_engine.model_config.enforce_eager
+        self._sampler = _quick_sampler if device.type == "cpu" and eager else nullcontext
         self._adapters: dict[str, int] = {}
         self._tokens: dict[int, Sequence[int]] = {}
         self._given: dict[int, list[int]] = {}
@@ -91,7 +97,9 @@ class VllmEngine:
 
     def step(self) -> dict[int, Completion]:
         finished = {}
-        for result in self._llm.llm_engine.step():
+        with self._sampler():
+            results = self._llm.llm_engine.step()
+        for result in results:
             id_, [output] = int(result.request_id), result.outputs
             self._tokens[id_] = output.token_ids
             if result.finished:
@@ -149,6 +157,22 @@ class VllmEngine:
     def _completion(self, tokens: list[int], ranks: Sequence[Any], truncated: bool) -> Completion:
         logprobs = [ranked[token].logprob for token, ranked in zip(tokens, ranks, strict=True)]
         return self._tokenizer.completion(tokens, logprobs, truncated)
+
+
+@contextmanager
+def _quick_sampler() -> Iterator[None]:
+    """On a CPU, vLLM's top-p is much of a step, and its log-probabilities wait seconds for a C++ compiler."""
+
+    def top_p_only(logits: torch.Tensor, _top_k: None, top_p: torch.Tensor | None) -> torch.Tensor:
+        if top_p is None:
+            return logits
+        return logits.masked_fill_(outside_nucleus(logits.float(), top_p[:, None]), -torch.inf)
+
+    with (
+        torch.compiler.set_stance("force_eager"),
+        patch.object(topk_topp_sampler, "apply_top_k_top_p", top_p_only),
+    ):
+        yield
 
 
 def _lora_arguments(ranks: Sequence[int], device: torch.device, model: PreTrainedModel) -> dict[str, Any]:
