@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cluster.recipes.schema import Cluster
+from cluster.recipes.hardware import Cluster
 from sampling.records.errors import UsageError
 
 

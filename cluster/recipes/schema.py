@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 from cluster.recipes.data import Data
 from cluster.recipes.evaluation import Eval, Guard
 from cluster.recipes.fields import Count, OptionalText, Section, Table, Text, Whole
+from cluster.recipes.hardware import Cluster
 from cluster.recipes.rewards import Rewards
 from cluster.recipes.training import Teacher, Train
 
@@ -52,6 +53,10 @@ class Rollout(Section):
     """Longer training prompts are counted and left out."""
     max_new_tokens: Count = 512
     """A completion is cut off here."""
+    staleness: Annotated[Whole, Field(le=16)] = 0
+    """Sample ahead while the learner works, with weights up to so many steps old. 0 takes turns."""
+    batch_prompts: Count | None = None
+    """How many a free worker takes at a time. `null` is an even share, up to what fills an engine."""
     save_every: Count | None = None
     """Write the completions of every so many steps to `rollouts/`, for reading."""
     vllm: Table = {}
@@ -67,6 +72,8 @@ class Checkpoints(Section):
     """One of `eval.benchmarks`. The checkpoint that is most accurate on it is kept, and is `RUN:best`."""
     keep: Count | None = None
     """Delete all but so many of the newest, once they have been evaluated. `null` keeps them all."""
+    state_every: Count | None = None
+    """Steps between saves of the state alone, for resuming. `null` saves it about every 10 minutes."""
 
     @model_validator(mode="after")
     def _one_or_the_other(self) -> Self:
@@ -79,23 +86,6 @@ class Checkpoints(Section):
             return {*range(self.every, last, self.every), last}
         count = min(self.count or 8, last)
         return {last * number // count for number in range(1, count + 1)}
-
-
-class Cluster(Section):
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    """`auto` takes GPUs where Ray has them and torch was built for CUDA."""
-    learners: Count = 1
-    """DeepSpeed ranks, with a GPU each."""
-    rollout_workers: Count = 1
-    """Engines for training, with a GPU each."""
-    evaluators: Whole = 0
-    """Engines that evaluate while training goes on. With 0, evaluation borrows the rollout workers'."""
-    tensor_parallel: Literal[1] = 1
-    """Only 1: an engine has one GPU."""
-    colocate: bool | None = None
-    """Put each rollout worker on a learner's GPU. `null` does so only where GPUs are too few otherwise."""
-    zero: Annotated[Whole, Field(le=3)] | None = None
-    """ZeRO stage: 1 shards the optimiser, 2 also gradients, 3 also weights. `null` is 2 on GPUs, else 0."""
 
 
 class Track(Section):

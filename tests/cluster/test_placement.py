@@ -1,7 +1,7 @@
 import pytest
 
 from cluster.placement import place, seat_engines
-from cluster.recipes.schema import Cluster
+from cluster.recipes.hardware import Cluster
 from sampling.records.errors import UsageError
 
 
