@@ -29,7 +29,9 @@ class CheckpointStore:
             opened.write(chunk.data)
 
     def commit(self, checkpoint: Checkpoint, keep_state: int) -> None:
-        self._run.commit(checkpoint, keep_state)
+        self._run.publish("state", checkpoint.step)
+        self._run.publish("checkpoints", checkpoint.step, digest=checkpoint.digest, parent=checkpoint.parent)
+        self._run.commit(checkpoint.step, keep_state)
 
     def publish(self, part: Part, step: int) -> None:
         self._run.publish(part, step)

@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -24,3 +25,18 @@ def model_folder(tmp_path_factory):
     from tests.tiny import save_tiny_model
 
     return save_tiny_model(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(scope="session")
+def s3():
+    """A real S3 server, which this process and its children are pointed at."""
+    from tests.s3 import S3
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        S3(Path(folder)) as server,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        for name, value in server.environment.items():
+            patch.setenv(name, value)
+        yield server

@@ -65,7 +65,7 @@ class GuardLog:
         return any(look.action == "stop" and look.step == self._run.last_step() for look in self.looks())
 
     def rewind(self) -> None:
-        """Finish a rollback that has been logged, and drop whatever was done after the last checkpoint.
+        """Finish a rollback that has been logged, and drop whatever was done after the last save.
 
         A kill may fall anywhere: it is safe to call this again.
         """
@@ -73,7 +73,7 @@ class GuardLog:
         if (run.info() or {}).get("rollbacks", 0) < len(rollbacks):
             self._abandon(rollbacks[-1])
             run.update_info(rollbacks=len(rollbacks))
-        looks, step = self.looks(), run.last_step()
+        looks, step = self.looks(), run.saved_step()
         if looks:
             self._write([look for look in looks if look.step <= step or look.attempt < len(rollbacks)])
         for file in self._after(step):
@@ -90,13 +90,14 @@ class GuardLog:
 
     def _abandon(self, look: Look) -> None:
         run, folder = self._run, self._run.path / "rolled-back" / str(look.attempt + 1)
-        run.update_info(step=look.good)
+        run.update_info(step=look.good, state_step=look.good)
         lines = [line for line in run.metrics() if line["step"] > look.good]
-        write_whole(folder / "metrics.jsonl", json_lines(lines))
-        # Oldest first, so that whichever checkpoint is the newest still has its state.
+        if not (folder / "metrics.jsonl").exists():
+            write_whole(folder / "metrics.jsonl", json_lines(lines))
         for own in self._after(look.good):
             (place := folder / own.relative_to(run.path)).parent.mkdir(exist_ok=True)
-            own.rename(place)
+            if not place.exists():  # an upload that was cut off leaves both, and `rewind` drops this one
+                own.rename(place)
 
     def _after(self, step: int) -> list[Path]:
         found = [

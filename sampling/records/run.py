@@ -7,8 +7,8 @@ import json
 import math
 import os
 import shutil
+import threading
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 from sampling.records.checkpoint import Checkpoint
 from sampling.records.errors import UsageError
 from sampling.records.files import write_whole
+from sampling.records.manifest import MANIFEST, read_manifest
 from sampling.records.samples import SCHEMA, TEXTS, write_samples
 
 FORMAT = 1
@@ -26,23 +27,31 @@ Part = Literal["checkpoints", "state"]
 # The guard also looks between checkpoints, so its samples are kept out of the temporal pool.
 Shelf = Literal["samples", "guard"]
 
-_MANIFEST = "manifest.json"
-_OUR_NAMES = (
+INFO = "run.json"
+# In the order in which they are uploaded: what is moved must arrive before it leaves its old place.
+OUR_NAMES = (
     "recipe.yaml",
-    "metrics.jsonl",
-    "checkpoints",
-    "state",
-    "samples",
-    "guard",
     "guard.jsonl",
     "rolled-back",
+    "metrics.jsonl",
+    "earlier",
+    "samples",
+    "pending",
+    "guard",
     "rollouts",
     "teacher",
     "replay",
+    "tensorboard",
+    "state",
+    "checkpoints",
     "report.json",
     "report.md",
     "report.html",
+    INFO,
 )
+# A run only adds files of new names to these.
+_SHARED_NAMES = ("earlier", "pending", "tensorboard")
+_UPDATING = threading.Lock()
 
 
 class RunDirectory:
@@ -54,7 +63,7 @@ class RunDirectory:
 
     def info(self) -> dict[str, Any] | None:
         """What run.json says, or None where no run has begun."""
-        file = self.path / "run.json"
+        file = self.path / INFO
         if not file.exists():
             return None
         try:
@@ -71,12 +80,14 @@ class RunDirectory:
         return (self.info() or {}).get("name", self.path.name)
 
     def update_info(self, **changes: Any) -> None:
-        info = {"format": FORMAT, **(self.info() or {}), **changes}
-        write_whole(self.path / "run.json", json.dumps(info, indent=2).encode() + b"\n")
+        with _UPDATING:
+            info = {"format": FORMAT, **(self.info() or {}), **changes}
+            write_whole(self.path / INFO, json.dumps(info, indent=2).encode() + b"\n")
 
     def foreign_files(self) -> list[str]:
         """What a new run would overwrite in a folder that is not a run."""
-        return [] if self.info() else [name for name in _OUR_NAMES if (self.path / name).exists()]
+        ours = (name for name in OUR_NAMES if name not in _SHARED_NAMES)
+        return [] if self.info() else [name for name in ours if (self.path / name).exists()]
 
     def metrics(self) -> list[dict[str, Any]]:
         text = self._metrics_file.read_text() if self._metrics_file.exists() else ""
@@ -89,51 +100,62 @@ class RunDirectory:
 
     def checkpoints(self) -> list[Checkpoint]:
         """The committed checkpoints, oldest first, without the base model."""
-        manifests = [
-            json.loads(file.read_bytes()) for file in self.path.glob(f"checkpoints/step-*/{_MANIFEST}")
-        ]
+        manifests = filter(
+            None, map(read_manifest, filter(Path.is_dir, self.path.glob("checkpoints/step-*")))
+        )
         return sorted(
             (Checkpoint(m["step"], m["digest"], m["parent"]) for m in manifests), key=lambda c: c.step
         )
 
     def last_step(self) -> int:
+        """That of the newest checkpoint."""
         return max((checkpoint.step for checkpoint in self.checkpoints()), default=0)
+
+    def saved_step(self) -> int:
+        """That of the newest state, from which the run goes on. What is of a later step does not count."""
+        info = self.info() or {}
+        return info.get("state_step", info.get("step", self.last_step()))
 
     def folder(self, part: Part, step: int) -> Path:
         return self.path / part / f"step-{step}"
 
-    def staging(self, part: Part, step: int) -> Path:
-        """Where a folder is filled before `commit`."""
-        return self.path / part / f".step-{step}.partial"
+    def staging(self, part: Part, step: int, token: str = "") -> Path:
+        """Where a folder is filled. With its own `token`, a save is safe from a dead one's late writes."""
+        return self.path / part / f".step-{step}{token}.partial"
 
-    def commit(self, checkpoint: Checkpoint, keep_state: int = 0) -> None:
-        """Publish the staged state and then the checkpoint, and only then drop the older state.
-
-        Wherever a kill falls, the newest checkpoint has its state. That of step `keep_state` stays too.
-        """
-        step = checkpoint.step
-        write_whole(self.staging("checkpoints", step) / _MANIFEST, json.dumps(asdict(checkpoint)).encode())
-        self.publish("state", step)
-        self.publish("checkpoints", step)
-        self.update_info(step=step)
-        self._drop_state_except(step, keep_state)
-
-    def publish(self, part: Part, step: int) -> None:
-        for file in filter(Path.is_file, self.staging(part, step).rglob("*")):
+    def publish(self, part: Part, step: int, token: str = "", **manifest: Any) -> None:
+        staged = self.staging(part, step, token)
+        write_whole(staged / MANIFEST, json.dumps({"step": step} | manifest, indent=2).encode() + b"\n")
+        for file in filter(Path.is_file, staged.rglob("*")):
             with file.open("rb") as written:
                 os.fsync(written.fileno())
-        self.staging(part, step).rename(self.folder(part, step))
+        staged.rename(self.folder(part, step))
+
+    def commit(self, step: int, keep_state: int | None = None) -> None:
+        """Make the step's published folders count, and only then drop the older state.
+
+        A run that may roll back keeps the state of step `keep_state`, and that of its newest checkpoint.
+        """
+        newest = self.last_step()
+        self.update_info(step=newest, state_step=step)
+        self._drop_state_except(step, *(() if keep_state is None else (keep_state, newest)))
 
     def discard(self, part: Part, step: int) -> None:
         if self.folder(part, step).exists():
-            shutil.rmtree(self.folder(part, step).rename(self.staging(part, step)))
+            shutil.rmtree(self.folder(part, step).rename(self.staging(part, step, "-old")))
+
+    def drop_staged(self) -> None:
+        for partial in list(self.path.glob("*/.step-*.partial")):
+            shutil.rmtree(partial, ignore_errors=True)
 
     def rewind(self, keep_state: int = 0) -> None:
-        """Drop what an interrupted run did after its last checkpoint."""
-        step = self.last_step()
-        for partial in list(self.path.glob("*/.step-*.partial")):
-            shutil.rmtree(partial)
-        self._drop_state_except(step, keep_state)
+        """Drop what an interrupted run did after it last saved its state."""
+        step = self.saved_step()
+        self.drop_staged()
+        for checkpoint in self.checkpoints():
+            if checkpoint.step > step:
+                self.discard("checkpoints", checkpoint.step)
+        self._drop_state_except(step, keep_state, self.last_step())
         write_whole(self._metrics_file, json_lines(line for line in self.metrics() if line["step"] <= step))
 
     def samples_file(self, benchmark: str, step: int, shelf: Shelf = "samples") -> Path:
@@ -158,8 +180,9 @@ class RunDirectory:
             file.unlink()
 
     def _drop_state_except(self, *steps: int) -> None:
-        for folder in set(self.path.glob("state/step-*")) - {self.folder("state", step) for step in steps}:
-            shutil.rmtree(folder)
+        for folder in list(self.path.glob("state/step-*")):
+            if (number := folder.name.removeprefix("step-")).isdecimal() and int(number) not in steps:
+                self.discard("state", int(number))
 
 
 def json_lines(lines: Iterable[Mapping[str, Any]]) -> bytes:

@@ -5,9 +5,9 @@ import pytest
 from cluster.inputs import read_inputs
 from cluster.recipes.files import dump_recipe, load_recipe
 from cluster.resuming import check_resume, differences
-from sampling.records.checkpoint import Checkpoint
 from sampling.records.errors import UsageError
 from sampling.records.run import RunDirectory
+from tests.saving import save
 
 
 @pytest.fixture
@@ -17,8 +17,7 @@ def run(job):
     recipe, run = load_recipe(job), RunDirectory(job.parent / "run")
     run.update_info(data=read_inputs(recipe).digests())
     run.recipe_file.write_bytes(dump_recipe(recipe))
-    run.staging("state", 2).mkdir(parents=True)
-    run.commit(Checkpoint(2, "digest", "base"))
+    save(run, 2)
     return run
 
 
@@ -47,7 +46,7 @@ def test_another_experiment_is_refused_with_the_difference(run, job):
 
 
 def test_a_run_whose_state_was_deleted_is_refused_and_keeps_its_checkpoints(run, job):
-    run.folder("state", 2).rmdir()
+    shutil.rmtree(run.folder("state", 2))
     with pytest.raises(UsageError, match="cannot go on without"):
         check_resume(run, load_recipe(job), [])
     assert run.last_step() == 2

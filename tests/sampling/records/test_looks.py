@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from sampling.records.checkpoint import Checkpoint
 from sampling.records.looks import GuardLog, Look
 from sampling.records.run import RunDirectory
+from tests.saving import save
 
 
 def regressed_run(folder):
@@ -17,16 +17,15 @@ def regressed_run(folder):
         if step in (3, 7):
             GuardLog(run).add(Look(step, 0, "pass" if step == 3 else "rollback", 2, 0.01, {}))
         if step % 2 == 0:
-            run.staging("state", step).mkdir(parents=True)
-            run.commit(Checkpoint(step, "digest"), GuardLog(run).good())
+            save(run, step, keep_state=GuardLog(run).good())
             run.samples_file("a-step-9", step).parent.mkdir(exist_ok=True)
             run.samples_file("a-step-9", step).touch()
     return run
 
 
 def contents(run):
-    files = (own for own in run.path.rglob("[!.]*") if own.is_file() or own.parent.name == "state")
-    return {str(own.relative_to(run.path)): own.is_file() and own.read_bytes() for own in files}
+    files = (own for own in run.path.rglob("[!.]*") if own.is_file() and own.name != "weights")
+    return {str(own.relative_to(run.path)): own.read_bytes() for own in files}
 
 
 def test_a_rollback_moves_what_it_abandons_out_of_the_pool(tmp_path):
@@ -37,7 +36,7 @@ def test_a_rollback_moves_what_it_abandons_out_of_the_pool(tmp_path):
         *(f"rolled-back/1/checkpoints/step-{step}/manifest.json" for step in (4, 6)),
         "rolled-back/1/metrics.jsonl",
         *(f"rolled-back/1/samples/a-step-9-step-{step}.parquet" for step in (4, 6)),
-        *("run.json", "samples/a-step-9-step-2.parquet", "state/step-2"),
+        *("run.json", "samples/a-step-9-step-2.parquet", "state/step-2/manifest.json"),
     ]
     assert [line["step"] for line in run.metrics()] == [1, 2]
     assert [line["step"] for line in RunDirectory(tmp_path / "rolled-back/1").metrics()] == [3, 4, 5, 6, 7]
@@ -58,7 +57,7 @@ def test_a_rollback_that_is_killed_at_any_point_can_be_resumed(tmp_path, moves):
             patch.setattr(Path, name, until_killed(getattr(Path, name)))
         GuardLog(killed).rewind()
         pytest.fail("it was not killed")
-    assert killed.folder("state", killed.last_step()).is_dir()
+    assert killed.folder("state", killed.saved_step()).is_dir()
     assert killed.last_step() >= killed.info()["step"]
     GuardLog(killed).rewind()
     assert contents(killed) == contents(whole)

@@ -7,30 +7,23 @@ import pytest
 
 from cluster.recipes.files import load_recipe
 from sampling.records import run as run_module
-from sampling.records.checkpoint import Checkpoint
 from sampling.records.errors import UsageError
 from sampling.records.run import RunDirectory
-
-
-def commit(run, step):
-    for part in ("checkpoints", "state"):
-        run.staging(part, step).mkdir(parents=True)
-        (run.staging(part, step) / "weights").write_text(str(step))
-    run.commit(Checkpoint(step, f"digest-{step}"))
+from tests.saving import save
 
 
 def test_checkpoints_are_in_numeric_order_and_only_the_newest_state_is_kept(tmp_path):
     run = RunDirectory(tmp_path)
     for step in (3, 20, 100):
-        commit(run, step)
+        save(run, step)
     assert [checkpoint.step for checkpoint in run.checkpoints()] == [3, 20, 100]
     assert [folder.name for folder in (tmp_path / "state").iterdir()] == ["step-100"]
 
 
-@pytest.mark.parametrize("failing_call", range(8))
+@pytest.mark.parametrize("failing_call", range(11))
 def test_wherever_a_commit_fails_the_newest_checkpoint_has_its_state(tmp_path, failing_call):
     run, calls = RunDirectory(tmp_path), count()
-    commit(run, 1)
+    save(run, 1)
 
     def failing(function):
         def call(*arguments):
@@ -44,19 +37,19 @@ def test_wherever_a_commit_fails_the_newest_checkpoint_has_its_state(tmp_path, f
         for owner, name in ((Path, "rename"), (run_module.os, "fsync"), (run_module.shutil, "rmtree")):
             patch.setattr(owner, name, failing(getattr(owner, name)))
         with pytest.raises(OSError, match="no space"):
-            commit(run, 2)
+            save(run, 2)
     run.rewind()
     step = run.last_step()
     assert [(run.folder(part, step) / "weights").read_text() for part in ("checkpoints", "state")] == [
         str(step)
     ] * 2
-    commit(run, step + 1)
+    save(run, step + 1)
     assert run.last_step() == step + 1
 
 
 def test_rewinding_drops_the_metrics_after_the_checkpoint_and_a_line_cut_short(tmp_path):
     run = RunDirectory(tmp_path)
-    commit(run, 2)
+    save(run, 2)
     for step in (1, 2, 3):
         run.append_metrics({"step": step, "loss": math.nan})
     with (tmp_path / "metrics.jsonl").open("a") as file:
@@ -65,6 +58,15 @@ def test_rewinding_drops_the_metrics_after_the_checkpoint_and_a_line_cut_short(t
     assert (
         tmp_path / "metrics.jsonl"
     ).read_text() == '{"step": 1, "loss": null}\n{"step": 2, "loss": null}\n'
+
+
+def test_state_alone_is_where_the_run_goes_on_from_and_a_rollback_keeps_its_own(tmp_path):
+    run = RunDirectory(tmp_path)
+    for step in range(1, 7):
+        save(run, step, checkpoint=step in (2, 4), keep_state=2)
+    run.rewind(keep_state=2)
+    assert (run.last_step(), run.saved_step()) == (4, 6)
+    assert sorted(folder.name for folder in (tmp_path / "state").iterdir()) == ["step-2", "step-4", "step-6"]
 
 
 def test_a_newer_format_is_refused(tmp_path):
@@ -82,6 +84,7 @@ def test_a_run_of_format_1_opens_whole():
         (4, False),
     ]
     assert [line["step"] for line in run.metrics()] == [1, 2, 3, 4]
+    assert run.saved_step() == 4
     written = pq.read_table(run.sample_files())
     assert written.shape == (3 * 8 * 4, 21)
     assert run.samples().select(written.column_names).equals(written)

@@ -1,0 +1,134 @@
+"""A folder at an fsspec URL, whose server may be away for a while. All use of fsspec for runs is here."""
+
+import errno
+import logging
+import posixpath
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from sampling.records.errors import UsageError
+
+_log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# How long a server that has answered before may stay away. One that never has gets a single try.
+PATIENCE_SECONDS = 1800
+
+
+def is_url(place: object) -> bool:
+    return isinstance(place, str) and "://" in place
+
+
+class RemoteFolder:
+    """Names are relative to the folder. A missing file raises `FileNotFoundError`, and all else `UsageError`.
+
+    `permit` is called before each try at a change, and may forbid it by raising `UsageError`.
+    """
+
+    def __init__(self, url: str, patient: bool = False) -> None:
+        import fsspec
+
+        if set(url) & set("*?["):
+            raise UsageError(f"{url} holds *, ? or [, which fsspec takes for a pattern. Choose another name.")
+        self.url, self.permit = url.rstrip("/"), lambda: None
+        self.closed = threading.Event()
+        self._patient, self._away = patient, False
+        try:
+            self._fs, self._root = fsspec.url_to_fs(self.url, use_listings_cache=False)
+        except (ImportError, ValueError, OSError) as error:
+            extra = " It comes with retainrl's `s3` extra." * url.startswith("s3")
+            raise UsageError(f"Cannot open {url}: {str(error).rstrip('.')}.{extra}") from error
+        # They need no folders made, and never show half a file. The others are like disks.
+        self._holds_objects = self._fs.async_impl
+
+    def sizes(self, under: str = "") -> dict[str, int]:
+        """Of every file, at any depth."""
+
+        def unless_missing(error: OSError) -> None:
+            if not isinstance(error, FileNotFoundError):
+                raise error
+
+        strict = {} if self._holds_objects else {"on_error": unless_missing}
+        found = self._try(lambda: self._fs.find(self._path(under), detail=True, **strict))
+        return {
+            posixpath.relpath(path, self._root): info.get("size", 0)
+            for path, info in found.items()
+            if not path.endswith("/")
+        }
+
+    def read(self, name: str, start: int | None = None, end: int | None = None) -> bytes:
+        return self._try(lambda: self._fs.cat_file(self._path(name), start=start, end=end))
+
+    def get(self, name: str, file: Path) -> None:
+        """`file` is whole or absent."""
+        partial = file.with_name(f".{file.name}.partial")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        self._try(lambda: self._fs.get_file(self._path(name), str(partial)))
+        partial.replace(file)
+
+    def write(self, name: str, data: bytes) -> None:
+        self._replace(name, lambda path: self._fs.pipe_file(path, data))
+
+    def put(self, name: str, file: Path) -> None:
+        self._replace(name, lambda path: self._fs.put_file(str(file), path))
+
+    def copy(self, name: str, original: str) -> None:
+        self._replace(name, lambda path: self._fs.cp_file(self._path(original), path))
+
+    def remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self._try(lambda: (self.permit(), self._fs.rm_file(self._path(name))))
+
+    def _replace(self, name: str, fill: Callable[[str], object]) -> None:
+        def replace(path: str = self._path(name)) -> None:
+            self.permit()
+            if self._holds_objects:
+                fill(path)
+            else:
+                self._fs.makedirs(posixpath.dirname(path), exist_ok=True)
+                fill(f"{path}.partial")
+                self._fs.mv(f"{path}.partial", path)
+
+        self._try(replace)
+
+    def _path(self, name: str) -> str:
+        return posixpath.join(self._root, name) if name else self._root
+
+    def _try(self, action: Callable[[], T]) -> T:
+        import tenacity
+
+        def may_pass(error: BaseException) -> bool:
+            final = isinstance(error, FileNotFoundError | UsageError) or not isinstance(error, Exception)
+            return self._patient and not final and getattr(error, "errno", None) != errno.ENOSPC
+
+        def warn(state: tenacity.RetryCallState) -> None:
+            if not self._away and state.outcome:
+                self._away = True
+                _log.warning(
+                    "%s is out of reach, and will be tried again: %s", self.url, state.outcome.exception()
+                )
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(may_pass),
+            wait=tenacity.wait_exponential(max=10),
+            stop=tenacity.stop_after_delay(PATIENCE_SECONDS) | tenacity.stop_when_event_set(self.closed),
+            before_sleep=warn,
+            reraise=True,
+        )
+        try:
+            result = retrying(action)
+        except (FileNotFoundError, UsageError):
+            raise
+        except Exception as error:  # each protocol's library has errors of its own
+            raise UsageError(
+                f"Cannot use {self.url}: {error}\nCheck the URL, and the credentials and endpoint in the "
+                "environment of the node that runs the job."
+            ) from error
+        if self._away:
+            _log.info("%s is back.", self.url)
+        self._patient, self._away = True, False
+        return result
