@@ -24,7 +24,8 @@ _CPU_HEAD_SIZES = (32, 64, 80, 96, 112, 128, 160, 192, 224, 256, 512)
 class EngineSpec:
     """All that it takes to start an engine. `max_tokens` bounds a prompt with its completion.
 
-    `adapter_ranks` has the rank of each LoRA that draws may ask for.
+    `adapter_ranks` has the rank of each LoRA that draws may ask for. An engine that `sleeps` shares its
+    GPUs with a learner, and gives their memory back at `rest`.
     """
 
     name: EngineName
@@ -33,18 +34,22 @@ class EngineSpec:
     max_tokens: int
     vllm: Mapping[str, Any] = field(default_factory=dict)
     adapter_ranks: tuple[int, ...] = ()
+    tensor_parallel: int = 1
+    sleeps: bool = False
 
     @property
     def dtype(self) -> torch.dtype:
         return compute_dtype(torch.device(self.device))
 
     def start(self) -> Engine:
+        device = torch.device(self.device)
+        sleeps = self.sleeps and device.type == "cuda"
         if self.name == "transformers":
-            return TransformersEngine(self.model, torch.device(self.device))
+            return TransformersEngine(self.model, device, sleeps)
         from sampling.engines.vllm_engine import VllmEngine
 
         return VllmEngine(
-            self.model, torch.device(self.device), self.max_tokens, self.adapter_ranks, self.vllm
+            self.model, device, self.max_tokens, self.adapter_ranks, self.vllm, self.tensor_parallel, sleeps
         )
 
 
@@ -77,6 +82,26 @@ def choose_engine(
     if wanted == "vllm":
         raise UsageError(f"rollout.engine is vllm, but {obstacle}. Set rollout.engine=transformers.")
     return "transformers", obstacle
+
+
+def check_tensor_parallel(engine_name: EngineName, config: PreTrainedConfig, n: int) -> None:
+    if n == 1:
+        return
+    if engine_name == "transformers":
+        raise UsageError(
+            f"cluster.tensor_parallel is {n}, but the transformers engine cannot split a model. "
+            "Set cluster.tensor_parallel=1, or use vLLM (rollout.engine=vllm says what stands in its way)."
+        )
+    text = config.get_text_config()
+    heads = text.num_attention_heads
+    shared = getattr(text, "num_key_value_heads", None) or heads
+    # vLLM copies key-value heads where there are fewer of them than GPUs.
+    fits = [k for k in range(1, heads + 1) if heads % k == 0 and (shared % k == 0 or k % shared == 0)]
+    if n not in fits:
+        raise UsageError(
+            f"cluster.tensor_parallel is {n}, but the model's {heads} attention heads and {shared} key-value "
+            f"heads cannot be split that way. Set it to one of {', '.join(map(str, fits))}."
+        )
 
 
 def _obstacle_to_vllm(device: str, config: PreTrainedConfig) -> str | None:

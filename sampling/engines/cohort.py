@@ -59,7 +59,7 @@ class Cohort:
         for parent, row in enumerate(self._rows):
             for child in self._branch(row, tokens[parent], logprobs[parent]):
                 ids = [draw.id for draw in child.draws]
-                stopped = self._has_stopped(child.tokens)
+                stopped = not sampling.full_length and self._has_stopped(child.tokens)
                 if stopped or len(child.tokens) == sampling.max_new_tokens:
                     completion = self._tokenizer.completion(child.tokens, child.logprobs, not stopped)
                     finished.update(dict.fromkeys(ids, completion))

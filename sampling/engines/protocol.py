@@ -12,13 +12,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Sampling:
-    """How to sample. Temperature 0 is greedy. A completion ends with the token that completes a `stop`."""
+    """How to sample. Temperature 0 is greedy. A completion ends with the token that completes a `stop`.
+
+    With `full_length` nothing stops a completion before `max_new_tokens`, which shows a step's peak memory.
+    """
 
     samples: int
     max_new_tokens: int
     temperature: float = 1.0
     top_p: float = 1.0
     stop: tuple[str, ...] = ()
+    full_length: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,9 @@ class Engine(Protocol):
 
     def load_weights(self, weights: Iterable[tuple[str, "torch.Tensor"]]) -> None:
         """Replace an idle engine's weights with a whole `state_dict`, and forget what the old computed."""
+
+    def rest(self) -> None:
+        """An idle engine that `sleeps` gives its GPU memory back, and cannot sample until `load_weights`."""
 
 
 def generate(

@@ -21,9 +21,10 @@ _COHORTS = 4
 
 
 class TransformersEngine:
-    def __init__(self, model: ModelSource, device: torch.device) -> None:
+    def __init__(self, model: ModelSource, device: torch.device, sleeps: bool = False) -> None:
         self._tokenizer = Tokenizer(model)
-        self._device = device
+        self._device, self._sleeps = device, sleeps
+        self._resting: dict[torch.Tensor, torch.Size] = {}
         self.model = model.load(compute_dtype(device)).to(device).requires_grad_(False)
         self._shares_openings = obstacle_to_sharing(self.model) is None
         self._adapters: dict[str | None, str] = {None: "__base__"}  # PEFT's name for each folder
@@ -66,11 +67,21 @@ class TransformersEngine:
         self._drop_empty()
 
     def load_weights(self, weights: Iterable[tuple[str, torch.Tensor]]) -> None:
+        while self._resting:
+            parameter, shape = self._resting.popitem()
+            parameter.data = parameter.new_empty(shape)
         state = self.model.state_dict()
         for name, tensor in weights:
             state.pop(name).copy_(tensor)
         if state:
             raise ValueError(f"The new weights lack {', '.join(state)}")
+
+    def rest(self) -> None:
+        """Buffers stay, since a `state_dict` does not bring all of them back."""
+        if self._sleeps and not self._resting:
+            for parameter in self.model.parameters():
+                self._resting[parameter], parameter.data = parameter.shape, parameter.new_empty(0)
+            torch.cuda.empty_cache()
 
     def _start_cohort(self) -> None:
         """The first waiting family and those that are sampled like it, as many as the bounds allow."""

@@ -1,8 +1,9 @@
-"""The production engine. All our use of vLLM's API is in this file."""
+"""The production engine. All our use of vLLM's API is in this file and in `vllm_worker`."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from itertools import chain
 from typing import Any, get_args
 from unittest.mock import patch
 
@@ -11,6 +12,9 @@ from transformers import PreTrainedModel
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import revert_weight_conversion
 
+from sampling.engines.buckets import pack, share
+from sampling.engines.feed import Weights
+from sampling.engines.memory import is_out_of_memory
 from sampling.engines.nucleus import outside_nucleus
 from sampling.engines.protocol import Draw
 from sampling.models import ModelSource, compute_dtype
@@ -23,6 +27,7 @@ from sampling.tokenizer import Tokenizer
 os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
 os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
 os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
+os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
 
 import vllm
 from vllm.config.lora import MaxLoRARanks
@@ -42,6 +47,20 @@ CPU_ARGUMENTS = {
 }
 # Each adapter that can be in a batch has its memory set aside. More than these take turns.
 _ADAPTERS_IN_A_BATCH = 16
+_SPLIT_ARGUMENTS = {
+    # Plain child processes. Left to itself in a placement group, vLLM would ask Ray for more GPUs.
+    "distributed_executor_backend": "mp",
+    "worker_extension_cls": "sampling.engines.vllm_worker.Extension",
+}
+_MEMORY_REMEDY = (
+    "Change rollout.vllm.gpu_memory_utilization (vLLM's share of each GPU, which must be free and must hold "
+    "the weights and the KV cache), lower rollout.max_prompt_tokens, rollout.max_new_tokens or "
+    "eval.max_new_tokens, raise cluster.tensor_parallel, or set cluster.colocate=false."
+)
+_CPU_MEMORY_REMEDY = (
+    "Change rollout.vllm.kv_cache_memory_bytes, lower rollout.max_prompt_tokens, rollout.max_new_tokens or "
+    "eval.max_new_tokens, or set rollout.engine=transformers."
+)
 
 
 class VllmEngine:
@@ -52,6 +71,8 @@ class VllmEngine:
         max_tokens: int,
         adapter_ranks: Sequence[int],
         arguments: Mapping[str, Any],
+        tensor_parallel: int = 1,
+        sleeps: bool = False,
     ) -> None:
         """`max_tokens` bounds a prompt with its completion. `arguments` go to `vllm.LLM`, over ours."""
         self._tokenizer, self._skeleton = Tokenizer(model), model.skeleton()
@@ -64,16 +85,16 @@ class VllmEngine:
             "hf_overrides": model.config_overrides(),
             "tokenizer": model.tokenizer_name or model.name,
             "load_format": "auto" if model.has_weights else "dummy",
+            "enable_sleep_mode": sleeps and device.type == "cuda",
+            "tensor_parallel_size": tensor_parallel,
+            **(_SPLIT_ARGUMENTS if tensor_parallel > 1 else {}),
             **model.hub_args,
             **(_lora_arguments(adapter_ranks, device, self._skeleton) if adapter_ranks else {}),
             **(CPU_ARGUMENTS if device.type == "cpu" else {}),
         }
-        try:
-            self._llm = vllm.LLM(model.name, **{**ours, **arguments})
-        except (TypeError, ValueError) as error:
-            raise UsageError(
-                f"vLLM refused to start: {error}\nChange rollout.vllm, or set rollout.engine=transformers."
-            ) from error
+        self._llm = _start(model.name, {**ours, **arguments}, device)
+        self._split, self._sleeps = tensor_parallel > 1, sleeps
+        self._asleep: set[str] = set()
         self._converts = bool(get_model_conversion_mapping(self._skeleton, add_legacy=False))
         eager = self._llm.llm_engine.model_config.enforce_eager
         self._sampler = _quick_sampler if device.type == "cpu" and eager else nullcontext
@@ -82,6 +103,8 @@ class VllmEngine:
         self._given: dict[int, list[int]] = {}
 
     def add(self, draws: Sequence[Draw]) -> None:
+        if self._asleep:  # vLLM would take the draws and never run them
+            raise RuntimeError("The engine is resting, and needs weights before it samples")
         for draw in draws:
             tokens = draw.prompt.tolist()
             if draw.given is None:
@@ -121,22 +144,56 @@ class VllmEngine:
             self._given.pop(draw, None)
 
     def load_weights(self, weights: Iterable[tuple[str, torch.Tensor]]) -> None:
+        self._wake("weights")
         # One call for all of them: vLLM finalises any layer that a call leaves half loaded.
-        saved = self._as_saved(weights) if self._converts else iter(weights)
-        self._llm.collective_rpc("reload_weights", kwargs={"weights_iterator": saved})
+        with _errors_held_back(self._as_saved(weights) if self._converts else weights) as saved:
+            if self._split:
+                self._load_split(saved)
+            else:
+                self._llm.collective_rpc("reload_weights", kwargs={"weights_iterator": saved})
+        self._wake("kv_cache")  # last, to leave room for the buckets
         if not self._llm.reset_prefix_cache():
             raise RuntimeError("vLLM kept the prefix cache of the old weights")
 
+    def rest(self) -> None:
+        if self._sleeps and "weights" not in self._asleep:
+            # Level 2 keeps no copy of the weights. vLLM saves the buffers, and restores them with "weights".
+            self._llm.sleep(level=2)
+            self._asleep = {"weights", "kv_cache"}
+
+    def _wake(self, part: str) -> None:
+        if part in self._asleep:
+            torch.cuda.empty_cache()  # vLLM does so only in its workers, and buckets pass through here
+            self._llm.wake_up(tags=[part])
+            self._asleep.remove(part)
+
+    def _load_split(self, weights: Iterator[tuple[str, torch.Tensor]]) -> None:
+        """Buckets are packed where the weights lie: in main memory, or on the first GPU."""
+        if (first := next(weights, None)) is None:
+            return
+        self._in_workers("start_feed")
+        try:
+            for layout, data in pack(chain([first], weights), torch.device(first[1].device.type)):
+                self._in_workers("open_bucket", layout, share(data))
+                self._in_workers("feed_bucket", layout)
+        finally:
+            self._in_workers("finish_feed")
+
+    def _in_workers(self, *call: object) -> None:
+        for error in filter(None, self._llm.collective_rpc("attempt", args=call)):
+            raise RuntimeError(f"A worker of vLLM could not load the weights. {error}")
+
     def _parameters(self, draw: Draw) -> vllm.SamplingParams:
-        sampling = draw.sampling
+        sampling, stops = draw.sampling, not draw.sampling.full_length
         return vllm.SamplingParams(
             seed=draw.seed + draw.sample,
             temperature=sampling.temperature,
             top_p=sampling.top_p,
             max_tokens=sampling.max_new_tokens,
-            stop=list(sampling.stop),
-            stop_token_ids=sorted(self._tokenizer.stop_ids),
-            detokenize=bool(sampling.stop),
+            stop=list(sampling.stop) if stops else [],
+            stop_token_ids=sorted(self._tokenizer.stop_ids) if stops else [],
+            ignore_eos=not stops,
+            detokenize=stops and bool(sampling.stop),
             skip_special_tokens=False,
             logprobs=0,
             output_kind=RequestOutputKind.CUMULATIVE,
@@ -157,6 +214,41 @@ class VllmEngine:
     def _completion(self, tokens: list[int], ranks: Sequence[Any], truncated: bool) -> Completion:
         logprobs = [ranked[token].logprob for token, ranked in zip(tokens, ranks, strict=True)]
         return self._tokenizer.completion(tokens, logprobs, truncated)
+
+
+def _start(model: str, arguments: Mapping[str, Any], device: torch.device) -> vllm.LLM:
+    try:
+        return vllm.LLM(model, **arguments)
+    except Exception as error:
+        remedy = _MEMORY_REMEDY if device.type == "cuda" else _CPU_MEMORY_REMEDY
+        if is_out_of_memory(error):
+            raise UsageError(f"vLLM has too little memory to start: {error}\n{remedy}") from error
+        if "WorkerProc initialization failed" in str(error):  # which is all that a worker process tells
+            raise UsageError(
+                "A tensor-parallel worker of vLLM failed to start, and the rollout worker's log in Ray says "
+                f"why. The usual cause is too little memory.\n{remedy}"
+            ) from error
+        if isinstance(error, TypeError | ValueError):
+            raise UsageError(
+                f"vLLM refused to start: {error}\nChange rollout.vllm, or set rollout.engine=transformers."
+            ) from error
+        raise
+
+
+@contextmanager
+def _errors_held_back(weights: Weights) -> Iterator[Iterator[tuple[str, torch.Tensor]]]:
+    """vLLM must end its reload even if the weights break off, or it would mix half a layer into the next."""
+    errors: list[Exception] = []
+
+    def until_error() -> Iterator[tuple[str, torch.Tensor]]:
+        try:
+            yield from weights
+        except Exception as error:
+            errors.append(error)
+
+    yield until_error()
+    if errors:
+        raise errors.pop()
 
 
 @contextmanager
