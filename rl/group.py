@@ -2,11 +2,17 @@
 
 import os
 import socket
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+
+from sampling.records.errors import UsageError
+
+T = TypeVar("T")
 
 # A rank may wait this long for another that is loading a model or saving a checkpoint.
 _PATIENCE = timedelta(hours=1)
@@ -42,3 +48,20 @@ def join_group(rendezvous: Rendezvous, rank: int, ranks: int, device: torch.devi
         world_size=ranks,
         timeout=_PATIENCE,
     )
+
+
+def from_every_rank(function: Callable[[], T]) -> list[T]:
+    """Each rank's result. What one raises, all raise, so that none is left waiting in a collective."""
+    outcomes: list[Any] = [None] * dist.get_world_size()
+    try:
+        own = function()
+    except Exception as error:
+        # Not every exception survives pickling.
+        told = RuntimeError(f"Rank {dist.get_rank()} failed: {error!r}")
+        dist.all_gather_object(outcomes, error if isinstance(error, UsageError) else told)
+        raise
+    dist.all_gather_object(outcomes, own)
+    for outcome in outcomes:
+        if isinstance(outcome, Exception):
+            raise outcome
+    return outcomes

@@ -1,5 +1,6 @@
 """One rank of the learner."""
 
+import gc
 import hashlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,7 +17,7 @@ from rl.objectives import IMITATION
 from rl.packing import pack
 from rl.policy import Policy
 from rl.settings import Dials, Learning
-from rl.zero import ZeroOptimiser, frozen, whole_weights
+from rl.zero import ZeroOptimiser, frozen, state_files, whole_weights
 from sampling.models import ModelSource
 from sampling.records.metrics import Update
 from sampling.records.rollout import Rollout
@@ -35,6 +36,7 @@ class Learner:
             return Policy(source.load(dtype).to(device), learning.temperature, learning.prefix_trees)
 
         self._source, self._learning, self._adapter = source, learning, None
+        self._device = device
         self._reference = frozen(load(), learning) if learning.reference and not learning.lora else None
         self.policy = load()
         if learning.lora:
@@ -159,8 +161,22 @@ class Learner:
             self._source.save(model, {name: copies[id(tensor)] for name, tensor in live.items()}, folder)
 
     def save_state(self, folder: Path) -> None:
+        """Each rank writes files of other names into a folder of its own. Together they are the state."""
         self._optimiser.save(folder)
 
+    def state_files(self, names: Sequence[str]) -> list[str]:
+        """Of all the relative file names of a saved state, those that this rank must fetch. Maybe none."""
+        return state_files(names)
+
     def load_state(self, folder: Path) -> None:
-        """Go on from `save_state`. The KL reference stays the starting model."""
+        """Go on from a state saved by any ranks at any stage. `folder` holds this rank's `state_files`.
+
+        The KL reference stays the starting model.
+        """
         self._optimiser.load(folder)
+
+    def rest(self) -> None:
+        """Give back the GPU memory that is only cached, for an engine on the same GPU that is to wake."""
+        if self._device.type == "cuda":
+            gc.collect()
+            torch.cuda.empty_cache()

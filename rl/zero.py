@@ -1,7 +1,7 @@
 """All that the learner needs from DeepSpeed, alike for ZeRO stages 0 to 3."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,12 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from rl import native_state, shards, state
 from rl.settings import Learning
+from sampling.records.errors import UsageError
 
 _MAX_GRAD_NORM = 1.0
 _WEIGHT_DECAY = 0.01
-_TAG = "deepspeed"
 
 # On a CPU, DeepSpeed would compile this collective at start-up, which takes a C++ compiler and half a
 # minute. gloo does the same job.
@@ -26,7 +27,10 @@ class ZeroOptimiser:
     """AdamW on fp32 master weights, with gradients summed over micro-batches and ranks, then clipped."""
 
     def __init__(self, module: torch.nn.Module, learning: Learning) -> None:
-        parameters = [own for own in module.parameters() if own.requires_grad]
+        self._trained = {name: own for name, own in module.named_parameters() if own.requires_grad}
+        parameters = list(self._trained.values())
+        for own in parameters:
+            own.data = own.data.contiguous()  # the state is read and written through flat views
         self._has_frozen = len(parameters) < len(list(module.parameters()))
         self._adamw = torch.optim.AdamW(parameters, lr=0, weight_decay=_WEIGHT_DECAY, fused=True)
         config = _merged(
@@ -38,7 +42,8 @@ class ZeroOptimiser:
             self._max_norm, config["gradient_clipping"] = config["gradient_clipping"] or math.inf, 0
             self._adamw.register_step_pre_hook(lambda *_: self._clip_or_drop(parameters))
         self.engine = deepspeed.initialize(model=module, optimizer=self._adamw, config=config)[0]
-        if self.engine.zero_optimization_stage() == 0:
+        self._replicated = self.engine.zero_optimization_stage() == 0
+        if self._replicated:
             # In bf16, DeepSpeed has just taken a step on zero gradients, which Adam must not count.
             self._adamw.state.clear()
             # A lone rank would copy all its gradients only to send them to itself.
@@ -59,20 +64,22 @@ class ZeroOptimiser:
         return norm if math.isfinite(norm) else None
 
     def save(self, folder: Path) -> None:
-        """Write this rank's part of the weights and the optimiser. The ranks need share no disk."""
-        (folder / _TAG).mkdir(parents=True, exist_ok=True)
-        self.engine.save_checkpoint(
-            folder, tag=_TAG, save_latest=False, exclude_frozen_parameters=self._has_frozen
-        )
+        """Write this rank's part of the master weights and of Adam's state. The ranks need share no disk."""
+        if shards.on_nvme(self.engine):
+            native_state.save(self.engine, folder, self._has_frozen)
+        else:
+            state.save(shards.locate(self.engine, self._trained), folder, self._replicated)
 
     def load(self, folder: Path) -> None:
-        """`folder` need hold only the files for which `reads_state_file` is true."""
-        # DeepSpeed wants the other ranks' optimiser files to exist, though it never opens them.
-        for own in list(folder.glob(f"{_TAG}/*{_shard(dist.get_rank())}*optim_states.pt")):
-            for rank in range(dist.get_world_size()):
-                own.with_name(own.name.replace(_shard(dist.get_rank()), _shard(rank))).touch()
-        if self.engine.load_checkpoint(folder, tag=_TAG, load_module_strict=not self._has_frozen)[0] is None:
-            raise FileNotFoundError(f"DeepSpeed found no state in {folder}")
+        """`folder` need hold only this rank's `state_files`."""
+        if native_state.is_in(folder):
+            native_state.load(self.engine, folder, self._has_frozen)
+        elif shards.on_nvme(self.engine):
+            raise UsageError("This state was saved without offloading to NVMe. Drop it from train.deepspeed.")
+        else:
+            own = shards.locate(self.engine, self._trained)
+            with shards.rewriting(self.engine):
+                state.load(own, folder, self._replicated, self.engine.device)
 
     def _clip_or_drop(self, parameters: list[torch.nn.Parameter]) -> None:
         self._norm = float(torch.nn.utils.clip_grad_norm_(parameters, self._max_norm))
@@ -100,13 +107,8 @@ def whole_weights(module: torch.nn.Module) -> Iterator[tuple[str, Tensor]]:
             yield name, tensor.detach()
 
 
-def reads_state_file(name: str) -> bool:
-    """Whether this rank needs a file of the saved state: its own shards, and what belongs to no rank."""
-    return "zero_pp_rank_" not in name or _shard(dist.get_rank()) in name
-
-
-def _shard(rank: int) -> str:
-    return f"zero_pp_rank_{rank}_"
+def state_files(names: Sequence[str]) -> list[str]:
+    return native_state.files_to_fetch(names) or state.files_to_fetch(names)
 
 
 def _config(module: torch.nn.Module, learning: Learning) -> dict[str, Any]:

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-import torch.distributed as dist
 from transformers import AutoModelForCausalLM
 
 from rl.settings import Learning, Lora
@@ -176,57 +175,6 @@ def test_in_bf16_hundreds_of_micro_batches_add_up_without_loss(one_rank, model_f
         for n in (1, 512)
     ]
     assert norms[1] == pytest.approx(norms[0], rel=0.01)
-
-
-def save_and_go_on(model, learning, dtype, folder):
-    learner = new_learner(model, learning, dtype)
-    learner.train(BATCHES[0], DIALS)
-    learner.save_state(folder / f"written-by-{dist.get_rank()}")
-    return [learner.train(batch, DIALS) for batch in BATCHES[1:]], learner.digest()
-
-
-def resume(model, learning, dtype, folder):
-    from rl.zero import reads_state_file
-
-    own = folder / f"read-by-{dist.get_rank()}"
-    for file in folder.glob("written-by-*/*/*"):
-        if reads_state_file(file.name):
-            (own / file.parent.name).mkdir(parents=True, exist_ok=True)
-            shutil.copy(file, own / file.parent.name)
-    learner = new_learner(model, learning, dtype)
-    learner.load_state(own)
-    return [learner.train(batch, DIALS) for batch in BATCHES[1:]], learner.digest()
-
-
-@pytest.mark.parametrize("zero", STAGES)
-@pytest.mark.parametrize(
-    ("dtype", "lora"), [(torch.float32, None), (torch.bfloat16, None), (torch.bfloat16, LORA)]
-)
-def test_a_resumed_learner_goes_on_exactly_and_its_reference_is_the_starting_model(
-    two_ranks, model_folder, zero, dtype, lora, tmp_path
-):
-    arguments = model_folder, replace(LEARNING, zero=zero, lora=lora), dtype, tmp_path
-    unbroken, resumed = two_ranks(save_and_go_on, *arguments), two_ranks(resume, *arguments)
-    assert resumed == unbroken
-    assert resumed[0][0][0].kl > 1e-3  # against the resumed weights it would be 0
-
-
-def go_back_to_the_start(model, learning, dtype, folder):
-    learner = new_learner(model, learning, dtype)
-    learner.save_state(folder)
-    first = [learner.train(batch, DIALS) for batch in BATCHES[:2]], learner.digest()
-    learner.load_state(folder)
-    return first, ([learner.train(batch, DIALS) for batch in BATCHES[:2]], learner.digest())
-
-
-@pytest.mark.parametrize("zero", STAGES)
-@pytest.mark.parametrize(("dtype", "lora"), [(torch.float32, LORA), (torch.bfloat16, None)])
-def test_a_rollback_to_the_start_leaves_nothing_in_the_optimiser(
-    two_ranks, model_folder, zero, dtype, lora, tmp_path
-):
-    learning = replace(LEARNING, zero=zero, lora=lora)
-    first, second = two_ranks(go_back_to_the_start, model_folder, learning, dtype, tmp_path)[0]
-    assert first == second
 
 
 def export(model, learning, folder):

@@ -1,0 +1,245 @@
+"""Saving a learner and going on, with ranks that share no folder."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from safetensors.torch import load_file
+
+from rl.settings import Lora
+from sampling.records.errors import UsageError
+from tests.rl.ranks import DIALS, flat, new_learner
+from tests.rl.test_learner import BATCHES, LEARNING, LORA, STAGES, assert_as_plain
+from tests.tiny import random_rollouts, tiny_model
+
+pytestmark = pytest.mark.slow
+
+SMALL_FILE = 5000
+# Ranks, stage and offload: each way to hold the weights is both loaded into and saved from.
+TOUR = [
+    (2, 3, None),
+    (1, 0, None),
+    (2, 2, "optimizer"),
+    (1, 3, "all"),
+    (2, 0, None),
+    (2, 1, None),
+    (2, 3, "all"),
+]
+
+
+def save(learner, folder):
+    learner.save_state(folder / f"written-by-{dist.get_rank()}")
+
+
+def load(learner, folder):
+    dist.barrier()
+    written = [
+        (str(file.relative_to(own)), file) for own in folder.glob("written-by-*") for file in own.rglob("*.*")
+    ]
+    files = dict(written)
+    assert len(files) == len(written)
+    own = folder / f"read-by-{dist.get_rank()}-of-{dist.get_world_size()}"
+    shutil.rmtree(own, ignore_errors=True)
+    own.mkdir()
+    for name in learner.state_files([*files, "manifest.json"]):
+        (own / name).parent.mkdir(exist_ok=True)
+        shutil.copy(files[name], own / name)
+    (own / "manifest.json").write_text("{}")
+    learner.load_state(own)
+
+
+def go_on(learner, batches=BATCHES[1:]):
+    return [learner.train(batch, DIALS) for batch in batches], learner.digest()
+
+
+def save_and_go_on(model, learning, dtype, folder, save=save):
+    learner = new_learner(model, learning, dtype)
+    learner.train(BATCHES[0], DIALS)
+    save(learner, folder)
+    return go_on(learner)
+
+
+def resume(model, learning, dtype, folder):
+    learner = new_learner(model, learning, dtype)
+    load(learner, folder)
+    learner.rest()
+    return go_on(learner)
+
+
+@pytest.mark.parametrize("zero", STAGES)
+@pytest.mark.parametrize(
+    ("dtype", "lora"), [(torch.float32, None), (torch.bfloat16, None), (torch.bfloat16, LORA)]
+)
+def test_a_resumed_learner_goes_on_exactly_and_its_reference_is_the_starting_model(
+    two_ranks, model_folder, zero, dtype, lora, tmp_path
+):
+    arguments = model_folder, replace(LEARNING, zero=zero, lora=lora), dtype, tmp_path
+    unbroken, resumed = two_ranks(save_and_go_on, *arguments), two_ranks(resume, *arguments)
+    assert resumed == unbroken
+    assert resumed[0][0][0].kl > 1e-3  # against the resumed weights it would be 0
+
+
+def go_back_to_the_start(model, learning, dtype, folder):
+    learner = new_learner(model, learning, dtype)
+    save(learner, folder)
+    first = go_on(learner, BATCHES[:2])
+    load(learner, folder)
+    return first, go_on(learner, BATCHES[:2])
+
+
+@pytest.mark.parametrize("zero", STAGES)
+@pytest.mark.parametrize(("dtype", "lora"), [(torch.float32, LORA), (torch.bfloat16, None)])
+def test_a_rollback_to_the_start_leaves_nothing_in_the_optimiser(
+    two_ranks, model_folder, zero, dtype, lora, tmp_path
+):
+    learning = replace(LEARNING, zero=zero, lora=lora)
+    first, second = two_ranks(go_back_to_the_start, model_folder, learning, dtype, tmp_path)[0]
+    assert first == second
+
+
+def take_over(model, learning, dtype, source, batches, target):
+    from rl import state
+
+    learner = new_learner(model, learning, dtype)
+    if source:
+        load(learner, source)
+    updates = [learner.train(batch, DIALS) for batch in batches]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(state, "_FILE_ELEMENTS", SMALL_FILE)
+        save(learner, target)
+    return updates, flat(learner.weights())
+
+
+def tour(groups, model, learning, dtype, batches, folder):
+    """Each stop takes over from the last, and trains on its own batches. Gives rank 0's results."""
+    results = []
+    for n, ((ranks, zero, offload), own) in enumerate(zip(TOUR, batches, strict=True)):
+        source, here = folder / str(n - 1) if n else None, replace(learning, zero=zero, offload=offload)
+        results.append(groups[ranks - 1](take_over, model, here, dtype, source, own, folder / str(n))[0])
+    return results
+
+
+def slices(pattern, folder):
+    return {key: own for file in folder.glob(pattern) for key, own in load_file(file).items()}
+
+
+def whole_state(folder):
+    def place(key):
+        name, _, span = key.partition("[")
+        return name, int(span.partition(":")[0])
+
+    saved = slices("written-by-*/*", folder)
+    return torch.cat([saved[key] for key in sorted(saved, key=place)], dim=1)
+
+
+def test_a_run_that_changes_ranks_stage_and_offload_at_every_step_learns_as_plain_torch(
+    one_rank, two_ranks, model_folder, tmp_path
+):
+    batches = [random_rollouts(seed) for seed in range(len(TOUR))]
+    results = tour(
+        (one_rank, two_ranks), model_folder, LEARNING, torch.float32, [[own] for own in batches], tmp_path
+    )
+    assert_as_plain([([update for [update], _ in results], results[-1][1])], batches)
+
+    size = tiny_model().num_parameters()  # the tied head counts once
+    for n, (ranks, _, _) in enumerate(TOUR):
+        for rank in range(ranks):
+            written = slices(f"{n}/written-by-{rank}/*", tmp_path)
+            assert sum(own.numel() for own in written.values()) == pytest.approx(3 * size / ranks, rel=0.01)
+    assert max(file.stat().st_size for file in tmp_path.glob("*/written-by-*/*")) < 13 * SMALL_FILE
+    fetched = sorted(file.name for file in tmp_path.glob("1/read-by-*/*.safetensors"))
+    assert fetched == sorted(file.name for file in tmp_path.glob("1/written-by-*/*"))
+
+
+@pytest.mark.parametrize("lora", [None, Lora(rank=3, alpha=64)])
+def test_a_bf16_state_of_odd_sizes_passes_unchanged_through_other_ranks_and_stages(
+    one_rank, two_ranks, model_folder, lora, tmp_path
+):
+    model = shutil.copytree(model_folder, tmp_path / "model")
+    tiny_model(
+        hidden_size=15, intermediate_size=17, num_attention_heads=1, num_key_value_heads=1
+    ).save_pretrained(model)
+    learning, batches = replace(LEARNING, lora=lora, reference=False), [BATCHES[:1]] + [[]] * (len(TOUR) - 1)
+    results = tour((one_rank, two_ranks), model, learning, torch.bfloat16, batches, tmp_path)
+    first = whole_state(tmp_path / "0")
+    assert first.any(dim=1).tolist() == [True] * 3
+    for n, (_, weights) in enumerate(results):
+        assert torch.equal(whole_state(tmp_path / str(n)), first)
+        np.testing.assert_array_equal(weights, results[0][1])
+
+
+def refusal(learner, folder):
+    before = learner.digest()
+    with pytest.raises(UsageError) as caught:
+        load(learner, folder)
+    assert learner.digest() == before
+    return str(caught.value)
+
+
+def refusal_when_new(model, learning, folder):
+    return refusal(new_learner(model, learning), folder)
+
+
+def refusals_of_damage(model, folder):
+    learner = new_learner(model, replace(LEARNING, zero=3, reference=False))
+    save(learner, folder)
+    learner.train(BATCHES[0], DIALS)
+    messages = [refusal_when_new(model, replace(LEARNING, lora=LORA), folder)]
+    for damage in (lambda file: file.write_bytes(file.read_bytes()[:-1]), lambda file: file.unlink()):
+        if dist.get_rank() == 1:
+            damage(next(folder.glob("written-by-1/*")))
+        messages.append(refusal(learner, folder))
+    return messages
+
+
+def test_a_foreign_cut_or_missing_file_is_refused_on_every_rank(two_ranks, model_folder, tmp_path):
+    for foreign, cut, missing in two_ranks(refusals_of_damage, model_folder, tmp_path):
+        assert "which this learner does not train" in foreign
+        assert "adam-00001-00000.safetensors is damaged" in cut
+        assert "lacks all or part of" in missing
+
+
+def save_natively(learner, folder):
+    own = folder / f"written-by-{dist.get_rank()}"
+    (own / "deepspeed").mkdir(parents=True)
+    learner._optimiser.engine.save_checkpoint(
+        own, tag="deepspeed", save_latest=False, exclude_frozen_parameters=bool(learner._adapter)
+    )
+
+
+def convert_and_go_on(model, learning, dtype, folder):
+    learner = new_learner(model, learning, dtype)
+    load(learner, folder)
+    save(learner, folder / "converted")
+    direct = go_on(learner)
+    load(learner, folder / "converted")
+    return direct, go_on(learner)
+
+
+@pytest.mark.parametrize(
+    ("zero", "dtype", "lora"),
+    [(0, torch.bfloat16, None), (2, torch.float32, None), (3, torch.bfloat16, LORA)],
+)
+def test_deepspeeds_own_state_loads_on_the_same_ranks_and_stage_and_is_saved_anew(
+    two_ranks, model_folder, zero, dtype, lora, tmp_path
+):
+    arguments = model_folder, replace(LEARNING, zero=zero, lora=lora), dtype, tmp_path
+    unbroken = two_ranks(save_and_go_on, *arguments, save_natively)
+    assert two_ranks(convert_and_go_on, *arguments) == [(own, own) for own in unbroken]
+
+
+def save_new_natively(model, learning, folder):
+    save_natively(new_learner(model, learning), folder)
+
+
+@pytest.mark.parametrize(("saved", "now"), [((1, 3), (2, 3)), ((2, 2), (1, 2)), ((2, 0), (2, 3))])
+def test_deepspeeds_own_state_is_refused_on_every_rank_of_another_layout(
+    one_rank, two_ranks, model_folder, saved, now, tmp_path
+):
+    groups, learning = {1: one_rank, 2: two_ranks}, replace(LEARNING, reference=False)
+    groups[saved[0]](save_new_natively, model_folder, replace(learning, zero=saved[1]), tmp_path)
+    for message in groups[now[0]](refusal_when_new, model_folder, replace(learning, zero=now[1]), tmp_path):
+        assert f"Resume once with cluster.learners={saved[0]} and cluster.zero={saved[1]}" in message
