@@ -1,80 +1,177 @@
-"""Reserving slots on the cluster and starting actors in them. A slot is a GPU, or a place on some node."""
+"""Reserving a job's place on the cluster, and starting actors in their seats."""
 
-import math
+import logging
 import os
+import threading
+from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
 import ray
-import torch
-from ray.util.placement_group import PlacementGroup
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
+from ray.actor import ActorHandle
+from ray.core.generated.gcs_pb2 import ActorTableData
+from ray.exceptions import GetTimeoutError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from cluster.nodes import counted
+from cluster.placement import Placement, Seat, place, share_of
+from cluster.recipes.hardware import Cluster
+from cluster.recipes.schema import Recipe
+from cluster.reservation import Reservation, Wait
 from cluster.runtime import is_embedded
+from cluster.survey import may_grow, patience, survey
 from sampling.records.errors import UsageError
 
-_PLACEMENT_SECONDS = 60
+_log = logging.getLogger(__name__)
+
 # glibc would hand each large tensor back to the kernel, and fault its pages in again at the next step.
 CPU_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_": "16000000000"}
+_DEFAULTS = Cluster()
+# A node that is busy loading models may take this long to start a process, however short the wait is set.
+_PROCESS_SECONDS = 30
 
 
-def usable_gpus() -> int:
-    return int(ray.cluster_resources().get("GPU", 0)) if torch.version.cuda else 0
+def reserve(recipe: Recipe, cleanup: ExitStack) -> tuple[Placement, "Starter"]:
+    """While it waits it places anew, since another job may have taken GPUs or given some back."""
+    cluster = recipe.cluster
+    grows, wait = may_grow(cluster), Wait(patience(cluster))
+    placement = place(recipe, survey(cluster), grows)
+    reservation = Reservation(placement.bundles)
+    cleanup.callback(lambda: reservation.release())
+    while not reservation.granted():
+        nodes = survey(cluster)
+        if reservation.granted():  # then the survey counted our own GPUs as taken
+            break
+        wait.go_on(placement.bundles, nodes)
+        placement = place(recipe, nodes, grows)
+        if placement.bundles != reservation.bundles:
+            reservation.release()
+            reservation = Reservation(placement.bundles)
+    _log.info("Placed %s.", placement)
+    return placement, Starter(placement.device, reservation, cleanup, cluster)
+
+
+def usable_gpus(cluster: Cluster = _DEFAULTS) -> int:
+    """For a job that only samples: the GPUs that make up whole engines.
+
+    Those are the free ones, unless the job will have to wait for more.
+    """
+    nodes, width = survey(cluster), cluster.tensor_parallel
+    needed = (cluster.evaluators or cluster.rollout_workers or 1) * width
+    free = sum(node.free // width * width for node in nodes)
+    total = sum(node.gpus // width * width for node in nodes)
+    if free >= needed:
+        return free
+    on_gpus = cluster.device == "cuda" or any(node.gpus for node in nodes)
+    if on_gpus and total < needed and may_grow(cluster):
+        return needed
+    if on_gpus and width > (most := max(node.gpus for node in nodes)) > 0:
+        raise UsageError(
+            f"An engine's GPUs must be on one node, and none has more than {most}. "
+            f"Lower cluster.tensor_parallel ({width})."
+        )
+    return total
 
 
 class Starter:
-    """It leaves it to `cleanup` to give the slots back and to end the actors."""
+    """Any thread may start actors. It leaves it to `cleanup` to end them and to give the bundles back."""
 
-    def __init__(self, device: str, slots: int, cleanup: ExitStack) -> None:
-        self._on_gpu, self._cleanup = device == "cuda", cleanup
-        # On CPUs a slot is only a token reservation, since its actors take turns at the node's cores.
-        self._resource, self._amount = ("GPU", 1.0) if self._on_gpu else ("CPU", 0.1)
-        self._nodes = [
-            n["Resources"] for n in ray.nodes() if n["Alive"] and n["Resources"].get(self._resource)
-        ]
-        self._group = self._reserve(slots)
+    def __init__(
+        self, device: str, bundles: int | Reservation, cleanup: ExitStack, cluster: Cluster = _DEFAULTS
+    ) -> None:
+        """Given a number of `bundles`, it reserves that many, each for one engine."""
+        self.patience = patience(cluster)
+        self._on_gpu, self._cluster = device == "cuda", cluster
+        self._reservation = self._reserve(bundles, cleanup) if isinstance(bundles, int) else bundles
+        self._lock, self._ended = threading.Lock(), False
+        self._actors: list[ActorHandle] = []
+        self._taken: set[Seat] = set()
+        self._places = {
+            bundle: self._reservation.locate(bundle)
+            for bundle, gpus in enumerate(self._reservation.bundles)
+            if gpus
+        }
+        cleanup.callback(self._end)
+
+    def seated(
+        self, seat: Seat, cls: type, *args: Any, concurrency_groups: Mapping[str, int] | None = None
+    ) -> ActorHandle:
+        """An actor that runs a model. On GPUs this waits, for up to `patience`, until the seat has a node."""
+        # In a submitted job this variable is Ray's own, and says nothing of what the user wants.
+        asked = is_embedded() and os.environ.get("OMP_NUM_THREADS")
+        environment = {"OMP_NUM_THREADS": asked or str(seat.threads)}
+        there: Any
+        if seat.gpus:
+            # Ray cannot give an actor parts of several GPUs. So the bundle holds them, and the actor is told
+            # which to see. Those names hold on one node only, so it must not follow a bundle that moves.
+            node, devices = self._locate(seat)
+            there = NodeAffinitySchedulingStrategy(node, soft=False)
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(devices[gpu] for gpu in seat.gpus)
+            environment["RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"] = "1"
+        else:
+            there = self._reservation.inside(seat.bundle)
+            environment |= CPU_ALLOCATOR
+        groups = {"concurrency_groups": dict(concurrency_groups)} if concurrency_groups else {}
+        return self._start(cls, args, there, {"runtime_env": {"env_vars": environment}, **groups})
+
+    def beside(self, seat: Seat, cls: type, *args: Any, **options: Any) -> ActorHandle:
+        return self._start(cls, args, self._reservation.inside(seat.bundle), options)
+
+    def beside_driver(self, cls: type, *args: Any, **options: Any) -> ActorHandle:
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        return self._start(cls, args, here, options)
+
+    def model(self, bundle: int, cls: type, *args: Any, tenants: int = 1, at_once: int) -> ActorHandle:
+        """An actor with a whole bundle, which `tenants` share. `at_once` work at the same time as it."""
+        gpus = tuple(range(self._reservation.bundles[bundle]))
+        threads = self.share("CPU", at_once * max(1, len(gpus)))
+        return self.seated(Seat(f"engine {bundle}", bundle, gpus, threads), cls, *args)
 
     def share(self, resource: str, at_once: int) -> int:
         """What each of so many actors can have of its node's `CPU` or `memory`."""
-        least = min(node.get(resource, 1) for node in self._nodes)
-        return max(1, int(least) // math.ceil(at_once / len(self._nodes)))
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        hosts = [node for node in nodes if node.get("GPU" if self._on_gpu else "CPU")]
+        return share_of([int(node.get(resource, 1)) for node in hosts], at_once)
 
-    def model(self, slot: int, cls: type, *args: Any, tenants: int, at_once: int) -> ray.actor.ActorHandle:
-        """An actor that runs a model. `tenants` share its slot, and `at_once` work at the same time as it."""
-        # In a submitted job this variable is Ray's own, and says nothing of what the user wants.
-        asked = is_embedded() and os.environ.get("OMP_NUM_THREADS")
-        environment = {"OMP_NUM_THREADS": asked or str(self.share("CPU", at_once))}
-        return self.in_slot(
-            slot,
-            cls,
-            *args,
-            num_gpus=math.floor(100 / tenants) / 100 if self._on_gpu else 0,
-            runtime_env={"env_vars": environment | ({} if self._on_gpu else CPU_ALLOCATOR)},
-        )
+    def _reserve(self, engines: int, cleanup: ExitStack) -> Reservation:
+        wait = Wait(self.patience)
+        reservation = Reservation([self._cluster.tensor_parallel if self._on_gpu else 0] * engines)
+        cleanup.callback(reservation.release)
+        while not reservation.granted():
+            wait.go_on(reservation.bundles, survey(self._cluster))
+        return reservation
 
-    def in_slot(self, slot: int, cls: type, *args: Any, **options: Any) -> ray.actor.ActorHandle:
-        there = PlacementGroupSchedulingStrategy(self._group, placement_group_bundle_index=slot)
-        return self._start(cls, *args, scheduling_strategy=there, **options)
-
-    def beside_driver(self, cls: type, *args: Any) -> ray.actor.ActorHandle:
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        return self._start(cls, *args, scheduling_strategy=here)
-
-    def _start(self, cls: type, *args: Any, **options: Any) -> ray.actor.ActorHandle:
-        actor = ray.remote(cls).options(num_cpus=0, **options).remote(*args)
-        self._cleanup.callback(ray.kill, actor)
-        return actor
-
-    def _reserve(self, slots: int) -> PlacementGroup:
-        resource = self._resource
-        strategy = "PACK" if resource == "GPU" else "SPREAD"
-        group = ray.util.placement_group([{resource: self._amount}] * slots, strategy=strategy)
-        self._cleanup.callback(ray.util.remove_placement_group, group)
-        if not group.wait(_PLACEMENT_SECONDS):
-            free, total = ray.available_resources().get(resource, 0), ray.cluster_resources().get(resource, 0)
+    def _locate(self, seat: Seat) -> tuple[str, list[str]]:
+        with self._lock:
+            self._refuse_if_ended()
+            if seat in self._taken:  # its actor is being replaced, perhaps because its node died
+                self._places[seat.bundle] = self._reservation.locate(seat.bundle)
+            self._taken.add(seat)
+            found = self._places[seat.bundle]
+        try:
+            return ray.get(found, timeout=self.patience + _PROCESS_SECONDS)
+        except GetTimeoutError:
+            gpus = counted(self._reservation.bundles[seat.bundle], "GPU")
             raise UsageError(
-                f"The recipe needs {slots * self._amount:g} {resource}s, and after {_PLACEMENT_SECONDS} "
-                f"seconds Ray has {free:g} free of {total:g}. "
-                "Wait for other jobs to end, or ask for fewer actors under `cluster`."
-            )
-        return group
+                f"The node of {seat.name} is gone, and no other had room for its {gpus} within "
+                f"{self.patience} seconds. Add a node and run again, or raise cluster.wait_seconds."
+            ) from None
+
+    def _start(self, cls: type, args: tuple[Any, ...], there: Any, options: Mapping[str, Any]) -> ActorHandle:
+        # Not `.options`, which refuses concurrency groups.
+        remote = ray.remote(**{"num_cpus": 0, "scheduling_strategy": there, **options})(cls)
+        with self._lock:
+            self._refuse_if_ended()
+            self._actors = [own for own in self._actors if own._get_local_state() != ActorTableData.DEAD]
+            self._actors.append(remote.remote(*args))
+            return self._actors[-1]
+
+    def _refuse_if_ended(self) -> None:
+        if self._ended:
+            raise RuntimeError("the job is ending, and starts no more actors")
+
+    def _end(self) -> None:
+        with self._lock:
+            self._ended = True
+        while self._actors:
+            ray.kill(self._actors.pop())

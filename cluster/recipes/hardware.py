@@ -10,15 +10,19 @@ from cluster.recipes.fields import Count, Section, Whole
 class Cluster(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes GPUs where Ray has them and torch was built for CUDA."""
-    learners: Count = 1
-    """DeepSpeed ranks, with a GPU each."""
-    rollout_workers: Count = 1
-    """Engines for training, with a GPU each."""
+    learners: Count | None = None
+    """DeepSpeed ranks, with a GPU each. `null` suits the free GPUs, and is 1 on CPUs."""
+    rollout_workers: Count | None = None
+    """Engines for training. `null` suits the free GPUs, and is 1 on CPUs."""
     evaluators: Whole = 0
     """Engines that evaluate while training goes on. With 0, evaluation borrows the rollout workers'."""
-    tensor_parallel: Literal[1] = 1
-    """Only 1: an engine has one GPU."""
+    tensor_parallel: Count = 1
+    """The GPUs of each engine, which are on one node."""
     colocate: bool | None = None
-    """Put each rollout worker on a learner's GPU. `null` does so only where GPUs are too few otherwise."""
+    """Put rollout workers on the learners' GPUs. `null` [decides by itself](cluster.md#placement)."""
+    weight_transfer: Literal["auto", "store", "broadcast", "ipc"] = "auto"
+    """How weights reach the engines. `auto` is `store` on CPUs, `ipc` on shared GPUs, else `broadcast`."""
+    wait_seconds: Count | None = None
+    """How long to wait for GPUs to come free or nodes to join. `null` is 50, or 900 with an autoscaler."""
     zero: Annotated[Whole, Field(le=3)] | None = None
     """ZeRO stage: 1 shards the optimiser, 2 also gradients, 3 also weights. `null` is 2 on GPUs, else 0."""
