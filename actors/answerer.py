@@ -6,9 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-import ray
-
 from actors.engines import Engines, Team, Watcher
+from actors.seats import Seat
 from rewards.grading import read_answer
 from sampling.engines.protocol import Draw, Sampling
 from sampling.records.rollout import Completion, Prompt
@@ -33,7 +32,7 @@ class Answerer:
         self,
         pool: Sequence[SavedModel],
         teams: Sequence[Team],
-        scorer: ray.actor.ActorHandle | None,
+        scorer: Seat | None,
         spec: ScorerSpec | None,
     ) -> None:
         """`pool` is oldest first. `scorer` runs `spec`, unless that is the engines' log-probabilities."""
@@ -110,4 +109,10 @@ class Answerer:
         # As in `score`: a language model continues the rendered prompt, and others get the question.
         prompt = question.prompts[0]
         asked = prompt.text if self._spec.logprob else prompt.problem.prompt
-        return lambda draws: scorer.score.remote(asked, [drawn.text for drawn in draws])
+
+        async def score(draws: Sequence[Drawn]) -> Sequence[float]:
+            scores = await scorer.ask("score", asked, [drawn.text for drawn in draws])
+            scorer.made_progress()
+            return scores
+
+        return score

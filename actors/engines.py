@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-import ray
-
+from actors.seats import Replaced, Seat
+from actors.shipping import files_here, here
 from sampling.engines.protocol import Draw
 from sampling.records.rollout import Completion
 
@@ -29,7 +29,7 @@ class CheckpointWorker:
     def start(self, spec: "EngineSpec", kin: "Kin", resident_bytes: int) -> None:
         from sampling.sources.sharing import SharedEngine
 
-        self._engine = SharedEngine(spec, kin, resident_bytes)
+        self._engine = SharedEngine(replace(spec, model=here(spec.model)), kin, resident_bytes, files_here)
 
     def advance(self, *orders: Any) -> "News":
         return self._engine.advance(*orders)
@@ -40,7 +40,7 @@ class Team:
     """The digests of some kin, and the workers that serve them."""
 
     digests: Sequence[str]
-    workers: Sequence[ray.actor.ActorHandle]
+    workers: Sequence[Seat]
 
 
 class Engines:
@@ -70,18 +70,23 @@ class Engines:
 
 
 class _Line:
-    """The conversation with one worker, which lasts while there is work."""
+    """The conversation with one worker, which lasts while there is work.
 
-    def __init__(self, worker: ray.actor.ActorHandle) -> None:
+    A worker's successor is asked for every draw that has not come back.
+    """
+
+    def __init__(self, worker: Seat) -> None:
         self.futures: dict[int, asyncio.Future[Completion]] = {}
         self.unfinished = 0
         self._worker = worker
+        self._asked: dict[int, tuple[str, Draw]] = {}
         self._new: list[tuple[str, Draw]] = []
         self._watchers: dict[int, Watcher] = {}
         self._task: asyncio.Task[None] | None = None
 
     def put(self, digest: str, draw: Draw, watcher: Watcher | None) -> "asyncio.Future[Completion]":
         self.futures[draw.id] = asyncio.get_running_loop().create_future()
+        self._asked[draw.id] = digest, draw
         self._new.append((digest, draw))
         if watcher:
             self._watchers[draw.id] = watcher
@@ -97,12 +102,17 @@ class _Line:
             cancelled = [id_ for id_, future in self.futures.items() if future.cancelled()]
             self._settle(dict.fromkeys(cancelled))
             try:
-                news = await self._worker.advance.remote(new, cancelled, list(self._watchers), _SECONDS)
+                news = await self._worker.call("advance", new, cancelled, list(self._watchers), _SECONDS)
+            except Replaced:
+                self._new = list(self._asked.values())
+                continue
             except Exception as error:  # whoever waits for a draw reports it
                 self._new = []
                 self._settle(dict.fromkeys(self.futures, error))
                 return
             self.unfinished = news.unfinished
+            if news.finished:
+                self._worker.made_progress()
             for id_, text in news.texts.items():
                 self._watchers[id_](text)
             self._settle(news.finished)
@@ -110,6 +120,7 @@ class _Line:
     def _settle(self, outcomes: Mapping[int, Completion | Exception | None]) -> None:
         for id_, outcome in outcomes.items():
             self._watchers.pop(id_, None)
+            self._asked.pop(id_, None)
             future = self.futures.pop(id_, None)
             if future is None or future.cancelled():
                 continue

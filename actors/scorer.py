@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
+from actors.shipping import here
 from sampling.scorers.protocol import Question
 from sampling.scorers.spec import ScorerSpec
 
 
 class ScorerWorker:
     def start(self, spec: ScorerSpec, device: str) -> None:
-        self._scorer = spec.start(device)
+        self._scorer = spec.start(device, here)
 
     def score(self, question: Question, completions: Sequence[str]) -> list[float]:
         return self._scorer.score([question] * len(completions), completions)

@@ -25,12 +25,14 @@ class ModelSource:
     """A hub name or a folder, with the user's arguments to `from_pretrained`.
 
     Another trainer's checkpoint may keep its tokenizer elsewhere, or its weights in a form of its own.
+    `copy_of` is the folder that `name` was copied from, on another node.
     """
 
     name: str
     args: Mapping[str, Any] = field(default_factory=dict)
     tokenizer_name: str | None = None
     has_weights: bool = True
+    copy_of: str | None = None
 
     @property
     def hub_args(self) -> dict[str, Any]:
@@ -75,7 +77,9 @@ class ModelSource:
         """The model on the CPU, with dropout off."""
         if not self.has_weights:
             return self._untrained(dtype=dtype).eval()
-        return AutoModelForCausalLM.from_pretrained(self.name, **self._arguments, dtype=dtype).eval()
+        model = AutoModelForCausalLM.from_pretrained(self.name, **self._arguments, dtype=dtype).eval()
+        model.name_or_path = self.copy_of or self.name  # PEFT records this as an adapter's base
+        return model
 
     def tokenizer(self) -> PreTrainedTokenizerBase:
         return AutoTokenizer.from_pretrained(self.tokenizer_name or self.name, **self.hub_args)

@@ -1,7 +1,7 @@
 """The API as a Ray Serve application. All our use of Serve is in this file."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -39,7 +39,10 @@ def _keep_to_the_nodes_address() -> None:
 
 
 @contextmanager
-def deployed(asker: Asker, fleet: Fleet, host: str, port: int, api_key: str | None) -> Iterator[None]:
+def deployed(
+    asker: Asker, fleet: Fleet, host: str, port: int, api_key: str | None
+) -> Iterator[Callable[[], None]]:
+    """Gives a function that tells the API of the fleet's new actors."""
     if any(
         actor["name"] == "SERVE_CONTROLLER_ACTOR" for actor in ray.util.list_named_actors(all_namespaces=True)
     ):
@@ -48,13 +51,14 @@ def deployed(asker: Asker, fleet: Fleet, host: str, port: int, api_key: str | No
     logging.getLogger("ray.serve").setLevel(logging.WARNING)
     server: Any = Server  # mypy does not see what the decorators make of it
     logs = {"log_level": "WARNING", "enable_access_log": False}
+
+    def deploy() -> None:
+        application = server.bind(asker, fleet, key_digest(api_key) if api_key else None)
+        serve.run(application, name="retainrl", logging_config=logs)
+
     try:
         serve.start(proxy_location="HeadOnly", http_options={"host": host, "port": port}, logging_config=logs)
-        serve.run(
-            server.bind(asker, fleet, key_digest(api_key) if api_key else None),
-            name="retainrl",
-            logging_config=logs,
-        )
-        yield
+        deploy()
+        yield deploy
     finally:
         serve.shutdown()

@@ -36,11 +36,13 @@ def serve(pool: Pool, host: str, port: int, api_key: str | None, max_k: int, max
         with (
             ray_session(),
             launch_fleet(recipe, lineups, [context] * len(lineups), pool.scorer, resident=True) as fleet,
-            deployed(asker, fleet, address, port, api_key),
+            deployed(asker, fleet, address, port, api_key) as redeploy,
         ):
             place = f"[{address}]" if ":" in address else address
             print(f"Serving {pool.name} at http://{place}:{port}/v1", flush=True)
-            fleet.watch()
+            while True:
+                fleet.watch()
+                redeploy()
     except KeyboardInterrupt:
         _log.info("Stopped.")
 

@@ -79,8 +79,6 @@ def _on_ray(
     left: Mapping[str, "Question"],
     file: AnswersFile,
 ) -> dict[str, Row]:
-    import ray
-
     from actors.answerer import Answerer
     from cluster.counter import counting
     from cluster.temporal.launch import launch_fleet
@@ -97,7 +95,7 @@ def _on_ray(
         started = time.perf_counter()
         rows = asyncio.run(_answer_all(answerer, left, at_once, file, answered))
         _log.info("Answering took %.1f s after start-up.", time.perf_counter() - started)
-        if fleet.scorer and (shortened := ray.get(fleet.scorer.shortened.remote())):
+        if fleet.scorer and (shortened := asyncio.run(fleet.scorer.ask("shortened"))):
             _log.warning("%d draws were longer than the scorer's context, and lost their middle.", shortened)
         return rows
 

@@ -1,16 +1,16 @@
 """Starting the engines and the scorer of an eval, infer or serve job."""
 
+import asyncio
 import logging
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-
-import ray
+from functools import partial
 
 from actors.engines import CheckpointWorker, Team
 from actors.scorer import ScorerWorker
-from actors.teams import wait_for_all
+from actors.seats import Replaced, Seat
+from actors.shipping import shipping
 from cluster.placement import seat_engines
 from cluster.recipes.schema import Recipe
 from cluster.starter import Starter, usable_gpus
@@ -25,6 +25,11 @@ _RESIDENT_SHARE = 0.35
 _GPU_SHARE = 0.85
 # Draws that an engine is given at a time: enough to keep it busy, and few enough to show progress.
 _DRAWS = {"cpu": 512, "cuda": 4096}
+_THRIFT = {
+    "engine": "Lower eval.max_new_tokens or cluster.evaluators or, for vLLM, rollout.vllm.max_num_seqs and "
+    "rollout.vllm.gpu_memory_utilization (on a CPU, rollout.vllm.kv_cache_memory_bytes).",
+    "scorer": "Lower eval.max_new_tokens, leave it a GPU by lowering cluster.evaluators, or give a smaller --scorer.",
+}
 
 
 @dataclass(frozen=True)
@@ -32,14 +37,23 @@ class Fleet:
     """`window` is how many draws it takes to keep every engine busy."""
 
     teams: Sequence[Team]
-    scorer: ray.actor.ActorHandle | None
+    scorer: Seat | None
     window: int
 
     def watch(self) -> None:
-        """Return only by raising, when an engine has died."""
-        while True:
-            wait_for_all([worker.__ray_ready__.remote() for team in self.teams for worker in team.workers])
-            time.sleep(1)
+        """Return once an actor has died and its successor is ready."""
+        seats = [*(worker for team in self.teams for worker in team.workers), *filter(None, [self.scorer])]
+
+        async def until_a_death() -> None:
+            while True:
+                for seat in seats:
+                    await seat.call("__ray_ready__")
+                    seat.made_progress()
+                await asyncio.sleep(1)
+
+        with suppress(Replaced):
+            asyncio.run(until_a_death())
+        _wait_until_ready(seats)
 
 
 @contextmanager
@@ -61,15 +75,16 @@ def launch_fleet(
         _log.info("%d model(s) on %s share the %s engine: %s.", len(lineup.kin.models), device, name, reason)
 
     with ExitStack() as cleanup:
+        cleanup.enter_context(shipping())
         starter = Starter(device, max(seats) + 1, cleanup)
-        starting: list[ray.ObjectRef] = []
+        starting: list[Seat] = []
 
-        def start(seat: int, cls: type, *args: object) -> ray.actor.ActorHandle:
-            actor = starter.model(seats[seat], cls, tenants=seats.count(seats[seat]), at_once=engines)
+        def start(seat: int, role: str, cls: type, *args: object) -> Seat:
             if seats[seat] in seats[:seat]:
-                wait_for_all(starting)  # vLLM measures the GPU's free memory, which must hold still
-            starting.append(actor.start.remote(*args))
-            return actor
+                _wait_until_ready(starting)  # vLLM measures the GPU's free memory, which must hold still
+            hire = partial(starter.model, seats[seat], cls, tenants=seats.count(seats[seat]), at_once=engines)
+            starting.append(Seat(role, hire, args, _THRIFT[role]))
+            return starting[-1]
 
         room = int(_RESIDENT_SHARE * starter.share("memory", engines)) if resident else 0
         workers = []
@@ -78,13 +93,21 @@ def launch_fleet(
             memory = {"gpu_memory_utilization": _GPU_SHARE / tenants} if tenants > 1 else {}
             kin = lineups[own].kin
             spec = EngineSpec(names[own], kin.source, device, max_tokens[own], memory | recipe.rollout.vllm)
-            workers.append(start(seat, CheckpointWorker, spec, kin, room))
+            workers.append(start(seat, "engine", CheckpointWorker, spec, kin, room))
         scoring = None
         if scores_on_a_model:
-            scoring = start(engines, ScorerWorker, scorer, device)
+            scoring = start(engines, "scorer", ScorerWorker, scorer, device)
         elif scorer and not scorer.from_engine:
-            scoring = starter.beside_driver(ScorerWorker)
-            starting.append(scoring.start.remote(scorer, "cpu"))
-        wait_for_all(starting)
+            hire = partial(starter.beside_driver, ScorerWorker)
+            scoring = Seat("scorer", hire, (scorer, "cpu"), "Make the --scorer function use less.")
+            starting.append(scoring)
+        _wait_until_ready(starting)
         teams = [Team(tuple(own.kin.models), workers[i :: len(lineups)]) for i, own in enumerate(lineups)]
         yield Fleet(teams, scoring, _DRAWS[device] * engines)
+
+
+def _wait_until_ready(seats: Sequence[Seat]) -> None:
+    async def together() -> None:
+        await asyncio.gather(*(seat.ask("__ray_ready__") for seat in seats))
+
+    asyncio.run(together())

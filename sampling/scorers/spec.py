@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
@@ -63,8 +63,12 @@ class ScorerSpec:
 
             checked_kind(self._source(self.model), self.logprob)
 
-    def start(self, device: str | None = None) -> Scorer:
-        """Load the scorer on a device, which by default is the GPU if there is one."""
+    def start(
+        self,
+        device: str | None = None,
+        locate: Callable[["ModelSource"], "ModelSource"] = lambda model: model,
+    ) -> Scorer:
+        """Load the scorer on a device, by default the GPU if there is one. `locate` finds it on this node."""
         if self.function is not None:
             return FunctionScorer(self.function)
         if self.model is None:
@@ -75,7 +79,7 @@ class ScorerSpec:
 
         from sampling.scorers import checks, logprob, process, sequence
 
-        source = self._source(self.model)
+        source = locate(self._source(self.model))
         place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         kind = checks.checked_kind(source, self.logprob)
         if kind == "process":

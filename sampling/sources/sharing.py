@@ -1,8 +1,10 @@
 """One live engine for many checkpoints: adapters share its batches, and whole weights take turns."""
 
 import time
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -41,8 +43,10 @@ def kin_of(models: Iterable[SavedModel], model_args: Mapping[str, Any]) -> list[
     """As few engines as these models need."""
     distinct = {saved.digest: saved for saved in models}
     keys = {digest: engine_key(saved, model_args) for digest, saved in distinct.items()}
+    # Digests are cached, and travel with their models to nodes that could not compute them.
+    firsts = {digest: (saved.base or saved).digest for digest, saved in distinct.items()}
     bases = {
-        digest: saved.base.digest
+        digest: firsts[digest]
         for digest, saved in distinct.items()
         if saved.base and saved.layout == "adapter" and not saved.merge_because
     }
@@ -67,12 +71,20 @@ class SharedEngine:
     """Weights get their turns in the order asked for, and each turn takes all the draws that wait for it.
 
     Weights that are asked for a second time stay in main memory, up to `resident_bytes` of them.
+    `locate` gives a model's folder on this node, and is asked only when that model is first needed.
     """
 
-    def __init__(self, spec: EngineSpec, kin: Kin, resident_bytes: int = 0) -> None:
+    def __init__(
+        self,
+        spec: EngineSpec,
+        kin: Kin,
+        resident_bytes: int = 0,
+        locate: Callable[[SavedModel], str] = attrgetter("location"),
+    ) -> None:
         ranks = tuple(kin.models[digest].rank or 1 for digest in kin.adapters)
         self._engine = replace(spec, adapter_ranks=ranks).start()
         self._kin, self._dtype, self._room = kin, spec.dtype, resident_bytes
+        self._model, self._locate = spec.model, cache(locate)
         self._held = kin.first.digest if spec.model.has_weights else None
         self._waiting: dict[str, dict[int, Draw]] = {}
         self._running: set[int] = set()
@@ -91,7 +103,7 @@ class SharedEngine:
             if digest in self._kin.adapters:
                 digest, draw = (
                     self._kin.first.digest,
-                    replace(draw, adapter=self._kin.models[digest].location),
+                    replace(draw, adapter=self._locate(self._kin.models[digest])),
                 )
             self._waiting.setdefault(digest, {})[draw.id] = draw
         if cancelled:
@@ -132,11 +144,12 @@ class SharedEngine:
         if digest in self._resident:
             return self._resident[digest]
         saved = self._kin.models.get(digest, self._kin.first)
-        weights = read_weights(saved, saved.location, self._dtype, self._kin.model_args)
+        base_folder = self._locate(saved.base) if saved.base else None
+        weights = read_weights(saved, self._locate(saved), self._dtype, self._kin.model_args, base_folder)
         if digest not in self._read or not self._room:
             self._read.add(digest)
             return weights
-        if (size := self._kin.source.skeleton().num_parameters() * self._dtype.itemsize) > self._room:
+        if (size := self._model.skeleton().num_parameters() * self._dtype.itemsize) > self._room:
             return weights
         self._room -= size
         return self._resident.setdefault(digest, list(weights))
