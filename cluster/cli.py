@@ -12,6 +12,7 @@ from cluster.commands.export import export
 from cluster.commands.grade import grade
 from cluster.commands.report import compare, report
 from cluster.commands.score import score
+from cluster.commands.submit import submit
 from cluster.commands.temporal import evaluate, infer, serve
 from cluster.commands.train import recipes, train
 from sampling.records.errors import UsageError
@@ -34,6 +35,7 @@ app.command(score)
 app.command(report)
 app.command(compare)
 app.command(data)
+app.command(submit)
 
 
 class _Stderr(logging.Handler):

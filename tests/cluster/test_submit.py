@@ -1,0 +1,311 @@
+"""What `submit` sends and refuses, and how it follows a job. No cluster is started."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from contextlib import chdir
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from types import SimpleNamespace
+from zipfile import ZipFile
+
+import pytest
+from cyclopts import CycloptsError
+
+from cluster.cli import app
+from cluster.inputs import read_inputs
+from cluster.recipes.files import load_recipe
+from cluster.resuming import differences
+from cluster.submitting import following
+from cluster.submitting.bundle import PACKAGES, write_bundle
+from cluster.submitting.command import PATH_PARAMETERS, cluster_command
+from cluster.submitting.job import entrypoint
+from cluster.submitting.uploads import LIMIT, Uploads
+from sampling.records.errors import UsageError
+from sampling.records.run import RunDirectory
+from tests.cluster.jobs import CHECKOUT, FORMAT_1, retainrl
+
+ROWS = '{"prompt": "1+1?", "gold": "2"}\n'
+RECIPE = """\
+model: /models/base
+out: s3://bucket/run
+data: {train: [../data/train.jsonl, claims]}
+prompt: {chat_template: chat.jinja}
+rewards: rewards.py:score
+train: {loss: "loss.py:loss", replay: ../data/replay.jsonl, lr: 5e-6}
+eval: {benchmarks: {z: benchmarks/held.jsonl, v1.5: {data: ../data/held.jsonl, samples: 2}}}
+guard: {benchmarks: [../data/guard.jsonl]}
+"""
+FILES = {
+    "project/mine.yaml": RECIPE,
+    "project/chat.jinja": "{{ messages }}",
+    "project/rewards.py": "import helper\nfrom kit import a\ndef score(completions, **_):\n"
+    "  return [helper.ONE * a.ONE]\n",
+    "project/helper.py": "ONE = 1\n",
+    "project/kit/__init__.py": "",
+    "project/kit/a.py": "from .b import ONE\n",
+    "project/kit/b.py": "ONE = 1\n",
+    "project/loss.py": "def loss(*_): ...\n",
+    "project/benchmarks/held.jsonl": ROWS,
+    **{f"data/{name}.jsonl": ROWS.replace("1+1", name) for name in ("train", "replay", "held", "guard")},
+}
+BYSTANDERS = {
+    "project/.env": "KEY=1",
+    "project/.gitignore": "*",
+    "project/unused.py": "",
+    "project/kit/unused.py": "",
+    "project/runs/old/run.json": "{}",
+    "project/graded.jsonl": '{"completion": "2", "gold": "2"}\n',
+}
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    for name, text in (FILES | BYSTANDERS).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path / "project")
+
+
+def planned(*words, shared=()):
+    """The command on the cluster, and the local files that go with it."""
+    uploads = Uploads(shared)
+    command = cluster_command(app, list(map(str, words)), uploads)
+    return command, {str(file.relative_to(Path.cwd().parent)) for file in uploads.files().values()}
+
+
+def unpacked(folder, *words):
+    uploads = Uploads()
+    command = cluster_command(app, words, uploads)
+    write_bundle(uploads, folder.with_suffix(".zip"))
+    with ZipFile(folder.with_suffix(".zip")) as bundle:
+        bundle.extractall(folder)
+    return command
+
+
+def test_all_that_a_recipe_names_is_sent_and_nothing_else():
+    command, files = planned("train", "mine.yaml")
+    assert command == ["train", "mine.yaml", 'out="s3://bucket/run"']
+    assert files == FILES.keys() - {"project/mine.yaml"}
+
+
+def test_the_job_resumes_a_run_that_began_with_the_same_files_elsewhere(tmp_path):
+    Path("mine.yaml").write_text(RECIPE.replace("s3://bucket/run", str(tmp_path / "run")))
+    override = f"eval.benchmarks.more={tmp_path}/data/guard.jsonl"
+    local, run = load_recipe("mine.yaml", [override]), RunDirectory(tmp_path / "run")
+    run.path.mkdir()
+    run.update_info(data=read_inputs(local).digests())
+    run.recipe_file.write_text(local.model_dump_json())
+
+    _, recipe, *overrides = unpacked(tmp_path / "node", "train", "mine.yaml", override)
+    shutil.rmtree(tmp_path / "data")
+    with chdir(tmp_path / "node"):
+        there = load_recipe(recipe, overrides)
+    assert list(there.eval.benchmarks) == ["z", "v1.5", "more"]
+    assert differences(run, there, read_inputs(there).digests()) == []
+    assert {own.name for own in (tmp_path / "node").iterdir()} == {*PACKAGES, "mine.yaml", "uploads"}
+
+
+def test_what_an_override_replaces_is_neither_sent_nor_missed():
+    Path("../data/train.jsonl").unlink()
+    _, files = planned("train", "mine.yaml", "data.train=graded.jsonl", "guard=null")
+    assert "project/graded.jsonl" in files
+    assert "data/guard.jsonl" not in files
+
+
+def test_the_entrypoint_runs_our_packages_and_keeps_text_as_text(tmp_path):
+    name, out = "a'; touch $(echo x) `b` #.jsonl", tmp_path / "out $HOME.jsonl"
+    Path("graded.jsonl").rename(name)
+    command = unpacked(tmp_path / "node", "grade", name, "--grader", "rewards.py:score", "--out", str(out))
+    Path.cwd().rename(tmp_path / "gone")
+    environment = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
+    subprocess.run(entrypoint(command), shell=True, cwd=tmp_path / "node", env=environment, check=True)
+    assert json.loads(out.read_text())["correct"] is True
+
+
+@pytest.mark.parametrize(
+    ("typed", "sent"),
+    [
+        (
+            "eval /runs/a:step-2 org/model -n 4 --greedy --data aime25 graded.jsonl eval.limit=5 --out /o",
+            "eval /runs/a:step-2 org/model --data=aime25 --data=@/graded.jsonl --data=eval.limit=5 --out=/o "
+            "-n=4 --greedy",
+        ),
+        (
+            "infer /a prompt.chat_template=chat.jinja --data /there.csv --out s3://b/o.csv --fit runs/old "
+            "--scorer loss.py:loss -k 2",
+            'infer /a prompt.chat_template="@/chat.jinja" --data=/there.csv --out=s3://b/o.csv -k=2 '
+            "--scorer=@/loss.py:loss --fit=uploads/1/runs/old",
+        ),
+        (
+            "compare graded.jsonl:step-1,/there:base example --out /o",
+            "compare @/graded.jsonl:step-1,/there:base example --out=/o",
+        ),
+        (
+            "data show graded.jsonl --columns.gold=my_gold --no-gold",
+            "data show @/graded.jsonl --no-gold --columns.gold=my_gold",
+        ),
+        ("retainrl report /runs/a", "report /runs/a"),
+        (
+            "train /there.yaml out=/o model_args.token=true",
+            'train /there.yaml model_args.token=true out="/o"',
+        ),
+        ("serve /a", "serve /a"),
+    ],
+)
+def test_other_commands_keep_their_meaning(typed, sent, monkeypatch):
+    monkeypatch.setenv("RETAINRL_API_KEY", "the-laptop's")
+    command, _ = planned(*typed.split())
+    assert command == sent.replace("@", "uploads/0/project").split()
+    app.parse_args(command, exit_on_error=False)
+
+
+def test_a_run_goes_without_its_weights():
+    shutil.copytree(FORMAT_1, "run")
+    Path("run/checkpoints/step-1").mkdir(parents=True, exist_ok=True)
+    Path("run/checkpoints/step-1/model.safetensors").touch()
+    _, files = planned("report", "run", "--out", "/o")
+    assert {Path(file).suffix for file in files} == {".json", ".jsonl", ".yaml", ".parquet"}
+
+
+def test_what_the_nodes_share_is_named_and_not_sent(tmp_path):
+    words = ["eval", "runs/old:best", "--data", "../data/held.jsonl", "--out", "/o"]
+    command, files = planned(*words, shared=[tmp_path])
+    assert command[1:3] == [f"{tmp_path}/project/runs/old:best", f"--data={tmp_path}/data/held.jsonl"]
+    assert not files
+
+
+def test_every_parameter_that_may_be_a_path_is_known():
+    others = {"recipe", "overrides", "out", "name", "tasks", "host", "api_key", "after", "k", "t", "metric"}
+    commands = [own for name in app for own in (app[name], *(app[name][inner] for inner in app[name]))]
+    texts = {
+        argument.field_info.name
+        for command in commands
+        if command.default_command and command.default_command.__module__.startswith("cluster.")
+        for argument in command.assemble_argument_collection()
+        if any(kind in str(argument.hint) for kind in ("str", "Path")) and "dict" not in str(argument.hint)
+    }
+    assert texts - others - {"command", "address", "shared"} == PATH_PARAMETERS.keys()
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        ("", "Give a command"),
+        ("submit --address http://127.0.0.1:1", "Give a command"),
+        ("train demo", "out is missing"),
+        ("train mine.yaml out=runs/a", "out cannot be runs/a"),
+        ("grade graded.jsonl --out o.csv", "--out cannot be o.csv"),
+        ("report runs/old", "cannot be runs/old"),
+        ("train nowhere.yaml out=/o", "There is no recipe"),
+        ("train mine.yaml train.stpes=1", "Did you mean train.steps"),
+        ("train mine.yaml data.train=typo.jsonl", "In data.train: .*typo.jsonl does not exist"),
+        ("train mine.yaml data.train=.", "neither a file nor a saved data set"),
+        ("train mine.yaml model=runs/old", "models are not uploaded"),
+        ("eval runs/old --out /o", "models are not uploaded"),
+        ("serve /a --api-key hunter2", "--api-key holds a secret"),
+        ("train mine.yaml model_args={token: hunter2}", "model_args.token holds a secret"),
+        ("train mine.yaml out=s3://me:hunter2@bucket/a", "credentials in a URL"),
+        ("data show https://host.invalid/a.csv?X-Amz-Signature=hunter2", "a signed URL"),
+        ("train mine.yaml prompt.system=hunter2-and-more", "the value of MY_TOKEN"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_is_sent(typed, message, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "hunter2-and-more")
+    with pytest.raises(UsageError, match=message) as refusal:
+        planned(*(word.replace("\0", " ") for word in typed.replace(": ", ":\0").split()))
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_an_unknown_option_is_refused_by_the_commands_own_parser():
+    with pytest.raises(CycloptsError):
+        planned("grade", "graded.jsonl", "--out", "/o", "--typo")
+
+
+def test_too_much_is_refused_unread():
+    os.truncate("graded.jsonl", LIMIT * 1000)
+    with pytest.raises(UsageError, match="limit of 100 MB"):
+        planned("data", "check", "graded.jsonl")
+
+
+def test_all_of_the_packages_are_sent():
+    assert {own.parent.name for own in CHECKOUT.glob("*/__init__.py")} - {"tests", "perf"} == {*PACKAGES}
+
+
+class Flaky:
+    """Each connection sends the log from its start, cut up another way, and then drops."""
+
+    def __init__(self, *answers):
+        self.answers, self.tails = list(answers), [["one\ntw"], ["o", "ne\ntwo\nth", "ree\n"]]
+
+    def get_job_info(self, _):
+        if isinstance(answer := self.answers.pop(0), Exception):
+            raise answer
+        return SimpleNamespace(status=SimpleNamespace(is_terminal=lambda: answer == "ended"))
+
+    async def tail_job_logs(self, _):
+        for part in self.tails.pop(0):
+            yield part
+        raise RuntimeError("WebSocket connection closed unexpectedly")
+
+    def get_job_logs(self, _):
+        return "one\ntwo\nthree\nfour\n"
+
+
+def test_a_dropped_connection_repeats_and_loses_nothing(capsys, monkeypatch):
+    monkeypatch.setattr(following, "_PAUSE_SECONDS", 0)
+    client = Flaky("running", ConnectionError(), RuntimeError("code 502"), "running", "ended")
+    following.Follower(client, "job").follow()
+    assert capsys.readouterr().out == "one\ntwo\nthree\nfour\n"
+
+
+def test_a_job_that_the_cluster_has_forgotten_is_not_waited_for():
+    with pytest.raises(following.LostError):
+        following.Follower(Flaky(RuntimeError("Request failed with status code 404")), "job").follow()
+
+
+class Dashboard(BaseHTTPRequestHandler):
+    """Takes one job from whoever has the token, and says that it failed with status 7."""
+
+    def do_GET(self):
+        if self.headers["Authorization"] != "Bearer the-right-token":
+            return self.send_error(403)
+        job = {"type": "SUBMISSION", "entrypoint": "", "status": "FAILED", "driver_exit_code": 7}
+        return self.reply({"logs": "done\n"} if "logs" in self.path else job | {"ray_version": "2.61.0"})
+
+    def do_POST(self):
+        self.server.job = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.reply({"job_id": "a", "submission_id": "a"})
+
+    def reply(self, body):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+
+@pytest.fixture
+def dashboard():
+    with HTTPServer(("127.0.0.1", 0), Dashboard) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def submit(server, token, status):
+    environment = os.environ | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token, "no_proxy": "*"}
+    environment["RAY_ADDRESS"] = "not-this-one://"
+    address = f"http://127.0.0.1:{server.server_port}"
+    return retainrl("submit", "--address", address, "--", "recipes", status=status, env=environment)
+
+
+def test_the_jobs_log_and_status_come_back_and_our_environment_stays_here(dashboard):
+    assert submit(dashboard, "the-right-token", status=7).stdout == "done\n"
+    assert dashboard.job["entrypoint"] == "exec python -m cluster recipes"
+    assert dashboard.job["runtime_env"]["env_vars"] == {"RAY_JOB_STOP_WAIT_TIME_S": "900"}
+
+
+def test_a_refused_token_is_explained(dashboard):
+    assert "RAY_AUTH_TOKEN" in submit(dashboard, "another-token", status=2).stderr
