@@ -1,0 +1,1 @@
+"""Files for running on Kubernetes, Slurm and cloud machines."""
