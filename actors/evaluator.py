@@ -1,57 +1,43 @@
-"""The evaluator: samples a checkpoint on the benchmarks, into the samples table."""
+"""The evaluator: turns graded rollouts into figures and tables, so that none has to visit the driver.
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+It lives beside the driver. It holds nothing, and each call may be made twice, so Ray can restart it.
+"""
+
+from itertools import chain
+from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import ray
 
-from actors.teams import Samplers
-from benchmarks.evaluation import Benchmark, sample_rows
+from benchmarks.evaluation import Benchmark, completion_columns, grade_columns, sample_rows
 from sampling.records.checkpoint import Checkpoint
-from sampling.records.run import Shelf
-
-# Samples that each engine gets at a time: enough to keep it busy, and few enough to show progress.
-_BATCH_SAMPLES = {"cpu": 256, "cuda": 4096}
-
-
-@dataclass(frozen=True)
-class Headway:
-    """How far one benchmark has got on one checkpoint, in problems. `accuracy` is of those done."""
-
-    benchmark: str
-    step: int
-    done: int
-    total: int
-    accuracy: float
+from sampling.records.metrics import Outcome
+from sampling.records.rollout import Rollout
+from sampling.records.run import RunDirectory, Shelf
 
 
 class Evaluator:
-    """It drives engines that are either its own or borrowed from training."""
+    def __init__(self, path: Path) -> None:
+        self._run = RunDirectory(path)
 
-    def __init__(self, samplers: Samplers, store: ray.actor.ActorHandle, run: str, device: str) -> None:
-        self._samplers, self._store, self._run = samplers, store, run
-        self._batch_samples = _BATCH_SAMPLES[device] * len(samplers.workers)
+    def outcome(self, *shards: list[Rollout]) -> Outcome:
+        return Outcome.of(list(chain(*shards)))
 
-    def evaluate(
-        self, checkpoint: Checkpoint, benchmarks: Sequence[Benchmark], load: bool, shelf: Shelf = "samples"
-    ) -> Iterator[Headway]:
-        """`load` is false where the engines already hold this checkpoint."""
-        if load:
-            self._samplers.load_checkpoint(self._store, checkpoint.step)
-        for benchmark in benchmarks:
-            yield from self._sample(checkpoint, benchmark, shelf)
+    def tabulate(self, benchmark: Benchmark, checkpoint: Checkpoint, rollouts: list[Rollout]) -> pa.Table:
+        return sample_rows(benchmark, self._run.name(), checkpoint, rollouts)
 
-    def _sample(self, checkpoint: Checkpoint, benchmark: Benchmark, shelf: Shelf) -> Iterator[Headway]:
-        size, total = max(1, self._batch_samples // benchmark.sampling.samples), len(benchmark.prompts)
-        tables = []
-        for start in range(0, total, size):
-            prompts = benchmark.prompts[start : start + size]
-            seeds = [benchmark.seed_for(prompt, checkpoint.step) for prompt in prompts]
-            for rollouts in ray.get(self._samplers.sample(prompts, seeds, benchmark.sampling)):
-                tables.append(sample_rows(benchmark, self._run, checkpoint, rollouts))
-            table, done = pa.concat_tables(tables), start + len(prompts)
-            if done == total:
-                ray.get(self._store.write_samples.remote(benchmark.name, checkpoint.step, table, shelf))
-            yield Headway(benchmark.name, checkpoint.step, done, total, pc.mean(table["correct"]).as_py())
+    def write_samples(self, benchmark: str, step: int, shelf: Shelf, *tables: pa.Table) -> None:
+        self._run.write_samples(benchmark, step, pa.concat_tables(tables), shelf)
+
+    def write_rollouts(self, step: int, *shards: list[Rollout]) -> None:
+        rows = (
+            {
+                "id": rollout.prompt.problem.id,
+                "prompt": rollout.prompt.text,
+                "gold": rollout.prompt.problem.gold,
+            }
+            | completion_columns(completion)
+            | grade_columns(grade)
+            for rollout in chain(*shards)
+            for completion, grade in zip(rollout.completions, rollout.grades, strict=True)
+        )
+        self._run.write_rollouts(step, rows)

@@ -10,7 +10,6 @@ from rewards.grading import Grade, grade_all, read_answer
 from rewards.user_code import RewardError
 from sampling.records.cases import reward_case
 from sampling.records.errors import UsageError
-from sampling.records.metrics import Outcome
 from sampling.records.rollout import Rollout
 
 
@@ -43,10 +42,6 @@ class Grader:
         except RewardError as error:
             raise UsageError(str(error)) from None
         return _with_grades(rollouts, grades)
-
-    def outcome(self, *shards: list[Rollout]) -> Outcome:
-        """The step's figures, worked out here so that no rollout has to visit the driver."""
-        return Outcome.of([rollout for shard in shards for rollout in shard])
 
     @cached_property
     def _rewarder(self) -> Rewarder:

@@ -1,25 +1,29 @@
 """A learner rank in an actor."""
 
-from collections import deque
+import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import ray
 import torch
 
-from actors.store import download, upload
-from actors.transfer import put_weights
+from actors.shipping import here
+from actors.store import download
+from actors.transfer import Sender
 from rl.group import Rendezvous, join_group, open_rendezvous
 from rl.objectives import informative
 from rl.settings import Dials, Learning
 from sampling.models import ModelSource, compute_dtype
 from sampling.records.metrics import Update
 from sampling.records.rollout import Rollout
+from sampling.records.run import Part
+from sampling.sources import scratch
 
 
-class LearnerRank:
-    def __init__(self, rank: int, ranks: int, store: ray.actor.ActorHandle) -> None:
-        self._rank, self._ranks, self._store = rank, ranks, store
+class LearnerRank(Sender):
+    def __init__(self, rank: int, ranks: int) -> None:
+        self._rank, self._ranks = rank, ranks
 
     def host_rendezvous(self) -> Rendezvous:
         rendezvous, self._server = open_rendezvous(ray.util.get_node_ip_address())
@@ -29,42 +33,34 @@ class LearnerRank:
         self, rendezvous: Rendezvous, model: ModelSource, learning: Learning, device: str
     ) -> str | None:
         """Load the model. Gives the reason, if it cannot use prefix trees."""
+        self._scratch = scratch.claim(f"learner-{os.getpid()}")
         place = torch.device(device)
         join_group(rendezvous, self._rank, self._ranks, place)
         from rl.learner import Learner
 
-        self._learner = Learner(model, learning, place, compute_dtype(place))
+        self._learner = Learner(here(model), learning, place, compute_dtype(place))
         return self._learner.policy.why_plain
 
     def train(self, dials: Dials, replay: list[Rollout], keep: int | None, *shards: list[Rollout]) -> Update:
         rollouts = [rollout for shard in shards for rollout in shard]
         return self._learner.train(informative(rollouts, keep) if keep else rollouts, dials, replay)
 
-    def weights(self) -> list[ray.ObjectRef]:
-        """Rank 0 gives the weights, in buckets. The others only help to gather them."""
-        if self._rank == 0:
-            return put_weights(self._learner.weights())
-        deque(self._learner.weights(), maxlen=0)
-        return []
-
     def digest(self) -> str:
         return self._learner.digest()
 
-    def stage(self, step: int) -> None:
-        """Hand the store this rank's files of the checkpoint and of the state."""
-        with TemporaryDirectory() as folder:
-            self._learner.export(Path(folder))
-            upload(self._store, Path(folder), "checkpoints", step)
-        self.stage_state(step)
+    def snapshot(self, parts: Sequence[Part], token: str) -> tuple[str, Path]:
+        """Write this rank's files to its node's disk. Gives the node, and the folder that has each part's."""
+        writers = {"checkpoints": self._learner.export, "state": self._learner.save_state}
+        for part in parts:
+            (folder := self._scratch / token / part).mkdir(parents=True)
+            writers[part](folder)
+        return ray.get_runtime_context().get_node_id(), self._scratch / token
 
-    def stage_state(self, step: int) -> None:
-        with TemporaryDirectory() as folder:
-            self._learner.save_state(Path(folder))
-            upload(self._store, Path(folder), "state", step)
-
-    def restore(self, step: int) -> None:
-        from rl.zero import reads_state_file
-
-        with TemporaryDirectory() as folder:
-            download(self._store, "state", step, Path(folder), reads_state_file)
+    def restore(self, store: ray.actor.ActorHandle, step: int) -> None:
+        with TemporaryDirectory(dir=self._scratch) as folder:
+            download(store, "state", step, Path(folder), self._learner.state_files)
             self._learner.load_state(Path(folder))
+
+    def _weights(self) -> Iterator[tuple[str, torch.Tensor]]:
+        self._learner.rest()
+        return self._learner.weights()

@@ -3,6 +3,7 @@
 Ray imports this module in every actor that holds a worker's handle, so it does not import torch.
 """
 
+import os
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -11,29 +12,58 @@ from typing import TYPE_CHECKING
 
 import ray
 
+from actors.shipping import here
 from actors.store import download
+from actors.transfer import Receiver
+from sampling.engines.feed import Weights
 from sampling.engines.protocol import Sampling, generate
 from sampling.likelihood import choose_options
 from sampling.records.rollout import Prompt, Rollout
+from sampling.sources import scratch
 from sampling.sources.steps import saved_in
 
 if TYPE_CHECKING:
     from sampling.engines.choice import EngineSpec
 
 
-class RolloutWorker:
+class RolloutWorker(Receiver):
     def start(self, spec: "EngineSpec") -> None:
         """Not the constructor, so that a failure reaches the caller as itself and not as a dead actor."""
-        self._spec = spec
-        self._engine = spec.start()
+        self._spec = replace(spec, model=here(spec.model))
+        self._engine = self._spec.start()
 
     def generate(
         self, prompts: list[Prompt], seeds: list[int], sampling: Sampling, grade: ray.actor.ActorMethod
-    ) -> list[Rollout]:
-        """Graded rollouts. Each goes to the grader as it finishes, while the others are generated."""
+    ) -> tuple[list[Rollout], int]:
+        """Graded rollouts, and how many completions are right."""
         if prompts[0].options:
             answers = zip(prompts, choose_options(self._engine, prompts), strict=True)
-            return ray.get(grade.remote([Rollout(prompt, (answer,)) for prompt, answer in answers]))
+            rollouts = ray.get(grade.remote([Rollout(prompt, (answer,)) for prompt, answer in answers]))
+        else:
+            rollouts = self._sampled(prompts, seeds, sampling, grade)
+        return rollouts, sum(own.correct for rollout in rollouts for own in rollout.grades)
+
+    def rest(self) -> None:
+        self._engine.rest()
+
+    def load_checkpoint(self, store: ray.actor.ActorHandle, step: int) -> None:
+        from sampling.sources.bases import recorded_model
+        from sampling.sources.weights import read_weights
+
+        with TemporaryDirectory(dir=scratch.claim(f"engine-{os.getpid()}")) as folder:
+            download(store, "checkpoints", step, Path(folder))
+            model, saved = self._spec.model, saved_in(Path(folder))
+            if saved.layout == "adapter":
+                saved = replace(saved, base=recorded_model(model.name, model.args.get("revision")))
+            self._engine.load_weights(read_weights(saved, folder, self._spec.dtype, model.hub_args))
+
+    def _load(self, weights: Weights) -> None:
+        self._engine.load_weights(weights)
+
+    def _sampled(
+        self, prompts: list[Prompt], seeds: list[int], sampling: Sampling, grade: ray.actor.ActorMethod
+    ) -> list[Rollout]:
+        """Each goes to the grader as it finishes, while the others are generated."""
         places: list[int] = []
         grading = []
         for finished in generate(self._engine, [prompt.token_ids for prompt in prompts], seeds, sampling):
@@ -42,18 +72,6 @@ class RolloutWorker:
         graded = dict(zip(places, chain.from_iterable(ray.get(grading)), strict=True))
         return [graded[place] for place in range(len(prompts))]
 
-    def load_weights(self, buckets: list[ray.ObjectRef]) -> None:
-        from actors.transfer import get_weights
 
-        self._engine.load_weights(get_weights(buckets))
-
-    def load_checkpoint(self, store: ray.actor.ActorHandle, step: int) -> None:
-        from sampling.sources.bases import recorded_model
-        from sampling.sources.weights import read_weights
-
-        with TemporaryDirectory() as folder:
-            download(store, "checkpoints", step, Path(folder))
-            model, saved = self._spec.model, saved_in(Path(folder))
-            if saved.layout == "adapter":
-                saved = replace(saved, base=recorded_model(model.name, model.args.get("revision")))
-            self._engine.load_weights(read_weights(saved, folder, self._spec.dtype, model.hub_args))
+class EvaluationWorker(RolloutWorker):
+    """One that only evaluates, under a name of its own in Ray's lists and logs."""

@@ -1,90 +1,109 @@
-"""The checkpoint store: the one actor that touches the run directory, so that no disk need be shared."""
+"""The checkpoint store: other nodes reach the run directory through it, so that no disk need be shared.
 
-from collections.abc import Callable, Mapping
-from itertools import chain
+It holds nothing, and each call may be made twice, so Ray can restart it at any moment.
+"""
+
+import os
+import shutil
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import ray
+from ray.actor import ActorHandle
 
-from benchmarks.evaluation import completion_columns, grade_columns
-from sampling.records.checkpoint import Checkpoint
-from sampling.records.rollout import Rollout
-from sampling.records.run import Part, RunDirectory, Shelf
+from sampling.records.manifest import (
+    MANIFEST,
+    Described,
+    Files,
+    check_files,
+    damaged,
+    describe,
+    file_names,
+    read_manifest,
+)
+from sampling.records.remote.folder import RemoteFolder
+from sampling.records.run import Part, RunDirectory
 
-_CHUNK_BYTES = 64 << 20
+_CHUNK_BYTES = 32 << 20
 
 
 class CheckpointStore:
-    def __init__(self, path: Path) -> None:
-        self._run = RunDirectory(path)
+    def __init__(self, path: Path, url: str | None) -> None:
+        """With a `url`, `path` is a working copy, which may lack a saved folder's files."""
+        self._run, self._url = RunDirectory(path), url
 
-    def append(self, part: Part, step: int, name: str, chunk: np.ndarray) -> None:
-        """Add to a file of a folder that is not yet committed."""
-        file = self._run.staging(part, step) / name
+    def write(self, part: Part, step: int, token: str, name: str, offset: int, chunk: np.ndarray) -> None:
+        """Into a file of a folder that is not yet published."""
+        file = self._run.staging(part, step, token) / name
         file.parent.mkdir(parents=True, exist_ok=True)
-        with file.open("ab") as opened:
+        with os.fdopen(os.open(file, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as opened:
+            opened.seek(offset)
             opened.write(chunk.data)
 
-    def commit(self, checkpoint: Checkpoint, keep_state: int) -> None:
-        self._run.publish("state", checkpoint.step)
-        self._run.publish("checkpoints", checkpoint.step, digest=checkpoint.digest, parent=checkpoint.parent)
-        self._run.commit(checkpoint.step, keep_state)
+    def listing(self, part: Part, step: int) -> tuple[Path, dict[str, int], Files]:
+        """A saved folder, the sizes of its files, and their digests if its manifest is new enough."""
+        folder = self._run.folder(part, step)
+        if files := read_manifest(folder).get("files"):
+            return folder, {name: own["bytes"] for name, own in files.items()}, files
+        sizes = {name: (folder / name).stat().st_size for name in file_names(folder)}
+        if self._url:
+            under = self._name(folder)
+            sizes |= {name[len(under) + 1 :]: size for name, size in self._remote.sizes(under).items()}
+        return folder, {name: size for name, size in sizes.items() if name != MANIFEST}, {}
 
-    def publish(self, part: Part, step: int) -> None:
-        self._run.publish(part, step)
+    def read(self, file: Path, offset: int, size: int) -> np.ndarray:
+        try:
+            try:
+                return np.fromfile(file, dtype=np.uint8, count=size, offset=offset)
+            except FileNotFoundError:
+                if not self._url:
+                    raise
+                return np.frombuffer(self._remote.read(self._name(file), offset, offset + size), np.uint8)
+        except FileNotFoundError:
+            raise damaged(file) from None
 
-    def sizes(self, part: Part, step: int) -> dict[str, int]:
-        return {name: file.stat().st_size for name, file in _files(self._run.folder(part, step)).items()}
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self._run.path).as_posix()
 
-    def read(self, part: Part, step: int, name: str, offset: int) -> np.ndarray:
-        return _chunk(self._run.folder(part, step) / name, offset)
-
-    def log(self, line: Mapping[str, Any]) -> None:
-        self._run.append_metrics(line)
-
-    def write_samples(self, benchmark: str, step: int, table: pa.Table, shelf: Shelf) -> None:
-        self._run.write_samples(benchmark, step, table, shelf)
-
-    def write_rollouts(self, step: int, *shards: list[Rollout]) -> None:
-        rows = (
-            {
-                "id": rollout.prompt.problem.id,
-                "prompt": rollout.prompt.text,
-                "gold": rollout.prompt.problem.gold,
-            }
-            | completion_columns(completion)
-            | grade_columns(grade)
-            for rollout in chain(*shards)
-            for completion, grade in zip(rollout.completions, rollout.grades, strict=True)
-        )
-        self._run.write_rollouts(step, rows)
+    @cached_property
+    def _remote(self) -> RemoteFolder:
+        assert self._url
+        return RemoteFolder(self._url, patient=True)
 
 
-def upload(store: ray.actor.ActorHandle, folder: Path, part: Part, step: int) -> None:
-    """Stage a local folder's files in the store."""
-    for name, file in _files(folder).items():
-        for offset in range(0, file.stat().st_size or 1, _CHUNK_BYTES):
-            ray.get(store.append.remote(part, step, name, _chunk(file, offset)))
+def deliver(
+    store: ActorHandle, snapshot: Path, parts: Sequence[Part], step: int, token: str
+) -> dict[Part, dict[str, Described]]:
+    """Move a local folder, which has a folder for each part, into the store. Gives what it held."""
+    try:
+        held = {part: describe(snapshot / part, file_names(snapshot / part)) for part in parts}
+        for part, files in held.items():
+            for name, described in files.items():
+                for offset in range(0, described["bytes"] or 1, _CHUNK_BYTES):
+                    chunk = np.fromfile(snapshot / part / name, np.uint8, _CHUNK_BYTES, offset=offset)
+                    ray.get(store.write.remote(part, step, token, name, offset, chunk))
+        snapshot.stat()  # one that has been cleared away must not pass for an empty one
+        return held
+    finally:
+        shutil.rmtree(snapshot, ignore_errors=True)
 
 
 def download(
-    store: ray.actor.ActorHandle, part: Part, step: int, folder: Path, wanted: Callable[[str], bool] = bool
+    store: ActorHandle,
+    part: Part,
+    step: int,
+    folder: Path,
+    choose: Callable[[list[str]], Iterable[str]] = list,
 ) -> None:
-    """Copy a committed folder's files, or those whose names are `wanted`, into a local folder."""
-    for name, size in ray.get(store.sizes.remote(part, step)).items():
-        if wanted(name):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with (folder / name).open("wb") as file:
-                for offset in range(0, size, _CHUNK_BYTES):
-                    file.write(ray.get(store.read.remote(part, step, name, offset)).data)
-
-
-def _files(folder: Path) -> dict[str, Path]:
-    return {str(file.relative_to(folder)): file for file in folder.rglob("*") if file.is_file()}
-
-
-def _chunk(file: Path, offset: int) -> np.ndarray:
-    return np.fromfile(file, dtype=np.uint8, count=_CHUNK_BYTES, offset=offset)
+    """Copy a saved folder's files, or those that are chosen, into a local folder, and check them."""
+    origin, sizes, files = ray.get(store.listing.remote(part, step))
+    names = list(choose(list(sizes)))
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with (folder / name).open("wb") as file:
+            for offset in range(0, sizes[name], _CHUNK_BYTES):
+                size = min(_CHUNK_BYTES, sizes[name] - offset)
+                file.write(ray.get(store.read.remote(origin / name, offset, size)).data)
+    check_files(folder, {name: files[name] for name in names if name in files}, origin)

@@ -50,7 +50,7 @@ class _Stderr(logging.Handler):
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    for package in ("cluster", "benchmarks", "sampling", "rewards"):
+    for package in ("cluster", "actors", "benchmarks", "sampling", "rewards"):
         logger = logging.getLogger(package)
         logger.handlers, logger.propagate = [_Stderr()], False
         logger.setLevel(logging.INFO)

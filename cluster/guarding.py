@@ -1,7 +1,6 @@
 """The guard: it looks at its benchmarks while training waits, and says what to do."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import asdict
 
 import pyarrow as pa
@@ -9,35 +8,30 @@ import pyarrow.parquet as pq
 
 from benchmarks.evaluation import Benchmark
 from benchmarks.stats import guard as test
-from cluster.evaluating import follow
-from cluster.launch import Actors
-from cluster.progress import Progress
-from cluster.recipes.evaluation import Guard
+from cluster.evaluating import Evaluations
+from cluster.preparation import Prepared
+from cluster.stopping import Stop
 from sampling.records.checkpoint import Checkpoint
 from sampling.records.looks import Action, GuardLog, Look
+from sampling.records.remote.copy import WorkingCopy
 from sampling.records.run import RunDirectory
 
 _log = logging.getLogger(__name__)
 
 
 class Watch:
-    def __init__(
-        self,
-        guard: Guard,
-        benchmarks: Sequence[Benchmark],
-        steps: int,
-        actors: Actors,
-        run: RunDirectory,
-        progress: Progress,
-    ) -> None:
-        self.steps = guard.steps(steps)
-        self._guard, self._benchmarks, self._actors, self._run = guard, benchmarks, actors, run
-        self._progress, self._log = progress, GuardLog(run)
-        self._level = test.look_level(len(self.steps) * len(benchmarks))
+    def __init__(self, prepared: Prepared, evaluations: Evaluations, copy: WorkingCopy, stop: Stop) -> None:
+        assert prepared.recipe.guard
+        self._guard, self._benchmarks = prepared.recipe.guard, prepared.guarded
+        self._evaluations, self._copy, self._stop = evaluations, copy, stop
+        self._run = RunDirectory(copy.path)
+        self._log = GuardLog(self._run)
+        self.steps = self._guard.steps(prepared.steps)
+        self._level = test.look_level(len(self.steps) * len(self._benchmarks))
 
     def begin(self, base: Checkpoint) -> None:
         """The engines must hold the base model."""
-        self._sample(base)
+        self._evaluations.look(base, self._benchmarks)
         for benchmark in self._benchmarks:
             rates, sampling = self._rates(benchmark, 0)["correct_mean"].to_numpy(), benchmark.sampling
             drop = test.detectable_drop(
@@ -55,17 +49,23 @@ class Watch:
                     f"{100 * drop:.0f} points. Give it more problems or samples, or easier problems."
                 )
 
-    def look(self, model: Checkpoint, newest: int) -> Look:
+    def look(self, model: Checkpoint, newest: int) -> Action:
         """The engines must hold `model`. `newest` is the checkpoint that becomes good if it passes."""
-        self._sample(model)
+        attempt = self._log.rollbacks()
+        for look in self._log.looks():
+            if (look.step, look.attempt) == (model.step, attempt):  # taken before the run was resumed
+                return "warn" if self._guard.on_regression == "warn" else look.action
+        with self._stop.allowed():
+            self._evaluations.look(model, self._benchmarks)
         readings = {benchmark.name: self._read(benchmark, model.step) for benchmark in self._benchmarks}
-        attempt, action = self._log.rollbacks(), self._action(readings)
+        if (action := self._action(readings)) == "rollback":
+            self._copy.flush()  # the log must not reach a URL before what it says to return to
         good = newest if action == "pass" else self._log.good()
         figures = {name: asdict(own) for name, own in readings.items()}
         look = Look(model.step, attempt, action, good, self._level, figures)
         self._log.add(look)
         _log.log(logging.INFO if action == "pass" else logging.WARNING, look.sentence())
-        return look
+        return action
 
     def _action(self, readings: dict[str, test.Reading]) -> Action:
         if not any(own.regressed for own in readings.values()):
@@ -82,11 +82,3 @@ class Watch:
         file = self._run.samples_file(benchmark.name, step, "guard")
         table = pq.read_table(file, columns=["problem_id", "group", "correct"])
         return table.group_by(["problem_id", "group"]).aggregate([("correct", "mean")]).sort_by("problem_id")
-
-    def _sample(self, model: Checkpoint) -> None:
-        run, lookout = self._run, self._actors.lookout
-        if missing := [
-            b for b in self._benchmarks if not run.samples_file(b.name, model.step, "guard").exists()
-        ]:
-            headways = lookout.evaluate.remote(model, missing, False, "guard")
-            follow(headways, f"The guard is looking at step {model.step}", self._progress, "guard")

@@ -141,7 +141,7 @@ def _some(problems: list[Problem], count: int | None) -> list[Problem]:
 def _replay(recipe: Recipe) -> list[Problem]:
     replay = recipe.train.replay
     # A run that goes on past a stop no longer rolls back, but keeps the replay that its rollbacks began.
-    begun = recipe.guard and GuardLog(RunDirectory(recipe.out)).rollbacks()
+    begun = recipe.guard and GuardLog(RunDirectory(Path(recipe.out))).rollbacks()
     if not replay or not (replay.weight or recipe.rolls_back or begun):
         return []
     with _blaming("train.replay"):

@@ -4,8 +4,8 @@ The slow imports wait until the checks that do not need them have passed.
 """
 
 import logging
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from importlib import metadata
 from typing import TYPE_CHECKING
@@ -28,11 +28,14 @@ from cluster.resuming import (
 from cluster.retention import tidy_checkpoints
 from cluster.runtime import is_embedded, ray_session
 from rewards.custom import RewardMix
-from sampling.records.files import write_whole
+from sampling.records.errors import UsageError
+from sampling.records.files import no_room, write_whole
 from sampling.records.looks import GuardLog
+from sampling.records.remote.copy import WorkingCopy, working_copy
 from sampling.records.run import RunDirectory
 
 if TYPE_CHECKING:
+    from cluster.launch import Actors
     from cluster.preparation import Prepared
 
 _log = logging.getLogger(__name__)
@@ -45,30 +48,49 @@ def train(recipe: Recipe) -> str:
 
     A mistake in the recipe, its files or its model raises `UsageError` before Ray starts.
     """
-    run = RunDirectory(recipe.out)
-    check_out(run)
     check_conflicts(recipe)
+    with naming_a_full_disk(), working_copy(recipe.out) as copy:
+        return copy.shown(_train(recipe.model_copy(update={"out": copy.path}), copy))
+
+
+def _train(recipe: Recipe, copy: WorkingCopy) -> str:
+    run = RunDirectory(copy.path)
+    check_out(run)
     inputs = read_inputs(recipe)
     rewards = load_rewards(recipe.rewards, inputs.train)
     digests = inputs.digests() | ({"rewards": rewards.digest()} if rewards.functions else {})
     changes = differences(run, recipe, digests)
     check_resume(run, recipe, changes)
     if is_finished(run, recipe) and not changes:
-        _log.info("%s has already ended, at step %d.", run.path, run.last_step())
+        _log.info("%s has already ended, at step %d.", copy.url or run.path, run.last_step())
         tidy_checkpoints(recipe, run)
         return report_run(run, run.path)
 
-    prepared = _prepare(recipe, inputs, rewards)
+    prepared = checked(recipe, inputs, rewards)
     with sole_writer(run.path, run.lock_file):
         if changes:
             start_afresh(run)
-        _begin(run, prepared, digests, list(inputs.steering(recipe)))
+        begin(run, prepared, digests, list(inputs.steering(recipe)))
         with recording_status(run):
-            _train_on_ray(prepared, run)
+            train_on_ray(prepared, copy)
         return report_run(run, run.path)
 
 
-def _prepare(recipe: Recipe, inputs: Inputs, rewards: RewardMix) -> "Prepared":
+@contextmanager
+def naming_a_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, UsageError) or not no_room(error):
+            raise
+        raise UsageError(
+            f"A disk is full: {str(error).strip().splitlines()[-1]}\nMake room in `out` and in each node's "
+            "TMPDIR, or set checkpoints.keep. `retainrl plan` says how much a run needs. The same command "
+            "goes on from what was saved."
+        ) from error
+
+
+def checked(recipe: Recipe, inputs: Inputs, rewards: RewardMix) -> "Prepared":
     _log.info("Checking %s and its prompts…", recipe.model)
     from cluster.model_check import download_weights
     from cluster.preparation import prepare
@@ -90,10 +112,13 @@ def _prepare(recipe: Recipe, inputs: Inputs, rewards: RewardMix) -> "Prepared":
     return prepared
 
 
-def _begin(run: RunDirectory, prepared: "Prepared", digests: Mapping[str, str], steered: list[str]) -> None:
+def begin(run: RunDirectory, prepared: "Prepared", digests: Mapping[str, str], steered: list[str]) -> None:
+    run.drop_staged()  # first, since it may be what filled the disk
     run.update_info(
         name=run.name(),
         status="running",
+        step=(run.info() or {}).get("step", 0),
+        state_step=run.saved_step(),
         versions={name: found.version for name in _LIBRARIES for found in metadata.distributions(name=name)},
         data=digests,
         notes=prepared.notes,
@@ -104,24 +129,27 @@ def _begin(run: RunDirectory, prepared: "Prepared", digests: Mapping[str, str], 
     GuardLog(run).rewind()
 
 
-def _train_on_ray(prepared: "Prepared", run: RunDirectory) -> None:
+def train_on_ray(
+    prepared: "Prepared", copy: WorkingCopy, at_the_end: Callable[["Actors"], object] = id
+) -> None:
     from cluster.launch import launch
     from cluster.progress import Progress
+    from cluster.recovery import train_to_the_end
     from cluster.tracking import tracking
-    from cluster.training import run_training
 
     _log.info("Starting Ray…")
-    with ray_session(), tracking(prepared.recipe, run) as record, ExitStack() as stack:
+    run = RunDirectory(copy.path)
+    with ray_session(), tracking(prepared.recipe, copy) as record, ExitStack() as stack:
         if prepared.recipe.teacher or prepared.unanswered:
             from cluster.imitating import with_replies
 
             said, prepared = len(prepared.notes), with_replies(prepared, run)
             for note in prepared.notes[said:]:
                 _log.warning(note)
-        progress = Progress(run.last_step(), prepared.steps, record)
+        progress = Progress(run.saved_step(), prepared.steps, record)
         stack.enter_context(progress.display)
-        with progress.doing("Loading the model"):
-            actors = stack.enter_context(launch(prepared, run.name()))
+        actors = stack.enter_context(launch(prepared, copy))
         engine = actors.engine
         run.update_info(engine=engine.name, device=engine.device, rows=prepared.rows, notes=prepared.notes)
-        run_training(prepared, actors, run, progress)
+        train_to_the_end(prepared, actors, copy, progress)
+        at_the_end(actors)

@@ -63,7 +63,7 @@ def _objective(recipe: Recipe, functions: Mapping[str, UserFunction]) -> Objecti
         METHODS[train.method],
         limit=limit,
         overlong_buffer=round(train.overlong_buffer * limit),
-        mismatch_correction=train.mismatch_correction,
+        mismatch_correction=train.mismatch_correction or recipe.rollout.staleness > 0,
     )
     if train.clip:
         bounds: dict[str, Any] = {"low": train.clip[0], "high": train.clip[1]}

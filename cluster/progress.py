@@ -4,14 +4,14 @@ import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
 from rich import progress as bars
 from rich.console import Console
 
-from actors.evaluator import Headway
-from cluster.step_warnings import step_warnings
+from cluster.step_warnings import WINDOW, step_warnings
 from cluster.tracking import Recorder
 from sampling.records.run import Shelf
 
@@ -21,6 +21,17 @@ _REWARDED = (
     "reward {reward:.2f}  answered {answered:.0%}  entropy {entropy:.2f}  log-prob gap {logprob_gap:.0e}"
 )
 _IMITATED = "loss {loss:.3f}  entropy {entropy:.2f}"
+
+
+@dataclass(frozen=True)
+class Headway:
+    """How far one benchmark has got on one checkpoint, in problems. `accuracy` is of those done."""
+
+    benchmark: str
+    step: int
+    done: int
+    total: int
+    accuracy: float
 
 
 class Progress:
@@ -37,7 +48,7 @@ class Progress:
         self._training = self.display.add_task("Training", total=steps, completed=done)
         self._steps, self._record = steps, record
         self._history: list[Mapping[str, Any]] = []
-        self._first_step_ended = 0.0
+        self._first_step_ended, self._taken = 0.0, 0
         self._warned: set[str] = set()
 
     @contextmanager
@@ -45,15 +56,19 @@ class Progress:
         if announce:
             _log.info("%s…", what)
         task = self.display.add_task(what, total=None)
-        yield
-        self.display.remove_task(task)
+        try:
+            yield
+        finally:
+            self.display.remove_task(task)
 
     def step(self, metrics: Mapping[str, Any]) -> None:
         if not self._history:
             self._first_step_ended = time.monotonic()
         self._history.append(metrics)
+        self._taken += 1
+        del self._history[WINDOW:-WINDOW]
         self.display.update(self._training, completed=metrics["step"])
-        pace = (time.monotonic() - self._first_step_ended + self._history[0]["seconds"]) / len(self._history)
+        pace = (time.monotonic() - self._first_step_ended + self._history[0]["seconds"]) / self._taken
         left = timedelta(seconds=round(pace * (self._steps - metrics["step"])))
         figures = (_IMITATED if metrics["reward"] is None else _REWARDED).format(**metrics)
         _log.info(f"step {metrics['step']}/{self._steps}  {figures}  {metrics['seconds']:.1f} s  {left} left")

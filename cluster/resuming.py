@@ -1,7 +1,7 @@
 """Deciding whether a recipe may start in a run directory, or go on from what is there."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 
 from cluster.recipes.files import load_recipe
 from cluster.recipes.schema import Recipe
+from sampling.records.checkpoint import Checkpoint
 from sampling.records.errors import UsageError
 from sampling.records.looks import GuardLog
 from sampling.records.run import RunDirectory
@@ -20,13 +21,19 @@ _FREE_KEYS = (
     "checkpoints.*",
     "cluster.colocate",
     "cluster.evaluators",
+    "cluster.learners",
     "cluster.rollout_workers",
+    "cluster.tensor_parallel",
+    "cluster.wait_seconds",
+    "cluster.weight_transfer",
+    "cluster.zero",
     "data.columns.*",
     "data.train",
     "*.benchmarks.*.columns*",
     "*.benchmarks.*.data",
     "prompt.chat_template",
     "rewards.functions.*.function",
+    "rollout.batch_prompts",
     "rollout.engine",
     "rollout.save_every",
     "rollout.vllm.*",
@@ -37,6 +44,7 @@ _FREE_KEYS = (
     "train.gradient_checkpointing",
     "train.loss",
     "train.micro_batch_tokens",
+    "train.offload",
     "train.prefix_trees",
     "train.replay.data",
 )
@@ -62,15 +70,16 @@ def check_out(run: RunDirectory, kind: str = "train") -> None:
 
 @contextmanager
 def recording_status(run: RunDirectory) -> Iterator[None]:
-    status = "failed"
     try:
-        yield
-        status = "finished"
-    except (KeyboardInterrupt, SystemExit):
-        status = "interrupted"
+        try:
+            yield
+        finally:
+            run.drop_staged()
+    except BaseException as error:
+        with suppress(OSError):  # a full disk must not hide the first error
+            run.update_info(status="failed" if isinstance(error, Exception) else "interrupted")
         raise
-    finally:
-        run.update_info(status=status)
+    run.update_info(status="finished")
 
 
 @contextmanager
@@ -100,7 +109,7 @@ def differences(run: RunDirectory, recipe: Recipe, digests: Mapping[str, str]) -
     if (
         recipe.train.schedule == "constant"
         and not recipe.train.warmup_share
-        and _steps(run, recipe) >= run.last_step()
+        and _steps(run, recipe) >= run.saved_step()
     ):
         before |= {key: after[key] for key in ("train.steps", "train.epochs")}
     if old.guard and after.get("guard.on_regression") == "warn":  # to go on past a stop
@@ -117,9 +126,9 @@ def differences(run: RunDirectory, recipe: Recipe, digests: Mapping[str, str]) -
 
 
 def check_resume(run: RunDirectory, recipe: Recipe, changes: list[str]) -> None:
-    """Before its first checkpoint a run has nothing to lose, and starts afresh with any recipe."""
-    step, reached = run.last_step(), (run.info() or {}).get("step", 0)
-    if step < reached:
+    """Before it first saves its state a run has nothing to lose, and starts afresh with any recipe."""
+    step, reached = run.saved_step(), (run.info() or {}).get("step", 0)
+    if run.last_step() < reached:
         raise UsageError(
             f"{run.path} got to step {reached}, but {run.folder('checkpoints', reached)} is gone. Put it "
             f"back, or choose another out. `retainrl report {run.path}` needs no checkpoints."
@@ -130,10 +139,10 @@ def check_resume(run: RunDirectory, recipe: Recipe, changes: list[str]) -> None:
             f"{run.path} holds a run of another recipe:{listed}\n"
             f"Choose another out, or resume it with: retainrl train {run.recipe_file}"
         )
-    if 0 < step < _steps(run, recipe) and not run.folder("state", step).is_dir():
+    if step and run.last_step() < _steps(run, recipe) and not run.folder("state", step).is_dir():
         raise UsageError(
             f"{run.path} cannot go on without {run.folder('state', step)}. Restore it, or start a run in "
-            f"another out with model={run.folder('checkpoints', step)}."
+            f"another out with model={run.folder('checkpoints', run.last_step())}."
         )
 
 
@@ -148,8 +157,21 @@ def is_finished(run: RunDirectory, recipe: Recipe) -> bool:
     return sampled and ended and (run.info() or {}).get("status") == "finished"
 
 
+def base_model(run: RunDirectory, digest: str) -> Checkpoint:
+    """Step 0. A hub name or a folder may have come to hold other weights since the run began."""
+    if (run.info() or {}).get("base_digest") != digest:
+        if run.saved_step():
+            raise UsageError(
+                f"The model's weights are not those that {run.path} started from, or are in another "
+                "precision. Restore them (model_args.revision pins a hub model), or choose another out."
+            )
+        start_afresh(run)
+        run.update_info(base_digest=digest)
+    return Checkpoint(0, digest)
+
+
 def start_afresh(run: RunDirectory) -> None:
-    """Drop what a run with no checkpoint has measured or saved."""
+    """Drop what a run with no saved step has measured or saved."""
     run.drop_samples()
     run.discard("state", 0)
     GuardLog(run).reset()

@@ -30,12 +30,14 @@ def ray_session() -> Iterator[None]:
     """A user's mistake that an actor finds is raised as itself."""
     from ray.exceptions import RayTaskError
 
+    from actors.teams.failures import cause_of
+
     try:
         with _connected():
             yield
     except RayTaskError as error:
-        if isinstance(error.cause, UsageError):
-            raise error.cause from None
+        if isinstance(cause := cause_of(error), UsageError):
+            raise cause from None
         raise
 
 

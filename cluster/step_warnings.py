@@ -8,14 +8,17 @@ from typing import Any
 _LARGE_GAP = 0.1
 _NOTICEABLE_GAP = 1e-3
 _GAP_GROWTH = 10
-_WINDOW = 3
+WINDOW = 3
 _CONSTANT = 0.95
 _ENTROPY_LEFT = 0.1
 _TRUNCATION_RISE = 0.2
 
 
 def step_warnings(history: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, str]]:
-    """A kind and a sentence for each fault of the newest line of metrics."""
+    """A kind and a sentence for each fault of the newest line of metrics.
+
+    It reads only the first and the last `WINDOW` lines.
+    """
     line = history[-1]
     if line["skipped"]:
         yield (
@@ -28,7 +31,7 @@ def step_warnings(history: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, s
     if line["truncated"] == 1 and line["answered"] < 0.5:
         yield "truncated", "every completion was cut off at the token limit. Raise rollout.max_new_tokens."
     # Once a run has had some signal, a single step without any is only chance.
-    if not any(recent["mixed"] for recent in history[-_WINDOW:]):
+    if not any(recent["mixed"] for recent in history[-WINDOW:]):
         yield (
             "equal",
             f"every rollout's rewards were equal, so there was nothing to learn from. {_why_equal(line)}",
@@ -36,7 +39,7 @@ def step_warnings(history: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, s
     if line["ungraded"]:
         yield "ungraded", f"the grader timed out or failed on {line['ungraded']} completions, which scored 0."
     gap, first = line["logprob_gap"], history[0]["logprob_gap"]
-    if gap > min(_LARGE_GAP, max(_NOTICEABLE_GAP, _GAP_GROWTH * first)):
+    if not line.get("staleness") and gap > min(_LARGE_GAP, max(_NOTICEABLE_GAP, _GAP_GROWTH * first)):
         yield (
             "gap",
             f"the engine's and the learner's log-probabilities differ by {gap:.2g} a token ({first:.2g} at "
@@ -46,14 +49,14 @@ def step_warnings(history: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, s
 
 def _trends(history: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, str]]:
     """The newest few steps beside the first few, since a single batch is too noisy to judge by."""
-    first, recent = history[:_WINDOW], history[-_WINDOW:]
-    if len(recent) == _WINDOW and all((line["commonest_verdict"] or 0) >= _CONSTANT for line in recent):
+    first, recent = history[:WINDOW], history[-WINDOW:]
+    if len(recent) == WINDOW and all((line["commonest_verdict"] or 0) >= _CONSTANT for line in recent):
         yield (
             "verdict",
             "the model gives nearly every claim the same verdict, so its reward shows no judgement. "
             "Lower train.lr, or raise train.entropy.",
         )
-    if len(history) < 2 * _WINDOW:
+    if len(history) < 2 * WINDOW:
         return
     before, now = (fmean(line["entropy"] for line in own) for own in (first, recent))
     if now < _ENTROPY_LEFT * before:

@@ -1,67 +1,115 @@
-"""One step of training."""
+"""Steps of training, and the rollouts that are sampled ahead for them."""
 
 import time
-from dataclasses import asdict
+from collections import deque
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import ray
 
+from actors.teams.samplers import Shard
 from cluster.launch import Actors
 from cluster.preparation import Prepared
+from cluster.stopping import Stop
 from rl.settings import Dials
 from sampling.records.metrics import Outcome
 from sampling.seeds import derive_seed
 
 
-def train_step(
-    prepared: Prepared, actors: Actors, step: int, dials: Dials, rollbacks: int = 0, evaluating: bool = False
-) -> dict[str, Any]:
-    """Generate, grade, learn, and push the weights to the engines. Gives the step's line of metrics.
+@dataclass(frozen=True)
+class _Batch:
+    """The rollouts for `step`, from the weights that step `weights` ended with."""
 
-    A run that imitates generates nothing, so its engines get the weights only for `evaluating`.
+    step: int
+    weights: int
+    shards: list[Future[Shard]]
+
+    def is_ready(self) -> bool:
+        return all(shard.done() for shard in self.shards)
+
+
+class Stepper:
+    """The learner and the engines must both hold the weights of step `done`.
+
+    The engines are given as many batches as `rollout.staleness` lets their weights serve.
     """
-    train, started = prepared.recipe.train, time.perf_counter()
-    if train.imitates:
-        rollouts, graded = [ray.put(prepared.demonstrated(step))], {"reward": None}
-    else:
-        rollouts, outcome = _sample(prepared, actors, step, rollbacks)
-        graded = asdict(outcome)
-    sampled = time.perf_counter()
-    replay = prepared.replayed(step) if dials.replay else []
-    update = actors.learners.train(
-        rollouts, dials, replay, train.prompts_per_step if train.resample else None
-    )
-    learned = time.perf_counter()
-    if evaluating or not train.imitates:
-        actors.samplers.load_weights(actors.learners.weights())
-    ended = time.perf_counter()
 
-    return {
-        "step": step,
-        **graded,
-        **asdict(update),
-        "lr": dials.lr,
-        "kl_weight": dials.kl,
-        "replay_weight": dials.replay,
-        "seconds": ended - started,
-        "sample_seconds": sampled - started,
-        "learn_seconds": learned - sampled,
-        "push_seconds": ended - learned,
-    }
+    def __init__(self, prepared: Prepared, actors: Actors, stop: Stop, done: int, rollbacks: int) -> None:
+        self._prepared, self._actors, self._stop, self._rollbacks = prepared, actors, stop, rollbacks
+        self._weights = done
+        self._ahead: deque[_Batch] = deque()
 
+    def step(self, step: int, dials: Dials, evaluating: bool = False) -> dict[str, Any]:
+        """Generate, grade, learn, and push the weights to the engines. Gives the step's line of metrics.
 
-def _sample(
-    prepared: Prepared, actors: Actors, step: int, rollbacks: int
-) -> tuple[list[ray.ObjectRef], Outcome]:
-    """One batch, and up to `train.resample` more while too few rollouts have rewards that differ."""
-    recipe, rollouts = prepared.recipe, []
-    for retry in range(recipe.train.resample + 1):
+        With `evaluating`, the engines end idle and with the new weights. A run that imitates needs no more.
+        """
+        prepared, actors = self._prepared, self._actors
+        train, started = prepared.recipe.train, time.perf_counter()
+        with self._stop.allowed():
+            if train.imitates:
+                rollouts, graded = [ray.put(prepared.demonstrated(step))], dict[str, Any](reward=None)
+            else:
+                rollouts, outcome, staleness = self._rollouts(step)
+                graded = asdict(outcome) | {"staleness": staleness}
+            if actors.engine.sleeps:
+                actors.samplers.rest()
+        sampled = time.perf_counter()
+        replay = prepared.replayed(step) if dials.replay else []
+        update = actors.learners.train(
+            rollouts, dials, replay, train.prompts_per_step if train.resample else None
+        )
+        learned = time.perf_counter()
+        if evaluating or not (train.imitates or self._can_wait()):
+            self._push(step)
+        ended = time.perf_counter()
+
+        return {
+            "step": step,
+            **graded,
+            **asdict(update),
+            "lr": dials.lr,
+            "kl_weight": dials.kl,
+            "replay_weight": dials.replay,
+            "seconds": ended - started,
+            "sample_seconds": sampled - started,
+            "learn_seconds": learned - sampled,
+            "push_seconds": ended - learned,
+        }
+
+    def _rollouts(self, step: int) -> tuple[list[ray.ObjectRef], Outcome, int]:
+        """One batch, and up to `train.resample` more while too few rollouts have rewards that differ."""
+        recipe, evaluator = self._prepared.recipe, self._actors.evaluator
+        last = min(self._weights + 1 + recipe.rollout.staleness, self._prepared.steps)
+        for later in range(step + len(self._ahead), last + 1):
+            self._ahead.append(_Batch(later, self._weights, self._ask(later, 0)))
+        batch, rollouts = self._ahead.popleft(), []
+        for retry in range(recipe.train.resample + 1):
+            shards = self._ask(step, retry) if retry else batch.shards
+            rollouts += [shard.result().rollouts for shard in shards]
+            outcome = ray.get(evaluator.outcome.remote(*rollouts))
+            if outcome.mixed * (retry + 1) > 1 - 1e-9:
+                break
+        if recipe.rollout.save_every and step % recipe.rollout.save_every == 0:
+            ray.get(evaluator.write_rollouts.remote(step, *rollouts))
+        return rollouts, outcome, step - 1 - batch.weights
+
+    def _ask(self, step: int, retry: int) -> list[Future[Shard]]:
+        prepared, rollbacks = self._prepared, self._rollbacks
         prompts, again = prepared.batch(step, retry), (rollbacks, retry) if rollbacks or retry else ()
-        seeds = [derive_seed(recipe.seed, "rollout", step, place, *again) for place in range(len(prompts))]
-        rollouts += actors.samplers.sample(prompts, seeds, prepared.sampling, training=True)
-        outcome = actors.samplers.outcome(rollouts)
-        if outcome.mixed * (retry + 1) > 1 - 1e-9:
-            break
-    if recipe.rollout.save_every and step % recipe.rollout.save_every == 0:
-        ray.get(actors.store.write_rollouts.remote(step, *rollouts))
-    return rollouts, outcome
+        seeds = [derive_seed(prepared.recipe.seed, "rollout", step, n, *again) for n in range(len(prompts))]
+        return self._actors.samplers.sample(prompts, seeds, prepared.sampling, training=True)
+
+    def _can_wait(self) -> bool:
+        """Whether the learner has its next batch while the engines are still busy with a later one."""
+        return bool(self._ahead) and self._ahead[0].is_ready() and not self._ahead[-1].is_ready()
+
+    def _push(self, step: int) -> None:
+        # The update has been made, so a run that is asked to stop must still log it.
+        with suppress(KeyboardInterrupt), self._stop.allowed():
+            wait([shard for batch in self._ahead for shard in batch.shards])
+        if not self._stop.signals:
+            self._actors.samplers.load_weights()
+            self._weights = step

@@ -11,6 +11,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from cluster.recipes.schema import Recipe
+from sampling.records.remote.copy import WorkingCopy
 from sampling.records.run import RunDirectory
 from sampling.seeds import derive_seed
 
@@ -23,14 +24,14 @@ _SECONDS_TO_FINISH = 20
 
 
 @contextmanager
-def tracking(recipe: Recipe, run: RunDirectory) -> Iterator[Recorder]:
+def tracking(recipe: Recipe, copy: WorkingCopy) -> Iterator[Recorder]:
     """Gives a function that takes a step and its figures."""
     wanted = {_tensorboard: recipe.track.tensorboard, _wandb: recipe.track.wandb is not None}
     queues: list[SimpleQueue[Point | None]] = []
     threads = []
     for tracker in filter(wanted.get, wanted):
         queues.append(SimpleQueue())
-        arguments = tracker, recipe, run, iter(queues[-1].get, None)
+        arguments = tracker, recipe, copy, iter(queues[-1].get, None)
         threads.append(threading.Thread(target=_feed, args=arguments, name=tracker.__name__[1:], daemon=True))
         threads[-1].start()
 
@@ -48,33 +49,34 @@ def tracking(recipe: Recipe, run: RunDirectory) -> Iterator[Recorder]:
                 _log.warning("%s is not answering. The run's own metrics.jsonl is whole.", thread.name)
 
 
-def _feed(tracker: Callable[..., None], recipe: Recipe, run: RunDirectory, points: Iterable[Point]) -> None:
+def _feed(tracker: Callable[..., None], recipe: Recipe, copy: WorkingCopy, points: Iterable[Point]) -> None:
     try:
-        tracker(recipe, run, points)
+        tracker(recipe, copy, points)
     except Exception as error:  # each library has errors of its own, and none may end the run
         _log.warning("The run goes on without %s, which failed: %s", threading.current_thread().name, error)
 
 
-def _tensorboard(_: Recipe, run: RunDirectory, points: Iterable[Point]) -> None:
+def _tensorboard(_: Recipe, copy: WorkingCopy, points: Iterable[Point]) -> None:
     from torch.utils.tensorboard import SummaryWriter
 
-    with SummaryWriter(run.path / "tensorboard") as writer:
+    with SummaryWriter(copy.path / "tensorboard") as writer:
         for step, figures in points:
             for name, value in figures.items():
                 writer.add_scalar(name, value, step)
             writer.flush()
 
 
-def _wandb(recipe: Recipe, run: RunDirectory, points: Iterable[Point]) -> None:
+def _wandb(recipe: Recipe, copy: WorkingCopy, points: Iterable[Point]) -> None:
     import wandb
 
+    run, out = RunDirectory(copy.path), copy.url or str(copy.path)
     ours: dict[str, Any] = {
         "project": "retainrl",
         "name": run.name(),
-        "id": f"{derive_seed(recipe.seed, str(run.path), (run.info() or {}).get('started', '')):x}",
+        "id": f"{derive_seed(recipe.seed, out, (run.info() or {}).get('started', '')):x}",
         "resume": "allow",
         "dir": str(run.path),
-        "config": recipe.model_dump(mode="json", exclude={"track"}),
+        "config": recipe.model_dump(mode="json", exclude={"track"}) | {"out": out},
     }
     arguments = ours | (recipe.track.wandb or {})
     arguments["settings"] = {"console": "off", "silent": True} | arguments.get("settings", {})

@@ -6,86 +6,115 @@ from cluster.launch import Actors
 from cluster.learning import dials_at
 from cluster.preparation import Prepared
 from cluster.progress import Progress
-from cluster.resuming import has_stopped, start_afresh
+from cluster.resuming import base_model, has_stopped
 from cluster.retention import tidy_checkpoints
-from cluster.stepping import train_step
+from cluster.saving import Saves
+from cluster.stepping import Stepper
+from cluster.stopping import Stop
 from sampling.records.checkpoint import Checkpoint
-from sampling.records.errors import UsageError
 from sampling.records.looks import GuardLog
+from sampling.records.remote.copy import WorkingCopy
 from sampling.records.run import RunDirectory
 
 
-def run_training(prepared: Prepared, actors: Actors, run: RunDirectory, progress: Progress) -> None:
-    """Go on from the last checkpoint to the last step, evaluating the base model and every checkpoint."""
-    recipe, guard, looks = prepared.recipe, prepared.recipe.guard, GuardLog(run)
-    evaluations = Evaluations(actors, prepared.benchmarks, run, progress)
-    watch = Watch(guard, prepared.guarded, prepared.steps, actors, run, progress) if guard else None
+class Training:
+    """`step` is the last step that the learner holds and the metrics have, or None while that is in doubt."""
 
-    # The engines start out holding the base model. A resumed run first catches up on its evaluations.
-    base = _base_model(actors, run)
-    if watch:
-        watch.begin(base)
-    for checkpoint in (base, *run.checkpoints()):
-        evaluations.submit(checkpoint, in_rollout_engines=checkpoint is base)
-    if recipe.rolls_back and not looks.good() and not run.folder("state", 0).exists():
-        actors.learners.save_start()
+    def __init__(
+        self, prepared: Prepared, actors: Actors, copy: WorkingCopy, progress: Progress, stop: Stop
+    ) -> None:
+        self._prepared, self._actors, self._progress, self._stop = prepared, actors, progress, stop
+        self._recipe, self._run = prepared.recipe, RunDirectory(copy.path)
+        self._looks, self._save_steps = GuardLog(self._run), self._recipe.checkpoints.steps(prepared.steps)
+        self._evaluations = Evaluations(actors, prepared.benchmarks, self._run, progress)
+        self._watch = Watch(prepared, self._evaluations, copy, stop) if self._recipe.guard else None
+        self.saves = Saves(self._recipe, actors, copy, self._committed)
+        self.step: int | None = None
+        self._in_step = True  # the learner and the engines both hold the base model
 
-    restore = run.last_step() > 0
-    while (latest := [base, *run.checkpoints()][-1]).step < prepared.steps and not has_stopped(recipe, run):
-        if restore:
-            with progress.doing(f"Going on from step {latest.step}"):
-                actors.learners.restore(latest.step)
-                actors.samplers.load_weights(actors.learners.weights())
-        _attempt(prepared, latest, actors, run, progress, evaluations, watch)
-        evaluations.finish()
-        looks.rewind()  # after a rollback, this moves aside all that came after the last good checkpoint
-        restore = True
-    evaluations.finish()
-    tidy_checkpoints(recipe, run)
+    def run(self) -> None:
+        """With a new learner, go on from the last saved state to the last step."""
+        run, recipe = self._run, self._recipe
+        self._looks.rewind()
+        base = base_model(run, self._actors.learners.digest())
+        if recipe.rolls_back and not self._looks.good():
+            self.saves.save(0)
+        with self._stop.allowed():  # a resumed run first catches up on its evaluations
+            if self._watch:
+                self._watch.begin(base)
+            for checkpoint in (base, *run.checkpoints()):
+                self._evaluations.submit(checkpoint)
 
+        restore = run.saved_step() > 0
+        while run.last_step() < self._prepared.steps and not has_stopped(recipe, run):
+            self._go_back_to(run.saved_step(), restore)
+            self._attempt(run.saved_step(), [base, *run.checkpoints()][-1])
+            self._settle()
+            self._looks.rewind()  # after a rollback, this moves aside all since the last good checkpoint
+            restore = True
+        self._settle()
+        tidy_checkpoints(recipe, run)
 
-def _attempt(
-    prepared: Prepared,
-    latest: Checkpoint,
-    actors: Actors,
-    run: RunDirectory,
-    progress: Progress,
-    evaluations: Evaluations,
-    watch: Watch | None,
-) -> None:
-    """Train until the last step, or until the guard stops the run or rolls it back."""
-    recipe, looks = prepared.recipe, GuardLog(run)
-    saves, rollbacks = recipe.checkpoints.steps(prepared.steps), looks.rollbacks()
-    metrics = next(reversed(run.metrics()), None)
-    for step in range(latest.step + 1, prepared.steps + 1):
-        looking = watch is not None and step in watch.steps
-        dials = dials_at(recipe, step, prepared.steps, rollbacks, metrics)
-        metrics = train_step(prepared, actors, step, dials, rollbacks, evaluating=looking or step in saves)
-        actors.log(metrics)
-        progress.step(metrics)
+    def _attempt(self, saved: int, latest: Checkpoint) -> None:
+        """Train until the last step, or until the guard stops the run or rolls it back."""
+        prepared, watch, rollbacks = self._prepared, self._watch, self._looks.rollbacks()
+        stepper = Stepper(prepared, self._actors, self._stop, saved, rollbacks)
+        metrics = next(reversed(self._run.metrics()), None)
+        # A run may have been stopped between a step and its look or checkpoint, so it begins with those.
+        for step in range(saved or 1, prepared.steps + 1):
+            looking, saving = bool(watch and step in watch.steps), step in self._save_steps
+            if step > saved:
+                dials = dials_at(self._recipe, step, prepared.steps, rollbacks, metrics)
+                metrics = stepper.step(step, dials, looking or (saving and self._evaluations.borrowing))
+                self._run.append_metrics(metrics)
+                self.step = step
+                self._progress.step(metrics)
+                self._check()
 
-        action = "pass"
-        if watch and looking:
-            model = Checkpoint(step, actors.learners.digest())
-            action = watch.look(model, newest=step if step in saves else latest.step).action
-        if action == "stop" or (step in saves and action != "rollback"):
-            with progress.doing(f"Saving step {step}"):
-                latest = actors.learners.commit(step, latest, keep_state=looks.good() * recipe.rolls_back)
-            evaluations.submit(latest, in_rollout_engines=True)
-            tidy_checkpoints(recipe, run)
-        if action in ("stop", "rollback"):
-            return
+            action = "pass"
+            if watch and looking and step > self._looks.good():
+                self.saves.check(wait=True)  # a look may name the last checkpoint as one to return to
+                model = Checkpoint(step, self._actors.learners.digest())
+                action = watch.look(model, newest=step if saving else latest.step)
+            if action == "rollback":
+                self.step = None
+                return
+            if step > latest.step and (saving or action == "stop" or step == self._looks.good()):
+                latest = self._checkpoint(step, latest)
+            elif self.saves.state_is_due(step):
+                self.saves.save(step)
+            if action == "stop":
+                return
 
+    def _checkpoint(self, step: int, parent: Checkpoint) -> Checkpoint:
+        with self._progress.doing(f"Saving step {step}"):
+            checkpoint = Checkpoint(step, self._actors.learners.digest(), parent.digest)
+            self.saves.save(step, checkpoint)
+        if self._evaluations.borrowing:
+            with self._stop.allowed():
+                self._evaluations.submit(checkpoint, in_rollout_engines=True)
+        return checkpoint
 
-def _base_model(actors: Actors, run: RunDirectory) -> Checkpoint:
-    """Step 0. A hub name or a folder may have come to hold other weights since the run began."""
-    base = Checkpoint(0, actors.learners.digest())
-    if (run.info() or {}).get("base_digest") != base.digest:
-        if run.last_step():
-            raise UsageError(
-                f"The model's weights are not those that {run.path} started from, or are in another "
-                "precision. Restore them (model_args.revision pins a hub model), or choose another out."
-            )
-        start_afresh(run)
-        run.update_info(base_digest=base.digest)
-    return base
+    def _committed(self, checkpoint: Checkpoint) -> None:
+        if not self._evaluations.borrowing:
+            self._evaluations.submit(checkpoint)
+
+    def _go_back_to(self, step: int, restore: bool) -> None:
+        self.step = None
+        if restore or not self._in_step:
+            with self._progress.doing(f"Going on from step {step}"), self._stop.allowed():
+                if restore:
+                    self._actors.learners.restore(step)
+                self._actors.samplers.load_weights()
+        self.step, self._in_step = step, False
+
+    def _check(self) -> None:
+        self.saves.check()
+        self._evaluations.check()
+        self._actors.tell_of_restarts()
+
+    def _settle(self) -> None:
+        self.saves.check(wait=True)
+        with self._stop.allowed():
+            self._evaluations.check(wait=True)
+        self._actors.tell_of_restarts()

@@ -9,7 +9,9 @@ import multiprocessing
 import os
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from statistics import fmean
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any, Literal
 
 import cyclopts
@@ -22,9 +24,11 @@ from cluster.preparation import Prepared, prepare
 from cluster.recipes.files import load_recipe
 from cluster.runtime import ray_session
 from cluster.starter import CPU_ALLOCATOR
-from cluster.stepping import train_step
+from cluster.stepping import Stepper
+from cluster.stopping import Stop
 from perf.trl_peer import run_trl
 from rewards.custom import RewardMix
+from sampling.records.remote.copy import WorkingCopy
 
 WORKLOADS = {
     "verdicts": [
@@ -37,11 +41,11 @@ WORKLOADS = {
 
 
 def our_steps(prepared: Prepared) -> Iterator[dict[str, Any]]:
-    with ray_session(), launch(prepared, "perf") as actors:
+    with ray_session(), TemporaryDirectory() as out, launch(prepared, WorkingCopy(Path(out))) as actors:
+        actors.start()
+        stepper = Stepper(prepared, actors, Stop(), 0, 0)
         for step in range(1, prepared.steps + 1):
-            line = train_step(
-                prepared, actors, step, dials_at(prepared.recipe, step, prepared.steps, 0, None)
-            )
+            line = stepper.step(step, dials_at(prepared.recipe, step, prepared.steps, 0, None))
             print(f"step {step}: {line['seconds']:.1f} s with {actors.engine.name}", file=sys.stderr)
             yield {f"ours_{key}": line[key] for key in line if key.endswith(("seconds", "tokens"))}
 

@@ -29,7 +29,8 @@ def training_faults(metrics: Metrics) -> Iterator[str]:
             f"The update was skipped at {skipped:,.0f} of {counted(len(metrics), 'step')}, as its gradient "
             "was not finite. Lower train.lr."
         )
-    if (gap := max(_values(metrics, "logprob_gap"), default=0)) > _LOGPROB_GAP:
+    fresh = [line for line in metrics if not line.get("staleness")]
+    if (gap := max(_values(fresh, "logprob_gap"), default=0)) > _LOGPROB_GAP:
         yield (
             f"The engine's and the learner's log-probabilities differed by as much as {gap:.2f} a token, "
             "so the learner was not training the model that was sampled. Check that rollout.vllm and "

@@ -7,7 +7,12 @@ from cyclopts import Parameter
 from sampling.records.errors import UsageError
 
 
-def train(recipe: str, /, *overrides: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> None:
+def train(
+    recipe: str,
+    /,
+    *overrides: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    smoke: Annotated[bool, Parameter(negative=())] = False,
+) -> None:
     """Train, evaluate the base model and each checkpoint, and write the report. Run it again to resume.
 
     Parameters
@@ -16,11 +21,17 @@ def train(recipe: str, /, *overrides: Annotated[str, Parameter(allow_leading_hyp
         A YAML file, or the name of a shipped recipe such as demo.
     overrides
         Recipe keys with YAML values, such as out=runs/first or train.steps=10.
+    smoke
+        Only try one step at full length, a save and an evaluation, and print peak memory.
     """
-    from cluster import job
     from cluster.recipes.files import load_recipe
 
-    print(job.train(load_recipe(recipe, overrides)))
+    if smoke:
+        from cluster.smoke import smoke as job
+    else:
+        from cluster.job import train as job
+
+    print(job(load_recipe(recipe, overrides)))
 
 
 def recipes(name: str | None = None, /) -> None:

@@ -21,6 +21,8 @@ def _conflicts(recipe: Recipe) -> Iterator[str]:
         yield f"{train.method} has no use for rewards.functions. Drop them, or choose another train.method."
     if train.imitates and recipe.rollout.save_every:
         yield f"{train.method} samples no rollouts to save. Drop rollout.save_every."
+    if train.imitates and recipe.rollout.staleness:
+        yield f"{train.method} samples no rollouts to go stale. Drop rollout.staleness."
     if recipe.data.reply and (teacher or not train.imitates):
         yield "data.reply is read only by sft with no teacher. Drop it, or set train.method=sft teacher=null."
     if teacher and not train.imitates:

@@ -19,6 +19,7 @@ from cluster.recipes.rewards import settle_rewards
 from cluster.recipes.schema import Recipe
 from cluster.recipes.training import without_method_defaults
 from sampling.records.errors import UsageError
+from sampling.records.remote.folder import RemoteFolder, is_url
 
 SHIPPED = {file.stem: file for file in sorted((Path(__file__).parent / "shipped").glob("*.yaml"))}
 
@@ -37,13 +38,15 @@ def load_recipe(recipe: str | Path, overrides: Iterable[str] = ()) -> Recipe:
 
     Paths in the file are relative to it, and paths in overrides to the working directory.
     """
-    file = _find(recipe)
-    raw = _parse(file.read_bytes(), str(file))
+    file = Path(recipe) if is_url(recipe) else _find(recipe)
+    raw = _parse(_fetch(str(recipe)), str(recipe)) if is_url(recipe) else _parse(file.read_bytes(), str(file))
     if not isinstance(raw, dict):
         raise UsageError(
             f"{file} should hold keys and values. `retainrl recipes demo` prints a recipe to edit."
         )
-    _settle(raw, file.parent)
+    if is_url(recipe) and raw.get("out") == ".":  # a run's own
+        raw["out"] = str(recipe).rpartition("/")[0]
+    _settle(raw, Path() if is_url(recipe) else file.parent)
     overrides = list(overrides)
     if isinstance(raw.get("train"), dict) and any(own.startswith("train.method=") for own in overrides):
         raw["train"] = without_method_defaults(raw["train"])
@@ -72,6 +75,14 @@ def _find(recipe: str | Path) -> Path:
     raise UsageError(
         f"There is no recipe {recipe}. Give a YAML file, or a shipped name: {', '.join(SHIPPED)}."
     )
+
+
+def _fetch(url: str) -> bytes:
+    folder, _, name = url.rpartition("/")
+    try:
+        return RemoteFolder(folder).read(name)
+    except FileNotFoundError:
+        raise UsageError(f"There is no recipe {url}.") from None
 
 
 def _at_home(path: str | Path) -> Path:
@@ -121,7 +132,7 @@ def _settle(raw: _Raw, folder: Path) -> None:
         if not isinstance(value, str) or not value:
             return value
         if "://" in value:
-            raise UsageError(f"{value} is a URL, and outside data sources only local paths will do.")
+            raise UsageError(f"{value} is a URL, and outside out and data sources only local paths will do.")
         return str((folder / _at_home(value)).resolve())
 
     def source(value: Any) -> Any:
@@ -142,7 +153,8 @@ def _settle(raw: _Raw, folder: Path) -> None:
     )
     settle_rewards(raw, path)
     if "out" in raw:
-        raw["out"] = path(raw["out"])
+        out = raw["out"].removeprefix("file://") if isinstance(raw["out"], str) else raw["out"]
+        raw["out"] = out if is_url(out) else path(out)
     if isinstance(raw.get("teacher"), str):
         raw["teacher"] = {"model": raw["teacher"]}
     for own in (raw, raw.get("teacher")):

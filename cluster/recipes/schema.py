@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, model_validator
 
 from cluster.recipes.data import Data
 from cluster.recipes.evaluation import Eval, Guard
@@ -12,12 +12,19 @@ from cluster.recipes.fields import Count, OptionalText, Section, Table, Text, Wh
 from cluster.recipes.hardware import Cluster
 from cluster.recipes.rewards import Rewards
 from cluster.recipes.training import Teacher, Train
+from sampling.records.remote.folder import is_url
 
 
 def _stop_text(text: str) -> str:
     if re.search(r"\\n(?![a-z])", text):
         raise ValueError(r'\n is a line break only in double quotes, as in ["\n\n"]')
     return text
+
+
+def _place(value: Any) -> Path | str:
+    if not isinstance(value, str | Path) or not value:
+        raise ValueError("it should be a folder or a URL")
+    return value if is_url(value) else Path(value)
 
 
 class Example(Section):
@@ -100,8 +107,8 @@ class Recipe(Section):
     """A hub name or a folder."""
     model_args: Table = {}
     """Passed to `from_pretrained`. vLLM gets `revision`, `trust_remote_code` and configuration changes."""
-    out: Path
-    """The run directory: `runs/NAME` for a recipe called NAME, unless it is given."""
+    out: Annotated[Path | str, PlainValidator(_place), PlainSerializer(str, when_used="json")]
+    """The run directory: a folder or an fsspec URL. By default `runs/NAME`, for a recipe called NAME."""
     seed: Annotated[Whole, Field(lt=2**63)] = 0
     """Decides the order of the data and every sample."""
     data: Data

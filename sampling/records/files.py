@@ -21,4 +21,5 @@ def write_whole(path: Path, data: bytes) -> None:
 
 def no_room(error: BaseException) -> bool:
     """Whether a disk or a quota is full. Libraries that are not written in Python say so only in words."""
-    return any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT))
+    words = os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "Local disk is full"  # the last are Ray's
+    return any(own in str(error) for own in words)

@@ -1,0 +1,42 @@
+"""Ctrl-C and SIGTERM, held back until the run is at a point from which it can save."""
+
+import logging
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+_log = logging.getLogger(__name__)
+
+
+class Stop:
+    """A first signal raises `KeyboardInterrupt` only where that is `allowed`, and a second one anywhere."""
+
+    def __init__(self) -> None:
+        self.signals = 0
+        self._allowed = False
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    stack.callback(signal.signal, number, signal.signal(number, self._hear))
+            yield
+
+    @contextmanager
+    def allowed(self) -> Iterator[None]:
+        """For waits during which the learner does not change."""
+        before, self._allowed = self._allowed, True
+        try:
+            if self.signals:
+                raise KeyboardInterrupt
+            yield
+        finally:
+            self._allowed = before
+
+    def _hear(self, *_: object) -> None:
+        self.signals += 1
+        if self._allowed or self.signals > 1:
+            raise KeyboardInterrupt
+        _log.info("Stopping once the learner can save. Interrupt again to stop without saving.")
