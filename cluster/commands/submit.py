@@ -8,7 +8,10 @@ from cyclopts import Parameter
 
 
 def submit(
-    *command: str, address: str, shared: Annotated[list[Path] | None, Parameter(negative=())] = None
+    *command: str,
+    address: str,
+    shared: Annotated[list[Path] | None, Parameter(negative=())] = None,
+    detach: Annotated[bool, Parameter(negative=())] = False,
 ) -> None:
     """Run a command as a Ray job, with the local files that it names, and follow its log.
 
@@ -20,6 +23,8 @@ def submit(
         The cluster's dashboard, such as http://127.0.0.1:8265.
     shared
         A folder that every node has at the same path. What lies in it is not uploaded.
+    detach
+        Return once the job is submitted. Without it, Ctrl-C has the job save and stop.
     """
     from cluster.cli import app
     from cluster.submitting.command import cluster_command
@@ -28,4 +33,4 @@ def submit(
 
     check_address(address)
     uploads = Uploads(shared or ())
-    sys.exit(run_job(address, cluster_command(app, command, uploads), uploads))
+    sys.exit(run_job(address, cluster_command(app, command, uploads), uploads, detach))

@@ -12,6 +12,7 @@ from ray.job_submission import JobSubmissionClient
 
 from sampling.records.errors import UsageError
 
+UNANSWERED = (OSError, RuntimeError, AuthenticationError)
 _REPLY_SECONDS, _UPLOAD_SECONDS = 30, 900
 
 
@@ -25,7 +26,8 @@ class Client(JobSubmissionClient):
 
     def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
         """Ray sets no timeout, and would wait for ever on a tunnel that has died."""
-        timeout = _REPLY_SECONDS if method == "GET" else _UPLOAD_SECONDS
+        is_slow = method == "PUT" or endpoint == "/api/jobs/"  # the upload, and the submission
+        timeout = _UPLOAD_SECONDS if is_slow else _REPLY_SECONDS
         return super()._do_request(method, endpoint, **{"timeout": timeout, **options})
 
 
@@ -37,10 +39,12 @@ def explaining(address: str) -> Iterator[None]:
     except AuthenticationError as error:
         raise UsageError(
             f"{address} takes no job without the cluster's token, and yours is missing or was refused. "
-            "Set RAY_AUTH_MODE=token, and put the token in RAY_AUTH_TOKEN or ~/.ray/auth_token. "
-            "For a cluster that has none, set RAY_AUTH_MODE=disabled."
+            "Put it in RAY_AUTH_TOKEN or ~/.ray/auth_token: `ray get-auth-token` prints it on the head. "
+            "Set RAY_AUTH_MODE=disabled only for a cluster that has none."
         ) from error
     except (OSError, ValueError, KeyError) as error:
+        if "RAY_AUTH_MODE" in str(error):
+            raise UsageError(str(error)) from error
         raise UsageError(
             f"No Ray dashboard answers at {address}. Check that the cluster is up, that this is its "
             "dashboard's port (8265, not 6379), and that your tunnel or port-forward is open."

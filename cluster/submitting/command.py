@@ -30,7 +30,7 @@ def _samples(uploads: Uploads, place: str, text: str, folder: Path) -> str:
 
 def _side(uploads: Uploads, place: str, text: str, folder: Path) -> str:
     """Seeds joined by commas, each `PATH[:RUN][:CHECKPOINT]`. A path that exists may hold either mark."""
-    if "://" in text:
+    if "://" in text and "," not in text:
         return text
     ends = [len(text), *reversed([colon.start() for colon in re.finditer(":", text)])]
     end = next((end for end in ends if os.path.exists(text[:end])), None)  # noqa: PTH110 (it never raises)

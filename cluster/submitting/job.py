@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from cluster.submitting.bundle import write_bundle
+from cluster.submitting.client import UNANSWERED, Client, explaining
 from cluster.submitting.credentials import refuse_secret
+from cluster.submitting.following import Follower, LostError
 from cluster.submitting.uploads import Uploads
 from sampling.records.errors import UsageError
 
@@ -19,6 +21,7 @@ _log = logging.getLogger(__name__)
 
 # `ray job stop` waits this long between SIGTERM and SIGKILL. Its own 3 seconds would cut a save short.
 STOP_SECONDS = 900
+_INTERRUPTED = 128 + signal.SIGINT
 _LOST = 75  # EX_TEMPFAIL
 
 
@@ -33,41 +36,51 @@ def entrypoint(command: Sequence[str]) -> str:
     return shlex.join(["exec", "python", "-m", "cluster", *command])
 
 
-def run_job(address: str, command: Sequence[str], uploads: Uploads) -> int:
+def run_job(address: str, command: Sequence[str], uploads: Uploads, detach: bool) -> int:
     """Gives the exit status for this process."""
     job = f"retainrl-{command[0]}-{secrets.token_hex(4)}"
     there = shlex.join(["--address", address, job])
     controls = f"\n  To follow it: ray job logs --follow {there}\n  To stop it:   ray job stop {there}"
-    on_interrupt = "Nothing was submitted."
     try:
         with tempfile.TemporaryDirectory() as folder:
             archive = Path(folder, "job.zip")
             write_bundle(uploads, archive)
-            from cluster.submitting.client import Client, explaining
-            from cluster.submitting.following import Follower, LostError
-
+            environment = {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}
             with explaining(address):
                 client = Client(address)
-                on_interrupt = f"The job may have been submitted already, as {job}.{controls}"
-                environment = {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}
                 client.submit_job(
                     entrypoint=entrypoint(command),
                     submission_id=job,
                     runtime_env={"working_dir": str(archive), "env_vars": environment},
                 )
-        on_interrupt = f"The job {job} is still running on the cluster.{controls}"
-        _log.info("Submitted %s. Ctrl-C leaves it running.", job)
-        try:
-            return _exit_status(Follower(client, job).follow(), job)
-        except LostError as error:
-            _log.warning("Gave up following %s, which may still be running: %s%s", job, error, controls)
-            return _LOST
+        if detach:
+            _log.info("Submitted %s.%s", job, controls)
+            return 0
+        return _follow(client, job)
     except KeyboardInterrupt:
-        _log.info("\nInterrupted. %s", on_interrupt)
-        return 128 + signal.SIGINT
+        _log.info("\nInterrupted. If the cluster has %s, it may still be running.%s", job, controls)
+        return _INTERRUPTED
+    except LostError as error:
+        _log.warning("Gave up following %s, which may still be running: %s%s", job, error, controls)
+        return _LOST
 
 
-def _exit_status(info: Any, job: str) -> int:
+def _follow(client: Client, job: str) -> int:
+    follower = Follower(client, job)
+    try:
+        _log.info("Submitted %s. Ctrl-C stops it, and closing this terminal does not.", job)
+        return exit_status(follower.follow(), job)
+    except KeyboardInterrupt:
+        _log.info("\nStopping %s, which has %d seconds to save. Ctrl-C again to not wait.", job, STOP_SECONDS)
+    try:
+        client.stop_job(job)
+    except UNANSWERED as error:
+        raise LostError(f"it could not be stopped. {error}") from error
+    exit_status(follower.follow(), job)
+    return _INTERRUPTED
+
+
+def exit_status(info: Any, job: str) -> int:
     code = info.driver_exit_code
     if info.status == "SUCCEEDED":
         return 0

@@ -34,7 +34,7 @@ def cluster_recipe(
     """A recipe that is on this machine is also checked here, so that a mistake costs no job."""
     file, others = Path(os.path.expanduser(recipe)), uploads.names()  # noqa: PTH111 (~name may be no user)
     is_here = os.path.isfile(file)  # noqa: PTH113 (it never raises)
-    is_remote = not is_here and recipe.startswith(("/", "~"))
+    is_remote = not is_here and (recipe.startswith(("/", "~")) or "://" in recipe)
     raw = _read(file) if is_here else {}
     outs = [raw.pop("out", None), *(_value(own) for own in overrides if own.startswith("out="))]
     keys = [cluster_override(own, uploads) for own in overrides if not own.startswith("out=")]

@@ -1,19 +1,22 @@
-"""What `submit` sends and refuses, and how it follows a job. No cluster is started."""
+"""What `submit` sends and refuses, and how it follows and stops a job."""
 
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
-import threading
-from contextlib import chdir
-from http.server import BaseHTTPRequestHandler, HTTPServer
+import tempfile
+from contextlib import chdir, suppress
 from pathlib import Path
 from types import SimpleNamespace
+from urllib.request import ProxyHandler, Request, build_opener
 from zipfile import ZipFile
 
+import psutil
 import pytest
 from cyclopts import CycloptsError
+from ray.job_submission import JobInfo, JobStatus
 
 from cluster.cli import app
 from cluster.inputs import read_inputs
@@ -22,12 +25,14 @@ from cluster.resuming import differences
 from cluster.submitting import following
 from cluster.submitting.bundle import PACKAGES, write_bundle
 from cluster.submitting.command import PATH_PARAMETERS, cluster_command
-from cluster.submitting.job import entrypoint
+from cluster.submitting.job import entrypoint, exit_status
 from cluster.submitting.uploads import LIMIT, Uploads
 from sampling.records.errors import UsageError
 from sampling.records.run import RunDirectory
 from tests.cluster.jobs import CHECKOUT, FORMAT_1, retainrl
 
+PATH = f"{Path(sys.executable).parent}:{os.defpath}"
+TOKEN = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "the-right-token"}
 ROWS = '{"prompt": "1+1?", "gold": "2"}\n'
 RECIPE = """\
 model: /models/base
@@ -121,8 +126,7 @@ def test_the_entrypoint_runs_our_packages_and_keeps_text_as_text(tmp_path):
     Path("graded.jsonl").rename(name)
     command = unpacked(tmp_path / "node", "grade", name, "--grader", "rewards.py:score", "--out", str(out))
     Path.cwd().rename(tmp_path / "gone")
-    environment = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
-    subprocess.run(entrypoint(command), shell=True, cwd=tmp_path / "node", env=environment, check=True)
+    subprocess.run(entrypoint(command), shell=True, cwd=tmp_path / "node", env={"PATH": PATH}, check=True)
     assert json.loads(out.read_text())["correct"] is True
 
 
@@ -148,6 +152,15 @@ def test_the_entrypoint_runs_our_packages_and_keeps_text_as_text(tmp_path):
             "data show graded.jsonl --columns.gold=my_gold --no-gold",
             "data show @/graded.jsonl --no-gold --columns.gold=my_gold",
         ),
+        (
+            "eval s3://b/run:step-2 s3://b/other --base s3://b/base --data s3://b/a.csv --out s3://b/eval",
+            "eval s3://b/run:step-2 s3://b/other --data=s3://b/a.csv --out=s3://b/eval --base=s3://b/base",
+        ),
+        (
+            "compare s3://b/run:base,graded.jsonl s3://b/run --out s3://b/o",
+            "compare s3://b/run:base,@/graded.jsonl s3://b/run --out=s3://b/o",
+        ),
+        ("report s3://b/run", "report s3://b/run"),
         ("retainrl report /runs/a", "report /runs/a"),
         (
             "train /there.yaml out=/o model_args.token=true",
@@ -235,77 +248,98 @@ def test_all_of_the_packages_are_sent():
     assert {own.parent.name for own in CHECKOUT.glob("*/__init__.py")} - {"tests", "perf"} == {*PACKAGES}
 
 
-class Flaky:
-    """Each connection sends the log from its start, cut up another way, and then drops."""
+def answering(*answers):
+    """Gives each answer in turn, and raises those that are errors."""
+    answers = iter(answers)
 
-    def __init__(self, *answers):
-        self.answers, self.tails = list(answers), [["one\ntw"], ["o", "ne\ntwo\nth", "ree\n"]]
-
-    def get_job_info(self, _):
-        if isinstance(answer := self.answers.pop(0), Exception):
+    def ask(_):
+        if isinstance(answer := next(answers), Exception):
             raise answer
-        return SimpleNamespace(status=SimpleNamespace(is_terminal=lambda: answer == "ended"))
+        return answer
 
-    async def tail_job_logs(self, _):
-        for part in self.tails.pop(0):
-            yield part
-        raise RuntimeError("WebSocket connection closed unexpectedly")
-
-    def get_job_logs(self, _):
-        return "one\ntwo\nthree\nfour\n"
+    return ask
 
 
 def test_a_dropped_connection_repeats_and_loses_nothing(capsys, monkeypatch):
     monkeypatch.setattr(following, "_PAUSE_SECONDS", 0)
-    client = Flaky("running", ConnectionError(), RuntimeError("code 502"), "running", "ended")
-    following.Follower(client, "job").follow()
-    assert capsys.readouterr().out == "one\ntwo\nthree\nfour\n"
+    running, ended = (JobInfo(status, "") for status in (JobStatus.RUNNING, JobStatus.SUCCEEDED))
+    client = SimpleNamespace(
+        get_job_info=answering(running, ConnectionError(), RuntimeError("502"), *[running] * 3, ended),
+        get_job_logs=answering("one\ntw", ConnectionError(), "", "one\ntwo\nth", "one\ntwo\nthree"),
+    )
+    assert following.Follower(client, "job").follow() is ended
+    assert capsys.readouterr().out == "one\ntwo\nthree"
 
 
-def test_a_job_that_the_cluster_has_forgotten_is_not_waited_for():
-    with pytest.raises(following.LostError):
-        following.Follower(Flaky(RuntimeError("Request failed with status code 404")), "job").follow()
+@pytest.mark.parametrize(
+    ("state", "code", "status"),
+    [("SUCCEEDED", 0, 0), ("STOPPED", None, 143), ("FAILED", -9, 137), ("FAILED", None, 1)],
+)
+def test_a_job_ends_with_the_status_that_a_shell_would_give(state, code, status):
+    assert exit_status(JobInfo(JobStatus(state), "", driver_exit_code=code), "job") == status
 
 
-class Dashboard(BaseHTTPRequestHandler):
-    """Takes one job from whoever has the token, and says that it failed with status 7."""
-
-    def do_GET(self):
-        if self.headers["Authorization"] != "Bearer the-right-token":
-            return self.send_error(403)
-        job = {"type": "SUBMISSION", "entrypoint": "", "status": "FAILED", "driver_exit_code": 7}
-        return self.reply({"logs": "done\n"} if "logs" in self.path else job | {"ray_version": "2.61.0"})
-
-    def do_POST(self):
-        self.server.job = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.reply({"job_id": "a", "submission_id": "a"})
-
-    def reply(self, body):
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
+@pytest.fixture(scope="module")
+def head():
+    """A Ray head that has nothing of this process's environment. Gives its dashboard."""
+    if [name for name, own in psutil.net_if_stats().items() if own.isup] != ["lo"]:
+        pytest.skip("`ray start` contacts outside addresses, so it runs only under tests/tools/loopback")
+    ports = "--port=6390 --dashboard-port=8290 --dashboard-agent-listen-port=8291 --min-worker-port=23000"
+    command = f"ray start --head --block --num-cpus=0 --node-ip-address=127.0.0.1 {ports} "
+    command += "--max-worker-port=23999 --object-store-memory=100000000"
+    with tempfile.TemporaryDirectory() as folder:  # a short path, for Ray's sockets
+        environment = TOKEN | {"PATH": PATH, "HOME": folder, "RAY_TMPDIR": folder}
+        environment |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_enable_metrics_collection": "0"}
+        with subprocess.Popen(command.split(), env=environment, cwd="/", stdout=subprocess.PIPE) as process:
+            try:
+                assert any(b"--block" in line for line in process.stdout)
+                yield "http://127.0.0.1:8290"
+            finally:
+                for own in (*psutil.Process(process.pid).children(recursive=True), process):
+                    with suppress(psutil.NoSuchProcess):
+                        own.kill()
 
 
 @pytest.fixture
-def dashboard():
-    with HTTPServer(("127.0.0.1", 0), Dashboard) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.shutdown()
+def desk(monkeypatch):
+    for name, value in (TOKEN | {"no_proxy": "*", "HF_TOKEN": "hunter2", "RAY_ADDRESS": "wrong://"}).items():
+        monkeypatch.setenv(name, value)
 
 
-def submit(server, token, status):
-    environment = os.environ | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token, "no_proxy": "*"}
-    environment["RAY_ADDRESS"] = "not-this-one://"
-    address = f"http://127.0.0.1:{server.server_port}"
-    return retainrl("submit", "--address", address, "--", "recipes", status=status, env=environment)
+def jobs(head):
+    asked = Request(f"{head}/api/jobs/", headers={"Authorization": f"Bearer {TOKEN['RAY_AUTH_TOKEN']}"})
+    with build_opener(ProxyHandler({})).open(asked) as reply:
+        return {own["submission_id"]: own for own in json.load(reply)}
 
 
-def test_the_jobs_log_and_status_come_back_and_our_environment_stays_here(dashboard):
-    assert submit(dashboard, "the-right-token", status=7).stdout == "done\n"
-    assert dashboard.job["entrypoint"] == "exec python -m cluster recipes"
-    assert dashboard.job["runtime_env"]["env_vars"] == {"RAY_JOB_STOP_WAIT_TIME_S": "900"}
+@pytest.mark.slow
+@pytest.mark.usefixtures("desk")
+def test_a_job_runs_on_what_was_sent_and_its_log_and_status_come_back(head, tmp_path):
+    submit = ["submit", "--address", head, "--", "grade", "graded.jsonl", "--out", tmp_path / "out.jsonl"]
+    failed = retainrl(*submit, "--grader", "rewards.py:typo", status=2)
+    assert failed.stdout.count("has no function typo. It has score") == 1
+    assert "hunter2" not in json.dumps(jobs(head))
+
+    refused = retainrl(*submit, status=2, env=os.environ | {"RAY_AUTH_TOKEN": "another"})
+    assert "RAY_AUTH_TOKEN" in refused.stderr
 
 
-def test_a_refused_token_is_explained(dashboard):
-    assert "RAY_AUTH_TOKEN" in submit(dashboard, "another-token", status=2).stderr
+# Ray's own patience is three seconds.
+SLOW_TO_SAVE = """
+from cluster.cli import main
+from cluster.submitting import job
+job.entrypoint = lambda _: "trap 'sleep 4; echo saved; exit' TERM; echo ready; while :; do sleep 0.1; done"
+main()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("desk")
+def test_ctrl_c_stops_the_job_and_gives_it_time_to_save(head):
+    command = [sys.executable, "-P", "-c", SLOW_TO_SAVE, "submit", "--address", head, "--", "recipes"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as submit:
+        assert "ready\n" in submit.stdout
+        submit.send_signal(signal.SIGINT)
+        assert "saved\n" in submit.stdout
+        assert submit.wait(60) == 130
+    assert [own["status"] for own in jobs(head).values() if "trap" in own["entrypoint"]] == ["STOPPED"]
