@@ -4,7 +4,6 @@
 FROM nvidia/cuda:13.0.1-devel-ubuntu24.04
 
 # KubeRay's probes use wget, and Ray's cluster launcher rsync and ssh.
-# hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends \
         ca-certificates openssh-client python3-dev python3-venv rsync wget \
@@ -13,7 +12,6 @@ RUN apt-get update \
 ENV PATH=/opt/venv/bin:$PATH
 
 # boto3 is for the launcher's autoscaler. It is resolved along with s3fs, which limits its version.
-# hadolint ignore=DL3013
 RUN --mount=type=bind,target=/source,rw pip install --no-cache-dir "/source[vllm,s3]" boto3
 
 ENV RAY_AUTH_MODE=token \

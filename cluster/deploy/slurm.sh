@@ -23,7 +23,9 @@ fi
 RAY_AUTH_TOKEN=$(python -I -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 VLLM_NO_USAGE_STATS=1
 export RAY_TMPDIR=${RAY_TMPDIR:-/tmp/retainrl-$SLURM_JOB_ID}
+# A node's name in Slurm need not be one that Ray can resolve.
 head=$SLURMD_NODENAME port=${RAY_PORT:-6379}
+address=$(python -I -c 'import ray; print(ray.util.get_node_ip_address())'):$port
 steps=() driver="" signalled=""
 
 # shellcheck disable=SC2317 # called by the traps
@@ -46,12 +48,12 @@ start_ray() {
 }
 
 wait_for_nodes() {
-  timeout 600 python -I - "$head:$port" "$1" <<'PYTHON' || { echo "Ray's nodes did not start." >&2; exit 1; }
+  timeout 600 python -I - "$address" "$1" <<'PYTHON' || { echo "Ray's nodes did not start." >&2; exit 1; }
 import socket, sys, time
 import ray
 
 address, wanted = sys.argv[1], int(sys.argv[2])
-host, port = address.split(":")
+host, port = address.rsplit(":", 1)
 while socket.socket().connect_ex((host, int(port))):
     time.sleep(1)
 ray.init(address, logging_level="error")
@@ -63,13 +65,13 @@ PYTHON
 start_ray 1 --nodelist="$head" --head --port="$port" --include-dashboard=false
 wait_for_nodes 1
 if ((SLURM_JOB_NUM_NODES > 1)); then
-  start_ray $((SLURM_JOB_NUM_NODES - 1)) --exclude="$head" --address="$head:$port"
+  start_ray $((SLURM_JOB_NUM_NODES - 1)) --exclude="$head" --address="$address"
   wait_for_nodes "$SLURM_JOB_NUM_NODES"
 fi
 
 status=143
 if [[ -z $signalled ]]; then
-  RAY_ADDRESS=$head:$port retainrl "$@" &
+  RAY_ADDRESS=$address retainrl "$@" &
   driver=$!
   # A signal ends `wait` early, while the run is still saving.
   while kill -0 "$driver" 2>/dev/null; do wait "$driver" || true; done

@@ -32,7 +32,7 @@ CLUSTER = JOB["rayClusterSpec"]
 PODS = [own["template"] for own in (CLUSTER["headGroupSpec"], *CLUSTER["workerGroupSpecs"])]
 
 STAND_INS = {
-    "python": "echo token",
+    "python": "case $3 in *secrets*) echo token;; *ip_address*) echo 10.0.0.1;; esac",
     "srun": 'echo "srun $RAY_AUTH_MODE $*" >>calls; exec sleep 60',
     "scontrol": 'echo "scontrol $*" >>calls',
     "retainrl": """trap 'sleep 0.1; echo saved >>calls; exit 130' TERM
@@ -97,7 +97,7 @@ def test_under_slurm_the_run_saves_and_only_the_time_limit_requeues_it(sent, the
     with subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True) as job:
         started = job.stdout.readline()
         job.send_signal(sent)
-        assert (started, job.wait(10)) == ("first:6379 my $recipe\n", 130)
+        assert (started, job.wait(10)) == ("10.0.0.1:6379 my $recipe\n", 130)
     calls = (tmp_path / "calls").read_text().splitlines()
     assert all(call.startswith("srun token ") for call in calls[:2])
     assert calls[2:] == ["saved", *then]
