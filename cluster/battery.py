@@ -15,11 +15,13 @@ from lm_eval.tasks import TaskManager
 from benchmarks.report.options import Options
 from benchmarks.samples.grading import Grading
 from benchmarks.samples.layouts import LayoutError, foreign_layout
-from cluster.reporting import report_inputs
+from cluster.outs import is_taken
+from cluster.reporting import file_names, report_inputs
 from cluster.resuming import check_lasting, sole_writer
 from sampling.models import compute_dtype
 from sampling.records.errors import UsageError
 from sampling.records.files import write_whole
+from sampling.records.remote.copy import working_copy
 from sampling.seeds import derive_seed
 from sampling.sources.checks import check_models
 from sampling.sources.export import load_plain
@@ -37,13 +39,20 @@ class Battery:
     batch_size: int
 
 
-def run_battery(battery: Battery, sources: Sequence[Source], model_args: Mapping[str, Any], out: Path) -> str:
+def run_battery(
+    battery: Battery, sources: Sequence[Source], model_args: Mapping[str, Any], out: Path | str
+) -> str:
     """Gives the report's summary."""
+    if any(is_taken(f"{out}".rstrip("/") + name) for name in ("/run.json", "/recipe.yaml")):
+        raise UsageError(f"{out} is a run, whose report this would replace. Give --out a folder of its own.")
+    with working_copy(out, ["items", *file_names("report")]) as copy:
+        return copy.shown(_run(battery, sources, model_args, copy.path))
+
+
+def _run(battery: Battery, sources: Sequence[Source], model_args: Mapping[str, Any], out: Path) -> str:
     models = [(own.name, saved) for own in sources for saved in (own.base, *own.checkpoints) if saved]
     check_models([saved for _, saved in models], model_args)
     check_lasting(out)
-    if any((out / name).exists() for name in ("run.json", "recipe.yaml")):
-        raise UsageError(f"{out} is a run, whose report this would replace. Give --out a folder of its own.")
     manager = TaskManager(include_path=str(battery.folder) if battery.folder else None)
     if unknown := [task for task in battery.tasks if task not in manager.all_tasks]:
         raise UsageError(f"lm-evaluation-harness has no task {unknown[0]}. `lm-eval ls tasks` lists them.")

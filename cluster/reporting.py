@@ -4,17 +4,22 @@ import logging
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sampling.records.errors import UsageError
+from sampling.records.remote.copy import WorkingCopy, working_copy
+from sampling.records.remote.folder import is_url
 from sampling.records.run import RunDirectory
+from sampling.sources.downloads import shown
 
 if TYPE_CHECKING:
     from benchmarks.report.options import Options
     from benchmarks.samples.grading import Grading
+    from benchmarks.samples.inputs import Samples
 
 _log = logging.getLogger(__name__)
 
@@ -27,32 +32,46 @@ def report_run(run: RunDirectory, out: Path) -> str:
     return report_inputs([run.path], out, Options(), Grading())
 
 
-def report_inputs(paths: Sequence[Path], out: Path | None, options: "Options", grading: "Grading") -> str:
-    """With no `out`, the report goes into the one run directory that `paths` must then hold."""
+def report_inputs(
+    places: Sequence[Path | str], out: Path | str | None, options: "Options", grading: "Grading"
+) -> str:
+    """With no `out`, the report goes into the one run directory that `places` must then hold."""
     from benchmarks.report.writing import write_report
-    from benchmarks.samples.inputs import read_samples
+    from benchmarks.samples.remote import fetched
 
+    paths = list(map(fetched, places))
     if out is None and len(paths) == 1 and paths[0].is_dir() and RunDirectory(paths[0]).info():
-        out = paths[0]
-    with _scratch(out) as scratch:
-        samples = read_samples(list(map(_located, paths)), grading, scratch)
+        out = places[0]
+    with _writing("report", out or Path()) as (copy, scratch):
+        samples = _read(paths, grading, scratch)
         if out is None:
             raise UsageError("Only a single run can hold its own report. Give --out a folder.")
         _log.info("Writing the report of %s samples…", f"{len(samples.table):,}")
         title = ", ".join(samples.runs) if len(samples.runs) < 4 else f"{len(samples.runs)} runs"
-        return f"{write_report(samples, out, title, options)}\n\nReport: {out / 'report.html'}"
+        summary = write_report(samples, copy.path, title, options)
+    return copy.shown(f"{summary}\n\nReport: {copy.path / 'report.html'}")
 
 
-def compare_inputs(a: str, b: str, out: Path, options: "Options", grading: "Grading") -> str:
+def compare_inputs(a: str, b: str, out: Path | str, options: "Options", grading: "Grading") -> str:
     """Write the comparison's files into `out`, and give its summary."""
     from benchmarks.report.writing import write_comparison
-    from benchmarks.samples.inputs import read_samples
     from benchmarks.samples.sides import read_side
 
-    with _scratch(out) as scratch:
-        read = cache(lambda path: read_samples([_located(path)], grading, scratch))
-        summary = write_comparison(read_side(a, read), read_side(b, read), out, options)
-    return f"{summary}\n\nComparison: {out / 'compare.html'}"
+    with _writing("compare", out) as (copy, scratch):
+        read = cache(lambda path: _read([path], grading, scratch))
+        summary = write_comparison(read_side(a, read), read_side(b, read), copy.path, options)
+    return copy.shown(f"{summary}\n\nComparison: {copy.path / 'compare.html'}")
+
+
+def file_names(kind: str) -> list[str]:
+    return [f"{kind}.{suffix}" for suffix in ("json", "md", "html")]
+
+
+def _read(paths: Sequence[Path], grading: "Grading", scratch: Path) -> "Samples":
+    from benchmarks.samples.inputs import read_samples
+
+    samples = read_samples(list(map(_located, paths)), grading, scratch)
+    return replace(samples, notes=list(map(shown, samples.notes)))
 
 
 def _located(path: Path) -> Path:
@@ -63,13 +82,16 @@ def _located(path: Path) -> Path:
 
 
 @contextmanager
-def _scratch(out: Path | None) -> Iterator[Path]:
-    """A temporary folder for the texts, while the files are being written into `out`."""
-    if out and not next(own for own in (out, *out.parents) if own.exists()).is_dir():
+def _writing(kind: str, out: Path | str) -> Iterator[tuple[WorkingCopy, Path]]:
+    """The folder to write the files into, and a temporary one for the texts."""
+    if not is_url(out) and not next(own for own in (Path(out), *Path(out).parents) if own.exists()).is_dir():
         raise UsageError(f"Cannot write into {out}, as a file is in the way. Give --out a folder.")
     try:
-        with tempfile.TemporaryDirectory(prefix="retainrl-") as folder:
-            yield Path(folder)
+        with (
+            working_copy(out, file_names(kind), f".{kind}.lock") as copy,
+            tempfile.TemporaryDirectory(prefix="retainrl-") as folder,
+        ):
+            yield copy, Path(folder)
     except OSError as error:
         raise UsageError(
             f"Cannot use {error.filename or out}: {error.strerror or error}. Give --out a folder that can be "

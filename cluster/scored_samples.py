@@ -13,6 +13,7 @@ from benchmarks.data.rows import Row, is_saved_set, iter_rows
 from benchmarks.data.writing import as_json, write_rows
 from benchmarks.samples.columns import column_name
 from benchmarks.samples.layouts import LayoutError, foreign_layout
+from benchmarks.samples.remote import fetched
 from sampling.records.errors import UsageError
 
 _ROWS_AT_ONCE = 1024
@@ -24,9 +25,11 @@ class SampleRows:
 
     @classmethod
     def open(cls, source: str, out: Path) -> "SampleRows":
-        folder = Path(source)
-        if not folder.is_dir() or is_saved_set(folder):
+        if source.startswith(("http://", "https://")):  # a web server lists no folders
             return cls([source])
+        folder = fetched(source)
+        if not folder.is_dir() or is_saved_set(folder):
+            return cls([str(folder)])
         files = sorted(folder.glob("samples/*.parquet")) or sorted(folder.glob("*.parquet"))
         if not files:
             raise UsageError(f"{source} holds no samples. Give a run or eval directory, or a samples file.")
@@ -76,7 +79,7 @@ class SampleRows:
         fields = {field.name: field for name in self.files for field in pq.read_schema(name)}
         score = _score_heading(fields)
         schema = pa.schema((fields | {score: pa.field(score, pa.float64())}).values())
-        with pq.ParquetWriter(file, schema, compression="zstd") as writer:
+        with pq.ParquetWriter(file, schema, compression="zstd", write_page_checksum=True) as writer:
             for name in self.files:
                 for batch in pq.ParquetFile(name, buffer_size=2**20, pre_buffer=False).iter_batches(
                     _ROWS_AT_ONCE

@@ -109,7 +109,8 @@ def _read_parquet(file: IO[bytes], name: str) -> Iterator[Row]:
     import pyarrow.parquet as pq
 
     try:
-        parquet = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)  # or Arrow keeps it all
+        # With `pre_buffer`, Arrow keeps it all.
+        parquet = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
         yield from _numbered(row for batch in parquet.iter_batches(1024) for row in batch.to_pylist())
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise UsageError(

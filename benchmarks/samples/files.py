@@ -18,7 +18,7 @@ from benchmarks.samples.coded import with_columns
 from benchmarks.samples.columns import COLUMNS, TEXTS, Batch, column_name, typed_batch
 from benchmarks.samples.grading import Grading, graded
 from benchmarks.samples.layouts import Layout, LayoutError, Values, foreign_layout
-from benchmarks.samples.texts import TEXT_SCHEMA, parquet_batches
+from benchmarks.samples.texts import TEXT_SCHEMA, not_whole, parquet_batches
 from sampling.records.errors import UsageError
 
 # `answered` is null where the answers are unknown, which a null `answer` cannot say. The last three
@@ -137,7 +137,7 @@ def _parquet(path: Path, grading: Grading) -> Iterator[Batch]:
             yield typed_batch(columns, rows, lambda row, start=start: f"{path}, row {start + row + 1}")  # type: ignore[misc]
             start += rows
     except (OSError, pa.ArrowException) as error:
-        raise UsageError(f"{path} is not a whole Parquet file. Write it again. ({error})") from None
+        raise not_whole(path, error) from None
 
 
 def _rows(path: Path, grading: Grading) -> tuple[Layout, Iterator[Batch]]:

@@ -19,7 +19,7 @@ from sampling.records.errors import UsageError
 from sampling.records.looks import GuardLog, Look
 from sampling.records.run import RunDirectory
 
-_IN_A_FOLDER = re.compile(r"samples_.*\.jsonl|\d+\.jsonl|.*\.parquet")
+IN_A_FOLDER = re.compile(r"samples_.*\.jsonl|\d+\.jsonl|.*\.parquet")
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def read_samples(paths: Sequence[Path], grading: Grading, scratch: Path) -> Samp
 
 
 def _files_in(folder: Path, notes: list[str]) -> list[Path]:
-    found = [file for file in folder.glob("*") if _IN_A_FOLDER.fullmatch(file.name)]
+    found = [file for file in folder.glob("*") if IN_A_FOLDER.fullmatch(file.name)]
     found += [*folder.glob("*/samples_*.jsonl"), *folder.glob("samples/*.parquet")]
     if not found:
         raise UsageError(

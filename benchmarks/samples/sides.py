@@ -1,7 +1,6 @@
 """A side of a comparison: `PATH[:RUN][:CHECKPOINT]`, or several seeds joined by commas."""
 
 import os
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +8,10 @@ from pathlib import Path
 import pyarrow.compute as pc
 
 from benchmarks.samples.inputs import Samples
+from benchmarks.samples.remote import fetched
 from sampling.records.errors import UsageError
+from sampling.records.remote.folder import is_url
+from sampling.sources import downloads
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,12 @@ class Side:
 
 
 def read_side(text: str, read: Callable[[Path], Samples]) -> Side:
-    """A comma or a colon that is part of an existing path separates nothing."""
-    whole = os.path.exists(_split(text)[0]) and "," not in _split(text)[1]  # noqa: PTH110 (it never raises)
+    """A comma or a colon that is part of an existing path separates nothing, but a URL ends at a comma."""
+    whole = not is_url(text) and _exists(_split(text)[0]) and "," not in _split(text)[1]
     seeds = []
     for part in [text] if whole else filter(None, map(str.strip, text.split(","))):
         path, selector = _split(part)
-        seeds += _seeds(path, selector, read(Path(path).expanduser()))
+        seeds += _seeds(path, selector, read(fetched(path).expanduser()))
     if not seeds:
         raise UsageError("A side is empty. Give a samples file, a run or RUN:step-N.")
     if len({(id(seed.samples), seed.run) for seed in seeds}) < len(seeds):
@@ -45,9 +47,15 @@ def read_side(text: str, read: Callable[[Path], Samples]) -> Side:
 
 
 def _split(text: str) -> tuple[str, str]:
-    ends = [len(text), *reversed([colon.start() for colon in re.finditer(":", text)])]
-    end = next((end for end in ends if os.path.exists(text[:end])), ends[-1])  # noqa: PTH110
+    host = "/".join(text.split("/")[:3]) if is_url(text) else ""
+    ends = [end for end in range(len(text), len(host) - 1, -1) if text[end : end + 1] in ("", ":")]
+    likeliest = min(end for end in ends if not host or end > text.rfind("/"))
+    end = next((end for end in ends if _exists(text[:end])), likeliest)
     return text[:end], text[end + 1 :]
+
+
+def _exists(place: str) -> bool:
+    return downloads.exists(place) if is_url(place) else os.path.exists(place)  # noqa: PTH110 (it never raises)
 
 
 def _seeds(path: str, selector: str, samples: Samples) -> list[Seed]:

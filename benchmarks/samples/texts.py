@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.samples.coded import Coded, Indices
 from benchmarks.samples.columns import TEXTS, column_name, typed
+from sampling.records.errors import UsageError
 from sampling.records.samples import SCHEMA
 
 TEXT_SCHEMA = pa.schema([SCHEMA.field(name) for name in TEXTS])
@@ -16,11 +17,20 @@ TEXT_SCHEMA = pa.schema([SCHEMA.field(name) for name in TEXTS])
 
 def parquet_batches(path: Path | str, names: Sequence[str]) -> Iterator[dict[str, pa.Array]]:
     """Those of the named columns that the file has, a few rows at a time."""
-    with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-        headings = [heading for heading in file.schema_arrow.names if column_name(heading) in names]
-        size = 512 if set(names) & set(TEXTS) else 65_536
-        for batch in file.iter_batches(size, columns=headings, use_threads=False) if headings else ():
-            yield {column_name(heading): batch[heading] for heading in headings}
+    size = 512 if set(names) & set(TEXTS) else 65_536
+    try:
+        with pq.ParquetFile(
+            path, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
+        ) as file:
+            headings = [heading for heading in file.schema_arrow.names if column_name(heading) in names]
+            for batch in file.iter_batches(size, columns=headings, use_threads=False) if headings else ():
+                yield {column_name(heading): batch[heading] for heading in headings}
+    except (OSError, pa.ArrowException) as error:
+        raise not_whole(path, error) from None
+
+
+def not_whole(path: Path | str, error: Exception) -> UsageError:
+    return UsageError(f"{path} is not a whole Parquet file. Write it again. ({error})")
 
 
 def fetch_texts(places: pa.Table, rows: Sequence[int]) -> pa.Table:

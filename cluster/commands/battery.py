@@ -3,10 +3,13 @@
 from importlib.util import find_spec
 from pathlib import Path
 
+from sampling.sources.downloads import downloading
 
+
+@downloading()
 def battery(
     *sources: str,
-    out: Path,
+    out: str,
     tasks: str = "mmlu,arc_challenge,winogrande",
     shots: int = 5,
     limit: int | None = None,
@@ -21,7 +24,7 @@ def battery(
     sources
         Runs, RUN:step-N, folders of TRL or verl checkpoints, adapters or models; and model_args keys.
     out
-        The folder for the results and the report. What it already holds is not computed again.
+        The folder or URL for the results and the report. What it already holds is not computed again.
     tasks
         The harness's names for them, with commas between.
     shots

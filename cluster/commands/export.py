@@ -1,9 +1,10 @@
 """`export`."""
 
-from pathlib import Path
+from sampling.sources.downloads import downloading
 
 
-def export(source: str, /, *, out: Path, base: str | None = None) -> None:
+@downloading()
+def export(source: str, /, *, out: str, base: str | None = None) -> None:
     """Write a checkpoint as one plain model folder, with an adapter merged in or verl's shards joined.
 
     Parameters
@@ -11,18 +12,20 @@ def export(source: str, /, *, out: Path, base: str | None = None) -> None:
     source
         A run, for its last checkpoint; RUN:step-N or RUN:best; an adapter; or a checkpoint of TRL or verl.
     out
-        A new folder.
+        A new folder, by path or URL.
     base
         The base model of an adapter that cannot find its own.
     """
+    from cluster.outs import is_taken, written_here
     from cluster.recipes.inherited import inherited_recipe
     from sampling.records.errors import UsageError
     from sampling.sources.finding import open_sources
 
-    if out.exists() and (out.is_file() or any(out.iterdir())):
+    if is_taken(out):
         raise UsageError(f"{out} is in the way. Give --out a new folder.")
     [opened] = open_sources([source], base)
     from sampling.sources.export import export_model
 
-    export_model(opened.checkpoints[-1], inherited_recipe([opened], []).model_args, out)
+    with written_here(out) as (folder, _):
+        export_model(opened.checkpoints[-1], inherited_recipe([opened], []).model_args, folder)
     print(f"Wrote {opened.name} {opened.checkpoints[-1].name} to {out}")

@@ -1,12 +1,12 @@
 """`report` and `compare`."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from sampling.records.errors import UsageError
+from sampling.sources.downloads import downloading
 
 if TYPE_CHECKING:
     from benchmarks.report.options import Options
@@ -61,16 +61,17 @@ class Analysis:
         return options, Grading(self.regrade, self.grader, self.metric)
 
 
-def report(*inputs: Path, out: Path | None = None, analysis: Analysis | None = None) -> None:
+@downloading()
+def report(*inputs: str, out: str | None = None, analysis: Analysis | None = None) -> None:
     """Write report.html, report.json and report.md from runs or samples files.
 
     Parameters
     ----------
     inputs
         Run directories, samples files, or the outputs of lm-evaluation-harness, verl or the Qwen maths
-        harness. `example` is a shipped run.
+        harness, by path or URL. `example` is a shipped run.
     out
-        The folder to write to. A single run needs none.
+        The folder or URL to write to. A single run needs none.
     """
     from cluster.reporting import report_inputs
 
@@ -79,7 +80,8 @@ def report(*inputs: Path, out: Path | None = None, analysis: Analysis | None = N
     print(report_inputs(inputs, out, *(analysis or Analysis()).checked()))
 
 
-def compare(a: str, b: str, /, *, out: Path, analysis: Analysis | None = None) -> None:
+@downloading()
+def compare(a: str, b: str, /, *, out: str, analysis: Analysis | None = None) -> None:
     """Test B against A, problem by problem, and write compare.html, compare.json and compare.md.
 
     Parameters
@@ -90,7 +92,7 @@ def compare(a: str, b: str, /, *, out: Path, analysis: Analysis | None = None) -
     b
         The same, for the side that is tested.
     out
-        The folder to write to.
+        The folder or URL to write to.
     """
     from cluster.reporting import compare_inputs
 

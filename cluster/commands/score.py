@@ -1,17 +1,19 @@
 """`score`."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
+from sampling.sources.downloads import downloading
 
+
+@downloading()
 def score(
     samples: str,
     /,
     *overrides: Annotated[str, Parameter(allow_leading_hyphen=True)],
     scorer: str,
-    out: Path,
+    out: str,
     aggregation: Literal["min", "product", "last"] = "min",
 ) -> None:
     """Fill the score column of samples, for Best-of-N and the weighted vote, without generating again.
@@ -25,11 +27,15 @@ def score(
     scorer
         A reward model's hub name or folder, logprob:MODEL, or file.py:function.
     out
-        The file to write: .parquet, .jsonl, .json, .csv or .tsv.
+        The file or URL to write: .parquet, .jsonl, .json, .csv or .tsv.
     aggregation
         How a process reward model's steps make one score.
     """
+    from cluster.outs import written_here
     from cluster.scoring import model_arguments, score_samples
     from sampling.scorers.spec import ScorerSpec
 
-    print(score_samples(samples, ScorerSpec.parse(scorer, aggregation, model_arguments(overrides)), out))
+    spec = ScorerSpec.parse(scorer, aggregation, model_arguments(overrides))
+    with written_here(out) as (file, shown):
+        summary = shown(score_samples(samples, spec, file))
+    print(summary)

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter, Token
+
+from sampling.sources.downloads import downloading
 
 
 def _numbers(_: object, tokens: Sequence[Token]) -> tuple[float, ...]:
@@ -48,7 +49,7 @@ class Choosing:
     aggregation: Literal["min", "product", "last"] = "min"
     spacing: Literal["newest", "even"] = "newest"
     weights: Annotated[tuple[float, ...] | None, Parameter(converter=_numbers, negative=())] = None
-    fit: Path | None = None
+    fit: str | None = None
     early_stop: Annotated[bool, Parameter(negative=())] = False
     base: str | None = None
 
@@ -56,10 +57,11 @@ class Choosing:
 _USUAL = Choosing()
 
 
+@downloading()
 def evaluate(
     *sources: str,
     data: Annotated[list[str] | None, Parameter(consume_multiple=True, negative=())] = None,
-    out: Path,
+    out: str,
     samples: Annotated[int | None, Parameter(name=["-n", "--samples"])] = None,
     greedy: Annotated[bool, Parameter(negative=())] = False,
     pool: Annotated[bool, Parameter(negative=())] = False,
@@ -74,7 +76,7 @@ def evaluate(
     data
         Files of problems, or names such as aime25. By default, the run's own benchmarks.
     out
-        The folder for the samples and the report.
+        The folder or URL for the samples and the report.
     samples
         Completions of each problem from each checkpoint.
     greedy
@@ -96,7 +98,8 @@ def evaluate(
     print(job.evaluate(opened, eval_recipe(opened, overrides, files, flags), out))
 
 
-def infer(*sources: str, data: str, out: Path, choosing: Choosing = _USUAL) -> None:
+@downloading()
+def infer(*sources: str, data: str, out: str, choosing: Choosing = _USUAL) -> None:
     """Answer a file of prompts from k draws over t checkpoints. Run it again to resume.
 
     Parameters
@@ -106,7 +109,7 @@ def infer(*sources: str, data: str, out: Path, choosing: Choosing = _USUAL) -> N
     data
         A file of prompts, with or without golds, or a name such as aime25.
     out
-        The file to write, with a row for each prompt.
+        The file or URL to write, with a row for each prompt.
     """
     from benchmarks.data.problems import first_problems, read_problems
     from cluster.recipes.inherited import never_inherited, split_overrides
@@ -119,6 +122,7 @@ def infer(*sources: str, data: str, out: Path, choosing: Choosing = _USUAL) -> N
     print(job.infer(pool, first_problems(problems, own.eval.limit), out))
 
 
+@downloading()
 def serve(
     *sources: str,
     choosing: Choosing = _USUAL,

@@ -23,8 +23,7 @@ class AnswersFile:
     def __init__(self, out: Path) -> None:
         check_writable(out)
         self.out = out
-        self._lines = out if out.suffix.lower() == ".jsonl" else out.with_name(f"{out.name}.jsonl")
-        self._draws = out.with_name(f".{out.name}.draws")
+        self._lines, self._draws = map(out.with_name, growing_names(out.name))
         self.lock_file = out.with_name(f".{out.name}.lock")
 
     def resume(self, keys: set[str]) -> tuple[dict[str, Row], dict[str, dict[int, Drawn]]]:
@@ -75,6 +74,11 @@ class AnswersFile:
             f"{self.out} holds something else than this job's answers: other prompts, checkpoints or "
             "settings. Choose another --out, or delete it."
         )
+
+
+def growing_names(name: str) -> tuple[str, str]:
+    """Those of the files of rows and of draws."""
+    return name if name.lower().endswith(".jsonl") else f"{name}.jsonl", f".{name}.draws"
 
 
 def _append(file: Path, row: Mapping[str, Any]) -> None:

@@ -14,7 +14,9 @@ from cluster.runtime import ray_session
 from sampling.records.draws import KeptDraws
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
+from sampling.records.remote.copy import working_copy
 from sampling.records.run import RunDirectory
+from sampling.sources.remote import fetch_samples
 from sampling.sources.saved import SavedModel, Source
 
 if TYPE_CHECKING:
@@ -27,16 +29,20 @@ Problems = Mapping[str, Sequence[Problem]]
 Plan = tuple["Lineup", list["Evaluation"], int]
 
 
-def evaluate(sources: Sequence[Source], recipe: Recipe, out: Path) -> str:
+def evaluate(sources: Sequence[Source], recipe: Recipe, out: Path | str) -> str:
     """Evaluate each source's base model and checkpoints on `recipe.eval`. Gives the report's summary."""
-    if out.parts and out.parts[0].endswith(":"):  # what a Path leaves of s3://
-        raise UsageError(f"Cannot write to {out.parts[0]}//. Give --out a local path, and upload from there.")
-    run = RunDirectory(out.resolve())
+    with working_copy(out) as copy:
+        return copy.shown(_evaluate(sources, recipe, RunDirectory(copy.path.resolve())))
+
+
+def _evaluate(sources: Sequence[Source], recipe: Recipe, run: RunDirectory) -> str:
     check_out(run, kind="eval")
     if not recipe.eval.benchmarks:
         raise UsageError("There is nothing to evaluate on. Give files of problems or names with --data.")
     problems = read_benchmarks(recipe)
     plans = _checked_plans(sources, recipe, problems)
+    for source in sources:
+        fetch_samples(source)
 
     with sole_writer(run.path, run.lock_file):
         run.update_info(kind="eval", name=run.name(), status="running", notes=[])

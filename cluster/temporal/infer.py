@@ -12,9 +12,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from cluster.outs import written_here
 from cluster.resuming import check_lasting, sole_writer
 from cluster.runtime import ray_session
-from cluster.temporal.answers_file import AnswersFile, Row
+from cluster.temporal.answers_file import AnswersFile, Row, growing_names
 from cluster.temporal.pool import Pool
 from rewards.grading import grade_all
 from sampling.records.errors import UsageError
@@ -28,8 +29,13 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 
-def infer(pool: Pool, problems: Sequence[Problem], out: Path) -> str:
+def infer(pool: Pool, problems: Sequence[Problem], out: Path | str) -> str:
     """Answer whichever problems `out` lacks. Gives a summary."""
+    with written_here(out, growing_names) as (file, shown):
+        return shown(_infer(pool, problems, file))
+
+
+def _infer(pool: Pool, problems: Sequence[Problem], out: Path) -> str:
     check_lasting(out)
     file = AnswersFile(out)
     problems = [replace(problem, grader=pool.grader(problem.grader)) for problem in problems]

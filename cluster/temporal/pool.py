@@ -79,17 +79,18 @@ def check_strategy(strategy: Strategy, count: int, scored: bool, max_k: int = MA
     strategy.members(count)
 
 
-def _fitted(strategy: Strategy, models: Sequence[SavedModel], validation: Path) -> Strategy:
+def _fitted(strategy: Strategy, models: Sequence[SavedModel], validation: str) -> Strategy:
     from benchmarks.samples.coded import with_columns
     from benchmarks.samples.grading import Grading
     from benchmarks.samples.inputs import read_samples
+    from benchmarks.samples.remote import fetched
     from sampling.temporal.fitting import fit_weights
 
     if strategy.weights:
         raise UsageError("Give --weights or --fit, not both.")
     pool = [models[place] for place in pool_indices(len(models), strategy.t, strategy.spacing)]
     with TemporaryDirectory(prefix="retainrl-") as scratch:
-        samples = read_samples([validation], Grading(), Path(scratch)).table
+        samples = read_samples([fetched(validation)], Grading(), Path(scratch)).table
     # Another run has a step-8 too, so a checkpoint goes by its name only in a file that has no digests.
     names = {saved.digest: saved.name for saved in pool}
     rows = zip(samples["digest"].to_pylist(), samples["checkpoint"].to_pylist(), strict=True)

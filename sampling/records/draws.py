@@ -132,7 +132,7 @@ def _rows(file: Path) -> Iterator[Row]:
 
 def _read(file: Path, columns: Sequence[str]) -> pa.Table:
     try:
-        return pq.read_table(file, columns=list(columns), schema=SCHEMA)
+        return pq.read_table(file, columns=list(columns), schema=SCHEMA, page_checksum_verification=True)
     except (OSError, pa.ArrowException) as error:
         raise UsageError(f"{file} is not a whole file of samples. Copy it again, or delete it.") from error
 

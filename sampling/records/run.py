@@ -173,7 +173,9 @@ class RunDirectory:
     def samples(self, texts: bool = True) -> pa.Table:
         columns = [name for name in SCHEMA.names if texts or name not in TEXTS]
         files = list(map(str, self.sample_files()))
-        return pq.read_table(files, columns=columns, schema=SCHEMA) if files else SCHEMA.empty_table()
+        if not files:
+            return SCHEMA.empty_table()
+        return pq.read_table(files, columns=columns, schema=SCHEMA, page_checksum_verification=True)
 
     def drop_samples(self) -> None:
         for file in self.sample_files():

@@ -40,5 +40,5 @@ TEXTS = ("prompt", "completion", "question")
 
 def write_samples(file: Path, table: pa.Table) -> None:
     sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd")
+    pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
     write_whole(file, sink.getvalue().to_pybytes())

@@ -1,4 +1,4 @@
-"""Refusing a checkpoint that cannot be sampled, before anything is generated. Only headers are read."""
+"""Refusing a checkpoint that cannot be sampled, before anything is generated."""
 
 import math
 import re
@@ -19,6 +19,7 @@ from sampling.sources.files import (
     read_json,
     unreadable,
 )
+from sampling.sources.remote import fetch_verified
 from sampling.sources.saved import SavedModel
 from sampling.sources.tensors import Stored, lora_modules, without_peft_prefix
 from sampling.sources.weights import own_tensors, skeleton, whole_tensors
@@ -42,6 +43,7 @@ def check_models(models: Sequence[SavedModel], model_args: Mapping[str, Any]) ->
 def _check(saved: SavedModel, model_args: Mapping[str, Any]) -> None:
     if saved.fault:
         raise UsageError(saved.fault)
+    fetch_verified(saved)
     folder = Path(saved.location)
     for file in (folder / name for name in saved.files):
         if file.suffix == ".pt" and not is_zipfile(file):

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
+from sampling.sources.downloads import fetch
 from sampling.sources.files import ADAPTER_CONFIG, TENSOR_SUFFIXES, read_json, unreadable
 
 # Part of every digest: another size would orphan every cached generation.
@@ -17,7 +18,8 @@ _PIECE_BYTES = 16 << 20
 def folder_digest(folder: Path, files: Iterable[str], base_digest: str) -> str:
     """Of all that decides what a model generates: its tokenizer and stop tokens too."""
     parts: list[object] = [base_digest]
-    for file in (folder / name for name in sorted(files)):
+    fetch(paths := [folder / name for name in sorted(files)])
+    for file in paths:
         if file.name == ADAPTER_CONFIG:
             parts.append(read_json(file) | {"base_model_name_or_path": None})
         else:

@@ -7,9 +7,11 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from sampling.records.errors import UsageError
+from sampling.sources.downloads import fetch
 
 ADAPTER_CONFIG = "adapter_config.json"
 VERL_LORA_SETTINGS = "lora_train_meta.json"
+VERL_TRACKER = "latest_checkpointed_iteration.txt"
 TENSOR_SUFFIXES = (".safetensors", ".bin", ".pt")
 VOCABULARIES = ("tokenizer.json", "*.model", "*.tiktoken", "vocab.*")
 TOKENIZER_FILES = (
@@ -55,6 +57,7 @@ def lora_settings(file: Path) -> dict[str, Any]:
 
 
 def safetensors_shapes(file: Path) -> dict[str, tuple[int, ...]]:
+    fetch([file])
     try:
         with safe_open(file, framework="numpy") as opened:
             return {name: tuple(opened.get_slice(name).get_shape()) for name in opened.keys()}  # noqa: SIM118

@@ -9,11 +9,14 @@ from pathlib import Path
 from ruamel.yaml import YAML, YAMLError
 
 from sampling.records.errors import UsageError
+from sampling.records.remote.folder import is_url
 from sampling.records.run import RunDirectory
 from sampling.sources.bases import on_one_base, recorded_model, with_bases
+from sampling.sources.downloads import shown
 from sampling.sources.folders import own_tokenizer
 from sampling.sources.hub import hub_model, is_hub_name
 from sampling.sources.pooling import as_pool, as_rivals
+from sampling.sources.remote import outline
 from sampling.sources.saved import SavedModel, Source, broken
 from sampling.sources.steps import at_step, is_model, saved_in, step_of, steps_in
 
@@ -36,7 +39,7 @@ def open_sources(
 
 def _given_base(text: str, revision: str | None) -> SavedModel:
     """A trainer's folder stands here for the final model that was saved in it."""
-    folder = _path(text)
+    folder = _path(_outlined(text))
     if folder.is_dir() and is_model(folder):
         (base,) = with_bases([saved_in(folder)], None)
     else:
@@ -49,8 +52,9 @@ def _given_base(text: str, revision: str | None) -> SavedModel:
 
 
 def _open(text: str, given: SavedModel | None, revision: str | None) -> Source:
-    if "://" in text:
-        raise UsageError(f"{text} is a URL. Give a local folder, or a hub name such as OWNER/MODEL.")
+    if is_url(text):
+        source = _open(_outlined(text), given, revision)
+        return replace(source, origin=shown(source.origin))
     if text.endswith(":best") and (run := _run(_path(text[:-5]))):
         if (best := (run.info() or {}).get("best")) is None:
             raise UsageError(f"{run.path} has no best checkpoint. Train it with checkpoints.best=BENCHMARK.")
@@ -65,6 +69,14 @@ def _open(text: str, given: SavedModel | None, revision: str | None) -> Source:
     if chosen or not is_hub_name(place):
         raise UsageError(f"There is no folder {place}. {_KINDS}")
     return _source(place, place, [hub_model(place, revision)], given)
+
+
+def _outlined(text: str) -> str:
+    """With a local folder in place of a URL. The step stays."""
+    if not is_url(text):
+        return text
+    url = re.sub(r":(best|step-\d+)$", "", text)
+    return f"{outline(url)}{text.removeprefix(url)}"
 
 
 def _open_folder(folder: Path, step: int | None, given: SavedModel | None) -> Source:

@@ -8,6 +8,7 @@ from sampling.records.errors import UsageError
 from sampling.sources import verl
 from sampling.sources.files import UNFINISHED, read_json
 from sampling.sources.folders import holds_model, plain_folder
+from sampling.sources.remote import fetch_settings
 from sampling.sources.saved import SavedModel, broken
 
 _STEP = re.compile(r"(?:checkpoint|global_step|step)[-_](\d+)")
@@ -44,6 +45,7 @@ def steps_in(folder: Path) -> dict[int, Path]:
 def saved_in(folder: Path, in_run: bool = False) -> SavedModel:
     """The model in a folder, at step 1 unless its name or manifest has one. Faults are kept, not raised."""
     step = step_of(folder)
+    fetch_settings(folder)
     try:
         manifest = read_json(folder / _MANIFEST) if (folder / _MANIFEST).exists() else {}
         saved = verl.unfinished_step(folder, step or 0) or _model(folder)

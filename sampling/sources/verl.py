@@ -6,10 +6,12 @@ import zipfile
 from dataclasses import replace
 from pathlib import Path
 
+from sampling.sources.downloads import fetch
 from sampling.sources.files import (
     SETTINGS_FILES,
     UNFINISHED,
     VERL_LORA_SETTINGS,
+    VERL_TRACKER,
     matching,
     read_json,
     unreadable,
@@ -22,7 +24,6 @@ _MEGATRON = ("dist_ckpt", "model/dist_ckpt", "model/mp_rank_*")
 _MARKS = ("model_world_size_*.pt", "huggingface", "model/huggingface", "lora_adapter", *_MEGATRON)
 _MEGATRON_CONTENTS = "ckpt_contents.json"
 _ADAPTERS = ("lora_adapter", "huggingface/adapter", "model/huggingface/adapter")
-_TRACKER = "latest_checkpointed_iteration.txt"
 
 
 def is_verl(folder: Path) -> bool:
@@ -38,7 +39,7 @@ def was_pruned(step_folder: Path, step: int) -> bool:
 
 def last_whole_step(run: Path) -> int | None:
     """verl writes this number once all of a step's files are saved."""
-    text = (run / _TRACKER).read_bytes().strip() if (run / _TRACKER).is_file() else b""
+    text = (run / VERL_TRACKER).read_bytes().strip() if (run / VERL_TRACKER).is_file() else b""
     return int(text) if text.isdigit() else None
 
 
@@ -46,7 +47,7 @@ def unfinished_step(step_folder: Path, step: int) -> SavedModel | None:
     last = last_whole_step(step_folder.parent)
     if last is None or step <= last:
         return None
-    return broken(step_folder, f"is half-written: {_TRACKER} is only at step {last}.\n{UNFINISHED}")
+    return broken(step_folder, f"is half-written: {VERL_TRACKER} is only at step {last}.\n{UNFINISHED}")
 
 
 def verl_folder(folder: Path) -> SavedModel:
@@ -92,6 +93,7 @@ def lacks_base(saved: SavedModel) -> bool:
     if saved.layout != "fsdp" or VERL_LORA_SETTINGS not in saved.files:
         return False
     file = Path(saved.location, saved.files[0])
+    fetch([file])
     try:
         with zipfile.ZipFile(file) as archive:
             index = next(name for name in archive.namelist() if name.endswith("/data.pkl"))

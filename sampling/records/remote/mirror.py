@@ -136,7 +136,8 @@ def _manifests(names: Iterable[str]) -> list[str]:
 
 
 def _inodes(files: dict[str, _Stamp]) -> dict[str, int]:
-    return {name: stamp[0] for name, stamp in files.items()}
+    """Pending draws come several times a second, too often to wait for a lull, and each stands alone."""
+    return {name: stamp[0] for name, stamp in files.items() if "/pending/" not in f"/{name}"}
 
 
 def _stamp(file: Path) -> _Stamp:

@@ -1,5 +1,6 @@
 """What the options of eval, infer and serve come to, short of starting Ray."""
 
+import asyncio
 import json
 from types import SimpleNamespace
 
@@ -61,10 +62,13 @@ def test_a_scorer_is_trusted_as_the_command_says(model_folder):
     ("scorer", "given"), [("logprob:owner/model", "<s>user:why"), ("owner/reward", "why")]
 )
 def test_a_live_scorer_is_given_the_text_that_score_would_give_it(scorer, given):
-    actor = SimpleNamespace(score=SimpleNamespace(remote=lambda asked, _: asked))
+    async def echo(_method, asked, _texts):
+        return asked
+
+    seat = SimpleNamespace(ask=echo, made_progress=lambda: None)
     prompt = Prompt(Problem("1", "why", None, "math", "1"), "<s>user:why", None)
-    scoring = Answerer([], [], actor, ScorerSpec.parse(scorer))._scoring(Question([prompt], 0, None, None))
-    assert scoring([]) == given
+    scoring = Answerer([], [], seat, ScorerSpec.parse(scorer))._scoring(Question([prompt], 0, None, None))
+    assert asyncio.run(scoring([])) == given
 
 
 def test_a_setting_that_serve_would_ignore_is_refused_unless_it_asks_for_nothing():

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 from huggingface_hub import constants
 
-from sampling.records.checkpoint import Checkpoint
 from sampling.records.errors import UsageError
 from sampling.records.run import RunDirectory
 from sampling.sources import digests
@@ -28,8 +27,7 @@ def run(tmp_path, trl, model_folder):
     run.recipe_file.write_text(f"model: {model_folder}\n")
     for step in (2, 10):
         shutil.copytree(trl / f"checkpoint-{step}", run.staging("checkpoints", step))
-        run.staging("state", step).mkdir(parents=True)
-        run.commit(Checkpoint(step, f"digest-{step}"))
+        run.publish("checkpoints", step, digest=f"digest-{step}", parent=None)
     return run
 
 
@@ -95,8 +93,7 @@ def lora_run(tmp_path, lora, model_folder):
     run.update_info(base_digest="digest-0")
     run.recipe_file.write_text(f"model: {model_folder}\n")
     shutil.copytree(lora / "checkpoint-1", run.staging("checkpoints", 1))
-    run.staging("state", 1).mkdir(parents=True)
-    run.commit(Checkpoint(1, "digest-1"))
+    run.publish("checkpoints", 1, digest="digest-1", parent=None)
     return run
 
 
@@ -187,7 +184,7 @@ def test_rivals_get_as_much_name_as_tells_them_apart(trl, lora, tmp_path):
         (["runs/typo"], "neither a folder nor a model"),
         (["{trl}/checkpoint-2/model.safetensors"], "is a file"),
         (["{trl}/.."], "Did you mean .*trl"),
-        (["s3://bucket/run"], "is a URL"),
+        (["memory://bucket/no-run"], "nothing at memory://bucket/no-run"),
         ([""], "There is no folder"),
         (["{trl}", "{trl}:step-2"], "in the pool twice"),
     ],

@@ -1,0 +1,35 @@
+"""An `--out` that may be a URL."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from sampling.records.errors import UsageError
+from sampling.records.remote.copy import working_copy
+from sampling.records.remote.folder import is_url
+from sampling.sources import downloads
+
+
+def is_taken(place: Path | str) -> bool:
+    """Whether it is a file, or a folder that is not empty."""
+    if is_url(place):
+        return downloads.exists(str(place))
+    return Path(place).is_file() or any(Path(place).glob("*"))
+
+
+@contextmanager
+def written_here(
+    out: Path | str, beside: Callable[[str], Sequence[str]] = lambda name: []
+) -> Iterator[tuple[Path, Callable[[str], str]]]:
+    """Where to write `out`, and a function that puts its URL back into a text.
+
+    `beside` names, from the name of `out`, the files that are kept next to it.
+    """
+    if not is_url(out):
+        yield Path(out), str
+        return
+    folder, _, name = str(out).rstrip("/").rpartition("/")
+    if not is_url(folder):
+        raise UsageError(f"{out} is only a bucket. Give --out a name inside it.")
+    with working_copy(folder, list(dict.fromkeys([*beside(name), name])), f".{name}.lock") as copy:
+        yield copy.path / name, copy.shown
