@@ -26,6 +26,9 @@ class Layout:
     tensors: tuple[tuple[str, torch.dtype, torch.Size, int], ...]
 
     def unpack(self, data: torch.Tensor) -> Iterator[tuple[str, torch.Tensor]]:
+        """The thread that iterates may be on another CUDA stream than the one that `data` was made on."""
+        if data.is_cuda:  # or its memory could go to the next bucket while copies from it are still queued
+            data.record_stream(torch.cuda.current_stream(data.device))
         for name, dtype, shape, start in self.tensors:
             yield name, data[start : start + shape.numel() * dtype.itemsize].view(dtype).view(shape)
 

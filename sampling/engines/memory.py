@@ -1,6 +1,9 @@
-"""Telling that memory ran out."""
+"""An engine's memory, for those who cannot wait to import vLLM."""
 
 import re
+
+# The KV cache of vLLM on a CPU.
+CPU_CACHE_BYTES = 2 << 30
 
 # torch, CUDA and vLLM raise several types for it, and only the text survives vLLM's worker processes.
 _WORDS = re.compile(

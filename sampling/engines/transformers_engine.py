@@ -14,7 +14,7 @@ from sampling.records.rollout import Completion
 from sampling.tokenizer import Tokenizer
 
 # Bounds on what runs at once: the first limits the KV cache, the second the logits.
-_BATCH_TOKENS = 65_536
+BATCH_TOKENS = 65_536
 _BATCH_ROWS = 512
 # A draw cannot join a running cohort. With a few side by side, none waits for a long one to end.
 _COHORTS = 4
@@ -104,8 +104,7 @@ class TransformersEngine:
     def _has_room(self, rows: int, tokens: int) -> bool:
         used = self._running.values()
         return (
-            rows + sum(r for r, _ in used) <= _BATCH_ROWS
-            and tokens + sum(t for _, t in used) <= _BATCH_TOKENS
+            rows + sum(r for r, _ in used) <= _BATCH_ROWS and tokens + sum(t for _, t in used) <= BATCH_TOKENS
         )
 
     def _drop_empty(self) -> None:

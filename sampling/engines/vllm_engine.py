@@ -14,7 +14,7 @@ from transformers.core_model_loading import revert_weight_conversion
 
 from sampling.engines.buckets import pack, share
 from sampling.engines.feed import Weights
-from sampling.engines.memory import is_out_of_memory
+from sampling.engines.memory import CPU_CACHE_BYTES, is_out_of_memory
 from sampling.engines.nucleus import outside_nucleus
 from sampling.engines.protocol import Draw
 from sampling.models import ModelSource, compute_dtype
@@ -39,7 +39,7 @@ from vllm.v1.sample.ops import topk_topp_sampler
 CPU_ARGUMENTS = {
     "enforce_eager": True,
     "gpu_memory_utilization": 0.05,
-    "kv_cache_memory_bytes": 2 << 30,
+    "kv_cache_memory_bytes": CPU_CACHE_BYTES,
     # Samples share only whole blocks of their prompt, so take the smallest that the CPU kernels allow.
     "block_size": 32,
     # When a seeded prompt is split over two passes, vLLM rewinds its generator, which only CUDA's can do.
@@ -151,6 +151,8 @@ class VllmEngine:
                 self._load_split(saved)
             else:
                 self._llm.collective_rpc("reload_weights", kwargs={"weights_iterator": saved})
+        # The copies were queued on the loading thread's CUDA stream, and vLLM samples on another.
+        self._llm.collective_rpc("synchronize_device")
         self._wake("kv_cache")  # last, to leave room for the buckets
         if not self._llm.reset_prefix_cache():
             raise RuntimeError("vLLM kept the prefix cache of the old weights")

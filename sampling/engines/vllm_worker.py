@@ -41,7 +41,11 @@ class Extension:
             self._bucket = torch.empty(layout.size, dtype=torch.uint8, device=self.device)
 
     def feed_bucket(self, layout: Layout) -> None:
-        self._feed.put(layout.unpack(get_tp_group().broadcast(self._bucket)))
+        get_tp_group().broadcast(self._bucket)
+        if self.device.type == "cuda":
+            # vLLM gives this thread a stream of its own, which the feed's thread would not wait for.
+            torch.cuda.current_stream().synchronize()
+        self._feed.put(layout.unpack(self._bucket))
         del self._bucket
 
     def finish_feed(self) -> None:

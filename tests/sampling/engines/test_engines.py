@@ -135,6 +135,14 @@ def test_a_stop_text_ends_a_completion_with_the_token_that_completes_it(engine):
     assert (cut.token_ids.tolist(), cut.truncated) == (whole.token_ids[:5].tolist(), False)
 
 
+def test_at_full_length_neither_a_stop_token_nor_a_stop_text_ends_a_completion(engine):
+    results = engine.generate(PROMPTS, SEEDS, Sampling(8, 20, 2.0, stop=("a",), full_length=True))
+    completions = [completion for own in results for completion in own]
+    assert {(len(c.token_ids), c.truncated) for c in completions} == {(20, True)}
+    assert {EOS, END_OF_TURN, TOKENS.index("a")} <= {token for c in completions for token in c.token_ids[:-1]}
+    assert_scored_by(tiny_model(**ROPE), results, 2.0)
+
+
 @pytest.mark.parametrize("top_p", [1.0, 0.5])
 def test_samples_follow_the_nucleus_of_the_distribution(engine, top_p):
     [completions] = engine.generate(PROMPTS[:1], SEEDS[:1], Sampling(1500, 1, 1.5, top_p))
@@ -228,8 +236,17 @@ def test_the_transformers_engine_computes_no_prefix_twice_and_nothing_after_a_st
     assert sum(computed) == len({tuple(own[:length]) for own in sequences for length in range(1, len(own))})
 
 
+def test_a_resting_transformers_engine_holds_no_weights_until_it_gets_new_ones(model_folder):
+    engine = transformers_engine.TransformersEngine(ModelSource(model_folder), torch.device("cpu"), True)
+    engine.rest()
+    engine.rest()
+    assert engine.model.num_parameters() == 0
+    engine.load_weights(tiny_model(seed=1).state_dict().items())
+    assert_scored_by(tiny_model(seed=1), all_samples(engine, PROMPTS, SEEDS, Sampling(2, 4)))
+
+
 def test_the_transformers_engine_draws_the_same_however_it_batches(model_folder, monkeypatch):
     engine = EngineSpec("transformers", ModelSource(model_folder), "cpu", 128).start()
     together = tokens(all_samples(engine, PROMPTS, SEEDS, Sampling(4, 10)))
-    monkeypatch.setattr(transformers_engine, "_BATCH_TOKENS", 1)
+    monkeypatch.setattr(transformers_engine, "BATCH_TOKENS", 1)
     assert tokens(all_samples(engine, PROMPTS, SEEDS, Sampling(4, 10))) == together
