@@ -83,7 +83,7 @@ class _Cast:
 
 
 def place(recipe: Recipe, nodes: Sequence[Node], grows: bool = False) -> Placement:
-    """On the free GPUs if they suffice, or else on those to wait for. Nodes may join a cluster that `grows`."""
+    """On the free GPUs if they suffice, or else on those to wait for. Nodes may join if it `grows`."""
     total, free = [node.gpus for node in nodes], [node.free for node in nodes]
     if _device(recipe.cluster, sum(total)) == "cpu":
         return _on_cpus(recipe, nodes)
@@ -144,10 +144,8 @@ def _cast(recipe: Recipe, room: Sequence[int], colocated: bool) -> _Cast:
     learners, workers = cluster.learners, cluster.rollout_workers
     gpus = sum(room) - cluster.evaluators * width
     if not workers:
-        if colocated:
-            spare = learners or gpus
-        else:
-            spare = gpus - learners if learners else gpus // 2
+        apart = gpus - learners if learners else gpus // 2
+        spare = (learners or gpus) if colocated else apart
         whole = sum(own // width for own in room) - cluster.evaluators
         workers = max(1, min(spare // width, whole, recipe.train.prompts_per_step))
     if not learners:

@@ -54,10 +54,12 @@ class Wait:
     """A wait for a reservation, with an end and a line in the log now and then."""
 
     def __init__(self, patience: int) -> None:
-        self._patience, self._began, self._reminded = patience, time.monotonic(), -float("inf")
+        self._patience, self._reminded = patience, -float("inf")
+        self._began: float | None = None
 
     def go_on(self, bundles: Sequence[int], nodes: Sequence[Node]) -> None:
-        """Raises when the time is up."""
+        """Raises when the time is up. It runs from the first call, so a wait is always announced."""
+        self._began = self._began or time.monotonic()
         waited = time.monotonic() - self._began
         if waited >= self._patience:
             raise UsageError(

@@ -14,7 +14,7 @@ from cluster.nodes import Node
 from cluster.recipes.hardware import Cluster
 
 # A job that has to fail does so within a minute, but a new node takes many to boot.
-_PATIENCE, _AUTOSCALING_PATIENCE = 50, 900
+_PATIENCE, _AUTOSCALING_PATIENCE = 45, 900
 
 
 def survey(cluster: Cluster) -> list[Node]:

@@ -19,10 +19,10 @@ class Cluster(Section):
     tensor_parallel: Count = 1
     """The GPUs of each engine, which are on one node."""
     colocate: bool | None = None
-    """Put rollout workers on the learners' GPUs. `null` [decides by itself](cluster.md#placement)."""
+    """Put rollout workers on the learners' GPUs. `null` [decides by itself](placement.md#defaults)."""
     weight_transfer: Literal["auto", "store", "broadcast", "ipc"] = "auto"
     """How weights reach the engines. `auto` is `store` on CPUs, `ipc` on shared GPUs, else `broadcast`."""
     wait_seconds: Count | None = None
-    """How long to wait for GPUs to come free or nodes to join. `null` is 50, or 900 with an autoscaler."""
+    """How long to wait for GPUs to come free or nodes to join. `null` is 45, or 900 with an autoscaler."""
     zero: Annotated[Whole, Field(le=3)] | None = None
     """ZeRO stage: 1 shards the optimiser, 2 also gradients, 3 also weights. `null` is 2 on GPUs, else 0."""

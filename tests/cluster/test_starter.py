@@ -103,8 +103,8 @@ def test_on_one_gpu_the_default_shares_it_and_a_second_run_waits_in_sight(nodes,
     assert "Placed 1 learner and 1 rollout worker on 1 GPU, colocated" in caplog.text
     with pytest.raises(UsageError, match="on 2 GPUs, apart, and the cluster has 1 GPU"):
         reserve(recipe("colocate=false"), cleanup)
-    with pytest.raises(UsageError, match="After 3 seconds, .* 0 GPUs free of 1 GPU"), ExitStack() as second:
-        reserve(recipe("wait_seconds=3"), second)
+    with pytest.raises(UsageError, match="After 1 second, .* 0 GPUs free of 1 GPU"), ExitStack() as second:
+        reserve(recipe("wait_seconds=1"), second)
     assert "Waiting up to" in caplog.text
 
 
