@@ -11,13 +11,17 @@ from safetensors.torch import load_file
 
 from rl.settings import Lora
 from sampling.records.errors import UsageError
+from tests.rl import test_learner
 from tests.rl.ranks import DIALS, flat, new_learner
-from tests.rl.test_learner import BATCHES, LEARNING, LORA, STAGES, assert_as_plain
+from tests.rl.test_learner import BATCHES, LORA, STAGES, assert_as_plain
 from tests.tiny import random_rollouts, tiny_model
 
 pytestmark = pytest.mark.slow
 
 SMALL_FILE = 5000
+# Left to its defaults, stage 3 would keep all of a tiny model gathered and step it as one piece.
+AS_IF_LARGE = {"stage3_param_persistence_threshold": 100, "sub_group_size": 9000, "reduce_bucket_size": 20000}
+LEARNING = replace(test_learner.LEARNING, deepspeed={"zero_optimization": AS_IF_LARGE})
 # Ranks, stage and offload: each way to hold the weights is both loaded into and saved from.
 TOUR = [
     (2, 3, None),
