@@ -10,6 +10,7 @@ from cluster.commands.battery import battery
 from cluster.commands.data import data
 from cluster.commands.export import export
 from cluster.commands.grade import grade
+from cluster.commands.plan import plan
 from cluster.commands.report import compare, report
 from cluster.commands.score import score
 from cluster.commands.submit import submit
@@ -24,6 +25,7 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 app.command(train)
+app.command(plan)
 app.command(recipes)
 app.command(evaluate, name="eval")
 app.command(battery)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-_CHUNK_LOGITS = {"cpu": 1 << 24, "cuda": 1 << 28}
+CHUNK_LOGITS = {"cpu": 1 << 24, "cuda": 1 << 28}
 # MKL multiplies by a whole vocabulary at half the rate that it reaches on strips of one.
 _CPU_STRIP = 1024
 
@@ -122,7 +122,7 @@ def _chunks(
     hidden: Tensor, weight: Tensor, rows: Tensor, targets: Tensor
 ) -> Iterator[tuple[slice, Tensor, Tensor]]:
     """A run of rows, the tokens that they predict, and those tokens' places in the run's flattened logits."""
-    size = max(1, _CHUNK_LOGITS[hidden.device.type] // len(weight))
+    size = max(1, CHUNK_LOGITS[hidden.device.type] // len(weight))
     for start in range(0, len(hidden), size):
         tokens = (rows // size == start // size).nonzero().squeeze(1)
         yield slice(start, start + size), tokens, (rows[tokens] - start) * len(weight) + targets[tokens]

@@ -73,7 +73,7 @@ def train_in_small_chunks(*arguments):
     from rl import head
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(head._CHUNK_LOGITS, device().type, 3 * 64)
+        patch.setitem(head.CHUNK_LOGITS, device().type, 3 * 64)
         return train(*arguments)
 
 

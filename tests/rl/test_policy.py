@@ -50,7 +50,7 @@ def test_the_fast_path_gives_the_plain_loss_and_gradients(
     architecture, changes, why_plain, device, monkeypatch
 ):
     monkeypatch.setitem(tree_attention._RUN_TOKENS, device, 7)
-    monkeypatch.setitem(head._CHUNK_LOGITS, device, 5 * 64)
+    monkeypatch.setitem(head.CHUNK_LOGITS, device, 5 * 64)
     monkeypatch.setattr(head, "_CPU_STRIP", 24)
     plain, fast = (tiny_model(architecture, **changes).to(device) for _ in range(2))
     policy = Policy(fast, temperature=0.7)
@@ -101,7 +101,7 @@ class LargestTensor(TorchDispatchMode):
 
 def test_logits_for_all_tokens_are_never_made_or_kept(monkeypatch):
     vocabulary, tokens, chunk = 2000, 1000, 100
-    monkeypatch.setitem(head._CHUNK_LOGITS, "cpu", chunk * vocabulary)
+    monkeypatch.setitem(head.CHUNK_LOGITS, "cpu", chunk * vocabulary)
     chunked = head.ChunkedHead(tiny_model(vocab_size=vocabulary), 1.0)
     kept = []
 

@@ -1,0 +1,1 @@
+"""What a recipe needs, worked out from the model's configuration alone."""
