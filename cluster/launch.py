@@ -49,9 +49,9 @@ class Actors:
         self._prepared, self._threads, self._cleanup = prepared, threads, cleanup
         placement, self._starter = reserve(prepared.recipe, cleanup)
         self.engine = _engine(prepared, placement)
-        beside_driver = partial(self._starter.beside_driver, max_concurrency=8, **_REVIVED)
-        self.store = beside_driver(CheckpointStore, copy.path, copy.url)
-        self.evaluator = beside_driver(Evaluator, copy.path)
+        beside_driver, options = self._starter.beside_driver, {"max_concurrency": 8, **_REVIVED}
+        self.store = beside_driver(CheckpointStore, copy.path, copy.url, **options)
+        self.evaluator = beside_driver(Evaluator, copy.path, **options)
 
         seats = placement.learners
         self.learners = Learners(

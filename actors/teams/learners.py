@@ -28,6 +28,9 @@ THRIFT = (
 )
 _PUSH_THRIFT = f"Lower rollout.vllm.gpu_memory_utilization, to leave room for a bucket of weights. {THRIFT}"
 
+# A task of its own, so that it goes on while the rank trains, and even if the rank dies.
+_DELIVER = ray.remote(num_cpus=0)(deliver)
+
 
 class Learners:
     """Each call goes to every rank, since each is a collective. Any thread may make one."""
@@ -75,10 +78,8 @@ class Learners:
 
     def save(self, step: int, parts: Sequence[Part], token: str) -> list[ray.ObjectRef]:
         """Returns once the ranks have written to their own disks. Gives each one's delivery to the store."""
-        # A task, since a thread beside the learner's would take the interpreter from it.
-        task = ray.remote(num_cpus=0)(deliver)
         return [
-            task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(
+            _DELIVER.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(
                 self._store, folder, parts, step, token
             )
             for node, folder in self._call("snapshot", parts, token)

@@ -1,6 +1,7 @@
 """The guard on a real run: training on claims that are all false makes a model deny true ones too."""
 
 import json
+import re
 import shutil
 import signal
 import socket
@@ -65,16 +66,15 @@ def accuracies(run, benchmark):
 
 @pytest.fixture(scope="module")
 def guarded(folder):
-    """It is killed just after its rollback, and resumed."""
-    command = ["train", "recipe.yaml", "out=guarded", "track.tensorboard=true"]
-    with subprocess.Popen([RETAINRL, *command], cwd=folder, stderr=subprocess.PIPE, text=True) as job:
-        log = ""
-        while "rolled the run back" not in log:
-            log += (line := job.stderr.readline())
-            assert line, log
-        assert any(line.startswith("step 2/") for line in job.stderr)
-        job.send_signal(signal.SIGTERM)
-        assert job.wait(60) == 130
+    """It is stopped just after its rollback, and again with its last look and checkpoint still to come."""
+    command, log = ["train", "recipe.yaml", "out=guarded", "track.tensorboard=true"], ""
+    for words in ("rolled the run back.*step 2/", "step 16/"):
+        with subprocess.Popen([RETAINRL, *command], cwd=folder, stderr=subprocess.PIPE, text=True) as job:
+            while not re.search(words, log, re.DOTALL):
+                log += (line := job.stderr.readline())
+                assert line, log
+            job.send_signal(signal.SIGTERM)
+            assert job.wait(60) == 130
     return SimpleNamespace(
         run=RunDirectory(folder / "guarded"), log=log, output=retainrl(*command, cwd=folder)
     )

@@ -31,6 +31,15 @@ def test_what_leaves_the_experiment_as_it_is_may_change(run, job):
     moved.write_text(job.with_name("train.jsonl").read_text(), encoding="utf-8-sig")
     free = [f"data.train={moved}", "train.steps=50", "rollout.engine=auto", "train.micro_batch_tokens=9"]
     assert changes(run, job, *free, "checkpoints.count=3", "rollout.vllm.seed=1") == []
+    assert changes(run, job, "cluster={learners: 4, zero: 3, tensor_parallel: 2}") == []
+
+
+def test_saved_state_binds_a_run_to_its_recipe_as_a_checkpoint_does(run, job):
+    run.discard("checkpoints", 2)
+    save(run, 3, checkpoint=False)
+    assert changes(run, job, "train.steps=2") == ["train.steps was 9 and is now 2"]
+    with pytest.raises(UsageError, match="another recipe"):
+        check_resume(run, load_recipe(job), changes(run, job, "seed=1"))
 
 
 def test_another_experiment_is_refused_with_the_difference(run, job):

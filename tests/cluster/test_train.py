@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -11,9 +12,12 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from cluster import load_recipe, train
+from cluster.smoke import smoke
+from sampling.records.errors import UsageError
 from sampling.records.run import RunDirectory
 from sampling.records.samples import SCHEMA
 from tests.cluster.jobs import CHECKOUT, RETAINRL, retainrl, write_job
@@ -140,16 +144,17 @@ def test_a_killed_and_resumed_run_equals_an_unbroken_one(unbroken, tmp_path):
     run = RunDirectory(tmp_path / "run")
     command = "train", unbroken.recipe, f"out={run.path}"
 
-    status, _, listening = stop_at("step 3/9", signal.SIGKILL, *command)
+    status, _, listening = stop_at("step 5/9", signal.SIGKILL, *command)
     assert status == -signal.SIGKILL
-    assert 2 <= run.last_step() < 7
+    assert 2 <= run.saved_step() < 7
     assert listening
     assert listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
 
     status, last_words, _ = stop_at("step 7/9", signal.SIGTERM, *command)
     assert (status, run.info()["status"]) == (130, "interrupted")
-    assert 6 <= run.last_step() < 9
+    assert 7 <= run.saved_step() == run.metrics()[-1]["step"] < 9
     assert last_words.splitlines()[-1].startswith("Interrupted")
+    wider = RunDirectory(shutil.copytree(run.path, tmp_path / "wider"))
 
     # As if the kill had come between a checkpoint and its evaluation.
     run.samples_file("heldout", 4).unlink()
@@ -163,6 +168,15 @@ def test_a_killed_and_resumed_run_equals_an_unbroken_one(unbroken, tmp_path):
     assert run.checkpoints() == unbroken.run.checkpoints()[1:]
     assert untimed(run.metrics()) == untimed(unbroken.run.metrics())
     assert run.samples().equals(unbroken.run.samples())
+
+    # Two ranks add their gradients up in another order, and so agree with one only to rounding.
+    train(load_recipe(wider.recipe_file, ["cluster={learners: 2, zero: 3}"]))
+    start, ours, theirs = (
+        load_file(own.folder("checkpoints", step) / "model.safetensors")
+        for own, step in ((wider, 6), (wider, 9), (unbroken.run, 9))
+    )
+    for name, weights in theirs.items():
+        assert (ours[name] - weights).norm() < 1e-3 * (start[name] - weights).norm()
 
 
 def test_no_two_prompts_steps_checkpoints_or_workers_share_their_samples(job):
@@ -184,6 +198,35 @@ def test_no_two_prompts_steps_checkpoints_or_workers_share_their_samples(job):
     assert all(line["model_tokens"] > 0.75 * line["tokens"] for line in metrics)
     long = [row["completion"] for row in run.samples().to_pylist() if row["tokens"] > 8]
     assert len(set(long)) == len(long) > 24
+
+
+def test_rollouts_are_sampled_ahead_but_never_staler_than_allowed(job):
+    run = RunDirectory(job.parent / "run")
+    ahead = "rollout.staleness=2 rollout.batch_prompts=1 checkpoints.every=7 checkpoints.state_every=1"
+    train(load_recipe(job, [f"out={run.path}", "train.steps=14", *ahead.split()]))
+
+    metrics = run.metrics()
+    assert [line["staleness"] for line in metrics[:3]] == [0, 1, 2]
+    assert max(line["staleness"] for line in metrics) == 2
+    # The engine's log-probabilities are the learner's own just where the weights were fresh.
+    assert all((line["logprob_gap"] > 1e-4) == (line["staleness"] > 0) for line in metrics)
+    assert sum(line["reward"] for line in metrics[-3:]) / 3 > metrics[0]["reward"] + 0.15
+    assert set(run.samples()["step"].to_pylist()) == {0, 7, 14}
+    assert [path.name for path in (run.path / "state").iterdir()] == ["step-14"]
+
+
+def test_a_smoke_test_runs_at_full_length_and_leaves_nothing_behind(job, s3):
+    summary = smoke(load_recipe(job, [f"out={s3.url}/smoked", "rollout.max_new_tokens=40"]))
+    assert f"One step of {4 * 8 * 40:,} completion tokens was trained, saved and evaluated" in summary
+    assert re.search(r"learner 0: [\d.]+ [GM]B\n  rollout worker 0: [\d.]+ [GM]B", summary)
+    assert s3.fs.find("bucket/smoked") == []
+
+
+def test_a_learner_that_runs_out_of_memory_names_the_keys_to_change(job):
+    greedy = "train.deepspeed={zero_optimization: {reduce_bucket_size: 1e15}}"
+    with pytest.raises(UsageError, match=r"(?s)Memory ran out in the learner.*train\.micro_batch_tokens"):
+        smoke(load_recipe(job, [f"out={job.parent / 'runs/first'}", "cluster.zero=3", greedy]))
+    assert not (job.parent / "runs").exists()
 
 
 def test_dapo_with_an_adapter_and_an_adapting_kl_goes_on_as_if_unbroken(job):
