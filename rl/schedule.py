@@ -10,7 +10,7 @@ from sampling.seeds import derive_seed
 
 Decay = Literal["constant", "cosine", "linear"]
 
-_MOST_KL = 10.0
+MOST_KL = 10.0
 
 
 def learning_rate(step: int, steps: int, peak: float, warmup_steps: int, decay: Decay) -> float:
@@ -30,7 +30,7 @@ def adapted_kl(weight: float, kl: float, target: float, least: float) -> float:
     The rule is from Schulman et al. (2017). A run starts with no KL at all, so the weight has a floor.
     """
     factor = 2 if kl > 1.5 * target else 0.5 if kl < target / 1.5 else 1
-    return max(least, min(weight * factor, _MOST_KL))
+    return max(least, min(weight * factor, MOST_KL))
 
 
 class DataOrder:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from cluster.recipes.data import Columns
 from cluster.recipes.fields import Amount, Count, Section, Share, Table, Text, Whole
+from rl.schedule import MOST_KL
 
 FunctionName = Annotated[Text, Field(pattern=r"\.py:\w+$")]
 
@@ -125,8 +126,8 @@ class Train(Section):
             raise ValueError("mini_batch_prompts must divide prompts_per_step")
         if self.kl_target and not self.kl:
             raise ValueError("kl_target multiplies kl, so give a kl above 0")
-        if self.kl_target and self.kl >= 10:
-            raise ValueError("kl_target raises kl as far as 10, so give a kl below that")
+        if self.kl_target and self.kl >= MOST_KL:
+            raise ValueError(f"kl_target raises kl as far as {MOST_KL:g}, so give a kl below that")
         if self.clip and self.loss:
             raise ValueError("your own loss does its own clipping; drop clip")
         if self.imitates and (used := [key for key in _ONLY_WITH_REWARDS if getattr(self, key)]):
