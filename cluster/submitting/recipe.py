@@ -38,6 +38,8 @@ def cluster_recipe(
     raw = _read(file) if is_here else {}
     outs = [raw.pop("out", None), *(_value(own) for own in overrides if own.startswith("out="))]
     keys = [cluster_override(own, uploads) for own in overrides if not own.startswith("out=")]
+    if is_remote and outs == [None]:  # the file may name one, and the job checks it
+        return recipe, keys
     out = [f"out={json.dumps(checked_out('out', outs[-1]), ensure_ascii=False)}"] if needs_out else []
     if is_remote:
         return recipe, [*keys, *out]

@@ -160,6 +160,10 @@ def test_the_entrypoint_runs_our_packages_and_keeps_text_as_text(tmp_path):
             "compare s3://b/run:base,graded.jsonl s3://b/run --out s3://b/o",
             "compare s3://b/run:base,@/graded.jsonl s3://b/run --out=s3://b/o",
         ),
+        (
+            "train s3://b/run/recipe.yaml train.steps=9 --smoke",
+            "train s3://b/run/recipe.yaml train.steps=9 --smoke",
+        ),
         ("report s3://b/run", "report s3://b/run"),
         ("retainrl report /runs/a", "report /runs/a"),
         (
@@ -289,7 +293,11 @@ def head():
     command += "--max-worker-port=23999 --object-store-memory=100000000"
     with tempfile.TemporaryDirectory() as folder:  # a short path, for Ray's sockets
         environment = TOKEN | {"PATH": PATH, "HOME": folder, "RAY_TMPDIR": folder}
-        environment |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_enable_metrics_collection": "0"}
+        environment |= {
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_enable_metrics_collection": "0",
+            "OMP_NUM_THREADS": "1",
+        }
         with subprocess.Popen(command.split(), env=environment, cwd="/", stdout=subprocess.PIPE) as process:
             try:
                 assert any(b"--block" in line for line in process.stdout)
