@@ -3,19 +3,9 @@
 Ray imports this package in every actor that holds a worker's handle, so it does not import torch.
 """
 
-from typing import Any
-
 from actors.transfer.courier import Courier
 from actors.transfer.receiver import Receiver
 from actors.transfer.routes import Route
 from actors.transfer.sender import Sender
 
 __all__ = ["Courier", "Receiver", "Route", "Sender"]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in ("get_weights", "put_weights"):
-        raise AttributeError(name)
-    from actors.transfer import whole
-
-    return getattr(whole, name)

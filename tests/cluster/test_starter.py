@@ -103,7 +103,7 @@ def test_on_one_gpu_the_default_shares_it_and_a_second_run_waits_in_sight(nodes,
     assert "Placed 1 learner and 1 rollout worker on 1 GPU, colocated" in caplog.text
     with pytest.raises(UsageError, match="on 2 GPUs, apart, and the cluster has 1 GPU"):
         reserve(recipe("colocate=false"), cleanup)
-    with pytest.raises(UsageError, match="After 1 second, .* 0 GPUs free of 1 GPU"), ExitStack() as second:
+    with pytest.raises(UsageError, match=r"After 1 second, .* 0 GPUs free of 1 GPU"), ExitStack() as second:
         reserve(recipe("wait_seconds=1"), second)
     assert "Waiting up to" in caplog.text
 
@@ -168,5 +168,4 @@ def test_after_a_node_dies_the_other_seats_take_actors_and_its_own_return_with_r
 
     cleanup.close()
     with pytest.raises(RayActorError):
-        while seen(worker):
-            time.sleep(0.1)
+        ray.get(worker.__ray_call__.remote(lambda _: time.sleep(600)), timeout=120)
