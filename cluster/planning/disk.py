@@ -28,6 +28,8 @@ def run_directory(recipe: Recipe, shape: Shape, device: str, here: bool) -> Budg
     notes = []
     if checkpoints is None:
         notes.append("Each further checkpoint adds to it: with train.epochs, the data decides their number.")
+    if isinstance(recipe.out, str):
+        notes.append("The driver's node keeps a working copy of what is at the URL.")
     if recipe.rolls_back:
         notes.append("The checkpoints that a rollback abandons are kept too.")
     items = [
@@ -37,7 +39,7 @@ def run_directory(recipe: Recipe, shape: Shape, device: str, here: bool) -> Budg
         ),
         Item(f"{counted(states, 'state')} of {readable(state)}", states * state),
     ]
-    room = _free_space(str(recipe.out)) if here else None
+    room = _free_space(recipe.out) if here else None
     return Budget("Disk of the run directory", items, room, " ".join(notes))
 
 
@@ -64,8 +66,8 @@ def _checkpoints(recipe: Recipe) -> int | None:
     return min(held, made or held)
 
 
-def _free_space(out: str) -> int | None:
+def _free_space(out: Path | str) -> int | None:
     """None for a URL, and for a run that has begun and holds some of this already."""
-    if ":/" in out or (Path(out) / "run.json").exists():
+    if isinstance(out, str) or (out / "run.json").exists():
         return None
-    return shutil.disk_usage(next(own for own in (Path(out), *Path(out).parents) if own.exists())).free
+    return shutil.disk_usage(next(own for own in (out, *out.parents) if own.exists())).free

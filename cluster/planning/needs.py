@@ -27,8 +27,7 @@ def needs_of(recipe: Recipe, shape: Shape, machines: Machines) -> Needs:
     placement = place(recipe, machines.nodes)
     device, ranks = placement.device, len(placement.learners)
     engine = _engine(recipe, shape, machines, device)
-    if device == "cuda":
-        check_tensor_parallel(engine, shape.config, recipe.cluster.tensor_parallel)
+    check_tensor_parallel(engine, shape.config, recipe.cluster.tensor_parallel)
     learner = learner_memory(recipe, shape, device, ranks)
     sampler = engine_memory(recipe, shape, engine, placement, machines.gpu_memory)
     # Learners are packed onto the nodes with the most GPUs, and on CPUs they are spread.
