@@ -6,8 +6,10 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 
+import botocore.config
+import botocore.session
 import pytest
 
 WEED = shutil.which("weed", path=os.pathsep.join([f"{sys.prefix}/seaweedfs/bin", os.environ["PATH"]]))
@@ -26,16 +28,17 @@ class S3:
 
     url = "s3://bucket"
 
-    def __init__(self, folder, host="127.0.0.1"):
+    def __init__(self, folder, host="127.0.0.1", launcher=()):
+        """`launcher` is a command that runs the server's."""
         if not WEED:
             pytest.skip(NEEDS_WEED)
         services = [
             f"{own}.port{grpc}" for own in ("master", "volume", "filer", "s3") for grpc in ("", ".grpc")
         ]
         ports = dict(zip(services, free_ports(8, host), strict=True))
-        self._folder = folder
+        self._folder, self._session = folder, botocore.session.Session()
         self._command = [
-            *(WEED, "server", "-s3", f"-dir={folder}", f"-ip={host}", f"-ip.bind={host}"),
+            *(*launcher, WEED, "server", "-s3", f"-dir={folder}", f"-ip={host}", f"-ip.bind={host}"),
             *(f"-{name}={port}" for name, port in ports.items()),
             *("-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=100"),
             *("-s3.port.iceberg=0", "-master.electionTimeout=500ms", "-volume.minFreeSpace=0"),
@@ -67,11 +70,14 @@ class S3:
             self._process = subprocess.Popen(
                 self._command, cwd=self._folder, env=os.environ | self.environment, stdout=log, stderr=log
             )
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + 300
         while True:
             try:
-                self.fs.makedirs("bucket", exist_ok=True)
-                return self.fs.pipe_file("bucket/ready", b"It takes writes a little after it answers.")
+                with self._client() as client:
+                    with suppress(client.exceptions.ClientError):  # it is there from the last start
+                        client.create_bucket(Bucket="bucket")
+                    client.put_object(Bucket="bucket", Key="ready", Body=b"It answers before it can write.")
+                return
             except Exception:
                 if time.monotonic() > deadline or self._process.poll() is not None:
                     self.kill()
@@ -81,3 +87,20 @@ class S3:
     def kill(self):
         self._process.kill()
         self._process.wait()
+
+    def download(self, url, folder):
+        """Every object under `url`, hidden ones too."""
+        prefix = url.removeprefix(f"{self.url}/") + "/"
+        with self._client() as client:
+            pages = client.get_paginator("list_objects_v2").paginate(Bucket="bucket", Prefix=prefix)
+            for key in (found["Key"] for page in pages for found in page.get("Contents", ())):
+                if not key.endswith("/"):
+                    (file := folder / key.removeprefix(prefix)).parent.mkdir(parents=True, exist_ok=True)
+                    file.write_bytes(client.get_object(Bucket="bucket", Key=key)["Body"].read())
+
+    def _client(self):
+        """Unlike `fs` it connects from the calling thread, which may be in another network namespace."""
+        endpoint, key, secret, _ = self.environment.values()
+        config = botocore.config.Config(retries={"total_max_attempts": 1}, proxies={})
+        keys = {"aws_access_key_id": key, "aws_secret_access_key": secret}
+        return closing(self._session.create_client("s3", endpoint_url=endpoint, config=config, **keys))
