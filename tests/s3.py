@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 
 import botocore.config
 import botocore.session
@@ -37,6 +38,12 @@ class S3:
         ]
         ports = dict(zip(services, free_ports(8, host), strict=True))
         self._folder, self._session = folder, botocore.session.Session()
+        # It has no option to put these elsewhere.
+        self._sockets = [
+            Path(f"/tmp/seaweedfs-{name.partition('.')[0]}-grpc-{port}.sock")
+            for name, port in ports.items()
+            if name.endswith(".grpc")
+        ]
         self._command = [
             *(*launcher, WEED, "server", "-s3", f"-dir={folder}", f"-ip={host}", f"-ip.bind={host}"),
             *(f"-{name}={port}" for name, port in ports.items()),
@@ -87,6 +94,8 @@ class S3:
     def kill(self):
         self._process.kill()
         self._process.wait()
+        for file in self._sockets:
+            file.unlink(missing_ok=True)
 
     def download(self, url, folder):
         """Every object under `url`, hidden ones too."""
