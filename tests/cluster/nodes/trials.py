@@ -4,6 +4,7 @@ tests/tools/loopback .venv/bin/python -m tests.cluster.nodes.trials [--first SEE
 """
 
 import argparse
+import json
 import re
 import secrets
 import shutil
@@ -25,7 +26,6 @@ _KEYS = (
     f"train.steps={STEPS}",
     "checkpoints.every=3",
     "rollout.save_every=1",
-    "guard={benchmarks: {watched: HELDOUT}, every: 5}",
     "cluster={learners: 2, zero: 2, rollout_workers: 2, evaluators: 1}",
 )
 # What the log must say of a death.
@@ -43,12 +43,14 @@ _SIGNALS = {"SIGKILL": (-9, 137), "SIGTERM": (130,)}
 
 def lay_out(cluster, model):
     """Puts the model, the data and a recipe where only the head sees them. Gives the recipe."""
+    claims = ({"prompt": f"{n} is {n - n % 2}", "gold": n % 2 == 0} for n in range(10, 26))
+    (cluster.inputs / "watched.jsonl").write_text("".join(json.dumps(row) + "\n" for row in claims))
     return write_job(cluster.inputs, shutil.copytree(model, cluster.inputs / "model"))
 
 
 def _command(recipe, out, state_every):
-    keys = [key.replace("HELDOUT", str(recipe.with_name("heldout.jsonl"))) for key in _KEYS]
-    return "train", recipe, *keys, f"out={out}", f"checkpoints.state_every={state_every}"
+    guard = f"guard={{benchmarks: [{recipe.with_name('watched.jsonl')}], every: 5}}"
+    return "train", recipe, *_KEYS, guard, f"out={out}", f"checkpoints.state_every={state_every}"
 
 
 class Unbroken:
