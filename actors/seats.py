@@ -2,22 +2,20 @@
 
 import asyncio
 import logging
-import re
 from collections.abc import Callable
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.actor import ActorHandle
+from ray.exceptions import RayError, TaskCancelledError
 
+from actors.teams.failures import TRIES, cause_of, gist, given_up, raise_if_lasting
 from sampling.records.errors import UsageError
 
 _log = logging.getLogger(__name__)
 
-_DEATHS = 3
-_PLACEMENT_SECONDS = 180
-_OUT_OF_MEMORY = re.compile(
-    r"out of memory|MemoryError|(can't|cannot) allocate memory|bad_alloc", re.IGNORECASE
-)
+# For Ray to give a node up for dead, and to start a process on another.
+_NOTICE_SECONDS = 120
 
 
 class Replaced(Exception):
@@ -25,13 +23,16 @@ class Replaced(Exception):
 
 
 class Seat:
-    """`hire` makes an actor, whose `start` is given `args`. `thrift` says how it could use less memory."""
+    """`hire` makes an actor, whose `start` is given `args`. `thrift` says how it could use less memory.
+
+    `patience` is how many seconds a successor may wait for a node.
+    """
 
     def __init__(
-        self, role: str, hire: Callable[[], ray.actor.ActorHandle], args: tuple[Any, ...], thrift: str
-    ):
-        self._role, self._args, self._thrift = role, args, thrift
-        self._hire: Callable[[], ray.actor.ActorHandle] | None = hire
+        self, who: str, hire: Callable[[], ActorHandle], args: tuple[Any, ...], thrift: str, patience: int
+    ) -> None:
+        self._who, self._args, self._thrift, self._patience = who, args, thrift, patience
+        self._hire: Callable[[], ActorHandle] | None = hire
         self._deaths = 0
         self._fill(hire)
 
@@ -47,11 +48,10 @@ class Seat:
                 await self._wait_for_start(*starting)
                 self._starting = None if actor is self._actor else self._starting
             return await getattr(actor, method).remote(*args)
-        except RayTaskError as error:
-            if _OUT_OF_MEMORY.search(repr(error.cause)) and not isinstance(error.cause, UsageError):
-                raise UsageError(f"The {self._role} ran out of memory. {self._thrift}") from error
-            raise
         except RayError as error:
+            if isinstance(cause_of(error), TaskCancelledError):  # by a client that has left
+                raise
+            raise_if_lasting(error, self._who, self._thrift)
             if actor is self._actor:
                 self._replace(error)
             raise Replaced from error
@@ -67,7 +67,7 @@ class Seat:
     def made_progress(self) -> None:
         self._deaths = 0
 
-    def _fill(self, hire: Callable[[], ray.actor.ActorHandle]) -> None:
+    def _fill(self, hire: Callable[[], ActorHandle]) -> None:
         self._actor = hire()
         self._starting: tuple[ray.ObjectRef, ray.ObjectRef] | None = (
             self._actor.__ray_ready__.remote(),
@@ -75,26 +75,24 @@ class Seat:
         )
 
     async def _wait_for_start(self, placed: ray.ObjectRef, started: ray.ObjectRef) -> None:
+        seconds = self._patience + _NOTICE_SECONDS
         try:
-            async with asyncio.timeout(_PLACEMENT_SECONDS if self._deaths else None):
+            async with asyncio.timeout(seconds):
                 await placed
         except TimeoutError:
             raise UsageError(
-                f"The {self._role} died, and in {_PLACEMENT_SECONDS} seconds Ray found no place for another. "
-                "Bring its node back or lower cluster.evaluators. The same command goes on from what was saved."
+                f"In {seconds} seconds Ray found no node for {self._who}. Add one and run again, or raise "
+                "cluster.wait_seconds."
             ) from None
         await started
 
     def _replace(self, error: RayError) -> None:
+        # It may only be out of reach, or have lost a process of its own. A copy's driver sees it die.
+        ray.kill(self._actor)
         if self._hire is None:
-            raise UsageError(f"The {self._role} died, and is being replaced. Ask again soon.") from error
+            raise UsageError(f"The server is replacing {self._who}, which died. Ask again soon.") from error
         self._deaths += 1
-        if self._deaths >= _DEATHS:
-            raise UsageError(
-                f"The {self._role} died {_DEATHS} times with no work done in between. Most often it was killed "
-                f"for want of memory. {self._thrift}\nThe same command goes on from what was saved. "
-                f"Ray says: {' '.join(str(error).split()):.600}"
-            ) from error
-        _log.warning("The %s died. Starting another, which takes over its unfinished work.", self._role)
-        ray.kill(self._actor)  # one that is only out of reach may come back
+        if self._deaths >= TRIES:
+            raise given_up(error, self._who, self._thrift) from error
+        _log.warning("Replacing %s, whose unfinished work will be done again: %s", self._who, gist(error))
         self._fill(self._hire)

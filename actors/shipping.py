@@ -39,7 +39,8 @@ Stamps = Mapping[str, tuple[int, int, int]]
 @contextmanager
 def shipping() -> Iterator[None]:
     """Lets this job's actors call `here`. Their copies are removed at the end, so end the actors first."""
-    if ray._private.worker.global_worker.node.is_head() or _shipper():  # an embedded Ray, or a nested use
+    # `is_head` means that this process started Ray. A driver that joins a cluster is not, even on its head.
+    if ray._private.worker.global_worker.node.is_head() or _shipper():
         yield
         return
     job = uuid.uuid4().hex

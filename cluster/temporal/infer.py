@@ -20,6 +20,7 @@ from cluster.temporal.pool import Pool
 from rewards.grading import grade_all
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
+from sampling.scorers.protocol import ScoreError
 from sampling.seeds import derive_seed
 
 if TYPE_CHECKING:
@@ -113,8 +114,6 @@ async def _answer_all(
     file: AnswersFile,
     answered: Callable[[int], None],
 ) -> dict[str, Row]:
-    from ray.exceptions import RayTaskError
-
     rows, waiting = {}, iter(left.items())
 
     async def work() -> None:
@@ -122,10 +121,8 @@ async def _answer_all(
             problem = question.prompts[0].problem
             try:
                 answer = await answerer.answer(question, partial(file.keep_draw, key))
-            except RayTaskError as error:
-                if isinstance(error.cause, UsageError):
-                    raise UsageError(f"At the prompt with id {problem.id}: {error.cause}") from None
-                raise
+            except ScoreError as error:
+                raise UsageError(f"At the prompt with id {problem.id}: {error}") from None
             chosen = answer.draws[answer.chosen]
             row = {"id": problem.id, **answerer.describe(question, answer), "completion": chosen.text}
             row |= {"truncated": chosen.truncated, "tokens": answer.tokens, "key": key}

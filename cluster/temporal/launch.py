@@ -15,7 +15,7 @@ from cluster.placement import seat_engines
 from cluster.recipes.schema import Recipe
 from cluster.starter import Starter, usable_gpus
 from cluster.temporal.lineup import Lineup
-from sampling.engines.choice import EngineSpec, choose_engine
+from sampling.engines.choice import EngineSpec, check_tensor_parallel, choose_engine
 from sampling.scorers.spec import ScorerSpec
 
 _log = logging.getLogger(__name__)
@@ -26,9 +26,11 @@ _GPU_SHARE = 0.85
 # Draws that an engine is given at a time: enough to keep it busy, and few enough to show progress.
 _DRAWS = {"cpu": 512, "cuda": 4096}
 _THRIFT = {
-    "engine": "Lower eval.max_new_tokens or cluster.evaluators or, for vLLM, rollout.vllm.max_num_seqs and "
-    "rollout.vllm.gpu_memory_utilization (on a CPU, rollout.vllm.kv_cache_memory_bytes).",
-    "scorer": "Lower eval.max_new_tokens, leave it a GPU by lowering cluster.evaluators, or give a smaller --scorer.",
+    "engine": "Lower eval.max_new_tokens or cluster.evaluators. With vLLM, raise cluster.tensor_parallel, or "
+    "lower rollout.vllm.max_num_seqs and rollout.vllm.gpu_memory_utilization (on a CPU, "
+    "rollout.vllm.kv_cache_memory_bytes).",
+    "scorer": "Lower eval.max_new_tokens, leave it a GPU by lowering cluster.evaluators, or give a smaller "
+    "--scorer.",
 }
 
 
@@ -65,25 +67,27 @@ def launch_fleet(
     resident: bool = False,
 ) -> Iterator[Fleet]:
     """`max_tokens` has a bound for each lineup. `resident` is for jobs that come back to a checkpoint."""
-    scores_on_a_model = bool(scorer and scorer.model)
-    device, seats = seat_engines(recipe.cluster, usable_gpus(), len(lineups), scores_on_a_model)
+    cluster, scores_on_a_model = recipe.cluster, bool(scorer and scorer.model)
+    device, seats = seat_engines(cluster, usable_gpus(cluster), len(lineups), scores_on_a_model)
     engines = len(seats) - scores_on_a_model
     names = []
     for lineup in lineups:
         name, reason = choose_engine(recipe.rollout.engine, device, lineup.config)
+        check_tensor_parallel(name, lineup.config, cluster.tensor_parallel)
         names.append(name)
         _log.info("%d model(s) on %s share the %s engine: %s.", len(lineup.kin.models), device, name, reason)
 
     with ExitStack() as cleanup:
         cleanup.enter_context(shipping())
-        starter = Starter(device, max(seats) + 1, cleanup)
+        starter = Starter(device, max(seats) + 1, cleanup, cluster)
         starting: list[Seat] = []
 
         def start(seat: int, role: str, cls: type, *args: object) -> Seat:
             if seats[seat] in seats[:seat]:
                 _wait_until_ready(starting)  # vLLM measures the GPU's free memory, which must hold still
-            hire = partial(starter.model, seats[seat], cls, tenants=seats.count(seats[seat]), at_once=engines)
-            starting.append(Seat(role, hire, args, _THRIFT[role]))
+            hire = partial(starter.model, seats[seat], cls, at_once=engines)
+            who = f"engine {seat}" if role == "engine" else "the scorer"
+            starting.append(Seat(who, hire, args, _THRIFT[role], starter.patience))
             return starting[-1]
 
         room = int(_RESIDENT_SHARE * starter.share("memory", engines)) if resident else 0
@@ -92,14 +96,16 @@ def launch_fleet(
             own, tenants = seat % len(lineups), seats.count(seats[seat])
             memory = {"gpu_memory_utilization": _GPU_SHARE / tenants} if tenants > 1 else {}
             kin = lineups[own].kin
-            spec = EngineSpec(names[own], kin.source, device, max_tokens[own], memory | recipe.rollout.vllm)
+            vllm, width = memory | recipe.rollout.vllm, cluster.tensor_parallel
+            spec = EngineSpec(names[own], kin.source, device, max_tokens[own], vllm, tensor_parallel=width)
             workers.append(start(seat, "engine", CheckpointWorker, spec, kin, room))
         scoring = None
         if scores_on_a_model:
             scoring = start(engines, "scorer", ScorerWorker, scorer, device)
         elif scorer and not scorer.from_engine:
             hire = partial(starter.beside_driver, ScorerWorker)
-            scoring = Seat("scorer", hire, (scorer, "cpu"), "Make the --scorer function use less.")
+            thrift = "Make the --scorer function use less."
+            scoring = Seat("the scorer", hire, (scorer, "cpu"), thrift, starter.patience)
             starting.append(scoring)
         _wait_until_ready(starting)
         teams = [Team(tuple(own.kin.models), workers[i :: len(lineups)]) for i, own in enumerate(lineups)]

@@ -8,7 +8,7 @@ from transformers import PreTrainedConfig
 from cluster.model_check import check_model, download_weights
 from cluster.recipes.schema import Recipe
 from cluster.runtime import is_embedded
-from sampling.engines.choice import check_engine
+from sampling.engines.choice import EngineName, check_engine, check_tensor_parallel
 from sampling.sources.checks import check_models
 from sampling.sources.saved import SavedModel
 from sampling.sources.sharing import Kin, kin_of
@@ -29,6 +29,9 @@ def line_up(models: Sequence[SavedModel], recipe: Recipe) -> list[Lineup]:
     check_engine(recipe.rollout.engine)
     check_models(models, recipe.model_args)
     lineups = [Lineup(kin, *check_model(kin.source)) for kin in kin_of(models, recipe.model_args)]
+    for lineup in lineups:  # as far as it is known before Ray says which devices there are
+        engine: EngineName = "transformers" if recipe.rollout.engine == "transformers" else "vllm"
+        check_tensor_parallel(engine, lineup.config, recipe.cluster.tensor_parallel)
     if is_embedded():
         for lineup in lineups:
             download_weights(lineup.kin.source)

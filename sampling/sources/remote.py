@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sampling.records.manifest import check_files, read_manifest
 from sampling.sources import downloads
-from sampling.sources.files import SETTINGS_FILES, TOKENIZER_FILES, VERL_TRACKER, matching
+from sampling.sources.files import SETTINGS_FILES, VERL_TRACKER, matching
 from sampling.sources.saved import SavedModel, Source
 
 _OF_A_RUN = ("run.json", "recipe.yaml", VERL_TRACKER)
@@ -24,7 +24,7 @@ def outline(url: str) -> Path:
             file.touch()
     downloads.fetch(folder / name for name in _OF_A_RUN)
     # A trainer's tokenizer may be here, and not with its steps.
-    downloads.fetch(folder / name for name in matching(folder, TOKENIZER_FILES))
+    downloads.fetch(folder / name for name in matching(folder, _SETTINGS))
     if not (folder / "run.json").exists():
         for _ in range(min(2, url.count("/") - 2)):
             downloads.fetch_beside(url := url.rpartition("/")[0], _OF_A_RUN)

@@ -208,3 +208,23 @@ def test_a_request_past_a_limit_is_refused_in_openais_format(client, changes, st
 def test_a_malformed_body_gets_a_400(server, body):
     headers = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
     assert httpx.post(f"{server[0]}/completions", content=body, headers=headers).status_code == 400
+
+
+def test_a_killed_engine_is_replaced_and_clients_are_told_to_ask_again(client, server):
+    def ask():
+        return client.completions.create(model="lora", prompt="abc", temperature=0).choices[0].text
+
+    before, refusals = ask(), []
+    family = server[1].children(recursive=True)
+    [engine] = [own for own in family if "".join(own.cmdline()).startswith("ray::CheckpointWorker")]
+    engine.kill()
+    for _ in range(1200):
+        try:
+            assert ask() == before
+            break
+        except openai.InternalServerError as error:
+            refusals.append(error.message)
+            time.sleep(0.25)
+    else:
+        pytest.fail(refusals[-1])
+    assert "Ask again soon" in refusals[0]

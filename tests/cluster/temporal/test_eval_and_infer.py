@@ -6,11 +6,13 @@ import re
 import shutil
 import signal
 import subprocess
+import threading
 import time
-from contextlib import chdir, redirect_stderr
+from contextlib import chdir, contextmanager, redirect_stderr, suppress
 from statistics import fmean
 from unittest.mock import patch
 
+import psutil
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -26,6 +28,15 @@ pytestmark = pytest.mark.slow
 KEYS = ["rollout.engine=transformers", "prompt.instruction=null", "eval.max_new_tokens=16"]
 HOT = [*KEYS, "eval.temperature=1.5", "eval.top_p=1"]
 BRIEF = [*HOT, "eval.max_new_tokens=8"]
+DYING_SCORER = """\
+import os
+
+def brevity(prompt, completion):
+    if prompt == "is 7 even" and not os.path.exists("{mark}"):
+        os.mkdir("{mark}")
+        os.kill(os.getpid(), 9)
+    return -len(completion)
+"""
 
 
 def log_of(*command, cwd):
@@ -61,6 +72,25 @@ def stop_when(ready, *command, cwd):
             time.sleep(0.01)
         job.send_signal(signal.SIGTERM)
         assert job.wait(60) == 130, job.stderr.read()
+
+
+@contextmanager
+def killing(actor, when):
+    """Kills one such actor among this process's descendants, in the middle of a call."""
+    ended = threading.Event()
+
+    def kill():
+        while not ended.wait(0.05):
+            for child in psutil.Process().children(recursive=True) if when() else ():
+                with suppress(psutil.Error):
+                    if "".join(child.cmdline()).startswith(f"ray::{actor}"):
+                        return child.kill()
+
+    threading.Thread(target=kill).start()
+    try:
+        yield
+    finally:
+        ended.set()
 
 
 def greedy(model, prompt):
@@ -99,7 +129,10 @@ def test_what_trl_and_verl_saved_is_evaluated_as_it_is(job, model_folder):
 
 @pytest.fixture(scope="module")
 def evaluated(tmp_path_factory, model_folder):
-    """An eval that was interrupted, and then asked for a checkpoint, a benchmark and samples more."""
+    """An eval that was interrupted, and then asked for a checkpoint, a benchmark and samples more.
+
+    The second time, one of its engines is killed.
+    """
     folder = write_job(tmp_path_factory.mktemp("eval"), model_folder).parent
     save_trl_steps(folder / "trl", [1, 2])
     command = ["eval", "trl", "--out", "out", *BRIEF, "cluster.evaluators=2", "--data", "heldout.jsonl"]
@@ -108,10 +141,11 @@ def evaluated(tmp_path_factory, model_folder):
     before = pq.read_table(kept).to_pylist()
     save_trl_steps(folder / "trl", [3])
     command += ["train.jsonl", "-n", "400"]
-    return folder, command, before, log_of(*command, cwd=folder)
+    with killing("CheckpointWorker.advance", when=lambda: any(folder.glob("out/samples/train-*"))):
+        return folder, command, before, log_of(*command, cwd=folder)
 
 
-def test_eval_keeps_what_it_drew_and_generates_only_what_is_missing(evaluated):
+def test_eval_keeps_what_it_drew_and_generates_only_what_is_missing_though_an_engine_dies(evaluated):
     folder, _, before, log = evaluated
 
     def texts(rows):
@@ -121,6 +155,7 @@ def test_eval_keeps_what_it_drew_and_generates_only_what_is_missing(evaluated):
     assert len(after) == len(texts(after)) == 3 * 16 * 400
     assert texts(before).items() <= texts(after).items()
     assert generated(log) == len(after) - len(texts(before))
+    assert log.count("Replacing engine") == 1
     # Only a shared seed could repeat a text this long. Ids beyond the tokenizer's leave none.
     drawn = [row["completion"] for row in after]
     tokens = tiny_tokenizer()(drawn, add_special_tokens=False)["input_ids"]
@@ -137,6 +172,19 @@ def test_a_mended_gold_is_graded_again_without_generating(evaluated, tmp_path):
     for old, new in zip(samples(folder / "out"), samples(tmp_path / "out"), strict=True):
         changes = old["benchmark"] == "heldout" and old["answer"] is not None
         assert (new["completion"], new["correct"]) == (old["completion"], old["correct"] ^ changes)
+
+
+def test_an_eval_goes_on_from_what_is_on_s3(evaluated, s3, tmp_path):
+    folder, command, _, _ = evaluated
+    url = f"{s3.url}/{tmp_path.name}"
+    for name in ("trl", "out"):
+        s3.fs.put(str(folder / name), f"{url}/{name}", recursive=True)
+    s3.fs.rm(f"{url}/out/report.json")
+    moved = [f"{url}/{word}" if word in ("trl", "out") else word for word in command]
+    assert generated(log_of(*moved, cwd=folder)) == 0
+    reports = s3.fs.cat(f"{url}/out/report.json"), (folder / "out/report.json").read_bytes()
+    assert json.loads(reports[0])["benchmarks"] == json.loads(reports[1])["benchmarks"]
+    assert json.loads(s3.fs.cat(f"{url}/out/run.json"))["origins"] == {"trl": f"{url}/trl"}
 
 
 def test_infer_resumes_and_over_many_seeds_agrees_with_the_reports_majority(evaluated):
@@ -176,10 +224,11 @@ def test_infer_resumes_and_over_many_seeds_agrees_with_the_reports_majority(eval
 def test_a_mixture_of_unrelated_models_answers_prompts_with_no_gold_by_a_users_scorer(model_folder, tmp_path):
     other = save_tiny_model(tmp_path / "other", "qwen3")
     (tmp_path / "prompts.txt").write_text("".join(f"is {number} even\n" for number in range(30)))
-    (tmp_path / "mine.py").write_text("def brevity(prompt, completion):\n    return -len(completion)\n")
+    (tmp_path / "mine.py").write_text(DYING_SCORER.format(mark=tmp_path / "died"))
     command = "--data prompts.txt -k 6 --select best --scorer mine.py:brevity --out out.jsonl"
-    retainrl("infer", model_folder, other, *command.split(), *HOT, cwd=tmp_path)
+    log = retainrl("infer", model_folder, other, *command.split(), *HOT, cwd=tmp_path).stderr
     rows = lines(tmp_path / "out.jsonl")
+    assert (log.count("Replacing the scorer"), len(rows)) == (1, 30)
     assert len({row["checkpoint"] for row in rows}) == 2
     assert all(row["score"] == -len(row["completion"]) and "correct" not in row for row in rows)
     assert fmean(row["truncated"] for row in rows) < 0.3  # most draws are cut off, but not the shortest

@@ -51,6 +51,8 @@ def refusal(job, monkeypatch, capsys):
         ("eval trl --data heldout.jsonl --out s4://bucket/out", "Cannot open s4://bucket/out"),
         ("infer trl --data heldout.jsonl --out memory://out.jsonl", "only a bucket"),
         (f"eval trl {EVAL} -n 0", "eval.samples"),
+        (f"eval trl {EVAL} cluster.tensor_parallel=3", "cannot be split that way"),
+        (f"{INFER} cluster.tensor_parallel=2 rollout.engine=transformers", "cannot split a model"),
         (f"eval ./nowhere {EVAL}", "no folder"),
         (f"eval trl --data heldout.jsonl --out {FORMAT_1}", "written by `retainrl train`"),
         ("serve trl --host 0.0.0.0", "needs an API key"),
