@@ -9,13 +9,10 @@ import ray
 from ray.actor import ActorHandle
 from ray.exceptions import RayError, TaskCancelledError
 
-from actors.teams.failures import TRIES, cause_of, gist, given_up, raise_if_lasting
+from actors.teams.failures import NOTICE_SECONDS, TRIES, cause_of, gist, given_up, no_node, raise_if_lasting
 from sampling.records.errors import UsageError
 
 _log = logging.getLogger(__name__)
-
-# For Ray to give a node up for dead, and to start a process on another.
-_NOTICE_SECONDS = 120
 
 
 class Replaced(Exception):
@@ -75,15 +72,12 @@ class Seat:
         )
 
     async def _wait_for_start(self, placed: ray.ObjectRef, started: ray.ObjectRef) -> None:
-        seconds = self._patience + _NOTICE_SECONDS
+        seconds = self._patience + NOTICE_SECONDS
         try:
             async with asyncio.timeout(seconds):
                 await placed
         except TimeoutError:
-            raise UsageError(
-                f"In {seconds} seconds Ray found no node for {self._who}. Add one and run again, or raise "
-                "cluster.wait_seconds."
-            ) from None
+            raise no_node(self._who, seconds) from None
         await started
 
     def _replace(self, error: RayError) -> None:

@@ -93,9 +93,7 @@ class Starter:
         }
         cleanup.callback(self._end)
 
-    def seated(
-        self, seat: Seat, cls: type, *args: Any, concurrency_groups: Mapping[str, int] | None = None
-    ) -> ActorHandle:
+    def seated(self, seat: Seat, cls: type, *args: Any) -> ActorHandle:
         """An actor that runs a model. On GPUs this waits, for up to `patience`, until the seat has a node."""
         # In a submitted job this variable is Ray's own, and says nothing of what the user wants.
         asked = is_embedded() and os.environ.get("OMP_NUM_THREADS")
@@ -111,8 +109,7 @@ class Starter:
         else:
             there = self._reservation.inside(seat.bundle)
             environment |= CPU_ALLOCATOR
-        groups = {"concurrency_groups": dict(concurrency_groups)} if concurrency_groups else {}
-        return self._start(cls, args, there, {"runtime_env": {"env_vars": environment}, **groups})
+        return self._start(cls, args, there, {"runtime_env": {"env_vars": environment}})
 
     def beside(self, seat: Seat, cls: type, *args: Any, **options: Any) -> ActorHandle:
         return self._start(cls, args, self._reservation.inside(seat.bundle), options)
@@ -158,7 +155,6 @@ class Starter:
             ) from None
 
     def _start(self, cls: type, args: tuple[Any, ...], there: Any, options: Mapping[str, Any]) -> ActorHandle:
-        # Not `.options`, which refuses concurrency groups.
         remote = ray.remote(**{"num_cpus": 0, "scheduling_strategy": there, **options})(cls)
         with self._lock:
             self._refuse_if_ended()

@@ -14,7 +14,7 @@ from sampling.records.files import no_room
 # Failures in a row, with no work done in between, after which a job gives up.
 TRIES = 3
 # Ray takes up to this long to notice that a node has died, and to start a process on another.
-_NOTICE_SECONDS = 120
+NOTICE_SECONDS = 120
 
 
 def wait_for_all(results: Sequence[ray.ObjectRef]) -> list[Any]:
@@ -27,14 +27,18 @@ def wait_for_all(results: Sequence[ray.ObjectRef]) -> list[Any]:
 
 
 def wait_for_place(actors: Sequence[ActorHandle], what: str, patience: int) -> None:
-    seconds = patience + _NOTICE_SECONDS
+    seconds = patience + NOTICE_SECONDS
     try:
         ray.get([actor.__ray_ready__.remote() for actor in actors], timeout=seconds)
     except GetTimeoutError:
-        raise UsageError(
-            f"In {seconds} seconds Ray found no node for {what}. Add one and run again, or raise "
-            "cluster.wait_seconds."
-        ) from None
+        raise no_node(what, seconds) from None
+
+
+def no_node(what: str, seconds: int) -> UsageError:
+    return UsageError(
+        f"In {seconds} seconds Ray found no node for {what}. Add one and run again, or raise "
+        "cluster.wait_seconds."
+    )
 
 
 def cause_of(error: BaseException) -> BaseException:

@@ -157,7 +157,7 @@ def test_after_a_node_dies_the_other_seats_take_actors_and_its_own_return_with_r
     with ThreadPoolExecutor() as threads:
         returning = threads.submit(seen_from, starter, seats[1])
         graders = [starter.beside(seat, stand_in()) for seat in seats[:2]]
-        worker = starter.seated(seats[0], stand_in(), concurrency_groups={"weights": 1})
+        worker = starter.seated(seats[0], stand_in())
         assert seen(worker, graders[0]) == [kept, [(kept[0][0], "")]]
         assert not returning.done()
         nodes.add(8)
