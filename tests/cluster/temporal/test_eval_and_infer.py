@@ -84,7 +84,8 @@ def killing(actor, when):
             for child in psutil.Process().children(recursive=True) if when() else ():
                 with suppress(psutil.Error):
                     if "".join(child.cmdline()).startswith(f"ray::{actor}"):
-                        return child.kill()
+                        child.kill()
+                        return
 
     threading.Thread(target=kill).start()
     try:
