@@ -1,6 +1,7 @@
 """A learner rank in an actor."""
 
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -51,9 +52,13 @@ class LearnerRank(Sender):
     def snapshot(self, parts: Sequence[Part], token: str) -> tuple[str, Path]:
         """Write this rank's files to its node's disk. Gives the node, and the folder that has each part's."""
         writers = {"checkpoints": self._learner.export, "state": self._learner.save_state}
-        for part in parts:
-            (folder := self._scratch / token / part).mkdir(parents=True)
-            writers[part](folder)
+        try:
+            for part in parts:
+                (folder := self._scratch / token / part).mkdir(parents=True)
+                writers[part](folder)
+        except BaseException:  # it may be what filled the disk
+            shutil.rmtree(self._scratch / token, ignore_errors=True)
+            raise
         return ray.get_runtime_context().get_node_id(), self._scratch / token
 
     def restore(self, store: ray.actor.ActorHandle, step: int) -> None:

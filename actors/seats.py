@@ -9,7 +9,7 @@ import ray
 from ray.actor import ActorHandle
 from ray.exceptions import RayError, TaskCancelledError
 
-from actors.teams.failures import NOTICE_SECONDS, TRIES, cause_of, gist, given_up, no_node, raise_if_lasting
+from actors.failures import NOTICE_SECONDS, TRIES, cause_of, gist, given_up, no_node, raise_if_lasting
 from sampling.records.errors import UsageError
 
 _log = logging.getLogger(__name__)
@@ -31,6 +31,7 @@ class Seat:
         self._who, self._args, self._thrift, self._patience = who, args, thrift, patience
         self._hire: Callable[[], ActorHandle] | None = hire
         self._deaths = 0
+        self._starting: tuple[ray.ObjectRef, ray.ObjectRef] | None = None
         self._fill(hire)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -66,10 +67,7 @@ class Seat:
 
     def _fill(self, hire: Callable[[], ActorHandle]) -> None:
         self._actor = hire()
-        self._starting: tuple[ray.ObjectRef, ray.ObjectRef] | None = (
-            self._actor.__ray_ready__.remote(),
-            self._actor.start.remote(*self._args),
-        )
+        self._starting = self._actor.__ray_ready__.remote(), self._actor.start.remote(*self._args)
 
     async def _wait_for_start(self, placed: ray.ObjectRef, started: ray.ObjectRef) -> None:
         seconds = self._patience + NOTICE_SECONDS

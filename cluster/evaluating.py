@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 from queue import SimpleQueue
 
 import ray
-from ray.exceptions import RayError
 
-from actors.teams.crew import THRIFT
-from actors.teams.failures import TRIES, given_up, raise_if_lasting
+from actors.failures import again_if_lost
 from actors.teams.samplers import Samplers
 from benchmarks.evaluation import Benchmark
 from cluster.launch import Actors
@@ -46,6 +45,8 @@ class Evaluations:
 
     def check(self, wait: bool = False) -> None:
         """Raise what has gone wrong with an evaluation on its own engine."""
+        for team in self._actors.evaluators:
+            team.crew.is_needed = wait and bool(self._pending)
         for checkpoint, evaluation in list(self._pending.items()):
             if wait or evaluation.done():
                 self._pending.pop(checkpoint).result()
@@ -54,18 +55,12 @@ class Evaluations:
         """For the guard. The rollout engines must hold `model`."""
         with self._progress.doing(f"The guard is looking at step {model.step}", announce=False):
             for benchmark in self._missing(model, benchmarks, "guard"):
-                self._sample(self._actors.samplers, model, benchmark, "guard")
+                again_if_lost(partial(self._sample, self._actors.samplers, model, benchmark, "guard"))
 
     def _on_own_engine(self, checkpoint: Checkpoint) -> None:
         team = self._free.get()
         try:
-            for tries_left in reversed(range(TRIES)):
-                try:
-                    return self._evaluate(team, checkpoint, load=True)
-                except RayError as error:  # samples went with their node
-                    raise_if_lasting(error, "an evaluation", THRIFT)
-                    if not tries_left:
-                        raise given_up(error, f"the evaluation of {checkpoint.name}", THRIFT) from error
+            self._evaluate(team, checkpoint, load=True)
         finally:
             self._free.put(team)
 
@@ -74,7 +69,7 @@ class Evaluations:
             if load and checkpoint.step:
                 team.load_checkpoint(self._actors.store, checkpoint.step)
             for benchmark in self._missing(checkpoint, self._benchmarks, "samples"):
-                self._sample(team, checkpoint, benchmark, "samples")
+                again_if_lost(partial(self._sample, team, checkpoint, benchmark, "samples"))
 
     def _missing(self, model: Checkpoint, benchmarks: Sequence[Benchmark], shelf: Shelf) -> list[Benchmark]:
         return [own for own in benchmarks if not self._run.samples_file(own.name, model.step, shelf).exists()]

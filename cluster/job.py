@@ -21,6 +21,7 @@ from cluster.resuming import (
     check_resume,
     differences,
     is_finished,
+    on_its_ranks,
     recording_status,
     sole_writer,
     start_afresh,
@@ -66,7 +67,7 @@ def _train(recipe: Recipe, copy: WorkingCopy) -> str:
         tidy_checkpoints(recipe, run)
         return report_run(run, run.path)
 
-    prepared = checked(recipe, inputs, rewards)
+    prepared = checked(on_its_ranks(recipe, run), inputs, rewards)
     with sole_writer(run.path, run.lock_file):
         if changes:
             start_afresh(run)

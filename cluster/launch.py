@@ -17,16 +17,18 @@ from actors.rollout import EvaluationWorker, RolloutWorker
 from actors.shipping import shipping
 from actors.store import CheckpointStore
 from actors.teams.crew import Crew
-from actors.teams.failures import TRIES
+from actors.failures import TRIES
 from actors.teams.learners import Learners
 from actors.teams.samplers import Samplers
 from actors.transfer import Courier
 from cluster.learning import zero_stage
 from cluster.placement import COLOCATED_MEMORY, Placement, Seat
 from cluster.preparation import Prepared
+from cluster.resuming import on_its_device
 from cluster.starter import reserve
 from sampling.engines.choice import EngineSpec, check_tensor_parallel, choose_engine
 from sampling.records.remote.copy import WorkingCopy
+from sampling.records.run import RunDirectory
 
 _log = logging.getLogger(__name__)
 
@@ -47,7 +49,7 @@ class Actors:
     def __init__(self, prepared: Prepared, copy: WorkingCopy, threads: ExitStack, cleanup: ExitStack) -> None:
         """`cleanup` ends the actors, which frees the `threads` that wait for them."""
         self._prepared, self._threads, self._cleanup = prepared, threads, cleanup
-        placement, self._starter = reserve(prepared.recipe, cleanup)
+        placement, self._starter = reserve(on_its_device(prepared.recipe, RunDirectory(copy.path)), cleanup)
         self.engine = _engine(prepared, placement)
         beside_driver, options = self._starter.beside_driver, {"max_concurrency": 8, **_REVIVED}
         self.store = beside_driver(CheckpointStore, copy.path, copy.url, **options)
@@ -65,6 +67,8 @@ class Actors:
         self.samplers = self._team(placement.workers, RolloutWorker, self.engine)
         alone = replace(self.engine, sleeps=False, vllm=prepared.recipe.rollout.vllm)
         self.evaluators = [self._team([seat], EvaluationWorker, alone) for seat in placement.evaluators]
+        for team in self.evaluators:
+            team.crew.is_needed = False
         self._unstarted = [own.crew for own in (*self.evaluators, self.samplers)]
         self._restarts: dict[ActorHandle, int] = {}
 

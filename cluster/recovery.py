@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from ray.exceptions import RayError
 
-from actors.teams.failures import TRIES, gist, given_up, raise_if_lasting
+from actors.failures import TRIES, gist, given_up, raise_if_lasting
 from actors.teams.learners import THRIFT
 from cluster.launch import Actors
 from cluster.preparation import Prepared

@@ -146,6 +146,21 @@ def check_resume(run: RunDirectory, recipe: Recipe, changes: list[str]) -> None:
         )
 
 
+def on_its_device(recipe: Recipe, run: RunDirectory) -> Recipe:
+    """A run that has lost its GPUs waits for others: on CPUs it would be in another precision."""
+    device = (run.info() or {}).get("device")
+    if recipe.cluster.device != "auto" or not (device and run.saved_step()):
+        return recipe
+    return _with_cluster(recipe, device=device)
+
+
+def on_its_ranks(recipe: Recipe, run: RunDirectory) -> Recipe:
+    """A state in DeepSpeed's own format loads only on as many ranks as saved it."""
+    if recipe.cluster.learners or not (run.folder("state", run.saved_step()) / "deepspeed").is_dir():
+        return recipe
+    return _with_cluster(recipe, learners=load_recipe(run.recipe_file).cluster.learners)
+
+
 def has_stopped(recipe: Recipe, run: RunDirectory) -> bool:
     return recipe.guard is not None and recipe.guard.on_regression != "warn" and GuardLog(run).stopped()
 
@@ -175,6 +190,10 @@ def start_afresh(run: RunDirectory) -> None:
     run.drop_samples()
     run.discard("state", 0)
     GuardLog(run).reset()
+
+
+def _with_cluster(recipe: Recipe, **keys: object) -> Recipe:
+    return recipe.model_copy(update={"cluster": recipe.cluster.model_copy(update=keys)})
 
 
 def _steps(run: RunDirectory, recipe: Recipe) -> int:

@@ -30,7 +30,7 @@ def ray_session() -> Iterator[None]:
     """A user's mistake that an actor finds is raised as itself."""
     from ray.exceptions import RayTaskError
 
-    from actors.teams.failures import cause_of
+    from actors.failures import cause_of
 
     try:
         with _connected():

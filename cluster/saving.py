@@ -7,7 +7,7 @@ from concurrent.futures import Future
 
 import ray
 
-from actors.teams.failures import wait_for_all
+from actors.failures import wait_for_all
 from cluster.launch import Actors
 from cluster.recipes.schema import Recipe
 from cluster.retention import tidy_checkpoints

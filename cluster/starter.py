@@ -13,13 +13,14 @@ from ray.core.generated.gcs_pb2 import ActorTableData
 from ray.exceptions import GetTimeoutError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from actors.failures import NOTICE_SECONDS
 from cluster.nodes import counted
 from cluster.placement import Placement, Seat, place, share_of
 from cluster.recipes.hardware import Cluster
 from cluster.recipes.schema import Recipe
 from cluster.reservation import Reservation, Wait
 from cluster.runtime import is_embedded
-from cluster.survey import may_grow, patience, survey
+from cluster.survey import may_grow, may_use_gpus, patience, survey
 from sampling.records.errors import UsageError
 
 _log = logging.getLogger(__name__)
@@ -27,8 +28,6 @@ _log = logging.getLogger(__name__)
 # glibc would hand each large tensor back to the kernel, and fault its pages in again at the next step.
 CPU_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_": "16000000000"}
 _DEFAULTS = Cluster()
-# A node that is busy loading models may take this long to start a process, however short the wait is set.
-_PROCESS_SECONDS = 30
 
 
 def reserve(recipe: Recipe, cleanup: ExitStack) -> tuple[Placement, "Starter"]:
@@ -48,6 +47,8 @@ def reserve(recipe: Recipe, cleanup: ExitStack) -> tuple[Placement, "Starter"]:
             reservation.release()
             reservation = Reservation(placement.bundles)
     _log.info("Placed %s.", placement)
+    if placement.device == "cpu" and grows and not is_embedded() and may_use_gpus(cluster):
+        _log.warning("The cluster has no GPU yet. To wait for one instead, set cluster.device=cuda.")
     return placement, Starter(placement.device, reservation, cleanup, cluster)
 
 
@@ -146,12 +147,12 @@ class Starter:
             self._taken.add(seat)
             found = self._places[seat.bundle]
         try:
-            return ray.get(found, timeout=self.patience + _PROCESS_SECONDS)
+            return ray.get(found, timeout=(seconds := self.patience + NOTICE_SECONDS))
         except GetTimeoutError:
             gpus = counted(self._reservation.bundles[seat.bundle], "GPU")
             raise UsageError(
                 f"The node of {seat.name} is gone, and no other had room for its {gpus} within "
-                f"{self.patience} seconds. Add a node and run again, or raise cluster.wait_seconds."
+                f"{seconds} seconds. Add a node and run again, or raise cluster.wait_seconds."
             ) from None
 
     def _start(self, cls: type, args: tuple[Any, ...], there: Any, options: Mapping[str, Any]) -> ActorHandle:

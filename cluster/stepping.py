@@ -9,6 +9,7 @@ from typing import Any
 
 import ray
 
+from actors.failures import again_if_lost
 from actors.teams.samplers import Shard
 from cluster.launch import Actors
 from cluster.preparation import Prepared
@@ -52,7 +53,7 @@ class Stepper:
             if train.imitates:
                 rollouts, graded = [ray.put(prepared.demonstrated(step))], dict[str, Any](reward=None)
             else:
-                rollouts, outcome, staleness = self._rollouts(step)
+                rollouts, outcome, staleness = again_if_lost(lambda: self._rollouts(step))
                 graded = asdict(outcome) | {"staleness": staleness}
             if actors.engine.sleeps:
                 actors.samplers.rest()
@@ -83,6 +84,8 @@ class Stepper:
         """One batch, and up to `train.resample` more while too few rollouts have rewards that differ."""
         recipe, evaluator = self._prepared.recipe, self._actors.evaluator
         last = min(self._weights + 1 + recipe.rollout.staleness, self._prepared.steps)
+        if self._ahead and self._ahead[0].step > step:  # this step's were lost
+            self._ahead.appendleft(_Batch(step, self._weights, self._ask(step, 0)))
         for later in range(step + len(self._ahead), last + 1):
             self._ahead.append(_Batch(later, self._weights, self._ask(later, 0)))
         batch, rollouts = self._ahead.popleft(), []

@@ -46,6 +46,8 @@ def model_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def s3():
     """A real S3 server, which this process and its children are pointed at."""
+    import s3fs
+
     from tests.s3 import S3
 
     with (
@@ -55,4 +57,5 @@ def s3():
     ):
         for name, value in server.environment.items():
             patch.setenv(name, value)
+        s3fs.S3FileSystem.clear_instance_cache()  # an earlier one has read the environment
         yield server

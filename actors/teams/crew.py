@@ -11,7 +11,7 @@ import ray
 from ray.actor import ActorHandle
 from ray.exceptions import RayError
 
-from actors.teams.failures import TRIES, gist, given_up, raise_if_lasting, wait_for_place
+from actors.failures import TRIES, gist, given_up, raise_if_lasting, wait_for_place
 from sampling.records.errors import UsageError
 
 if TYPE_CHECKING:
@@ -42,12 +42,16 @@ class Member:
 
 
 class Crew:
-    """A failure that no replacement mends is raised by every later call, in whichever thread."""
+    """A failure that no replacement mends is raised by every later call, in whichever thread.
+
+    Having no node for any member is such a failure only while the crew `is_needed`.
+    """
 
     def __init__(
         self, hires: Mapping[str, Hire], spec: "EngineSpec", patience: int, threads: Executor
     ) -> None:
         self.members = [Member(name, hire) for name, hire in hires.items()]
+        self.is_needed = True
         self._spec, self._patience, self._threads = spec, patience, threads
         self._changed = threading.Condition()
         self._failure: BaseException | None = None
@@ -122,7 +126,7 @@ class Crew:
                 member.worker, member.grader = member.hire()
             wait_for_place([member.worker], member.name, self._patience)
         except UsageError:
-            if self._spec.sleeps or {*self._in("homeless"), member} == {*self.members}:
+            if self._spec.sleeps or (self.is_needed and {*self._in("homeless"), member} == {*self.members}):
                 raise
             if member.state != "homeless":
                 _log.warning("The run goes on without %s, until there is a node for it.", member.name)

@@ -11,7 +11,7 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from actors.store import deliver
-from actors.teams.failures import raise_if_lasting, wait_for_all, wait_for_place
+from actors.failures import raise_if_lasting, wait_for_all, wait_for_place
 from actors.transfer import Courier
 from sampling.records.metrics import Update
 from sampling.records.rollout import Rollout

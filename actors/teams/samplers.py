@@ -11,12 +11,14 @@ from ray.actor import ActorHandle
 from ray.exceptions import RayError
 
 from actors.teams.crew import THRIFT, Crew, Member
-from actors.teams.failures import TRIES, given_up
+from actors.failures import TRIES, given_up
 from sampling.engines.protocol import Sampling
 from sampling.records.rollout import Prompt
 
 # Samples that an engine gets at a time: enough to keep it busy, and few enough to show progress.
 _BATCH_SAMPLES = {"cpu": 256, "cuda": 4096}
+# What a resting engine holds.
+_ASLEEP = -1
 
 # Brings weights to workers, and gives those that did not get them.
 Push = Callable[[Sequence[ActorHandle]], Sequence[ActorHandle]]
@@ -80,10 +82,10 @@ class Samplers:
 
     def rest(self) -> None:
         """Give the GPUs' memory to the learner. An engine that is starting measures it, and is waited for."""
-        while any(member.state != "idle" or member.holds is not None for member in self.crew.members):
+        while any(member.state != "idle" or member.holds != _ASLEEP for member in self.crew.members):
             self.crew.wait_until_started()
             members = self.crew.borrow_idle()
-            self._release(self._kept(members, lambda own: _failures(own, "rest"), None))
+            self._release(self._kept(members, lambda own: _failures(own, "rest"), _ASLEEP))
 
     def _generate(
         self, prompts: Sequence[Prompt], seeds: Sequence[int], sampling: Sampling, training: bool
@@ -115,10 +117,7 @@ class Samplers:
         self._release(self._kept(self.crew.borrow_idle(), load, self._weights))
 
     def _kept(
-        self,
-        members: list[Member],
-        order: Callable[[list[Member]], dict[Member, RayError]],
-        holds: int | None,
+        self, members: list[Member], order: Callable[[list[Member]], dict[Member, RayError]], holds: int
     ) -> list[Member]:
         """Those of some borrowed members that carried out the order. The others are replaced."""
         for member in members:

@@ -7,8 +7,9 @@ from typing import Any
 
 import ray
 from ray.actor import ActorHandle
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayError
 
+from actors.failures import cause_of, wait_for_all
 from actors.transfer.routes import Route, plan
 from sampling.engines.memory import is_out_of_memory
 from sampling.records.errors import UsageError
@@ -45,7 +46,7 @@ class Courier:
                 worker.end_receiving.remote(False)
             raise
         for error in push.failed.values():
-            cause = error.cause if isinstance(error, RayTaskError) else error
+            cause = cause_of(error)
             if isinstance(cause, UsageError) or is_out_of_memory(cause):
                 raise error
             _log.warning("A rollout worker did not get the new weights: %r", cause)
@@ -60,16 +61,16 @@ class _Push:
     def deliver(self, route: Route, device: str) -> None:
         ready = self._ask("begin_receiving", dict.fromkeys(self._workers, device))
         links = [link for _, link in ready.values()]
-        gpus = _from_ranks([rank.begin_sending.remote(device, links) for rank in self._ranks])
+        gpus = wait_for_all([rank.begin_sending.remote(device, links) for rank in self._ranks])
         plans = plan(route, gpus, {name: gpu for name, (gpu, _) in ready.items()})
         while True:
             plans = [{name: own[name] for name in own if name not in self.failed} for own in plans]
-            sent = _from_ranks([r.send_bucket.remote(own) for r, own in zip(self._ranks, plans, strict=True)])
+            sent = wait_for_all([r.send_bucket.remote(own) for r, own in zip(self._ranks, plans, strict=True)])
             if sent[0] is None:
                 break
             self._ask("receive_bucket", {name: parcel for own in sent for name, parcel in own.items()})
         # The ranks end first: a colocated engine takes its KV cache back as its load ends.
-        _from_ranks([rank.end_sending.remote(True) for rank in self._ranks])
+        wait_for_all([rank.end_sending.remote(True) for rank in self._ranks])
         self._ask("end_receiving", {name: True for name in self._workers if name not in self.failed})
 
     def _ask(self, method: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -77,7 +78,7 @@ class _Push:
         calls = {name: getattr(self._workers[name], method).remote(own) for name, own in arguments.items()}
         waiting = list(calls.values())
         while waiting := waiting and ray.wait(waiting, num_returns=len(waiting), timeout=_LOOK_SECONDS)[1]:
-            _from_ranks([rank.__ray_ready__.remote() for rank in self._ranks])
+            wait_for_all([rank.__ray_ready__.remote() for rank in self._ranks])
         replies = {}
         for name, call in calls.items():
             try:
@@ -86,12 +87,3 @@ class _Push:
                 self.failed[name] = error
                 self._workers[name].end_receiving.remote(False)
         return replies
-
-
-def _from_ranks(calls: list[ray.ObjectRef]) -> list[Any]:
-    """The first failure raises at once: the other ranks may be waiting for that one in a collective."""
-    waiting = calls
-    while waiting:
-        done, waiting = ray.wait(waiting)
-        ray.get(done)
-    return ray.get(calls)

@@ -6,7 +6,7 @@ kind: RayJob
 metadata:
   name: retainrl
 spec:
-  entrypoint: retainrl train euston out=s3://BUCKET/runs/euston
+  entrypoint: retainrl train euston cluster.device=cuda out=s3://BUCKET/runs/euston
   # Each retry gets a new cluster, and resumes from out.
   backoffLimit: 5
   shutdownAfterJobFinishes: true

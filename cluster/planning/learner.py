@@ -46,7 +46,7 @@ def learner_memory(recipe: Recipe, shape: Shape, device: str, ranks: int) -> Lea
     whole = Item("gradients", width * shape.trained)
 
     process = Item("the process itself", PROCESS[device], estimated=True)
-    kept, working, offloaded = [process], [], []
+    kept, working, offloaded = [process], list[Item](), list[Item]()
     (offloaded if offload == "all" else kept).extend(weights)
     (offloaded if offload else kept).extend(optimiser)
     if offload:  # stage 3 has a second buffer of gradients there, and the others one of bf16 weights

@@ -63,6 +63,17 @@ _CPU_MEMORY_REMEDY = (
 )
 
 
+@contextmanager
+def _telling_of_deaths() -> Iterator[None]:
+    """Once a worker process has died, vLLM fails an assertion, which would pass for a bug."""
+    try:
+        yield
+    except AssertionError as error:
+        if "collective_rpc should not be called" not in str(error):
+            raise
+        raise RuntimeError("A tensor-parallel worker of vLLM has died") from error
+
+
 class VllmEngine:
     def __init__(
         self,
@@ -118,6 +129,7 @@ class VllmEngine:
             prompt = tokens_input(tokens)
             self._llm.llm_engine.add_request(str(draw.id), prompt, parameters, lora_request=self._lora(draw))
 
+    @_telling_of_deaths()
     def step(self) -> dict[int, Completion]:
         finished = {}
         with self._sampler():
@@ -143,6 +155,7 @@ class VllmEngine:
             self._tokens.pop(draw, None)
             self._given.pop(draw, None)
 
+    @_telling_of_deaths()
     def load_weights(self, weights: Iterable[tuple[str, torch.Tensor]]) -> None:
         self._wake("weights")
         # One call for all of them: vLLM finalises any layer that a call leaves half loaded.
@@ -157,6 +170,7 @@ class VllmEngine:
         if not self._llm.reset_prefix_cache():
             raise RuntimeError("vLLM kept the prefix cache of the old weights")
 
+    @_telling_of_deaths()
     def rest(self) -> None:
         if self._sleeps and "weights" not in self._asleep:
             # Level 2 keeps no copy of the weights. vLLM saves the buffers, and restores them with "weights".
@@ -230,6 +244,8 @@ def _start(model: str, arguments: Mapping[str, Any], device: torch.device) -> vl
                 "A tensor-parallel worker of vLLM failed to start, and the rollout worker's log in Ray says "
                 f"why. The usual cause is too little memory.\n{remedy}"
             ) from error
+        if "Error in memory profiling" in str(error):  # an assertion, though a second try may pass
+            raise RuntimeError("Another process freed the GPU's memory while vLLM measured it") from error
         if isinstance(error, TypeError | ValueError):
             raise UsageError(
                 f"vLLM refused to start: {error}\nChange rollout.vllm, or set rollout.engine=transformers."

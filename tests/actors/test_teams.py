@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 import ray
+from ray.exceptions import RayError
 
 from actors import store as storing
 from actors.teams.crew import Crew
@@ -39,6 +40,12 @@ def worker(s3):
         def take(self, weights):
             self.weights = weights
 
+        def rest(self):
+            self.weights = "asleep"
+
+        def held(self):
+            return self.weights
+
         def generate(self, prompts, *_):
             [prompt] = prompts
             if prompt.deed == "wait":
@@ -63,7 +70,7 @@ def team(worker):
         ray.get([own.take.remote("learned") for own in workers])
         return []
 
-    def team(size, homeless=()):
+    def team(size, homeless=(), needed=True, push=push):
         def hire(name):
             if name in homeless:
                 time.sleep(0.1)
@@ -74,6 +81,7 @@ def team(worker):
         hires = {f"worker {n}": lambda n=n: hire(f"worker {n}") for n in range(size)}
         crew = Crew(hires, SimpleNamespace(sleeps=False), 1, starting)
         stack.callback(crew.close)
+        crew.is_needed = needed
         crew.start()
         crew.wait_until_started()
         return Samplers(crew, dealing, "cpu", 1, push)
@@ -124,6 +132,27 @@ def test_a_team_does_without_a_worker_that_has_no_node_but_not_without_all(team,
     assert "goes on without worker 0" in caplog.text
     with pytest.raises(UsageError, match="no node for"):
         team(2, homeless=["worker 0", "worker 1"])
+
+
+def test_a_team_that_nothing_waits_for_waits_for_a_node_until_it_is_needed(team, tmp_path):
+    homeless = ["worker 0"]
+    returning, stranded = team(1, homeless, needed=False), team(1, ["worker 0"], needed=False)
+    shards = ask(returning, tmp_path, "answer")
+    homeless.clear()
+    assert answers(shards)[0][1] == "base"
+    stranded.crew.is_needed = True
+    with pytest.raises(UsageError, match="no node for"):
+        answers(ask(stranded, tmp_path, "answer"))
+
+
+def test_an_engine_whose_push_broke_off_is_still_put_to_rest(team):
+    def push(_):
+        raise RayError("a rank died")
+
+    with pytest.raises(RayError):
+        (samplers := team(1, push=push)).load_weights()
+    samplers.rest()
+    assert ray.get(samplers.crew.members[0].worker.held.remote()) == "asleep"
 
 
 @pytest.mark.usefixtures("worker")

@@ -92,7 +92,7 @@ def refusal(job, monkeypatch, capsys):
         ("model_args.dtype=bfloat16", "Remove the dtype"),
         ("model_args.attn_implementation=fastest", "Check model_args"),
         ("model_args.rope_scaling={rope_type: none}", "Check model_args"),
-        ("out=s3://bucket/run", "only local paths"),
+        ("out=s4://bucket/run", "Cannot open s4://bucket/run"),
         ("out=train.jsonl", "Choose another out"),
     ],
 )

@@ -4,7 +4,7 @@ import pytest
 
 from cluster.inputs import read_inputs
 from cluster.recipes.files import dump_recipe, load_recipe
-from cluster.resuming import check_resume, differences
+from cluster.resuming import check_resume, differences, on_its_device, on_its_ranks
 from sampling.records.errors import UsageError
 from sampling.records.run import RunDirectory
 from tests.saving import save
@@ -40,6 +40,21 @@ def test_saved_state_binds_a_run_to_its_recipe_as_a_checkpoint_does(run, job):
     assert changes(run, job, "train.steps=2") == ["train.steps was 9 and is now 2"]
     with pytest.raises(UsageError, match="another recipe"):
         check_resume(run, load_recipe(job), changes(run, job, "seed=1"))
+
+
+def test_a_run_that_saved_on_gpus_does_not_go_on_with_cpus(run, job):
+    recipe, unsaved = load_recipe(job, ["cluster.device=auto"]), RunDirectory(job.parent / "unsaved")
+    for own in (run, unsaved):
+        own.update_info(device="cuda")
+    assert [on_its_device(recipe, own).cluster.device for own in (run, unsaved)] == ["cuda", "auto"]
+
+
+def test_only_a_state_in_deepspeeds_format_keeps_its_number_of_ranks(run, job):
+    run.recipe_file.write_bytes(dump_recipe(load_recipe(job, ["cluster.learners=3"])))
+    assert on_its_ranks(load_recipe(job), run).cluster.learners is None
+    (run.folder("state", 2) / "deepspeed").mkdir()
+    assert on_its_ranks(load_recipe(job), run).cluster.learners == 3
+    assert on_its_ranks(load_recipe(job, ["cluster.learners=2"]), run).cluster.learners == 2
 
 
 def test_another_experiment_is_refused_with_the_difference(run, job):

@@ -205,7 +205,7 @@ def test_every_parameter_that_may_be_a_path_is_known():
         for argument in command.assemble_argument_collection()
         if any(kind in str(argument.hint) for kind in ("str", "Path")) and "dict" not in str(argument.hint)
     }
-    assert texts - others - {"command", "address", "shared"} == PATH_PARAMETERS.keys()
+    assert texts - others - {"command", "address", "shared", "gpus"} == PATH_PARAMETERS.keys()
 
 
 @pytest.mark.parametrize(

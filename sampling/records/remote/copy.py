@@ -120,4 +120,14 @@ def working_copy(
         except UsageError as error:
             raise UsageError(copy.shown(str(error))) from error
         finally:
-            copy.flush()
+            _flush_or_keep(copy)
+
+
+def _flush_or_keep(copy: WorkingCopy) -> None:
+    try:
+        copy.flush()
+    except Exception:
+        with suppress(OSError):
+            kept = copy.path.rename(Path(tempfile.mkdtemp(prefix="retainrl-unsent-"), copy.path.name))
+            _log.warning("What could not be uploaded is kept on this node, in %s.", kept)
+        raise

@@ -92,9 +92,22 @@ def test_a_resting_engine_samples_again_once_it_has_weights(run, width):
     assert_scored_by(tiny_model(seed=5), run(sample, width, 5), SAMPLING.temperature)
 
 
+def workers_of(engine):
+    return [own for own in engine.children() if "Worker" in " ".join(own.cmdline())]
+
+
+def test_a_dead_worker_is_a_failure_that_a_new_engine_mends(run, model_folder):
+    workers = workers_of(psutil.Process(run(os.getpid)))
+    workers[1].kill()
+    psutil.wait_procs(workers, timeout=60)
+    with pytest.raises(RuntimeError):
+        run(sample, 2, 6)
+    run(start, model_folder, [2])
+    assert_scored_by(tiny_model(seed=6), run(sample, 2, 6), SAMPLING.temperature)
+
+
 def test_the_workers_end_when_their_engine_is_killed(run):
-    engine = psutil.Process(run(os.getpid))
-    workers = [own for own in engine.children() if "Worker" in " ".join(own.cmdline())]
+    workers = workers_of(engine := psutil.Process(run(os.getpid)))
     assert len(workers) == 2
     engine.kill()
     psutil.wait_procs(workers, timeout=60)

@@ -1,9 +1,11 @@
 """Runs at a URL: on a real S3 server and, for cutting uploads off at every point, in fsspec's memory."""
 
+import tempfile
 import threading
 import uuid
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -25,7 +27,8 @@ def url(request):
 
 
 @pytest.fixture(autouse=True)
-def quick_beats(monkeypatch):
+def quick_beats_and_own_temporary_folder(monkeypatch, tmp_path_factory):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path_factory.mktemp("node")))
     monkeypatch.setattr(lease, "BEAT_SECONDS", 0.2)
 
 
@@ -113,7 +116,7 @@ def test_wherever_an_upload_is_cut_off_the_run_can_go_on(tmp_path, monkeypatch):
 
 def test_a_second_writer_is_refused_on_this_node_and_on_another(url, tmp_path, monkeypatch):
     with working_copy(url):
-        for node in (None, str(tmp_path)):
+        for node in (tempfile.gettempdir(), str(tmp_path)):
             monkeypatch.setattr("tempfile.tempdir", node)
             with pytest.raises(UsageError, match="Another job is writing to"), working_copy(url):
                 pass
@@ -134,6 +137,18 @@ def test_a_dead_writers_lease_is_taken_over_and_a_writer_that_lost_its_lease_wri
     with pytest.raises(UsageError, match="taken over"):
         lose_it()
     assert list(RemoteFolder(url).sizes()) == [".lock"]
+
+
+def test_work_that_cannot_be_uploaded_is_kept(monkeypatch, caplog):
+    def refuse(_):
+        raise UsageError("The storage is gone")
+
+    monkeypatch.setattr(Mirror, "push", refuse)
+    with pytest.raises(UsageError, match="is gone"), working_copy(f"memory://{uuid.uuid4().hex}/a") as copy:
+        train(RunDirectory(copy.path), [1, 2])
+    [kept] = Path(tempfile.gettempdir()).glob("retainrl-unsent-*/a")
+    assert (kept / "checkpoints/step-2/weights").read_text() == "a2"
+    assert str(kept) in caplog.text
 
 
 def test_a_strangers_files_are_left_alone(url):

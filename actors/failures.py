@@ -1,15 +1,19 @@
 """Telling a failure that a new actor mends from one that it would meet again."""
 
-from collections.abc import Sequence
-from typing import Any
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import ray
 from ray.actor import ActorHandle
-from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+from ray.exceptions import GetTimeoutError, ObjectLostError, RayError, RayTaskError
 
 from sampling.engines.memory import is_out_of_memory
 from sampling.records.errors import UsageError
 from sampling.records.files import no_room
+
+_log = logging.getLogger(__name__)
+_Result = TypeVar("_Result")
 
 # Failures in a row, with no work done in between, after which a job gives up.
 TRIES = 3
@@ -24,6 +28,18 @@ def wait_for_all(results: Sequence[ray.ObjectRef]) -> list[Any]:
         done, waiting = ray.wait(waiting)
         ray.get(done)
     return ray.get(list(results))
+
+
+def again_if_lost(work: Callable[[], _Result]) -> _Result:
+    """Samples stay on the node that made them until they are read, and so may die with it."""
+    for _ in range(TRIES - 1):
+        try:
+            return work()
+        except RayError as error:
+            if not isinstance(cause_of(error), ObjectLostError):
+                raise
+            _log.warning("Some samples were lost with their node, and are made again.")
+    return work()
 
 
 def wait_for_place(actors: Sequence[ActorHandle], what: str, patience: int) -> None:
