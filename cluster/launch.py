@@ -11,13 +11,13 @@ import ray
 from ray.actor import ActorHandle
 
 from actors.evaluator import Evaluator
+from actors.failures import TRIES
 from actors.grader import Grader
 from actors.learner import LearnerRank
 from actors.rollout import EvaluationWorker, RolloutWorker
 from actors.shipping import shipping
 from actors.store import CheckpointStore
 from actors.teams.crew import Crew
-from actors.failures import TRIES
 from actors.teams.learners import Learners
 from actors.teams.samplers import Samplers
 from actors.transfer import Courier

@@ -10,8 +10,8 @@ from ray.actor import ActorHandle
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from actors.store import deliver
 from actors.failures import raise_if_lasting, wait_for_all, wait_for_place
+from actors.store import deliver
 from actors.transfer import Courier
 from sampling.records.metrics import Update
 from sampling.records.rollout import Rollout

@@ -10,8 +10,8 @@ import ray
 from ray.actor import ActorHandle
 from ray.exceptions import RayError
 
-from actors.teams.crew import THRIFT, Crew, Member
 from actors.failures import TRIES, given_up
+from actors.teams.crew import THRIFT, Crew, Member
 from sampling.engines.protocol import Sampling
 from sampling.records.rollout import Prompt
 

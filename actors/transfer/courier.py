@@ -65,7 +65,9 @@ class _Push:
         plans = plan(route, gpus, {name: gpu for name, (gpu, _) in ready.items()})
         while True:
             plans = [{name: own[name] for name in own if name not in self.failed} for own in plans]
-            sent = wait_for_all([r.send_bucket.remote(own) for r, own in zip(self._ranks, plans, strict=True)])
+            sent = wait_for_all(
+                [r.send_bucket.remote(own) for r, own in zip(self._ranks, plans, strict=True)]
+            )
             if sent[0] is None:
                 break
             self._ask("receive_bucket", {name: parcel for own in sent for name, parcel in own.items()})
