@@ -8,7 +8,7 @@ PINS := $(TORCH) transformers==5.19.0 deepspeed==0.20.3 ray==2.61.0
 # With an NVIDIA GPU, vLLM is installed too.
 EXTRAS := $(if $(shell command -v nvidia-smi),[vllm])
 
-.PHONY: setup demo test lint check docs perf
+.PHONY: setup demo test thorough trials lint check docs perf
 
 setup: .venv/.dev
 
@@ -17,6 +17,12 @@ demo: .venv/.base
 
 test: setup
 	tests/tools/loopback --if-possible env $(PYTEST)
+
+thorough:
+	RETAINRL_THOROUGH=1 $(MAKE) test
+
+trials: setup
+	tests/tools/loopback $(BIN)/python -m tests.cluster.nodes.trials $(SEEDS)
 
 lint: setup
 	$(BIN)/ruff check .
