@@ -219,7 +219,8 @@ def test_a_smoke_test_runs_at_full_length_and_leaves_nothing_behind(job, s3):
     summary = smoke(load_recipe(job, [f"out={s3.url}/smoked", "rollout.max_new_tokens=40"]))
     assert f"One step of {4 * 8 * 40:,} completion tokens was trained, saved and evaluated" in summary
     assert re.search(r"learner 0: [\d.]+ [GM]B\n  rollout worker 0: [\d.]+ [GM]B", summary)
-    assert s3.fs.find("bucket/smoked") == []
+    s3.download(f"{s3.url}/smoked", left := job.parent / "left")
+    assert not left.exists()
 
 
 def test_a_learner_that_runs_out_of_memory_names_the_keys_to_change(job):

@@ -1,6 +1,7 @@
 """SOURCEs, INPUTs and outs at a URL: on a real S3 server and, for speed, in fsspec's memory."""
 
 import json
+import multiprocessing.util
 import shutil
 import tempfile
 import uuid
@@ -29,6 +30,7 @@ from tests.tiny import save_tiny_model, tiny_model
 def bucket(request, tmp_path, monkeypatch):
     root = "memory://bucket" if request.param == "memory" else request.getfixturevalue("s3").url
     (tmp_path / "scratch").mkdir()
+    multiprocessing.util.get_temp_dir()  # it is chosen once, and its sockets need a shorter path than ours
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "scratch"))
     monkeypatch.chdir(tmp_path)
     yield f"{root}/{uuid.uuid4().hex}"
