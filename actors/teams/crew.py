@@ -126,11 +126,13 @@ class Crew:
                 member.worker, member.grader = member.hire()
             wait_for_place([member.worker], member.name, self._patience)
         except UsageError:
-            if self._spec.sleeps or (self.is_needed and {*self._in("homeless"), member} == {*self.members}):
-                raise
-            if member.state != "homeless":
-                _log.warning("The run goes on without %s, until there is a node for it.", member.name)
-            self._set(member, "homeless")
+            with self._changed:  # or the last two could each count on the other
+                last = {*self._in("homeless"), member} == {*self.members}
+                if self._spec.sleeps or (last and self.is_needed):
+                    raise
+                if member.state != "homeless":
+                    _log.warning("The run goes on without %s, until there is a node for it.", member.name)
+                self._set(member, "homeless")
             return False
         except RayError:
             self._set(member, "starting")

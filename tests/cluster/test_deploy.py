@@ -49,7 +49,7 @@ def test_the_image_gets_every_package_and_names_real_extras():
 
 
 def test_the_ray_job_runs_a_real_command_on_enough_gpus_with_our_ray():
-    _, recipe, _ = cluster_command(app, shlex.split(JOB["entrypoint"]), Uploads())
+    _, recipe, *_ = cluster_command(app, shlex.split(JOB["entrypoint"]), Uploads())
     needs, limits = load_recipe(recipe).cluster, PODS[1]["spec"]["containers"][0]["resources"]["limits"]
     assert needs.learners + needs.rollout_workers <= limits["nvidia.com/gpu"]
     [ray] = [own for own in map(Requirement, PROJECT["dependencies"]) if own.name == "ray"]
