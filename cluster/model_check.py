@@ -4,6 +4,8 @@ import inspect
 from difflib import get_close_matches
 from pathlib import Path
 
+import sampling.libraries
+
 from huggingface_hub import is_offline_mode, snapshot_download
 from safetensors import SafetensorError, safe_open
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, PreTrainedConfig, PreTrainedModel

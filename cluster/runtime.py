@@ -89,5 +89,6 @@ def _private_to_this_machine() -> Iterator[None]:
         # Even with the dashboard and usage statistics off, this process probes cloud metadata addresses.
         patch.object(node.Node, "start_api_server", lambda *_, **__: None),
         patch.object(node.Node, "start_monitor", lambda *_, **__: None),  # the autoscaler
+        patch.object(node.Node, "start_log_monitor", lambda *_, **__: None),  # no log goes to the driver
     ):
         yield

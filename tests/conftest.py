@@ -26,6 +26,11 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("thorough") and os.environ.get("RETAINRL_THOROUGH") != "1":
+        pytest.skip("runs with `make thorough`")
+
+
 def pytest_unconfigure():
     gc.unfreeze()  # or native libraries report leaks as they unload
 

@@ -6,7 +6,10 @@ import pytest
 
 from cluster import load_recipe, train
 from cluster.inputs import read_inputs
+from cluster.job import checked
+from cluster.recipes.conflicts import check_conflicts
 from cluster.recipes.files import SHIPPED
+from cluster.recipes.rewards import load_rewards
 from cluster.runtime import ray_session
 from sampling.records.looks import GuardLog
 from sampling.records.run import RunDirectory
@@ -42,9 +45,7 @@ def ray():
         yield
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", PUBLISHED)
-def test_each_published_recipe_runs_at_tiny_scale(ray, name, job, model_folder):
+def shrunk(name, job, model_folder):
     rows = [{"prompt": f"is {n} even", "gold": n % 2 == 0} for n in range(12)]
     (file := job.with_name("claims.jsonl")).write_text("\n".join(map(json.dumps, rows)))
     own = load_recipe(name, [f"data.train={file}"])
@@ -64,7 +65,23 @@ def test_each_published_recipe_runs_at_tiny_scale(ray, name, job, model_folder):
         *[f"guard.benchmarks.math={file}"] * bool(own.guard),
         *[f"teacher={{model: {model_folder}, samples: 32, temperature: 1.5}}"] * bool(own.teacher),
     ]
-    train(load_recipe(name, keys))
+    return load_recipe(name, keys)
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_each_published_recipe_passes_every_check_before_ray(name, job, model_folder):
+    check_conflicts(recipe := shrunk(name, job, model_folder))
+    inputs = read_inputs(recipe)
+    prepared = checked(recipe, inputs, load_rewards(recipe.rewards, inputs.train))
+    assert (prepared.steps, bool(prepared.learning.lora)) == (2, name.endswith("lora"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", [pytest.param(own, marks=[pytest.mark.thorough] * (own != "euston")) for own in PUBLISHED]
+)
+def test_each_published_recipe_runs_at_tiny_scale(ray, name, job, model_folder):
+    train(own := shrunk(name, job, model_folder))
 
     run = RunDirectory(job.parent / "run")
     assert all(line["grad_norm"] is not None for line in run.metrics())

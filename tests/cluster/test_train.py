@@ -184,13 +184,8 @@ def test_no_two_prompts_steps_checkpoints_or_workers_share_their_samples(job):
     for name in ("train", "heldout"):
         job.with_name(f"{name}.jsonl").write_text('{"prompt": "1 is 1", "gold": true}\n' * 4)
     run = RunDirectory(job.parent / "run")
-    retainrl(
-        "train",
-        job,
-        f"out={run.path}",
-        "train={steps: 4, prompts_per_step: 4, lr: 0}",
-        "cluster.rollout_workers=2",
-    )
+    keys = ["train={steps: 4, prompts_per_step: 4, lr: 0}", "cluster.rollout_workers=2"]
+    train(load_recipe(job, [f"out={run.path}", *keys]))
 
     metrics = run.metrics()
     assert len({line["entropy"] for line in metrics}) == 4
@@ -223,6 +218,7 @@ def test_a_smoke_test_runs_at_full_length_and_leaves_nothing_behind(job, s3):
     assert not left.exists()
 
 
+@pytest.mark.thorough
 def test_a_learner_that_runs_out_of_memory_names_the_keys_to_change(job):
     greedy = "train.deepspeed={zero_optimization: {reduce_bucket_size: 1e15}}"
     with pytest.raises(UsageError, match=r"(?s)Memory ran out in the learner.*train\.micro_batch_tokens"):
@@ -230,6 +226,7 @@ def test_a_learner_that_runs_out_of_memory_names_the_keys_to_change(job):
     assert not (job.parent / "runs").exists()
 
 
+@pytest.mark.thorough
 def test_dapo_with_an_adapter_and_an_adapting_kl_goes_on_as_if_unbroken(job):
     keys = "method: dapo, prompts_per_step: 4, mini_batch_prompts: 2, lr: 1e-2, lora: {}"
     keys += ", kl: 0.01, kl_target: 1e-6"

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -12,7 +13,7 @@ from sampling.engines.choice import EngineSpec, vllm_device
 from sampling.engines.protocol import Sampling, generate
 from sampling.models import ModelSource
 from sampling.records.run import RunDirectory
-from tests.cluster.nodes.comparison import check_finished, check_same
+from tests.cluster.nodes.comparison import check_finished, check_same, saved_step
 from tests.cluster.nodes.faults import Trial
 from tests.cluster.nodes.harness import WORKERS, running_cluster, why_no_cluster
 from tests.cluster.nodes.job import Job
@@ -133,13 +134,30 @@ def test_infer_reads_the_run_from_s3_and_answers_there(cluster, recipe, run):
     assert all({"answer", "completion", "votes", "agreement"} <= row.keys() for row in rows)
 
 
+@pytest.mark.thorough
+def test_the_hook_of_an_evicted_pod_returns_once_the_run_has_saved(cluster, recipe):
+    out = "s3://bucket/runs/evicted"
+    job = Job(cluster, "train", recipe, f"out={out}", "train.steps=999", "checkpoints.every=999")
+    job.until(lambda: job.step() >= 2)
+    [node] = [own.node for own in cluster.actors() if own.kind == "LearnerRank"]
+    with ThreadPoolExecutor() as threads:  # as when the whole cluster is evicted
+        hooks = {
+            name: threads.submit(own.run, "python", "-m", "cluster.deploy.drain")
+            for name, own in cluster.nodes.items()
+        }
+        hooks[node].result()
+        hooks["head"].result()
+        assert saved_step(cluster.fetch(out)) == job.step() > 0
+    job.finish(130)
+
+
 def test_an_out_that_ray_would_delete_is_refused(cluster, recipe):
     assert "Give an absolute path" in Job(cluster, "train", recipe, "out=runs/first").finish(2).log()
 
 
 @pytest.fixture(scope="module")
 def unbroken(cluster, recipe):
-    return Unbroken(cluster, recipe)
+    return Unbroken(cluster, recipe, "cluster={learners: 1, rollout_workers: 2}")
 
 
 def test_a_run_with_five_faults_ends_as_an_unbroken_one(cluster, unbroken):

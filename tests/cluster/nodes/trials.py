@@ -22,12 +22,8 @@ from tests.cluster.nodes.faults import STAGES, STEPS, Saboteur, Trial
 from tests.cluster.nodes.harness import running_cluster, why_no_cluster
 from tests.cluster.nodes.job import Job
 
-_KEYS = (
-    f"train.steps={STEPS}",
-    "checkpoints.every=3",
-    "rollout.save_every=1",
-    "cluster={learners: 2, zero: 2, rollout_workers: 2, evaluators: 1}",
-)
+_KEYS = (f"train.steps={STEPS}", "checkpoints.every=3", "rollout.save_every=1")
+_EVERY_ACTOR = "cluster={learners: 2, zero: 2, rollout_workers: 2, evaluators: 1}"
 # What the log must say of a death.
 _WARNINGS = {
     "RolloutWorker": "rollout worker",
@@ -48,17 +44,13 @@ def lay_out(cluster, model):
     return write_job(cluster.inputs, shutil.copytree(model, cluster.inputs / "model"))
 
 
-def _command(recipe, out, state_every):
-    guard = f"guard={{benchmarks: [{recipe.with_name('watched.jsonl')}], every: 5}}"
-    return "train", recipe, *_KEYS, guard, f"out={out}", f"checkpoints.state_every={state_every}"
-
-
 class Unbroken:
     """`pace[n]` is how long it took from the end of step n, or from its start, to the end of the next."""
 
-    def __init__(self, cluster, recipe):
-        self.recipe, out = recipe, f"{cluster.s3.url}/unbroken/run"
-        self.job, moments = Job(cluster, *_command(recipe, out, 1)), [time.monotonic()]
+    def __init__(self, cluster, recipe, placement=_EVERY_ACTOR):
+        guard = f"guard={{benchmarks: [{recipe.with_name('watched.jsonl')}], every: 5}}"
+        self._words, out = (recipe, *_KEYS, placement, guard), f"{cluster.s3.url}/unbroken/run"
+        self.job, moments = Job(cluster, *self.command(out, 1)), [time.monotonic()]
         for step in range(1, STEPS + 1):
             self.job.until(lambda step=step: self.job.step() >= step)
             moments.append(time.monotonic())
@@ -66,6 +58,9 @@ class Unbroken:
         self.pace = [after - before for before, after in pairwise(moments)]
         self.run = cluster.fetch(out)
         check_finished(self.run, STEPS)
+
+    def command(self, out, state_every):
+        return "train", *self._words, f"out={out}", f"checkpoints.state_every={state_every}"
 
 
 class BrokenRun:
@@ -76,7 +71,7 @@ class BrokenRun:
         kinds = {trial.kind for trial in trials}
         self._out = f"{cluster.disk if 'full out' in kinds else cluster.s3.url}/{secrets.token_hex(4)}/run"
         # SIGTERM has something to save only where not every step is saved anyway.
-        self._command = _command(unbroken.recipe, self._out, STEPS if "SIGTERM" in kinds else 1)
+        self._command = unbroken.command(self._out, STEPS if "SIGTERM" in kinds else 1)
         self._threads, self._repairs, self._was_full = ThreadPoolExecutor(), [], False
         self.victims, self.jobs = {}, []
 

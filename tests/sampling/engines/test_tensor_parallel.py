@@ -18,7 +18,7 @@ from tests.tiny import tiny_model
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(vllm_device() != "cpu", reason="needs vLLM's CPU build"),
-    pytest.mark.skipif(os.environ.get("RETAINRL_THOROUGH") != "1", reason="runs with RETAINRL_THOROUGH=1"),
+    pytest.mark.thorough,
 ]
 
 SAMPLING = Sampling(4, 12, 0.7)
