@@ -2,7 +2,9 @@
 
 import io
 import logging
+import re
 import sys
+from pathlib import Path
 
 from cyclopts import App, CycloptsError
 
@@ -49,6 +51,16 @@ class _Stderr(logging.Handler):
         )
 
 
+def _about_lost_uploads(message: str) -> str:
+    """A submitted run's recipe names its files in Ray's copy of the upload."""
+    if all(Path(own).exists() for own in re.findall(r"/\S*/working_dir_files/\w+", message)):
+        return ""
+    return (
+        "\nThat file came with a submitted job, and Ray's copy of it is gone. Give your own: the original "
+        "recipe for train, or --data for eval."
+    )
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -61,7 +73,7 @@ def main() -> None:
     except CycloptsError:  # it has printed its own message
         sys.exit(2)
     except UsageError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {error}{_about_lost_uploads(str(error))}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
         print("Interrupted. The same command goes on from what was saved.", file=sys.stderr)

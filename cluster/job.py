@@ -34,6 +34,7 @@ from sampling.records.files import no_room, write_whole
 from sampling.records.looks import GuardLog
 from sampling.records.remote.copy import WorkingCopy, working_copy
 from sampling.records.run import RunDirectory
+from sampling.sources.downloads import downloading
 
 if TYPE_CHECKING:
     from cluster.launch import Actors
@@ -50,7 +51,7 @@ def train(recipe: Recipe) -> str:
     A mistake in the recipe, its files or its model raises `UsageError` before Ray starts.
     """
     check_conflicts(recipe)
-    with naming_a_full_disk(), working_copy(recipe.out) as copy:
+    with naming_a_full_disk(), downloading(), working_copy(recipe.out) as copy:
         return copy.shown(_train(recipe.model_copy(update={"out": copy.path}), copy))
 
 
@@ -147,7 +148,8 @@ def train_on_ray(
             said, prepared = len(prepared.notes), with_replies(prepared, run)
             for note in prepared.notes[said:]:
                 _log.warning(note)
-        progress = Progress(run.saved_step(), prepared.steps, record)
+        # A smoke test cuts every completion off, and its rewards mean nothing.
+        progress = Progress(run.saved_step(), prepared.steps, record, warns=not prepared.sampling.full_length)
         stack.enter_context(progress.display)
         actors = stack.enter_context(launch(prepared, copy))
         engine = actors.engine

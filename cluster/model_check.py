@@ -17,8 +17,12 @@ from transformers.utils import (
     has_file,
 )
 
+from cluster.recipes.schema import Recipe
 from sampling.models import ModelSource
 from sampling.records.errors import UsageError
+from sampling.records.remote.folder import is_url
+from sampling.sources.remote import fetch_verified, outline
+from sampling.sources.steps import saved_in
 from sampling.tokenizer import Tokenizer
 
 _WEIGHT_FILES = (SAFE_WEIGHTS_NAME, SAFE_WEIGHTS_INDEX_NAME, WEIGHTS_NAME, WEIGHTS_INDEX_NAME)
@@ -35,6 +39,16 @@ _REMEDY = (
     "Set model to a hub name, such as HuggingFaceTB/SmolLM2-135M-Instruct, or to a folder with config.json, "
     "weights and a tokenizer. A gated model needs HF_TOKEN."
 )
+
+
+def starting_model(recipe: Recipe, weights: bool = True) -> ModelSource:
+    """One at a URL is downloaded to this node, or else only its settings are."""
+    if not is_url(recipe.model):
+        return ModelSource(recipe.model, recipe.model_args)
+    folder = outline(recipe.model)
+    if weights and (folder / "config.json").is_file():
+        fetch_verified(saved_in(folder))
+    return ModelSource(str(folder), recipe.model_args, copy_of=recipe.model)
 
 
 def check_model(model: ModelSource) -> tuple[PreTrainedConfig, Tokenizer]:

@@ -13,7 +13,7 @@ from benchmarks.stats.guard import can_reach, look_level
 from cluster.asking import longest_sequence, prepare_benchmarks, prompt_style
 from cluster.inputs import Inputs
 from cluster.learning import learning_of
-from cluster.model_check import check_model
+from cluster.model_check import check_model, starting_model
 from cluster.recipes.schema import Recipe
 from rewards.custom import RewardMix
 from rl.schedule import DataOrder
@@ -95,7 +95,7 @@ class Prepared:
 
 
 def prepare(recipe: Recipe, inputs: Inputs, rewards: RewardMix) -> Prepared:
-    model = ModelSource(recipe.model, recipe.model_args)
+    model = starting_model(recipe)
     config, tokenizer = check_model(model)
     rollout, style, notes = recipe.rollout, prompt_style(recipe), list[str]()
     prompts, replay = (

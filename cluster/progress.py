@@ -35,7 +35,7 @@ class Headway:
 
 
 class Progress:
-    def __init__(self, done: int, steps: int, record: Recorder) -> None:
+    def __init__(self, done: int, steps: int, record: Recorder, warns: bool = True) -> None:
         console = Console(stderr=True)
         columns = bars.SpinnerColumn(), bars.TextColumn("{task.description}"), bars.BarColumn()
         self.display = bars.Progress(
@@ -46,7 +46,7 @@ class Progress:
             disable=not console.is_terminal,
         )
         self._training = self.display.add_task("Training", total=steps, completed=done)
-        self._steps, self._record = steps, record
+        self._steps, self._record, self._warns = steps, record, warns
         self._history: list[Mapping[str, Any]] = []
         self._first_step_ended, self._taken = 0.0, 0
         self._warned: set[str] = set()
@@ -74,7 +74,7 @@ class Progress:
         _log.info(f"step {metrics['step']}/{self._steps}  {figures}  {metrics['seconds']:.1f} s  {left} left")
         self._record(metrics["step"], metrics)
         for kind, sentence in step_warnings(self._history):
-            if kind not in self._warned:
+            if self._warns and kind not in self._warned:
                 self._warned.add(kind)
                 _log.warning("At step %d, %s", metrics["step"], sentence)
 

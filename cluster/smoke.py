@@ -23,6 +23,7 @@ from sampling.records.remote.copy import WorkingCopy, working_copy
 from sampling.records.remote.folder import RemoteFolder, is_url
 from sampling.records.rollout import Completion, Prompt, Rollout
 from sampling.records.run import RunDirectory
+from sampling.sources.downloads import downloading
 
 if TYPE_CHECKING:
     from cluster.launch import Actors
@@ -35,7 +36,7 @@ def smoke(recipe: Recipe) -> str:
     """It works in a folder of its own within `out`, and removes it."""
     check_conflicts(recipe)
     memory: list[str] = []
-    with job.naming_a_full_disk(), _scratch_run(recipe.out) as copy:
+    with job.naming_a_full_disk(), downloading(), _scratch_run(recipe.out) as copy:
         run, recipe = RunDirectory(copy.path), recipe.model_copy(update={"out": copy.path})
         with sole_writer(run.path, run.lock_file):
             inputs = read_inputs(recipe)
@@ -130,13 +131,13 @@ def _scratch_run(out: Path | str) -> Iterator[WorkingCopy]:
     place = f"{str(out).rstrip('/')}/smoke-{secrets.token_hex(4)}"
     if is_url(place):
         remote = RemoteFolder(place)
-        remote.sizes()
         try:
             with working_copy(place) as copy:
                 yield copy
         finally:
-            for name in remote.sizes():
-                remote.remove(name)
+            with suppress(FileNotFoundError):  # of the bucket, which has been told
+                for name in remote.sizes():
+                    remote.remove(name)
         return
     check_lasting(Path(place))
     made = [folder for folder in Path(place).parents if not folder.exists()]

@@ -27,7 +27,7 @@ class ModelSource:
     """A hub name or a folder, with the user's arguments to `from_pretrained`.
 
     Another trainer's checkpoint may keep its tokenizer elsewhere, or its weights in a form of its own.
-    `copy_of` is the folder that `name` was copied from, on another node.
+    `copy_of` is what `name` was copied from: a URL, or a folder on another node.
     """
 
     name: str

@@ -99,4 +99,6 @@ def _number(recipe: Recipe, key: str, usual: float) -> float:
     given = recipe.rollout.vllm.get(key)
     if given is not None and (not isinstance(given, int | float) or given <= 0):
         raise UsageError(f"rollout.vllm.{key} is {given!r}. Give a number above 0.")
+    if key == "gpu_memory_utilization" and (given or 0) > 1:
+        raise UsageError(f"rollout.vllm.{key} is {given!r}. Give a share of the GPU, such as 0.9.")
     return given or usual

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from cluster.learning import zero_stage
+from cluster.model_check import starting_model
 from cluster.planning.budget import Budget, Item, readable
 from cluster.planning.machines import Machines
 from cluster.planning.needs import Needs, needs_of
@@ -13,32 +14,33 @@ from cluster.planning.shape import Shape, shape_of
 from cluster.recipes.conflicts import check_conflicts
 from cluster.recipes.schema import Recipe
 from cluster.recipes.training import Lora
-from sampling.models import ModelSource
 from sampling.records.errors import UsageError
+from sampling.sources.downloads import downloading
 
 _log = logging.getLogger(__name__)
 
 _COLUMN = 58
 
 
+@downloading()
 def plan(recipe: Recipe, machines: Machines) -> tuple[str, bool]:
     """The text, and whether everything fits. A recipe that cannot even be placed raises `UsageError`."""
     try:
         check_conflicts(recipe)
-    except (
-        UsageError
-    ) as error:  # some are about this machine's packages and keys, and the run may go elsewhere
+    except UsageError as error:  # some are about this machine's packages, and the run may go elsewhere
         _log.warning("Here, train would refuse this recipe. %s", error)
 
     @cache
     def shape_with(adapted: bool) -> Shape:
         lora = (recipe.train.lora or Lora()) if adapted else None
-        return shape_of(ModelSource(recipe.model, recipe.model_args), lora)
+        return shape_of(starting_model(recipe, weights=False), lora)
 
     shape = shape_with(bool(recipe.train.lora))
     needs = needs_of(recipe, shape, machines)
     budgets = [*needs.memory, *needs.disk]
     verdict = ["By these estimates it fits. `train --smoke` measures the real peak."]
+    if not (machines.are_here or any(machines.gpus)):
+        verdict = ["Whether it fits depends on the nodes' main memory."]
     if short := [own for own in budgets if not own.fits]:
         verdict = ["It would not fit.", *(f"  {own.title}: {_excess(own)} too much" for own in short)]
     if not all(own.fits for own in needs.memory):

@@ -17,6 +17,8 @@ def _conflicts(recipe: Recipe) -> Iterator[str]:
     train, teacher, guard, zero = recipe.train, recipe.teacher, recipe.guard, recipe.cluster.zero
     if train.offload and zero is not None and zero < (least := 3 if train.offload == "all" else 1):
         yield f"train.offload={train.offload} needs cluster.zero={least} or higher, or null."
+    if recipe.rollout.vllm.get("tensor_parallel_size", width := recipe.cluster.tensor_parallel) != width:
+        yield "rollout.vllm.tensor_parallel_size reserves no GPUs. Set cluster.tensor_parallel instead."
     if train.imitates and recipe.rewards.functions:
         yield f"{train.method} has no use for rewards.functions. Drop them, or choose another train.method."
     if train.imitates and recipe.rollout.save_every:

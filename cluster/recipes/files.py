@@ -42,7 +42,7 @@ def load_recipe(recipe: str | Path, overrides: Iterable[str] = ()) -> Recipe:
     raw = _parse(_fetch(str(recipe)), str(recipe)) if is_url(recipe) else _parse(file.read_bytes(), str(file))
     if not isinstance(raw, dict):
         raise UsageError(
-            f"{file} should hold keys and values. `retainrl recipes demo` prints a recipe to edit."
+            f"{recipe} should hold keys and values. `retainrl recipes demo` prints a recipe to edit."
         )
     if is_url(recipe) and raw.get("out") == ".":  # a run's own
         raw["out"] = str(recipe).rpartition("/")[0]
@@ -79,6 +79,8 @@ def _find(recipe: str | Path) -> Path:
 
 def _fetch(url: str) -> bytes:
     folder, _, name = url.rpartition("/")
+    if not name.endswith((".yaml", ".yml", ".json")):
+        raise UsageError(f"{url} is not a YAML file. A run's own recipe is {url.rstrip('/')}/recipe.yaml.")
     try:
         return RemoteFolder(folder).read(name)
     except FileNotFoundError:
@@ -103,7 +105,10 @@ def _parse(text: bytes | str, place: str) -> Any:
 def _override(raw: _Raw, override: str) -> None:
     key, equals, value = override.partition("=")
     if key.startswith("-"):
-        raise UsageError(f"Recipe keys take no dashes: write {key.lstrip('-')}={value or 'VALUE'}.")
+        name = key.lstrip("-")
+        if name.partition(".")[0] not in Recipe.model_fields and "." not in name:
+            raise UsageError(f"{key} is neither an option of this command nor a recipe key. See --help.")
+        raise UsageError(f"Recipe keys take no dashes: write {name}={value or 'VALUE'}.")
     if not equals or not key:
         raise UsageError(
             f"{override!r} is not an override. Write key=value with no spaces, as in train.steps=10."
@@ -132,7 +137,9 @@ def _settle(raw: _Raw, folder: Path) -> None:
         if not isinstance(value, str) or not value:
             return value
         if "://" in value:
-            raise UsageError(f"{value} is a URL, and outside out and data sources only local paths will do.")
+            raise UsageError(
+                f"{value} is a URL, and outside out, model and data sources only local paths will do."
+            )
         return str((folder / _at_home(value)).resolve())
 
     def source(value: Any) -> Any:
@@ -145,7 +152,7 @@ def _settle(raw: _Raw, folder: Path) -> None:
 
     def model(value: Any) -> Any:
         """A folder, which may be followed by a step, or else a name on the hub."""
-        place = value.partition(":")[0] if isinstance(value, str) else ""
+        place = value.partition(":")[0] if isinstance(value, str) and not is_url(value) else ""
         return path(value) if place.startswith((".", "~")) or (place and (folder / place).is_dir()) else value
 
     data, prompt, evaluation, train, *_ = map(

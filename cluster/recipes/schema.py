@@ -104,7 +104,7 @@ class Track(Section):
 
 class Recipe(Section):
     model: Text
-    """A hub name or a folder."""
+    """A hub name, or a folder, which may be at a URL."""
     model_args: Table = {}
     """Passed to `from_pretrained`. vLLM gets `revision`, `trust_remote_code` and configuration changes."""
     out: Annotated[Path | str, PlainValidator(_place), PlainSerializer(str, when_used="json")]

@@ -36,6 +36,11 @@ def cluster_recipe(
     is_here = os.path.isfile(file)  # noqa: PTH113 (it never raises)
     is_remote = not is_here and (recipe.startswith(("/", "~")) or "://" in recipe)
     raw = _read(file) if is_here else {}
+    if dashed := [own for own in overrides if own.startswith("-")]:
+        raise UsageError(
+            f"{dashed[0]} is not an option of this command. Those of submit go before the --, and recipe "
+            "keys take no dashes, as in out=s3://bucket/runs/first."
+        )
     outs = [raw.pop("out", None), *(_value(own) for own in overrides if own.startswith("out="))]
     keys = [cluster_override(own, uploads) for own in overrides if not own.startswith("out=")]
     if is_remote and outs == [None]:  # the file may name one, and the job checks it
@@ -67,7 +72,7 @@ def cluster_override(override: str, uploads: Uploads) -> str:
 
 
 def checked_out(place: str, out: object) -> str:
-    if not isinstance(out, str) or not re.match(r"/|\w[\w+.-]*://", out):
+    if not isinstance(out, str) or not re.match(r"/|\w[\w+.-]*://+[^/]", out):
         fault = "is missing" if out is None else f"cannot be {out}"
         raise UsageError(
             f"{place} {fault}, since Ray deletes a job's working directory. Give a URL such as "

@@ -6,10 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from sampling.records.errors import UsageError
+from sampling.records.remote.folder import is_url
 from sampling.sources import verl
 from sampling.sources.digests import weights_digest
 from sampling.sources.folders import plain_folder
 from sampling.sources.hub import hub_model, is_hub_name
+from sampling.sources.remote import outline
 from sampling.sources.saved import SavedModel
 from sampling.sources.steps import at_step, saved_in
 
@@ -17,6 +19,7 @@ from sampling.sources.steps import at_step, saved_in
 def recorded_model(name: str, revision: str | None = None) -> SavedModel | None:
     """Step 0 as a recipe or an adapter names it, or None where it is no longer to be found."""
     try:
+        name = str(outline(name)) if is_url(name) else name
         if name and Path(name).is_dir():
             folder = Path(name).resolve()
             # An adapter may lie inside its base, which is then not to be taken for the adapter.

@@ -141,6 +141,7 @@ def test_the_disk_holds_what_retention_keeps(model_folder, keys, held):
         ("cluster={} cluster.tensor_parallel=3", "8", None, "one of 1, 2, 4"),
         ("cluster.tensor_parallel=2 rollout.engine=transformers", "8", None, "cannot split a model"),
         ("rollout.vllm.gpu_memory_utilization=half", "8", None, "Give a number"),
+        ("rollout.vllm.gpu_memory_utilization=90", "8", None, "Give a share"),
         ("train.lora.targets=[nothing]", "8", None, "train.lora.targets has nothing"),
         ("model=/no/such/model", "8", None, "Cannot build /no/such/model"),
     ],

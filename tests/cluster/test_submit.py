@@ -215,6 +215,8 @@ def test_every_parameter_that_may_be_a_path_is_known():
         ("submit --address http://127.0.0.1:1", "Give a command"),
         ("train demo", "out is missing"),
         ("train mine.yaml out=runs/a", "out cannot be runs/a"),
+        ("train mine.yaml out=s3://", "out cannot be s3://"),
+        ("train mine.yaml out=/o --detach", "go before the --"),
         ("grade graded.jsonl --out o.csv", "--out cannot be o.csv"),
         ("report runs/old", "cannot be runs/old"),
         ("train nowhere.yaml out=/o", "There is no recipe"),

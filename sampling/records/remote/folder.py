@@ -3,6 +3,7 @@
 import errno
 import logging
 import posixpath
+import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -34,6 +35,8 @@ class RemoteFolder:
 
         if set(url) & set("*?["):
             raise UsageError(f"{url} holds *, ? or [, which fsspec takes for a pattern. Choose another name.")
+        if url.rstrip("/").endswith(":") or re.match(r"(s3a?|gc?s|az|abfs):///", url):
+            raise UsageError(f"{url} names no bucket or folder. Is a variable in the command unset?")
         self.url, self.permit = url.rstrip("/"), lambda: None
         self.closed = threading.Event()
         self._patient, self._away = patient, False
