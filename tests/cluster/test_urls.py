@@ -6,12 +6,17 @@ import shutil
 import tempfile
 import uuid
 from pathlib import Path
+from unittest.mock import AsyncMock
 
 import pyarrow.parquet as pq
 import pytest
+import torch
 
 from benchmarks.samples.coded import with_columns
 from cluster.cli import app
+from cluster.model_check import starting_model
+from cluster.recipes.files import load_recipe
+from cluster.smoke import smoke
 from sampling.records.draws import KeptDraws
 from sampling.records.errors import UsageError
 from sampling.records.manifest import describe, file_names
@@ -98,6 +103,27 @@ def test_other_trainers_checkpoints_have_the_weights_and_digests_that_they_have_
         assert [saved.digest for saved in models] == digests
         assert_reads_as(models[0], tiny_model(seed=20))
         assert_reads_as(models[1], adapted, atol=1e-6)
+
+
+@downloading()
+def test_a_run_starts_from_a_checkpoint_at_a_url_and_finds_it_again_as_its_base(run, bucket, job):
+    url = f"{upload(run, f'{bucket}/run')}/checkpoints/step-2"
+    model = starting_model(load_recipe(job, [f"model={url}"])).load(torch.float32)
+    assert downloaded("*.safetensors") == ["step-2/model.safetensors"]
+    assert model.name_or_path == url
+    torch.testing.assert_close(model.state_dict(), tiny_model(seed=2).state_dict())
+
+    second = shutil.copytree(run, Path("second").resolve())
+    (second / "recipe.yaml").write_text(f"model: {url}")
+    assert_reads_as(opened(second).base, tiny_model(seed=2))
+
+
+@pytest.mark.slow
+def test_a_smoke_test_in_a_missing_bucket_says_so(job, s3, monkeypatch):
+    """SeaweedFS would make the bucket at the first write, where S3 refuses."""
+    monkeypatch.setattr("s3fs.S3FileSystem._pipe_file", AsyncMock(side_effect=FileNotFoundError("No bucket")))
+    with pytest.raises(UsageError, match="Make the bucket first"):
+        smoke(load_recipe(job, ["out=s3://missing/run"]))
 
 
 def test_one_wrong_bit_in_a_checkpoint_is_named_on_a_disk_and_at_a_url(run, bucket):
