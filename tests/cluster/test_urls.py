@@ -121,6 +121,7 @@ def test_a_run_starts_from_a_checkpoint_at_a_url_and_finds_it_again_as_its_base(
 @pytest.mark.slow
 def test_a_smoke_test_in_a_missing_bucket_says_so(job, s3, monkeypatch):
     """SeaweedFS would make the bucket at the first write, where S3 refuses."""
+    monkeypatch.setattr("s3fs.S3FileSystem.cachable", False)
     monkeypatch.setattr("s3fs.S3FileSystem._pipe_file", AsyncMock(side_effect=FileNotFoundError("No bucket")))
     with pytest.raises(UsageError, match="Make the bucket first"):
         smoke(load_recipe(job, ["out=s3://missing/run"]))
