@@ -37,7 +37,7 @@ class Gauge(logging.Handler):
         if not re.match(r"step \d+/", record.getMessage()):
             return
         if not self.readings:
-            self._cluster = get_state_from_address()
+            self._cluster = get_state_from_address(ray.get_runtime_context().gcs_address)
         resident: dict[str, float] = defaultdict(float, driver=psutil.Process().memory_info().rss)
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error):
