@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Most of a test's time is one core importing libraries. A file's tests share their jobs, so they stay together.
-PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
+# In their own order the long files come early, and leave no worker idle at the end.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 # The versions that are tested together. vLLM 0.32 needs exactly this torch.
 TORCH := torch==2.13.0
 PINS := $(TORCH) transformers==5.19.0 deepspeed==0.20.3 ray==2.61.0
