@@ -44,10 +44,7 @@ class Gauge(logging.Handler):
                 if name := re.match(r"ray::[A-Z][a-z]\w+|raylet|gcs_server", Path(process.cmdline()[0]).name):
                     resident[name[0].removeprefix("ray::")] += process.memory_info().rss
         resident["object store"] = get_memory_info_reply(self._cluster).store_stats.object_store_bytes_used
-        held = len(ray._private.worker.global_worker.core_worker.get_all_reference_counts())
-        self.readings.append(
-            {f"{name} MB": size / 1e6 for name, size in resident.items()} | {"objects": held}
-        )
+        self.readings.append({f"{name} MB": size / 1e6 for name, size in resident.items()})
 
 
 def main(*overrides: str, steps: int = 500) -> None:
