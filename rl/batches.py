@@ -8,7 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sampling.records.rollout import TokenIds, shared_length
+from sampling.prefix_tree import dictionary_order, prefix_tree
+from sampling.records.rollout import TokenIds
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,7 @@ class Trajectory:
 class Batch:
     """Model inputs, and where in them each of the T completion tokens is predicted.
 
-    In a tree there is one row, in depth-first order, and token j is an ancestor of token i (or i
-    itself) exactly when `j <= i < subtree_ends[j]`. A plain batch has no `subtree_ends`.
+    A `PrefixTree` has one row. A plain batch has no `subtree_ends`.
     """
 
     input_ids: Tensor  # [rows, width]
@@ -51,23 +51,15 @@ class Batch:
 
 
 def depth_first(trajectories: Sequence[Trajectory]) -> list[Trajectory]:
-    """Dictionary order, which puts next to each other those that share the most."""
-    return sorted(trajectories, key=lambda trajectory: trajectory.inputs.astype(">u4").tobytes())
+    return sorted(trajectories, key=lambda trajectory: dictionary_order(trajectory.inputs))
 
 
 def tree_batch(trajectories: Sequence[Trajectory], device: torch.device) -> Batch:
     """Each distinct prefix once. The trajectories should be in `depth_first` order."""
-    capacity = sum(len(trajectory.inputs) for trajectory in trajectories)
-    tokens, positions, ends = np.empty((3, capacity), dtype=np.int64)
-    paths = []
-    path, size = np.empty(0, dtype=np.int64), 0
-    for trajectory in trajectories:
-        shared = shared_length(tokens[path], trajectory.inputs)
-        added = np.arange(size, size + len(trajectory.inputs) - shared)
-        path, size = np.concatenate([path[:shared], added]), size + len(added)
-        tokens[path], positions[path], ends[path] = trajectory.inputs, np.arange(len(path)), size
-        paths.append(path)
-    return _batch(trajectories, paths, tokens[None, :size], positions[None, :size], ends[:size], device)
+    tree = prefix_tree([trajectory.inputs for trajectory in trajectories])
+    return _batch(
+        trajectories, tree.paths, tree.tokens[None], tree.positions[None], tree.subtree_ends, device
+    )
 
 
 def plain_batch(trajectories: Sequence[Trajectory], device: torch.device) -> Batch:

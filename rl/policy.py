@@ -11,9 +11,9 @@ from transformers import GradientCheckpointingLayer, PreTrainedModel
 
 from rl.batches import Batch, Trajectory, plain_batch, tree_batch
 from rl.head import ChunkedHead
-from rl.tree_attention import IMPLEMENTATION, tree_mask
-from sampling.models import obstacle_to_sharing
+from sampling.models import obstacle_to_sharing, rounding
 from sampling.records.errors import UsageError
+from sampling.tree_attention import IMPLEMENTATION, tree_mask
 
 
 class Policy(torch.nn.Module):
@@ -30,7 +30,7 @@ class Policy(torch.nn.Module):
         self.why_plain: str | None = "not tried yet"
         probe = _probe(model, temperature)
         # Rounding errors in the logits are divided by the temperature too.
-        self._tolerance = (1e-3 if model.dtype == torch.float32 else 0.25) / temperature
+        self._tolerance = rounding(model.dtype) / temperature
         if not self._agrees_with(probe):
             raise UsageError(
                 f"The {model.config.model_type} architecture changes its logits in a way that the learner "

@@ -102,6 +102,11 @@ def compute_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if device.type == "cuda" else torch.float32
 
 
+def rounding(dtype: torch.dtype) -> float:
+    """How far, on average, two right ways of computing log-probabilities may differ."""
+    return 1e-3 if dtype == torch.float32 else 0.25
+
+
 def obstacle_to_sharing(model: PreTrainedModel) -> str | None:
     """Why this model's sequences cannot share a prefix through a mask and positions, if they cannot."""
     config = model.config.get_text_config()

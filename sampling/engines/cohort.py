@@ -1,28 +1,20 @@
 """Draws that go through a `transformers` model together, a token at a time.
 
-Nothing is computed twice: the opening that all prompts share goes through the model once, each prompt
-once, and samples share a row of the batch for as long as they agree. Finished rows leave the batch.
+Each prompt goes through the model once, and samples share a row of the batch for as long as they agree.
+Finished rows leave the batch.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 import torch
-from transformers import Cache
 
+from sampling.engines.caches import Cache
 from sampling.engines.nucleus import outside_nucleus
 from sampling.engines.protocol import Draw, Sampling
-from sampling.records.rollout import Completion, TokenIds, shared_length
+from sampling.records.rollout import Completion
 from sampling.tokenizer import Tokenizer
-
-
-class Forward(Protocol):
-    def __call__(
-        self, token_ids: torch.Tensor, mask: torch.Tensor, cache: Cache | None, adapters: list[str | None]
-    ) -> tuple[torch.Tensor, Cache]:
-        """Each row's next logits, and the cache with these tokens in it."""
 
 
 @dataclass(frozen=True)
@@ -38,17 +30,15 @@ class _Row:
 class Cohort:
     """A family is the draws with one prompt, seed and adapter. All families have the same `Sampling`."""
 
-    def __init__(
-        self, families: Sequence[Sequence[Draw]], forward: Forward, tokenizer: Tokenizer, share_opening: bool
-    ) -> None:
-        self._forward, self._tokenizer = forward, tokenizer
+    def __init__(self, families: Sequence[Sequence[Draw]], cache: Cache, tokenizer: Tokenizer) -> None:
+        self._cache, self._tokenizer = cache, tokenizer
         self._sampling = families[0][0].sampling
         # A generator for each family, so that its samples do not depend on its neighbours in the batch.
         self._generators = [np.random.default_rng(family[0].seed) for family in families]
         self._rows = [_Row(number, tuple(family)) for number, family in enumerate(families)]
         self.tokens: dict[int, tuple[int, ...]] = {draw.id: () for family in families for draw in family}
         """What each unfinished draw has taken. Removing one cancels it."""
-        self._prefill([family[0].prompt for family in families], share_opening)
+        self._logits = cache.start([own[0].prompt for own in families], [own[0].adapter for own in families])
 
     def step(self) -> dict[int, Completion]:
         sampling, finished = self._sampling, {}
@@ -70,36 +60,8 @@ class Cohort:
         for id_ in finished:
             del self.tokens[id_]
         if live:
-            self._extend(live, parents)
+            self._rows, self._logits = live, self._cache.extend(parents, [row.tokens[-1] for row in live])
         return finished
-
-    def _prefill(self, prompts: list[TokenIds], share_opening: bool) -> None:
-        """Lay each row out as shared opening, padding, own tokens."""
-        shared, cache, adapters = 0, None, self._adapters()
-        if share_opening and len(prompts) > 1 and len(set(adapters)) == 1:
-            shared = min(shared_length(prompts[0], prompt[:-1]) for prompt in prompts)
-        self._mask = torch.ones(len(prompts), max(map(len, prompts)), dtype=torch.long)
-        if shared:
-            opening = torch.tensor(prompts[0][None, :shared])
-            _, cache = self._forward(opening, self._mask[:1, :shared], None, adapters[:1])
-            cache.reorder_cache(torch.zeros(len(prompts), dtype=torch.long))
-        own = torch.zeros(len(prompts), self._mask.shape[1] - shared, dtype=torch.long)
-        for row, prompt in enumerate(prompts):
-            padding = self._mask.shape[1] - len(prompt)
-            own[row, padding:] = torch.tensor(prompt[shared:])
-            self._mask[row, shared : shared + padding] = 0
-        self._logits, self._cache = self._forward(own, self._mask, cache, adapters)
-
-    def _extend(self, rows: list[_Row], parents: list[int]) -> None:
-        if parents != list(range(len(self._rows))):
-            self._cache.reorder_cache(torch.tensor(parents))
-            self._mask = self._mask[parents]
-        self._rows, self._mask = rows, torch.nn.functional.pad(self._mask, (0, 1), value=1)
-        newest = torch.tensor([row.tokens[-1:] for row in rows])
-        self._logits, self._cache = self._forward(newest, self._mask, self._cache, self._adapters())
-
-    def _adapters(self) -> list[str | None]:
-        return [row.draws[0].adapter for row in self._rows]
 
     def _branch(self, row: _Row, tokens: list[int], logprobs: list[float]) -> Iterator[_Row]:
         """A longer row for each distinct token that the row's draws took."""

@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
-from transformers import Cache
 
+from sampling.engines.caches import Cache, PaddedCache, padded
 from sampling.engines.cohort import Cohort
 from sampling.engines.given import score_given
 from sampling.engines.protocol import Draw
-from sampling.models import ModelSource, compute_dtype, obstacle_to_sharing
+from sampling.engines.shared_cache import SharedCache
+from sampling.models import ModelSource, compute_dtype, obstacle_to_sharing, rounding
 from sampling.records.rollout import Completion
 from sampling.tokenizer import Tokenizer
 
@@ -26,11 +28,11 @@ class TransformersEngine:
         self._device, self._sleeps = device, sleeps
         self._resting: dict[torch.Tensor, torch.Size] = {}
         self.model = model.load(compute_dtype(device)).to(device).requires_grad_(False)
-        self._shares_openings = obstacle_to_sharing(self.model) is None
         self._adapters: dict[str | None, str] = {None: "__base__"}  # PEFT's name for each folder
         self._waiting: list[list[Draw]] = []
         self._given: dict[int, Draw] = {}
         self._running: dict[Cohort, tuple[int, int]] = {}  # with the rows and tokens that it may come to
+        self.shares_prompts = self._can_share()
 
     def add(self, draws: Sequence[Draw]) -> None:
         families: dict[object, list[Draw]] = {}
@@ -98,7 +100,7 @@ class TransformersEngine:
             (rows, length), taken = more, taken | {place}
         families = [self._waiting[place] for place in sorted(taken)]
         self._waiting = [family for place, family in enumerate(self._waiting) if place not in taken]
-        cohort = Cohort(families, self._forward, self._tokenizer, self._shares_openings)
+        cohort = Cohort(families, self._new_cache(), self._tokenizer)
         self._running[cohort] = rows, rows * length
 
     def _has_room(self, rows: int, tokens: int) -> bool:
@@ -119,26 +121,37 @@ class TransformersEngine:
         else:
             self.model = PeftModel.from_pretrained(self.model, folder, name, torch_device=str(self._device))
 
-    def _forward(
-        self, token_ids: torch.Tensor, mask: torch.Tensor, cache: Cache | None, adapters: list[str | None]
-    ) -> tuple[torch.Tensor, Cache]:
-        output = self._run(token_ids, mask, adapters, past_key_values=cache, use_cache=True, logits_to_keep=1)
-        return output.logits[:, -1].float(), output.past_key_values
+    def _new_cache(self) -> Cache:
+        return SharedCache(self._forward, self.model) if self.shares_prompts else PaddedCache(self._forward)
+
+    @torch.no_grad()
+    def _can_share(self) -> bool:
+        """The shared cache replaces the model's attention, so it is tried against that on a few tokens."""
+        if obstacle_to_sharing(self.model):
+            return False
+
+        def logprobs(cache: Cache) -> torch.Tensor:
+            cache.start([np.array(own, np.int32) for own in ([3, 4, 5], [3, 6, 7, 8])], [None, None])
+            return cache.extend([0, 0, 1], [9, 10, 11]).log_softmax(dim=-1)
+
+        expected = logprobs(PaddedCache(self._forward))
+        try:
+            gap = (logprobs(SharedCache(self._forward, self.model)) - expected).abs().mean()
+        except Exception:  # a model's own code can fail in any way on what it was not written for
+            return False
+        return bool(gap < rounding(self.model.dtype))
 
     def _logits(
         self, token_ids: torch.Tensor, mask: torch.Tensor, adapters: list[str | None], last: int
     ) -> torch.Tensor:
-        return self._run(token_ids, mask, adapters, use_cache=False, logits_to_keep=last).logits[:, -last:]
+        layout = padded(mask, mask.shape[1])
+        output = self._forward(token_ids, adapters, **layout, use_cache=False, logits_to_keep=last)
+        return output.logits[:, -last:]
 
-    def _run(
-        self, token_ids: torch.Tensor, mask: torch.Tensor, adapters: list[str | None], **arguments: Any
-    ) -> Any:
-        mask = mask.to(self._device)
+    def _forward(self, token_ids: torch.Tensor, adapters: list[str | None], **arguments: Any) -> Any:
         names = [self._adapters[adapter] for adapter in adapters]
         return self.model(
             input_ids=token_ids.to(self._device, torch.long),
-            attention_mask=mask,
-            position_ids=(mask.cumsum(dim=1) - 1).clamp(min=0)[:, -token_ids.shape[1] :],
-            **arguments,
+            **{key: own.to(self._device) if torch.is_tensor(own) else own for key, own in arguments.items()},
             **({"adapter_names": names} if len(self._adapters) > 1 else {}),
         )

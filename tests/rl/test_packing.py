@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from rl.batches import Trajectory, depth_first, plain_batch, tree_batch
 from rl.packing import pack
-from rl.tree_attention import tree_mask
+from sampling.tree_attention import tree_mask
 
 CPU = torch.device("cpu")
 
@@ -56,6 +56,6 @@ def test_ranks_get_equal_work():
 def test_the_mask_grows_with_the_packed_length_and_not_with_its_square():
     def mask_entries(branches):
         batch = tree_batch([trajectory([0] * 50 + [branch + 1] * 100) for branch in range(branches)], CPU)
-        return sum(mask.numel() for mask in tree_mask(batch.subtree_ends, torch.float32).masks)
+        return sum(run.queries * run.keys for run in tree_mask(batch.subtree_ends, torch.float32).runs)
 
     assert mask_entries(200) < 11 * mask_entries(20)

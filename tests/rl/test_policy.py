@@ -3,9 +3,10 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rl import head, tree_attention
+from rl import head
 from rl.batches import Trajectory, depth_first
 from rl.policy import Policy
+from sampling import tree_attention
 from sampling.records.errors import UsageError
 from tests.tiny import plain_scores, random_rollouts, tiny_model
 
@@ -49,7 +50,8 @@ def trajectories():
 def test_the_fast_path_gives_the_plain_loss_and_gradients(
     architecture, changes, why_plain, device, monkeypatch
 ):
-    monkeypatch.setitem(tree_attention._RUN_TOKENS, device, 7)
+    monkeypatch.setitem(tree_attention._MASKED_TOKENS, device, 5)
+    monkeypatch.setattr(tree_attention, "_LONG_BRANCH", 4)
     monkeypatch.setitem(head.CHUNK_LOGITS, device, 5 * 64)
     monkeypatch.setattr(head, "_CPU_STRIP", 24)
     plain, fast = (tiny_model(architecture, **changes).to(device) for _ in range(2))
