@@ -3,6 +3,7 @@
 import gc
 import hashlib
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from statistics import fmean
 
@@ -14,7 +15,7 @@ from torch import Tensor
 from rl.batches import Batch, Trajectory
 from rl.losses import kl_penalty, mismatch_weight
 from rl.objectives import IMITATION
-from rl.packing import pack
+from rl.packing import Costs, pack
 from rl.policy import Policy
 from rl.settings import Dials, Learning
 from rl.zero import ZeroOptimiser, frozen, state_files, whole_weights
@@ -54,10 +55,8 @@ class Learner:
         """
         learning, objective = self._learning, self._learning.objective
         size = learning.mini_batch_prompts or len(rollouts)
-        shares = [
-            self._share(objective.trajectories(rollouts[start : start + size]))
-            for start in range(0, len(rollouts), size)
-        ]
+        parts = [self._split(rollouts[start : start + size]) for start in range(0, len(rollouts), size)]
+        shares = [self._share(taught) or [self.policy.batch([_FILLER])] for taught, _ in parts]
         # The first update's weights are still those that sampled, so it needs no pass of its own for them.
         olds = [
             [
@@ -67,8 +66,11 @@ class Learner:
             for n, own in enumerate(shares)
         ]
         replayed = self._share(IMITATION.trajectories(replay)) if replay else []
+        with torch.no_grad():  # what teaches nothing is only measured
+            idle = self._share([trajectory for _, own in parts for trajectory in own])
+            sums = [self._accumulate(batch, None, 0) for batch in idle] * learning.passes
 
-        sums, replay_loss, norms = [], torch.zeros(1, device=self.policy.model.device), []
+        replay_loss, norms = torch.zeros(1, device=self.policy.model.device), []
         for share, own in [*zip(shares, olds, strict=True)] * learning.passes:
             sums += [self._accumulate(batch, old, dials.kl) for batch, old in zip(share, own, strict=True)]
             for batch in replayed:
@@ -91,9 +93,21 @@ class Learner:
             replay_loss=imitated / len(norms) if replay else None,
         )
 
+    def _split(self, rollouts: Sequence[Rollout]) -> tuple[list[Trajectory], list[Trajectory]]:
+        """The trajectories to learn from, and those of rollouts that have no gradient."""
+        learning = self._learning
+        trajectories = iter(learning.objective.trajectories(rollouts))
+        may_skip = learning.objective.needs_advantage and not (learning.reference or learning.entropy)
+        taught, idle = list[Trajectory](), list[Trajectory]()
+        for rollout in rollouts:
+            own = list(islice(trajectories, len(rollout.completions)))
+            (idle if may_skip and not any(t.advantage for t in own) else taught).extend(own)
+        return taught, idle
+
     def _share(self, trajectories: Sequence[Trajectory]) -> list[Batch]:
         budget, tree = self._learning.micro_batch_tokens, self.policy.why_plain is None
-        shard = pack(trajectories, dist.get_world_size(), budget, tree)[dist.get_rank()]
+        costs = Costs.on(self._device.type, self.policy.model.get_output_embeddings().in_features)
+        shard = pack(trajectories, dist.get_world_size(), budget, tree, costs)[dist.get_rank()]
         return [self.policy.batch(micro_batch or [_FILLER]) for micro_batch in shard]
 
     def _accumulate(self, batch: Batch, old: Tensor | None, kl_weight: float) -> Tensor:
@@ -109,7 +123,8 @@ class Learner:
         if self._learning.entropy:
             losses = losses - self._learning.entropy * entropy
         losses = losses * batch.weights
-        self._optimiser.backward(losses.sum())
+        if torch.is_grad_enabled():
+            self._optimiser.backward(losses.sum())
         sums = torch.stack([losses, kl, entropy, (old - batch.engine_logprobs).abs()]).detach().sum(dim=1)
         return batch.weights.any() * torch.cat([sums, sums.new_tensor([batch.input_ids.numel()])])
 

@@ -30,6 +30,11 @@ class Objective:
     mismatch_correction: bool = False
     sampled: bool = True
 
+    @property
+    def needs_advantage(self) -> bool:
+        """Whether the policy term is surely 0 where the advantage is."""
+        return getattr(self.loss, "func", self.loss) in (clipped_loss, gspo_loss, cispo_loss)
+
     def trajectories(self, rollouts: Sequence[Rollout]) -> list[Trajectory]:
         """Those of a whole mini-batch, over all ranks, since the weight of a token depends on them all."""
         pairs = [(rollout.prompt.token_ids, own) for rollout in rollouts for own in rollout.completions]

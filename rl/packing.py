@@ -1,6 +1,8 @@
-"""Dividing a step's trajectories among ranks, and each rank's into micro-batches."""
+"""Dividing a step's trajectories into micro-batches, and those among the ranks."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -11,27 +13,77 @@ from sampling.records.rollout import shared_length
 MicroBatch = list[Trajectory]
 
 
-def pack(trajectories: Sequence[Trajectory], ranks: int, budget: int, tree: bool) -> list[list[MicroBatch]]:
+@dataclass(frozen=True)
+class Costs:
+    """What a pass costs beyond its tokens, in tokens.
+
+    Each costs `overhead`, and its size squared over `roomy`. Attending to `context` tokens costs one more.
+    """
+
+    overhead: float
+    roomy: float = math.inf
+    context: float = math.inf
+
+    @classmethod
+    def on(cls, device: str, hidden_size: int) -> "Costs":
+        """A GPU wants its passes full. A CPU gains nothing from large ones, and needs memory for them."""
+        return cls(32, 10_000, 5 * hidden_size) if device == "cpu" else cls(1024, context=5 * hidden_size)
+
+
+def pack(
+    trajectories: Sequence[Trajectory], ranks: int, budget: int, tree: bool, costs: Costs
+) -> list[list[MicroBatch]]:
     """For each rank, micro-batches of at most `budget` model tokens; a longer trajectory goes alone.
 
-    Ranks get about equal work and exactly as many micro-batches, some perhaps empty, because ZeRO's
-    collectives hang unless every rank runs them equally often.
+    Ranks get exactly as many, some perhaps empty, because ZeRO's collectives hang unless every rank runs
+    them equally often. Those collectives also make each round last as long as its slowest micro-batch.
     """
     ordered = depth_first(trajectories) if tree else sorted(trajectories, key=lambda t: len(t.inputs))
-    costs = np.array([len(trajectory.inputs) for trajectory in ordered])
+    lengths = np.array([len(trajectory.inputs) for trajectory in ordered], dtype=np.int64)
+    shared = np.zeros_like(lengths)
     if tree:
-        costs -= [0, *(shared_length(a.inputs, b.inputs) for a, b in pairwise(ordered))]
-    owners = np.minimum((costs.cumsum() - costs / 2) * ranks // costs.sum(), ranks - 1)
+        shared[1:] = [shared_length(a.inputs, b.inputs) for a, b in pairwise(ordered)]
+    whole, repeated = (tokens + tokens**2 / (2 * costs.context) for tokens in (lengths, shared))
+    work = whole - repeated
 
+    owners = np.minimum((work.cumsum() - work / 2) * ranks // work.sum(), ranks - 1)
+    spans = [
+        (first + start, first + end)
+        for first, last in pairwise(np.searchsorted(owners, range(ranks + 1)))
+        for start, end in pairwise(_cuts(lengths[first:last], shared[first:last], budget, tree, costs))
+    ]
+    sized = [(repeated[start] + work[start:end].sum(), ordered[start:end]) for start, end in spans]
+    return _deal(sized, ranks)
+
+
+def _cuts(lengths: np.ndarray, shared: np.ndarray, budget: int, tree: bool, costs: Costs) -> list[int]:
+    """The cheapest places to cut, with both ends. A cut inside a rollout computes its prompt twice."""
+    before = np.append(0, (lengths - shared).cumsum())
+    least, starts, first = np.zeros(len(before)), [0], 0
+    for end in range(1, len(before)):
+        if tree:
+            sizes = before[end] - before[first:end] + shared[first:end]
+        else:
+            sizes = np.arange(end - first, 0, -1) * lengths[end - 1]
+        sizes = sizes[min(np.count_nonzero(sizes > budget), len(sizes) - 1) :]  # they only fall
+        first = end - len(sizes)
+        totals = least[first:end] + costs.overhead + sizes + sizes**2 / costs.roomy
+        least[end] = totals.min()
+        starts.append(first + int(totals.argmin()))
+    cuts = [len(lengths)]
+    while cuts[-1]:
+        cuts.append(starts[cuts[-1]])
+    return cuts[::-1]
+
+
+def _deal(sized: list[tuple[float, MicroBatch]], ranks: int) -> list[list[MicroBatch]]:
+    """Like sizes meet in a round, whose largest goes to the rank that has had the least."""
+    sized = sorted(sized, key=lambda own: -own[0])
     shards: list[list[MicroBatch]] = [[] for _ in range(ranks)]
-    size = 0
-    for trajectory, cost, owner in zip(ordered, costs, owners, strict=True):
-        shard = shards[int(owner)]
-        if shard:
-            size = size + cost if tree else (len(shard[-1]) + 1) * cost
-        if not shard or size > budget:
-            shard.append([])
-            size = len(trajectory.inputs)
-        shard[-1].append(trajectory)
-    longest = max(map(len, shards))
-    return [shard + [[] for _ in range(longest - len(shard))] for shard in shards]
+    loads = np.zeros(ranks)
+    for start in range(0, len(sized), ranks):
+        for place, rank in enumerate(loads.argsort(kind="stable"), start):
+            work, micro_batch = sized[place] if place < len(sized) else (0, [])
+            shards[rank].append(micro_batch)
+            loads[rank] += work
+    return shards

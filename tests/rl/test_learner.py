@@ -112,6 +112,35 @@ def test_equal_rewards_give_a_zero_gradient_and_no_nan(one_rank, model_folder):
     assert np.isfinite(weights).all()
 
 
+def train_and_count(model, learning, batches):
+    """Also the sequences that this rank took a gradient through."""
+    learner, taught = new_learner(model, learning), []
+    learner.policy.register_forward_hook(
+        lambda _, inputs, scores: taught.append(
+            scores[0].requires_grad * len(inputs[0].sequences[inputs[0].weights > 0].unique())
+        )
+    )
+    return [learner.train(batch, DIALS) for batch in batches], flat(learner.weights()), sum(taught)
+
+
+@pytest.mark.parametrize("zero", [0, 3])
+@pytest.mark.parametrize(("changes", "taught"), [({}, 4), ({"reference": True}, 14), ({"entropy": 0.02}, 14)])
+def test_rollouts_of_equal_rewards_are_skipped_only_where_they_have_no_gradient(
+    two_ranks, model_folder, zero, changes, taught
+):
+    mixed = rollout([BOS, 9], [[10, EOS], [11, 12, EOS]], [1.0, 0.0])
+    equal = [rollout([BOS, 8], [[10], [11, 5]], [1.0, 1.0]), rollout([BOS, 7], [[4], [5], [6, 6]], [0.0] * 3)]
+    batches = [[mixed, *equal], equal, [mixed]]
+    learning = replace(Learning(reference=False, zero=zero), **changes)
+    results = two_ranks(train_and_count, model_folder, learning, batches)
+    assert_as_plain([result[:2] for result in results], batches, learning)
+    assert sum(result[2] for result in results) == taught
+    scores = [
+        plain_scores(tiny_model(), r.prompt.token_ids, c.token_ids) for r in batches[0] for c in r.completions
+    ]
+    assert results[0][0][0].entropy == pytest.approx(torch.cat([own[1] for own in scores]).mean().item())
+
+
 def test_the_gap_is_the_mean_difference_from_the_engines_log_probabilities(one_rank, model_folder):
     own = rollout([BOS, 9], [[8, 9, EOS], [EOS]], [1.0, 0.0])
     for completion, error in zip(own.completions, (0.1, -0.5), strict=True):

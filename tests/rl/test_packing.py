@@ -1,13 +1,15 @@
 import numpy as np
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rl.batches import Trajectory, depth_first, plain_batch, tree_batch
-from rl.packing import pack
+from rl.packing import Costs, pack
 from sampling.tree_attention import tree_mask
 
 CPU = torch.device("cpu")
+FULL = Costs(overhead=1000)
 
 
 def trajectory(tokens, prompt_length=1):
@@ -33,11 +35,17 @@ def test_a_tree_holds_each_distinct_prefix_once_and_each_token_sees_just_its_own
     assert batch.position_ids[0].tolist() == [len(prefix) - 1 for prefix in seen]
 
 
-@given(TRAJECTORIES, st.integers(1, 5), st.integers(1, 30), st.booleans())
+@given(
+    TRAJECTORIES,
+    st.integers(1, 5),
+    st.integers(1, 30),
+    st.booleans(),
+    st.sampled_from([FULL, Costs(1, 20, 5)]),
+)
 def test_ranks_get_every_trajectory_once_in_equally_many_bounded_micro_batches(
-    trajectories, ranks, budget, tree
+    trajectories, ranks, budget, tree, costs
 ):
-    shards = pack(trajectories, ranks, budget, tree)
+    shards = pack(trajectories, ranks, budget, tree, costs)
     micro_batches = [micro_batch for shard in shards for micro_batch in shard]
     assert len(shards) == ranks
     assert len({len(shard) for shard in shards}) == 1
@@ -49,8 +57,43 @@ def test_ranks_get_every_trajectory_once_in_equally_many_bounded_micro_batches(
 
 
 def test_ranks_get_equal_work():
-    shards = pack([trajectory([number] * 20) for number in range(12)], 3, 1000, tree=True)
+    shards = pack([trajectory([number] * 20) for number in range(12)], 3, 1000, True, FULL)
     assert [[len(micro_batch) for micro_batch in shard] for shard in shards] == [[4], [4], [4]]
+
+
+def test_no_trajectories_make_no_micro_batches():
+    assert pack([], 2, 10, True, FULL) == [[], []]
+
+
+def rollouts(prompts, length, samples, new):
+    return [
+        trajectory([p] * length + [s] * (new + 1)) for p in range(prompts) for s in range(100, 100 + samples)
+    ]
+
+
+def tokens_of(shard):
+    return [tree_batch(micro_batch, CPU).input_ids.numel() for micro_batch in shard]
+
+
+def test_cuts_fall_between_rollouts_so_that_no_prompt_is_computed_twice():
+    [shard] = pack(rollouts(4, 100, 4, 10), 1, 400, True, FULL)
+    assert tokens_of(shard) == [280, 280]
+
+
+def test_a_cpu_takes_smaller_passes_than_the_budget_allows_and_a_gpu_fills_them():
+    on = {
+        device: pack(rollouts(16, 100, 4, 10), 1, 4096, True, Costs.on(device, 576))
+        for device in ("cpu", "cuda")
+    }
+    assert [tokens_of(on[device][0]) for device in on] == [[560] * 4, [2240]]
+
+
+def test_long_sequences_weigh_more_than_their_tokens_when_ranks_share_the_work():
+    long, short = [trajectory([0] * 1001)], [trajectory([n] * 11) for n in range(1, 201)]
+    shards = pack(long + short, 2, 4096, True, Costs(1000, context=500))
+    assert sorted(sum(tokens_of(shard)) for shard in shards) == pytest.approx([1000, 2000], abs=10)
+    shards = pack(long + short, 2, 4096, True, FULL)
+    assert [sum(tokens_of(shard)) for shard in shards] == [1500, 1500]
 
 
 def test_the_mask_grows_with_the_packed_length_and_not_with_its_square():
@@ -59,3 +102,10 @@ def test_the_mask_grows_with_the_packed_length_and_not_with_its_square():
         return sum(run.queries * run.keys for run in tree_mask(batch.subtree_ends, torch.float32).runs)
 
     assert mask_entries(200) < 11 * mask_entries(20)
+
+
+def test_the_masks_of_sixteen_thousand_token_branches_are_smaller_than_a_layers_activations():
+    batch = tree_batch(rollouts(1, 128, 4, 16_256), CPU)
+    tree = tree_mask(batch.subtree_ends, torch.float32)
+    assert [run.mask for run in tree.runs] == [None] * 4
+    assert tree.triangle.numel() < 64 * batch.input_ids.numel()
