@@ -1,5 +1,6 @@
 """The output head, applied in chunks so that memory does not grow as tokens × vocabulary."""
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +10,8 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 CHUNK_LOGITS = {"cpu": 1 << 24, "cuda": 1 << 28}
+# The logits of so many chunks wait for the backward pass, which computes any others again.
+KEPT_CHUNKS = {"cpu": 3, "cuda": 1}
 # MKL multiplies by a whole vocabulary at half the rate that it reaches on strips of one.
 _CPU_STRIP = 1024
 
@@ -30,12 +33,15 @@ class _Shaping:
             logits.div_(self.cap).tanh_().mul_(self.cap)
         return logits if self.scale == 1 else logits.mul_(self.scale)
 
-    def slope(self, logits: Tensor) -> Tensor | float:
-        return self.scale * (1 - (logits / (self.scale * self.cap)) ** 2) if self.cap else self.scale
+    def through(self, gradient: Tensor, logits: Tensor) -> Tensor:
+        """From the gradient of the logits to that of the linear layer's output, in place."""
+        if self.cap:
+            gradient.mul_(1 - (logits / (self.scale * self.cap)) ** 2)
+        return gradient if self.scale == 1 else gradient.mul_(self.scale)
 
 
 class ChunkedHead(torch.nn.Module):
-    """Log-probabilities and entropies from hidden states. The backward pass recomputes each chunk's logits.
+    """Log-probabilities and entropies from hidden states.
 
     It holds the head's own parameters, so ZeRO-3 gathers them once for each call, and ranks with
     different numbers of chunks stay in step.
@@ -56,8 +62,9 @@ class ChunkedHead(torch.nn.Module):
         """`log p(targets[i] | hidden[predictors[i]])` and that distribution's entropy, both [T], in fp32."""
         rows, row_of_token = predictors.unique(return_inverse=True)
         shaping = self._tempered if tempered else self._own
+        kept = KEPT_CHUNKS[hidden.device.type] if torch.is_grad_enabled() else 0
         logprobs, entropy = _Scores.apply(
-            hidden.index_select(0, rows), self.weight, self.bias, row_of_token, targets, shaping
+            hidden.index_select(0, rows), self.weight, self.bias, row_of_token, targets, shaping, kept
         )
         return logprobs, entropy.index_select(0, row_of_token)
 
@@ -78,13 +85,16 @@ class _Scores(torch.autograd.Function):
         rows: Tensor,
         targets: Tensor,
         shaping: _Shaping,
+        kept: int,
     ) -> tuple[Tensor, Tensor]:
         picked = hidden.new_empty(len(targets), dtype=torch.float32)
         entropy = hidden.new_empty(len(hidden), dtype=torch.float32)
+        context.logits = deque(maxlen=kept)
         for chunk, tokens, cells in _chunks(hidden, weight, rows, targets):
-            logprobs = shaping.logits(hidden[chunk], weight, bias).log_softmax(dim=-1)
+            context.logits.append(logits := shaping.logits(hidden[chunk], weight, bias))
+            logprobs = logits.log_softmax(dim=-1)
             picked[tokens] = logprobs.take(cells)
-            entropy[chunk] = -logprobs.exp().mul_(logprobs).sum(dim=-1)
+            entropy[chunk] = -logprobs.mul_(logits.softmax(dim=-1)).sum(dim=-1)  # on a CPU, `exp` is slower
         context.save_for_backward(hidden, weight, bias, rows, targets, entropy)
         context.shaping = shaping
         context.set_materialize_grads(False)
@@ -102,20 +112,21 @@ class _Scores(torch.autograd.Function):
         of_hidden = torch.empty_like(hidden)
         of_weight = torch.zeros_like(weight) if context.needs_input_grad[1] else None
         of_bias = torch.zeros_like(bias) if context.needs_input_grad[2] else None
-        for chunk, tokens, cells in _chunks(hidden, weight, rows, targets):
-            logits = context.shaping.logits(hidden[chunk], weight, bias)
+        for chunk, tokens, cells in reversed(list(_chunks(hidden, weight, rows, targets))):
+            kept = context.logits
+            logits = kept.pop() if kept else context.shaping.logits(hidden[chunk], weight, bias)
             of_logits, factor = logits.softmax(dim=-1), -of_rows[chunk, None]
             if of_entropy is not None:
                 surprise = logits.log_softmax(dim=-1).add_(entropy[chunk, None])
                 factor = surprise.mul_(-of_entropy[chunk, None]).add_(factor)
             of_logits.mul_(factor).put_(cells, of_picked[tokens], accumulate=True)
-            of_logits = of_logits.mul_(context.shaping.slope(logits)).to(hidden.dtype)
+            of_logits = context.shaping.through(of_logits, logits).to(hidden.dtype)
             of_hidden[chunk] = of_logits @ weight
             if of_weight is not None:
                 of_weight.addmm_(of_logits.T, hidden[chunk])
             if of_bias is not None:
                 of_bias += of_logits.sum(dim=0)
-        return of_hidden, of_weight, of_bias, None, None, None
+        return of_hidden, of_weight, of_bias, None, None, None, None
 
 
 def _chunks(
