@@ -1,0 +1,69 @@
+"""The cache that shares prompts, beside the model's own."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sampling import tree_attention
+from sampling.engines import shared_cache
+from sampling.engines.caches import PaddedCache
+from sampling.engines.shared_cache import SharedCache
+from sampling.engines.transformers_engine import TransformersEngine
+from sampling.models import ModelSource
+from tests.tiny import save_tiny_model, tiny_model
+
+MODEL = tiny_model().requires_grad_(False)
+PROMPTS = st.lists(st.lists(st.integers(8, 10), min_size=1, max_size=9), min_size=1, max_size=6)
+# For each step, which rows go on. They are taken modulo the number of rows.
+PARENTS = st.lists(st.lists(st.integers(0, 20), min_size=1, max_size=9), max_size=7)
+
+
+def forward(token_ids, adapters, **arguments):
+    return MODEL(input_ids=token_ids.long(), **arguments)
+
+
+@settings(max_examples=40)
+@given(PROMPTS, PARENTS)
+def test_both_give_the_same_logits_however_rows_branch_and_end(prompts, steps):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(shared_cache, "_TREE_TOKENS", 8)
+        patch.setattr(shared_cache, "_ROOM", 1)
+        patch.setattr(tree_attention, "_LONG_BRANCH", 4)
+        caches, rows = (SharedCache(forward, MODEL), PaddedCache(forward)), len(prompts)
+        arrays = [np.array(prompt, np.int32) for prompt in prompts]
+        torch.testing.assert_close(*(own.start(arrays, [None] * rows) for own in caches))
+        for step in steps:
+            parents, rows = [parent % rows for parent in step], len(step)
+            torch.testing.assert_close(*(own.extend(parents, step) for own in caches))
+
+
+def test_a_prompts_keys_are_kept_once_for_all_its_samples():
+    def kept(samples):
+        cache = SharedCache(forward, MODEL)
+        cache.start([np.full(900, 8, np.int32)], [None])
+        cache.extend([0] * samples, list(range(samples)))
+        return sum(states.numel() for layer in cache._layers for states in (*layer.prompts, *layer.own))
+
+    assert kept(16) < 2 * kept(1)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "changes", "shares"),
+    [
+        ("llama", {}, True),
+        ("qwen3", {}, True),
+        ("mistral", {"sliding_window": 5}, False),
+        ("bloom", {}, False),
+    ],
+)
+def test_the_engine_shares_prompts_where_the_architecture_allows(architecture, changes, shares, tmp_path):
+    source = ModelSource(save_tiny_model(tmp_path, architecture, **changes))
+    assert TransformersEngine(source, torch.device("cpu")).shares_prompts == shares
+
+
+def test_a_model_that_mixes_tokens_outside_attention_is_caught_and_gets_its_own_cache(model_folder):
+    engine = TransformersEngine(ModelSource(model_folder), torch.device("cpu"))
+    engine.model.model.embed_tokens.register_forward_hook(lambda module, inputs, output: output.cumsum(dim=1))
+    assert not engine._can_share()
