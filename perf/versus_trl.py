@@ -1,14 +1,13 @@
-"""Times a whole training step beside TRL's GRPO trainer, in one run.
+"""Times retainrl beside TRL's GRPO trainer, in one run, with the two taking turns step by step.
 
-Both get the same model, prompts, precision and allocator settings. The learning rate is 0, so neither
-learns to write shorter completions. Each side's first step is a warm-up and is not counted.
+Both get the same model, prompts, precision and allocator settings.
 """
 
 import json
-import multiprocessing
 import os
 import sys
-from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -16,87 +15,103 @@ from typing import Annotated, Any, Literal
 
 import cyclopts
 
-from cluster.inputs import read_inputs
-from cluster.launch import launch
-from cluster.learning import dials_at
-from cluster.model_check import download_weights
-from cluster.preparation import Prepared, prepare
-from cluster.recipes.files import load_recipe
-from cluster.runtime import ray_session
-from cluster.starter import CPU_ALLOCATOR
-from cluster.stepping import Stepper
-from cluster.stopping import Stop
-from perf.trl_peer import run_trl
-from rewards.custom import RewardMix
-from sampling.records.remote.copy import WorkingCopy
-
-WORKLOADS = {
-    "verdicts": [
-        "prompt={}",
-        "eval={}",
-        "train={prompts_per_step: 8, lr: 0, kl: 0.001}",
-        "rollout={samples: 8, max_new_tokens: 24}",
-    ]
-}
-
-
-def our_steps(prepared: Prepared) -> Iterator[dict[str, Any]]:
-    with ray_session(), TemporaryDirectory() as out, launch(prepared, WorkingCopy(Path(out))) as actors:
-        actors.start()
-        stepper = Stepper(prepared, actors, Stop(), 0, 0)
-        for step in range(1, prepared.steps + 1):
-            line = stepper.step(step, dials_at(prepared.recipe, step, prepared.steps, 0, None))
-            print(f"step {step}: {line['seconds']:.1f} s with {actors.engine.name}", file=sys.stderr)
-            yield {f"ours_{key}": line[key] for key in line if key.endswith(("seconds", "tokens"))}
-
-
-def peer_steps(prepared: Prepared, micro_batch: int) -> Iterator[dict[str, Any]]:
-    steps = range(1, prepared.steps + 1)
-    prompts = [prompt for step in steps for prompt in prepared.batch(step)]
-    rows = [{"prompt": prompt.text, "gold": prompt.problem.gold} for prompt in prompts]
-    os.environ.update(CPU_ALLOCATOR)
-    spawn = multiprocessing.get_context("spawn")
-    pipe, peers_end = spawn.Pipe()
-    spawn.Process(target=run_trl, args=(prepared.recipe, rows, micro_batch, peers_end), daemon=True).start()
-    peers_end.close()
-    for step in steps:
-        pipe.send("go")
-        seconds, tokens = pipe.recv()
-        print(f"step {step}: {seconds:.1f} s with TRL", file=sys.stderr)
-        yield {"peer_seconds": seconds, "peer_tokens": tokens}
+from perf.versus import ours, peer
+from perf.versus.turns import Side, Turn
+from perf.versus.workloads import WORKLOADS, Name, PeerEngine, Workload, overrides, rows_in_order
 
 
 def main(
-    *,
-    workload: Literal["verdicts"] = "verdicts",
+    *keys: str,
+    workload: Name = "verdicts",
     engine: Literal["auto", "vllm", "transformers"] = "auto",
-    steps: int = 2,
-    peer_micro_batch: int = 16,
-    alternate: bool = False,
+    steps: int | None = None,
+    prompts: int | None = None,
+    samples: int | None = None,
+    prompt_tokens: int | None = None,
+    new_tokens: int | None = None,
+    peer_engine: PeerEngine | None = None,
+    peer_micro_batch: int | None = None,
+    only: Literal["ours", "peer"] | None = None,
     as_json: Annotated[bool, cyclopts.Parameter(name="--json")] = False,
     download: bool = False,
+    alternate: Annotated[bool, cyclopts.Parameter(show=False)] = True,
 ) -> None:
-    """Time `steps` steps of each side.
+    """Time a workload. The sizes and the peer's settings are the workload's own, unless they are given.
 
     Parameters
     ----------
-    alternate
-        Take turns, step by step. That evens out a machine's drift, but TRL then runs beside an idle Ray.
+    keys
+        Further recipe keys for our side, such as train.micro_batch_tokens=1024.
+    only
+        Run one side, to tune it.
     download
         Only fetch the model.
     """
-    settings = [f"train.steps={steps + 1}", f"rollout.engine={engine}", "cluster.device=cpu"]
-    recipe = load_recipe("demo", [*WORKLOADS[workload], *settings])
-    prepared = prepare(recipe, read_inputs(recipe), RewardMix())
-    download_weights(prepared.model)
-    if download:
-        return
-    ours, peers = our_steps(prepared), peer_steps(prepared, peer_micro_batch)
-    _warm_up, *timed = [a | b for a, b in zip(ours if alternate else list(ours), peers, strict=True)]
+    import torch
 
-    means = {key: round(fmean(step[key] for step in timed), 2) for key in timed[0]}
-    result = {"workload": workload, **means, "ratio": round(means["peer_seconds"] / means["ours_seconds"], 2)}
+    from cluster import load_recipe
+    from cluster.starter import CPU_ALLOCATOR
+    from perf.flops import matmul_rate
+    from sampling.engines.choice import vllm_device
+
+    given: dict[str, Any] = {
+        "steps": steps,
+        "prompts": prompts,
+        "samples": samples,
+        "prompt_tokens": prompt_tokens,
+        "new_tokens": new_tokens,
+        "peer_engine": peer_engine or (None if vllm_device() == "cpu" else "transformers"),
+        "peer_micro_batch": peer_micro_batch,
+    }
+    work = replace(WORKLOADS[workload], **{key: value for key, value in given.items() if value})
+    with TemporaryDirectory() as folder, ExitStack() as stack:
+        settings = [*overrides(work, Path(folder)), f"rollout.engine={engine}", *keys]
+        rows = rows_in_order(recipe := load_recipe("demo", settings))
+        if download:
+            return
+        os.environ.update(CPU_ALLOCATOR)
+        sides = {
+            "ours": Side(ours.run, settings, bool(work.prompt_tokens)),
+            "peer": Side(peer.run, recipe.model_dump(mode="json"), rows, work),
+        }
+        sides = {name: stack.enter_context(closing(sides[name])) for name in ([only] if only else sides)}
+        turns: dict[str, list[Turn]] = {name: [] for name in sides}
+        rates = []
+        for number in range(recipe.train.steps_over(len(rows)) + 1):
+            for name, side in sides.items():
+                turns[name].append(turn := side.take_turn())
+                print(
+                    f"{name}, {f'step {number}' if number else 'start'}: {turn.seconds:.1f} s",
+                    file=sys.stderr,
+                )
+                rates.append(matmul_rate(torch.device("cpu"), torch.float32))
+        for name, side in sides.items():
+            turns[name].append(side.end())
+
+    result = {"workload": workload, **summary(work, turns, fmean(rates))}
     print(json.dumps(result) if as_json else "\n".join(f"{key}: {value}" for key, value in result.items()))
+
+
+def summary(work: Workload, turns: dict[str, list[Turn]], matmul_rate: float) -> dict[str, Any]:
+    """A whole run's figures are totals. Otherwise they are means of the steps after the first."""
+    figures, join = {"matmul_gflops": matmul_rate / 1e9}, sum if work.whole else fmean
+    for name, own in turns.items():
+        steps = own[1:-1] if work.whole else own[2:-1]
+        totals = {key: join([step.figures[key] for step in steps]) for key in steps[0].figures}
+        if name == "ours":
+            busy = totals["engine_seconds"] + totals["learner_seconds"]
+            totals["overhead_share"] = 1 - busy / join([step.seconds for step in steps])
+            totals["matmul_share"] = totals.pop("learner_flops") / totals["learner_seconds"] / matmul_rate
+        totals |= {
+            "seconds": join([turn.seconds for turn in (own if work.whole else steps)]),
+            "start_seconds": own[0].seconds,
+            "peak_mb": max(turn.peak_bytes for turn in (own if work.whole else own[:-1])) / 1e6,
+        }
+        figures |= {f"{name}_{key}": value for key, value in totals.items()}
+    if len(turns) == 2:
+        figures["ratio"] = figures["peer_seconds"] / figures["ours_seconds"]
+    settings = {"peer_engine": work.peer_engine, "peer_micro_batch": work.peer_micro_batch}
+    return {key: round(value, 3) for key, value in figures.items()} | (settings if "peer" in turns else {})
 
 
 if __name__ == "__main__":

@@ -108,7 +108,7 @@ class VllmEngine:
         self._asleep: set[str] = set()
         self._converts = bool(get_model_conversion_mapping(self._skeleton, add_legacy=False))
         eager = self._llm.llm_engine.model_config.enforce_eager
-        self._sampler = _quick_sampler if device.type == "cpu" and eager else nullcontext
+        self._sampler = quick_sampler if device.type == "cpu" and eager else nullcontext
         self._adapters: dict[str, int] = {}
         self._tokens: dict[int, Sequence[int]] = {}
         self._given: dict[int, list[int]] = {}
@@ -270,7 +270,7 @@ def _errors_held_back(weights: Weights) -> Iterator[Iterator[tuple[str, torch.Te
 
 
 @contextmanager
-def _quick_sampler() -> Iterator[None]:
+def quick_sampler() -> Iterator[None]:
     """On a CPU, vLLM's top-p is much of a step, and its log-probabilities wait seconds for a C++ compiler."""
 
     def top_p_only(logits: torch.Tensor, _top_k: None, top_p: torch.Tensor | None) -> torch.Tensor:

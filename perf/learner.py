@@ -1,0 +1,166 @@
+"""Times the learner alone, on a randomly initialised Qwen3-0.6B. It needs no Ray, vLLM or download.
+
+A GPU runs it at full size in bf16. A CPU runs two layers in fp32, on a sixteenth of the lengths.
+"""
+
+import gc
+import json
+from collections.abc import Callable
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Literal
+
+import cyclopts
+import numpy as np
+import torch
+from transformers import Qwen3Config
+
+from perf.flops import matmul_rate, seconds_of, useful_flops
+from rewards.grading import Grade
+from rl.group import join_group, open_rendezvous
+from rl.objectives import Objective
+from rl.settings import Dials, Learning
+from sampling.models import ModelSource, compute_dtype
+from sampling.records.problem import Problem
+from sampling.records.rollout import Completion, Prompt, Rollout
+
+QWEN3 = {
+    "vocab_size": 151_936,
+    "hidden_size": 1024,
+    "intermediate_size": 3072,
+    "num_hidden_layers": 28,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "max_position_embeddings": 40_960,
+    "tie_word_embeddings": True,
+}
+SMALL = {"num_hidden_layers": 2, "vocab_size": 8192}
+# Prompts, their tokens, samples, and their tokens.
+SHAPES = {"long": (2, 128, 2, 16_256), "shared": (4, 3072, 8, 256)}
+
+
+def random_rollouts(prompts: int, length: int, samples: int, new: int, vocabulary: int) -> list[Rollout]:
+    random = np.random.default_rng(0)
+
+    def tokens(count: int) -> np.ndarray:
+        return random.integers(vocabulary, size=count, dtype=np.int32)
+
+    return [
+        Rollout(
+            Prompt(Problem(str(number), "", "", "exact", str(number)), "", tokens(length)),
+            tuple(Completion(tokens(new), np.zeros(new, np.float32), "", True) for _ in range(samples)),
+            tuple(Grade("", False, sample % 2, "ok") for sample in range(samples)),
+        )
+        for number in range(prompts)
+    ]
+
+
+def our_step(
+    source: ModelSource, learning: Learning, rollouts: list[Rollout], device: torch.device
+) -> tuple[Callable[[], object], float]:
+    """A step, and its useful arithmetic."""
+    from rl.learner import Learner
+
+    learner, flops = Learner(source, learning, device, compute_dtype(device)), []
+    hook = learner.policy.register_forward_hook(
+        lambda policy, inputs, _: flops.append(useful_flops(policy.model, inputs[0], backward=True))
+    )
+    learner.train(rollouts, Dials(1e-6))
+    hook.remove()
+    return lambda: learner.train(rollouts, Dials(1e-6)), sum(flops)
+
+
+def padded_step(
+    source: ModelSource, rollouts: list[Rollout], device: torch.device, rows: int
+) -> Callable[[], None]:
+    """The same update from `transformers` alone, with logits only for the completions."""
+    model = source.load(compute_dtype(device)).to(device)
+    optimiser = torch.optim.AdamW(model.parameters(), lr=1e-6, fused=True)
+    trajectories, new = Objective().trajectories(rollouts), len(rollouts[0].completions[0].token_ids)
+    token_ids = torch.tensor(np.stack([own.token_ids for own in trajectories]), device=device).long()
+    weights = torch.tensor([own.advantage * own.weight for own in trajectories], device=device).float()
+
+    def step() -> None:
+        for batch, own in zip(token_ids.split(rows), weights.split(rows), strict=True):
+            logits = model(batch[:, :-1], use_cache=False, logits_to_keep=new).logits
+            logprobs = logits.float().log_softmax(dim=-1).gather(-1, batch[:, -new:, None])
+            (-logprobs.sum(dim=(1, 2)) @ own).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimiser.step()
+        optimiser.zero_grad()
+
+    step()
+    return step
+
+
+def main(
+    *,
+    shapes: tuple[Literal["long", "shared"], ...] = ("long", "shared"),
+    steps: int = 3,
+    micro_batch_tokens: int = 16_384,
+    padded_rows: int = 4,
+    gradient_checkpointing: bool = False,
+    zero: int | None = None,
+) -> None:
+    """Print a line of JSON for each shape. Times are medians of whole steps, with no KL, after a warm-up.
+
+    Parameters
+    ----------
+    shapes
+        `long` is 16,384-token sequences. `shared` is 3,072-token prompts × 8 samples × 256 tokens.
+    padded_rows
+        Sequences in each of the padded batch's passes.
+    zero
+        The ZeRO stage. By default, a recipe's.
+    """
+    on_gpu = torch.cuda.is_available()
+    device, shrink = torch.device("cuda" if on_gpu else "cpu"), 1 if on_gpu else 16
+    rendezvous, _server = open_rendezvous("127.0.0.1")
+    join_group(rendezvous, 0, 1, device)
+    config, rate = (
+        Qwen3Config(**QWEN3 | ({} if on_gpu else SMALL)),
+        matmul_rate(device, compute_dtype(device)),
+    )
+    learning = Learning(
+        reference=False,
+        micro_batch_tokens=micro_batch_tokens // shrink,
+        gradient_checkpointing=gradient_checkpointing,
+        zero=2 * on_gpu if zero is None else zero,
+    )
+
+    def timed(step: Callable[[], object]) -> float:
+        return median(seconds_of(step, device) for _ in range(steps))
+
+    with TemporaryDirectory() as folder:
+        config.save_pretrained(folder)
+        source = ModelSource(folder, has_weights=False)
+        for shape in shapes:
+            prompts, length, samples, new = SHAPES[shape]
+            rollouts = random_rollouts(prompts, length // shrink, samples, new // shrink, config.vocab_size)
+            step, flops = our_step(source, learning, rollouts, device)
+            seconds, tokens = timed(step), prompts * samples * (length // shrink + new // shrink)
+            figures = {
+                "seconds": seconds,
+                "tokens_per_second": tokens / seconds,
+                "matmul_share": flops / seconds / rate,
+            }
+            if on_gpu:
+                figures["peak_gib"] = torch.cuda.max_memory_allocated() / 2**30
+            del step
+            gc.collect()
+            if shape == "shared":
+                figures["padded_seconds"] = timed(padded_step(source, rollouts, device, padded_rows))
+                figures["ratio"] = figures["padded_seconds"] / seconds
+            if on_gpu:
+                torch.cuda.reset_peak_memory_stats()
+            about = {
+                "shape": shape,
+                "device": torch.cuda.get_device_name() if on_gpu else "cpu, at small size",
+            }
+            print(json.dumps(about | {key: round(value, 3) for key, value in figures.items()}), flush=True)
+    torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    cyclopts.run(main)
