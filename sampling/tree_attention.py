@@ -22,10 +22,11 @@ from transformers import AttentionInterface
 
 IMPLEMENTATION = "prefix_tree"
 
-_LONG_BRANCH = 128
+_LONG_BRANCH = 96
 # The most tokens under one mask. Few waste less work on masked pairs; a GPU needs more to stay busy.
-_MASKED_TOKENS = {"cpu": 192, "cuda": 2048}
-# Where no kernel is causal from the last key back, a long branch goes in pieces under views of one mask.
+_MASKED_TOKENS = {"cpu": 96, "cuda": 2048}
+# A CPU's kernel cannot be causal from the last key back, and skips hidden keys only 512 at a time.
+# So there a branch goes in pieces, under views of one mask.
 _IN_PIECES = {"cpu": True, "cuda": False}
 
 
@@ -59,7 +60,7 @@ def tree_mask(subtree_ends: Tensor, dtype: torch.dtype) -> TreeMask:
         runs.append(Run(end - start, len(seen), mask))
     triangle = None
     if _IN_PIECES[device.type]:
-        depths = nodes[: max((r.keys for r in runs if r.mask is None and r.keys > r.queries), default=0)]
+        depths = nodes[: max((r.keys for r in runs if r.mask is None), default=0)]
         triangle = _additive(depths > depths[-_MASKED_TOKENS[device.type] :, None], dtype)
     return TreeMask(tuple(runs), torch.cat(keys), triangle)
 
@@ -115,29 +116,22 @@ def _pieces(
     seen = key.shape[2] - query.shape[2]
     if mask is not None:
         yield _masked(query, key, value, mask, scaling)
-    elif not seen:
-        yield attend(query, key, value, is_causal=True)
-    elif triangle is None:
-        yield attend(query, key, value, attn_mask=causal_lower_right(query.shape[2], key.shape[2]))
-    else:
+    elif triangle is not None:
         for piece in query.split(len(triangle), dim=2):
             seen += piece.shape[2]
             corner = triangle[-piece.shape[2] :, -seen:]
             yield _masked(piece, key[:, :, :seen], value[:, :, :seen], corner, scaling)
+    elif seen:
+        yield attend(query, key, value, attn_mask=causal_lower_right(query.shape[2], key.shape[2]))
+    else:
+        yield attend(query, key, value, is_causal=True)
 
 
 def _masked(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scaling: float | None) -> Tensor:
-    if query.is_cpu:
-        return scaled_dot_product_attention(query, key, value, mask, scale=scaling, enable_gqa=True)
-    return _masked_by_key_head(query, key, value, mask, scaling)
-
-
-def _masked_by_key_head(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scaling: float | None
-) -> Tensor:
     """Key heads take the batch axis and are broadcast over their query heads.
 
     CUDA's fused kernels refuse `enable_gqa` with a mask, and repeating the keys would multiply their memory.
+    With it, a CPU's backward pass divides only the key heads among its threads.
     """
     grouped = query[0].unflatten(0, (key.shape[1], -1))
     key, value = (own[0, :, None].expand(-1, grouped.shape[1], -1, -1) for own in (key, value))
