@@ -86,11 +86,12 @@ def _draw(
     logits: torch.Tensor, uniforms: np.ndarray, sampling: Sampling
 ) -> tuple[list[list[int]], list[list[float]]]:
     """Tokens and their log-probabilities, [rows, samples], by inverting each row's distribution."""
-    logprobs = (logits / (sampling.temperature or 1.0)).log_softmax(dim=-1)
+    logits = logits / (sampling.temperature or 1.0)
+    logprobs = logits.log_softmax(dim=-1)
     if sampling.temperature == 0:
         tokens = logits.argmax(dim=-1, keepdim=True).expand(uniforms.shape)
     else:
-        probabilities = logprobs.exp()
+        probabilities = logits.softmax(dim=-1)  # on a CPU, `exp` is slower
         if sampling.top_p < 1:
             probabilities.masked_fill_(outside_nucleus(logprobs, sampling.top_p), 0)
         cumulative = probabilities.cumsum(dim=-1, dtype=torch.float64)

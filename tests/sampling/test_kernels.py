@@ -1,0 +1,39 @@
+import pytest
+import torch
+
+from sampling.kernels import fuse_norms, suit_few_rows
+from tests.tiny import tiny_model
+
+
+def twins(architecture, **changes):
+    """Norms start with weights that would hide a mistake."""
+    models = [tiny_model(architecture, **changes) for _ in range(2)]
+    for model in models:
+        torch.manual_seed(1)
+        for own in model.parameters():
+            if own.dim() == 1:
+                own.data.normal_(1, 0.3)
+    return models
+
+
+@pytest.mark.parametrize(("architecture", "fused"), [("llama", 5), ("qwen3", 9), ("gemma", 0), ("gpt2", 0)])
+def test_only_plain_rms_norms_are_fused_and_nothing_changes(architecture, fused):
+    plain, fast = twins(architecture)
+    fuse_norms(fast)
+    assert sum("forward" in vars(module) for module in fast.modules()) == fused
+
+    token_ids = torch.randint(64, (2, 9))
+    expected, actual = (model(token_ids, labels=token_ids) for model in (plain, fast))
+    torch.testing.assert_close(actual.logits, expected.logits, atol=1e-5, rtol=1e-5)
+    (expected.loss + actual.loss).backward()
+    for ours, theirs in zip(fast.parameters(), plain.parameters(), strict=True):
+        torch.testing.assert_close(ours.grad, theirs.grad, atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 7, 300])
+def test_any_number_of_rows_gives_the_plain_logits(rows):
+    plain, fast = twins("qwen2")  # which has biases
+    suit_few_rows(fast)
+    token_ids = torch.randint(64, (rows, 1))
+    with torch.no_grad():
+        torch.testing.assert_close(fast(token_ids).logits, plain(token_ids).logits, atol=1e-5, rtol=1e-5)
