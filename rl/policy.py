@@ -11,7 +11,7 @@ from transformers import GradientCheckpointingLayer, PreTrainedModel
 
 from rl.batches import Batch, Trajectory, plain_batch, tree_batch
 from rl.head import ChunkedHead
-from sampling.kernels import fuse_norms
+from sampling.kernels import fuse
 from sampling.models import obstacle_to_sharing, rounding
 from sampling.records.errors import UsageError
 from sampling.tree_attention import IMPLEMENTATION, tree_mask
@@ -30,7 +30,7 @@ class Policy(torch.nn.Module):
         self.head = ChunkedHead(model, temperature)
         self.why_plain: str | None = "not tried yet"
         probe = _probe(model, temperature)
-        fuse_norms(model)
+        fuse(model)
         # Rounding errors in the logits are divided by the temperature too.
         self._tolerance = rounding(model.dtype) / temperature
         if not self._agrees_with(probe):

@@ -1,6 +1,7 @@
 """Quicker forms of a model's own layers. Parameters and their names stay as they are."""
 
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import torch
@@ -9,13 +10,17 @@ from torch.func import functional_call
 from torch.nn import functional
 
 # With so many rows, MKL is quicker if the weights are the left factor.
-_FEW_ROWS = range(2, 257)
+_FEW_ROWS = range(5, 57)
 
 
-def fuse_norms(model: torch.nn.Module) -> None:
-    """`transformers` spells an RMS norm out in six operations, and autograd keeps what each of them made."""
-    for module in filter(_is_rms_norm, model.modules()):
-        module.forward = partial(_norm, module)
+def fuse(model: torch.nn.Module) -> None:
+    """`transformers` spells norms and gates out in steps, and autograd keeps what each step made."""
+    for module in model.modules():
+        if len(signature(module.forward).parameters) == 1:
+            if _is_rms_norm(module):
+                module.forward = partial(_norm, module)
+            elif _is_gated_mlp(module):
+                module.forward = partial(_mlp, module)
 
 
 def suit_few_rows(model: torch.nn.Module) -> None:
@@ -27,12 +32,11 @@ def suit_few_rows(model: torch.nn.Module) -> None:
 
 @torch.no_grad()
 def _is_rms_norm(module: Any) -> bool:
-    """Classes of this name differ: some add 1 to the weight, some take a gate, and some work in groups."""
+    """Classes of this name differ: some add 1 to the weight, and some work in groups."""
     shapes = {name: own.dim() for name, own in module.named_parameters()}
     if not type(module).__name__.endswith("RMSNorm") or shapes != {"weight": 1}:
         return False
-    weight, *rows = torch.randn(3, len(module.weight), generator=torch.Generator().manual_seed(0))
-    states = torch.stack(rows)[None]
+    weight, states = _noise(len(module.weight))[0, 0], _noise(len(module.weight))
     try:
         expected = functional.rms_norm(states, weight.shape, weight, module.variance_epsilon)
         return torch.allclose(functional_call(module, {"weight": weight}, states), expected, atol=1e-5)
@@ -40,8 +44,21 @@ def _is_rms_norm(module: Any) -> bool:
         return False
 
 
+@torch.no_grad()
+def _is_gated_mlp(module: Any) -> bool:
+    """Others with these parts have another activation, or scale or clamp it. Large inputs show a clamp."""
+    if not all(type(getattr(module, f"{n}_proj", None)) is torch.nn.Linear for n in ("gate", "up", "down")):
+        return False
+    states = 100 * _noise(module.up_proj.in_features).to(module.up_proj.weight)
+    return torch.is_tensor(expected := module(states)) and torch.equal(_mlp(module, states), expected)
+
+
+def _noise(width: int) -> Tensor:
+    return torch.randn(1, 2, width, generator=torch.Generator().manual_seed(0))
+
+
 def _norm(module: Any, states: Tensor) -> Tensor:
-    if states.is_cpu and states.dtype == torch.float32:
+    if states.is_cpu:
         return _CpuNorm.apply(states, module.weight, module.variance_epsilon)
     return functional.rms_norm(states, module.weight.shape, module.weight, module.variance_epsilon)
 
@@ -51,25 +68,38 @@ class _CpuNorm(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, states: Tensor, weight: Tensor, epsilon: float) -> Tensor:
-        scale = states.norm(dim=-1, keepdim=True).square_().div_(len(weight)).add_(epsilon).rsqrt_()
+        scale = states.float().norm(dim=-1, keepdim=True).square_().div_(len(weight)).add_(epsilon).rsqrt_()
         context.save_for_backward(states, weight, scale)
-        return (states * scale).mul_(weight)
+        return (states * scale).mul_(weight).to(states.dtype)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (states, weight, scale), gradient = context.saved_tensors, gradients[0].contiguous()
-        wanted = [True, context.needs_input_grad[1], False]
+        states, weight, scale, gradient = (own.float() for own in (*context.saved_tensors, *gradients))
+        mean, wanted = scale.new_zeros(scale.shape), [True, context.needs_input_grad[1], False]
         of_states, of_weight, _ = torch.ops.aten.native_layer_norm_backward(
-            gradient,
-            states,
-            weight.shape,
-            scale.new_zeros(scale.shape),
-            scale.contiguous(),
-            weight,
-            None,
-            wanted,
+            gradient.contiguous(), states, weight.shape, mean, scale.contiguous(), weight, None, wanted
         )
         return of_states.add_((gradient @ weight)[..., None] * scale / len(weight)), of_weight, None
+
+
+def _mlp(module: Any, states: Tensor) -> Tensor:
+    gate, up = module.gate_proj(states), module.up_proj(states)
+    if torch.is_grad_enabled():
+        return module.down_proj(_Gate.apply(gate, up))
+    return module.down_proj(functional.silu(gate, inplace=True).mul_(up))
+
+
+class _Gate(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, gate: Tensor, up: Tensor) -> Tensor:
+        context.save_for_backward(gate, up)
+        return functional.silu(gate).mul_(up)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
+        (gate, up), (gradient,) = context.saved_tensors, gradients
+        of_gate = torch.ops.aten.silu_backward(gradient, gate).mul_(up)
+        return of_gate, functional.silu(gate).mul_(gradient)
 
 
 def _linear(module: torch.nn.Linear, states: Tensor) -> Tensor:

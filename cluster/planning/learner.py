@@ -6,7 +6,7 @@ from cluster.learning import zero_stage
 from cluster.planning.budget import GIB, Item
 from cluster.planning.shape import Shape
 from cluster.recipes.schema import Recipe
-from rl.head import CHUNK_LOGITS
+from rl.head import CHUNK_LOGITS, KEPT_CHUNKS
 
 # A process with its libraries: on a GPU, CUDA's context and NCCL's buffers.
 PROCESS = {"cuda": 1.5 * GIB, "cpu": 0.75 * GIB}
@@ -89,14 +89,14 @@ def pass_tokens(recipe: Recipe, ranks: int) -> int:
 def activations(shape: Shape, tokens: int, width: int, recomputed: bool) -> int:
     """What the layers save for the backward pass, and the gradients of the one that it is going through."""
     queries, keys = shape.heads * shape.head_size, shape.key_heads * shape.head_size
-    # A norm keeps its input in fp32, and its result before and after scaling.
-    norms = 2 * shape.hidden * (4 + 2 * width) + shape.normed_heads * (queries + keys) * (4 + width)
-    layer = norms + width * (3 * queries + 2 * keys + 4 * shape.inner)
+    norms = 4 * shape.hidden + shape.normed_heads * (queries + keys)
+    layer = width * (norms + 3 * queries + 2 * keys + 3 * shape.inner)
     saved = shape.layers * width * shape.hidden + layer if recomputed else shape.layers * layer
     return tokens * (saved + layer)
 
 
 def _head(shape: Shape, tokens: int, device: str) -> int:
-    """Three fp32 tensors of a chunk's logits, and the head's whole gradient."""
+    """The fp32 logits that are kept, two more tensors of a chunk's size, and the head's whole gradient."""
     gradient = 0 if shape.adapter else WIDTH[device] * shape.vocabulary * shape.hidden
-    return 12 * min(tokens * shape.vocabulary, CHUNK_LOGITS[device]) + gradient
+    logits, chunk = tokens * shape.vocabulary, CHUNK_LOGITS[device]
+    return 4 * (min(logits, KEPT_CHUNKS[device] * chunk) + 2 * min(logits, chunk)) + gradient

@@ -11,7 +11,7 @@ from sampling.engines.cohort import Cohort
 from sampling.engines.given import score_given
 from sampling.engines.protocol import Draw
 from sampling.engines.shared_cache import SharedCache
-from sampling.kernels import fuse_norms, suit_few_rows
+from sampling.kernels import fuse, suit_few_rows
 from sampling.models import ModelSource, compute_dtype, obstacle_to_sharing, rounding
 from sampling.records.rollout import Completion
 from sampling.tokenizer import Tokenizer
@@ -29,7 +29,7 @@ class TransformersEngine:
         self._device, self._sleeps = device, sleeps
         self._resting: dict[torch.Tensor, torch.Size] = {}
         self.model = model.load(compute_dtype(device)).to(device).requires_grad_(False)
-        fuse_norms(self.model)
+        fuse(self.model)
         suit_few_rows(self.model)
         self._adapters: dict[str | None, str] = {None: "__base__"}  # PEFT's name for each folder
         self._waiting: list[list[Draw]] = []

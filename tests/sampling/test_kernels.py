@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from sampling.kernels import fuse_norms, suit_few_rows
+from sampling.kernels import fuse, suit_few_rows
 from tests.tiny import tiny_model
 
 
@@ -16,10 +16,10 @@ def twins(architecture, **changes):
     return models
 
 
-@pytest.mark.parametrize(("architecture", "fused"), [("llama", 5), ("qwen3", 9), ("gemma", 0), ("gpt2", 0)])
-def test_only_plain_rms_norms_are_fused_and_nothing_changes(architecture, fused):
+@pytest.mark.parametrize(("architecture", "fused"), [("llama", 7), ("qwen3", 11), ("gemma", 0), ("gpt2", 0)])
+def test_only_plain_norms_and_gates_are_fused_and_nothing_changes(architecture, fused):
     plain, fast = twins(architecture)
-    fuse_norms(fast)
+    fuse(fast)
     assert sum("forward" in vars(module) for module in fast.modules()) == fused
 
     token_ids = torch.randint(64, (2, 9))
@@ -28,6 +28,13 @@ def test_only_plain_rms_norms_are_fused_and_nothing_changes(architecture, fused)
     (expected.loss + actual.loss).backward()
     for ours, theirs in zip(fast.parameters(), plain.parameters(), strict=True):
         torch.testing.assert_close(ours.grad, theirs.grad, atol=1e-5, rtol=1e-5)
+
+
+def test_a_gate_that_only_large_inputs_change_is_left_alone():
+    mlp = tiny_model().model.layers[0].mlp
+    mlp.act_fn.register_forward_hook(lambda module, inputs, output: output.clamp(max=10))
+    fuse(mlp)
+    assert "forward" not in vars(mlp)
 
 
 @pytest.mark.parametrize("rows", [1, 2, 7, 300])
