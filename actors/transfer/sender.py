@@ -34,8 +34,6 @@ class Sender:
 
     def send_bucket(self, routes: Mapping[str, Route]) -> dict[str, Parcel] | None:
         """A parcel for each of this rank's workers, or None after the last bucket. Every rank is called."""
-        import torch
-
         from actors.transfer.link import Link
         from sampling.engines.buckets import pack, share
 
@@ -43,7 +41,7 @@ class Sender:
         self.__keep_links(linked)  # before the next gather, since a dead worker's link holds up the GPU
         self.__links = {worker: self.__links.get(worker) or Link(self.__device) for worker in linked}
         if self.__buckets is None:
-            self.__buckets = pack(self._weights(), torch.device(self.__device if routes else "meta"))
+            self.__buckets = pack(self._weights(), self.__device, copies=bool(routes))
         if (bucket := next(self.__buckets, None)) is None:
             return None
         layout, data = bucket

@@ -79,7 +79,7 @@ def engine_memory(
     if not (vllm_on_gpu and placement.colocated):  # there they come while the KV cache is still given back
         # A bucket that vLLM is loading and the next one. It also builds each layer anew, but in the room
         # that it has set aside for activations.
-        arriving = BUCKET_BYTES + max(BUCKET_BYTES, width * shape.largest)
+        arriving = BUCKET_BYTES[device] + max(BUCKET_BYTES[device], width * shape.largest)
         beside.append(Item("new weights on their way", min(arriving, width * shape.parameters), True))
     return EngineMemory(needs, share, beside, asleep, per_token, longest)
 

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch.multiprocessing.reductions import rebuild_cuda_tensor, reduce_tensor
 
-BUCKET_BYTES = 256 << 20
+# Each bucket costs a round of calls, and a few at a time take memory.
+BUCKET_BYTES = {"cpu": 32 << 20, "cuda": 256 << 20}
 _ALIGNMENT = 16
 # Where `rebuild_cuda_tensor` takes the GPU's index.
 _DEVICE_ARGUMENT = 6
@@ -34,11 +35,12 @@ class Layout:
 
 
 def pack(
-    weights: Iterable[tuple[str, torch.Tensor]], device: torch.device
+    weights: Iterable[tuple[str, torch.Tensor]], device: str, copies: bool = True
 ) -> Iterator[tuple[Layout, torch.Tensor]]:
     """Each tensor is copied before the next is asked for. One that outgrows a bucket gets its own.
 
     No bucket's memory is used again: vLLM holds on to a layer's tensors until it has all of them.
+    Without `copies`, the buckets are cut alike but hold nothing.
     """
     data, used = torch.empty(0), 0
     tensors: list[tuple[str, torch.dtype, torch.Size, int]] = []
@@ -48,7 +50,8 @@ def pack(
             yield Layout(used, tuple(tensors)), data[:used]
             tensors, used = [], 0
         if not tensors:
-            data = torch.empty(max(size, BUCKET_BYTES), dtype=torch.uint8, device=device)
+            room = max(size, BUCKET_BYTES[device])
+            data = torch.empty(room, dtype=torch.uint8, device=device if copies else "meta")
         data[used : used + tensor.nbytes].view(tensor.dtype).view(tensor.shape).copy_(tensor.detach())
         tensors.append((name, tensor.dtype, tensor.shape, used))
         used += size

@@ -189,7 +189,7 @@ class VllmEngine:
             return
         self._in_workers("start_feed")
         try:
-            for layout, data in pack(chain([first], weights), torch.device(first[1].device.type)):
+            for layout, data in pack(chain([first], weights), first[1].device.type):
                 self._in_workers("open_bucket", layout, share(data))
                 self._in_workers("feed_bucket", layout)
         finally:

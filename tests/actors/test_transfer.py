@@ -44,7 +44,7 @@ def party():
         def __init__(self, device="cpu"):
             from sampling.engines import buckets
 
-            buckets.BUCKET_BYTES = 256
+            buckets.BUCKET_BYTES[device] = 256
             self.device = device
             self.prepare(0)
 

@@ -30,7 +30,8 @@ def start(folder, widths):
     from sampling.engines import buckets
     from sampling.engines.vllm_engine import VllmEngine
 
-    buckets.BUCKET_BYTES = 40_000  # less than a layer, so that vLLM holds tensors from one bucket to the next
+    # Less than a layer, so that vLLM holds tensors from one bucket to the next.
+    buckets.BUCKET_BYTES["cpu"] = 40_000
     small = {"kv_cache_memory_bytes": 64 << 20}
     for width in widths:
         engines[width] = VllmEngine(ModelSource(folder), torch.device("cpu"), 128, (), small, width, True)
