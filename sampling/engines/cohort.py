@@ -4,17 +4,21 @@ Each prompt goes through the model once, and samples share a row of the batch fo
 Finished rows leave the batch.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from sampling.engines.caches import Cache
 from sampling.engines.nucleus import outside_nucleus
 from sampling.engines.protocol import Draw, Sampling
 from sampling.records.rollout import Completion
 from sampling.tokenizer import Tokenizer
+
+_BLOCK = 128
 
 
 @dataclass(frozen=True)
@@ -86,15 +90,28 @@ def _draw(
     logits: torch.Tensor, uniforms: np.ndarray, sampling: Sampling
 ) -> tuple[list[list[int]], list[list[float]]]:
     """Tokens and their log-probabilities, [rows, samples], by inverting each row's distribution."""
-    logits = logits / (sampling.temperature or 1.0)
-    logprobs = logits.log_softmax(dim=-1)
+    logits = logits if sampling.temperature in (0, 1) else logits / sampling.temperature
+    probabilities = logits.softmax(dim=-1)
     if sampling.temperature == 0:
         tokens = logits.argmax(dim=-1, keepdim=True).expand(uniforms.shape)
     else:
-        probabilities = logits.softmax(dim=-1)  # on a CPU, `exp` is slower
         if sampling.top_p < 1:
-            probabilities.masked_fill_(outside_nucleus(logprobs, sampling.top_p), 0)
-        cumulative = probabilities.cumsum(dim=-1, dtype=torch.float64)
-        points = torch.tensor(uniforms, device=logits.device) * cumulative[:, -1:]
-        tokens = torch.searchsorted(cumulative, points, right=True)
-    return tokens.tolist(), logprobs.gather(-1, tokens).tolist()
+            probabilities.masked_fill_(outside_nucleus(logits, sampling.top_p), 0)
+        tokens = quantiles(probabilities, torch.tensor(uniforms, device=logits.device))
+    return tokens.tolist(), probabilities.gather(-1, tokens).log().tolist()
+
+
+def quantiles(weights: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
+    """The place in each row at which its running sum passes each share of its total.
+
+    A running sum is slow, so it is taken over blocks, and then within the block that was hit.
+    """
+    size = math.gcd(weights.shape[1], _BLOCK)
+    blocks = weights.unflatten(1, (-1, size))
+    running = blocks.sum(dim=2).cumsum(dim=1, dtype=torch.float64)
+    points = shares * running[:, -1:]
+    hit = torch.searchsorted(running, points, right=True)
+    start, end = functional.pad(running, (1, 0)).gather(1, hit), running.gather(1, hit)
+    within = blocks.gather(1, hit[..., None].expand(-1, -1, size)).cumsum(dim=2, dtype=torch.float64)
+    points = ((points - start) / (end - start))[..., None] * within[..., -1:]
+    return hit * size + (within[..., :-1] <= points).sum(dim=2)

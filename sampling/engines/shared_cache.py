@@ -24,7 +24,7 @@ from sampling.tree_attention import attend_to_ancestors, tree_mask
 
 _IMPLEMENTATION = "shared_cache"
 # Tokens of prompts in one pass, which bounds its activations.
-_TREE_TOKENS = 2048
+_TREE_TOKENS = {"cpu": 768, "cuda": 8192}
 # Rows get room for so many more tokens at a time, or for a quarter more.
 _ROOM = 32
 
@@ -50,7 +50,7 @@ class SharedCache:
     def start(self, prompts: Sequence[TokenIds], adapters: list[str | None]) -> Tensor:
         self._adapters, self._lengths = adapters, np.array([len(prompt) for prompt in prompts])
         self._slots = self._prompt_of = np.arange(len(prompts))  # of each row, and of each slot
-        groups = list(_groups(prompts, adapters))
+        groups = list(_groups(prompts, adapters, _TREE_TOKENS[self._model.device.type]))
         logits = torch.cat([self._read_prompts([prompts[place] for place in own], own) for own in groups])
         self._arrange()
         return logits[np.concatenate(groups).argsort()]
@@ -177,7 +177,7 @@ def _new_layer(key: Tensor, value: Tensor, prompts: int, longest: int) -> _Layer
     return _Layer(blank(prompts, longest), blank(0, 0))
 
 
-def _groups(prompts: Sequence[TokenIds], adapters: list[str | None]) -> Iterator[list[int]]:
+def _groups(prompts: Sequence[TokenIds], adapters: list[str | None], most: int) -> Iterator[list[int]]:
     """The places of the prompts that make each tree. A tree has one adapter."""
     order = sorted(range(len(prompts)), key=lambda n: (adapters[n] or "", dictionary_order(prompts[n])))
     group, size = [order[0]], len(prompts[order[0]])
@@ -185,7 +185,7 @@ def _groups(prompts: Sequence[TokenIds], adapters: list[str | None]) -> Iterator
         shared = shared_length(prompts[group[-1]], prompts[place])
         size += len(prompts[place]) - shared
         # A long opening is worth a larger tree.
-        if adapters[place] != adapters[group[0]] or size > _TREE_TOKENS + 2 * shared:
+        if adapters[place] != adapters[group[0]] or size > most + 2 * shared:
             yield group
             group, size = [], len(prompts[place])
         group.append(place)

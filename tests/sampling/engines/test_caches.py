@@ -28,7 +28,7 @@ def forward(token_ids, adapters, **arguments):
 @given(PROMPTS, PARENTS)
 def test_both_give_the_same_logits_however_rows_branch_and_end(prompts, steps):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(shared_cache, "_TREE_TOKENS", 8)
+        patch.setitem(shared_cache._TREE_TOKENS, "cpu", 8)
         patch.setattr(shared_cache, "_ROOM", 1)
         patch.setattr(tree_attention, "_LONG_BRANCH", 4)
         caches, rows = (SharedCache(forward, MODEL), PaddedCache(forward)), len(prompts)
