@@ -23,7 +23,7 @@ from perf.versus.workloads import WORKLOADS, Name, PeerEngine, Workload, overrid
 def main(
     *keys: str,
     workload: Name = "verdicts",
-    engine: Literal["auto", "vllm", "transformers"] = "auto",
+    engine: Literal["transformers", "vllm"] = "transformers",
     steps: int | None = None,
     prompts: int | None = None,
     samples: int | None = None,
