@@ -6,7 +6,7 @@ from pathlib import Path
 
 import sampling.libraries
 
-from huggingface_hub import is_offline_mode, snapshot_download
+from huggingface_hub import hf_hub_download, is_offline_mode, resolve_revision, snapshot_download
 from safetensors import SafetensorError, safe_open
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, PreTrainedConfig, PreTrainedModel
 from transformers.utils import (
@@ -114,7 +114,11 @@ def _check_arguments(model: ModelSource, config: PreTrainedConfig) -> None:
 
 def download_weights(model: ModelSource) -> None:
     """Fetch a hub model here, where the user sees the progress, for actors that share this machine."""
-    if not Path(model.name).is_dir() and not is_offline_mode():
-        snapshot_download(
-            model.name, revision=model.args.get("revision"), allow_patterns="model*.safetensors*"
-        )
+    if Path(model.name).is_dir() or is_offline_mode():
+        return
+    revision = resolve_revision(model.name, revision=model.args.get("revision")).resolved
+    if has_file(model.name, SAFE_WEIGHTS_NAME, revision=revision):
+        # By name: `snapshot_download` silently fetches nothing from a mirror that does not list its files.
+        hf_hub_download(model.name, SAFE_WEIGHTS_NAME, revision=revision)
+    else:
+        snapshot_download(model.name, revision=revision, allow_patterns="model*.safetensors*")
