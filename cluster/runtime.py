@@ -79,6 +79,8 @@ def _private_to_this_machine() -> Iterator[None]:
         # Nothing reads these without a dashboard, and on a laptop they take time from the learner.
         "RAY_enable_metrics_collection": "0",
         "RAY_task_events_report_interval_ms": "0",
+        # Ray frees objects once a second, by when all the weights would have piled up in its store.
+        "RAY_free_objects_period_milliseconds": "0",
         "VLLM_HOST_IP": "127.0.0.1",
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "NCCL_SOCKET_IFNAME": "lo",

@@ -25,8 +25,13 @@ from sampling.records.errors import UsageError
 
 _log = logging.getLogger(__name__)
 
-# glibc would hand each large tensor back to the kernel, and fault its pages in again at the next step.
-CPU_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_": "16000000000"}
+CPU_ALLOCATOR = {
+    # glibc would hand each large tensor back to the kernel, and fault its pages in again at the next step.
+    "MALLOC_MMAP_THRESHOLD_": "4000000000",
+    "MALLOC_TRIM_THRESHOLD_": "16000000000",
+    # It would also cache the scraps that aligning a tensor leaves, which keep freed neighbours from merging.
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
+}
 _DEFAULTS = Cluster()
 
 
