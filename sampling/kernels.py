@@ -1,5 +1,6 @@
 """Quicker forms of a model's own layers. Parameters and their names stay as they are."""
 
+import math
 from functools import partial
 from inspect import signature
 from typing import Any
@@ -9,8 +10,8 @@ from torch import Tensor
 from torch.func import functional_call
 from torch.nn import functional
 
-# With so many rows, MKL is quicker if the weights are the left factor.
-_FEW_ROWS = range(5, 57)
+# With so many rows, MKL is quicker if the weights are the left factor, and each thread has a part of them.
+_FEW_ROWS = range(5, 65)
 
 
 def fuse(model: torch.nn.Module) -> None:
@@ -24,10 +25,12 @@ def fuse(model: torch.nn.Module) -> None:
 
 
 def suit_few_rows(model: torch.nn.Module) -> None:
-    """For decoding on a CPU."""
+    """For decoding on a CPU. Products come out transposed, and within a fused MLP they can stay so."""
+    mlps = [own for own in model.modules() if getattr(own.forward, "func", None) is _mlp]
+    inner = {linear for mlp in mlps for linear in (mlp.gate_proj, mlp.up_proj)}
     for module in model.modules():
         if type(module) is torch.nn.Linear and module.weight.is_cpu:
-            module.forward = partial(_linear, module)
+            module.forward = partial(_linear, module, module not in inner)
 
 
 @torch.no_grad()
@@ -58,9 +61,17 @@ def _noise(width: int) -> Tensor:
 
 
 def _norm(module: Any, states: Tensor) -> Tensor:
-    if states.is_cpu:
-        return _CpuNorm.apply(states, module.weight, module.variance_epsilon)
-    return functional.rms_norm(states, module.weight.shape, module.weight, module.variance_epsilon)
+    weight, epsilon = module.weight, module.variance_epsilon
+    if not states.is_cpu:
+        return functional.rms_norm(states, weight.shape, weight, epsilon)
+    if torch.is_grad_enabled():
+        return _CpuNorm.apply(states, weight, epsilon)
+    return (states * _inverse_rms(states, epsilon)).mul_(weight).to(states.dtype)
+
+
+def _inverse_rms(states: Tensor, epsilon: float) -> Tensor:
+    length = torch.linalg.vector_norm(states, dim=-1, keepdim=True, dtype=torch.float32)
+    return length.square_().div_(states.shape[-1]).add_(epsilon).rsqrt_()
 
 
 class _CpuNorm(torch.autograd.Function):
@@ -68,7 +79,7 @@ class _CpuNorm(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, states: Tensor, weight: Tensor, epsilon: float) -> Tensor:
-        scale = states.float().norm(dim=-1, keepdim=True).square_().div_(len(weight)).add_(epsilon).rsqrt_()
+        scale = _inverse_rms(states, epsilon)
         context.save_for_backward(states, weight, scale)
         return (states * scale).mul_(weight).to(states.dtype)
 
@@ -102,9 +113,13 @@ class _Gate(torch.autograd.Function):
         return of_gate, functional.silu(gate).mul_(gradient)
 
 
-def _linear(module: torch.nn.Linear, states: Tensor) -> Tensor:
-    rows = states.reshape(-1, states.shape[-1])
-    if len(rows) not in _FEW_ROWS:
-        return functional.linear(states, module.weight, module.bias)
-    output = (module.weight @ rows.T).T.contiguous().view(*states.shape[:-1], -1)
-    return output if module.bias is None else output.add_(module.bias)
+def _linear(module: torch.nn.Linear, contiguous: bool, states: Tensor) -> Tensor:
+    weight, bias, (*rows, width) = module.weight, module.bias, states.shape
+    if math.prod(rows) not in _FEW_ROWS:
+        return functional.linear(states, weight, bias)
+    threads = torch.get_num_threads()
+    parts = 1 if module.out_features % threads else threads
+    columns = states.reshape(1, -1, width).mT.expand(parts, -1, -1)
+    output = torch.bmm(weight.view(parts, -1, width), columns).view(module.out_features, *rows).movedim(0, -1)
+    output = output.contiguous() if contiguous else output
+    return output if bias is None else output.add_(bias)

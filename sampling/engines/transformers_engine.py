@@ -49,7 +49,7 @@ class TransformersEngine:
                 self._load_adapter(draw.adapter)
         self._waiting += sorted(families.values(), key=lambda family: len(family[0].prompt))
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def step(self) -> dict[int, Completion]:
         if self._waiting and len(self._running) < _COHORTS:
             self._start_cohort()

@@ -40,6 +40,7 @@ def test_a_gate_that_only_large_inputs_change_is_left_alone():
 @pytest.mark.parametrize("rows", [1, 2, 7, 300])
 def test_any_number_of_rows_gives_the_plain_logits(rows):
     plain, fast = twins("qwen2")  # which has biases
+    fuse(fast)
     suit_few_rows(fast)
     token_ids = torch.randint(64, (rows, 1))
     with torch.no_grad():
