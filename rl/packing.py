@@ -17,7 +17,7 @@ MicroBatch = list[Trajectory]
 class Costs:
     """What a pass costs beyond its tokens, in tokens.
 
-    Each costs `overhead`, and its size squared over `roomy`. Attending to `context` tokens costs one more.
+    Each costs `overhead`, and half of what it has beyond `roomy`. Attending to `context` tokens costs 1.
     """
 
     overhead: float
@@ -27,7 +27,7 @@ class Costs:
     @classmethod
     def on(cls, device: str, hidden_size: int) -> "Costs":
         """A GPU wants its passes full. A CPU gains nothing from large ones, and needs memory for them."""
-        return cls(32, 10_000, 5 * hidden_size) if device == "cpu" else cls(1024, context=5 * hidden_size)
+        return cls(32, 768, 5 * hidden_size) if device == "cpu" else cls(1024, context=5 * hidden_size)
 
 
 def pack(
@@ -67,7 +67,8 @@ def _cuts(lengths: np.ndarray, shared: np.ndarray, budget: int, tree: bool, cost
             sizes = np.arange(end - first, 0, -1) * lengths[end - 1]
         sizes = sizes[min(np.count_nonzero(sizes > budget), len(sizes) - 1) :]  # they only fall
         first = end - len(sizes)
-        totals = least[first:end] + costs.overhead + sizes + sizes**2 / costs.roomy
+        totals = least[first:end] + costs.overhead + sizes + np.maximum(sizes - costs.roomy, 0) / 2
+        totals += 1e-9 * sizes**2  # of equal costs, the most even
         least[end] = totals.min()
         starts.append(first + int(totals.argmin()))
     cuts = [len(lengths)]

@@ -88,6 +88,12 @@ def test_a_cpu_takes_smaller_passes_than_the_budget_allows_and_a_gpu_fills_them(
     assert [tokens_of(on[device][0]) for device in on] == [[560] * 4, [2240]]
 
 
+@pytest.mark.parametrize(("prompt", "new", "passes"), [(64, 512, 8), (3000, 100, 1)])
+def test_a_cpu_cuts_a_large_rollout_only_where_its_prompt_is_cheap_to_repeat(prompt, new, passes):
+    [shard] = pack(rollouts(1, prompt, 8, new), 1, 4096, True, Costs.on("cpu", 576))
+    assert len(shard) == passes
+
+
 def test_long_sequences_weigh_more_than_their_tokens_when_ranks_share_the_work():
     long, short = [trajectory([0] * 1001)], [trajectory([n] * 11) for n in range(1, 201)]
     shards = pack(long + short, 2, 4096, True, Costs(1000, context=500))
