@@ -1,5 +1,6 @@
 """The other side: TRL's GRPO trainer, with a pause round each step."""
 
+import time
 from contextlib import ExitStack
 from typing import Any
 from unittest.mock import patch
@@ -25,12 +26,12 @@ def _train(pause: Pause, recipe: dict[str, Any], rows: list[dict[str, str]], wor
 
     from rewards import grade
 
-    lengths: list[int] = []
+    figures: dict[str, float] = {}
 
     def reward(
         completions: list[str], completion_ids: list[list[int]], gold: list[str], **_: Any
     ) -> list[float]:
-        lengths.extend(map(len, completion_ids))
+        figures["tokens"] = sum(map(len, completion_ids))
         extras = noise(completions) if workload.prompt_tokens else [0] * len(completions)
         return [grade(*pair).reward + extra for *pair, extra in zip(completions, gold, extras, strict=True)]
 
@@ -39,8 +40,13 @@ def _train(pause: Pause, recipe: dict[str, Any], rows: list[dict[str, str]], wor
             pause({})
 
         def on_step_end(self, *_: Any, **__: Any) -> None:
-            pause({"tokens": sum(lengths)})
-            lengths.clear()
+            pause(figures)
+
+    class Trainer(GRPOTrainer):
+        def _generate(self, prompts: list[str]) -> Any:
+            started, generated = time.perf_counter(), super()._generate(prompts)
+            figures["engine_seconds"] = time.perf_counter() - started
+            return generated
 
     train, on_vllm = recipe["train"], workload.peer_engine == "vllm"
     to_the_limit = {"min_tokens" if on_vllm else "min_new_tokens": workload.new_tokens}
@@ -70,7 +76,7 @@ def _train(pause: Pause, recipe: dict[str, Any], rows: list[dict[str, str]], wor
         report_to="none",
         disable_tqdm=True,
     )
-    GRPOTrainer(recipe["model"], reward, config, Dataset.from_list(rows), callbacks=[Turns()]).train()
+    Trainer(recipe["model"], reward, config, Dataset.from_list(rows), callbacks=[Turns()]).train()
 
 
 def _fit_vllm_to_the_cpu(patches: ExitStack) -> None:

@@ -32,9 +32,9 @@ class Workload:
 
 
 WORKLOADS: dict[Name, Workload] = {
-    "verdicts": Workload(8, 24, "vllm", 8),
-    "run": Workload(16, 8, "vllm", 8, steps=20, whole=True),
-    "long-prompts": Workload(4, 32, "vllm", 1, prompt_tokens=512),
+    "verdicts": Workload(8, 24, "vllm", 16),
+    "run": Workload(16, 8, "vllm", 16, steps=20, whole=True),
+    "long-prompts": Workload(4, 32, "vllm", 2, prompt_tokens=512),
     "long-completions": Workload(2, 512, "vllm", 2, prompt_tokens=64),
 }
 
