@@ -39,7 +39,7 @@ docs: setup
 
 perf: setup
 	$(BIN)/python -m perf.versus_trl --download
-	tests/tools/loopback --if-possible $(BIN)/python -m perf.versus_trl
+	tests/tools/loopback --if-possible $(BIN)/python -m perf.versus_trl --workload $(or $(WORKLOAD),verdicts)
 
 .venv/.base: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
