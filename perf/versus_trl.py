@@ -64,6 +64,10 @@ def main(
         "peer_micro_batch": peer_micro_batch,
     }
     work = replace(WORKLOADS[workload], **{key: value for key, value in given.items() if value})
+    if only != "ours" and work.prompts * work.samples % work.peer_micro_batch:
+        raise SystemExit(
+            f"TRL would drop samples. Give a --peer-micro-batch that divides {work.prompts * work.samples}."
+        )
     with TemporaryDirectory() as folder, ExitStack() as stack:
         settings = [*overrides(work, Path(folder)), f"rollout.engine={engine}", *keys]
         rows = rows_in_order(recipe := load_recipe("demo", settings))
@@ -88,7 +92,7 @@ def main(
         for name, side in sides.items():
             turns[name].append(side.end())
 
-    result = {"workload": workload, **summary(work, turns, fmean(rates))}
+    result = {"workload": workload, "ours_engine": engine, **summary(work, turns, fmean(rates))}
     print(json.dumps(result) if as_json else "\n".join(f"{key}: {value}" for key, value in result.items()))
 
 
