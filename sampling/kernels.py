@@ -30,7 +30,7 @@ def suit_few_rows(model: torch.nn.Module) -> None:
     inner = {linear for mlp in mlps for linear in (mlp.gate_proj, mlp.up_proj)}
     for module in model.modules():
         if type(module) is torch.nn.Linear and module.weight.is_cpu:
-            module.forward = partial(_linear, module, module not in inner)
+            module.forward = partial(_linear, module, module not in inner)  # type: ignore[method-assign]
 
 
 @torch.no_grad()
@@ -53,7 +53,10 @@ def _is_gated_mlp(module: Any) -> bool:
     if not all(type(getattr(module, f"{n}_proj", None)) is torch.nn.Linear for n in ("gate", "up", "down")):
         return False
     states = 100 * _noise(module.up_proj.in_features).to(module.up_proj.weight)
-    return torch.is_tensor(expected := module(states)) and torch.equal(_mlp(module, states), expected)
+    inner: list[Tensor] = []  # compared too, since `down_proj` may start at zero
+    with module.down_proj.register_forward_pre_hook(lambda _, inputs: inner.extend(inputs)):
+        expected, actual = module(states), _mlp(module, states)
+    return torch.is_tensor(expected) and torch.equal(actual, expected) and torch.equal(inner[0], inner[-1])
 
 
 def _noise(width: int) -> Tensor:

@@ -37,8 +37,16 @@ def test_a_gate_that_only_large_inputs_change_is_left_alone():
     assert "forward" not in vars(mlp)
 
 
-@pytest.mark.parametrize("rows", [1, 2, 7, 300])
-def test_any_number_of_rows_gives_the_plain_logits(rows):
+def test_another_activation_is_left_alone_though_the_output_starts_at_zero():
+    mlp = tiny_model("gemma").model.layers[0].mlp
+    mlp.down_proj.weight.data.zero_()
+    fuse(mlp)
+    assert "forward" not in vars(mlp)
+
+
+@pytest.mark.parametrize(("rows", "threads"), [(1, 1), (2, 2), (7, 1), (7, 3), (7, 4), (300, 2)])
+def test_any_number_of_rows_gives_the_plain_logits(rows, threads, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     plain, fast = twins("qwen2")  # which has biases
     fuse(fast)
     suit_few_rows(fast)
