@@ -14,7 +14,7 @@ from rl.head import ChunkedHead
 from sampling.kernels import fuse
 from sampling.models import obstacle_to_sharing, rounding
 from sampling.records.errors import UsageError
-from sampling.tree_attention import IMPLEMENTATION, tree_mask
+from sampling.tree_attention import IMPLEMENTATION, OwnMaskError, attend_to_ancestors, tree_mask
 
 
 class Policy(torch.nn.Module):
@@ -42,8 +42,11 @@ class Policy(torch.nn.Module):
         if self.why_plain is None:
             own_attention = model.config._attn_implementation
             model.set_attn_implementation(IMPLEMENTATION)
-            if not self._agrees_with(probe):
-                self.why_plain = "a tree changes its log-probabilities"
+            try:
+                self.why_plain = None if self._agrees_with(probe) else "a tree changes its log-probabilities"
+            except OwnMaskError:
+                self.why_plain = "it makes its own attention mask"
+            if self.why_plain:
                 model.set_attn_implementation(own_attention)
 
     def checkpoint_layers(self) -> None:
@@ -63,10 +66,8 @@ class Policy(torch.nn.Module):
         """Each completion token's log-probability and entropy, at the sampling temperature if `tempered`."""
         inputs = {"input_ids": batch.input_ids, "use_cache": False}
         if batch.subtree_ends is not None:
-            inputs |= {
-                "position_ids": batch.position_ids,
-                "tree": tree_mask(batch.subtree_ends, self.model.dtype),
-            }
+            tree = tree_mask(batch.subtree_ends, self.model.dtype)
+            inputs |= {"position_ids": batch.position_ids, "attend": partial(attend_to_ancestors, tree)}
         hidden = self.model.base_model(**inputs).last_hidden_state
         return self.head(hidden.flatten(0, 1), batch.predictors, batch.targets, tempered)
 

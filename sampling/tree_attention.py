@@ -6,21 +6,24 @@ A long branch is a run of its own, which is causal and needs no mask. Short bran
 Time is then the packed length times the depth, and memory never more than a padded batch's.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import sampling.libraries
 
 import torch
 from torch import Tensor
-from torch.nn.attention.bias import causal_lower_right
+from torch.nn.attention.bias import CausalBias, CausalVariant
 from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface
 
+# A model with this attention takes the argument `attend`, and calls that with each layer's states and scale.
 IMPLEMENTATION = "prefix_tree"
+Attend = Callable[[Tensor, Tensor, Tensor, float | None], Tensor]
 
 _LONG_BRANCH = 96
 # The most tokens under one mask. Few waste less work on masked pairs; a GPU needs more to stay busy.
@@ -28,6 +31,12 @@ _MASKED_TOKENS = {"cpu": 96, "cuda": 2048}
 # A CPU's kernel cannot be causal from the last key back, and skips hidden keys only 512 at a time.
 # So there a branch goes in pieces, under views of one mask.
 _IN_PIECES = {"cpu": True, "cuda": False}
+# Each run has a copy of its ancestors' keys. Past so many for each token, the backward pass makes them again.
+_KEPT_KEYS = {"cpu": 4, "cuda": 2}
+
+
+class OwnMaskError(Exception):
+    """The model hides more from a token than what follows it."""
 
 
 @dataclass(frozen=True)
@@ -83,10 +92,15 @@ def _additive(hidden: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def attend_to_ancestors(
-    query: Tensor, key: Tensor, value: Tensor, tree: TreeMask, scaling: float | None
+    tree: TreeMask, query: Tensor, key: Tensor, value: Tensor, scaling: float | None
 ) -> Tensor:
     """[1, heads, tokens, dim] in and [1, tokens, heads, dim] out, as `transformers` has them."""
+    if torch.is_grad_enabled() and len(tree.keys) > _KEPT_KEYS[key.device.type] * key.shape[2]:
+        return checkpoint(_in_runs, tree, query, key, value, scaling, use_reentrant=False)
+    return _in_runs(tree, query, key, value, scaling)
 
+
+def _in_runs(tree: TreeMask, query: Tensor, key: Tensor, value: Tensor, scaling: float | None) -> Tensor:
     def by_run(states: Tensor, sizes: list[int], gather: bool) -> list[Tensor]:
         """Tokens lie first in memory, so that gathering and joining them copies whole rows."""
         rows = states[0].transpose(0, 1)
@@ -122,9 +136,17 @@ def _pieces(
             corner = triangle[-piece.shape[2] :, -seen:]
             yield _masked(piece, key[:, :, :seen], value[:, :, :seen], corner, scaling)
     elif seen:
-        yield attend(query, key, value, attn_mask=causal_lower_right(query.shape[2], key.shape[2]))
+        bias = _CausalBias(CausalVariant.LOWER_RIGHT, query.shape[2], key.shape[2])
+        yield attend(query, key, value, attn_mask=bias)
     else:
         yield attend(query, key, value, is_causal=True)
+
+
+class _CausalBias(CausalBias):
+    """torch's own takes its arguments for a shape too, and allocates 8 bytes for each query and key."""
+
+    def __new__(cls, *_: object) -> Self:
+        return super().__new__(cls)
 
 
 def _masked(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scaling: float | None) -> Tensor:
@@ -143,13 +165,15 @@ def _attend(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    attention_mask: None,
+    attention_mask: Tensor | None,
     *,
-    tree: TreeMask,
+    attend: Attend,
     scaling: float | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    return attend_to_ancestors(query, key, value, tree, scaling), None
+    if attention_mask is not None:
+        raise OwnMaskError
+    return attend(query, key, value, scaling), None
 
 
 AttentionInterface.register(IMPLEMENTATION, _attend)

@@ -90,7 +90,7 @@ def activations(shape: Shape, tokens: int, width: int, recomputed: bool) -> int:
     """What the layers save for the backward pass, and the gradients of the one that it is going through."""
     queries, keys = shape.heads * shape.head_size, shape.key_heads * shape.head_size
     norms = 4 * shape.hidden + shape.normed_heads * (queries + keys)
-    layer = width * (norms + 3 * queries + 2 * keys + 3 * shape.inner)
+    layer = width * (norms + 3 * queries + 4 * keys + 3 * shape.inner)  # a tree copies keys
     saved = shape.layers * width * shape.hidden + layer if recomputed else shape.layers * layer
     return tokens * (saved + layer)
 

@@ -4,7 +4,7 @@ Prompts go through the model as prefix trees. After that, a row attends to two p
 its prompt's keys, which its siblings read in the same product, and its own.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,20 +15,17 @@ import sampling.libraries
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import AttentionInterface, PreTrainedModel
+from transformers import PreTrainedModel
 
 from sampling.engines.caches import Forward
 from sampling.prefix_tree import dictionary_order, prefix_tree
 from sampling.records.rollout import TokenIds, shared_length
-from sampling.tree_attention import attend_to_ancestors, tree_mask
+from sampling.tree_attention import IMPLEMENTATION, Attend, attend_to_ancestors, tree_mask
 
-_IMPLEMENTATION = "shared_cache"
 # Tokens of prompts in one pass, which bounds its activations.
 _TREE_TOKENS = {"cpu": 768, "cuda": 8192}
 # Rows get room for so many more tokens at a time, or for a quarter more.
 _ROOM = 32
-
-Attend = Callable[[Tensor, Tensor, Tensor, float | None], Tensor]
 
 
 @dataclass
@@ -71,7 +68,7 @@ class SharedCache:
 
     def _run(self, attend: Attend, *inputs: Any, **arguments: Any) -> Tensor:
         with patch.object(
-            self._model.config.get_text_config(), "_attn_implementation_internal", _IMPLEMENTATION
+            self._model.config.get_text_config(), "_attn_implementation_internal", IMPLEMENTATION
         ):
             return self._forward(*inputs, attend=attend, use_cache=False, **arguments).logits.float()
 
@@ -87,7 +84,7 @@ class SharedCache:
                 self._layers.append(layer := _new_layer(key, value, len(self._lengths), longest))
             for kept, states in zip(layer.prompts, (key, value), strict=True):
                 kept[rows] = states[0][:, paths].transpose(0, 1)
-            return attend_to_ancestors(query, key, value, mask, scaling)
+            return attend_to_ancestors(mask, query, key, value, scaling)
 
         return self._run(
             attend,
@@ -145,7 +142,7 @@ class SharedCache:
         self._to_grid, self._to_rows = (
             torch.tensor(own, device=self._model.device) for own in (sources, cells)
         )
-        self._padding = torch.tensor(padding, device=self._model.device, dtype=self._model.dtype)
+        self._padding = torch.tensor(padding, device=self._model.device, dtype=torch.float32)
 
     def _attend(
         self, layer: _Layer, query: Tensor, key: Tensor, value: Tensor, scaling: float | None
@@ -163,11 +160,19 @@ class SharedCache:
         def in_rows(states: Tensor) -> Tensor:
             return states.view(len(self._to_grid), -1, states.shape[2]).index_select(0, self._to_rows)
 
-        query = query.reshape(len(keys), -1, size) * (scaling or size**-0.5)
-        on_prompt = in_rows(torch.baddbmm(self._padding, in_grid(query), prompt_keys.mT))
-        weights = torch.cat([on_prompt, query @ keys.mT], dim=2).softmax(dim=2)
+        query = query.reshape(len(keys), -1, size)
+        on_prompt = in_rows(_scores(in_grid(query), prompt_keys).add_(self._padding))
+        scores = torch.cat([on_prompt, _scores(query, keys)], dim=2).mul_(scaling or size**-0.5)
+        weights = scores.softmax(dim=2).to(values.dtype)
         of_prompt, of_own = weights.split([on_prompt.shape[2], self._length], dim=2)
         return in_rows(in_grid(of_prompt) @ prompt_values).baddbmm_(of_own, values).view(rows, 1, heads, -1)
+
+
+def _scores(queries: Tensor, keys: Tensor) -> Tensor:
+    """In fp32, since bf16 rounds a score of 100 to the nearest half."""
+    if queries.is_cuda and queries.dtype != torch.float32:
+        return torch.bmm(queries, keys.mT, out_dtype=torch.float32)
+    return torch.bmm(queries.float(), keys.mT.float())
 
 
 def _new_layer(key: Tensor, value: Tensor, prompts: int, longest: int) -> _Layer:
@@ -190,20 +195,3 @@ def _groups(prompts: Sequence[TokenIds], adapters: list[str | None], most: int) 
             group, size = [], len(prompts[place])
         group.append(place)
     yield group
-
-
-def _attend(
-    module: torch.nn.Module,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: None,
-    *,
-    attend: Attend,
-    scaling: float | None = None,
-    **_: Any,
-) -> tuple[Tensor, None]:
-    return attend(query, key, value, scaling), None
-
-
-AttentionInterface.register(_IMPLEMENTATION, _attend)

@@ -134,8 +134,8 @@ class TransformersEngine:
             return False
 
         def logprobs(cache: Cache) -> torch.Tensor:
-            cache.start([np.array(own, np.int32) for own in ([3, 4, 5], [3, 6, 7, 8])], [None, None])
-            return cache.extend([0, 0, 1], [9, 10, 11]).log_softmax(dim=-1)
+            first = cache.start([np.array(own, np.int32) for own in ([3, 4, 5], [3, 6, 7, 8])], [None, None])
+            return torch.cat([first, cache.extend([0, 0, 1], [9, 10, 11])]).log_softmax(dim=-1)
 
         expected = logprobs(PaddedCache(self._forward))
         try:

@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 from rl import head
 from rl.batches import Trajectory, depth_first
 from rl.policy import Policy
 from sampling import tree_attention
+from sampling.prefix_tree import prefix_tree
 from sampling.records.errors import UsageError
 from tests.tiny import plain_scores, random_rollouts, tiny_model
 
@@ -29,6 +31,7 @@ ARCHITECTURES = [
     ("mistral", {"sliding_window": 5}, "it has a sliding window"),
     ("gemma2", {"sliding_window": 5, "final_logit_softcapping": 2.0}, "it has a sliding window"),
     ("lfm2", {"layer_types": ["conv", "full_attention"]}, "some of its layers are not full attention"),
+    ("doge", {}, "it makes its own attention mask"),
     ("bloom", {}, "its attention cannot be replaced"),
 ]
 
@@ -71,6 +74,29 @@ def test_the_fast_path_gives_the_plain_loss_and_gradients(
         torch.testing.assert_close(ours.grad, theirs.grad, atol=1e-5, rtol=1e-5)
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.2)])
+@pytest.mark.parametrize("in_pieces", [True, False])
+def test_long_branches_attend_as_under_a_dense_mask_and_keep_no_copies_of_their_prompt(
+    in_pieces, dtype, tolerance, device, monkeypatch
+):
+    monkeypatch.setitem(tree_attention._IN_PIECES, device, in_pieces)
+    tree = prefix_tree([np.array([0] * 800 + [n] * 100, np.int32) for n in range(1, 9)])
+    ends, nodes = torch.tensor(tree.subtree_ends, device=device), torch.arange(1600, device=device)
+    torch.manual_seed(0)
+    states = [torch.randn(1, n, 1600, 16, dtype=dtype, device=device, requires_grad=True) for n in (4, 2, 2)]
+    mask, kept = tree_attention.tree_mask(ends, dtype), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda own: kept.append(own) or own, lambda own: own):
+        actual = tree_attention.attend_to_ancestors(mask, *states, None).transpose(1, 2)
+    assert sum(own.numel() for own in kept) <= 2 * sum(own.numel() for own in states)
+
+    seen = (nodes <= nodes[:, None]) & (nodes[:, None] < ends)
+    expected = torch.nn.functional.scaled_dot_product_attention(*states, seen, enable_gqa=True)
+    weights = torch.randn_like(expected)
+    results = ([own, *torch.autograd.grad(own, states, weights)] for own in (actual, expected))
+    torch.testing.assert_close(*results, atol=tolerance, rtol=0)
+
+
 def test_a_tree_is_smaller_than_the_padded_batch_and_scores_the_same():
     tree, padded = Policy(tiny_model(), 1.0), Policy(tiny_model(), 1.0, trees=False)
     small, large = tree.batch(trajectories()), padded.batch(trajectories())
@@ -92,12 +118,15 @@ def test_a_head_that_we_cannot_reproduce_is_refused():
 
 
 class LargestTensor(TorchDispatchMode):
-    size = 0
+    def __init__(self):
+        super().__init__()
+        self.size, self.made = 0, WeakIdKeyDictionary()
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         result = function(*args, **(kwargs or {}))
         if isinstance(result, torch.Tensor):
             self.size = max(self.size, result.numel())
+            self.made[result] = result.numel()
         return result
 
 
@@ -105,17 +134,10 @@ def test_logits_for_all_tokens_are_never_made_or_kept(monkeypatch):
     vocabulary, tokens, chunk = 2000, 1000, 100
     monkeypatch.setitem(head.CHUNK_LOGITS, "cpu", chunk * vocabulary)
     chunked = head.ChunkedHead(tiny_model(vocab_size=vocabulary), 1.0)
-    kept = []
-
-    def keep(tensor):
-        kept.append(tensor.numel())
-        return tensor
-
+    hidden = torch.randn(tokens, 64, requires_grad=True)
     with LargestTensor() as largest:
-        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-            scores = chunked(
-                torch.randn(tokens, 64, requires_grad=True), torch.arange(tokens), torch.arange(tokens)
-            )
+        scores = chunked(hidden, torch.arange(tokens), torch.arange(tokens))
+        kept = sum(largest.made.values())
         sum(scores).sum().backward()
     assert largest.size == chunk * vocabulary
-    assert sum(kept) < chunk * vocabulary
+    assert chunk * vocabulary < kept < 4 * chunk * vocabulary

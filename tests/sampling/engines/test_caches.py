@@ -1,10 +1,13 @@
 """The cache that shares prompts, beside the model's own."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.nn.functional import scaled_dot_product_attention
 
 from sampling import tree_attention
 from sampling.engines import shared_cache
@@ -39,6 +42,24 @@ def test_both_give_the_same_logits_however_rows_branch_and_end(prompts, steps):
             torch.testing.assert_close(*(own.extend(parents, step) for own in caches))
 
 
+def test_large_scores_are_not_rounded_to_bf16():
+    torch.manual_seed(0)
+    (query, key, value), offset, outputs = torch.randn(3, 1, 1, 40, 16).bfloat16(), 8, []
+    query, key = query + offset, key / 8 + offset
+
+    def attention_only(token_ids, adapters, attend, position_ids, **_):
+        at = position_ids[0]
+        outputs.append(attend(query[:, :, at], key[:, :, at], value[:, :, at], None))
+        return SimpleNamespace(logits=torch.zeros(1, 1, 1))
+
+    cache = SharedCache(attention_only, tiny_model().bfloat16())
+    cache.start([np.zeros(20, np.int32)], [None])
+    for _ in range(20):
+        cache.extend([0], [0])
+    exact = scaled_dot_product_attention(query.float(), key.float(), value.float(), is_causal=True)
+    torch.testing.assert_close(torch.cat(outputs, 1).transpose(1, 2).float(), exact, atol=0.03, rtol=0)
+
+
 def test_a_prompts_keys_are_kept_once_for_all_its_samples():
     def kept(samples):
         cache = SharedCache(forward, MODEL)
@@ -55,6 +76,7 @@ def test_a_prompts_keys_are_kept_once_for_all_its_samples():
         ("llama", {}, True),
         ("qwen3", {}, True),
         ("mistral", {"sliding_window": 5}, False),
+        ("doge", {"keep_window_size": 16}, False),
         ("bloom", {}, False),
     ],
 )
@@ -66,4 +88,12 @@ def test_the_engine_shares_prompts_where_the_architecture_allows(architecture, c
 def test_a_model_that_mixes_tokens_outside_attention_is_caught_and_gets_its_own_cache(model_folder):
     engine = TransformersEngine(ModelSource(model_folder), torch.device("cpu"))
     engine.model.model.embed_tokens.register_forward_hook(lambda module, inputs, output: output.cumsum(dim=1))
+    assert not engine._can_share()
+
+
+def test_a_model_that_gives_logits_for_every_token_gets_its_own_cache(model_folder):
+    engine = TransformersEngine(ModelSource(model_folder), torch.device("cpu"))
+    engine.model.register_forward_pre_hook(
+        lambda module, inputs, arguments: (inputs, arguments | {"logits_to_keep": 0}), with_kwargs=True
+    )
     assert not engine._can_share()

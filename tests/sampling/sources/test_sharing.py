@@ -95,7 +95,7 @@ def test_adapters_go_through_the_model_in_one_batch(model_folder, tmp_path):
     embedding = shared._engine.model.get_input_embeddings()
     embedding.register_forward_hook(lambda module, inputs, output: rows.append(len(output)))
     drain(shared, asked(models))
-    assert rows[0] == 3
+    assert max(rows) == 3
 
 
 def test_each_checkpoint_gets_one_turn_and_none_is_starved_by_latecomers(tmp_path):
