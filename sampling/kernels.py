@@ -69,12 +69,13 @@ def _norm(module: Any, states: Tensor) -> Tensor:
         return functional.rms_norm(states, weight.shape, weight, epsilon)
     if torch.is_grad_enabled():
         return _CpuNorm.apply(states, weight, epsilon)
-    return (states * _inverse_rms(states, epsilon)).mul_(weight).to(states.dtype)
+    return _normed_and_scale(states, weight, epsilon)[0]
 
 
-def _inverse_rms(states: Tensor, epsilon: float) -> Tensor:
+def _normed_and_scale(states: Tensor, weight: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
     length = torch.linalg.vector_norm(states, dim=-1, keepdim=True, dtype=torch.float32)
-    return length.square_().div_(states.shape[-1]).add_(epsilon).rsqrt_()
+    scale = length.square_().div_(states.shape[-1]).add_(epsilon).rsqrt_()
+    return (states * scale).mul_(weight).to(states.dtype), scale
 
 
 class _CpuNorm(torch.autograd.Function):
@@ -82,9 +83,9 @@ class _CpuNorm(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, states: Tensor, weight: Tensor, epsilon: float) -> Tensor:
-        scale = _inverse_rms(states, epsilon)
+        normed, scale = _normed_and_scale(states, weight, epsilon)
         context.save_for_backward(states, weight, scale)
-        return (states * scale).mul_(weight).to(states.dtype)
+        return normed
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
