@@ -134,10 +134,12 @@ def test_logits_for_all_tokens_are_never_made_or_kept(monkeypatch):
     vocabulary, tokens, chunk = 2000, 1000, 100
     monkeypatch.setitem(head.CHUNK_LOGITS, "cpu", chunk * vocabulary)
     chunked = head.ChunkedHead(tiny_model(vocab_size=vocabulary), 1.0)
-    hidden = torch.randn(tokens, 64, requires_grad=True)
+    hidden, saved = torch.randn(tokens, 64, requires_grad=True), []
     with LargestTensor() as largest:
-        scores = chunked(hidden, torch.arange(tokens), torch.arange(tokens))
+        with torch.autograd.graph.saved_tensors_hooks(lambda own: saved.append(own) or own, lambda own: own):
+            scores = chunked(hidden, torch.arange(tokens), torch.arange(tokens))
         kept = sum(largest.made.values())
         sum(scores).sum().backward()
     assert largest.size == chunk * vocabulary
-    assert chunk * vocabulary < kept < 4 * chunk * vocabulary
+    assert sum(own.numel() for own in saved) < chunk * vocabulary
+    assert chunk * vocabulary < kept < 4 * chunk * vocabulary  # with the chunks that wait outside autograd
