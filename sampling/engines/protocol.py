@@ -15,6 +15,7 @@ class Sampling:
     """How to sample. Temperature 0 is greedy. A completion ends with the token that completes a `stop`.
 
     With `full_length` nothing stops a completion before `max_new_tokens`, which shows a step's peak memory.
+    A `pattern` is a regular expression that the whole completion matches, unless it is truncated.
     """
 
     samples: int
@@ -23,6 +24,7 @@ class Sampling:
     top_p: float = 1.0
     stop: tuple[str, ...] = ()
     full_length: bool = False
+    pattern: str | None = None
 
 
 @dataclass(frozen=True)
