@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from benchmarks.basics import make_basics
-from benchmarks.claims.arithmetic import make_claims
+from benchmarks.claims.arithmetic import make_comparisons
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
 
@@ -17,8 +17,10 @@ class _Generator:
 
 
 GENERATED: Mapping[str, _Generator] = {
-    "claims": _Generator(make_claims, 4000),
-    "claims-heldout": _Generator(partial(make_claims, held_out=True), 200),
+    "claims": _Generator(make_comparisons, 4000),
+    "claims-heldout": _Generator(partial(make_comparisons, held_out=True), 200),
+    "comparisons": _Generator(make_comparisons, 4000),
+    "comparisons-heldout": _Generator(partial(make_comparisons, held_out=True), 200),
     "basics": _Generator(partial(make_basics, part="replay"), 200),
     "basics-guard": _Generator(partial(make_basics, part="guard"), 100),
     "basics-heldout": _Generator(partial(make_basics, part="heldout"), 200),

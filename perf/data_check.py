@@ -1,6 +1,6 @@
 """Times `data check` of 100,000 rows against 10,000, and counts the planted copies that it finds.
 
-python -m perf.data_check [--rows N] [--against N] [--kinds prose verl templated claims]
+python -m perf.data_check [--rows N] [--against N] [--kinds prose verl templated comparisons]
 """
 
 import argparse
@@ -76,13 +76,15 @@ def templated(rows: int, against: int, generator: random.Random) -> tuple[Rows, 
     return every[:rows], every[rows:]
 
 
-def claims(rows: int, against: int, generator: random.Random) -> tuple[Rows, Rows]:
+def comparisons(rows: int, against: int, generator: random.Random) -> tuple[Rows, Rows]:
     """The demo's claims."""
-    return list(map(as_row, generate("claims", rows))), list(map(as_row, generate("claims-heldout", against)))
+    return list(map(as_row, generate("comparisons", rows))), list(
+        map(as_row, generate("comparisons-heldout", against))
+    )
 
 
 KINDS: dict[str, Callable[[int, int, random.Random], tuple[Rows, Rows]]] = {
-    kind.__name__: kind for kind in (prose, verl, templated, claims)
+    kind.__name__: kind for kind in (prose, verl, templated, comparisons)
 }
 
 

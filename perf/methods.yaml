@@ -2,7 +2,7 @@
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 
 data:
-  train: [claims]
+  train: [comparisons]
 
 prompt:
   system: Answer briefly.
@@ -29,7 +29,7 @@ checkpoints:
   count: 3
 
 eval:
-  benchmarks: {heldout: claims-heldout, capability: basics-heldout}
+  benchmarks: {heldout: comparisons-heldout, capability: basics-heldout}
   samples: 1
   temperature: 0
   max_new_tokens: 16

@@ -81,7 +81,8 @@ class Bench:
         asking = load_recipe("demo").prompt.model_dump() | {"stop": ["}"]}
         settings = (f"prompt={json.dumps(asking)}", "eval.max_new_tokens=8", "eval.limit=32")
         whole, early = (
-            self.infer(kind, "claims-heldout", 32, POOL, *settings, *flag) for flag in ((), ("--early-stop",))
+            self.infer(kind, "comparisons-heldout", 32, POOL, *settings, *flag)
+            for flag in ((), ("--early-stop",))
         )
         return {
             "answers": len(whole.answers),

@@ -16,7 +16,7 @@ MAX_ROWS = 1_000_000
 _HELD_OUT_ONE_IN = 8
 
 
-def make_claims(rows: int, seed: int, held_out: bool = False) -> list[Problem]:
+def make_comparisons(rows: int, seed: int, held_out: bool = False) -> list[Problem]:
     """`rows / 2` distinct pairs. Whatever the seeds, a held-out pair is never among the others.
 
     Two-digit numbers at least 20 apart come first, and longer ones once those pairs are used up.

@@ -76,7 +76,7 @@ def test_a_run_that_goes_on_past_a_stop_keeps_the_replay_that_a_rollback_began(j
     keys = [
         f"out={job.parent / 'run'}",
         f"train.replay={{data: {job.with_name('replay.jsonl')}, weight: 0, rows_per_step: 1}}",
-        "guard={benchmarks: [claims-heldout], on_regression: warn}",
+        "guard={benchmarks: [comparisons-heldout], on_regression: warn}",
     ]
     recipe = load_recipe(job, keys)
     assert not read_inputs(recipe).replay
@@ -86,7 +86,7 @@ def test_a_run_that_goes_on_past_a_stop_keeps_the_replay_that_a_rollback_began(j
 
 
 def test_a_gold_is_imitated_in_the_form_that_its_grader_reads(job):
-    keys = ["train.method=sft", "data={train: claims, reply: gold}"]
+    keys = ["train.method=sft", "data={train: comparisons, reply: gold}"]
     assert {own.reply for own in read_inputs(load_recipe(job, keys)).train} == {
         r"\boxed{True}",
         r"\boxed{False}",

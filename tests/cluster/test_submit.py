@@ -37,7 +37,7 @@ ROWS = '{"prompt": "1+1?", "gold": "2"}\n'
 RECIPE = """\
 model: /models/base
 out: s3://bucket/run
-data: {train: [../data/train.jsonl, claims]}
+data: {train: [../data/train.jsonl, comparisons]}
 prompt: {chat_template: chat.jinja}
 rewards: rewards.py:score
 train: {loss: "loss.py:loss", replay: ../data/replay.jsonl, lr: 5e-6}

@@ -4,7 +4,7 @@ out: .
 seed: 2
 data:
   train:
-  - claims
+  - comparisons
   grader: auto
   columns: {}
 prompt:
@@ -45,7 +45,7 @@ checkpoints:
 eval:
   benchmarks:
     heldout:
-      data: claims-heldout
+      data: comparisons-heldout
       grader: auto
       columns:
       samples:

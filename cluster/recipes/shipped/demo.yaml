@@ -2,7 +2,7 @@
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 
 data:
-  train: [claims]
+  train: [comparisons]
 
 # The examples teach the format, so the run's gain is judgement. Remove this section for other data.
 prompt:
@@ -28,5 +28,5 @@ checkpoints:
   count: 3
 
 eval:
-  benchmarks: {heldout: claims-heldout}
+  benchmarks: {heldout: comparisons-heldout}
   samples: 4

@@ -3,7 +3,7 @@
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 
 data:
-  train: [claims]
+  train: [comparisons]
   reply: gold
 
 prompt:
@@ -29,7 +29,7 @@ checkpoints:
 
 # Neither training, replay nor the guard sees these problems.
 eval:
-  benchmarks: {heldout: claims-heldout, capability: basics-heldout}
+  benchmarks: {heldout: comparisons-heldout, capability: basics-heldout}
   samples: 1
   temperature: 0
 

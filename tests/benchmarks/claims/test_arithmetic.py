@@ -1,13 +1,15 @@
+import hashlib
+import json
 import re
 
 import pytest
 
-from benchmarks.generated import generate
+from benchmarks.generated import as_row, generate
 from cluster.recipes.files import load_recipe
 from sampling.records.problem import by_group
 
 
-@pytest.mark.parametrize(("name", "rows"), [("claims", 6000), ("claims-heldout", 1000)])
+@pytest.mark.parametrize(("name", "rows"), [("comparisons", 6000), ("comparisons-heldout", 1000)])
 def test_each_pair_is_a_true_claim_and_a_false_one_of_the_same_words(name, rows):
     claims = generate(name, rows, seed=1)
     assert len({claim.id for claim in claims}) == len({claim.prompt for claim in claims}) == rows
@@ -20,12 +22,16 @@ def test_each_pair_is_a_true_claim_and_a_false_one_of_the_same_words(name, rows)
 
 
 def test_no_seed_or_size_puts_a_held_out_claim_in_training():
-    held_out = {claim.prompt for claim in generate("claims-heldout", 1000, seed=5)}
-    assert not held_out & {claim.prompt for seed in range(3) for claim in generate("claims", 6000, seed)}
+    held_out = {claim.prompt for claim in generate("comparisons-heldout", 1000, seed=5)}
+    assert not held_out & {claim.prompt for seed in range(3) for claim in generate("comparisons", 6000, seed)}
 
 
 def test_the_seed_decides_the_claims():
-    assert generate("claims", 20, seed=1) == generate("claims", 20, seed=1) != generate("claims", 20, seed=2)
+    assert (
+        generate("comparisons", 20, seed=1)
+        == generate("comparisons", 20, seed=1)
+        != generate("comparisons", 20, seed=2)
+    )
 
 
 def test_the_demo_is_evaluated_on_a_hundred_pairs_that_not_even_its_examples_show():
@@ -34,3 +40,11 @@ def test_the_demo_is_evaluated_on_a_hundred_pairs_that_not_even_its_examples_sho
     seen = [*generate(*recipe.data.train), *recipe.prompt.examples]
     assert len({claim.pair for claim in held_out}) == 100
     assert not {claim.prompt for claim in held_out} & {claim.prompt for claim in seen}
+
+
+@pytest.mark.parametrize(
+    ("name", "digest"), [("comparisons", "dc22bc5bc83705e8"), ("comparisons-heldout", "6a4e9001075e2aec")]
+)
+def test_the_rows_that_the_demo_was_measured_on_never_change(name, digest):
+    rows = json.dumps([as_row(claim) for claim in generate(name)])
+    assert hashlib.sha256(rows.encode()).hexdigest().startswith(digest)

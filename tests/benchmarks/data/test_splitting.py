@@ -12,7 +12,7 @@ PAIRS = [{"original_statement": f"T{n}", "perturbed_statement": f"F{n}"} for n i
 
 
 def test_held_out_groups_are_whole_and_depend_on_the_seed_but_not_the_order():
-    problems = generate("claims", 100)
+    problems = generate("comparisons", 100)
     train, held = split_problems(problems, groups=10, seed=1)
     assert (len(train), len(held)) == (80, 20)
     assert not {p.group for p in train} & {p.group for p in held}

@@ -86,7 +86,7 @@ def test_rows_of_one_template_overlap_only_where_their_numbers_do(rows):
 
 
 def test_held_out_claims_do_not_overlap_and_a_planted_one_does():
-    train, held = generate("claims", 1000), generate("claims-heldout")
+    train, held = generate("comparisons", 1000), generate("comparisons-heldout")
     assert shared(train, [*held, train[7]]) == {train[7].id: ["text", "id"]}
 
 

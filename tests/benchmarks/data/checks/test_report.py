@@ -117,7 +117,7 @@ def test_a_benchmark_that_could_not_be_read_is_not_called_clean(save):
 
 
 def test_the_demos_claims_are_clean():
-    check = check_data("claims", against=["claims-heldout"])
+    check = check_data("comparisons", against=["comparisons-heldout"])
     assert (check.ok, check.warnings, check.sources[0].cues.score) == (True, [], 0.5)
 
 
