@@ -1,0 +1,1 @@
+"""Computed evidence that a statement is false: a strict reader, and a bounded search for witnesses."""
