@@ -1,7 +1,7 @@
 """The paper that a problem came from: its arXiv id and its title."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -20,6 +20,12 @@ _letters = lru_cache(maxsize=1024)(letters)
 def arxiv_id(problem: Problem) -> str | None:
     """Such as `2504.01234` or `math/0601001`, with no version, from a column, the group or the id."""
     match = _find_id(problem)
+    return match[0] if match else None
+
+
+def arxiv_id_in(columns: Mapping[str, Any], *names: str) -> str | None:
+    """The same for a row that is no problem, from its columns or else from these names."""
+    match = _search(columns, *names)
     return match[0] if match else None
 
 
@@ -46,7 +52,11 @@ def title(problem: Problem) -> str | None:
 
 
 def _find_id(problem: Problem) -> re.Match[str] | None:
-    for text in (*map(_with_zeros, _values(problem.meta, _ID_COLUMNS)), problem.group, problem.id):
+    return _search(problem.meta, problem.group, problem.id)
+
+
+def _search(columns: Mapping[str, Any], *names: str) -> re.Match[str] | None:
+    for text in (*map(_with_zeros, _values(columns, _ID_COLUMNS)), *names):
         if ("." in text or "/" in text) and (match := ARXIV_ID.search(text)):
             return match
     return None

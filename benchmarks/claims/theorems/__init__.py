@@ -1,0 +1,1 @@
+"""Reading theorems from LaTeX papers, arXiv archives and tables, as claims that stand alone."""

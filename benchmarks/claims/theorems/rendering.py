@@ -1,0 +1,218 @@
+"""From a statement's LaTeX to plain words, with maths between `$` or `$$`."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from pylatexenc import latexwalker as nodes
+from pylatexenc.latex2text import LatexNodes2Text
+from pylatexenc.macrospec import EnvironmentSpec, LatexContextDb, MacroSpec
+
+from benchmarks.claims.theorems import commands
+from benchmarks.claims.theorems.lists import Numbering
+from benchmarks.claims.theorems.theorem import LeftOut
+
+# These stand for a citation and a reference, until the words around them have been looked at.
+CITATION, REFERENCE = "\ue001", "\ue002"
+_UNKNOWN = "an unknown command outside maths"
+_TYPOGRAPHY = {"---": "—", "--": "–", "``": "“", "''": "”", "`": "‘", "~": " "}
+_TYPED = re.compile("|".join(_TYPOGRAPHY))
+_PROGRAM = re.compile(r"if(?!f$).*|else|fi|csname|input|verb|[egx]?def|let|item")
+_LAST_MARK = re.compile(r"(?<![\\.])(?<!\\right)(?<!\\right )[.,;]$")
+_LAST_SPACE = re.compile(r"(?:(?<!\\)\\[,;:! ]|\\q?quad|\\\\|[~\s]){1,20}$")
+_SYMBOLS = LatexNodes2Text(latex_context=commands.SYMBOLS)
+
+_CONTEXT = LatexContextDb()
+_CONTEXT.add_context_category(
+    "statements",
+    macros=[MacroSpec(name, arguments) for name, arguments in commands.ARGUMENTS.items()],
+    environments=[
+        *(EnvironmentSpec(name, arguments) for name, arguments in commands.LISTS.items()),
+        *(EnvironmentSpec(name + star, "{") for name in ("alignat", "IEEEeqnarray") for star in ("", "*")),
+    ],
+)
+_CONTEXT.set_unknown_macro_spec(MacroSpec(""))
+_CONTEXT.set_unknown_environment_spec(EnvironmentSpec(""))
+
+
+def render(latex: str, plain: bool = False) -> str:
+    """In `plain` text, as tables hold, `%`, `~` and braces outside maths mean themselves."""
+    latex = re.sub(r"(?<!\\)%", r"\\%", latex)
+    try:
+        # The parser is content with a formula that the text ends inside, but not with a brace that it does.
+        group = nodes.LatexWalker(f"{{{latex} }}", _CONTEXT, tolerant_parsing=False).get_latex_braced_group(
+            0
+        )[0]
+        if group.len < len(latex) + 3:
+            raise LeftOut("does not parse")
+        renderer = _Renderer(latex, plain)
+        text = renderer.numbering.resolved(renderer.words(group.nodelist), REFERENCE)
+    except (nodes.LatexWalkerError, RecursionError):
+        raise LeftOut("does not parse") from None
+    return " ".join(text.split())
+
+
+class _Renderer:
+    def __init__(self, latex: str, plain: bool) -> None:
+        self.numbering = Numbering(latex)
+        self._plain = plain
+
+    def words(self, children: Iterable[Any]) -> str:
+        text = ""
+        for part in map(self._word, children):
+            # Two formulas that touch would read as the start of a display.
+            text += f" {part}" if text.endswith("$") and part.startswith("$") else part
+        return text
+
+    def _word(self, node: Any) -> str:
+        if isinstance(node, nodes.LatexCharsNode):
+            if self._plain:
+                return re.sub(r"(?<! )~(?! )", " ", node.chars)
+            return _TYPED.sub(lambda match: _TYPOGRAPHY[match[0]], node.chars)
+        if isinstance(node, nodes.LatexGroupNode):
+            inner = self.words(node.nodelist)
+            return f"{{{inner}}}" if self._plain and "\\" not in node.latex_verbatim() and inner else inner
+        if isinstance(node, nodes.LatexMathNode):
+            formula = self._maths(node.nodelist)
+            return _inline(formula) if node.displaytype == "inline" else _display(formula)
+        if isinstance(node, nodes.LatexEnvironmentNode):
+            return self._environment(node)
+        return self._command(node)
+
+    def _command(self, node: Any) -> str:
+        name, space = node.macroname, node.macro_post_space
+        if name == "label":
+            self.numbering.label(_source(node, -1))
+        if name in commands.DROPPED or name in commands.FONTS:
+            return " " if name in ("xspace", "hspace", "linebreak", "hfill") else ""
+        if name in commands.SPACES or name == "\\":
+            return " "
+        if name in commands.CITATIONS:
+            return CITATION
+        if name in commands.REFERENCES:
+            return self.numbering.reference(_source(node, -1))
+        if name == "item":
+            return f" {self.numbering.item(self.words(_argument(node, 0)).strip())} "
+        if name == "ensuremath":
+            return _inline(self._maths(_argument(node, -1)))
+        if name == "enquote":
+            return f"“{self.words(_argument(node, -1))}”"
+        if name == "texorpdfstring":
+            return self.words(_argument(node, 0))
+        if name in commands.TEXTS or name in commands.STYLES or name in commands.UNWRAPPED:
+            return self.words(_argument(node, -1))
+        if name in commands.DIAGRAMS:
+            raise LeftOut("a diagram or table")
+        if name in ("$", "{", "}", "%", "&", "#", "_"):
+            return r"\$" if name == "$" else name
+        symbol = _SYMBOLS.macro_node_to_text(node) if name in commands.ACCENTS or _is_symbol(name) else ""
+        if not symbol:
+            raise LeftOut(_UNKNOWN)
+        # After a letter such as \ss, a space only ends the command's name.
+        return symbol if symbol.isalpha() and len(name) <= 2 else symbol + space
+
+    def _environment(self, node: Any) -> str:
+        name = node.environmentname.rstrip("*")
+        if name in commands.ASIDES:
+            return " "
+        if name in commands.WRAPPERS:
+            return f" {self.words(node.nodelist)} "
+        if name in commands.LISTS:
+            with self.numbering.inside_a_list():
+                return f" {self.words(node.nodelist)} "
+        if name == "math":
+            return _inline(self._maths(node.nodelist))
+        if name in commands.DISPLAYS:
+            return _display(self._formula(node))
+        raise LeftOut("a diagram or table" if name in commands.DIAGRAMS else _UNKNOWN)
+
+    def _maths(self, children: Iterable[Any]) -> str:
+        formula = ""
+        for part in map(self._formula, children):
+            joins = part[:1].isalpha() and re.search(r"\\[A-Za-z]+\Z", formula[-40:])
+            formula += f" {part}" if joins else part
+        return formula
+
+    def _formula(self, node: Any) -> str:
+        if isinstance(node, nodes.LatexCharsNode):
+            return node.chars
+        if isinstance(node, nodes.LatexGroupNode):
+            return f"{{{self._maths(node.nodelist)}}}"
+        if isinstance(node, nodes.LatexMathNode):
+            raise LeftOut("does not parse")
+        if isinstance(node, nodes.LatexEnvironmentNode):
+            return self._block(node.environmentname, self._maths(node.nodelist))
+        name = node.macroname
+        if name in commands.DIAGRAMS:
+            raise LeftOut("a diagram or table")
+        if name in commands.REFERENCES or name in commands.CITATIONS:
+            raise LeftOut("refers to something outside it")
+        if _PROGRAM.fullmatch(name):
+            raise LeftOut("a macro that cannot be expanded")
+        if name in commands.DROPPED:
+            return " " if name == "hspace" else ""
+        if name in commands.UNWRAPPED:
+            return self._maths(_argument(node, -1))
+        if name == "intertext":
+            return self._text_in_maths("text", _argument(node, -1)) + r" \\"
+        if name in commands.TEXTS:
+            return self._text_in_maths(name, _argument(node, -1))
+        if name in commands.STYLES and node.nodeargd:
+            return rf"\{name}{{{self._maths(_argument(node, -1))}}}"
+        return node.latex_verbatim()
+
+    def _block(self, environment: str, rows: str) -> str:
+        name = environment.rstrip("*")
+        if name in commands.DIAGRAMS:
+            raise LeftOut("a diagram or table")
+        if name == "eqnarray":
+            rows = re.sub(r"&([^&]{0,20})&", r"&\1", rows)
+        elif name == "multline":
+            rows = rows if r"\begin" in rows else rows.replace("\\\\", " ")
+        environment = commands.DISPLAYS.get(name, "aligned" if name == "split" else environment)
+        if name in commands.DISPLAYS and not re.search(r"&|\\\\", rows := _trimmed(rows)):
+            return rows
+        return rf"\begin{{{environment}}} {rows} \end{{{environment}}}" if environment else rows
+
+    def _text_in_maths(self, name: str, children: Iterable[Any]) -> str:
+        r"""`\text{if $x$}` becomes `\text{if }x`, so that no dollar sign lies inside a formula."""
+        command = "text" if name in ("mbox", "hbox", "emph", "textup", "textnormal") else name
+        parts = re.split(r"(?<!\\)\$", self.words(children))
+        if CITATION in (text := "".join(parts)) or self.numbering.resolved(text, REFERENCE) != text:
+            raise LeftOut("refers to something outside it")
+        parts[::2] = (re.sub(r"([%&#_{}])", r"\\\1", words) for words in parts[::2])
+        return "".join(part if at % 2 else rf"\{command}{{{part}}}" for at, part in enumerate(parts) if part)
+
+
+def _is_symbol(name: str) -> bool:
+    """A letter or a mark that takes no argument."""
+    text = getattr(commands.SYMBOLS.get_macro_spec(name), "simplify_repl", None)
+    return isinstance(text, str) and "%" not in text
+
+
+def _argument(node: Any, index: int) -> list[Any]:
+    if node.nodeargd is None:  # the command is itself another's argument, with no braces
+        raise LeftOut("does not parse")
+    argument = node.nodeargd.argnlist[index]
+    return [] if argument is None else getattr(argument, "nodelist", [argument])
+
+
+def _source(node: Any, index: int) -> str:
+    return "".join(child.latex_verbatim() for child in _argument(node, index)).strip()
+
+
+def _trimmed(formula: str) -> str:
+    return _LAST_SPACE.sub("", formula).strip()
+
+
+def _inline(formula: str) -> str:
+    """The sentence's own punctuation moves out of the formula."""
+    formula = _trimmed(formula)
+    mark = formula[-1] if _LAST_MARK.search(formula) else ""
+    formula = _trimmed(formula.removesuffix(mark))
+    return f"${formula}${mark}" if formula else mark
+
+
+def _display(formula: str) -> str:
+    formula = _trimmed(re.sub(r"\\l?eqno\b.*", "", formula, flags=re.DOTALL))
+    return f" $${formula}$$ " if formula else " "
