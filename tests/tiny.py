@@ -68,6 +68,20 @@ def save_tiny_model(folder, architecture="llama", **changes):
     return str(folder)
 
 
+def save_byte_model(folder):
+    """One whose tokens are bytes, so that it can read and write any text."""
+    tokens = [*TOKENS[:3], *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    backend = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, []))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    backend.add_special_tokens(TOKENS[:3])
+    tiny_model(vocab_size=288, max_position_embeddings=8192).save_pretrained(folder)
+    PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=CHAT_TEMPLATE
+    ).save_pretrained(folder)
+    return str(folder)
+
+
 def plain_scores(model, prompt, completion, temperature=1.0):
     """Log-probabilities and entropies of a completion, from the model's own forward pass on it alone."""
     token_ids = torch.tensor([*prompt, *completion], dtype=torch.long, device=model.device)

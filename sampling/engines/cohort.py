@@ -10,8 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from llguidance import LLMatcher
 from torch.nn import functional
 
+from sampling.engines import patterns
 from sampling.engines.caches import Cache
 from sampling.engines.nucleus import outside_nucleus
 from sampling.engines.protocol import Draw, Sampling
@@ -29,24 +31,27 @@ class _Row:
     draws: tuple[Draw, ...]
     tokens: tuple[int, ...] = ()
     logprobs: tuple[float, ...] = ()
+    matcher: LLMatcher | None = None
 
 
 class Cohort:
-    """A family is the draws with one prompt, seed and adapter. All families have the same `Sampling`."""
+    """A family is the draws with one prompt, seed and adapter. Their `Sampling` differs only in its pattern."""
 
     def __init__(self, families: Sequence[Sequence[Draw]], cache: Cache, tokenizer: Tokenizer) -> None:
         self._cache, self._tokenizer = cache, tokenizer
         self._sampling = families[0][0].sampling
         # A generator for each family, so that its samples do not depend on its neighbours in the batch.
         self._generators = [np.random.default_rng(family[0].seed) for family in families]
-        self._rows = [_Row(number, tuple(family)) for number, family in enumerate(families)]
         self.tokens: dict[int, tuple[int, ...]] = {draw.id: () for family in families for draw in family}
         """What each unfinished draw has taken. Removing one cancels it."""
         self._logits = cache.start([own[0].prompt for own in families], [own[0].adapter for own in families])
+        self._rows = [self._first_row(number, family) for number, family in enumerate(families)]
 
     def step(self) -> dict[int, Completion]:
         sampling, finished = self._sampling, {}
         uniforms = np.stack([generator.random(sampling.samples) for generator in self._generators])
+        if any(matchers := [row.matcher for row in self._rows]):
+            self._logits = patterns.masked(self._logits, matchers)
         tokens, logprobs = _draw(self._logits, uniforms[[row.family for row in self._rows]], sampling)
         live: list[_Row] = []
         parents: list[int] = []
@@ -67,6 +72,11 @@ class Cohort:
             self._rows, self._logits = live, self._cache.extend(parents, [row.tokens[-1] for row in live])
         return finished
 
+    def _first_row(self, number: int, family: Sequence[Draw]) -> _Row:
+        pattern, width = family[0].sampling.pattern, self._logits.shape[1]
+        matcher = patterns.matcher(pattern, self._tokenizer, width) if pattern else None
+        return _Row(number, tuple(family), matcher=matcher)
+
     def _branch(self, row: _Row, tokens: list[int], logprobs: list[float]) -> Iterator[_Row]:
         """A longer row for each distinct token that the row's draws took."""
         took: dict[int, list[Draw]] = {}
@@ -74,8 +84,11 @@ class Cohort:
             if draw.id in self.tokens:
                 took.setdefault(tokens[draw.sample], []).append(draw)
         for token, draws in took.items():
-            logprob = logprobs[draws[0].sample]
-            yield _Row(row.family, tuple(draws), (*row.tokens, token), (*row.logprobs, logprob))
+            logprob, matcher = (
+                logprobs[draws[0].sample],
+                row.matcher and patterns.advanced(row.matcher, token),
+            )
+            yield _Row(row.family, tuple(draws), (*row.tokens, token), (*row.logprobs, logprob), matcher)
 
     def _has_stopped(self, tokens: tuple[int, ...]) -> bool:
         if tokens[-1] in self._tokenizer.stop_ids:

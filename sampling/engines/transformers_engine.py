@@ -1,6 +1,7 @@
 """The embedded engine, for machines without vLLM."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -90,8 +91,8 @@ class TransformersEngine:
 
     def _start_cohort(self) -> None:
         """The first waiting family and those that are sampled like it, as many as the bounds allow."""
-        sampling = self._waiting[0][0].sampling
-        alike = [place for place, family in enumerate(self._waiting) if family[0].sampling == sampling]
+        sampling, *_ = samplings = [replace(family[0].sampling, pattern=None) for family in self._waiting]
+        alike = [place for place, own in enumerate(samplings) if own == sampling]
         rows, length, taken = 0, 0, set[int]()
         for place in alike:
             family = self._waiting[place]

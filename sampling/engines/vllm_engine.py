@@ -33,7 +33,7 @@ import vllm
 from vllm.config.lora import MaxLoRARanks
 from vllm.inputs import tokens_input
 from vllm.lora.request import LoRARequest
-from vllm.sampling_params import RequestOutputKind
+from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.sample.ops import topk_topp_sampler
 
 CPU_ARGUMENTS = {
@@ -212,6 +212,7 @@ class VllmEngine:
             detokenize=stops and bool(sampling.stop),
             skip_special_tokens=False,
             logprobs=0,
+            structured_outputs=StructuredOutputsParams(regex=sampling.pattern) if sampling.pattern else None,
             output_kind=RequestOutputKind.CUMULATIVE,
         )
 
