@@ -5,7 +5,6 @@ They are drawn as `eval` draws, into a folder of the run, so they can be read an
 
 import asyncio
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,6 +13,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.evaluation import Benchmark
 from cluster.asking import eval_sampling, prompt_style, settings_label
+from cluster.consulting import endpoint_of
 from cluster.counter import counting
 from cluster.preparation import Prepared, with_demonstrations
 from cluster.recipes.evaluation import BenchmarkSource, Eval
@@ -21,6 +21,7 @@ from cluster.recipes.schema import Recipe
 from cluster.recipes.training import Teacher
 from cluster.temporal.evaluate import sample_sources
 from cluster.temporal.evaluations import Evaluation, fill
+from sampling.engines.failures import NoReply, Refused
 from sampling.engines.protocol import Draw
 from sampling.prompts import chat_messages
 from sampling.records.draws import KeptDraws
@@ -107,9 +108,9 @@ def _replies(
 async def _ask_endpoint(
     teacher: Teacher, recipe: Recipe, problems: Sequence[Problem], kept: KeptDraws
 ) -> None:
-    from sampling.engines.endpoint import AT_ONCE, Endpoint
+    from sampling.engines.endpoint import GOES_ON
 
-    endpoint = Endpoint(teacher.url or "", teacher.model, os.environ.get(teacher.api_key_env or ""))
+    endpoint = endpoint_of(teacher)
     style, sampling = prompt_style(recipe), eval_sampling(recipe)
     chats = [chat_messages(problem, style) for problem in problems]
     # In place of tokens, a prompt holds its chat's number.
@@ -118,14 +119,24 @@ async def _ask_endpoint(
         for place, (problem, chat) in enumerate(zip(problems, chats, strict=True))
     ]
 
+    async def reply(own: Draw) -> Completion:
+        try:
+            return await endpoint.reply(chats[own.prompt[0]], sampling, own.seed + own.sample)
+        except Refused:  # as an unfinished reply, it is never imitated
+            return Completion(np.zeros(0, np.int32), np.zeros(0, np.float32), "", truncated=True)
+        except NoReply as error:
+            raise UsageError(
+                f"{teacher.model} at {teacher.url} gave no reply: {error}\n"
+                f"Check the server, or raise teacher.timeout or teacher.retries. {GOES_ON}"
+            ) from None
+
     def draw(_: str, draws: Sequence[Draw]) -> list["asyncio.Future[Completion]"]:
-        asked = (endpoint.reply(chats[own.prompt[0]], sampling, own.seed + own.sample) for own in draws)
-        return list(map(asyncio.ensure_future, asked))
+        return [asyncio.ensure_future(reply(own)) for own in draws]
 
     benchmark = Benchmark(_NAME, prompts, sampling, settings_label(recipe, sampling), recipe.seed)
     evaluation = Evaluation(benchmark, 1, teacher.model, [("teacher", "step-1")])
     if gaps := evaluation.missing(kept):
         with counting("replies", sum(len(samples) for _, samples in gaps)) as drawn:
-            await fill({evaluation: gaps}, kept, draw, 4 * AT_ONCE, drawn)
+            await fill({evaluation: gaps}, kept, draw, 4 * teacher.at_once, drawn)
     else:
         evaluation.publish(kept)

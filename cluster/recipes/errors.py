@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
+from cluster.recipes.consultants import SENSITIVE
 from cluster.recipes.fields import Section
 from cluster.recipes.schema import Recipe
 
@@ -40,13 +41,15 @@ def _explain(details: ErrorDetails) -> str:
     if details["type"] == "model_type":
         message = f"it should be a table of keys; set one of them with {key}.KEY=VALUE"
     elif details["type"] == "string_pattern_mismatch":
-        message = "it should begin with https://" if path[-1] == "url" else "write it as file.py:function"
+        message = "write it as file.py:function"
     elif details["type"] == "value_error" and isinstance(details["input"], dict):
         return f"In {key}: {message}."
     elif details["type"] == "path_type":
         message = "it should be a path; put it in single quotes"
     elif details["type"] == "string_type":
         message += "; put text in single quotes"
+    if key.rpartition(".")[2] in SENSITIVE:
+        return f"In {key}: {message}."
     return f"{key} cannot be {details['input']!r}: {message}."
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from cluster.recipes.consultants import Consultant
 from cluster.recipes.data import Columns
 from cluster.recipes.fields import Amount, Count, Section, Share, Table, Text, Whole
 from rl.schedule import MOST_KL
@@ -142,13 +143,9 @@ def without_method_defaults(train: dict[str, Any]) -> dict[str, Any]:
     return {key: own for key, own in train.items() if key not in usual or own != usual[key]}
 
 
-class Teacher(Section):
+class Teacher(Consultant):
     model: Text
     """Whose right answers to imitate: a [SOURCE](sources.md), or a name at `url`. By default, `model`."""
-    url: Annotated[Text, Field(pattern=r"^https?://")] | None = None
-    """An OpenAI-compatible API, such as `https://host/v1`."""
-    api_key_env: Text | None = None
-    """The environment variable that holds its key."""
     samples: Count = 4
     """Replies drawn for each problem, and for distill from each checkpoint."""
     keep: Count = 1

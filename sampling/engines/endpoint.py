@@ -1,51 +1,209 @@
-"""A model behind an OpenAI-compatible API. Only text goes in and out, so it can teach but not be trained."""
+"""A model behind an OpenAI-compatible API. Only text goes in and out, so it can be asked but not trained.
+
+The retries are ours: the client's give up on a Retry-After of over two minutes, hold back only the request
+that got it, and take a malformed reply for a good one.
+"""
 
 import asyncio
+import json
+import logging
+import re
+import time
 from collections.abc import Sequence
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import openai
+import tenacity
 
+from sampling.engines.failures import NoReply, Refused
 from sampling.engines.protocol import Sampling
+from sampling.engines.retrying import error_without, reply_without, retry_after
 from sampling.records.errors import UsageError
 from sampling.records.problem import Message
 from sampling.records.rollout import Completion
 
-AT_ONCE = 32
-_RETRIES = 5
-_SECONDS = 3600
+_log = logging.getLogger(__name__)
+
+GOES_ON = "The same command goes on from the replies so far."
+
+_FAILURES_IN_A_ROW = 10
+_BACKOFF = tenacity.wait_exponential(0.5, max=60) + tenacity.wait_random(0, 0.5)
+_CONNECT_SECONDS = 10
+_LONGEST_WAIT = 3600
+_WORTH_TELLING = 10
+_PATTERN = "structured_outputs"  # vLLM's
+_REMEDIES = {
+    401: "Check the key in the variable that api_key_env names.",
+    402: "Check the account's credit.",
+    403: "Check that the key in api_key_env may use this model.",
+    404: "Check its model, and that its url is the API's root, which often ends in /v1.",
+    405: "Check that its url is the API's root, which often ends in /v1.",
+}
+
+
+class _Passing(NoReply):
+    """A fault that another try may not meet."""
+
+
+class _Rejected(NoReply):
+    """The server will not take the request as it is."""
 
 
 class Endpoint:
-    def __init__(self, url: str, model: str, api_key: str | None) -> None:
-        # Given no key, the client would send the one in OPENAI_API_KEY to whoever this is.
-        self._client = openai.AsyncOpenAI(
-            base_url=url, api_key=api_key or "none", max_retries=_RETRIES, timeout=_SECONDS
-        )
-        self._url, self._model, self._turns = url, model, asyncio.Semaphore(AT_ONCE)
+    """`timeout` is in seconds, for each try. `url` holds no credentials, since messages name it."""
+
+    def __init__(
+        self, url: str, model: str, api_key: str | None, *, timeout: float, retries: int, at_once: int
+    ) -> None:
+        self._url, self._model, self._key = url, model, api_key or ""
+        self._timeout, self._retries, self._at_once = timeout, retries, at_once
+        self._name = f"{model} at {url}"
+        self._closer: asyncio.Task[None] | None = None
+        self._heard, self._failures, self._quiet_until = False, 0, 0.0
+        self._fault: str | None = None
+        self._unknown: set[str] = set()
+        self._warned: set[str] = set()
 
     async def reply(self, messages: Sequence[Message], sampling: Sampling, seed: int) -> Completion:
-        """The completion's token ids are zeros, as many as the server counted."""
-        request = {
-            "model": self._model,
+        """The completion's token ids are zeros, as many as the server counted.
+
+        Raises `NoReply` for this request's own fault, and `UsageError` for one that every request would meet.
+        A server may ignore `sampling.pattern`.
+        """
+        request: dict[str, Any] = {
             "messages": list(map(asdict, messages)),
             "max_completion_tokens": sampling.max_new_tokens,
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
-            "seed": seed % 2**31,
         } | ({"stop": list(sampling.stop)} if sampling.stop else {})
+        extras = {"seed": seed % 2**31} | (
+            {_PATTERN: {"regex": sampling.pattern}} if sampling.pattern else {}
+        )
+        self._open()
+        async with self._turns:
+            try:
+                completion = await self._negotiate(request, extras)
+            except _Passing as error:
+                self._failures += 1
+                if self._failures >= _FAILURES_IN_A_ROW:
+                    raise self._stop(
+                        f"failed {_FAILURES_IN_A_ROW} requests in a row, the last with: {error}",
+                        "Check the server, lower at_once, or raise timeout or retries.",
+                    ) from None
+                raise
+        self._failures = 0
+        return completion
+
+    def _open(self) -> None:
+        """Connections belong to an event loop, which cancels `_closer` as it ends."""
+        if self._closer and not self._closer.done():
+            return
+        # Given no key, the client would send the one in OPENAI_API_KEY to whoever this is.
+        self._client = client = openai.AsyncOpenAI(
+            base_url=self._url,
+            api_key=self._key or "none",
+            max_retries=0,
+            timeout=openai.Timeout(None, connect=_CONNECT_SECONDS),
+        )
+
+        async def close_at_the_end() -> None:
+            async with client:
+                await asyncio.Future()
+
+        self._turns, self._closer = asyncio.Semaphore(self._at_once), asyncio.create_task(close_at_the_end())
+
+    async def _negotiate(self, request: dict[str, Any], extras: dict[str, Any]) -> Completion:
+        """Not every server takes the `extras`, nor does each say which one it minds."""
+        extras = {name: own for name, own in extras.items() if name not in self._unknown}
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(_Passing),
+            stop=tenacity.stop_after_attempt(self._retries + 1),
+            wait=_BACKOFF,
+            reraise=True,
+        )
         try:
-            async with self._turns:
-                response = await self._client.chat.completions.create(**request)  # type: ignore[call-overload]
-            choice = response.choices[0]
-        except (openai.OpenAIError, AttributeError, LookupError, TypeError, ValueError) as error:
-            raise UsageError(
-                f"{self._model} at {self._url} gave no reply: {str(error)[:300]}\n"
-                "Check its url, model and api_key_env. The same command goes on from the replies so far."
-            ) from error
-        text, extra = choice.message.content or "", choice.message.model_extra or {}
-        if reasoning := extra.get("reasoning_content") or extra.get("reasoning"):
-            text = f"<think>\n{reasoning.strip()}\n</think>\n\n{text.lstrip()}"
-        zeros = np.zeros(response.usage.completion_tokens if response.usage else 0, dtype=np.float32)
-        return Completion(zeros.astype(np.int32), zeros, text, choice.finish_reason == "length")
+            return await retrying(self._try, request, extras)
+        except _Rejected as error:
+            named = [name for name in extras if re.search(rf"\b{name}\b", str(error))]
+            if not (dropped := named or [name for name in extras if name == _PATTERN]):
+                raise
+        completion = await self._negotiate(request, {k: own for k, own in extras.items() if k not in dropped})
+        self._unknown.update(named)
+        for name in set(dropped) - self._warned:
+            _log.warning("%s refuses the field %s, so it is asked without.", self._name, name)
+        self._warned.update(dropped)
+        return completion
+
+    async def _try(self, request: dict[str, Any], extras: dict[str, Any]) -> Completion:
+        while not self._fault and (seconds := self._quiet_until - time.monotonic()) > 0:
+            await asyncio.sleep(seconds)
+        if self._fault:
+            raise UsageError(self._fault)
+        try:
+            async with asyncio.timeout(self._timeout):
+                response = await self._client.chat.completions.with_raw_response.create(
+                    model=self._model, **request, extra_body=extras
+                )
+        except TimeoutError:
+            failure: Exception = _Passing(f"no reply in {self._timeout:g} s")
+        except openai.APIStatusError as error:
+            failure = self._status_fault(error)
+        except openai.OpenAIError as error:
+            failure = self._connection_fault(error.__cause__ or error)
+        else:
+            self._heard = True
+            return self._completion(response.content)
+        raise failure  # out here it is not chained to the client's error, which may hold the key
+
+    def _connection_fault(self, error: BaseException) -> Exception:
+        said = self._said(f"{type(error).__name__} {error}")
+        # By name, since the client's HTTP library differs between its versions.
+        if type(error).__name__ in ("ConnectError", "ConnectTimeout") and not self._heard:
+            return self._stop(f"cannot be reached: {said}", "Check its url, and that the server is up.")
+        return _Passing(said)
+
+    def _status_fault(self, error: openai.APIStatusError) -> Exception:
+        status, self._heard = error.status_code, True
+        words = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
+        # These are the replies that quote the key, often masked in a way that leaves some of it.
+        said = f"HTTP {status}" if status in (401, 403) else self._said(f"HTTP {status}: {words or ''}")
+        if remedy := _REMEDIES.get(402 if error.code == "insufficient_quota" else status):
+            return self._stop(f"answered {said}", remedy)
+        if status < 500 and status not in (408, 409, 429):
+            return _Rejected(said)
+        if (seconds := retry_after(error.response.headers)) > _LONGEST_WAIT:
+            return self._stop(f"asks for a wait of {seconds / 3600:.1f} hours ({said})", "Come back then.")
+        now = time.monotonic()
+        if now + seconds > max(now, self._quiet_until) + _WORTH_TELLING:
+            _log.info("%s asks for a wait of %.0f s.", self._name, seconds)
+        self._quiet_until = max(self._quiet_until, now + seconds)
+        return _Passing(said)
+
+    def _completion(self, body: bytes) -> Completion:
+        try:
+            response = json.loads(body)
+            choice = response["choices"][0]
+            message, ending = choice.get("message") or {}, choice.get("finish_reason")
+            if message.get("refusal") or ending == "content_filter":
+                raise Refused("the model or its filter refused")
+            text: Any = message.get("content")
+            if reasoning := message.get("reasoning_content") or message.get("reasoning"):
+                text = f"<think>\n{reasoning.strip()}\n</think>\n\n{(text or '').lstrip()}"
+            elif text is None and ending == "length":  # hidden reasoning took all the tokens
+                text = ""
+            text = reply_without(self._key, text.encode(errors="replace").decode())
+            zeros = np.zeros((response.get("usage") or {}).get("completion_tokens") or 0, dtype=np.float32)
+            return Completion(zeros.astype(np.int32), zeros, text, ending == "length")
+        except (AttributeError, LookupError, TypeError, ValueError):
+            said = self._said(body[:2000].decode(errors="replace"))
+        raise _Passing(f"a reply that is not a chat completion: {said}")
+
+    def _said(self, words: str) -> str:
+        return " ".join(error_without(self._key, words).split())[:300]
+
+    def _stop(self, fault: str, remedy: str) -> UsageError:
+        """The requests that are waiting are then never sent."""
+        self._fault = self._fault or f"{self._name} {fault}\n{remedy} {GOES_ON}"
+        return UsageError(self._fault)

@@ -1,0 +1,150 @@
+"""Asking other models for text, wherever they run. A reply is paid for once."""
+
+import asyncio
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, Protocol
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from cluster.recipes.consultants import Consultant
+from cluster.recipes.schema import Recipe
+from sampling.engines.failures import NoReply, TooLong
+from sampling.engines.protocol import Sampling
+from sampling.records.errors import UsageError
+from sampling.records.memo import Memo
+from sampling.records.problem import Message
+from sampling.records.rollout import Completion
+from sampling.sources.finding import open_sources
+from sampling.sources.saved import SavedModel
+
+if TYPE_CHECKING:
+    from sampling.engines.endpoint import Endpoint
+
+__all__ = ["Ask", "NoReply", "check_consultants", "consulting", "endpoint_of", "identity"]
+
+_FAILURES_WITHOUT_A_REPLY = 10
+
+
+class Ask(Protocol):
+    async def __call__(self, messages: Sequence[Message], sampling: Sampling, seed: int) -> Completion:
+        """One reply. Raises `NoReply` where this request gets none, and `UsageError` where none would."""
+
+
+def check_consultants(consultants: Mapping[str, Consultant], recipe: Recipe) -> None:
+    """All that can be refused before Ray starts. They are given by their keys, such as `judge`."""
+    for role, consultant in consultants.items():
+        try:
+            if consultant.url:
+                _api_key(consultant)
+            elif consultant.api_key_env:
+                raise UsageError(f"a key is only sent to a url. Give {role}.url, or drop {role}.api_key_env.")
+            else:
+                saved = _saved(consultant)
+                from cluster.temporal.local_consultants import consultant_lineups
+
+                consultant_lineups([saved], recipe)
+        except UsageError as error:
+            raise UsageError(f"In {role}: {error}") from error
+
+
+@contextmanager
+def consulting(
+    consultants: Sequence[Consultant], recipe: Recipe, memo: Memo, max_tokens: int
+) -> Iterator[list[Ask]]:
+    """An `Ask` for each. Enter it outside the event loop. Only local models start Ray.
+
+    `max_tokens` bounds a local model's prompt with its reply, as does the model's own context.
+    """
+    local = {own.model: _saved(own) for own in consultants if not own.url}
+    with ExitStack() as stack:
+        running: Mapping[str, Ask] = {}
+        if local:
+            from cluster.temporal.local_consultants import local_asks
+
+            running = stack.enter_context(local_asks(list(local.values()), recipe, max_tokens))
+        # One endpoint for two roles, so that they keep to one limit.
+        hosted = {_connection(own): endpoint_of(own).reply for own in consultants if own.url}
+        yield [
+            _Remembered(own.model, identity(own), hosted[_connection(own)], memo)
+            if own.url
+            else _Remembered(own.model, local[own.model].digest, running[local[own.model].digest], memo)
+            for own in consultants
+        ]
+
+
+def identity(consultant: Consultant) -> str:
+    """What tells its replies from another model's."""
+    return (
+        f"{consultant.model} at {consultant.url.rstrip('/')}" if consultant.url else _saved(consultant).digest
+    )
+
+
+def endpoint_of(consultant: Consultant) -> "Endpoint":
+    from sampling.engines.endpoint import Endpoint
+
+    limits = consultant.model_dump(include={"timeout", "retries", "at_once"})
+    return Endpoint(consultant.url or "", consultant.model, _api_key(consultant), **limits)
+
+
+class _Remembered:
+    def __init__(self, name: str, identity: str, ask: Ask, memo: Memo) -> None:
+        self._name, self._identity, self._ask, self._memo = name, identity, ask, memo
+        self._twins: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._has_replied, self._failures = False, 0
+
+    async def __call__(self, messages: Sequence[Message], sampling: Sampling, seed: int) -> Completion:
+        key = json.dumps([self._identity, list(map(asdict, messages)), asdict(sampling), seed])
+        async with self._twins.setdefault(key, asyncio.Lock()):
+            if (kept := self._memo.get(key)) is None:
+                kept = _plain(await self._fresh(messages, sampling, seed))
+                self._memo.put(key, kept)
+        self._has_replied = True
+        ids, logprobs = np.array(kept["token_ids"], np.int32), np.array(kept["logprobs"], np.float32)
+        return Completion(ids, logprobs, kept["text"], kept["truncated"])
+
+    async def _fresh(self, messages: Sequence[Message], sampling: Sampling, seed: int) -> Completion:
+        try:
+            return await self._ask(messages, sampling, seed)
+        except TooLong:  # known at once, so these come before any reply however few they are
+            raise
+        except NoReply as error:
+            self._failures += 1
+            if self._has_replied or self._failures < _FAILURES_WITHOUT_A_REPLY:
+                raise
+            raise UsageError(
+                f"{self._name} has replied to none of {self._failures} requests. The last got: {error}\n"
+                "Check its model, url and sampling settings."
+            ) from None
+
+
+def _api_key(consultant: Consultant) -> str | None:
+    if not consultant.api_key_env:
+        return None
+    variable = "the environment variable that api_key_env names"
+    if not (key := os.environ.get(consultant.api_key_env, "").strip()):
+        raise UsageError(f"{variable} is not set. Put the key in it.")
+    if not re.fullmatch(r"[ -~]+", key):
+        raise UsageError(
+            f"{variable} holds a line break or a character outside ASCII. Put only the key in it."
+        )
+    return key
+
+
+def _plain(completion: Completion) -> dict[str, Any]:
+    arrays = {"token_ids": completion.token_ids.tolist(), "logprobs": completion.logprobs.tolist()}
+    return vars(completion) | arrays
+
+
+def _connection(consultant: Consultant) -> str:
+    return consultant.model_dump_json(include=set(Consultant.model_fields))
+
+
+def _saved(consultant: Consultant) -> SavedModel:
+    [source] = open_sources([consultant.model])
+    return source.checkpoints[-1]

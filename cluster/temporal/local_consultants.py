@@ -1,0 +1,81 @@
+"""Consultants that have no URL, on the engines that `eval` uses."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from actors.engines import Engines
+from cluster.asking import context_of
+from cluster.recipes.schema import Recipe
+from cluster.runtime import ray_session
+from cluster.temporal.launch import launch_fleet
+from cluster.temporal.lineup import Lineup, line_up
+from sampling.engines.failures import TooLong
+from sampling.engines.protocol import Draw, Sampling
+from sampling.prompts import PromptStyle, build_prompts
+from sampling.records.errors import UsageError
+from sampling.records.problem import Message, Problem
+from sampling.records.rollout import Completion, Prompt
+from sampling.sources.saved import SavedModel
+from sampling.tokenizer import Tokenizer
+
+_OF_THE_RECIPES_MODEL = ("hf_overrides", "max_model_len", "quantization")
+
+
+@dataclass(frozen=True)
+class LocalAsk:
+    engines: Engines
+    saved: SavedModel
+    tokenizer: Tokenizer
+    max_tokens: int
+
+    async def __call__(self, messages: Sequence[Message], sampling: Sampling, seed: int) -> Completion:
+        if sampling.max_new_tokens >= self.max_tokens:
+            raise UsageError(
+                f"{self.saved.name} has room for {self.max_tokens} tokens, and a reply alone may take "
+                f"{sampling.max_new_tokens}. Lower its max_new_tokens."
+            )
+        prompt = chat_prompt(messages, self.tokenizer, may_reason=not sampling.pattern)
+        if len(prompt.token_ids) + sampling.max_new_tokens > self.max_tokens:
+            raise TooLong(f"the prompt and max_new_tokens come to over the {self.max_tokens} tokens that fit")
+        draw = Draw(0, prompt.token_ids, seed, 0, replace(sampling, samples=1))
+        completion = await self.engines.draw(self.saved.digest, [draw])[0]
+        return replace(completion, text=prompt.reply(completion.text))
+
+
+@contextmanager
+def local_asks(
+    models: Sequence[SavedModel], recipe: Recipe, max_tokens: int
+) -> Iterator[dict[str, LocalAsk]]:
+    """By digest."""
+    lineups = consultant_lineups(models, recipe)
+    bounds = [min(max_tokens, context_of(lineup.config) or max_tokens) for lineup in lineups]
+    with ray_session(), launch_fleet(_for_others(recipe), lineups, bounds, resident=True) as fleet:
+        engines = Engines(fleet.teams, pin=True)
+        yield {
+            digest: LocalAsk(engines, saved, lineup.tokenizer, bound)
+            for lineup, bound in zip(lineups, bounds, strict=True)
+            for digest, saved in lineup.kin.models.items()
+        }
+
+
+def consultant_lineups(models: Sequence[SavedModel], recipe: Recipe) -> list[Lineup]:
+    return line_up(models, _for_others(recipe))
+
+
+def chat_prompt(messages: Sequence[Message], tokenizer: Tokenizer, may_reason: bool = True) -> Prompt:
+    """In the model's own template. A pattern leaves no room to close the reasoning that a template opens."""
+    problem = Problem("asked", tuple(messages), None, "auto", "asked")
+    [prompt] = build_prompts([problem], PromptStyle(instruction=None), tokenizer)
+    if may_reason or not prompt.reply(""):
+        return prompt
+    text = f"{prompt.text}\n</think>\n\n"
+    return Prompt(problem, text, tokenizer.encode([text], templated=True)[0])
+
+
+def _for_others(recipe: Recipe) -> Recipe:
+    """The recipe's engine and hardware, without what describes its own model."""
+    trust = {key: own for key, own in recipe.model_args.items() if key == "trust_remote_code"}
+    vllm = {key: own for key, own in recipe.rollout.vllm.items() if key not in _OF_THE_RECIPES_MODEL}
+    rollout = recipe.rollout.model_copy(update={"vllm": vllm})
+    return recipe.model_copy(update={"model_args": trust, "rollout": rollout})
