@@ -16,9 +16,16 @@ class _Generator:
     rows: int
 
 
+def _claims(rows: int, seed: int, held_out: bool = False) -> list[Problem]:
+    from benchmarks.claims.families.mix import make_claims  # with NumPy, which the other sets do without
+
+    return make_claims(rows, seed, held_out).problems
+
+
+MIXED = {"claims": False, "claims-heldout": True}  # the sets of every family, and whether each is held out
 GENERATED: Mapping[str, _Generator] = {
-    "claims": _Generator(make_comparisons, 4000),
-    "claims-heldout": _Generator(partial(make_comparisons, held_out=True), 200),
+    "claims": _Generator(_claims, 4000),
+    "claims-heldout": _Generator(partial(_claims, held_out=True), 200),
     "comparisons": _Generator(make_comparisons, 4000),
     "comparisons-heldout": _Generator(partial(make_comparisons, held_out=True), 200),
     "basics": _Generator(partial(make_basics, part="replay"), 200),
@@ -35,4 +42,5 @@ def generate(name: str, rows: int | None = None, seed: int = 0) -> list[Problem]
 
 
 def as_row(problem: Problem) -> dict[str, object]:
-    return {field: getattr(problem, field) for field in ("id", "prompt", "gold", "grader", "group", "pair")}
+    fields = ("id", "prompt", "gold", "grader", "group", "pair")
+    return {**{field: getattr(problem, field) for field in fields}, **problem.meta}

@@ -171,26 +171,59 @@ def split(
 
 
 @data.command
-def make(name: str, /, *, out: Path, rows: int | None = None, seed: int = 0) -> None:
+def make(
+    name: str,
+    /,
+    *,
+    out: Path,
+    rows: int | None = None,
+    seed: int = 0,
+    families: Annotated[list[str] | None, Parameter(consume_multiple=1, negative="")] = None,
+    difficulty: Annotated[list[str] | None, Parameter(consume_multiple=1, negative="")] = None,
+    graph: Path | None = None,
+) -> None:
     """Write a built-in generated set of problems.
 
     Parameters
     ----------
     name
-        claims, claims-heldout, basics, basics-guard or basics-heldout. No two share a problem.
+        claims, claims-heldout, comparisons, comparisons-heldout, basics, basics-guard or basics-heldout.
+        No two share a problem.
     out
         The file to write: .jsonl, .json, .parquet, .csv or .tsv.
     rows
         How many problems, if not as many as a recipe gets.
     seed
         Chooses the problems and their order.
+    families
+        For claims, only these of inequalities, divisibility, identities and sums.
+    difficulty
+        For claims, only these of easy, medium and hard.
+    graph
+        For claims, a YAML file that weighs their attributes, in place of the built-in one.
     """
-    from benchmarks.data.writing import write_rows
-    from benchmarks.generated import as_row, generate
+    from benchmarks.data.writing import check_writable, write_rows
+    from benchmarks.generated import GENERATED, MIXED, as_row, generate
 
-    problems = generate(name, rows, seed)
+    check_writable(out)
+    covered = ""
+    if name in MIXED:
+        from benchmarks.claims.families.mix import chosen_graph, make_claims
+
+        named = (",".join(own or ()).replace(",", " ").split() for own in (families, difficulty))
+        rows = GENERATED[name].rows if rows is None else rows
+        problems, coverage = make_claims(rows, seed, MIXED[name], chosen_graph(graph, *named))
+        covered = (
+            f"\nCoverage: {coverage.share:.1%}, {len(coverage.counts):,} of the "
+            f"{len(coverage.graph.weights):,} combinations of attributes"
+        )
+    elif name in GENERATED and (families or difficulty or graph):
+        flag = "--families" if families else "--difficulty" if difficulty else "--graph"
+        raise UsageError(f"{flag} is for {' and '.join(MIXED)}. Leave it out for {name}.")
+    else:
+        problems = generate(name, rows, seed)
     write_rows([as_row(problem) for problem in problems], out)
-    print(f"Wrote {len(problems):,} problems to {out}", file=sys.stderr)
+    print(f"Wrote {len(problems):,} problems to {out}{covered}", file=sys.stderr)
 
 
 def _shown(problem: "Problem") -> dict[str, object]:

@@ -20,7 +20,7 @@ main()
     [
         ["--help"],
         ["recipes"],
-        ["data", "make", "claims", "--out", "claims.jsonl"],
+        ["data", "make", "claims", "--out", "claims.jsonl", "--rows", "20"],
         ["report", FORMAT_1, "--out", "."],
         ["compare", f"{FORMAT_1}:base", FORMAT_1, "--out", "."],
     ],

@@ -58,17 +58,19 @@ def test_the_shown_prompts_are_those_that_training_builds(data, job, model_folde
 def test_a_split_is_clean_against_its_other_half_and_not_against_its_source(data):
     assert data("split", "sums.csv", *COLUMNS, "--groups", 2, "--out", "parts")[0] == 0
     assert data("check", "parts/train.csv", *COLUMNS, "--against", "parts/heldout.csv")[0] == 0
-    status, printed = data("check", "parts/train.csv", *COLUMNS, "--against", "claims", "sums.csv", "--json")
+    status, printed = data(
+        "check", "parts/train.csv", *COLUMNS, "--against", "comparisons", "sums.csv", "--json"
+    )
     document = json.loads(printed.out)
-    assert (status, document["ok"], document["against"]) == (1, False, {"claims": 4000, "sums.csv": 6})
+    assert (status, document["ok"], document["against"]) == (1, False, {"comparisons": 4000, "sums.csv": 6})
     assert [overlap["by"] for overlap in document["overlap"]] == [["text"]] * 4
 
 
 def test_local_files_need_no_heavy_library_and_a_closed_pipe_is_no_error(data):
     heavy = "{'torch', 'ray', 'vllm', 'transformers', 'datasets'} & set(sys.modules)"
     script = (
-        "import sys; from cluster.commands import data as d; d.check('claims-heldout'); d.show('claims'); "
-        f"sys.exit(str({heavy}))"
+        "import sys; from cluster.commands import data as d; d.check('claims-heldout'); "
+        f"d.show('comparisons'); sys.exit(str({heavy}))"
     )
     child = subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     assert b"200 problems" in child.stdout.readline()

@@ -1,0 +1,1 @@
+"""Families of generated claims, whose truth is computed in exact integer arithmetic."""
