@@ -12,6 +12,7 @@ from cluster.commands.battery import battery
 from cluster.commands.data import data
 from cluster.commands.export import export
 from cluster.commands.grade import grade
+from cluster.commands.pairs import pairs
 from cluster.commands.plan import plan
 from cluster.commands.report import compare, report
 from cluster.commands.score import score
@@ -39,6 +40,7 @@ app.command(score)
 app.command(report)
 app.command(compare)
 app.command(data)
+app.command(pairs)
 app.command(submit)
 
 

@@ -1,4 +1,4 @@
-"""Progress through a known number of things: a bar on a terminal, and otherwise a line now and then."""
+"""Progress through a number of things: a bar on a terminal, and otherwise a line now and then."""
 
 import logging
 import time
@@ -14,7 +14,7 @@ _SECONDS_BETWEEN_LINES = 30
 
 
 @contextmanager
-def counting(things: str, total: int) -> Iterator[Callable[[int], None]]:
+def counting(things: str, total: int | None) -> Iterator[Callable[[int], None]]:
     console = Console(stderr=True)
     columns = *bars.Progress.get_default_columns(), bars.MofNCompleteColumn()
     with bars.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as display:
@@ -25,6 +25,6 @@ def counting(things: str, total: int) -> Iterator[Callable[[int], None]]:
             display.advance(task, count)
             if not console.is_terminal and time.monotonic() - logged > _SECONDS_BETWEEN_LINES:
                 logged = time.monotonic()
-                _log.info(f"{display.tasks[0].completed:,.0f} of {total:,} {things}")
+                _log.info(f"{display.tasks[0].completed:,.0f}{f' of {total:,}' if total else ''} {things}")
 
         yield advance

@@ -13,7 +13,15 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 from ruamel.yaml import YAML, YAMLError
 
 from sampling.records.errors import UsageError
@@ -48,11 +56,19 @@ class Graph(_Strict):
     keywords: Annotated[dict[str, _Names], BeforeValidator(lambda own: own or {})] = {}
 
     @model_validator(mode="after")
-    def _names_are_declared(self) -> Self:
+    def _names_are_declared(self, info: ValidationInfo) -> Self:
+        usual: Mapping[str, Mapping[str, float]] = info.context or {}
+        if usual and set(self.attributes) != set(usual):
+            raise ValueError(f"the attributes must be {', '.join(usual)}")
+        for attribute, known in usual.items():
+            for value in self.attributes[attribute]:
+                if value not in known and not (attribute == "field" and value in self.keywords):
+                    remedy = "Give it keywords" if attribute == "field" else f"Choose from {', '.join(known)}"
+                    raise ValueError(f"no pair can have the {attribute} {value!r}. {remedy}")
         for named in (*(factor.when for factor in self.factors), {"field": list(self.keywords)}):
             for attribute, values in named.items():
                 for value in values:
-                    if value not in self.attributes.get(attribute, ()):
+                    if value not in (*self.attributes.get(attribute, ()), *usual.get(attribute, ())):
                         raise ValueError(
                             f"{attribute}: {value} is not under attributes. Add it, or remove it"
                         )
@@ -113,10 +129,11 @@ class Coverage:
         return len(self.counts) / len(self.graph.weights)
 
 
-def read_graph(path: Path) -> Graph:
+def read_graph(path: Path, built_in: Graph | None = None) -> Graph:
+    """A user's copy of a `built_in` graph may leave its values out, and may add only fields."""
     try:
         raw: Any = YAML(typ="safe", pure=True).load(path.read_bytes())
-        return Graph.model_validate(raw)
+        return Graph.model_validate(raw, context=built_in and built_in.attributes)
     except OSError as error:
         raise UsageError(f"Cannot read the graph {path}: {error.strerror}.") from error
     except YAMLError as error:

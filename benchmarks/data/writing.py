@@ -4,24 +4,49 @@ import csv
 import io
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from benchmarks.data.tables import as_cell
 from sampling.records.errors import UsageError
-from sampling.records.files import write_whole
+from sampling.records.files import whole_file, write_whole
 
 _Rows = Sequence[Mapping[str, Any]]
 
 
 def write_rows(rows: _Rows, path: Path) -> None:
     """In CSV and TSV a list or an object becomes JSON, as does a column of mixed types in Parquet."""
+    with _checked(path):
+        write_whole(path, _WRITERS[path.suffix.lower()](rows))
+
+
+def write_batches(batches: Iterable[_Rows], names: Sequence[str], path: Path) -> None:
+    """The same without holding all the rows, where each has these columns, of text or None."""
+    with _checked(path), whole_file(path) as file:
+        suffix = path.suffix.lower()
+        if suffix == ".parquet":
+            _parquet_batches(batches, names, file)
+        elif suffix == ".json":
+            file.write(b"[")
+            for number, row in enumerate(row for batch in batches for row in batch):
+                file.write((b",\n" if number else b"\n") + _encoded(as_json(dict(row))))
+            file.write(b"\n]\n")
+        elif suffix == ".jsonl":
+            file.writelines(map(_json_lines, batches))
+        else:
+            line = partial(_line, "," if suffix == ".csv" else "\t")
+            file.write(line(names))
+            file.writelines(line([row[name] for name in names]) for batch in batches for row in batch)
+
+
+@contextmanager
+def _checked(path: Path) -> Iterator[None]:
     check_writable(path)
     try:
-        write_whole(path, _WRITERS[path.suffix.lower()](rows))
+        yield
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from error
 
@@ -74,15 +99,16 @@ def _json_array(rows: _Rows) -> bytes:
     return b"[\n" + b",\n".join(_encoded(as_json(dict(row))) for row in rows) + b"\n]\n"
 
 
-def _table(separator: str, rows: _Rows) -> bytes:
-    def line(values: Sequence[Any]) -> bytes:
-        # Written with CRLF, since the writer quotes only the line breaks that it ends lines with.
-        text = io.StringIO()
-        cells = ["" if _finite(value) is None else as_cell(_as_text(value)) for value in values]
-        csv.writer(text, delimiter=separator).writerow(cells)
-        return _encoded(text.getvalue().removesuffix("\r\n") + "\n")
+def _line(separator: str, values: Sequence[Any]) -> bytes:
+    # Written with CRLF, since the writer quotes only the line breaks that it ends lines with.
+    text = io.StringIO()
+    cells = ["" if _finite(value) is None else as_cell(_as_text(value)) for value in values]
+    csv.writer(text, delimiter=separator).writerow(cells)
+    return _encoded(text.getvalue().removesuffix("\r\n") + "\n")
 
-    names = _names(rows)
+
+def _table(separator: str, rows: _Rows) -> bytes:
+    names, line = _names(rows), partial(_line, separator)
     return b"".join([line(names), *(line([row.get(name) for name in names]) for row in rows)])
 
 
@@ -100,6 +126,17 @@ def _parquet(rows: _Rows) -> bytes:
     file = io.BytesIO()
     pq.write_table(pa.table({name: column([row.get(name) for row in rows]) for name in _names(rows)}), file)
     return file.getvalue()
+
+
+def _parquet_batches(batches: Iterable[_Rows], names: Sequence[str], file: BinaryIO) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    schema = pa.schema([(name, pa.string()) for name in names])
+    with pq.ParquetWriter(file, schema) as writer:
+        for batch in batches:
+            columns = [[row[name] and _encoded(row[name]) for row in batch] for name in names]
+            writer.write_table(pa.table(columns, schema=schema))
 
 
 _WRITERS: Mapping[str, Callable[[_Rows], bytes]] = {

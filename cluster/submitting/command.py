@@ -46,6 +46,8 @@ PATH_PARAMETERS = {
     **dict.fromkeys(("source", "sources", "base", "model"), Uploads.model),
     **dict.fromkeys(("inputs", "samples", "fit"), _samples),
     **dict.fromkeys(("a", "b"), _side),
+    "theorems": Uploads.theorems,
+    "graph": Uploads.file,
     "task_folder": Uploads.tree,
     "grader": Uploads.function,
     "scorer": _scorer,
@@ -73,7 +75,7 @@ def cluster_command(app: App, words: Sequence[str], uploads: Uploads) -> list[st
             return checked_out(place, text)
         if name == "overrides" and "recipe" not in values:
             return cluster_override(text, uploads)
-        if name in ("sources", "data") and split_overrides([text])[1]:
+        if name in ("sources", "data", "theorems") and split_overrides([text])[1]:
             return cluster_override(text, uploads)
         is_count = (command, name) == (["eval"], "samples")
         kind = None if is_count else PATH_PARAMETERS.get(name)

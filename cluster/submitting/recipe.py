@@ -24,7 +24,8 @@ _PATH_KEYS = {
     r"prompt\.chat_template": Uploads.file,
     r"rewards(\.function|\.functions(\.[^.]+(\.function)?)?)?": Uploads.function,
     r"data\.grader(\.[^.]+(\.function)?)?|train\.(advantage|loss)": Uploads.function,
-    r"model|teacher(\.model)?": Uploads.model,
+    r"model|(teacher|judge|writer|reviewer)(\.model)?": Uploads.model,
+    r"judge\.prompt": Uploads.file,
 }
 
 

@@ -50,6 +50,9 @@ class Uploads:
     def data(self, place: str, text: str, folder: Path) -> str:
         return self.file(place, text, folder) if is_local(text, folder) else text
 
+    def theorems(self, place: str, text: str, folder: Path) -> str:
+        return self._add(place, text, folder, _theorems) if is_local(text, folder) else text
+
     def results(self, place: str, text: str, folder: Path) -> str:
         return self._add(place, text, folder, _results)
 
@@ -142,6 +145,13 @@ def _file_or_saved_set(path: Path) -> Iterable[Path]:
     if not is_saved_set(path):
         raise UsageError(f"{path} is neither a file nor a saved data set. Name a file.")
     return visible_files(path)
+
+
+def _theorems(path: Path) -> Iterable[Path]:
+    """A LaTeX file takes along those that it might include."""
+    if path.suffix.lower() == ".tex":
+        return (own for own in visible_files(path.parent) if own.suffix.lower() in (".tex", ".sty", ".cls"))
+    return [path] if path.is_file() else visible_files(path)
 
 
 def _results(path: Path) -> Iterable[Path]:

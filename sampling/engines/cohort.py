@@ -35,7 +35,7 @@ class _Row:
 
 
 class Cohort:
-    """A family is the draws with one prompt, seed and adapter. Their `Sampling` differs only in its pattern."""
+    """A family is the draws with one prompt, seed and adapter. All sample alike, but for patterns."""
 
     def __init__(self, families: Sequence[Sequence[Draw]], cache: Cache, tokenizer: Tokenizer) -> None:
         self._cache, self._tokenizer = cache, tokenizer

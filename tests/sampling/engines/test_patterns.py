@@ -48,7 +48,7 @@ def test_each_draw_of_a_batch_keeps_to_its_own_pattern(engine):
 def test_the_allowed_tokens_keep_their_odds(engine):
     [completions] = drawn(engine, ["[ab]"], samples=32)
     tokens = sorted({int(own.token_ids[0]) for own in completions})
-    expected = engine.model(torch.tensor([[BOS, 9, 10]])).logits[0, -1, tokens].log_softmax(dim=0)
+    expected = engine.model(torch.tensor([[BOS, 9, 10]])).logits[0, -1, tokens].log_softmax(dim=0).tolist()
     assert len(tokens) == 2
     for own in completions:
         assert own.logprobs[0] == pytest.approx(expected[tokens.index(own.token_ids[0])], abs=1e-4)

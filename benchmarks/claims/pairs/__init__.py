@@ -1,0 +1,1 @@
+"""Making a false twin for a theorem, with evidence that it is false."""

@@ -1,0 +1,81 @@
+"""All that can be worked out for a source by itself: its theorems, and the edits that the rules offer."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+from benchmarks.claims.evidence.findings import examine, is_refuted
+from benchmarks.claims.pairs.anatomy import Anatomy
+from benchmarks.claims.pairs.edits import Edit
+from benchmarks.claims.pairs.rules import rule_edits
+from benchmarks.claims.pairs.verifier import Fault, verify
+from benchmarks.claims.theorems.extraction import theorems_in
+from benchmarks.claims.theorems.source import Source
+from benchmarks.claims.theorems.theorem import Skipped, Theorem
+from sampling.seeds import derive_seed
+
+STILL_TRUE = "held wherever it was computed"
+# A long formula offers hundreds, and a theorem needs one.
+_MOST_EDITS = 48
+
+
+@dataclass(frozen=True)
+class Draft:
+    """`edits` have passed the verifier."""
+
+    theorem: Theorem
+    form: str
+    edits: Sequence[Edit]
+
+    @classmethod
+    def from_dict(cls, plain: Mapping[str, Any]) -> Self:
+        return cls(Theorem(**plain["theorem"]), plain["form"], [Edit(**edit) for edit in plain["edits"]])
+
+    def field(self, keywords: Mapping[str, Sequence[str]]) -> str:
+        """The table's own, if the graph knows it. The title counts as part of the statement."""
+        if (own := re.sub(r"[\W_]+", " ", self.theorem.field or "").strip().lower()) in keywords:
+            return own
+        text = f"{self.theorem.statement} {self.theorem.title or ''} {own}".lower()
+        hits = {
+            field: sum(bool(re.search(rf"(?<![a-z]){re.escape(word.lower())}", text)) for word in words)
+            for field, words in keywords.items()
+        }
+        return max(hits, key=hits.__getitem__) if any(hits.values()) else "other"
+
+
+def drafted(source: Source) -> dict[str, Any]:
+    """As JSON: either `skipped`, or `drafts` with counts of what was `left_out` and `rejected`."""
+    found = theorems_in(source)
+    if isinstance(found, Skipped):
+        return {"skipped": found.reason}
+    left_out, rejected, drafts = Counter(found.left_out), Counter[str](), []
+    for theorem in found.theorems:
+        if is_refuted(theorem.statement):
+            left_out["has a counterexample itself"] += 1
+        else:
+            drafts.append(asdict(draft_of(theorem, rejected)))
+    return {"drafts": drafts, "left_out": left_out, "rejected": rejected}
+
+
+def draft_of(theorem: Theorem, rejected: Counter[str]) -> Draft:
+    anatomy, statement = Anatomy(theorem.statement), theorem.statement
+    # In an order of their own, or the cut would always fall on the last rules.
+    offered = sorted(rule_edits(anatomy), key=lambda own: (not own.likely, derive_seed(own.start, own.text)))
+    edits: dict[str, Edit] = {}
+    for edit in offered[:_MOST_EDITS]:
+        if (edited := edit.applied(statement)) not in edits:
+            if isinstance(outcome := vetted(statement, edit), Fault):
+                rejected[outcome.kind] += 1
+            else:
+                edits[edited] = outcome
+    return Draft(theorem, anatomy.form, list(edits.values()))
+
+
+def vetted(statement: str, edit: Edit) -> Edit | Fault:
+    """The edit with its counterexample, where one can be computed."""
+    if fault := verify(statement, edit):
+        return fault
+    finding = examine(statement, edit.applied(statement))
+    return Fault(STILL_TRUE) if finding.outcome == "holds" else replace(edit, witness=finding.witness)

@@ -1,0 +1,60 @@
+"""What a writer may put in a span, as a regular expression for constrained decoding."""
+
+import re
+from collections.abc import Collection, Iterable
+
+from benchmarks.claims.pairs.edits import Edit, is_in_prose
+from benchmarks.claims.pairs.formulas import GREATER, GREEK, LESS, RELATIONS, formulas
+from benchmarks.claims.pairs.verifier import COMMANDS
+
+_WORDS = r"[A-Za-z][a-z-]{1,19}(?: [a-z][a-z-]{1,19}){0,2}"
+_SIGNS = ("<", ">", r"\leq", r"\geq", "=", r"\neq")
+_SET_SIGNS = (r"\subset", r"\supset", r"\in", r"\notin", r"\mid", r"\nmid", "=", r"\neq")
+_NESTING = 2
+
+
+def mask(statement: str, span: Edit, kept: str = "", banned: Collection[str] = ()) -> str:
+    """Of a span that begins with `kept`. Where the choices can be listed, those that are `banned` are not."""
+    old = statement[span.start : span.end]
+    if is_in_prose(statement[: span.start]) and not old.isdigit():
+        return (
+            rf"(?:[A-Za-z, -]|\${_formula(statement, RELATIONS)}\$)+"
+            if "$" in old or old.count(" ") > 2
+            else _WORDS
+        )
+    if old.isdigit():
+        near = range(max(int(old) - 9, 0), int(old) + 10)
+        others = {*near, int(old) * 2, int(old) // 2, int(old) * 10}
+        return _one_of(own for own in map(str, sorted(others)) if own not in (old, *banned))
+    if old in RELATIONS:
+        signs = _SIGNS if old in LESS | GREATER | {"="} else _SET_SIGNS
+        return _one_of(own for own in signs if own not in (old, *banned))
+    return _literal(kept) + _formula(statement, ())
+
+
+def whole_part(text: str, at: int) -> str:
+    """The longest start of a formula, short of `at`, that leaves no bracket open."""
+    depth, end = 0, 0
+    for place, own in enumerate(text[:at], start=1):
+        depth += (own in "({") - (own in ")}")
+        end = end if depth else place
+    return text[:end]
+
+
+def _formula(statement: str, relations: Collection[str]) -> str:
+    """Brackets balance, and a command is a common one or the statement's own."""
+    own = {token.text for f in formulas(statement) for token in f.tokens if token.text[0] == "\\"}
+    commands = ((COMMANDS | GREEK | own) - RELATIONS - {r"\left", r"\right"}) | set(relations)
+    atom = flat = rf"[A-Za-z0-9 +/|!,^_'-]|{_one_of(sorted(commands))}"
+    for _ in range(_NESTING):
+        atom = rf"{flat}|\((?:{atom})+\)|\{{(?:{atom})+\}}"
+    return f"(?:{atom})+"
+
+
+def _one_of(texts: Iterable[str]) -> str:
+    return f"(?:{'|'.join(map(_literal, texts))})"
+
+
+def _literal(text: str) -> str:
+    """`re.escape` also escapes characters, such as a space, that the engines' parsers refuse escaped."""
+    return re.sub(r"[\\^$.|?*+()\[\]{}]", r"\\\g<0>", text)

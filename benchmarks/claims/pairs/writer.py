@@ -1,0 +1,93 @@
+"""Edits from a model, which writes one span under a mask. The rest of the theorem is copied."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from benchmarks.claims.pairs.anatomy import Anatomy, Role
+from benchmarks.claims.pairs.asking import Model, prompts
+from benchmarks.claims.pairs.drafts import Draft, vetted
+from benchmarks.claims.pairs.edits import Edit
+from benchmarks.claims.pairs.formulas import GREATER, LESS
+from benchmarks.claims.pairs.masks import mask, whole_part
+from benchmarks.claims.pairs.rules.signs import states_an_equation
+from benchmarks.claims.pairs.verifier import MALFORMED, Fault
+from sampling.records.problem import Message
+
+_ATTEMPTS = 3
+_PREDICATE = re.compile(r"\b(?:is|are) (?!not\b|the\b|also\b)([a-z-]{4,})(?=[.,]| (?:over|in|on|and)\b)")
+
+
+def open_spans(draft: Draft) -> list[Edit]:
+    """Wherever a rule could edit, and further places that a model may know what to do with."""
+    statement, spans = draft.theorem.statement, []
+    for edit in (*(own for own in draft.edits if own.likely or own.witness), *_further(Anatomy(statement))):
+        old = statement[edit.start : edit.end].rstrip()
+        if edit.text or re.fullmatch(
+            r"[\w-]+( [\w-]+)?", old
+        ):  # of deletions, only a term's has a substitute
+            spans.append(replace(edit, end=edit.start + len(old), text="", witness="", likely=True))
+    return list(dict.fromkeys(spans))
+
+
+async def write_span(writer: Model, statement: str, span: Edit, rejected: Counter[str]) -> Edit | None:
+    """The verifier sees the span once it closes. From a fault, decoding goes back to where that began."""
+    messages, kept, banned = _messages(statement, span), "", list[str]()
+    for attempt in range(_ATTEMPTS):
+        pattern = mask(statement, span, kept, banned)
+        reply = await writer.reply(
+            messages, attempt, pattern=pattern, max_new_tokens=span.end - span.start + 24
+        )
+        if reply is None:
+            rejected["no reply from the writer"] += 1
+            return None
+        text = reply.text.strip()
+        # An endpoint may have ignored the mask.
+        fits = not reply.truncated and text and _fits(pattern, text)
+        outcome = vetted(statement, replace(span, text=text)) if fits else Fault(MALFORMED)
+        if isinstance(outcome, Edit):
+            return outcome
+        rejected[outcome.kind] += 1
+        kept, banned = whole_part(text, outcome.at), [*banned, text]
+    return None
+
+
+def _fits(pattern: str, text: str) -> bool:
+    """With no backtracking within a repetition, which could take exponential time on a bad reply."""
+    return bool(re.fullmatch(pattern.replace(")+", ")++"), text))
+
+
+def _further(anatomy: Anatomy) -> Iterator[Edit]:
+    for match in _PREDICATE.finditer(anatomy.prose):
+        if anatomy.role(match.start(1)) == Role.CLAIMED:
+            yield Edit(*match.span(1), "?", "strengthened-conclusion", "moderate")
+        elif anatomy.role(match.start(1)) == Role.ASSUMED:
+            yield Edit(*match.span(1), "?", "weakened-hypothesis", "moderate")
+    for formula in anatomy.formulas:
+        is_a_bound = any(own.text in LESS | GREATER for own in formula.relations)
+        if states_an_equation(anatomy, formula) or (
+            is_a_bound and anatomy.role(formula.start) == Role.CLAIMED
+        ):
+            start = formula.relations[-1].end
+            side = anatomy.text[start : formula.end]
+            if side.strip(" .,") and not re.search(r"\\(?:quad|text|pmod|end)|&", side):
+                start, end = start + len(side) - len(side.lstrip()), start + len(side.rstrip(" .,"))
+                yield Edit(start, end, "?", "changed-formula", "moderate")
+
+
+def _messages(statement: str, span: Edit) -> list[Message]:
+    told = prompts()["writer"]
+    kind = told["corruptions"][span.corruption]
+    marked = f"{statement[: span.start]}«{statement[span.start : span.end]}»{statement[span.end :]}"
+
+    def question(theorem: str) -> Message:
+        old = theorem.partition("«")[2].partition("»")[0]
+        return Message(
+            "user", f"{theorem}\n{kind['task']} {told['subtlety'][span.subtlety]} Replace «{old}»."
+        )
+
+    examples = [
+        turn for theorem, new in kind["examples"] for turn in (question(theorem), Message("assistant", new))
+    ]
+    return [Message("system", told["system"]), *examples, question(marked)]

@@ -1,0 +1,161 @@
+"""Draft every source, then choose, check and write the pairs, and last the data card."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from benchmarks.claims import pairs as package
+from benchmarks.claims.graph import read_graph
+from benchmarks.claims.pairs.asking import Model
+from benchmarks.claims.pairs.card import Card, as_markdown, headlines
+from benchmarks.claims.pairs.making import NO_EVIDENCE, Maker, Method
+from benchmarks.claims.pairs.pair import COLUMNS, Pair
+from benchmarks.claims.pairs.stock import Stock
+from benchmarks.claims.pairs.surface import without_cues
+from benchmarks.claims.theorems.sources import check_sources, read_sources
+from benchmarks.claims.theorems.theorem import Skipped
+from benchmarks.data.writing import check_writable, write_batches
+from cluster.consulting import check_consultants, consulting
+from cluster.counter import counting
+from cluster.outs import written_here
+from cluster.recipes.pairing import Reviewer, Writer
+from cluster.recipes.schema import Recipe
+from cluster.resuming import sole_writer
+from cluster.runtime import ray_session
+from sampling.engines.protocol import Sampling
+from sampling.records.errors import UsageError
+from sampling.records.files import write_whole
+from sampling.records.memo import Memo
+
+if TYPE_CHECKING:
+    from benchmarks.claims.pairs.drafts import Draft
+
+_log = logging.getLogger(__name__)
+
+GRAPH = Path(package.__file__).with_name("graph.yaml")
+T = TypeVar("T")
+
+_AT_ONCE = 256  # theorems that the models work on
+_FILTERED_TOGETHER = 2000  # pairs
+_PROMPT_TOKENS = 3072
+_ROLES = ("writer", "reviewer")
+
+
+@dataclass(frozen=True)
+class Order:
+    sources: Sequence[str]
+    method: Method = "rules"
+    keep_unverified: bool = False
+    graph: Path = GRAPH
+    column: str | None = None
+    limit: int | None = None
+
+
+def make_pairs(order: Order, recipe: Recipe, out: str) -> str:
+    """Gives the card's summary."""
+    check_sources(order.sources)
+    graph, models = read_graph(order.graph, read_graph(GRAPH)), _checked_models(order.method, recipe)
+    with written_here(out, _beside) as (path, shown):
+        check_writable(path)
+        card_json, card_markdown, work = map(path.with_name, _beside(path.name))
+        if path.resolve() in (Path(source).resolve() for source in order.sources):
+            raise UsageError(f"{out} is one of the sources. Give --out another name.")
+        check_consultants(models, recipe)
+        memo, card = Memo(work), Card()
+        with sole_writer(path, work / "writer.partial"), closing(Stock(recipe.seed)) as stock, ray_session():
+            _fill(stock, order, card, memo, ignore=[path, card_json])
+            longest = _PROMPT_TOKENS + max((own.max_new_tokens for own in models.values()), default=0)
+            with consulting(list(models.values()), recipe, memo, longest) as asks:
+                asked = {
+                    role: Model(ask, Sampling(1, own.max_new_tokens, own.temperature, own.top_p), recipe.seed)
+                    for (role, own), ask in zip(models.items(), asks, strict=True)
+                }
+                writer, reviewer = map(asked.get, _ROLES)
+                maker = Maker(
+                    graph, order.method, recipe.seed, order.keep_unverified, stock, writer, reviewer
+                )
+                pairs = _made(maker, islice(stock, order.limit), card.theorems)
+                write_batches(_filtered_rows(pairs, maker, card), COLUMNS, path)
+            names = {role: models[role].model if role in models else None for role in _ROLES}
+            facts = card.as_dict(maker, names | {"seed": recipe.seed})
+            write_whole(card_json, json.dumps(facts, indent=1).encode())
+            write_whole(card_markdown, as_markdown(facts).encode(errors="replace"))
+        _advise(facts, order)
+        lines = [f"{name}: {text}" for name, text in headlines(facts).items()]
+        return shown("\n".join([*lines, f"Wrote {path}, and its data card to {card_markdown}"]))
+
+
+def _beside(name: str) -> list[str]:
+    return [f"{name}.card.json", f"{name}.card.md", f".{name}.work"]
+
+
+def _checked_models(method: Method, recipe: Recipe) -> dict[str, Writer | Reviewer]:
+    if method == "rules" and recipe.writer:
+        raise UsageError("--method rules uses no writer. Drop one or the other.")
+    if method != "rules" and not recipe.writer:
+        raise UsageError(
+            f"--method {method} needs a model. Add writer.model=NAME, and writer.url for an API."
+        )
+    return {role: own for role in _ROLES if (own := getattr(recipe, role))}
+
+
+def _fill(stock: Stock, order: Order, card: Card, memo: Memo, ignore: Sequence[Path]) -> None:
+    from cluster.pairing.drafting import drafting
+
+    with counting("theorems read", None) as read:
+        for name, found in drafting(read_sources(order.sources, order.column), memo):
+            if "skipped" in found:
+                _log.warning("Skipped %s. %s", name, found["skipped"])
+                card.skipped.append(Skipped(name, found["skipped"]))
+                continue
+            new = sum(map(stock.add, found["drafts"]))
+            card.left_out.update(found["left_out"])
+            card.left_out["repeated"] += len(found["drafts"]) - new
+            if order.method == "rules":
+                card.rejected.update(found["rejected"])
+            card.theorems += new
+            read(new)
+    if not card.theorems:
+        reasons = ", ".join(f"{reason} ({count:,})" for reason, count in (+card.left_out).items())
+        raise UsageError(
+            f"No usable theorem was found in {', '.join(order.sources[:5])}."
+            + (f" Statements were left out as: {reasons}." if reasons else "")
+        )
+    card.theorems = min(card.theorems, order.limit or card.theorems)
+
+
+def _made(maker: Maker, drafts: Iterable["Draft"], total: int) -> Iterator[Pair]:
+    with asyncio.Runner() as runner, counting("theorems", total) as done:
+        for batch in _batches(drafts, _AT_ONCE):
+            yield from runner.run(maker.pairs(batch))
+            done(len(batch))
+
+
+def _filtered_rows(pairs: Iterable[Pair], maker: Maker, card: Card) -> Iterator[list[dict[str, Any]]]:
+    for batch in _batches(pairs, _FILTERED_TOGETHER):
+        kept = batch if maker.method == "evol" else without_cues(batch)
+        maker.unpaired["a surface classifier told its pair apart"] += len(batch) - len(kept)
+        for pair in kept:
+            card.add(pair)
+        yield [row for pair in kept for row in pair.rows(maker.method)]
+
+
+def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    while batch := list(islice(rest, size)):
+        yield batch
+
+
+def _advise(facts: Mapping[str, Any], order: Order) -> None:
+    if (lacking := facts["unpaired"].get(NO_EVIDENCE)) and not order.keep_unverified:
+        review = "a stronger reviewer" if facts["reviewer"] else "reviewer.model=NAME to have them reviewed"
+        _log.warning(
+            f"{lacking:,} theorems have twins with no evidence, which were not written. Give {review}, or "
+            "--keep-unverified to write them as they are."
+        )

@@ -1,0 +1,134 @@
+import asyncio
+import random
+from collections import Counter
+
+import pytest
+
+from benchmarks.claims.graph import read_graph
+from benchmarks.claims.pairs.card import Card, as_markdown
+from benchmarks.claims.pairs.drafts import Draft, draft_of, drafted
+from benchmarks.claims.pairs.making import NO_EVIDENCE, UNBALANCED, Maker
+from benchmarks.claims.pairs.pair import Pair
+from benchmarks.claims.pairs.surface import without_cues
+from benchmarks.claims.theorems.sources import read_sources
+from benchmarks.claims.theorems.theorem import Skipped, Theorem
+from benchmarks.data.checks.cues import score_cues
+from cluster.pairing.job import GRAPH
+from sampling.records.errors import UsageError
+
+BUILT_IN = read_graph(GRAPH)
+
+
+def made(statements, graph=BUILT_IN, keep_unverified=True, seed=0, **options):
+    maker = Maker(graph, "rules", seed, keep_unverified, **options)
+    drafts = [draft_of(Theorem(str(number), own), Counter()) for number, own in enumerate(statements)]
+    return asyncio.run(maker.pairs(drafts)), maker
+
+
+def only(tmp_path, **attributes):
+    copy = {
+        "attributes": BUILT_IN.attributes | attributes,
+        "factors": [own.model_dump() for own in BUILT_IN.factors],
+    }
+    (tmp_path / "graph.yaml").write_text(str(copy | {"keywords": BUILT_IN.keywords}).replace("\\\\", "\\"))
+    return read_graph(tmp_path / "graph.yaml", BUILT_IN)
+
+
+def bounds(count, sign):
+    return [f"If $T$ is an operator of type {n}, then $w(T) {sign} v(T)$." for n in range(100, 100 + count)]
+
+
+def test_a_direction_is_used_about_as_often_as_its_reverse(tmp_path):
+    flips = only(tmp_path, corruption=["flipped-inequality"])
+    pairs, maker = made([*bounds(60, "<"), *bounds(10, ">")], flips)
+    signs = Counter("<" if "<" in pair.twin else ">" for pair in pairs)
+    assert signs["<"] == 10
+    assert 10 <= signs[">"] <= 14
+    assert maker.unpaired == {UNBALANCED: 70 - len(pairs)}
+
+
+def test_theorems_that_offer_the_same_edits_spread_over_the_graph():
+    statements = [
+        rf"Let $G$ be a finite group with $n {sign} {n}$. Then $f(G) + 2 n^3 = {n} g(G) - n$."
+        for n in range(20, 40)
+        for sign in "<>"
+    ]
+    pairs, maker = made(statements)
+    assert {BUILT_IN.cell(pair.attributes) for pair in pairs} == maker.offered
+    assert len(maker.offered) >= 8
+
+
+def test_weights_in_an_edited_graph_decide_the_mix(tmp_path):
+    statements = [f"If $T$ has rank $r$, then $w(T) = {n} r^{{{n + 100}}}$." for n in range(20, 100)]
+    graph = only(tmp_path, corruption={"changed-constant": 1, "changed-exponent": 4}, subtlety=["subtle"])
+    kinds = Counter(pair.attributes["corruption"] for pair in made(statements, graph)[0])
+    assert kinds["changed-exponent"] > 2 * kinds["changed-constant"] > 0
+
+
+@pytest.mark.parametrize(
+    ("attributes", "message"),
+    [
+        ({"corruption": ["flip"]}, "no pair can have the corruption 'flip'. Choose from flipped-inequality"),
+        ({"field": ["logic"]}, "field 'logic'. Give it keywords"),
+        ({"length": ["long"]}, "the attributes must be field, form, corruption, subtlety"),
+    ],
+)
+def test_a_graph_that_no_pair_could_fill_is_refused(tmp_path, attributes, message):
+    with pytest.raises(UsageError, match=message):
+        only(tmp_path, **attributes)
+
+
+def test_with_no_evidence_a_twin_is_kept_only_on_request():
+    statements = ["Every compact metric space is complete.", r"For every real $x$, $x^2 + 1 \geq 2x$."]
+    [pair], maker = made(statements, keep_unverified=False)
+    assert (pair.evidence, maker.unpaired) == ("counterexample", {NO_EVIDENCE: 1})
+    assert sorted(pair.evidence for pair in made(statements)[0]) == ["counterexample", "unverified"]
+
+
+def test_a_twin_is_never_another_of_the_theorems(tmp_path):
+    both = ["If $f$ is open, then $g$ is closed.", "If $g$ is closed, then $f$ is open."]
+    converses = only(tmp_path, corruption=["converse"])
+    assert [pair.twin for pair in made(both[:1], converses)[0]] == both[1:]
+    assert made(both, converses, theorems=both)[0] == []
+
+
+def pairs_with_a_cue(count, cued):
+    generator, words = random.Random(0), [a + b for a in "bcdfg" for b in "aeiou"]
+    for number in range(count):
+        *common, old, new = generator.sample(words, 10)
+        old, new = ("truly", "falsely") if number < cued else (old, new)
+        yield Pair(Theorem(str(number), " ".join([*common, old])), " ".join([*common, new]), {})
+
+
+def test_pairs_that_words_give_away_are_filtered_out_and_the_rest_stay():
+    def score(pairs):
+        return score_cues([problem for pair in pairs for problem in pair.problems()]).score
+
+    pairs = list(pairs_with_a_cue(400, cued=120))
+    kept = without_cues(pairs)
+    assert score(pairs) > 0.6
+    assert 0.45 < score(kept) < 0.55
+    assert sum("falsely" in pair.twin for pair in kept) <= 5
+    assert len(kept) > 250
+
+
+def test_the_card_counts_what_was_written_and_shows_names_as_text():
+    pairs, maker = made([*bounds(3, "<"), r"For every real $x$, $x^2 + 1 \geq 2x$.", "Widgets spin."])
+    card = Card()
+    card.theorems, card.skipped = 5, [Skipped("<b>a|b.tex", "It is empty.")]
+    for pair in pairs:
+        card.add(pair)
+    facts = card.as_dict(maker, {"writer": None, "reviewer": None, "seed": 0})
+    assert facts["yield"] == len(pairs) / 5
+    assert facts["evidence"] == {"counterexample": 1, "reviewed": 0, "unverified": len(pairs) - 1}
+    assert facts["coverage"]["covered"] == len({tuple(pair.attributes.values()) for pair in pairs})
+    assert facts["pairs"] + sum(facts["unpaired"].values()) == 5
+    assert r"| \<b\>a\|b.tex | It is empty. |" in as_markdown(facts)
+
+
+def test_the_public_theorems_give_150_pairs_with_no_cue(public_data):
+    sources = read_sources([str(public_data / "theorems")])
+    drafts = [Draft.from_dict(own) for source in sources for own in drafted(source)["drafts"]]
+    pairs = without_cues(asyncio.run(Maker(BUILT_IN, "rules", 0, True).pairs(drafts)))
+    assert len(pairs) >= 150
+    assert score_cues([problem for pair in pairs for problem in pair.problems()]).score <= 0.55

@@ -1,0 +1,149 @@
+"""The writer, the reviewer and Evol-Instruct, with scripted replies."""
+
+import asyncio
+import re
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from benchmarks.claims.graph import read_graph
+from benchmarks.claims.pairs.asking import Model
+from benchmarks.claims.pairs.drafts import STILL_TRUE, draft_of
+from benchmarks.claims.pairs.edits import Edit
+from benchmarks.claims.pairs.making import NO_EVIDENCE, Maker
+from benchmarks.claims.pairs.masks import mask
+from benchmarks.claims.pairs.verifier import EQUIVALENT, MALFORMED, UNBOUND
+from benchmarks.claims.pairs.writer import write_span
+from benchmarks.claims.theorems.theorem import Theorem
+from cluster.pairing.job import GRAPH
+from sampling.engines.failures import NoReply
+from sampling.engines.protocol import Sampling
+from sampling.records.rollout import Completion
+
+AREA = r"If a disc has radius $r$ and area $A$, then $A = \pi r^2$."
+COMPACT = "Every compact metric space is complete."
+
+
+def scripted(answer):
+    """`answer` is a list of replies, or a function of the last message. A reply of None is a failure."""
+    asked = []
+
+    async def ask(messages, sampling, seed):
+        asked.append((messages[-1].content, sampling.pattern, seed))
+        text = answer(messages[-1].content) if callable(answer) else answer[len(asked) - 1]
+        if text is None:
+            raise NoReply("refused")
+        return Completion(np.zeros(1, np.int32), np.zeros(1, np.float32), text, text.endswith("…"))
+
+    return Model(ask, Sampling(1, 64), 0), asked
+
+
+def span(statement, old, corruption="changed-formula"):
+    return Edit(statement.rindex(old), statement.rindex(old) + len(old), "", corruption, "moderate")
+
+
+def written(statement, old, replies):
+    (writer, asked), rejected = scripted(replies), Counter()
+    edit = asyncio.run(write_span(writer, statement, span(statement, old), rejected))
+    return edit and edit.applied(statement), rejected, asked
+
+
+def made(statement, method="rules", keep_unverified=False, **models):
+    maker = Maker(read_graph(GRAPH), method, 0, keep_unverified, **models)
+    return asyncio.run(maker.pairs([draft_of(Theorem("t", statement), Counter())])), maker
+
+
+def test_decoding_goes_back_to_an_unbound_symbol_and_keeps_what_came_before():
+    twin, rejected, asked = written(AREA, r"\pi r^2", [r"2 \pi (r + h)", r"2 \pi r"])
+    assert (twin, rejected) == (AREA.replace(r"\pi r^2", r"2 \pi r"), {UNBOUND: 1})
+    (_, first, first_seed), (_, second, second_seed) = asked
+    assert re.fullmatch(first, "r") and not re.fullmatch(second, "r")  # noqa: PT018
+    assert second.startswith(r"2 \\pi (")
+    assert first_seed != second_seed
+
+
+def test_a_span_is_given_up_after_three_faults():
+    twin, rejected, _ = written(AREA, r"\pi r^2", [r"\pi r^{2}", "r +", "r…"])
+    assert (twin, rejected) == (None, {EQUIVALENT: 1, MALFORMED: 2})
+
+
+def test_a_choice_that_left_the_statement_true_is_masked_out():
+    statement = "For every integer $n$, $n^2 + 1 > 0$."
+    twin, rejected, asked = written(statement, ">", [r"\geq", "<"])
+    assert (twin, rejected) == (statement.replace(">", "<"), {STILL_TRUE: 1})
+    assert [bool(re.fullmatch(pattern, r"\geq")) for _, pattern, _ in asked] == [True, False]
+
+
+@pytest.mark.parametrize("reply", ["Sure! Here it is: bounded", "$x$", "(" * 5000, "a" * 5000 + "?", None])
+def test_a_reply_that_ignores_the_mask_is_never_used(reply):
+    assert written(COMPACT, "compact", [reply] * 3)[0] is None
+    assert written(AREA, r"\pi r^2", [reply] * 3)[0] is None
+
+
+@pytest.mark.parametrize(
+    ("old", "allowed", "refused"),
+    [
+        ("2", ["3", "0", "20"], ["2", "02", "r", ""]),
+        ("=", ["<", r"\neq"], ["=", "is"]),
+        ("disc", ["square", "unit ball"], ["$x$", "one two three four", "ball."]),
+        (r"\pi r^2", [r"\frac{r^{2}}{(1 + r)}"], [r"\frac{r", "r)", r"\input{r}", "r = 2", "r$"]),
+    ],
+)
+def test_a_mask_suits_its_span(old, allowed, refused):
+    pattern = mask(AREA, span(AREA, old))
+    assert [text for text in (*allowed, *refused) if re.fullmatch(pattern, text)] == allowed
+
+
+def test_the_writer_changes_one_span_and_moves_to_another_when_it_fails():
+    writer, asked = scripted(lambda question: "finite" if "«complete»" in question else "?")
+    [pair], _ = made(COMPACT, "model", True, writer=writer)
+    assert (pair.twin, pair.evidence) == ("Every compact metric space is finite.", "unverified")
+    assert pair.attributes["corruption"] == "strengthened-conclusion"
+    assert all(pattern for _, pattern, _ in asked)
+
+
+def careful(question):
+    return r"Take the rationals. \boxed{False}" if "altered" in question else r"\boxed{True}"
+
+
+def test_a_twin_is_reviewed_where_the_reviewer_rejects_it_and_accepts_the_theorem():
+    [pair], _ = made(COMPACT, reviewer=scripted(careful)[0])
+    assert (pair.evidence, pair.review) == ("reviewed", r"Take the rationals. \boxed{False}")
+
+
+@pytest.mark.parametrize(
+    "reply", [r"\boxed{False}", r"\boxed{Unclear}", r"<think>\boxed{False}", "Well…", None]
+)
+def test_a_reviewer_that_doubts_everything_or_gives_no_verdict_is_no_evidence(reply):
+    pairs, maker = made(COMPACT, reviewer=scripted(lambda _: reply)[0])
+    assert (pairs, maker.unpaired) == ([], {NO_EVIDENCE: 1})
+    [pair], _ = made(COMPACT, keep_unverified=True, reviewer=scripted(lambda _: reply)[0])
+    assert (pair.evidence, pair.review) == ("unverified", "")
+
+
+def test_a_twin_that_the_reviewer_finds_true_is_not_kept_even_as_unverified():
+    pairs, maker = made(COMPACT, keep_unverified=True, reviewer=scripted(lambda _: r"\boxed{True}")[0])
+    assert not pairs
+    assert maker.rejected["true, by the reviewer"] >= 2
+
+
+def test_a_reviewer_that_forgets_the_box_is_asked_for_its_verdict_under_a_mask():
+    reviewer, asked = scripted(["It fails.", r"\boxed{False}", r"\boxed{True}"])
+    [pair], _ = made(COMPACT, reviewer=reviewer)
+    assert pair.review == "It fails."
+    assert [bool(pattern) for _, pattern, _ in asked] == [False, True, False]
+
+
+def test_a_counterexample_needs_no_review():
+    reviewer, asked = scripted(careful)
+    [pair], _ = made(r"For every real number $x$, $x^2 + 1 \geq 2x$.", reviewer=reviewer)
+    assert (pair.evidence, asked) == ("counterexample", [])
+
+
+def test_evol_rewrites_twice_with_no_mask_and_throws_failures_away():
+    writer, asked = scripted(["Sorry, no.", "Every space is $\\frac{complete.", "Every space\nis $x^$."])
+    [pair], maker = made(COMPACT, "evol", True, writer=writer)
+    assert (pair.twin, maker.rejected) == ("Every space is $x^$.", {"failed rewrite": 1})
+    assert [pattern for _, pattern, _ in asked] == [None] * 3
+    assert asked[2][0].endswith("Every space is $\\frac{complete.")
