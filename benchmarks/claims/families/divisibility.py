@@ -48,15 +48,14 @@ def _linear(draw: Draw, vanishes: bool) -> Condition | None:
     Unless it `vanishes`, what is left has any divisor of the modulus for its period.
     """
     left = _curved(draw)
-    common = math.gcd(*np.diff(left.values[: MAX_DEGREE + 3], 2))
-    moduli = [own for own in range(4, _LARGEST[draw.difficulty] + 1) if common % own == 0]
+    values = left.values[: MAX_DEGREE + 3]
+    common, trivial = math.gcd(*np.diff(values, 2)), math.gcd(*values)
+    moduli = [own for own in range(4, _LARGEST[draw.difficulty] + 1) if common % own == 0 and trivial % own]
     if not moduli:
         return None
     modulus = draw.generator.choice(moduli)
     rest = 0 if vanishes else draw.generator.choice([own for own in range(1, modulus) if modulus % own == 0])
     slope = (rest + left.values[0] - left.values[1]) % modulus
-    if vanishes and not slope:  # often because the modulus divides every coefficient
-        return None
     return _with_root(draw, left + _congruent(draw, slope, modulus) * n, modulus)
 
 
