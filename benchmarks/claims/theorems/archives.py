@@ -22,7 +22,7 @@ MAX_MEMBERS = 10_000
 ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar", ".gz", ".zip")
 PDF_ONLY = "It is a PDF. Give the LaTeX source, if the authors published one."
 # The name of the one file in an archive that is no more than a LaTeX file, compressed or not.
-_ONLY_FILE = "main.tex"
+ONLY_FILE = "main.tex"
 _TOO_LARGE = "It unpacks to more than the limit of {} MB. Unpack it yourself, and give the folder."
 _DAMAGE = (
     OSError,
@@ -67,12 +67,13 @@ def members(file: IO[bytes], allowance: Allowance) -> Iterator[Member]:
         head = _peek(stream)
         if head.startswith(b"%PDF"):
             raise Unreadable(PDF_ONLY)
+        # The oldest tars have no magic word, only a name that is padded with zeros.
         if head[257:262] == b"ustar" or head[99:100] == b"\0" != head[1:2]:
             yield from _of_tar(_Metered(stream, allowance))
         else:
             content = stream.read(MAX_TEXT_BYTES + 1)
             allowance.spend(len(content))
-            yield Member(_ONLY_FILE, lambda: content)
+            yield Member(ONLY_FILE, lambda: content)
 
 
 class _Metered:

@@ -10,15 +10,22 @@ def _each(names: str, arguments: str = "") -> dict[str, str]:
 
 
 FONTS = _each("em it bf rm sl sf sc tt")
+BREAKS: Mapping[str, str] = {
+    **_each("noindent indent smallskip medskip bigskip hfill hfil vfill"),
+    **_each("hspace vspace", "*{"),
+    "linebreak": "[",
+}
 DROPPED: Mapping[str, str] = {
     **_each("itshape bfseries upshape slshape scshape rmfamily sffamily ttfamily mdseries normalfont"),
     **_each("tiny scriptsize footnotesize small normalsize large Large boldmath unboldmath centering sloppy"),
-    **_each("noindent indent smallskip medskip bigskip hfill hfil vfill leavevmode ignorespaces unskip"),
+    **_each("LARGE huge Huge raggedright leavevmode ignorespaces unskip"),
+    **_each("thanksref tnoteref titlenote fnref zlabel", "{"),
+    **BREAKS,
     **_each("qed qedhere nonumber notag protect relax xspace allowbreak nobreak nobreakdash samepage"),
     **_each("phantomsection allowdisplaybreaks newpage clearpage leanok mathlibok notready / - @"),
-    **_each("linebreak nolinebreak pagebreak nopagebreak displaybreak footnotemark", "["),
+    **_each("nolinebreak pagebreak nopagebreak displaybreak footnotemark", "["),
     **_each("label index footnote footnotetext marginpar todo thanks color", "[{"),
-    **_each("hspace vspace tag phantom hphantom vphantom lean uses", "*{"),
+    **_each("tag phantom hphantom vphantom lean uses", "*{"),
     **_each("setlength addtolength setcounter addtocounter", "{{"),
 }
 # Only the last argument of these is kept.
@@ -26,10 +33,12 @@ UNWRAPPED: Mapping[str, str] = {
     **_each("ensuremath lefteqn shoveleft shoveright", "{"),
     **_each("textcolor colorbox href hyperlink hypertarget", "[{{"),
     **_each("hyperref smash", "[{"),
+    **_each("scalebox raisebox", "{[{"),
+    "resizebox": "*{{{",
 }
 # Inside maths these hold words, and outside it they are styling.
 TEXTS = _each("text textrm textit textbf textsf texttt textsc textsl textup textnormal emph mbox hbox", "{")
-STYLES = _each("underline uline fbox centerline textmd url", "{")
+STYLES = _each("underline uline fbox centerline textmd url MakeUppercase uppercase", "{")
 CITATIONS = _each("cite citep citet citealp citealt cites parencite textcite autocite footcite", "*[[{")
 REFERENCES = _each("ref eqref cref Cref autoref pageref nameref vref labelcref zcref thmref lemref", "*{")
 ACCENTS = _each("' ` ^ \" ~ = . c v u H k r d b", "{")

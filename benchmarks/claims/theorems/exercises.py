@@ -8,60 +8,84 @@ from benchmarks.claims.theorems.theorem import LeftOut
 _TASK = "a task or a question"
 _MANNER = r"(?:,? (?:also|further|directly|carefully|in detail|(?:by|using|from|without) [^,.]{1,60}?),?)?"
 _PROVE = re.compile(
-    r"\b(?:prove|show|verify|deduce|conclude|demonstrate|establish|check)(?P<open> or (?:disprove|refute))?\b"
-    rf"(?:{_MANNER} (?P<that>that\b[:,]?)"
-    r"| [^.]{1,60}?(?P<namely>, (?:namely|that is|i\.e\.),?(?: that)?|: that)"
-    r"|(?P<colon>(?: the following(?: \w+)?)?[:.])"
-    rf"|(?P<named> the (?:following )?(?:identity|inequality|formula|equality)(?= {FORMULA})))? ?",
+    r"\b(?P<verb>prove|show|verify|deduce|conclude|demonstrate|establish|check)"
+    r"(?P<open> or (?:disprove|refute|(?:give|find) a counterexample))?\b"
+    rf"(?P<explicit>{_MANNER} that\b(?: then\b)?[:,]?"
+    r"| [^.]{1,60}?(?:, (?:namely|that is|i\.e\.),?(?: that)?|: that)"
+    r"|(?: the following(?: \w+)?)?[:.]"
+    rf"| the (?:following )?(?:identity|inequality|formula|equality)(?= {FORMULA}))? ?",
     re.IGNORECASE,
 )
 _ASKS = re.compile(
     r"(?:true or false[:?.]|is (?:it true that|the following \w+ true(?: or false)?[:?.])"
-    r"|(?:decide|determine) whether the following \w+ is true or false[:.]) ?",
+    r"|(?:decide|determine) (?:whether|if) the following \w+ is true(?: or false)?[:.])(.*?)\??$",
     re.IGNORECASE,
 )
-_IMPERATIVE = (
-    r"(?:find|give|compute|calculate|determine|evaluate|describe|construct|exhibit|solve|classify|explain"
-    r"|list|state|decide|discuss|simplify|express|derive|formulate|investigate|disprove|sketch|what|how many)\b"
+_VERBS = (
+    "find|compute|calculate|determine|evaluate|describe|exhibit|solve|classify|explain|decide"
+    f"|give(?! {FORMULA} the)|(?:list|state) (?:all|the|and)"
 )
-_COMMANDS = re.compile(
-    rf"{_IMPERATIVE}|.*?(?:,|\band|\bthen|{FORMULA}|\(\w\)) (?!what|state|list){_IMPERATIVE}", re.I
+_COMMAND = re.compile(
+    rf"(?:\(\w+\) )?(?:{_VERBS}|construct|discuss|simplify|derive|formulate|disprove|what|how)\b",
+    re.IGNORECASE,
 )
-_HYPOTHESIS = re.compile(r"(?:Let|Suppose|Assume|Define|Consider|Put|Set|Fix|Take|Denote|Write)\b")
-_LINK = re.compile(
-    r"(?:\(\w+\) )?(?:(?:More \w+|In \w+|Hence|Thus|Then|Also|Moreover|Further(?:more)?|Conversely|Now),?)?"
-)
+_LATER_COMMAND = re.compile(rf"(?:,|\(\w\)) (?:{_VERBS})\b|(?:\band|\bthen|{FORMULA}) (?:find|compute)\b")
+_HYPOTHESIS = r"(?:Let|Suppose|Assume|Define|Consider|Put|Set|Fix|Take|Denote|Write)\b"
+_SETS_THE_SCENE = re.compile(rf"{_HYPOTHESIS}|.*, (?:let|define|put)\b|(?:If|Given) (?!.*(?:, |\bthen\b))")
+_QUALIFIER = r"(?:For|Given|In|When|Whenever|With|Assuming|Under|Since|Over|On)\b"
+_LINK = re.compile(r"(?:More \w+|In \w+|Hence|Thus|Then|Also|Moreover|Further(?:more)?|Conversely|Now),?")
 _METHOD = re.compile(r"(?:Use|Apply) .* to|(?:Using|By|Without) [^,]*,?")
+# What comes before a verb that is an imperative. Otherwise it is "we show", or "a TV show".
+_LEADS_UP = re.compile(
+    rf"(?:[,;:.)]|\band|\bthen|{FORMULA})$|^(?:{_LINK.pattern})$"
+    rf"|^(?:If\b|{_QUALIFIER}|{_HYPOTHESIS}).*(?<!\bwe)(?<!\bcan)(?<!\bto)(?<!\bmay)$"
+)
 _ADVICE = re.compile(
-    r" ?[(\[](?:Hint|[Dd]o not assume|[Dd]on't assume|You may use)\b(?:[^()\[\]]|\([^()]*\))*[)\]]"
-    r"| (?:Hint\b|Answer (?:with )?True or False).*"
+    r" ?[(\[](?:Hint|[Dd]o not assume|[Dd]on.t assume|You may use)\b(?:[^()\[\]]|\([^()]*\))*[)\]]"
+    r"| (?:Hint\b|Answer (?:with )?True or False|Justify your).*"
+)
+_PROVE_TOO = re.compile(
+    r"(\band|;|\(\w+\))(?: hence| then| also| use [^.]{1,40}? to)? (?:prove|show|deduce|conclude) that ", re.I
 )
 _AND_THAT = re.compile(
-    rf"\b(and|but)(?: (?:hence|then|also))?(?: (?:prove|show|deduce|conclude))? that (?={FORMULA}"
+    rf"\b(and|but) that (?={FORMULA}"
     r"|(?:the|an?|its?|if|there|every|each|any|all|no|for|this|these|moreover|in|they)\b)"
 )
-_VERB = re.compile(rf"{FORMULA}|[=<>]|\b(?:is|are|has|have|exists?|can|cannot|must|converges|divides)\b")
+_STILL_ASKS = re.compile(r"(?<!\bwe )(?<!\bcan )(?<!\bmay )\b(?:prove|show) that\b", re.IGNORECASE)
+# Tells "Prove $G$ is abelian" from "Prove the converse".
+_CLAUSE = re.compile(
+    rf"{FORMULA}|(?:if|there|for|every)\b|(?!how\b|why\b|by\b).*(?:[=<>]|\b(?:is|are|has|have|converges)\b)"
+)
 
 
-def as_claim(words: str, known_true: bool) -> str:
-    """ "Prove or disprove" makes a claim only where the table says that it is true."""
-    words = _ADVICE.sub("", words)
-    if known_true and (asks := _ASKS.match(words)):
-        words = capitalised(words[asks.end() :].rstrip("?"))
+def as_claim(words: str, exercise: bool, known_true: bool) -> str:
+    """Only where it is `known_true` does "Prove or disprove" make a claim.
+
+    In a paper, which is no `exercise`, a verb in mid-sentence has a subject: "the maps $f_i$ determine".
+    """
     done: list[str] = []
     claimed = None  # where the first claim is
-    for sentence in sentences(words):
-        if sentence.endswith("?") or _COMMANDS.match(sentence):
-            raise LeftOut(_TASK)
-        if rewritten := _rewritten(sentence, bool(done and _HYPOTHESIS.match(done[-1])), known_true):
-            claimed = len(done) if claimed is None else claimed
-        done += [sentence] if rewritten is None else rewritten
+    for sentence in sentences(_ADVICE.sub("", words)):
+        if asks := _ASKS.match(sentence):
+            if not known_true:
+                raise LeftOut("not proved")
+            sentence = f"Prove that{asks[1]}" if asks[1] else ""
+        if "?" in sentence or _COMMAND.match(sentence) or (exercise and _LATER_COMMAND.search(sentence)):
+            if claimed is None:
+                raise LeftOut(_TASK)
+            break  # what was to be proved stands without the further task
+        rewritten = _rewritten(sentence, done[-1] if done else "", exercise, known_true)
+        if rewritten and claimed is None:
+            claimed = len(done)
+        done += filter(None, [sentence] if rewritten is None else rewritten)
     if claimed is not None and done[-1].startswith(("Assume", "Suppose")):  # an afterthought
         done.insert(claimed, done.pop())
+    if exercise and any(map(_STILL_ASKS.search, done)):
+        raise LeftOut(_TASK)
     return " ".join(done)
 
 
-def _rewritten(sentence: str, after_hypothesis: bool, known_true: bool) -> list[str] | None:
+def _rewritten(sentence: str, previous: str, exercise: bool, known_true: bool) -> list[str] | None:
     """The sentences that say what this one asks for, or None if it asks for nothing."""
     match = _PROVE.search(sentence)
     if not match:
@@ -69,40 +93,41 @@ def _rewritten(sentence: str, after_hypothesis: bool, known_true: bool) -> list[
     head, claim = sentence[: match.start()].strip(), sentence[match.end() :]
     if _METHOD.fullmatch(head):
         head = ""
-    explicit = match["that"] or match["namely"] or match["colon"] or match["named"]
-    if re.search(r"\b(?:we|one|can|may|to|will|they|which|not|results?)$", head, re.IGNORECASE):
-        return None
-    if head and not explicit and not re.search(rf"(?:[,;)]|\band|\bthen|{FORMULA})$", head):
+    sure = match["explicit"] or (match["verb"].lower() in ("prove", "show") and exercise)
+    if head and not (sure and (_LEADS_UP.search(head) if exercise else head.endswith(","))):
         return None
     if match["open"] and not known_true:
         raise LeftOut("not proved")
-    if not explicit and (
-        not _VERB.search(claim) or re.match(r"(?:how|why|by|the \w+ of|[A-Z]\w+'s)\b", claim)
-    ):
+    if not match["explicit"] and not _CLAUSE.match(claim):
         raise LeftOut(_TASK)
     if not claim:
-        return []
-    claim = _AND_THAT.sub(r"\1 ", claim)
+        return [f"{head.rstrip(',')}."] if head else []
+    claim = _AND_THAT.sub(r"\1 ", _PROVE_TOO.sub(r"\1 ", claim))
     claim = re.sub(rf"^(for (?:all|every|each|any) {FORMULA}),? that ", r"\1, ", claim)
     claim, *setting = re.split(r",? and (?=let\b)", claim, maxsplit=1)
-    claim += "." * bool(setting)
-    return [*_joined(head, claim, after_hypothesis), *map(capitalised, setting)]
+    return [*_joined(previous, head, claim + "." * bool(setting)), *map(capitalised, setting)]
 
 
-def _joined(head: str, claim: str, after_hypothesis: bool) -> list[str]:
+def _joined(previous: str, head: str, claim: str) -> list[str]:
     conditional = claim.lower().startswith("if ")
     if not head:
-        follows = after_hypothesis and not conditional and not re.match(r"[A-Z][a-z]* |\(", claim)
-        return [f"Then {claim}" if follows else capitalised(claim)]
+        # A sentence that starts with a formula would seem to go on from the last one.
+        follows = _SETS_THE_SCENE.match(previous) or (previous and re.match(FORMULA, claim))
+        plain = conditional or not follows or re.match(r"[A-Z][a-z]* |\(", claim)
+        return [capitalised(claim) if plain else f"Then {claim}"]
+    if re.search(r"(?:^|: )\(\w{1,3}\)$", head):
+        return [f"{head} {capitalised(claim)}"]
     if _LINK.fullmatch(head):
-        return [f"{head} {capitalised(claim) if head.endswith(')') else claim}"]
-    head = re.sub(r"[,;:]?(?: and)?(?: then)?$", "", head, count=1)
+        return [f"{head} {claim}"]
+    head = re.sub(r"[,;:.]?(?: and)?(?: then)?$", "", head, count=1)
     if head.startswith("If ") and conditional:
-        head = "Suppose that " + head[3:].replace(" and if ", " and ")
-    if _HYPOTHESIS.match(head):
-        return [f"{head}.", *_joined("", claim, after_hypothesis=True)]
-    if re.search(r"^If |, if ", head):
+        return _sentences("Suppose that " + head[3:].replace(" and if ", " and "), claim)
+    if re.search(r"^If |, if (?!.*\bthen\b)", head):
         return [f"{head}, then {claim}"]
-    if re.match(r"(?:For|Given|In|When|Whenever|With|Assuming|Under|Since|Over|On)\b", head):
+    if re.match(_QUALIFIER, head) and not re.search(r"\b(?:let|define|put)\b", head):
         return [f"{head}, {claim}"]
-    return [f"{head}.", *_joined("", claim, after_hypothesis=True)]
+    return _sentences(head, claim)
+
+
+def _sentences(head: str, claim: str) -> list[str]:
+    return [f"{head}.", *_joined("Let", "", claim)]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from benchmarks.claims.theorems.environments import Scan
+from benchmarks.claims.theorems.scanning import Scan
 from benchmarks.claims.theorems.source import Entry, Source
 from benchmarks.claims.theorems.statements import statement_of, title_of
 from benchmarks.claims.theorems.theorem import Extracted, LeftOut, Skipped, Theorem
@@ -39,12 +39,12 @@ def theorems_in(source: Source) -> Extracted | Skipped:
 
 def _of_documents(source: Source) -> Iterator[Theorem | str]:
     scans = [Scan(document) for document in source.documents]
-    title = next(filter(None, (title_of(scan.title or "") for scan in scans)), None)
+    title = next(filter(None, (title_of(scan.title) for scan in scans)), None)
     for found in (found for scan in scans for found in scan.found):
         try:
-            if isinstance(found.body, LeftOut):
-                raise found.body
-            yield Theorem(found.id, statement_of(found.body), source.paper, source.arxiv_id, title)
+            yield found.reason or Theorem(
+                found.id, statement_of(found.body), source.paper, source.arxiv_id, title
+            )
         except LeftOut as reason:
             yield str(reason)
 

@@ -14,9 +14,9 @@ _HIDDEN = re.compile(
 _CONDITIONAL = re.compile(
     r"\\newif\s*\\if(?P<new>[A-Za-z@]+)"
     r"|\\let\s*\\(?P<alias>[A-Za-z@]+)\s*(?:=\s*)?\\(?P<meaning>if[A-Za-z@]*|else|fi)(?![A-Za-z@])"
-    # etoolbox's tests take braces and have no \fi, and `{\iffalse}` is the body of a definition.
+    # `{\iffalse}` is the body of a definition, and \iff is an arrow.
     r"|\\if(?P<test>false(?![A-Za-z@}])|\s*0(?!0)|num\s*(?:0\s*=\s*1|1\s*=\s*0)(?!\d)"
-    r"|(?!f(?![A-Za-z@]))[A-Za-z@]*+(?!\s*[{}]))"
+    r"|(?!f(?![A-Za-z@]))[A-Za-z@]*+(?!\s*\}))(?=(?P<brace>\s*\{)?)"
     r"|\\(?P<turn>else|fi)(?![A-Za-z@])"
     r"|\\(?P<flag>[A-Za-z@]+)(?P<value>true|false)(?![A-Za-z@])"
     r"|\\\\"
@@ -36,8 +36,8 @@ def without_comments(text: str) -> str:
     return _HIDDEN.sub(rest, text)
 
 
-def without_false_branches(text: str) -> str:
-    r"""Decides `\iffalse`, `\iftrue`, `\if0` and the flags of `\newif`. Other conditionals stay as typed."""
+def without_false_branches(text: str, with_flags: bool = False) -> str:
+    r"""Decides `\iffalse`, `\iftrue`, `\if0` and, `with_flags`, those of `\newif`. The rest stay as typed."""
     flags = {"true": True, "false": False}
     branches: list[bool | None] = []  # None where it is undecided
     kept, at, false_ones = [], 0, 0
@@ -45,7 +45,8 @@ def without_false_branches(text: str) -> str:
         hidden, decided = false_ones > 0, None
         if (test := match["test"]) is not None:
             decided = False if "0" in test else flags.get(test)
-            branches.append(decided)
+            if decided is not None or not match["brace"]:  # etoolbox's tests take braces, and have no \fi
+                branches.append(decided)
             false_ones += decided is False
         elif match["turn"] and branches and (decided := branches.pop()) is not None:
             false_ones -= not decided
@@ -54,7 +55,7 @@ def without_false_branches(text: str) -> str:
                 false_ones += decided
         elif match["turn"] == "else":
             branches.append(None)
-        elif not hidden:
+        elif with_flags and not hidden:
             _set_flag(match, flags)
         if not hidden:
             kept.append(text[at : match.end()] if decided is None else text[at : match.start()] + " ")

@@ -12,6 +12,7 @@ from benchmarks.claims.theorems.theorem import Unreadable
 MAX_TEXT_BYTES = 32 * 2**20
 TOO_MUCH_TEXT = f"It holds over {MAX_TEXT_BYTES >> 20} MB of text. Give its parts one by one."
 LATEX_SUFFIXES = (".tex", ".ltx", ".latex")
+MAX_INPUTS = 2000
 _DEEPEST = 20
 
 # The bytes of the file with this path, or None where the paper's own folder has no such file.
@@ -37,6 +38,10 @@ class Document:
     whole: bool
 
 
+def is_latex(path: str) -> bool:
+    return path.lower().endswith(LATEX_SUFFIXES)
+
+
 def assemble(path: str, read: Read) -> Document:
     """A file is pasted in once, which ends cycles and keeps the text no longer than the files are."""
     seen, size = {path}, 0
@@ -45,6 +50,8 @@ def assemble(path: str, read: Read) -> Document:
         nonlocal size
         if (size := size + len(content)) > MAX_TEXT_BYTES:
             raise Unreadable(TOO_MUCH_TEXT)
+        if len(seen) > MAX_INPUTS:  # links give one file many names
+            raise Unreadable(f"It includes over {MAX_INPUTS:,} files. Give its parts one by one.")
         # A byte that is not UTF-8 becomes U+FFFD, and costs only the statement that holds it.
         text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig", errors="replace").read()
         return without_false_branches(without_comments(text))
@@ -67,7 +74,9 @@ def assemble(path: str, read: Read) -> Document:
 
         return _INCLUSION.sub(paste, text)
 
-    own = text_of(read(path) or b"")
+    if (main := read(path)) is None:
+        raise Unreadable("It cannot be read, or is a link out of its folder. Name the file itself.")
+    own = text_of(main)
     text = pasted(own, posixpath.dirname(path), 0)
     return Document(text, frozenset(seen - {path}), bool(_DOCUMENT.search(text)) and not _PART.search(own))
 

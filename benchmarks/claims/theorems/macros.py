@@ -3,13 +3,15 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from benchmarks.claims.theorems.commands import OPERATORS, is_ours, is_standard
 from benchmarks.claims.theorems.cursor import COMMAND, Cursor
 from benchmarks.claims.theorems.theorem import LeftOut
 
-MAX_EXPANSIONS = 2000
-MAX_EXPANDED_CHARACTERS = 50_000
+# For one statement. It may also use a macro for each character that it has.
+MAX_EXPANSIONS = 200
+MAX_EXPANDED_CHARACTERS = 20_000
 
 _NEW = ("newcommand", "renewcommand", "providecommand", "DeclareRobustCommand", "newrobustcmd")
 _DEF = ("def", "gdef", "edef", "xdef")
@@ -19,10 +21,13 @@ DEFINERS = frozenset({*_NEW, *_DEF, *_XPARSE, "let", "DeclareMathOperator", "Dec
 # Stands for the backslash of a built-in command that `\let` saved, which a later definition must not change.
 _SAVED = "\ue000"
 _UNEXPANDABLE = "a macro that cannot be expanded"
+_EDGE = re.compile(r"\\(?:begin|end)\s*\{([^{}]*)\}")
 _PARAMETER = re.compile(r"\\.|#([1-9#])", re.DOTALL)
 _PARAMETER_TEXT = re.compile(r"[^{}]{0,80}(?=\{)")
 _XPARSE_ARGUMENTS = re.compile(r"(?:O\{(?P<default>[^{}]*)\})?(?P<required>m*)")
-_PROGRAM = re.compile(r"\\(?:[A-Za-z]*@|if(?!f\b)|csname|expandafter|[egx]?def\b|let\b|setbox|mathpalette)")
+_PROGRAM = re.compile(
+    r"\\(?:[A-Za-z]*@[A-Za-z]|if(?!f\b)|csname|expandafter|[egx]?def\b|let\b|setbox|mathpalette)"
+)
 _IN_EITHER_MODE = re.compile(r"(?:\\relax\s*)?\\ifmmode(.{0,200}?)\\else.{0,200}?\\fi\b", re.DOTALL)
 _ENDS_IN_A_NAME = re.compile(rf"[\\{_SAVED}][A-Za-z]+\Z")
 
@@ -36,14 +41,32 @@ class Macro:
     default: str | None = None
     sized: bool = False  # takes a star or a size, as in \abs*{x} and \abs[\big]{x}
 
-    def applied(self, cursor: Cursor) -> str | None:
-        """The body, with the arguments that the cursor reads."""
+    @cached_property
+    def alias(self) -> str:
+        """The name of the command that this one only stands for, if any."""
+        return body[1:] if re.fullmatch(r"\W[A-Za-z]+", body := (self.body or "").strip()) else ""
+
+    @cached_property
+    def hides(self) -> bool:
+        r"""As `\newcommand{\ignore}[1]{}` does."""
+        return bool(self.arguments) and self.body is not None and "#" not in self.body and not self.edges
+
+    @cached_property
+    def edges(self) -> list[str]:
+        """The first few environments that it begins or ends."""
+        return _EDGE.findall(self.body or "")[:4]
+
+    def read_arguments(self, cursor: Cursor) -> list[str | None]:
         values: list[str | None] = []
         if self.sized and not cursor.skip("*"):
             cursor.option()
         if self.default is not None:
             values.append(self.default if (option := cursor.option()) is None else option)
-        values += [cursor.argument() for _ in range(self.arguments - len(values))]
+        return values + [cursor.argument() for _ in range(self.arguments - len(values))]
+
+    def applied(self, cursor: Cursor) -> str | None:
+        """The body, with the arguments that the cursor reads."""
+        values = self.read_arguments(cursor)
         if self.body is None or None in values:
             return None
         by_number = {str(number): value or "" for number, value in enumerate(values, start=1)} | {"#": "#"}
@@ -73,14 +96,15 @@ def define(definer: str, cursor: Cursor, macros: dict[str, Macro]) -> None:
     known = name in macros or is_standard(name)
     if is_ours(name) or (known and definer.lower().startswith("provide")):
         return
-    # A program that replaces a standard command only changes how it looks.
-    if macro.body is not None or name in macros or not (known or definer == "renewcommand"):
+    # A program that replaces a standard command or a pair of delimiters only changes how it looks.
+    standard = macros[name].sized if name in macros else known or definer == "renewcommand"
+    if macro.body is not None or not standard:
         macros[name] = macro
 
 
 def expand(text: str, macros: Mapping[str, Macro]) -> str:
     """The text with none of the macros left in it. Raises `LeftOut` past the bounds."""
-    done, at, expansions, characters = [], 0, 0, 0
+    done, at, expansions, characters = [], 0, -len(text), 0
     while match := COMMAND.search(text, at):
         at = match.end()
         if (macro := macros.get(match[0][1:])) is None:

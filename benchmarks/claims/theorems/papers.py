@@ -5,15 +5,15 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from benchmarks.claims.theorems.archives import ARCHIVE_SUFFIXES
-from benchmarks.claims.theorems.inclusion import LATEX_SUFFIXES, Read, assemble
+from benchmarks.claims.theorems.archives import ARCHIVE_SUFFIXES, ONLY_FILE
+from benchmarks.claims.theorems.inclusion import LATEX_SUFFIXES, Read, assemble, is_latex
 from benchmarks.claims.theorems.source import Source
 from benchmarks.claims.theorems.theorem import Skipped, Unreadable
 from benchmarks.data.papers import ARXIV_ID
 
 # A file's name cannot hold the slash of an old id, so the archive has to be one of arXiv's.
 _OLD_ID = re.compile(
-    r"(?<![a-z])(math(?:-ph)?|cs|nlin|physics|cond-mat|astro-ph|quant-ph|gr-qc|hep-(?:th|ph|lat|ex)|nucl-(?:th|ex)"
+    r"(?<![a-z])(math(?:-ph)?|cs|nlin|physics|cond-mat|astro-ph|quant-ph|gr-qc|(?:hep|nucl)-(?:th|ph|lat|ex)"
     r"|q-(?:alg|bio)|alg-geom|dg-ga|funct-an|solv-int|chao-dyn|patt-sol|adap-org|comp-gas|cmp-lg)"
     r"(?:\.[A-Z]{2})?[_-]?(?=\d{7})"
 )
@@ -34,6 +34,45 @@ def stem_of(name: str) -> str:
     return name
 
 
+def label_of(*names: str) -> str:
+    """What a paper is called, from the names of its file and its folders, innermost first."""
+    telling = (name for name in names if not _SAYS_NOTHING.fullmatch(name))
+    return next(filter(None, map(arxiv_id_of, names)), None) or next(telling, names[-1])
+
+
+def paper(name: str, label: str, paths: Iterable[str], read: Read) -> Source | Skipped:
+    try:
+        documents = tuple(assemble(path, read).text for path in paths)
+    except Unreadable as reason:
+        return Skipped(name, str(reason))
+    return Source(name, label, arxiv_id_of(label), documents)
+
+
+@dataclass(frozen=True)
+class Root:
+    """A file that no other includes. It is `spread` if it includes LaTeX files."""
+
+    path: str
+    whole: bool
+    spread: bool
+
+
+def roots_among(paths: Iterable[str], read: Read, included: set[str]) -> list[Root]:
+    """Adds to `included`. Of files that include each other, the first is the root."""
+    roots: dict[str, Root] = {}
+    for path in paths:
+        if path in included:
+            continue
+        try:
+            document = assemble(path, read)
+        except Unreadable:  # it is named when it is read as a paper
+            roots[path] = Root(path, whole=True, spread=False)
+            continue
+        included |= document.inputs
+        roots[path] = Root(path, document.whole, any(map(is_latex, document.inputs)))
+    return [root for root in roots.values() if root.path not in included]
+
+
 @dataclass
 class Shelf:
     """The papers under one folder, or in one archive. Paths are relative to it, with `/`.
@@ -45,70 +84,45 @@ class Shelf:
     stem: str
     reader: Callable[[str], Read]
     packed: bool = False
-    _used: set[str] = field(default_factory=set)
-    _owners: dict[str, str] = field(default_factory=dict)  # the main file of each folder that is one paper
+    _included: set[str] = field(default_factory=set)
+    _mains: dict[str, str] = field(default_factory=dict)  # of each folder that is one paper
 
-    def papers(self, folder: str, files: Sequence[str]) -> Iterator[Source | Skipped]:
+    def papers(self, folder: str, paths: Sequence[str]) -> Iterator[Source | Skipped]:
         """Of the LaTeX files directly in one folder. A folder comes before the folders in it."""
-        read, whole, spread = self.reader(folder), {}, set()
-        for path in (path for path in files if path not in self._used):
-            try:
-                document = assemble(path, read)
-            except Unreadable as reason:
-                yield Skipped(self._name_of(path), str(reason))
-                continue
-            # Of two files that include each other, the whole or else the first one is the paper.
-            if path not in self._used or (document.whole and not any(map(whole.get, document.inputs))):
-                self._used = self._used - {path} if path in self._used else self._used
-                self._used |= document.inputs
-                whole[path] = document.whole
-                if any(name.lower().endswith(LATEX_SUFFIXES) for name in document.inputs):
-                    spread.add(path)
-        roots = [path for path in whole if path not in self._used]
-        mains = [path for path in roots if whole[path]]
-        label = self._label(folder)
-        is_one = len(mains) == 1 and (self.packed or mains[0] in spread or _is_unnamed(mains[0]))
-        if mains and (is_one or arxiv_id_of(label)) and not self._owner(folder, label):
-            self._owners[folder] = mains[0]
-            named = arxiv_id_of(posixpath.basename(mains[0])) and not arxiv_id_of(label)
-            own = stem_of(posixpath.basename(mains[0])) if named else label
-            yield paper(
-                self.name if self.packed and label == self.stem else self._name_of(mains[0]), own, mains, read
-            )
-            roots = [path for path in roots if not whole[path]]
-        for path in roots:
-            if not whole[path] and (owner := self._owner(folder)):
-                if not self.packed:
-                    yield Skipped(
-                        self._name_of(path), f"{owner} does not include it. Name it to read it alone."
-                    )
-            else:
-                own = label if _is_unnamed(path) or arxiv_id_of(label) else stem_of(posixpath.basename(path))
-                yield paper(self._name_of(path), own, [path], read)
+        read, around = self.reader(folder), (*filter(None, reversed(folder.split("/"))), self.stem)
+        roots = roots_among(paths, read, self._included)
+        mains = [root for root in roots if root.whole]
+        if self._is_one_paper(mains, around):
+            self._mains[folder] = mains[0].path
+            label = label_of(*filter(arxiv_id_of, [_stem(mains[0])]), *around)
+            name = self.name if self.packed and label == label_of(self.stem) else self._name_of(folder)
+            yield paper(name, label, [main.path for main in mains], read)
+            roots = [root for root in roots if not root.whole]
+        for root in roots:
+            main = None if root.whole else self._mains.get(folder) or self._main_around(folder)
+            if main is None:
+                name = self.name if self.packed and root.path == ONLY_FILE else self._name_of(root.path)
+                yield paper(name, label_of(_stem(root), *around), [root.path], read)
+            elif not self.packed:  # arXiv's archives are full of old drafts
+                yield Skipped(
+                    self._name_of(root.path), f"{main} does not include it. Name it to read it alone."
+                )
 
-    def _owner(self, folder: str, label: str | None = None) -> str | None:
-        while label is None and folder not in self._owners and folder.strip("/"):
-            folder = posixpath.dirname(folder)
-        return self._owners.get(folder)
+    def _is_one_paper(self, mains: Sequence[Root], around: Sequence[str]) -> bool:
+        if len(mains) != 1:
+            return bool(mains) and any(map(arxiv_id_of, around))
+        named = not _SAYS_NOTHING.fullmatch(_stem(mains[0])) and not any(map(arxiv_id_of, around))
+        return self.packed or mains[0].spread or not named
 
-    def _label(self, folder: str) -> str:
-        """The nearest name that is an arXiv id, or else the nearest that says anything."""
-        names = [*filter(None, reversed(folder.split("/"))), self.stem]
-        telling = (name for name in names if not _SAYS_NOTHING.fullmatch(name))
-        return next(filter(arxiv_id_of, names), None) or next(telling, self.stem)
+    def _main_around(self, folder: str) -> str | None:
+        while folder.strip("/"):
+            if (folder := posixpath.dirname(folder)) in self._mains:
+                return self._mains[folder]
+        return None
 
     def _name_of(self, path: str) -> str:
-        return self.name if self.packed and path == "main.tex" else posixpath.join(self.name, path)
+        return f"{self.name}/{path}" if path else self.name
 
 
-def paper(name: str, label: str, paths: Iterable[str], read: Read) -> Source | Skipped:
-    try:
-        documents = tuple(assemble(path, read).text for path in paths)
-    except Unreadable as reason:
-        return Skipped(name, str(reason))
-    arxiv_id = arxiv_id_of(label)
-    return Source(name, arxiv_id or label, arxiv_id, documents)
-
-
-def _is_unnamed(path: str) -> bool:
-    return bool(_SAYS_NOTHING.fullmatch(stem_of(posixpath.basename(path))))
+def _stem(root: Root) -> str:
+    return stem_of(posixpath.basename(root.path))

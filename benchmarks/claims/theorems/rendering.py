@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 from pylatexenc import latexwalker as nodes
@@ -14,12 +15,18 @@ from benchmarks.claims.theorems.theorem import LeftOut
 
 # These stand for a citation and a reference, until the words around them have been looked at.
 CITATION, REFERENCE = "\ue001", "\ue002"
+OUTSIDE = "refers to something outside it"
 _UNKNOWN = "an unknown command outside maths"
 _TYPOGRAPHY = {"---": "—", "--": "–", "``": "“", "''": "”", "`": "‘", "~": " "}
 _TYPED = re.compile("|".join(_TYPOGRAPHY))
 _PROGRAM = re.compile(r"if(?!f$).*|else|fi|csname|input|verb|[egx]?def|let|item")
 _LAST_MARK = re.compile(r"(?<![\\.])(?<!\\right)(?<!\\right )[.,;]$")
 _LAST_SPACE = re.compile(r"(?:(?<!\\)\\[,;:! ]|\\q?quad|\\\\|[~\s]){1,20}$")
+_LENGTH = r"-?[\d.]{1,8} ?(?:pt|em|ex|mu|[cm]m|in)\b"
+_LAYOUT = re.compile(
+    rf"(?<=\\\\)\[{_LENGTH}\]|\\(?:[hvm]skip|m?kern|itemsep|parskip|parindent)\s*(?:=\s*)?{_LENGTH}"
+)
+_BROKEN_OFF = re.compile(r"(?<!\$)\$ \$(?=[=<>+]|\\(?:[lg]eq?|neq?|equiv)\b)|(?<=[=<>+])\$ \$(?!\$)")
 _SYMBOLS = LatexNodes2Text(latex_context=commands.SYMBOLS)
 
 _CONTEXT = LatexContextDb()
@@ -37,7 +44,7 @@ _CONTEXT.set_unknown_environment_spec(EnvironmentSpec(""))
 
 def render(latex: str, plain: bool = False) -> str:
     """In `plain` text, as tables hold, `%`, `~` and braces outside maths mean themselves."""
-    latex = re.sub(r"(?<!\\)%", r"\\%", latex)
+    latex = _LAYOUT.sub(" ", re.sub(r"(?<!\\)%", r"\\%", latex))
     try:
         # The parser is content with a formula that the text ends inside, but not with a brace that it does.
         group = nodes.LatexWalker(f"{{{latex} }}", _CONTEXT, tolerant_parsing=False).get_latex_braced_group(
@@ -49,7 +56,8 @@ def render(latex: str, plain: bool = False) -> str:
         text = renderer.numbering.resolved(renderer.words(group.nodelist), REFERENCE)
     except (nodes.LatexWalkerError, RecursionError):
         raise LeftOut("does not parse") from None
-    return " ".join(text.split())
+    # Text that was recognised from a page has formulas in two halves, where a line ended.
+    return _BROKEN_OFF.sub(" ", " ".join(text.split()))
 
 
 class _Renderer:
@@ -84,7 +92,7 @@ class _Renderer:
         if name == "label":
             self.numbering.label(_source(node, -1))
         if name in commands.DROPPED or name in commands.FONTS:
-            return " " if name in ("xspace", "hspace", "linebreak", "hfill") else ""
+            return " " if name in commands.BREAKS else space if name == "xspace" else ""
         if name in commands.SPACES or name == "\\":
             return " "
         if name in commands.CITATIONS:
@@ -103,13 +111,7 @@ class _Renderer:
             return self.words(_argument(node, -1))
         if name in commands.DIAGRAMS:
             raise LeftOut("a diagram or table")
-        if name in ("$", "{", "}", "%", "&", "#", "_"):
-            return r"\$" if name == "$" else name
-        symbol = _SYMBOLS.macro_node_to_text(node) if name in commands.ACCENTS or _is_symbol(name) else ""
-        if not symbol:
-            raise LeftOut(_UNKNOWN)
-        # After a letter such as \ss, a space only ends the command's name.
-        return symbol if symbol.isalpha() and len(name) <= 2 else symbol + space
+        return _symbol(node)
 
     def _environment(self, node: Any) -> str:
         name = node.environmentname.rstrip("*")
@@ -118,12 +120,13 @@ class _Renderer:
         if name in commands.WRAPPERS:
             return f" {self.words(node.nodelist)} "
         if name in commands.LISTS:
-            with self.numbering.inside_a_list():
+            with self.numbering.inside_a_list(_source(node, 0) if node.nodeargd.argnlist else ""):
                 return f" {self.words(node.nodelist)} "
         if name == "math":
             return _inline(self._maths(node.nodelist))
         if name in commands.DISPLAYS:
-            return _display(self._formula(node))
+            sign = None if commands.DISPLAYS[name] else self.numbering.sign(node.latex_verbatim())
+            return _display(self._formula(node), sign)
         raise LeftOut("a diagram or table" if name in commands.DIAGRAMS else _UNKNOWN)
 
     def _maths(self, children: Iterable[Any]) -> str:
@@ -146,13 +149,14 @@ class _Renderer:
         if name in commands.DIAGRAMS:
             raise LeftOut("a diagram or table")
         if name in commands.REFERENCES or name in commands.CITATIONS:
-            raise LeftOut("refers to something outside it")
+            raise LeftOut(OUTSIDE)
         if _PROGRAM.fullmatch(name):
             raise LeftOut("a macro that cannot be expanded")
         if name in commands.DROPPED:
-            return " " if name == "hspace" else ""
-        if name in commands.UNWRAPPED:
-            return self._maths(_argument(node, -1))
+            return " " if name in commands.BREAKS else ""
+        if name in commands.UNWRAPPED:  # a box holds its maths between dollar signs of its own
+            parts = ((c.nodelist if isinstance(c, nodes.LatexMathNode) else [c]) for c in _argument(node, -1))
+            return self._maths(chain.from_iterable(parts))
         if name == "intertext":
             return self._text_in_maths("text", _argument(node, -1)) + r" \\"
         if name in commands.TEXTS:
@@ -179,21 +183,31 @@ class _Renderer:
         command = "text" if name in ("mbox", "hbox", "emph", "textup", "textnormal") else name
         parts = re.split(r"(?<!\\)\$", self.words(children))
         if CITATION in (text := "".join(parts)) or self.numbering.resolved(text, REFERENCE) != text:
-            raise LeftOut("refers to something outside it")
+            raise LeftOut(OUTSIDE)
         parts[::2] = (re.sub(r"([%&#_{}])", r"\\\1", words) for words in parts[::2])
         return "".join(part if at % 2 else rf"\{command}{{{part}}}" for at, part in enumerate(parts) if part)
 
 
-def _is_symbol(name: str) -> bool:
-    """A letter or a mark that takes no argument."""
-    text = getattr(commands.SYMBOLS.get_macro_spec(name), "simplify_repl", None)
-    return isinstance(text, str) and "%" not in text
+def _symbol(node: Any) -> str:
+    """An accented letter, or a letter or mark that takes no argument."""
+    name = node.macroname
+    if name in ("$", "{", "}", "%", "&", "#", "_"):
+        return r"\$" if name == "$" else name
+    if name in commands.ACCENTS and re.fullmatch(r"[^\W\d_]|\\[ij]", _source(node, 0)):
+        return _SYMBOLS.macro_node_to_text(node)
+    symbol = getattr(commands.SYMBOLS.get_macro_spec(name), "simplify_repl", None)
+    if not isinstance(symbol, str) or not re.fullmatch(r"[^%$\\]+", symbol):
+        raise LeftOut(_UNKNOWN)
+    # After a letter such as \ss, a space only ends the command's name.
+    return symbol if symbol.isalpha() and len(name) <= 2 else symbol + node.macro_post_space
 
 
 def _argument(node: Any, index: int) -> list[Any]:
     if node.nodeargd is None:  # the command is itself another's argument, with no braces
         raise LeftOut("does not parse")
     argument = node.nodeargd.argnlist[index]
+    if getattr(argument, "chars", "").startswith("$"):
+        raise LeftOut("does not parse")
     return [] if argument is None else getattr(argument, "nodelist", [argument])
 
 
@@ -213,6 +227,10 @@ def _inline(formula: str) -> str:
     return f"${formula}${mark}" if formula else mark
 
 
-def _display(formula: str) -> str:
+def _display(formula: str, sign: str | None = None) -> str:
     formula = _trimmed(re.sub(r"\\l?eqno\b.*", "", formula, flags=re.DOTALL))
+    formula = re.sub(r"\\text\{ ?([.,;]) ?\}$", r"\1", formula)
+    if sign:
+        mark = formula[-1] if _LAST_MARK.search(formula) else ""
+        formula = rf"{formula.removesuffix(mark)} \qquad {sign}{mark}"
     return f" $${formula}$$ " if formula else " "

@@ -8,6 +8,9 @@ _FIRST = 0xF0000
 FORMULA = "[\U000f0000-\U000ffffd]"
 _MATHS = re.compile(r"(?<!\\)(\$\$?)((?:\\.|[^$\\])+)\1")
 _CLOSING_MARK = re.compile(r"(?<![\\.])(?<!\\right)(?<!\\right )([.,;])(?: ?\\end\{\w+\*?\})* ?\$\$$")
+_UNSTOPPED = re.compile(
+    rf"({FORMULA})(?= (?:Prove|Show|Find|Let|Then|Define|Suppose|Assume|Moreover|Here)\b)"
+)
 _END = re.compile(r"(?:(?<=[.?!])|(?<=\.\)))(?<!i\.e\.)(?<!e\.g\.)(?<!resp\.)(?<!cf\.) (?=[A-Z(\[])")
 
 
@@ -30,7 +33,8 @@ def masked(statement: str) -> tuple[str, Callable[[str], str]]:
 
 
 def sentences(words: str) -> list[str]:
-    return _END.split(words)
+    """A display often ends a sentence without a full stop, which is added."""
+    return _END.split(_UNSTOPPED.sub(r"\1.", words))
 
 
 def capitalised(words: str) -> str:

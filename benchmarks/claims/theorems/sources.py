@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import IO
 
 from benchmarks.claims.theorems.archives import ARCHIVE_SUFFIXES, Allowance, members
-from benchmarks.claims.theorems.inclusion import LATEX_SUFFIXES, MAX_TEXT_BYTES, TOO_MUCH_TEXT, Read
-from benchmarks.claims.theorems.papers import Shelf, arxiv_id_of, paper, stem_of
+from benchmarks.claims.theorems.folders import in_order, is_hidden, is_packed_paper, is_table, reader
+from benchmarks.claims.theorems.inclusion import LATEX_SUFFIXES, MAX_TEXT_BYTES, TOO_MUCH_TEXT, is_latex
+from benchmarks.claims.theorems.papers import Shelf, arxiv_id_of, label_of, paper, roots_among, stem_of
 from benchmarks.claims.theorems.source import Source
 from benchmarks.claims.theorems.tables import table_sources
 from benchmarks.claims.theorems.theorem import Skipped, Unreadable
@@ -23,9 +24,6 @@ from sampling.records.errors import UsageError
 
 __all__ = ["Source", "check_sources", "read_sources"]
 
-_SUPPORTED = (
-    "LaTeX (.tex), an archive (.tar.gz, .tgz, .tar, .gz, .zip), a table (.jsonl, .csv, …) or a folder"
-)
 _INCLUDED_SUFFIXES = (*LATEX_SUFFIXES, ".sty", ".cls", ".def", ".inc", ".mac", "")
 
 _Sources = Iterator[Source | Skipped]
@@ -34,54 +32,54 @@ _Sources = Iterator[Source | Skipped]
 def check_sources(paths: Sequence[str]) -> None:
     """Finds the mistakes that need no file to be read."""
     if not paths:
-        raise UsageError(f"There is no source of theorems. Name {_SUPPORTED}.")
+        raise UsageError(
+            "There is no source of theorems. Name a LaTeX file, an archive, a table or a folder."
+        )
     for name in paths:
-        path = _path(name)
-        if "://" in name and suffix_of(name) not in READERS and (suffix_of(name) or "arxiv.org" in name):
+        if "://" in name and (_names_a_paper(name) or "arxiv.org/" in name):
             raise UsageError(f"{name}: only tables are read from a URL. Download it, and name the file.")
-        if not is_local(name):
+        if not _is_on_disk(name):
             continue
+        path = _path(name)
         if not name or not os.path.exists(path):  # noqa: PTH110 (pathlib's raises on a long name)
-            beside = os.listdir(path.parent) if os.path.isdir(path.parent) else []  # noqa: PTH112, PTH208
-            nearest = difflib.get_close_matches(path.name, beside, n=1)
+            _, folders, files = next(os.walk(path.parent), ("", [], []))
+            nearest = difflib.get_close_matches(path.name, folders + files, n=1)
             remedy = f"Did you mean {path.parent / nearest[0]}?" if nearest else "Check the path."
-            raise UsageError(f"{name} does not exist. {remedy}")
-        if not os.access(path, os.R_OK):
-            raise UsageError(f"{name} cannot be read. Check its permissions.")
+            raise UsageError(f"{name or 'An empty path'} does not exist. {remedy}")
+        if not path.is_dir() and not path.is_file():
+            raise UsageError(f"{name} is a pipe or a device. Save it as a file, and name that.")
 
 
 def read_sources(paths: Sequence[str], column: str | None = None) -> _Sources:
     """A source for each paper, and for each 64 rows of a table. `column` holds a table's statements."""
-    seen: dict[bytes | str, str] = {}  # a few dozen bytes for each source
+    seen: dict[str, str] = {}  # a digest and a name for each source
     for source in (source for name in _distinct(paths) for source in _named(name, column)):
         if isinstance(source, Source):
-            text = "\0".join(source.documents).encode() if source.documents else source.digest.encode()
-            keys = [hashlib.sha256(text).digest(), *filter(None, [source.arxiv_id])]
-            if first := next(filter(None, map(seen.get, keys)), None):
+            text = "\0".join(source.documents) or source.digest
+            keys = [hashlib.sha256(text.encode()).hexdigest()]
+            if source.arxiv_id and arxiv_id_of(Path(source.name).name):  # not just one file of that paper
+                keys.append(source.arxiv_id)
+            if first := next((seen[key] for key in keys if key in seen), None):
                 yield Skipped(source.name, f"It repeats {first}.")
                 continue
             seen.update(dict.fromkeys(keys, source.name))
         yield source
 
 
-def _distinct(paths: Sequence[str]) -> Iterator[str]:
-    """Less the LaTeX files that another one includes, as `*.tex` names."""
-    latex = {name: _path(name).resolve() for name in paths if name.lower().endswith(LATEX_SUFFIXES)}
-    roots = set()
-    for folder, files in groupby(
-        sorted(set(latex.values()), key=lambda path: path.parent.parts), lambda path: path.parent
-    ):
-        roots |= set(files)
-    yield from dict.fromkeys(paths)
+def _distinct(paths: Sequence[str]) -> list[str]:
+    """Less the LaTeX files that another one includes, as happens with `*.tex`."""
+    latex = {name: Path(os.path.realpath(_path(name))) for name in paths if is_latex(name)}
+    included: set[str] = set()
+    for path in latex.values() if len(latex) > 1 else ():
+        roots_among([str(path)], reader(path.parent), included)
+    return [name for name in dict.fromkeys(paths) if str(latex.get(name)) not in included]
 
 
 def _named(name: str, column: str | None) -> _Sources:
-    path = _path(name)
-    if not is_local(name):
+    if not _is_on_disk(name):
         return table_sources(name, iter_rows(name) if "://" in name else _published(name), column)
-    if path.is_dir() and not is_saved_set(path):
-        return _in_folder(path, column)
-    return _in_file(path, column)
+    path = _path(name)
+    return _in_folder(path, column) if path.is_dir() and not is_saved_set(path) else _in_file(path, column)
 
 
 def _published(name: str) -> Iterator[Row]:
@@ -90,43 +88,37 @@ def _published(name: str) -> Iterator[Row]:
 
 def _in_file(path: Path, column: str | None) -> _Sources:
     name = str(path)
-    if path.is_dir():
-        yield from table_sources(name, _published(name), column)
-    elif suffix_of(name) in READERS:
-        yield from table_sources(name, iter_rows(name), column)
-    elif name.lower().endswith(LATEX_SUFFIXES):
-        path = path.resolve()
-        yield paper(name, label_of(path), [path.name], _reader(path.parent, ""))
+    if path.is_dir() or suffix_of(name) in READERS:
+        yield from table_sources(name, _published(f"{name}/") if path.is_dir() else iter_rows(name), column)
+    elif is_latex(name):
+        real = Path(os.path.realpath(path))
+        yield paper(name, label_of(stem_of(path.name), real.parent.name), [real.name], reader(real.parent))
     else:
         try:
             with path.open("rb") as file:
                 yield from _in_archive(name, file, Allowance(path.stat().st_size), outermost=True)
         except OSError as error:
-            yield Skipped(name, f"It cannot be read: {error.strerror}. Check its permissions.")
-
-
-def label_of(path: Path) -> str:
-    return stem_of(path.name)
+            yield _refused(error)
 
 
 def _in_folder(top: Path, column: str | None) -> _Sources:
     real = top.resolve()
-    shelf, found = Shelf(str(top), real.name, lambda folder: _reader(real, folder)), False
+    shelf, found = Shelf(str(top), real.name, lambda folder: reader(real, folder)), False
     faults: list[OSError] = []
     for place, folders, names in os.walk(top, onerror=faults.append):
-        here = Path(place)
-        saved = sorted(name for name in folders if is_saved_set(here / name))
-        folders[:] = sorted(name for name in folders if not _is_hidden(name) and name not in saved)
-        files = [here / name for name in sorted(names) if not _is_hidden(name) and (here / name).is_file()]
-        folder = "/".join(here.relative_to(top).parts)
-        latex = [posixpath.join(folder, f.name) for f in files if f.name.lower().endswith(LATEX_SUFFIXES)]
-        others = [*filter(_is_a_source, files), *(here / name for name in saved)]
-        found = found or bool(latex or others)
-        yield from shelf.papers(folder, latex)
-        for path in others:
-            yield from _in_file(path, column)
-    for fault in faults:
-        yield Skipped(fault.filename, f"It cannot be read: {fault.strerror}. Check its permissions.")
+        here, parts = Path(place), Path(place).relative_to(top).parts
+        saved = [name for name in in_order(folders) if is_saved_set(here / name)]
+        folders[:] = [name for name in in_order(folders) if name not in saved]
+        files = [name for name in in_order(names) if (here / name).is_file()]
+        latex = [posixpath.join(*parts, name) for name in files if is_latex(name)]
+        yield from shelf.papers("/".join(parts), latex)
+        # What lies beside an arXiv paper's LaTeX is its data and figures.
+        in_paper = any(map(arxiv_id_of, (real.name, *parts)))
+        others = [name for name in files if is_packed_paper(name) or (is_table(name) and not in_paper)]
+        for name in (*others, *saved):
+            yield from _in_file(here / name, column)
+        found = found or bool(latex or others or saved)
+    yield from map(_refused, faults)
     if not found and not faults:
         yield Skipped(str(top), "It holds no LaTeX file, archive or table.")
 
@@ -135,63 +127,47 @@ def _in_archive(name: str, file: IO[bytes], allowance: Allowance, outermost: boo
     stem, files, size, nested = stem_of(posixpath.basename(name)), {}, 0, False
     try:
         for member in members(file, allowance):
-            base = posixpath.basename(member.path)
-            if _is_hidden(base):
+            if is_hidden(base := posixpath.basename(member.path)):
                 continue
-            if outermost and not arxiv_id_of(stem) and _is_a_paper(base):
+            if outermost and not arxiv_id_of(stem) and is_packed_paper(base):
                 inner, nested = f"{name}/{member.path}", True
                 try:
                     yield from _in_archive(inner, io.BytesIO(member.read()), allowance, outermost=False)
                 except Unreadable as reason:
                     yield Skipped(inner, str(reason))
-            elif posixpath.splitext(base)[1].lower() in _INCLUDED_SUFFIXES:
+            elif Path(base).suffix.lower() in _INCLUDED_SUFFIXES:
                 files[member.path] = member.read()
                 if (size := size + len(files[member.path])) > MAX_TEXT_BYTES:
                     raise Unreadable(TOO_MUCH_TEXT)
     except Unreadable as reason:
         yield Skipped(name, str(reason))
         return
-    latex = sorted((path for path in files if path.lower().endswith(LATEX_SUFFIXES)), key=posixpath.split)
+
+    def read(path: str) -> bytes | None:
+        allowance.spend(len(files.get(path, b"")))  # or many small files could each include a large one
+        return files.get(path)
+
+    latex = sorted(filter(is_latex, files), key=posixpath.split)
     if not latex and not nested:
         yield Skipped(name, "It holds no LaTeX file.")
-    shelf = Shelf(name, stem, lambda folder: files.get, packed=True)
+    shelf = Shelf(name, stem, lambda folder: read, packed=True)
     for folder, paths in groupby(latex, posixpath.dirname):
         yield from shelf.papers(folder, list(paths))
 
 
-def _reader(top: Path, folder: str) -> Read:
-    """Reads paths that are relative to `top`, if they lie inside `folder` once links are followed."""
-    inside = top / folder
-
-    def read(name: str) -> bytes | None:
-        try:
-            path = (top / name).resolve()
-            if not path.is_relative_to(inside) or not path.is_file():
-                return None
-            with path.open("rb") as file:
-                return file.read(min(path.stat().st_size, MAX_TEXT_BYTES + 1))
-        except (OSError, RuntimeError, ValueError):  # no permission, a loop of links, or no path at all
-            return None
-
-    return read
+def _refused(error: OSError) -> Skipped:
+    return Skipped(
+        str(error.filename), f"It cannot be read: {error.strerror}. Check its path and permissions."
+    )
 
 
-def _is_a_source(path: Path) -> bool:
-    """In a folder, `.txt` files and arXiv's `00README.json` are notes and not tables."""
-    if suffix_of(path.name) in READERS:
-        return suffix_of(path.name) != ".txt" and not path.name.startswith("00README")
-    return _is_a_paper(path.name)
+def _names_a_paper(name: str) -> bool:
+    return suffix_of(name) not in READERS and (is_latex(name) or name.lower().endswith(ARCHIVE_SUFFIXES))
 
 
-def _is_a_paper(name: str) -> bool:
-    """An archive, or what arXiv serves under an id: a PDF, or a file with no suffix."""
-    if name.lower().endswith(ARCHIVE_SUFFIXES):
-        return not name.lower().endswith((".synctex.gz", ".ps.gz", ".eps.gz"))
-    return bool(arxiv_id_of(name)) and (name[-1].isdigit() or name.lower().endswith(".pdf"))
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+def _is_on_disk(name: str) -> bool:
+    """`missing/a.tex` has the form of a name on the hub."""
+    return is_local(name) or ("://" not in name and _names_a_paper(name))
 
 
 def _path(name: str) -> Path:
