@@ -26,7 +26,7 @@ from sampling.sources.saved import SavedModel
 if TYPE_CHECKING:
     from sampling.engines.endpoint import Endpoint
 
-__all__ = ["Ask", "NoReply", "check_consultants", "consulting", "endpoint_of", "identity"]
+__all__ = ["Ask", "NoReply", "check_consultants", "consulting", "endpoint_of", "identity", "longest_prompt"]
 
 _FAILURES_WITHOUT_A_REPLY = 10
 
@@ -48,7 +48,7 @@ def check_consultants(consultants: Mapping[str, Consultant], recipe: Recipe) -> 
                 saved = _saved(consultant)
                 from cluster.temporal.local_consultants import consultant_lineups
 
-                consultant_lineups([saved], recipe)
+                consultant_lineups([saved], recipe, getattr(consultant, "max_new_tokens", 0))
         except UsageError as error:
             raise UsageError(f"In {role}: {error}") from error
 
@@ -83,6 +83,16 @@ def identity(consultant: Consultant) -> str:
     return (
         f"{consultant.model} at {consultant.url.rstrip('/')}" if consultant.url else _saved(consultant).digest
     )
+
+
+def longest_prompt(consultant: Consultant, recipe: Recipe, chats: Sequence[Sequence[Message]]) -> int:
+    """In a local model's tokens, for `max_tokens`. A hosted one needs no bound."""
+    if consultant.url:
+        return 0
+    from cluster.temporal.local_consultants import chat_prompt, consultant_lineups
+
+    [lineup] = consultant_lineups([_saved(consultant)], recipe)
+    return max(len(chat_prompt(chat, lineup.tokenizer).token_ids) for chat in chats)
 
 
 def endpoint_of(consultant: Consultant) -> "Endpoint":

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from benchmarks.report.cells import UNDEFINED, Cell, Table, rate, share, sides, signed, table
+from benchmarks.report.judged_wording import judged_table
 from benchmarks.report.temporal_tables import compared_pools, forgetting_tables, temporal_tables
 from benchmarks.report.wording import Json, points, points_range
 
@@ -24,12 +25,12 @@ def report_tables(benchmark: Json) -> list[Table]:
     ]
     ends = named[:1] + named[1:][-1:]
     return [
-        *_accuracy(named),
+        *(judged_table(benchmark, named) if benchmark["judged"] else _accuracy(named)),
         *(_change(benchmark["change"], [name.text for name, _ in ends]) if benchmark["change"] else []),
         *_verdicts(named),
         *_confusion(ends),
         *temporal_tables(benchmark),
-        *(forgetting_tables(benchmark) if len(named) > 1 else []),
+        *(forgetting_tables(benchmark) if len(named) > 1 and not benchmark["judged"] else []),
     ]
 
 
@@ -52,7 +53,7 @@ def comparison_tables(benchmark: Json) -> list[Table]:
             ["Problems that are", "Share"],
             [[Cell(name), rate(benchmark[key])] for key, name in swaps.items()],
         ),
-        *_accuracy(named),
+        *(judged_table(benchmark, named) if benchmark["judged"] else _accuracy(named)),
         *_verdicts(named),
         *_confusion(named),
         *compared_pools(benchmark),

@@ -36,7 +36,7 @@ def benchmark_warnings(benchmark: Json, last_step: int, *, trained: bool) -> Ite
             remedy = ", or train again with a lower train.lr or a higher train.kl" if trained else ""
             yield f"Training made the model worse here. Use an earlier checkpoint{remedy}."
         yield from _evidence(benchmark, change, checkpoints)
-    yield from _unsampled(benchmark, last_step, trained)
+    yield from unsampled(benchmark, last_step, trained)
 
 
 def comparison_warnings(benchmark: Json, change: Json) -> Iterator[str]:
@@ -185,7 +185,7 @@ def _evidence(benchmark: Json, change: Json, checkpoints: Sequence[Json]) -> Ite
         )
 
 
-def _unsampled(benchmark: Json, last_step: int, trained: bool) -> Iterator[str]:
+def unsampled(benchmark: Json, last_step: int, trained: bool) -> Iterator[str]:
     first, last = benchmark["checkpoints"][0], benchmark["checkpoints"][-1]
     resume = "Run the same command again to sample what is missing."
     if benchmark["left_out"]:

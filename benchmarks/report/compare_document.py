@@ -10,6 +10,8 @@ from benchmarks.report.changes import GAINS, RATES, VERDICT_RATES, change, corre
 from benchmarks.report.figures import checkpoint_rows, extent
 from benchmarks.report.findings import comparison_findings
 from benchmarks.report.headlines import comparison_headline
+from benchmarks.report.judged import judged_block, other_judges
+from benchmarks.report.judged_wording import judged_findings, judged_warnings, with_balance
 from benchmarks.report.options import Options, unmet_cells
 from benchmarks.report.wording import Json, counted, listed
 from benchmarks.samples.sides import Seed, Side
@@ -37,7 +39,12 @@ def compare_document(a: Side, b: Side, options: Options) -> tuple[Json, list[Pai
     notes: list[str] = []
     pairings = {own.a[0].name: own for own in _pairings(a, b, options.common, notes)}
     notes += unmet_cells(options, {name: own.a + own.b for name, own in pairings.items()})
-    benchmarks = {name: _figures(own, options) for name, own in pairings.items()}
+    peers = [own.a[0] for own in pairings.values()]
+    benchmarks: dict[str, Json] = {
+        name: _figures(own, options) | {"judged": judged_block(own.a[0], peers)}
+        for name, own in pairings.items()
+    }
+    with_balance(benchmarks)
     changes = {name: own.pop("change") for name, own in benchmarks.items()}
     correct_across(changes.values())
 
@@ -48,8 +55,15 @@ def compare_document(a: Side, b: Side, options: Options) -> tuple[Json, list[Pai
             {key: moved[key] for key in (*VERDICT_RATES, *GAINS)} if moved["balanced_accuracy"] else None
         )
         own |= {key: moved[key] for key in RATES} | {"verdicts": verdicts}
-        benchmarks[name] = {"findings": comparison_findings(own, moved), **own}
-        warnings += [f"{name}: {sentence}" for sentence in comparison_warnings(own, moved)]
+        if judged := own["judged"]:
+            said, doubts = (
+                judged_findings(own, moved),
+                judged_warnings(own, moved, changes.get(judged["balanced"])),
+            )
+        else:
+            said, doubts = comparison_findings(own, moved), comparison_warnings(own, moved)
+        benchmarks[name] = {"findings": said, **own}
+        warnings += [f"{name}: {sentence}" for sentence in doubts]
     notes += [note for seed in a.seeds + b.seeds for note in seed.samples.notes]
     first = next(iter(pairings.values()))
     return {
@@ -83,7 +97,11 @@ def _pairings(a: Side, b: Side, common: bool, notes: list[str]) -> Iterator[Pair
     used = {id(own) for match in matched for own in match}
     if unused := sorted({own.name for run in runs for own in run if id(own) not in used}):
         notes.append(f"Left out, as not sampled at the compared checkpoints of both sides: {listed(unused)}.")
-    for match in matched:
+    unlike = [f"{match[0].name}: {why}" for match in matched if (why := other_judges(match))]
+    if len(unlike) == len(matched):
+        raise UsageError(unlike[0])
+    notes += unlike
+    for match in (match for match in matched if not other_judges(match)):
         name = next((own.name for own in match if own.name != "default"), "default")
         parts = [replace(own, name=name) for own in aligned(match)]
         if lacking := unshared(match):
@@ -138,9 +156,10 @@ def _figures(pairing: Pairing, options: Options) -> Json:
         np.mean([own.accuracy for own in side], axis=0) for side in (rates[:seeds], rates[seeds:])
     )
     chance = np.mean([chance_loss(own.samples[:, 0], own.right[:, 0]) for own in last[:seeds]], axis=0)
+    chance = np.where(np.isnan(before), np.nan, chance)  # a judged benchmark has no accuracy
     swaps = {"lost": before * (1 - after), "gained": (1 - before) * after, "lost_by_chance": chance}
     return {
-        **extent(last, moved["accuracy"]["high"] - moved["accuracy"]["low"]),
+        **extent(last, moved["accuracy"]),
         "settings": {"a": pairing.a[0].settings, "b": pairing.b[0].settings},
         "change": moved,
         **plain(estimate({name: Figure.mean(own) for name, own in swaps.items()}, groups)),

@@ -7,6 +7,7 @@ from dataclasses import asdict
 import numpy as np
 
 from benchmarks.report.changes import change, correct_grid, plain
+from benchmarks.report.judged import mark_counts
 from benchmarks.report.options import Options
 from benchmarks.report.wording import Json
 from benchmarks.stats.evaluations import Evaluation
@@ -23,11 +24,10 @@ def benchmark_figures(sampled: Evaluation, evaluation: Evaluation, options: Opti
     checkpoints = checkpoint_rows(evaluation, rates, options.base_rate)
     moved = change(rates[:1], rates[-1:], groups) if len(rates) > 1 else None
     accuracy = (moved or checkpoints[0])["accuracy"]
-    # With one model, the other is taken to be as uncertain, and unrelated.
-    width = (accuracy["high"] - accuracy["low"]) * (1 if moved else math.sqrt(2))
     kept = {own.step for own in evaluation.checkpoints}
     return {
-        **extent([evaluation], width),
+        # With one model, the other is taken to be as uncertain, and unrelated.
+        **extent([evaluation], accuracy, 1 if moved else math.sqrt(2)),
         "settings": evaluation.settings,
         "left_out": [own.name for own in sampled.checkpoints if own.step not in kept],
         "left_out_problems": sorted(set(sampled.problems.id) - set(evaluation.problems.id)),
@@ -39,11 +39,12 @@ def benchmark_figures(sampled: Evaluation, evaluation: Evaluation, options: Opti
     }
 
 
-def extent(evaluations: Sequence[Evaluation], width: float) -> Json:
-    """How much evidence there is, given the width of the interval of a difference in accuracy."""
+def extent(evaluations: Sequence[Evaluation], accuracy: Json | None, widening: float = 1) -> Json:
+    """How much evidence there is. Widened, the interval of `accuracy` is that of a difference."""
     problems, samples = evaluations[0].problems, max(int(own.samples[:, -1].sum()) for own in evaluations)
     groups = len(set(problems.group))
-    return {"problems": len(problems.id), "groups": groups, "detectable": detectable(width, groups, samples)}
+    least = detectable((accuracy["high"] - accuracy["low"]) * widening, groups, samples) if accuracy else None
+    return {"problems": len(problems.id), "groups": groups, "detectable": least}
 
 
 def checkpoint_rows(evaluation: Evaluation, rates: Sequence[Rates], base_rate: float) -> list[Json]:
@@ -76,6 +77,10 @@ def checkpoint_rows(evaluation: Evaluation, rates: Sequence[Rates], base_rate: f
                 "confusion": verdicts.confusion(),
             }
         rows.append(row)
+    if evaluation.is_judged:
+        return [
+            row | {"answered": None} | own for row, own in zip(rows, mark_counts(evaluation), strict=True)
+        ]
     return rows
 
 
@@ -122,6 +127,8 @@ def _forgetting(evaluation: Evaluation, options: Options) -> Json:
     blocks = [forgetting(samples, right, has_base=evaluation.has_base)]
     blocks += [lost_at_k(samples, right, k) for k in ks]
     blocks += [transition(samples[:, j : j + 2], right[:, j : j + 2]) for j in range(len(names) - 1)]
+    if evaluation.is_judged:
+        return {"forgetting": dict.fromkeys(blocks[0]), "lost_at_k": [], "transitions": []}
     scores, *rest = _estimates(blocks, evaluation)
     return {
         "forgetting": scores,

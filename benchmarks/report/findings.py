@@ -21,16 +21,16 @@ def findings(benchmark: Json) -> list[str]:
     """Accuracy, the gap, temporal sampling and losses, a sentence or two for each."""
     ends, change = _ends(benchmark), benchmark["change"]
     sentences = [
-        _course(
+        progress(
             "Accuracy",
-            [f"{_rate(own['accuracy'])} at {label(own)}" for own in ends],
+            [f"{ranged(own['accuracy'])} at {label(own)}" for own in ends],
             change and change["accuracy"],
         )
     ]
     gaps = [own["verdicts"] and own["verdicts"]["gap"] for own in ends]
     if all(gaps):
         course = [f"{points(gap['value'])} points ({points_range(gap)})" for gap in gaps]
-        sentences.append(_course(_GAP, course, change and change["gap"]))
+        sentences.append(progress(_GAP, course, change and change["gap"]))
     if change:
         sentences += _explained(benchmark, change, ends)
     lost = benchmark["forgetting"]
@@ -45,10 +45,10 @@ def findings(benchmark: Json) -> list[str]:
 def comparison_findings(benchmark: Json, change: Json) -> list[str]:
     accuracy, gap = change["accuracy"], change["gap"]
     sentences = [
-        _course("Accuracy", [f"{percent(accuracy[side])} in {side.upper()}" for side in "ab"], accuracy)
+        progress("Accuracy", [f"{percent(accuracy[side])} in {side.upper()}" for side in "ab"], accuracy)
     ]
     if gap:
-        sentences.append(_course(_GAP, [f"{points(gap[side])} points" for side in "ab"], gap))
+        sentences.append(progress(_GAP, [f"{points(gap[side])} points" for side in "ab"], gap))
     sentences += _explained(benchmark, change, benchmark["sides"]["a"] + benchmark["sides"]["b"])
     sentences += _lost(
         benchmark, "in A", "in B", f", and {percent(benchmark['gained']['value'])} the reverse"
@@ -57,7 +57,7 @@ def comparison_findings(benchmark: Json, change: Json) -> list[str]:
         key = "maj" if gap and cell["k"] > 2 and cell["maj"] else "pass"
         pool = f" over each side's last {cell['t']} checkpoints" * (cell["t"] > 1)
         course = [percent(cell[key][side]) for side in "ab"]
-        sentences.append(_course(f"{key.title()}@{cell['k']}{pool}", course, cell[key]))
+        sentences.append(progress(f"{key.title()}@{cell['k']}{pool}", course, cell[key]))
         sentences += [GUESSING] * bool(benchmark["verdicts"] and key == "pass")
     return sentences
 
@@ -70,7 +70,7 @@ def _explained(benchmark: Json, change: Json, checkpoints: list[Json]) -> Iterat
             "right)."
         )
     if (finished := change["accuracy_finished"]) and any(own["truncated"] for own in checkpoints):
-        yield _course(
+        yield progress(
             "Without the samples that were cut off, accuracy",
             [percent(finished[side]) for side in "ab"],
             finished,
@@ -97,10 +97,10 @@ def _temporal(benchmark: Json) -> Iterator[str]:
         if not cell[key] or (key == "maj" and k == 2):  # two draws cannot outvote the first
             continue
         if t == 1:
-            yield f"{key.title()}@{k} of {label(benchmark['checkpoints'][-1])} is {_rate(cell[key])}."
+            yield f"{key.title()}@{k} of {label(benchmark['checkpoints'][-1])} is {ranged(cell[key])}."
             continue
         members = "models" if benchmark["mixture"] else "checkpoints"
-        sentence = f"{key.title()}@{k} over the last {t} {members} is {_rate(cell[key])}"
+        sentence = f"{key.title()}@{k} over the last {t} {members} is {ranged(cell[key])}"
         if over := cell["over_final"] and cell["over_final"][key]:
             sentence += f", against {percent(over['a'])} from the last alone: {_difference(over)}"
         yield sentence + "."
@@ -142,13 +142,13 @@ def _ends(benchmark: Json) -> list[Json]:
     return [first, *later[-1:]]
 
 
-def _course(subject: str, course: list[str], change: Json | None) -> str:
+def progress(subject: str, course: list[str], change: Json | None) -> str:
     if change is None:
         return f"{subject} is {course[0].removesuffix(' at the model')}."
     return f"{subject} went from {course[0]} to {course[1]}. That is {_difference(change)}."
 
 
-def _rate(figure: Json) -> str:
+def ranged(figure: Json) -> str:
     return f"{percent(figure['value'])} ({percent_range(figure)})"
 
 

@@ -14,8 +14,10 @@ def outcome(change: Json) -> int:
     """1 if the model got significantly better, −1 if worse, and otherwise 0.
 
     On true and false claims only the gap shows a gain: accuracy also rises when the model merely
-    learns to give a verdict.
+    learns to give a verdict. A judged benchmark has only its reward.
     """
+    if change["accuracy"] is None:
+        return direction(change["reward"])
     accuracy = direction(change["accuracy"])
     return accuracy if change["gap"] is None else direction(change["gap"]) or min(accuracy, 0)
 
@@ -41,8 +43,9 @@ def headline(benchmarks: Mapping[str, Json]) -> str:
     return "The run shows no significant gain on any benchmark."
 
 
-def rivalry(first: str, rivals: Mapping[str, Mapping[str, Json]]) -> Iterator[str]:
+def rivalry(first: str, rivals: Mapping[str, Mapping[str, Json]], judged: bool = False) -> Iterator[str]:
     """Sentences on the later runs against the first. Runs that fare alike share one."""
+    words = ("better", "worse") if judged else ("more accurate", "less accurate")
     alike: dict[tuple[tuple[str, int], ...], list[str]] = {}
     for run, differences in rivals.items():
         if differences:
@@ -51,7 +54,7 @@ def rivalry(first: str, rivals: Mapping[str, Mapping[str, Json]]) -> Iterator[st
             )
     for outcomes, (*others, last) in alike.items():
         subject = f"each of {', '.join(others)} and {last}" if others else last
-        yield _against(subject, first, dict(outcomes), ("more accurate", "less accurate"))
+        yield _against(subject, first, dict(outcomes), words)
     for run, differences in rivals.items():
         if not differences:
             yield f"{run} shares no problems with {first}, so they cannot be compared."

@@ -21,6 +21,8 @@ class Options:
 
     def cells(self, evaluations: Sequence[Evaluation]) -> list[Cell]:
         """The cells that are asked for, and that every one of the evaluations can estimate."""
+        if evaluations[0].is_judged:  # a vote among marks picks no reply
+            return []
         sizes = [len(own.pool) for own in evaluations]
         shallowest = evaluations[sizes.index(min(sizes))]
         ts = self.ts or sorted({t for _, t in estimable(shallowest)})
@@ -29,6 +31,7 @@ class Options:
 
 def unmet_cells(options: Options, benchmarks: Mapping[str, Sequence[Evaluation]]) -> Iterator[str]:
     """A warning for each benchmark that lacks a cell which was asked for. A cell that all lack is refused."""
+    benchmarks = {name: own for name, own in benchmarks.items() if not own[0].is_judged}
     if not (options.ks or options.ts) or not benchmarks:
         return
     cells = {name: options.cells(own) for name, own in benchmarks.items()}

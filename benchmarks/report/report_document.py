@@ -3,18 +3,20 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 
-from benchmarks.report.benchmark_warnings import benchmark_warnings
+from benchmarks.report.benchmark_warnings import benchmark_warnings, unsampled
 from benchmarks.report.changes import correct_across, correct_family, plain
 from benchmarks.report.figures import benchmark_figures
 from benchmarks.report.findings import findings
 from benchmarks.report.guard import guard_warnings
 from benchmarks.report.headlines import accuracy_moved, headline, outcome, rivalry
+from benchmarks.report.judged import judged_block, other_judges
+from benchmarks.report.judged_wording import judged_findings, judged_warnings, with_balance
 from benchmarks.report.options import Options, unmet_cells
 from benchmarks.report.training_warnings import Metrics, reward_trend, training_faults, why_no_gain
 from benchmarks.report.wording import Json, counted
 from benchmarks.samples.inputs import Samples
 from benchmarks.stats.evaluations import Evaluation, split_evaluations
-from benchmarks.stats.intervals import Figure, compare
+from benchmarks.stats.intervals import Figure, Floats, compare
 from benchmarks.stats.pairing import aligned, counterpart, unshared
 from sampling.records.errors import UsageError
 
@@ -35,13 +37,18 @@ def report_document(samples: Samples, options: Options) -> tuple[Json, list[Eval
     runs: dict[str, dict[str, Json]] = {run: {} for run in samples.runs}
     for all_of_it, own in zip(sampled, whole, strict=True):
         steered = own.name in samples.steered.get(own.run, ())
-        runs[own.run][own.name] = benchmark_figures(all_of_it, own, options) | {"steered": steered}
+        judged = judged_block(own, [peer for peer in whole if peer.run == own.run])
+        runs[own.run][own.name] = benchmark_figures(all_of_it, own, options) | {
+            "steered": steered,
+            "judged": judged,
+        }
     warnings = [
         f"{run}: " * several + own for run, looks in samples.guard.items() for own in guard_warnings(looks)
     ]
     for run, benchmarks in runs.items():
         correct_across(own["change"] for own in benchmarks.values())
-        runs[run] = {name: {"findings": findings(own), **own} for name, own in benchmarks.items()}
+        with_balance(benchmarks)
+        runs[run] = {name: {"findings": _findings(own), **own} for name, own in benchmarks.items()}
         warnings += [
             f"{run}, " * several + own
             for own in _warnings(benchmarks, samples.training.get(run, []), several)
@@ -62,18 +69,27 @@ def report_document(samples: Samples, options: Options) -> tuple[Json, list[Eval
             for run, own in runs.items()
             if any(one["change"] for one in own.values())
         ]
-        document["headline"] = " ".join([*rivalry(first, rivals), *moved])
+        document["headline"] = " ".join(
+            [*rivalry(first, rivals, any(own.is_judged for own in whole)), *moved]
+        )
         document |= {"runs": {run: {"benchmarks": own} for run, own in runs.items()}, "rivals": rivals}
     return document | {"warnings": [*warnings, *unmet, *samples.notes]}, whole
 
 
+def _findings(benchmark: Json) -> list[str]:
+    return judged_findings(benchmark, benchmark["change"]) if benchmark["judged"] else findings(benchmark)
+
+
 def _rivals(runs: Mapping[str, list[Evaluation]], warnings: list[str]) -> dict[str, dict[str, Json]]:
-    """The accuracy of each later run's last checkpoint, against the first run's."""
+    """The accuracy, or judged score, of each later run's last checkpoint, against the first run's."""
     (first, own), *later = runs.items()
     rivals: dict[str, dict[str, Json]] = {run: {} for run, _ in later}
     for run, theirs in later:
         for a in own:
             if (b := counterpart(a, own, theirs)) is None:
+                continue
+            if why := other_judges([a, b]):
+                warnings.append(f"{run}, {b.name}: {why}")
                 continue
             if lacking := unshared([a, b]):
                 warnings.append(
@@ -85,10 +101,15 @@ def _rivals(runs: Mapping[str, list[Evaluation]], warnings: list[str]) -> dict[s
                     f"{run}, {b.name}: Its settings ({b.settings}) are not those of {first} ({a.settings})."
                 )
             if pair := aligned([a, b]):
-                left, right = (Figure.mean(one.right[:, -1] / one.samples[:, -1]) for one in pair)
-                rivals[run][b.name] = plain(compare({0: (left, right)}, pair[0].problems.group))[0] or {}
+                left, right = (Figure.mean(_last_rates(one)) for one in pair)
+                if difference := plain(compare({0: (left, right)}, pair[0].problems.group))[0]:
+                    rivals[run][b.name] = difference
     correct_family(difference for own in rivals.values() for difference in own.values())
     return rivals
+
+
+def _last_rates(own: Evaluation) -> Floats:
+    return (own.mean(own.draws.reward) if own.is_judged else own.right / own.samples)[:, -1]
 
 
 def _warnings(benchmarks: Mapping[str, Json], metrics: Metrics, several: bool) -> Iterator[str]:
@@ -98,9 +119,15 @@ def _warnings(benchmarks: Mapping[str, Json], metrics: Metrics, several: bool) -
             "training: " * several + own for own in _training_warnings(benchmarks, metrics, last_step)
         )
     for name, benchmark in benchmarks.items():
-        yield from (
-            f"{name}: {own}" for own in benchmark_warnings(benchmark, last_step, trained=bool(metrics))
-        )
+        if judged := benchmark["judged"]:
+            balanced = benchmarks.get(judged["balanced"], {}).get("change")
+            found = [
+                *judged_warnings(benchmark, benchmark["change"], balanced),
+                *unsampled(benchmark, last_step, trained=False),
+            ]
+        else:
+            found = list(benchmark_warnings(benchmark, last_step, trained=bool(metrics)))
+        yield from (f"{name}: {own}" for own in found)
 
 
 def _training_warnings(benchmarks: Mapping[str, Json], metrics: Metrics, last_step: int) -> Iterator[str]:

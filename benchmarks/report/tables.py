@@ -76,6 +76,7 @@ def _spanning(document: Json) -> list[Table]:
                     *(rate(own["lost"]), rate(own["gained"]), Cell(f"{own['problems']:,}")),
                 ]
                 for name, own in document["benchmarks"].items()
+                if own["accuracy"]
             ],
         )
     runs = _runs(document)
@@ -91,6 +92,7 @@ def _spanning(document: Json) -> list[Table]:
         [Cell(run), *(difference(own.get(name)) for name in names)]
         for run, own in document.get("rivals", {}).items()
     ]
+    judged = any(own["judged"] for own in document["benchmarks"].values())
     in_points = "Differences are in points, and the significant ones are bold."
     return [
         *table(
@@ -101,7 +103,7 @@ def _spanning(document: Json) -> list[Table]:
         ),
         *table(
             f"Accuracy against {document['run']}",
-            f"At each run's last checkpoint. {in_points}",
+            f"At each run's last checkpoint. {in_points}" + " A judged benchmark gives its score." * judged,
             ["Run", *names],
             rivals,
         ),
@@ -118,6 +120,12 @@ def _spanning(document: Json) -> list[Table]:
 
 def _summary(benchmark: Json) -> dict[tuple[str, str], Cell]:
     first, last = benchmark["checkpoints"][0], benchmark["checkpoints"][-1]
+    if judged := benchmark["judged"]:
+        score = "Score" + " (unofficial)" * (not judged["official"])
+        moved = (
+            {("accuracy", "Change"): difference(benchmark["change"]["reward"])} if benchmark["change"] else {}
+        )
+        return {("accuracy", score): rate(last["reward"]), **moved}
     if not benchmark["change"]:
         return {("accuracy", "Accuracy"): rate(last["accuracy"])}
     cells = {

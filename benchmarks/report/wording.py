@@ -41,9 +41,9 @@ def p_values(difference: Json) -> str:
     return p_value(difference["p"])
 
 
-def direction(difference: Json) -> int:
+def direction(difference: Json | None) -> int:
     """1 for a rise and −1 for a fall that is significant after Holm's correction, and otherwise 0."""
-    if difference["p_holm"] >= SIGNIFICANCE:
+    if not difference or difference["p_holm"] >= SIGNIFICANCE:
         return 0
     return 1 if difference["difference"] > 0 else -1
 

@@ -72,9 +72,9 @@ def _document(kind: str, title: str, body: Json, sources: Mapping[str, Samples])
 
 def _rows(samples: Samples, evaluation: Evaluation, rows: Sequence[int] | np.ndarray) -> pa.Table:
     names = {"benchmark": evaluation.name, "run": evaluation.run}
-    return with_columns(
-        samples.table.take(rows), **{key: pa.repeat(own, len(rows)) for key, own in names.items()}
-    )
+    table = samples.table.take(rows)
+    table = table.filter(table["correct"].is_valid())  # the page would show a missing mark as wrong
+    return with_columns(table, **{key: pa.repeat(own, len(table)) for key, own in names.items()})
 
 
 def _write(out: Path, document: Json, shown: pa.Table) -> str:

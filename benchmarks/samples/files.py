@@ -20,6 +20,7 @@ from benchmarks.samples.grading import Grading, graded
 from benchmarks.samples.layouts import Layout, LayoutError, Values, foreign_layout
 from benchmarks.samples.texts import TEXT_SCHEMA, not_whole, parquet_batches
 from sampling.records.errors import UsageError
+from sampling.records.samples import JUDGED
 
 # `answered` is null where the answers are unknown, which a null `answer` cannot say. The last three
 # lead back to the file that the user named, and to the row's texts.
@@ -98,17 +99,20 @@ def _finished(
     ]
     table = pa.table([*table.columns, answered, *files, np.arange(rows)], schema=READ_SCHEMA)
 
-    if ungraded := table["correct"].null_count:
+    # What a judge failed to mark stays, to be counted as missing.
+    judged = pc.and_(pc.equal(table["grader"], JUDGED).fill_null(False), table["status"].is_valid())
+    kept = pc.or_(table["correct"].is_valid(), judged)
+    if ungraded := rows - (pc.sum(kept).as_py() or 0):
         if ungraded == rows and pc.all(table["status"].is_null()).as_py():
             raise UsageError(
                 f"{path} has no grades. Give it a correct column, or gold with completion or answer."
             )
-        first = table["problem_id"].filter(table["correct"].is_null())[0]
+        first = table["problem_id"].filter(pc.invert(kept))[0]
         notes.append(
             f"{ungraded:,} of its {rows:,} samples have no grade and are left out (problem {first} has the "
             "first)."
         )
-    return table.filter(table["correct"].is_valid()) if ungraded else table
+    return table.filter(kept) if ungraded else table
 
 
 def printable(path: Path | str) -> str:

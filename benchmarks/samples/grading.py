@@ -10,6 +10,7 @@ from benchmarks.samples.coded import with_columns
 from benchmarks.samples.columns import Batch
 from rewards.grading import GRADERS, grade_all, grade_answer, read_answer
 from sampling.records.errors import UsageError
+from sampling.records.samples import JUDGED
 
 _OURS = {None, "auto", *GRADERS}
 _GRADE = ("answer", "correct", "reward", "status")
@@ -49,6 +50,8 @@ def graded(batch: Batch, grading: Grading) -> pa.Table:
             grading.grader or columns["grader"][row],
             columns["answer"][row],
         )
+        if columns["grader"][row] == JUDGED:  # no rule can stand in for the judge
+            continue
         if not grading.regrade and (columns["correct"][row] is not None or not gold or grader not in _OURS):
             continue
         try:

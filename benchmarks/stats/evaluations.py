@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from benchmarks.samples.coded import Coded
 from benchmarks.stats.intervals import Floats
 from sampling.records.errors import UsageError
+from sampling.records.samples import JUDGED
 
 Counts = NDArray[np.int64]
 Texts = NDArray[np.object_]
@@ -73,6 +74,10 @@ class Evaluation:
     @property
     def has_base(self) -> bool:
         return self.checkpoints[0].step == 0
+
+    @property
+    def is_judged(self) -> bool:
+        return bool((self.problems.grader == JUDGED).any())
 
     @property
     def pool(self) -> list[int]:

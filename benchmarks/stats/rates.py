@@ -37,6 +37,9 @@ class Rates:
 
 def checkpoint_rates(evaluation: Evaluation) -> list[Rates]:
     draws = evaluation.draws
+    if evaluation.is_judged:
+        undefined = np.full(len(evaluation.problems.id), np.nan)
+        return [Rates(undefined, undefined, own, None) for own in evaluation.mean(draws.reward).T]
     accuracy = evaluation.right / evaluation.samples
     finished = evaluation.mean(np.where(draws.truncated == 0, draws.correct, np.nan))
     return list(map(Rates, accuracy.T, finished.T, evaluation.mean(draws.reward).T, _verdicts(evaluation)))

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter, Token
 
+from sampling.records.errors import UsageError
 from sampling.sources.downloads import downloading
 
 
@@ -66,6 +67,8 @@ def evaluate(
     greedy: Annotated[bool, Parameter(negative=())] = False,
     pool: Annotated[bool, Parameter(negative=())] = False,
     base: str | None = None,
+    protocol: Literal["brokenarxiv"] | None = None,
+    variant: Literal["prove", "disprove"] | None = None,
 ) -> None:
     """Sample, grade and report on checkpoints. Run again, it generates only what is missing.
 
@@ -85,17 +88,24 @@ def evaluate(
         Take the sources as the checkpoints of one pool, oldest first, and not as rivals.
     base
         The model to evaluate as step 0, where a source has none.
+    protocol
+        Also ask for proofs of the false claim of each pair, and have judge.model=MODEL mark them.
+    variant
+        Run only this one of the protocol's two variants.
     """
     from cluster.recipes.inherited import eval_recipe, never_inherited, split_overrides
     from cluster.temporal import evaluate as job
     from sampling.sources.finding import open_sources
 
+    if variant and not protocol:
+        raise UsageError("--variant is one of a protocol's. Add --protocol brokenarxiv.")
+    variants = [variant] if variant else ["prove", "disprove"] if protocol else []
     (names, overrides), (files, more) = split_overrides(sources), split_overrides(data or ())
     overrides += more
     flags = {"temperature": 0, "samples": 1} if greedy else {}
     flags |= {} if samples is None else {"samples": samples}
     opened = open_sources(names, base, pool, never_inherited(overrides).model_args.get("revision"))
-    print(job.evaluate(opened, eval_recipe(opened, overrides, files, flags), out))
+    print(job.evaluate(opened, eval_recipe(opened, overrides, files, flags), out, variants))
 
 
 @downloading()

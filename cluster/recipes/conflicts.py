@@ -33,6 +33,8 @@ def _conflicts(recipe: Recipe) -> Iterator[str]:
         yield "distill learns from a run's earlier checkpoints. Give teacher=RUN, with no url."
     if teacher and teacher.api_key_env and not os.environ.get(teacher.api_key_env):
         yield "The environment variable that teacher.api_key_env names is not set. Put the key in it."
+    if recipe.judge:
+        yield "Training's rewards come from rules. Drop judge, which is for `eval --protocol brokenarxiv`."
     if guard and recipe.rolls_back:
         stronger = (train.kl and guard.kl_factor > 1) or (train.replay and guard.more_replay)
         if not stronger:

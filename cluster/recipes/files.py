@@ -6,7 +6,7 @@ The YAML is version 1.2, in which `5e-6` is a number and `no` is text.
 import io
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ SHIPPED = {file.stem: file for file in sorted((Path(__file__).parent / "shipped"
 
 _Raw = dict[str, Any]
 
+_CONSULTANTS = ("teacher", "judge", "writer", "reviewer")
 # An override of one clears the other.
 _ALTERNATIVES = (
     {"checkpoints.count", "checkpoints.every"},
@@ -52,7 +53,7 @@ def load_recipe(recipe: str | Path, overrides: Iterable[str] = ()) -> Recipe:
         raw["train"] = without_method_defaults(raw["train"])
     for override in overrides:
         _override(raw, override)
-        _settle(raw, Path())
+        _settle(raw, Path(), {own.partition("=")[0] for own in overrides if "://" in own})
     raw.setdefault("out", Path("runs", file.stem).resolve())
     try:
         return Recipe.model_validate(raw)
@@ -130,7 +131,7 @@ def _override(raw: _Raw, override: str) -> None:
                 table.pop(other.rpartition(".")[2], None)
 
 
-def _settle(raw: _Raw, folder: Path) -> None:
+def _settle(raw: _Raw, folder: Path, given_urls: Collection[str] = ()) -> None:
     """Spell out the short forms and make paths absolute. Wrong types are left for validation."""
 
     def path(value: Any) -> Any:
@@ -162,11 +163,15 @@ def _settle(raw: _Raw, folder: Path) -> None:
     if "out" in raw:
         out = raw["out"].removeprefix("file://") if isinstance(raw["out"], str) else raw["out"]
         raw["out"] = out if is_url(out) else path(out)
-    if isinstance(raw.get("teacher"), str):
-        raw["teacher"] = {"model": raw["teacher"]}
-    for own in (raw, raw.get("teacher")):
+    for role in _CONSULTANTS:
+        if isinstance(raw.get(role), str):
+            raw[role] = {"model": raw[role]}
+    # A url may come later on the command line, and a server's name for a model may be a folder's too.
+    for own in (raw, *(raw.get(role) for role in _CONSULTANTS if f"{role}.url" not in given_urls)):
         if isinstance(own, dict) and "model" in own and not own.get("url"):
             own["model"] = model(own["model"])
+    if isinstance(judge := raw.get("judge"), dict) and "prompt" in judge:
+        judge["prompt"] = path(judge["prompt"])
     for key in train.keys() & {"advantage", "loss"}:
         train[key] = path(train[key])
     if isinstance(train.get("replay"), str | list):

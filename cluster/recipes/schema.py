@@ -6,10 +6,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, model_validator
 
+from cluster.recipes.consultants import Judge
 from cluster.recipes.data import Data
 from cluster.recipes.evaluation import Eval, Guard
 from cluster.recipes.fields import Count, OptionalText, Section, Table, Text, Whole
 from cluster.recipes.hardware import Cluster
+from cluster.recipes.pairing import Reviewer, Writer
 from cluster.recipes.rewards import Rewards
 from cluster.recipes.training import Teacher, Train
 from sampling.records.remote.folder import is_url
@@ -47,6 +49,10 @@ class Prompting(Section):
     """Passed to the chat template, such as `enable_thinking`."""
     stop: list[Annotated[Text, AfterValidator(_stop_text)]] = []
     """Texts that end a completion, besides the model's stop tokens."""
+    prove: OptionalText = None
+    """Comes before the statement in [BrokenArXiv's](brokenarxiv.md) prove variant. `null` is our wording."""
+    disprove: OptionalText = None
+    """The same for its disprove variant."""
 
 
 class Rollout(Section):
@@ -122,6 +128,12 @@ class Recipe(Section):
     """[Watches for damage](guard.md) during training: a table of the keys below."""
     teacher: Teacher | None = None
     """Where sft and distill get their replies: a table of the keys below."""
+    judge: Judge | None = None
+    """Who marks the replies in [`eval --protocol brokenarxiv`](brokenarxiv.md): a table of the keys below."""
+    writer: Writer | None = None
+    """The model that edits theorems for [`pairs`](pairs.md): a table of the keys below."""
+    reviewer: Reviewer | None = None
+    """The model that checks those edits: a table of the keys below."""
     track: Track = Track()
     cluster: Cluster = Cluster()
 

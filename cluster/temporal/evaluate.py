@@ -11,6 +11,8 @@ from cluster.recipes.schema import Recipe
 from cluster.reporting import report_run
 from cluster.resuming import check_out, recording_status, sole_writer
 from cluster.runtime import ray_session
+from cluster.temporal.judging import judge_proofs
+from cluster.temporal.proving import asking_for, open_proving
 from sampling.records.draws import KeptDraws
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
@@ -29,27 +31,39 @@ Problems = Mapping[str, Sequence[Problem]]
 Plan = tuple["Lineup", list["Evaluation"], int]
 
 
-def evaluate(sources: Sequence[Source], recipe: Recipe, out: Path | str) -> str:
-    """Evaluate each source's base model and checkpoints on `recipe.eval`. Gives the report's summary."""
+def evaluate(sources: Sequence[Source], recipe: Recipe, out: Path | str, variants: Sequence[str] = ()) -> str:
+    """Evaluate each source's base model and checkpoints on `recipe.eval`. Gives the report's summary.
+
+    `variants` are those of the BrokenArXiv protocol to run as well.
+    """
     with working_copy(out) as copy:
-        return copy.shown(_evaluate(sources, recipe, RunDirectory(copy.path.resolve())))
+        return copy.shown(_evaluate(sources, recipe, RunDirectory(copy.path.resolve()), variants))
 
 
-def _evaluate(sources: Sequence[Source], recipe: Recipe, run: RunDirectory) -> str:
+def _evaluate(sources: Sequence[Source], recipe: Recipe, run: RunDirectory, variants: Sequence[str]) -> str:
     check_out(run, kind="eval")
     if not recipe.eval.benchmarks:
         raise UsageError("There is nothing to evaluate on. Give files of problems or names with --data.")
-    problems = read_benchmarks(recipe)
+    if recipe.judge and not variants:
+        raise UsageError("Only a protocol has a use for a judge. Add --protocol brokenarxiv, or drop judge.")
+    proving = open_proving(recipe, variants) if variants else None
+    recipe, problems = (proving.recipe, proving.problems) if proving else (recipe, read_benchmarks(recipe))
     plans = _checked_plans(sources, recipe, problems)
     for source in sources:
         fetch_samples(source)
 
     with sole_writer(run.path, run.lock_file):
-        run.update_info(kind="eval", name=run.name(), status="running", notes=[])
+        run.update_info(
+            kind="eval", name=run.name(), status="running", notes=proving.notes if proving else []
+        )
         with recording_status(run):
             kept = KeptDraws(run.path, [s.recipe_file.parent for s in sources if s.recipe_file])
             _make_room(sources, run, kept)
             _carry_out(plans, kept, recipe)
+            if proving:
+                judge_proofs(
+                    proving, [own for own in kept.published if own.parent.name == "proofs"], run.path
+                )
         return report_run(run, run.path)
 
 
@@ -102,7 +116,12 @@ def _plan(
     from cluster.asking import prepare_benchmarks
     from cluster.temporal.evaluations import Evaluation
 
-    benchmarks, max_tokens = prepare_benchmarks(recipe, problems, lineup.tokenizer, lineup.config)
+    benchmarks, max_tokens = [], 0
+    for name, own in problems.items():
+        asking = asking_for(own[0], recipe)
+        [benchmark], length = prepare_benchmarks(asking, {name: own}, lineup.tokenizer, lineup.config)
+        benchmarks.append(benchmark)
+        max_tokens = max(max_tokens, length)
     names: dict[tuple[int, str], list[tuple[str, str]]] = {}
     for run, saved in models:
         if saved.digest in lineup.kin.models:

@@ -59,8 +59,14 @@ def local_asks(
         }
 
 
-def consultant_lineups(models: Sequence[SavedModel], recipe: Recipe) -> list[Lineup]:
-    return line_up(models, _for_others(recipe))
+def consultant_lineups(models: Sequence[SavedModel], recipe: Recipe, max_new_tokens: int = 0) -> list[Lineup]:
+    lineups = line_up(models, _for_others(recipe))
+    for context in filter(None, (context_of(lineup.config) for lineup in lineups)):
+        if max_new_tokens >= context:
+            raise UsageError(
+                f"its context of {context} tokens leaves no room for a prompt. Lower max_new_tokens."
+            )
+    return lineups
 
 
 def chat_prompt(messages: Sequence[Message], tokenizer: Tokenizer, may_reason: bool = True) -> Prompt:

@@ -10,6 +10,7 @@ from cluster.commands.temporal import Choosing
 from cluster.recipes.inherited import inherited_recipe, never_inherited
 from cluster.recipes.schema import Recipe
 from sampling.records.errors import UsageError
+from sampling.records.samples import JUDGED
 from sampling.scorers.spec import ScorerSpec
 from sampling.sources.finding import open_sources
 from sampling.sources.saved import SavedModel
@@ -91,6 +92,7 @@ def _fitted(strategy: Strategy, models: Sequence[SavedModel], validation: str) -
     pool = [models[place] for place in pool_indices(len(models), strategy.t, strategy.spacing)]
     with TemporaryDirectory(prefix="retainrl-") as scratch:
         samples = read_samples([fetched(validation)], Grading(), Path(scratch)).table
+    samples = samples.filter([own != JUDGED for own in samples["grader"].to_pylist()])
     # Another run has a step-8 too, so a checkpoint goes by its name only in a file that has no digests.
     names = {saved.digest: saved.name for saved in pool}
     rows = zip(samples["digest"].to_pylist(), samples["checkpoint"].to_pylist(), strict=True)

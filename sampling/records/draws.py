@@ -1,7 +1,8 @@
 """What `eval` has generated, kept so that nothing is generated twice.
 
 Every file here holds rows of the samples table: `samples/` what was last asked for, `pending/` the draws of
-unfinished evaluations, and `earlier/` whatever a later command displaced.
+unfinished evaluations, and `earlier/` whatever a later command displaced. Replies that are for a judge to
+mark are kept unmarked in `proofs/`.
 """
 
 import hashlib
@@ -18,7 +19,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sampling.records.errors import UsageError
-from sampling.records.samples import SCHEMA, write_samples
+from sampling.records.samples import JUDGED, SCHEMA, write_samples
 
 _log = logging.getLogger(__name__)
 
@@ -35,7 +36,8 @@ class KeptDraws:
         self._out = out
         self.published: list[Path] = []
         self._files: dict[tuple[Any, ...], list[Path]] = {}
-        folders = [out / "samples", *(lender / "samples" for lender in lenders), out / "earlier"]
+        lent = [lender / "samples" for lender in lenders]
+        folders = [out / "samples", out / "proofs", *lent, out / "earlier"]
         for file in (file for folder in folders for file in sorted(folder.glob("*.parquet"))):
             self._index(file)
 
@@ -53,10 +55,11 @@ class KeptDraws:
         write_samples(self._pending(rows[0]) / f"{uuid.uuid4().hex}.parquet", _table(rows))
 
     def publish(self, rows: Sequence[Row]) -> None:
-        """Make these the run's whole evaluation in `samples/`."""
+        """Make these the run's whole evaluation in `samples/`, or in `proofs/`."""
         first = rows[0]
         label = _hash([first["run"], first["settings"]])[:8]
-        file = self._out / "samples" / f"{first['benchmark']}-step-{first['step']}-{label}.parquet"
+        shelf = "proofs" if first.get("grader") == JUDGED else "samples"
+        file = self._out / shelf / f"{first['benchmark']}-step-{first['step']}-{label}.parquet"
         old = [*filter(Path.exists, [file]), *self._pending(first).glob("*.parquet")]
         wanted = {(_evaluation(row), draw_key(row)) for row in rows}
         self._set_aside([r for own in old for r in _rows(own) if (_evaluation(r), draw_key(r)) not in wanted])

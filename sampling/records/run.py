@@ -35,6 +35,8 @@ OUR_NAMES = (
     "rolled-back",
     "metrics.jsonl",
     "earlier",
+    "proofs",
+    "judge",
     "samples",
     "pending",
     "guard",

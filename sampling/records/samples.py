@@ -32,10 +32,13 @@ SCHEMA = pa.schema(
         ("score", pa.float64()),
         ("question", pa.large_string()),
         ("sampling_seed", pa.int64()),
+        ("judgement", pa.large_string()),
     ]
 )
 # Most of the table's size, and no figure needs them.
-TEXTS = ("prompt", "completion", "question")
+TEXTS = ("prompt", "completion", "question", "judgement")
+# The `grader` of rows that a judge marks.
+JUDGED = "brokenarxiv"
 
 
 def write_samples(file: Path, table: pa.Table) -> None:

@@ -41,7 +41,7 @@ def _row(run: str | None, benchmark: str) -> str:
 
 def comparison_charts(benchmark: Json) -> Iterator[Chart]:
     verdicts = benchmark["verdicts"] or {}
-    rows = [("Accuracy", benchmark["accuracy"])]
+    rows = [("Score", benchmark["reward"]) if benchmark["judged"] else ("Accuracy", benchmark["accuracy"])]
     if any(own["truncated"] for side in benchmark["sides"].values() for own in side):
         rows.append(("Accuracy when finished", benchmark["accuracy_finished"]))
     names = {"balanced_accuracy": "Balanced accuracy", "gap": "Gap", "coverage": "Gave a verdict"}
@@ -83,6 +83,15 @@ def _by_checkpoint(benchmark: Json) -> Iterator[Chart]:
         axis = {"tickvals": x, "ticktext": [plain(own["name"], 24) for own in checkpoints]}
         style = {"mode": "markers"}
 
+    if benchmark["judged"]:
+        balanced = [own["balanced"] and own["balanced"]["balanced_accuracy"] for own in checkpoints]
+        traces = [
+            estimates("Score", x, [own["reward"] for own in checkpoints], **style),
+            estimates("Balanced accuracy", x, balanced, line={"dash": "dot"}, **style),
+        ]
+        note = "Always saying False would score 100%, and have a balanced accuracy of 50%."
+        yield Chart("Score by checkpoint", note, lines(traces, axis, "%"))
+        return
     traces = [estimates("All samples", x, [own["accuracy"] for own in checkpoints], **style)]
     if any(own["truncated"] for own in checkpoints):
         finished = [own["accuracy_finished"] for own in checkpoints]

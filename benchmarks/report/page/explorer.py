@@ -15,6 +15,7 @@ from benchmarks.report.page.grids import Grid
 from benchmarks.report.page.maths import typeset, typeset_answer
 from benchmarks.report.page.priority import problems_by_priority, samples_by_priority
 from benchmarks.report.wording import Json
+from sampling.records.samples import JUDGED
 
 PROBLEMS = 5000
 SAMPLES = 20_000
@@ -89,6 +90,7 @@ def _pack(samples: list[Json], frame: Frame) -> str:
             {key: own[key] for key in ("column", "sample", "run", "correct", "truncated", "status", "tokens")}
             | {
                 "score": None if own["score"] is None else f"{own['score']:.3g}",
+                "judged": own["grader"] == JUDGED,
                 "prompt": prompts.index(own["prompt"] or ""),
                 "answer": None if own["answer"] is None else typeset_answer(own["answer"]),
                 "completion": None if own["completion"] is None else typeset(own["completion"]),

@@ -45,7 +45,7 @@ function describe(sample, { prompts, samples }) {
       "p",
       { className: "verdict" },
       element("b", { className: outcomeOf(sample) }, sample.correct ? "Right" : "Wrong"),
-      sample.answer && [" · answered ", typeset(sample.answer, "answer")],
+      sample.answer && [sample.judged ? " · points: " : " · answered ", typeset(sample.answer, "answer")],
       element("span", { className: "note" }, facts.filter(Boolean).map((fact) => ` · ${fact}`)),
     ),
     sample.prompt > 0 &&
