@@ -18,6 +18,7 @@ from benchmarks.claims.pairs.making import NO_EVIDENCE, Maker, Method
 from benchmarks.claims.pairs.pair import COLUMNS, Pair
 from benchmarks.claims.pairs.stock import Stock
 from benchmarks.claims.pairs.surface import without_cues
+from benchmarks.claims.theorems.folders import CARD
 from benchmarks.claims.theorems.sources import check_sources, read_sources
 from benchmarks.claims.theorems.theorem import Skipped
 from benchmarks.data.writing import check_writable, write_batches
@@ -69,7 +70,7 @@ def make_pairs(order: Order, recipe: Recipe, out: str) -> str:
         check_consultants(models, recipe)
         memo, card = Memo(work), Card()
         with sole_writer(path, work / "writer.partial"), closing(Stock(recipe.seed)) as stock, ray_session():
-            _fill(stock, order, card, memo, ignore=[path, card_json])
+            _fill(stock, order, card, memo)
             longest = _PROMPT_TOKENS + max((own.max_new_tokens for own in models.values()), default=0)
             with consulting(list(models.values()), recipe, memo, longest) as asks:
                 asked = {
@@ -92,7 +93,7 @@ def make_pairs(order: Order, recipe: Recipe, out: str) -> str:
 
 
 def _beside(name: str) -> list[str]:
-    return [f"{name}.card.json", f"{name}.card.md", f".{name}.work"]
+    return [name + CARD, f"{name}.card.md", f".{name}.work"]
 
 
 def _checked_models(method: Method, recipe: Recipe) -> dict[str, Writer | Reviewer]:
@@ -105,7 +106,7 @@ def _checked_models(method: Method, recipe: Recipe) -> dict[str, Writer | Review
     return {role: own for role in _ROLES if (own := getattr(recipe, role))}
 
 
-def _fill(stock: Stock, order: Order, card: Card, memo: Memo, ignore: Sequence[Path]) -> None:
+def _fill(stock: Stock, order: Order, card: Card, memo: Memo) -> None:
     from cluster.pairing.drafting import drafting
 
     with counting("theorems read", None) as read:

@@ -5,6 +5,7 @@ import pytest
 
 from benchmarks.claims.pairs.edits import Edit
 from benchmarks.claims.pairs.verifier import verify
+from benchmarks.claims.theorems.sources import read_sources
 from benchmarks.data.papers import arxiv_id, title
 from benchmarks.data.problems import read_problems
 from benchmarks.data.rows import read_rows
@@ -73,9 +74,18 @@ def test_a_job_that_broke_off_resumes_and_writes_pairs_that_train(papers):
 
 
 @pytest.mark.slow
-def test_even_a_random_writer_changes_one_span_and_leaves_a_sound_statement(papers, tmp_path):
+@pytest.mark.parametrize("engine", ["transformers", pytest.param("vllm", marks=pytest.mark.thorough)])
+def test_even_a_random_writer_changes_one_span_and_leaves_a_sound_statement(papers, tmp_path, engine):
     out, writer = tmp_path / "pairs.jsonl", save_byte_model(tmp_path / "model")
-    retainrl("pairs", papers, "--out", out, "--keep-unverified", f"writer.model={writer}")
+    retainrl(
+        "pairs",
+        papers,
+        "--out",
+        out,
+        "--keep-unverified",
+        f"writer.model={writer}",
+        f"rollout.engine={engine}",
+    )
     problems = read_problems(out)
     assert len(problems) >= 4
     for theorem, twin in zip(problems[::2], problems[1::2], strict=True):
@@ -118,3 +128,10 @@ def test_rows_written_in_batches_read_back_whole(tmp_path, suffix):
     ]
     write_batches([rows[:2], [], rows[2:]], ["prompt", "gold"], tmp_path / f"rows{suffix}")
     assert [row.values for row in read_rows(tmp_path / f"rows{suffix}")] == rows
+
+
+def test_pairs_that_were_written_into_a_folder_are_not_read_as_its_theorems(papers):
+    before = [source.name for source in read_sources([str(papers)])]
+    (papers / "out.csv").write_text("prompt,gold\nEvery field is a ring.,True\n")
+    (papers / "out.csv.card.json").write_text("{}")
+    assert [source.name for source in read_sources([str(papers)])] == before

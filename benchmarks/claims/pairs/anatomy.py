@@ -57,6 +57,10 @@ _CLAIM_BEGINS = re.compile(
     r",(?:\$\$?)? (?!and |or |where |with |such |which |\$¤+\$(?:,| and | be ))"
     r"| (?=there )| (?:we have|one has) "
 )
+_MARKED = re.compile(r"(?i)(?:then|if|when|whenever|let|suppose|assume|consider|given|fix|take|for)\b|\(")
+_FURTHER = re.compile(
+    r"Moreover|Furthermore|Also|In (?:particular|fact|addition)|More \w+ly|That is|\(|.*converse"
+)
 _BLANK = "¤"
 
 
@@ -73,7 +77,7 @@ class Anatomy:
         for start, end in self.sentences:
             if self.prose[start] == "(" and listed in (Role.EQUIVALENT, Role.ASSUMED):
                 self._mark(start, end, listed)
-            else:
+            elif not self._sets_the_scene(start, end):
                 self._read_sentence(start, end)
                 listed = self._roles[start] if self.prose[start] != "(" else Role.OTHER
         for aside in _ASIDE.finditer(self.prose):
@@ -118,6 +122,13 @@ class Anatomy:
 
     def _mark(self, start: int, end: int, role: Role) -> None:
         self._roles[start:end] = [role] * (end - start)
+
+    def _sets_the_scene(self, start: int, end: int) -> bool:
+        """A plain sentence before the claim, as in "The board has nine cells", is not part of it."""
+        prose = self.prose
+        if end == len(prose) or _MARKED.match(prose, start) or _FURTHER.match(prose, end + 1):
+            return False
+        return not {Role.CLAIMED, Role.DENIED, Role.EXISTS, Role.EQUIVALENT} & set(self._roles[:start])
 
     def _read_sentence(self, start: int, end: int) -> None:
         prose = self.prose

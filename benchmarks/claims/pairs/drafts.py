@@ -9,6 +9,7 @@ from typing import Any, Self
 from benchmarks.claims.evidence.findings import examine, is_refuted
 from benchmarks.claims.pairs.anatomy import Anatomy
 from benchmarks.claims.pairs.edits import Edit
+from benchmarks.claims.pairs.formulas import formulas
 from benchmarks.claims.pairs.rules import rule_edits
 from benchmarks.claims.pairs.verifier import Fault, verify
 from benchmarks.claims.theorems.extraction import theorems_in
@@ -19,6 +20,8 @@ from sampling.seeds import derive_seed
 STILL_TRUE = "held wherever it was computed"
 # A long formula offers hundreds, and a theorem needs one.
 _MOST_EDITS = 48
+# A dollar sign has gone astray.
+_PROSE = re.compile(r"^(?:[^{}]|\{[^{}]*\})*?(?<![\\a-zA-Z])[a-z]{4,} [a-z]{4,}")
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ def drafted(source: Source) -> dict[str, Any]:
     for theorem in found.theorems:
         if is_refuted(theorem.statement):
             left_out["has a counterexample itself"] += 1
+        elif any(_PROSE.search(own.text) for own in formulas(theorem.statement)):
+            left_out["has words among its formulas' symbols"] += 1
         else:
             drafts.append(asdict(draft_of(theorem, rejected)))
     return {"drafts": drafts, "left_out": left_out, "rejected": rejected}

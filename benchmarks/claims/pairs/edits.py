@@ -31,7 +31,7 @@ class Edit:
                 rest = rest[:1].upper() + rest[1:]
             if article := _ARTICLE.search(before):
                 before = f"{before[: article.start()]}{article[1]}{'n' * bool(_VOWEL_SOUND.match(rest))} "
-        elif re.search(r"\\[a-zA-Z]+$", self.text) and statement[self.end : self.end + 1].isalpha():
+        elif re.search(r"\\[a-zA-Z]+$", self.text) and statement[self.end : self.end + 1].isalnum():
             rest = f"{self.text} {statement[self.end :]}"
         elif re.search(r"\\[a-zA-Z]+$", before) and rest[:1].isalpha():
             rest = f" {rest}"

@@ -13,20 +13,28 @@ _SET_SIGNS = (r"\subset", r"\supset", r"\in", r"\notin", r"\mid", r"\nmid", "=",
 _NESTING = 2
 
 
-def mask(statement: str, span: Edit, kept: str = "", banned: Collection[str] = ()) -> str:
-    """Of a span that begins with `kept`. Where the choices can be listed, those that are `banned` are not."""
+def mask(statement: str, span: Edit, kept: str = "", banned: Collection[str] = ()) -> str | None:
+    """Of a span that begins with `kept`. Where the choices can be listed, those that are `banned` are not.
+
+    None where no choice is left.
+    """
     old = statement[span.start : span.end]
-    if is_in_prose(statement[: span.start]) and not old.isdigit():
+    is_a_number = old.isascii() and old.isdigit()
+    if is_in_prose(statement[: span.start]) and not is_a_number:
         return (
             rf"(?:[A-Za-z, -]|\${_formula(statement, RELATIONS)}\$)+"
             if "$" in old or old.count(" ") > 2
             else _WORDS
         )
-    if old.isdigit():
-        near = range(max(int(old) - 9, 0), int(old) + 10)
-        others = {*near, int(old) * 2, int(old) // 2, int(old) * 10}
-        return _one_of(own for own in map(str, sorted(others)) if own not in (old, *banned))
+    if is_a_number:
+        number, hint = int(old), int(span.text.strip("{}"))
+        others = {*range(number - 9, number + 10), number * 2, number // 2}
+        # The rule's own number shows which way may be false, and whether 0 or 1 would look odd.
+        same_way = (own for own in others if (own - number) * (hint - number) > 0 and own >= min(hint, 2))
+        return _one_of(own for own in map(str, sorted(same_way)) if own not in banned)
     if old in RELATIONS:
+        if span.corruption == "weakened-hypothesis":
+            return _one_of(own for own in (span.text, r"\neq") if own not in banned)
         signs = _SIGNS if old in LESS | GREATER | {"="} else _SET_SIGNS
         return _one_of(own for own in signs if own not in (old, *banned))
     return _literal(kept) + _formula(statement, ())
@@ -51,8 +59,9 @@ def _formula(statement: str, relations: Collection[str]) -> str:
     return f"(?:{atom})+"
 
 
-def _one_of(texts: Iterable[str]) -> str:
-    return f"(?:{'|'.join(map(_literal, texts))})"
+def _one_of(texts: Iterable[str]) -> str | None:
+    choices = "|".join(map(_literal, texts))
+    return f"(?:{choices})" if choices else None
 
 
 def _literal(text: str) -> str:

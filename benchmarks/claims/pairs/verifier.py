@@ -73,7 +73,7 @@ def _ill_formed(statement: str, edited: str) -> str | None:
 
 def _plain(statement: str) -> list[str]:
     return re.findall(
-        r"[\w$]+", re.sub(r"(?i)\b(?:each|any)\b", "every", MATHS.sub(" $ ", statement)).lower()
+        r"[\w$]+", re.sub(r"(?i)\b(?:each|any|all)\b", "every", MATHS.sub(" $ ", statement)).lower()
     )
 
 

@@ -12,6 +12,7 @@ from benchmarks.claims.pairs.edits import Edit
 from benchmarks.claims.pairs.formulas import GREATER, LESS
 from benchmarks.claims.pairs.masks import mask, whole_part
 from benchmarks.claims.pairs.rules.signs import states_an_equation
+from benchmarks.claims.pairs.rules.words import moves_the_wrong_way
 from benchmarks.claims.pairs.verifier import MALFORMED, Fault
 from sampling.records.problem import Message
 
@@ -20,22 +21,27 @@ _PREDICATE = re.compile(r"\b(?:is|are) (?!not\b|the\b|also\b)([a-z-]{4,})(?=[.,]
 
 
 def open_spans(draft: Draft) -> list[Edit]:
-    """Wherever a rule could edit, and further places that a model may know what to do with."""
-    statement, spans = draft.theorem.statement, []
+    """Wherever a rule would replace something, and further places that a model may know what to do with.
+
+    A span's text is a rule's own suggestion, which only shapes the mask.
+    """
+    statement, spans = draft.theorem.statement, {}
     for edit in (*(own for own in draft.edits if own.likely or own.witness), *_further(Anatomy(statement))):
         old = statement[edit.start : edit.end].rstrip()
-        if edit.text or re.fullmatch(
-            r"[\w-]+( [\w-]+)?", old
-        ):  # of deletions, only a term's has a substitute
-            spans.append(replace(edit, end=edit.start + len(old), text="", witness="", likely=True))
-    return list(dict.fromkeys(spans))
+        adds_a_property = edit.corruption == "strengthened-conclusion" and old in edit.text
+        # Of deletions, only a term's has a substitute.
+        if not adds_a_property and (edit.text or re.fullmatch(r"[\w-]+( [\w-]+)?", old)):
+            span = replace(edit, end=edit.start + len(old), witness="", likely=True)
+            spans[span if old.isdigit() else replace(span, text="")] = span
+    return list(spans.values())
 
 
 async def write_span(writer: Model, statement: str, span: Edit, rejected: Counter[str]) -> Edit | None:
     """The verifier sees the span once it closes. From a fault, decoding goes back to where that began."""
     messages, kept, banned = _messages(statement, span), "", list[str]()
     for attempt in range(_ATTEMPTS):
-        pattern = mask(statement, span, kept, banned)
+        if not (pattern := mask(statement, span, kept, banned)):
+            break
         reply = await writer.reply(
             messages, attempt, pattern=pattern, max_new_tokens=span.end - span.start + 24
         )
@@ -46,6 +52,8 @@ async def write_span(writer: Model, statement: str, span: Edit, rejected: Counte
         # An endpoint may have ignored the mask.
         fits = not reply.truncated and text and _fits(pattern, text)
         outcome = vetted(statement, replace(span, text=text)) if fits else Fault(MALFORMED)
+        if isinstance(outcome, Edit) and moves_the_wrong_way(statement, outcome):
+            outcome = Fault("a term that leaves it true")
         if isinstance(outcome, Edit):
             return outcome
         rejected[outcome.kind] += 1
@@ -71,7 +79,7 @@ def _further(anatomy: Anatomy) -> Iterator[Edit]:
         ):
             start = formula.relations[-1].end
             side = anatomy.text[start : formula.end]
-            if side.strip(" .,") and not re.search(r"\\(?:quad|text|pmod|end)|&", side):
+            if side.strip(" .,0123456789") and not re.search(r"\\(?:quad|text|pmod|end)|&", side):
                 start, end = start + len(side) - len(side.lstrip()), start + len(side.rstrip(" .,"))
                 yield Edit(start, end, "?", "changed-formula", "moderate")
 

@@ -1,5 +1,6 @@
 """Reading files on disk without leaving a paper's folder, and choosing which of a folder's are sources."""
 
+import os
 import re
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from benchmarks.claims.theorems.inclusion import MAX_TEXT_BYTES, Read
 from benchmarks.claims.theorems.papers import arxiv_id_of
 from benchmarks.data.formats import READERS
 from benchmarks.data.rows import suffix_of
+
+CARD = ".card.json"
 
 
 def reader(top: Path, folder: str = "") -> Read:
@@ -37,9 +40,15 @@ def in_order(names: list[str]) -> list[str]:
     return sorted((name for name in names if not is_hidden(name)), key=place)
 
 
-def is_table(name: str) -> bool:
-    """In a folder, `.txt` files and arXiv's `00README.json` are notes."""
-    return suffix_of(name) in READERS and suffix_of(name) != ".txt" and not name.startswith("00README")
+def is_table(path: Path) -> bool:
+    """In a folder, `.txt` files and arXiv's `00README.json` are notes. What `pairs` wrote is no source."""
+    if (
+        suffix_of(path.name) not in READERS
+        or suffix_of(path.name) == ".txt"
+        or path.name.startswith("00README")
+    ):
+        return False
+    return not path.name.endswith(CARD) and not os.path.exists(f"{path}{CARD}")  # noqa: PTH110 (it never raises)
 
 
 def is_packed_paper(name: str) -> bool:

@@ -114,7 +114,7 @@ def _in_folder(top: Path, column: str | None) -> _Sources:
         yield from shelf.papers("/".join(parts), latex)
         # What lies beside an arXiv paper's LaTeX is its data and figures.
         in_paper = any(map(arxiv_id_of, (real.name, *parts)))
-        others = [name for name in files if is_packed_paper(name) or (is_table(name) and not in_paper)]
+        others = [name for name in files if is_packed_paper(name) or (is_table(here / name) and not in_paper)]
         for name in (*others, *saved):
             yield from _in_file(here / name, column)
         found = found or bool(latex or others or saved)

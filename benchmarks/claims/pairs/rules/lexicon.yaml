@@ -57,7 +57,6 @@ scales:
   - {terms: [transcendental, irrational], near: irrational}
   - {terms: [positive, nonnegative]}
   - {terms: [exactly one, at least one]}
-  - {terms: [exactly one, at most one]}
   - {terms: [bipartite, triangle-free]}
   - {terms: [tree, connected graph]}
   - {terms: [Hamiltonian, connected], near: graph}
@@ -121,7 +120,7 @@ extras:
 
 # Signs that such a property may follow from the assumptions.
 settled by:
-  finite: 'order|\|G\||finitely'
+  finite: 'order|elements|\|G\||finitely'
   abelian: 'commut|center|centre|order'
   normal: 'abelian|center|centre|kernel|index'
   bounded: 'compact|\[|finite'
@@ -137,6 +136,7 @@ names: [
   characteristic polynomial, real function, real line, real part, real root, algebraic variety, complete graph,
   positive definite, positive semidefinite, separable degree, free group, constant term, normal space,
   even order, odd order, finite order, infinite order, finite index, finite number, infinite number, proper inclusion,
+  at most countable, at most countably,
 ]
 
 # What holds of one does not hold of the other.
@@ -149,6 +149,7 @@ opposites:
   - [finitely many, infinitely many]
   - [countable, uncountable]
   - [connected, disconnected]
+  - [separable over, inseparable over]
   - [bounded, unbounded]
   - [even, odd]
   - [positive, negative]
@@ -160,7 +161,6 @@ opposites:
   - [linearly dependent, linearly independent]
   - [degenerate, nondegenerate]
   - [algebraic, transcendental]
-  - [separable, inseparable]
   - [increasing, decreasing]
 
 # Easily taken for each other.

@@ -12,6 +12,9 @@ _LONGEST = 12  # digits
 _SPACE = re.compile(r"(\\math(bb|bf) ?\{?[A-Z]\}?|\b[RSLC])\^\{?$")
 # Where 0 and 1 are neutral elements, and have no neighbours.
 _ABSTRACT = re.compile(r"group|element|subspace|ideal|module")
+_BEFORE_A_VALUE = re.compile(
+    r"\b(?:is|are|equals?|exactly|(?:equal|congruent|converges) to|has (?:order|degree|dimension|rank)) \$*$"
+)
 _IN_PROSE = re.compile(r"(?<![\w.(,-])[0-9]{1,12}(?![\w)-]|[.,][0-9])")
 
 
@@ -45,10 +48,15 @@ def in_formulas(anatomy: Anatomy) -> Iterator[Edit]:
 
 def in_prose(anatomy: Anatomy) -> Iterator[Edit]:
     for match in _IN_PROSE.finditer(anatomy.prose):
-        bounded = re.search(r"(than|least|most|by|modulo|of|between|and) $", anatomy.prose[: match.start()])
-        likely = anatomy.role(match.start()) in (Role.CLAIMED, Role.EQUIVALENT) and not bounded
+        likely = _is_the_value(anatomy, match.start())
         for new, subtlety in _others(int(match[0]), min(int(match[0]), 2)):
             yield Edit(*match.span(), str(new), "changed-constant", subtlety, likely)
+
+
+def _is_the_value(anatomy: Anatomy, place: int) -> bool:
+    """As in "the area is 12", and not in "at most 12" or "of side 12"."""
+    is_claimed = anatomy.role(place) in (Role.CLAIMED, Role.EQUIVALENT, Role.EXISTS)
+    return is_claimed and bool(_BEFORE_A_VALUE.search(anatomy.prose, 0, place))
 
 
 def _is_a_number(token: Token) -> bool:
@@ -74,6 +82,8 @@ def _effect(anatomy: Anatomy, formula: Formula, place: int, is_raised: bool) -> 
     if states_an_equation(anatomy, formula):
         is_an_identity = token.text in ("0", "1") and _ABSTRACT.search(anatomy.prose)
         return "changed-constant", token.script != "_" and not is_an_identity
+    if not formula.relations:
+        return "changed-constant", token.script != "_" and _is_the_value(anatomy, formula.start)
     if len(formula.relations) != 1 or (sign := formula.relations[0]).text not in LESS | GREATER:
         return "changed-constant", False
     leads_its_side = place == 0 or formula.tokens[place - 1] is sign

@@ -125,6 +125,15 @@ def added_properties(anatomy: Anatomy) -> Iterator[Edit]:
                 yield Edit(start, end, f"{extra} {match[0]}", "strengthened-conclusion", "moderate")
 
 
+def moves_the_wrong_way(statement: str, edit: Edit) -> bool:
+    """Whether a writer has assumed more or claimed less, by one of the scales."""
+    anatomy, old = Anatomy(statement), statement[edit.start : edit.end]
+    if anatomy.role(edit.start) in _GIVEN:
+        return _is_implied(old, edit.text)
+    is_claimed = anatomy.role(edit.start) in (Role.CLAIMED, Role.EXISTS)
+    return is_claimed and _is_implied(edit.text, old)
+
+
 def _terms(anatomy: Anatomy, terms: Iterable[str]) -> Iterator[tuple[re.Match[str], str]]:
     """Each term where it stands whole, as itself or in the plural."""
     known = {term.lower(): term for term in terms}

@@ -39,8 +39,10 @@ def scripted(answer):
     return Model(ask, Sampling(1, 64), 0), asked
 
 
-def span(statement, old, corruption="changed-formula"):
-    return Edit(statement.rindex(old), statement.rindex(old) + len(old), "", corruption, "moderate")
+def span(statement, old, suggested=""):
+    return Edit(
+        statement.rindex(old), statement.rindex(old) + len(old), suggested, "changed-formula", "moderate"
+    )
 
 
 def written(statement, old, replies):
@@ -84,14 +86,14 @@ def test_a_reply_that_ignores_the_mask_is_never_used(reply):
 @pytest.mark.parametrize(
     ("old", "allowed", "refused"),
     [
-        ("2", ["3", "0", "20"], ["2", "02", "r", ""]),
+        ("2", ["3", "11"], ["2", "1", "03", "r", ""]),
         ("=", ["<", r"\neq"], ["=", "is"]),
         ("disc", ["square", "unit ball"], ["$x$", "one two three four", "ball."]),
         (r"\pi r^2", [r"\frac{r^{2}}{(1 + r)}"], [r"\frac{r", "r)", r"\input{r}", "r = 2", "r$"]),
     ],
 )
 def test_a_mask_suits_its_span(old, allowed, refused):
-    pattern = mask(AREA, span(AREA, old))
+    pattern = mask(AREA, span(AREA, old, suggested="4"))
     assert [text for text in (*allowed, *refused) if re.fullmatch(pattern, text)] == allowed
 
 
@@ -101,6 +103,14 @@ def test_the_writer_changes_one_span_and_moves_to_another_when_it_fails():
     assert (pair.twin, pair.evidence) == ("Every compact metric space is finite.", "unverified")
     assert pair.attributes["corruption"] == "strengthened-conclusion"
     assert all(pattern for _, pattern, _ in asked)
+
+
+def test_a_writer_may_not_assume_more_or_claim_less():
+    statement = "If a group is abelian, then its quotient is abelian."
+    assert written(statement, "abelian", ["solvable", "cyclic"])[0].endswith("is cyclic.")
+    assert written("Every abelian group is nice.", "abelian", ["cyclic", "solvable"])[0].startswith(
+        "Every solvable"
+    )
 
 
 def careful(question):

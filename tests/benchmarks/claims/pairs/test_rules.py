@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 
 import pytest
@@ -7,6 +8,8 @@ from hypothesis import strategies as st
 from benchmarks.claims.graph import read_graph
 from benchmarks.claims.pairs.anatomy import Anatomy
 from benchmarks.claims.pairs.drafts import draft_of
+from benchmarks.claims.pairs.masks import mask
+from benchmarks.claims.pairs.writer import open_spans
 from benchmarks.claims.theorems.theorem import Theorem
 from cluster.pairing.job import GRAPH
 
@@ -32,6 +35,8 @@ OFFERED = [
     ("flipped-inequality", "A polynomial of degree $n$ has at «most→least» $n$ roots."),
     ("changed-constant", "If $T$ is a tree, then $|V(T)| = |E(T)| + «1→2»$."),
     ("changed-constant", r"If $G$ is planar, then $\chi(G) \le «4→3»$."),
+    ("changed-constant", "The board is square. The number of its tilings is «12→13»."),
+    ("changed-constant", r"The area of the unit simplex is $\frac{1}{«2→3»}$."),
     ("changed-exponent", r"If $B$ is a disc of radius $r$, then $|B| = \pi r^«2→3»$."),
     ("changed-exponent", r"If $V$ is a cube of side $r$ in nine dimensions, then $|V| = r^«9→{10}»$."),
     ("changed-formula", r"If $U, W$ are spaces, then $\dim (U \oplus W) = \dim U «+→-» \dim W$."),
@@ -73,6 +78,11 @@ WITHHELD = [
     "Let $K$ be an extension. If $x$ is a root, then $x$ is «algebraic→Galois».",
     "Every field is contained in an «algebraic →»closure.",
     "A space in which every «infinite →»subset has a limit point is separable.",
+    "A second countable space is «separable→inseparable».",
+    "The set of jumps is at «most→least» countable.",
+    "If $f$ is irreducible, then $k[x]/(f)$ is a «→finite »field with $q$ elements.",
+    "The board is «→not »square. The number of its tilings is 12.",
+    "A box of side «3→4» holds a ball whose area is 12.",
     "The group $A_5$ is not «solvable→abelian».",
     "If $I$ is an ideal of a field $F$, then $I «=→\\neq» 0$ or $I = F$.",
     "If $G$ is a group of exponent $n$, then $x^n = «1→2»$ for every element $x$.",
@@ -166,6 +176,9 @@ PIECES = (
 
 @given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=16).map(" ".join))
 def test_any_text_gives_edits_that_change_it_and_keep_its_dollars_paired(statement):
-    for edit in draft_of(Theorem("t", statement), Counter()).edits:
+    draft = draft_of(Theorem("t", statement), Counter())
+    for span in open_spans(draft):
+        assert not re.fullmatch(mask(statement, span) or "none", "")
+    for edit in draft.edits:
         assert (twin := edit.applied(statement)) != statement
         assert Anatomy(twin).prose.count("$") % 2 == Anatomy(statement).prose.count("$") % 2
