@@ -9,7 +9,7 @@ from itertools import count, pairwise, product
 from benchmarks.claims.evidence import numbers as num
 from benchmarks.claims.evidence.numbers import Number, UndefinedError, whole
 from benchmarks.claims.evidence.polynomials import Algebra
-from benchmarks.claims.evidence.scopes import DOMAINS, Level, Plan
+from benchmarks.claims.evidence.scopes import COUNTERS, DOMAINS, Level, Plan
 from benchmarks.claims.evidence.terms import Point
 from benchmarks.claims.evidence.tree import Node, minus
 
@@ -22,7 +22,7 @@ def _fractions(text: str) -> list[Number]:
 
 _SIZES = _fractions("1 2 1/2 1/3 3 1/10 10 1/4 3/2 4 3/5 4/5 5 2/3 1/100 100 9/10 11/10 5/2 6 7 1/1000 1000")
 _ROOT = num.root(2, 2)
-_REALS = [0, *(size * side for size in _SIZES for side in (1, -1)), _ROOT, -_ROOT, num.root(3, 2), 1 + _ROOT]
+_REALS = [0, *(size * side for size in _SIZES for side in (1, -1))]
 _SHARES = _fractions("0 1 1/2 1/4 3/4 1/10 9/10 1/3 2/3 1/100 99/100 3/5 4/5 1/5 2/5 1/1000 999/1000")
 _COMPLEX = [
     num.surd(a, b, -1)
@@ -42,7 +42,8 @@ class Candidates(Algebra):
                 if level.domain == "defined":
                     for own, other in (equation.parts, equation.parts[::-1]):
                         if own.value == level.name and self.is_known(other, point):
-                            return [self.value(other, point)], equation
+                            x = self.value(other, point)
+                            return [whole(x) if level.name in COUNTERS else x], equation
                     continue
                 top = self.quotient(minus(*equation.parts), level.name, point)[0]
                 if top and (level.domain != "complex" or len(top) < 3):
@@ -73,7 +74,7 @@ class Candidates(Algebra):
     def representatives(self, level: Level, later: tuple[Level, ...], point: Point) -> list[Number]:
         """A value for each way in which the claims about the variable can fall out, or `UndefinedError`.
 
-        A comparison of rational functions changes only at a root or a pole, and a polynomial's residues repeat.
+        Rational functions change order only at a root or a pole, and a polynomial's residues repeat.
         """
         if level.domain not in DOMAINS[:3]:
             raise UndefinedError
@@ -83,20 +84,17 @@ class Candidates(Algebra):
             if atom.kind in ("<", "≤", "="):
                 for polynomial in self.quotient(minus(*atom.parts), level.name, point):
                     roots += self.roots(polynomial)
-            elif level.domain == "integer" and atom.kind in (*DOMAINS, "divides"):
+            elif atom.kind in DOMAINS[max(DOMAINS.index(level.domain), 1) :]:  # true wherever it is defined
+                roots += self.roots(self.quotient(atom.parts[0], level.name, point)[1])
+            else:
+                num.need(level.domain == "integer" and atom.kind in ("integer", "divides"))
                 modulus = whole(self.known(atom.parts[0], point)) if atom.kind == "divides" else 1
                 period = whole(math.lcm(period, modulus), 1, MAX_PERIOD)
-                if not self.is_integral(atom.parts[-1], integers, point):
-                    raise UndefinedError
-            elif atom.kind not in DOMAINS[DOMAINS.index(level.domain) :] or atom.parts[0].kind != "variable":
-                raise UndefinedError
+                num.need(self.is_integral(atom.parts[-1], integers, point))
         if level.domain == "integer":
-            # Where a floor is in doubt the root is no integer, or it would be exact.
             near = {num.floor(x) for x in roots}
             self.spend(period * len(near))
-            values = (
-                {n for at in near for n in range(at - period, at + period + 1)} if near else range(period)
-            )
+            values = {n for at in near for n in range(at - period, at + period + 1)} or range(period)
             return sorted(values, key=lambda n: (abs(n), n < 0))
         return _with_gaps(roots, irrational=level.domain == "real")
 
@@ -107,9 +105,8 @@ class Candidates(Algebra):
             gap = minus(*equation.parts)
             names = sorted(gap.free() - point.keys())
             with suppress(ArithmeticError):
-                for modulus in (
-                    (2, 3, 4, 5, 7, 8, 9, 11, 13) if self.is_integral(gap, integers, point) else ()
-                ):
+                num.need(self.is_integral(gap, integers, point))
+                for modulus in (2, 3, 4, 5, 7, 8, 9, 11, 13):
                     residues = product(range(modulus), repeat=len(names))
                     points = (point | dict(zip(names, own, strict=True)) for own in residues)
                     if all(self.value(gap, own) % modulus for own in points):
@@ -117,17 +114,21 @@ class Candidates(Algebra):
         return 0
 
 
-def samples(domain: str, low: Number | None, high: Number | None) -> Iterable[Number]:
-    """Plain values first, for a witness that is easy to check."""
-    if domain in ("integer", "unstated"):
+def samples(level: Level, low: Number | None, high: Number | None) -> Iterable[Number]:
+    """Plain values first, for a witness that is easy to check. Irrational ones only where that matters."""
+    if level.domain in ("integer", "unstated"):
         return _outwards(-math.inf if low is None else low, math.inf if high is None else high)
-    if domain == "complex" and low is None and high is None:
-        return _COMPLEX
+    irrational = any(atom.kind == "rational" for atom in level.atoms) and level.domain != "rational"
     if low is None and high is None:
-        return _REALS
+        return _COMPLEX if level.domain == "complex" else _mixed(_REALS, [_ROOT, -_ROOT] * irrational)
     if low is not None and high is not None:
-        return (low + (high - low) * share for share in (*_SHARES, _ROOT - 1))
-    return (high - size if low is None else low + size for size in (0, *_SIZES, _ROOT, 2 - _ROOT))
+        return (low + (high - low) * share for share in _mixed(_SHARES, [_ROOT - 1] * irrational))
+    edge, side = (high, -1) if low is None else (low, 1)
+    return (edge + side * size for size in _mixed([0, *_SIZES], [_ROOT, 2 - _ROOT] * irrational))
+
+
+def _mixed(values: list[Number], irrational: list[Number]) -> list[Number]:
+    return values[:2] + irrational + values[2:]
 
 
 def _outwards(low: Number, high: Number) -> Iterator[int]:
@@ -141,8 +142,8 @@ def _outwards(low: Number, high: Number) -> Iterator[int]:
 def _with_gaps(roots: list[Number], irrational: bool) -> list[Number]:
     """The roots, and a plain rational number in each stretch between them."""
     distinct = {(x.a, x.b, x.d) if type(x) is num.Surd else x: x for x in roots}.values()
-    spans = sorted(((Fraction((own := num.enclosed(x)).low), Fraction(own.high)) for x in distinct))
-    values = [math.floor(spans[0][0]) - 1, math.ceil(spans[-1][1]) + 1] if spans else [0]
+    spans = sorted((Fraction((own := num.enclosed(x)).low), Fraction(own.high)) for x in distinct)
+    values: list[Number] = [math.floor(spans[0][0]) - 1, math.ceil(spans[-1][1]) + 1] if spans else [0]
     for (_, low), (high, _) in pairwise(spans):
         if low >= high:
             raise UndefinedError

@@ -6,10 +6,12 @@ from fractions import Fraction
 from functools import lru_cache
 
 from benchmarks.claims.evidence.formulas import FormulaReader
+from benchmarks.claims.evidence.numbers import bits
 from benchmarks.claims.evidence.tokens import MAX_CHARACTERS, formula_tokens
 from benchmarks.claims.evidence.tree import Node, UnreadableError
 
 MAX_MONOMIALS = 200
+MAX_SIZE = 4_000
 _MIRRORED = {">": "<", "≥": "≤", r"\supset": r"\subset", r"\supseteq": r"\subseteq", r"\ni": "∈"}
 _SYMMETRIC = ("=", "≠", r"\cong")
 _SIGNS = {*_MIRRORED, *_MIRRORED.values(), *_SYMMETRIC}
@@ -46,11 +48,11 @@ def _link(sign: str, a: _Sum, b: _Sum) -> Hashable:
         return sign, frozenset((_text(a), _text(b)))
     if sign not in ("=", "≠", "<", "≤"):
         return sign, _text(a), _text(b)
-    gap = _added([a, _product(b, {(): Fraction(-1)})])
+    gap = _added([a, _scaled(b, Fraction(-1))])
     if not gap.keys() - {()}:  # 1 < 2 and 1 < 3 are different formulas
         return sign, frozenset((_text(a), _text(b))) if sign in _SYMMETRIC else (_text(a), _text(b))
     lead = gap[max(gap)]
-    return sign, _text(_product(gap, {(): 1 / (lead if sign in _SYMMETRIC else abs(lead))}))
+    return sign, _text(_scaled(gap, 1 / (lead if sign in _SYMMETRIC else abs(lead))))
 
 
 def _side(tokens: list[str]) -> _Sum:
@@ -72,7 +74,7 @@ def _expanded(term: Node) -> _Sum:
         return _added([{(): Fraction(term.value)}])
     parts = [_expanded(part) for part in term.parts]
     if term.kind == "+":
-        return _added(parts)
+        return _product(_added(parts), {(): Fraction(1)})  # which bounds its size
     constant = parts[-1].get(()) if parts and len(parts[-1]) == 1 else None
     if term.kind == "/" and constant:
         return _product(parts[0], {(): 1 / constant})
@@ -82,7 +84,7 @@ def _expanded(term: Node) -> _Sum:
         return _product(*[parts[0]] * int(constant or 0))
     texts = [_text(part) for part in parts]
     if term.kind == "abs":
-        texts = [min(texts[0], _text(_product(parts[0], {(): Fraction(-1)})))]
+        texts = [min(texts[0], _text(_scaled(parts[0], Fraction(-1))))]
     if term.kind in ("gcd", "lcm", "max", "min"):
         texts.sort()
     return {(f"{term.kind}:{term.value}({';'.join(texts)})",): Fraction(1)}
@@ -96,10 +98,14 @@ def _added(parts: list[_Sum]) -> _Sum:
     return {factors: coefficient for factors, coefficient in total.items() if coefficient}
 
 
+def _scaled(terms: _Sum, factor: Fraction) -> _Sum:
+    return {factors: coefficient * factor for factors, coefficient in terms.items()}
+
+
 def _product(total: _Sum, *parts: _Sum) -> _Sum:
     for part in parts:
-        scaling = part.keys() == {()} and len(total) > 1
-        if not scaling and len(total) * len(part) > MAX_MONOMIALS:
+        size = sum(len("".join(key)) + bits(x) for own in (total, part) for key, x in own.items())
+        if len(total) * len(part) > MAX_MONOMIALS or size > MAX_SIZE:
             raise UnreadableError("too long to expand")
         total = _added([{a + b: x * y} for a, x in total.items() for b, y in part.items()])
     return total

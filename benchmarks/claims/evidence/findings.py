@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from benchmarks.claims.evidence.equivalence import same_formula
-from benchmarks.claims.evidence.scopes import Plan, resolved
+from benchmarks.claims.evidence.scopes import Plan, resolved, weakened
 from benchmarks.claims.evidence.search import FALSE, LIKELY, TRUE, UNKNOWN, Search
 from benchmarks.claims.evidence.sentences import SentenceReader
 from benchmarks.claims.evidence.terms import ExhaustedError, Point
@@ -71,23 +71,31 @@ def _finding(source: _Verdict, edit: _Verdict) -> Finding:
 
 @lru_cache(maxsize=256)
 def _verdict(statement: str) -> _Verdict:
-    try:
-        claim = resolved(SentenceReader(tokenise(statement)).statement())
-    except UnreadableError:
-        return _Verdict(None)
+    verdict = _Verdict(None)
+    with suppress(UnreadableError):
+        reading = SentenceReader(tokenise(statement)).statement()
+        verdict = _searched(resolved(reading))
+        if verdict.truth not in (FALSE, TRUE) and (weaker := weakened(reading)) != reading:
+            second = _searched(resolved(weaker))
+            if second.truth == FALSE:
+                how = "; the inner variable was set to 0, ±1, 2, the value itself, one more or less, or half"
+                return verdict._replace(truth=FALSE, witness=second.witness + how)
+    return verdict
+
+
+def _searched(claim: Node) -> _Verdict:
     truth, variables = UNKNOWN, max(_variables(claim), 1)
     for look, (points, steps) in enumerate(_LOOKS):
         search = Search(steps, max(round(points ** (1 / variables)), 2 + look), thorough=look > 0)
         try:
-            truth = search.truth(claim, {})
-            if truth == FALSE:
-                point, search.steps = search.found.get(claim.value), 2 * _LOOKS[0][1]
+            if (found := search.truth(claim, {})) == FALSE:
+                point, search.steps = search.found[claim.value], 2 * steps
                 return _Verdict(
                     claim, FALSE, search.reason(claim, {}), point if isinstance(point, dict) else None
                 )
         except (ArithmeticError, ExhaustedError):
-            return _Verdict(claim, UNKNOWN if truth == FALSE else truth)
-        if truth == TRUE:
+            break
+        if (truth := found) == TRUE:
             break
     return _Verdict(claim, truth)
 

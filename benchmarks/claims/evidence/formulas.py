@@ -6,7 +6,7 @@ from typing import NoReturn, TypeVar
 
 from benchmarks.claims.evidence.dots import series
 from benchmarks.claims.evidence.terms import FUNCTIONS
-from benchmarks.claims.evidence.tokens import is_letter, is_number
+from benchmarks.claims.evidence.tokens import is_letter, is_number, is_word
 from benchmarks.claims.evidence.tree import ONE, TWO, Node, UnreadableError, joined, node, number, variable
 
 MAX_DEPTH = 30
@@ -14,7 +14,7 @@ MAX_ATTEMPTS = 3_000
 _T = TypeVar("_T")
 
 _MANY = frozenset({r"\gcd", r"\lcm", r"\max", r"\min"})
-_NAMED = frozenset("\\" + name for name in FUNCTIONS) - {r"\root", r"\binomial", r"\factorial", r"\totient"}
+_NAMED = frozenset("\\" + name for name in FUNCTIONS if name.isalpha()) - {r"\root", r"\binomial"}
 _OPENERS = _NAMED | {"(", "[", "{", "⌊", "⌈", "√", r"\frac", r"\binom", r"\sum", r"\prod", r"\overline"}
 _FENCES = {"|": ("|", "abs"), "⌊": ("⌋", "floor"), "⌈": ("⌉", "ceil")}
 _DOTS = Node("…")
@@ -22,7 +22,7 @@ _DOTS = Node("…")
 
 class FormulaReader:
     def __init__(self, tokens: list[str]) -> None:
-        self.tokens, self.at = [*tokens, "", "", ""], 0
+        self.tokens, self.at = [*tokens, "", "", "", ""], 0
         self._depth = self._attempts = 0
         self._in_bars = False
         self._terms: dict[int, tuple[Node, int]] = {}
@@ -94,7 +94,7 @@ class FormulaReader:
         """What a command or an exponent applies to: a group, or one character."""
         if is_letter(self.next):
             return variable(self.take())
-        self.require(self.next in ("{", r"\frac") or len(self.next) == 1 and self.next.isdigit())
+        self.require(self.next in ("{", r"\frac") or (len(self.next) == 1 and self.next.isdigit()))
         return self.deeper(self._atom)
 
     def _sum(self) -> Node:
@@ -109,11 +109,11 @@ class FormulaReader:
         return _run("+", terms)
 
     def _product(self) -> Node:
-        factors = [self._power()]
+        factors, slashes = [self._power()], 0
         while True:
             if self.skip("/"):
-                factors = [node("/", _run("*", factors), self._power())]
-                self.require(not self._factor_follows())
+                factors, slashes = [node("/", _run("*", factors), self._power())], slashes + 1
+                self.require(slashes < 4 and not self._factor_follows())
             elif self.next == "…" or (self.next == "*" and self.ahead() == "…"):
                 self.skip("*")
                 self.take()
@@ -133,7 +133,7 @@ class FormulaReader:
         token = self.next
         if token == "|":  # an odd bar out is the sign for "divides"
             rest = self.tokens[self.at :]
-            end = next(i for i, own in enumerate(rest) if own in "=<>≤≥≠,." or (own[1:] and own.isalpha()))
+            end = next(i for i, own in enumerate(rest) if own in "=<>≤≥≠,." or is_word(own))
             return not self._in_bars and rest[:end].count("|") % 2 == 0
         if token == "(" and self.ahead() in ("mod", "%"):
             return False
@@ -150,6 +150,7 @@ class FormulaReader:
                 self.at += len(degrees)
                 self.require(term.kind == "number")  # x° may only say what x is measured in
                 return node("*", term, variable("π"), number(Fraction(1, 180)))
+        self.require(self.tokens[self.at + 1 : self.at + 4 : 2] != ["(", ")"])  # a derivative, perhaps
         return node("^", term, self.argument())
 
     def _atom(self) -> Node:
@@ -219,10 +220,10 @@ class FormulaReader:
         self.require(not exponent or exponent.kind == "number")  # sin⁻¹ is no reciprocal
         if self.next in ("(", "{", "|"):
             inner = self._inside(")") if self.skip("(") else self.deeper(self._atom)
-            self.require(self.next not in ("^", "!"))
+            self.require(self.next not in ("^", "!", "(") and not is_letter(self.next))  # sin(n + 1)x
         else:
             factors = [self._power()]
-            while is_letter(self.next) or (self.next == r"\frac" and factors[-1].kind == "number"):
+            while is_letter(self.next) and self.next not in "ei":
                 factors.append(self._power())
             inner = joined("*", factors)
             self.require(self.next != "/" and (self.next in _NAMED or not self._factor_follows()))
@@ -240,6 +241,7 @@ class FormulaReader:
         else:
             first, last = ONE, self._inside("}")
             only = [node("divisor", variable(index), last)]
+            self.require(index not in "pq")  # those run over primes
         term = self._product()
         self.require(index not in first.free() | last.free())
         if kind == "prod" and term.kind == "*":  # where would the product end?

@@ -13,6 +13,11 @@ class UndefinedError(ArithmeticError):
     """There is no value here, or none that everyone agrees on, or none that can be had cheaply."""
 
 
+def need(condition: object) -> None:
+    if not condition:
+        raise UndefinedError
+
+
 class _Arithmetic:
     def __radd__(self: Number, other: Number) -> Number:
         return self + other
@@ -36,8 +41,7 @@ class Interval(_Arithmetic):
     def __init__(self, *values: float) -> None:
         low, high = min(values), max(values)
         self.low, self.high = low - abs(low) * 1e-14 - 1e-300, high + abs(high) * 1e-14 + 1e-300
-        if not math.isfinite(self.high - self.low):
-            raise UndefinedError
+        need(math.isfinite(self.high - self.low))
 
     def __add__(self, other: Number) -> Number:
         if is_complex(other):
@@ -166,7 +170,8 @@ def root(x: Number, n: int) -> Number:
     if n == 1 or x == 0:
         return x
     if sign(x) < 0:
-        return -root(-x, whole(n if n % 2 else None))
+        need(n % 2)
+        return -root(-x, n)
     if is_rational(x) and n == 2:
         square, d = 1, x.numerator * x.denominator
         if (exact := math.isqrt(d)) ** 2 == d:
@@ -180,8 +185,8 @@ def root(x: Number, n: int) -> Number:
     return exp(log(x) * Fraction(1, n))
 
 
-def monotone(function: Callable[[float], float], x: Number, at: int = 0, gives: int | None = 0) -> Number:
-    if x == at and gives is not None:
+def monotone(function: Callable[[float], float], x: Number, at: int = 0, gives: int = 0) -> Number:
+    if x == at:
         return gives
     try:
         return Interval(function((x := enclosed(x)).low), function(x.high))

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from itertools import combinations
 
-from benchmarks.claims.evidence.relations import RelationReader
-from benchmarks.claims.evidence.tokens import is_letter
+from benchmarks.claims.evidence.relations import MAX_LISTED, RelationReader
+from benchmarks.claims.evidence.tokens import is_letter, is_word
 from benchmarks.claims.evidence.tree import (
     MAYBE,
     ONE,
@@ -14,7 +14,6 @@ from benchmarks.claims.evidence.tree import (
     both,
     exists,
     joined,
-    minus,
     negated,
     node,
     number,
@@ -78,29 +77,43 @@ class PhraseReader(RelationReader):
             claims += [node("=", node("gcd", *pair), ONE) for pair in pairs]
         return claims
 
-    def noun_phrase(self, unnamed: bool = False) -> tuple[list[Node], Node]:
+    def noun_phrase(self, unnamed: bool = False, since: int | None = None) -> tuple[list[Node], Node]:
+        """A variable that first appears after `since` has not been declared, so this may be declaring it."""
         count = COUNTS.get(self.skip(*COUNTS))
         words, start = self.adjectives(), self.at
-        multiple = None
-        if self.skip("divisor"):
-            multiple = self.term()
+        since = start if since is None else since
+        multiple = self.term() if self.skip("divisor") else None
         if found := None if multiple else self.attempt(self.relation):
-            new = [x for x in found[1] if self.is_new(str(x.value), start)]
+            new = [x for x in found[1] if self.is_new(x.value, since)]
             self.at, end = start, self.at
-            listed = self.attempt(self.names) or found[1][:1]
-            names, claims, self.at = new or listed, [found[0]], end
-            names = list(dict.fromkeys(listed + new)) if len(listed) > 1 else names
+            listed = self.attempt(self.names) or []
+            self.require(new or len(found[1]) == max(len(listed), 1))
+            names, claims, self.at = new if new and len(listed) < 2 else found[1], [found[0]], end
+            names = [x for x in names if x in new or x in listed or not new]
+            while words and (more := self.attempt(lambda: self._likewise(words, names, since))):  # noqa: B023
+                names, claims = names + more[0], [*claims, more[1]]
+            described = [x for x in names if x in found[1]]
         elif is_letter(self.next) and not multiple:
-            names, claims = self.names(), []
+            described = names = self.names(alone=True)
+            claims = []
         else:
             self.require(unnamed and (words or multiple))
-            names, claims = self._fresh(count or 1), []
+            described = names = self._fresh(count or 1)
+            claims = []
         self.require(names and count in (None, len(names)))
-        claims = self.described(words, names) + claims
+        claims = self.described(words, described) + claims
         if multiple:  # negative divisors count for some writers
             x = names[0]
             claims += [node("integer", x), node("divides", x, multiple), surely_if_positive(x)]
         return names, both(*claims, *self._modifiers(names))
+
+    def _likewise(self, words: list[str], names: list[Node], since: int) -> tuple[list[Node], Node]:
+        """In "integers x > 1 and y > 1", y may be an integer too."""
+        self.require(self.skip(",") + self.skip("and"))
+        start, (claim, alone) = self.at, self.relation()
+        new = [x for x in alone if x not in names and self.is_new(x.value, since)]
+        self.require(new and "∈" not in self.tokens[start : self.at] and self.next not in ("is", "are", "be"))
+        return new, both(claim, node("or", both(*self.described(words, names + new)), MAYBE))
 
     def _modifiers(self, terms: list[Node]) -> list[Node]:
         claims = []
@@ -120,26 +133,15 @@ class PhraseReader(RelationReader):
             self.take(")")
             return claim
         if self.skip("not"):
-            return both(*(negated(claim) for claim in self._of_each(terms)))
-        self.require(
-            self.next
-            in (
-                *_COMPARING,
-                *ADJECTIVES,
-                "multiple",
-                "congruent",
-                "coprime",
-                "in",
-                "between",
-                "inside",
-                "from",
-            )
-        )
+            return self._denied(terms)
+        self.require(is_word(self.next) and self.next not in ("an", "the", *COUNTS))
         return self._predicate(terms)
 
     def subject(self, binders: list[Binder]) -> list[Node]:
         """The terms that a clause is about. Quantified phrases among them are added to `binders`."""
         bare = "an" if self.next in ADJECTIVES or self.next in COUNTS else ""
+        if "consecutive" in (self.ahead(), self.ahead(2)) and self.next != "the" and self.ahead() != "of":
+            return self._several(binders)
         if determiner := self.skip("every", "any", "an", "no", "some") or bare:
             names, condition = self.noun_phrase(unnamed=True)
             if self.skip("with"):
@@ -151,10 +153,11 @@ class PhraseReader(RelationReader):
             self.require(len(self._it) == 1)
             return self._it if word == "it" else [_OF_ONE[self.take(*_OF_ONE)](self._it[0])]
         if not self.skip("the"):
-            self.skip("quantity", "both")
-            terms = [self.term()]
-            while term := self.attempt(self._further_subject):
+            noun, terms = self.skip("quantity", "both"), [self.term()]
+            while len(terms) < MAX_LISTED and (term := self.attempt(self._further_subject)):
                 terms.append(term)
+            # "The integer n" says what n is, and the noun has been lost.
+            self.require(noun != "quantity" or any(term.kind != "variable" for term in terms))
             return terms
         word = self.take(*_OF_ONE, *_OF_SEVERAL)
         self.take("of")
@@ -186,7 +189,7 @@ class PhraseReader(RelationReader):
         return terms
 
     def verb_phrase(self, terms: list[Node], listed: bool = True) -> Node:
-        verb = self.skip("is", "are", "be")
+        verb = self.skip("is", "are", "be") or ("be" if self.next == "an" else "")  # …, and p a prime
         self.require(verb not in ("is", "are") or (verb == "are") == (len(terms) > 1) or not listed)
         denial = self.skip("not", "never", "neither")
         if self.skip("both", "every") and denial:
@@ -198,11 +201,10 @@ class PhraseReader(RelationReader):
             self.require(not denial or word == "or" or len(values) == 1)
             return both(*(map(negated, claims) if denial else claims))
         if denial and self.next not in _MUTUAL:
-            claims = self._of_each(terms)
+            claims = [self._denied(terms)]
             while denial == "neither" and self.skip("nor"):
-                claims += self._of_each(terms)
-            self.require(self.tokens[self.at - 2] != "and")  # not divisible by 2 and 3
-            return both(*map(negated, claims))
+                claims.append(self._denied(terms))
+            return both(*claims)
         self.skip("either")
         claims, word = [self._predicate(terms)], self.next
         while (
@@ -219,14 +221,15 @@ class PhraseReader(RelationReader):
     def _also(self, word: str, terms: list[Node]) -> Node:
         self.take(word)
         self.skip("both")
-        self.require(len(self.next) > 1 and self.next.isalpha() and self.next not in ("the", "quantity"))
-        claim = (
-            negated(self._predicate(terms))
-            if len(terms) == 1 and self.skip("not")
-            else self._predicate(terms)
-        )
+        self.require(is_word(self.next) and self.next not in ("the", "quantity"))
+        claim = self._denied(terms) if self.skip("not") else self._predicate(terms)
         self.require(not is_letter(self.next) and self.next not in ("is", "are", "divides"))
         return claim
+
+    def _denied(self, terms: list[Node]) -> Node:
+        start, claims = self.at, self._of_each(terms)
+        self.require("and" not in self.tokens[start : self.at])  # not divisible by 2 and 3
+        return both(*map(negated, claims))
 
     def _of_each(self, terms: list[Node]) -> list[Node]:
         start, claims = self.at, []
@@ -246,6 +249,7 @@ class PhraseReader(RelationReader):
     def _predicate(self, terms: list[Node]) -> Node:
         self.skip("an")
         if words := self.adjectives():
+            self.require(not {"square", "cube"} & set(words) or self._is_about_integers())
             if words == ["coprime"] and self.skip("to"):
                 other = self.term()
                 return both(*(node("=", node("gcd", x, other), ONE) for x in terms))
@@ -261,9 +265,19 @@ class PhraseReader(RelationReader):
             return both(*self._of_each(terms))
         return self._of_one(terms[0])
 
+    def _is_about_integers(self) -> bool:
+        """Among the reals, 2 is a square."""
+        tokens = set(self.tokens)
+        integers = tokens & {"integer", "natural", "prime", "odd", "even", "ℤ", "ℕ"} or not tokens & set(
+            "abrtxy"
+        )
+        return bool(integers) and not tokens & {"real", "rational", "irrational", "complex", *"ℝℚℂ"}
+
     def _of_one(self, x: Node) -> Node:
         if word := self.skip("between", "inside", "from"):
             low, _, high = self.term(), self.take("to" if word == "from" else "and"), self.term()
+            if word != "from":
+                low, high = node("min", low, high), node("max", low, high)
             strict = both(node("<", low, x), node("<", x, high))
             loose = [node("≤", low, x), node("≤", x, high)]
             ends = {"between": [node("or", strict, MAYBE)], "inside": [strict], "from": []}[word]
@@ -287,15 +301,13 @@ class PhraseReader(RelationReader):
         self.at += 3
         parts, words = self._fresh(COUNTS[self.take()]), self.adjectives()
         self.require(words)
-        claims = self.described([word for word in words if word != "square"], parts)
+        summed = parts
         if "square" in words:  # of natural numbers, since 0 may not count
-            self.require(words == ["square"])
-            claims, parts_summed = self.described(["natural"], parts), [node("^", own, TWO) for own in parts]
-        else:
-            parts_summed = parts
-        bounded = {"square", "prime", "positive", "natural"} & set(words)
-        claims += [node("≤", own, x) for own in parts if bounded]
-        return exists(names_of(parts), *claims, node("=", node("+", *parts_summed), x))
+            self.require(words == ["square"] and self._is_about_integers())
+            words, summed = ["natural"], [node("^", own, TWO) for own in parts]
+        bounded = {"prime", "positive", "natural"} & set(words)
+        claims = self.described(words, parts) + [node("≤", own, x) for own in parts if bounded]
+        return exists(names_of(parts), *claims, node("=", node("+", *summed), x))
 
     def _irreducible(self, polynomial: Node) -> Node:
         if self.take("over", "in", "mod") == "mod":

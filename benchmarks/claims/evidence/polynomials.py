@@ -19,8 +19,7 @@ class Algebra(Calculator):
         if term.kind == "variable" and term.value == name:
             return [0, 1], [1]
         if term.kind not in ("+", "*", "/", "^") or (term.kind == "^" and self.is_known(term, point)):
-            if not num.is_rational(value := self.known(term, point)):
-                raise UndefinedError
+            num.need(num.is_rational(value := self.known(term, point)))
             return _trimmed([value]), [1]
         top, bottom = self.quotient(term.parts[0], name, point)
         if term.kind == "^":
@@ -37,8 +36,7 @@ class Algebra(Calculator):
                 else self._times(top, a)
             )
             bottom = self._times(bottom, b)
-        if not bottom:
-            raise UndefinedError
+        num.need(bottom)
         return top, bottom
 
     def is_known(self, term: Node, point: Point) -> bool:
@@ -51,7 +49,7 @@ class Algebra(Calculator):
         return self.value(term, point)
 
     def is_integral(self, term: Node, integers: set[str], point: Point) -> bool:
-        """Whether it is a polynomial in `integers` with integer coefficients, and so has periodic residues."""
+        """Whether it is a polynomial in `integers` with integer coefficients, whose residues repeat."""
         if self.is_known(term, point):
             return type(self.value(term, point)) is int
         if term.kind == "^":
@@ -111,9 +109,8 @@ class Algebra(Calculator):
         while spans:
             low, high = spans.pop()
             if (count := changes(low) - changes(high)) > 1:
-                spans += (
-                    [(low, (low + high) // 2), ((low + high) // 2, high)] if high - low > 1 else whole(None)
-                )
+                num.need(high - low > 1)
+                spans += [(low, (low + high) // 2), ((low + high) // 2, high)]
             elif count:
                 while (above := sign(chain[0], high)) and high - low > 1:
                     middle = (low + high) // 2
@@ -122,7 +119,7 @@ class Algebra(Calculator):
         return roots
 
     def _divided(self, p: Polynomial, q: Polynomial) -> tuple[Polynomial, Polynomial]:
-        quotient, rest = [0] * max(len(p) - len(q) + 1, 0), p
+        quotient, rest = list[Number]([0]) * max(len(p) - len(q) + 1, 0), p
         while len(rest) >= len(q):
             self.spend(len(rest) * (6 + num.bits(rest[-1]) // 64))
             shift, factor = len(rest) - len(q), Fraction(rest[-1], q[-1])

@@ -3,16 +3,19 @@
 from benchmarks.claims.evidence.formulas import FormulaReader
 from benchmarks.claims.evidence.tokens import is_letter
 from benchmarks.claims.evidence.tree import ONE, Node, both, joined, minus, negated, node, number, related
-from benchmarks.claims.evidence.words import ADJECTIVES
+from benchmarks.claims.evidence.words import ADJECTIVES, surely_if_positive
 
+MAX_LISTED = 8
 ORDERS = ("<", "≤", ">", "≥")
 RELATIONS = (*ORDERS, "=", "≠", "∣", "|", "∤", "≡", "≢", "∈", "∉")
 _SETS = {"ℝ": "real", "ℤ": "integer", "ℕ": "natural", "ℚ": "rational", "ℂ": "complex"}
 _MARKS = {
     tuple(spelling.split()): adjective
     for adjective, spellings in {
-        "positive": "^ +|^ { + }|_ +|_ { + }|_ { > 0 }|^ { > 0 }",
-        "nonnegative": "_ { ≥ 0 }|^ { ≥ 0 }|_ 0|_ { 0 }",
+        "positive": "^ +|^ { + }|_ { > 0 }|^ { > 0 }",
+        "plus": "_ +|_ { + }",
+        "nonnegative": "_ { ≥ 0 }|^ { ≥ 0 }",
+        "with zero": "_ 0|_ { 0 }",
         "nonzero": r"^ *|^ { * }|∖ \{ 0 \}|- \{ 0 \}",
     }.items()
     for spelling in spellings.split("|")
@@ -21,17 +24,20 @@ _AFTER_A_VALUE = ("", ".", ",", "and", "or", "then", "iff", "for", "if", "when",
 
 
 class RelationReader(FormulaReader):
-    def names(self) -> list[Node]:
+    def names(self, alone: bool = False) -> list[Node]:
         """x, y and z. A name that comes again, or that starts a longer term, is not of the list."""
         names = [Node("variable", value=self.name())]
-        while self.tokens[self.at - 2] != "and" and (name := self.attempt(lambda: self._another(names))):
+        while self.tokens[self.at - 2] != "and" and (
+            name := self.attempt(lambda: self._another(names, alone))
+        ):
             names.append(name)
         return names
 
-    def _another(self, names: list[Node]) -> Node:
+    def _another(self, names: list[Node], alone: bool) -> Node:
         self.require(self.skip(",") + self.skip("and"))
         name = self.term()
-        self.require(name.kind == "variable" and name not in names)
+        self.require(name.kind == "variable" and name not in names and len(names) < MAX_LISTED)
+        self.require(not alone or self.next not in RELATIONS)
         return name
 
     def operands(self) -> list[Node]:
@@ -57,12 +63,13 @@ class RelationReader(FormulaReader):
             if (
                 sign in ("=", "≠")
                 and len(left) == 1
-                and (link := self.attempt(lambda: self._choice(left[0])))
+                and (choice := self.attempt(lambda: self._choice(left[0])))
             ):
-                links.append(link if sign == "=" else negated(link))
+                links.append(choice if sign == "=" else negated(choice))
                 break
             listed = sign in ORDERS and not left[0].free() and self.ahead() == ","  # 0 < a, b < 1
             right = self.operands() if listed else [self.term()]
+            self.require(len(left) == 1 or not right[0].free() & {own.value for own in left})
             self.require(right[0].kind != "%")  # a = b mod n may be a congruence
             links += [related(sign, a, b) for a in left for b in right]
             alone += (left := right)
@@ -107,7 +114,7 @@ class RelationReader(FormulaReader):
         return [term, node("*", number(-1), term)]
 
     def congruence(self, left: list[Node]) -> Node:
-        chain, values = [], self.alternatives("or")
+        chain, values = list[Node](), self.alternatives("or")
         while len(values) == 1 and self.skip("≡"):
             chain, values = [*chain, *values], self.alternatives("or")
         if values[-1].kind == "%":
@@ -135,10 +142,11 @@ class RelationReader(FormulaReader):
             if not marks:
                 return ADJECTIVES[_SETS[opener]](x)
             self.at += len(marks[0])
-            natural = opener == "ℕ" and _MARKS[marks[0]] == "nonnegative"
-            return both(
-                ADJECTIVES["integer" if natural else _SETS[opener]](x), ADJECTIVES[_MARKS[marks[0]]](x)
-            )
+            mark = _MARKS[marks[0]]
+            self.require(opener == "ℕ" or (mark != "with zero" and not (opener == "ℤ" and "*" in marks[0])))
+            kind = ADJECTIVES["integer" if opener == "ℕ" and mark != "nonzero" else _SETS[opener]](x)
+            bound = ADJECTIVES.get(mark, ADJECTIVES["nonnegative"])(x)
+            return both(kind, bound, *([surely_if_positive(x)] if mark == "plus" else []))
         if opener == r"\{":
             claim = self._listed(x)
             self.take(r"\}")

@@ -3,13 +3,25 @@
 from dataclasses import dataclass
 
 from benchmarks.claims.evidence.terms import CONSTANTS
-from benchmarks.claims.evidence.tree import Node, UnreadableError, both, number
+from benchmarks.claims.evidence.tree import (
+    ONE,
+    TWO,
+    ZERO,
+    Node,
+    UnreadableError,
+    both,
+    implies,
+    minus,
+    node,
+    number,
+    variable,
+)
 
 DOMAINS = ("integer", "rational", "real", "complex")
 _CONNECTIVES = ("not", "and", "or", "iff")
 # Other letters are too often functions, matrices, ideals or permutations, which can be even or prime too.
 _LATIN, _GREEK = "abcdehijklmnpqrstuvwxyzNM", "αβγδεθλμ"
-_COUNTERS = "deijklmnNM"
+COUNTERS = "deijklmnNM"
 
 
 @dataclass(frozen=True)
@@ -37,12 +49,35 @@ class Plan:
 def resolved(statement: Node) -> Node:
     """Variables that only hypotheses introduce are universal."""
     names, conditions, claim = _flattened(statement)
-    subjects = {part.value for own in conditions if own.kind != "=" for part in own.parts}
+    subjects = {part.value for own in conditions for part in own.parts if own.free() == {part.value}}
     free = statement.free() - (CONSTANTS.keys() - (subjects - {"π"}))
+    if not free <= both(*conditions).free():
+        raise UnreadableError("a variable that nothing introduces")
     order = [own.value for part in (*conditions, claim) for own in _in_order(part)]
     names = sorted({*names, *free}, key=lambda name: order.index(name) if name in order else -1)
     counting = any(own.kind in ("integer", "divides", "gcd", "factorial") for own in statement.walk())
     return _resolve(Node("all", (both(*conditions), claim), tuple(names)), frozenset(), counting)
+
+
+def weakened(claim: Node, outer: tuple[str, ...] = ()) -> Node:
+    """Something that the claim implies: in "there is a y such that for all x", only a few x are kept.
+
+    One of them is y itself, so that "y > x" can be refuted with a search over y alone.
+    """
+    if claim.kind == "and":
+        return both(*(weakened(part, outer) for part in claim.parts))
+    if claim.kind == "some":
+        return claim._replace(parts=(weakened(claim.parts[0], claim.binds()[:1]), claim.parts[1]))
+    if claim.kind == "all" and not (outer and len(claim.binds()) == 1):
+        return claim._replace(parts=(claim.parts[0], weakened(claim.parts[1], outer)))
+    if claim.kind != "all" or any(own.kind in ("some", "all") and own.binds() for own in claim.walk()[1:]):
+        return claim
+    x, y = variable(claim.binds()[0]), variable(outer[0])
+    domain = _domains([x.value], claim.parts[0].conjuncts(), counting=True).get(x.value, "defined")
+    values = [*map(number, (0, 1, 2, -1)), y, node("+", y, ONE), minus(y, ONE)]
+    values += [node("/", y, TWO)] if domain in DOMAINS[1:] else []
+    rule = implies(both(node(domain if domain in DOMAINS else "integer", x), claim.parts[0]), claim.parts[1])
+    return claim if domain == "defined" else both(*(rule.replaced(x, value) for value in values))
 
 
 def _in_order(tree: Node) -> list[Node]:
@@ -71,6 +106,11 @@ def _resolve(tree: Node, scope: frozenset[str], counting: bool) -> Node:
     if not quantified:
         return tree._replace(parts=tuple(_resolve(part, inner, counting) for part in tree.parts))
     domains = _domains(names, conditions, counting)
+    counts = _counts(set(names) - domains.keys(), both(*conditions, claim))
+    domains |= dict.fromkeys(sorted(counts), "unstated")
+    conditions = [node("<", ZERO, variable(name)) for name in sorted(counts)] + conditions
+    if len(domains) < len(names):
+        raise UnreadableError("a variable with no domain")
     names = [name for name in names if domains[name] != "defined"]
     names += [name for name in domains if name not in names]
     uses = [(own.free(), _resolve(own, inner, counting)) for own in conditions]
@@ -100,7 +140,7 @@ def _atoms(claim: Node) -> list[Node]:
 def _domains(names: list[str], conditions: list[Node], counting: bool) -> dict[str, str]:
     domains: dict[str, str] = {}
     for name in names:
-        stated = {own.kind for own in conditions if own.parts == (Node("variable", value=name),)}
+        stated = {own.kind for own in conditions if own.parts == (variable(name),)}
         if domain := next((domain for domain in DOMAINS if domain in stated), None):
             domains[name] = domain
         if name[0] not in _LATIN + ("" if domain == "integer" else _GREEK):
@@ -117,15 +157,21 @@ def _domains(names: list[str], conditions: list[Node], counting: bool) -> dict[s
                     and others <= domains.keys()
                 ):
                     domains |= _implied(name, own.kind, bool(place), counting)
-    if len(domains) < len(names):
-        raise UnreadableError("a variable with no domain")
     return domains
+
+
+def _counts(untyped: set[str], tree: Node) -> set[str]:
+    """In 6 ∣ n³ − n, or as a sum's last index, n may at least be a positive integer."""
+    nodes = tree.walk() if untyped else []
+    uses = [own.parts[1] for own in nodes if own.kind in ("sum", "prod")]
+    uses += [own.parts[1] for own in nodes if own.kind == "divides" and not own.parts[0].free() & untyped]
+    return {name for own in uses for name in own.free() & untyped if name[0] in "abc" + COUNTERS}
 
 
 def _implied(name: str, sign: str, bounded_below: bool, counting: bool) -> dict[str, str]:
     if sign == "=":
         return {name: "defined"}
-    if name[0] in "pq" or (name[0] in _COUNTERS and not bounded_below):  # they may be prime, or natural
+    if name[0] in "pq" or (name[0] in COUNTERS and not bounded_below):  # they may be prime, or natural
         return {}
-    unstated = name[0] in _COUNTERS or (counting and name[0] not in "xyt" + _GREEK)
+    unstated = name[0] in COUNTERS or (counting and name[0] not in "xyt" + _GREEK)
     return {name: "unstated" if unstated else "real"}

@@ -1,5 +1,6 @@
 """The truth of a claim, in five degrees, of which only the outer two are certain."""
 
+import math
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain, islice
@@ -63,7 +64,8 @@ class Search(Candidates):
         self.spend(15)
         if num.is_complex(a) or num.is_complex(b):
             pairs = zip(num.complex_parts(a), num.complex_parts(b), strict=True)
-            return min(self._compared(kind, *pair) for pair in pairs) if kind == "=" else whole(None)
+            num.need(kind == "=")
+            return min(self._compared(kind, *pair) for pair in pairs)
         if type(gap := a - b) is not num.Interval or not gap.low <= 0 <= gap.high:
             return self._compared(kind, num.sign(gap), 0)
         if gap.high - gap.low > 1e-9 * max(1, abs(num.enclosed(a).high)):
@@ -76,10 +78,9 @@ class Search(Candidates):
         if kind in ("complex", "real"):
             return kind == "complex" or not num.is_complex(x) or num.sign(x.b) == 0
         if kind in ("rational", "integer"):
-            if type(x) is num.Interval and x in (num.PI, num.E):
+            if type(x) is num.Interval:
+                num.need(x in (num.PI, num.E) or (kind == "integer" and math.ceil(x.low) > x.high))
                 return False
-            if type(x) is num.Interval:  # the floor is undefined if an integer lies within
-                return num.floor(x if kind == "integer" else whole(None)) is None
             if num.is_complex(x):
                 return num.sign(x.b) == 0
             return num.is_rational(x) and (kind == "rational" or x.denominator == 1)
@@ -149,13 +150,12 @@ class Search(Candidates):
         if level.domain == "defined":
             raise UndefinedError
         low, high = self.bounds(level, point)
-        values = samples(level.domain, low, high)
+        values = samples(level, low, high)
         if level.domain == "integer" and low is not None and high is not None and high - low <= 8 * width:
             return values, True, None
         if self._thorough:
             with suppress(ArithmeticError):
-                if stated:
-                    return self.representatives(level, later, point), True, None
+                return self.representatives(level, later, point), True, None
         if self._thorough and width > 8:
             values = chain(islice(values := iter(values), 4), _landmarks(level, low, high), values)
         return islice(values, 6 * width + 50), False, None

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from benchmarks.claims.evidence.phrases import Binder, PhraseReader, names_of
+from benchmarks.claims.evidence.relations import MAX_LISTED, ORDERS
 from benchmarks.claims.evidence.tree import ZERO, Node, both, exists, implies, joined, negated, node
 from benchmarks.claims.evidence.words import ADJECTIVES
 
@@ -26,8 +27,7 @@ class SentenceReader(PhraseReader):
         while self.skip("then", ":"):
             pass
         if self.skip("for", "forall"):
-            self.require(self.next != "some")
-            return self._for_all()
+            return self._for_some() if self.next == "some" else self._for_all()
         if word := self.skip("if", "when", "let"):
             return self._conditional(self._lists(hypothesis=True), [], word == "let")
         if self.skip("untrue"):
@@ -36,6 +36,11 @@ class SentenceReader(PhraseReader):
             self.require(leading or claim.kind not in ("all", "and", "or", "iff"))
             return negated(claim)
         return self._connected()
+
+    def _for_some(self) -> Node:
+        names, condition = self._noun_phrases("some")
+        self.require(self.skip(",") + self.skip("then"))
+        return exists(names, condition, self._list(hypothesis=False))
 
     def _for_all(self) -> Node:
         names, condition = self._noun_phrases(*_UNIVERSAL, "an")
@@ -54,19 +59,19 @@ class SentenceReader(PhraseReader):
             self.require(all(side.free() & set(names) for side in inner.parts))
         return claim
 
-    def _noun_phrases(self, *determiners: str) -> tuple[list[str], Node]:
+    def _noun_phrases(self, *determiners: str, since: int | None = None) -> tuple[list[str], Node]:
         def another() -> tuple[list[Node], Node]:
             comma, word = self.skip(","), self.skip("and")
             if word and "any" in determiners:
                 self.skip("for")
             described = self.skip(*determiners) or self.next in ADJECTIVES
             self.require(word or (comma and described))
-            found = self.noun_phrase()
+            found = self.noun_phrase(since=since)
             self.require(self.next not in ("is", "are", "divides"))
             return found
 
         self.skip(*determiners)
-        phrases = [self.noun_phrase(unnamed="any" not in determiners)]
+        phrases = [self.noun_phrase("any" not in determiners, since)]
         while phrase := self.attempt(another):
             phrases.append(phrase)
         return [name for own, _ in phrases for name in names_of(own)], both(*(own for _, own in phrases))
@@ -79,7 +84,7 @@ class SentenceReader(PhraseReader):
             self.require(self.skip(*marks) or self.next in ("then", *_NEEDING_NO_COMMA))
             return self._claim()
 
-        for condition, self.at in reversed(lists):  # noqa: B020
+        for condition, self.at in reversed(lists):
             if claim := self.attempt(rest):
                 return implies(condition, claim, names)
         return self.fail()
@@ -103,7 +108,7 @@ class SentenceReader(PhraseReader):
                 earlier, items, word = [*earlier, joined(word or "and", items)], [], ""
             elif join:
                 word = join
-            items, closed = [*items, item], bool(join) or word == "and" and hypothesis
+            items, closed = [*items, item], bool(join) or (word == "and" and hypothesis)
 
     def _list(self, hypothesis: bool) -> Node:
         claim, self.at = self._lists(hypothesis)[-1]
@@ -122,7 +127,7 @@ class SentenceReader(PhraseReader):
         before = self.tokens[start : self.at]
         word = "every" if before[-1] == "forall" else self.skip(*_UNIVERSAL, "some")
         self.require(self.next != "an")
-        names, condition = self._noun_phrases("some") if word == "some" else self._noun_phrases(*_UNIVERSAL)
+        names, condition = self._noun_phrases(*(["some"] if word == "some" else _UNIVERSAL), since=start)
         if self.skip("with"):
             condition = both(condition, self._list(hypothesis=True))
 
@@ -143,6 +148,11 @@ class SentenceReader(PhraseReader):
         plain = claim.kind != "and" or "," not in self.tokens[start : self.at]
         while True:
             end, _ = self.at, self.skip(",", ".")
+            if self.next == "(" and "(" not in used:  # (n ≥ 1)
+                used.add(self.take())
+                claim = implies(self.relation()[0], claim)
+                self.require(self.take(")") and self.next in (".", ""))
+                continue
             word = self.skip("iff", "implies", "if", "when", "unless", "where", "for", "forall", "equality")
             group = {"implies": "iff", "when": "if", "unless": "if", "forall": "for"}.get(word, word)
             if not word or group in used or (self.tokens[end] == "." and word != "equality"):
@@ -170,10 +180,12 @@ class SentenceReader(PhraseReader):
         if word == "implies":
             return implies(claim, other)
         if word == "where":  # in "n = 2k, where k is an integer" it means "for some"
-            defined = {own.parts[0].value for own in other.conjuncts() if own.kind == "="}
-            names = {name for name in other.free() if name not in defined}
-            self.require(defined or (claim.free() - set("πe") <= names))
-            self.require(defined or not _may_be_solved_for(names, claim))
+            defined = [
+                own for own in other.conjuncts() if own.kind == "=" and own.parts[0].kind == "variable"
+            ]
+            names = other.free() - both(*defined).free()
+            self.require(not names or claim.free() - set("πe") <= other.free())
+            self.require(not _may_be_solved_for(names, claim))
         return implies(negated(other) if word == "unless" else other, claim)
 
     def _clause(self, hypothesis: bool) -> Node:
@@ -183,11 +195,23 @@ class SentenceReader(PhraseReader):
             return self._claim()
         self.skip("either")
         return (
-            self.attempt(self._in_signs)
+            (hypothesis and self.attempt(self._declaration))
+            or self.attempt(self._in_signs)
             or self.attempt(self._solvable)
             or (hypothesis and self.attempt(self._introduction))
             or self._in_words(hypothesis)
         )
+
+    def _declaration(self) -> Node:
+        """(Let) m > 1 and n be odd integers."""
+        start, bounds, terms = self.at, list[Node](), list[Node]()
+        while not terms or self.skip(",") + self.skip("and"):
+            found = self.attempt(self.relation)
+            bounds += [found[0]] if found else []
+            terms += [x for x in (found[1] if found else self.names()) if self.is_new(x.value, start)]
+            self.require(0 < len(terms) <= MAX_LISTED)
+        self.require(bounds and self.next in ("are", "be") and self.ahead() != "an")
+        return both(self.verb_phrase(list(dict.fromkeys(terms))), *bounds)
 
     def _in_signs(self) -> Node:
         self.skip("formula", "both")
@@ -258,9 +282,10 @@ class SentenceReader(PhraseReader):
         names, condition = self._noun_phrases("an", "some")
         # In "integers q and r ≥ 0" the bound may be on r alone.
         self.require(
-            not any(
-                a == "and" and b in tuple("<≤>≥≠")
-                for a, b in zip(self.tokens[start : self.at], self.tokens[start + 2 :], strict=False)
+            all(
+                self.tokens[at + 2] not in ORDERS or self.tokens[at - 2] in ORDERS
+                for at in range(start, self.at)
+                if self.tokens[at] == "and"
             )
         )
         if self.next == "," and self.ahead() == "with":
@@ -286,18 +311,18 @@ class SentenceReader(PhraseReader):
         start, found = self.at, self.attempt(self.relation)
         equation = found[0] if found else node("=", self.term(), ZERO)
         self.take("has")
-        denied, words = self.skip("no", "an", "some"), self.adjectives()
-        self.require(self.take("solution", "root") == "root" or found)
+        determiner, words = self.skip("no", "an", "some"), self.adjectives()
+        self.require(
+            determiner if self.take("solution", "root") == "root" else found
+        )  # "real roots" may be all
         claim = self._solved(start, equation, words, single=self.tokens[self.at - 1] == "root")
-        return negated(claim) if denied == "no" else claim
+        return negated(claim) if determiner == "no" else claim
 
     def _solved(self, start: int, equation: Node, words: list[str], single: bool) -> Node:
         names = [name for name in sorted(equation.free() - set("πe")) if self.is_new(name, start)]
         unknowns = [Node("variable", value=name) for name in names]
-        self.require(
-            names
-            and (len(names) == 1 or (not single and set(names) <= set("xyzwmn") or set(names) <= set("abc")))
-        )
+        alike = set(names) <= set("xyzwmn") or set(names) <= set("abc")  # or some would be parameters
+        self.require(len(names) == 1 or (names and alike and not single))
         conditions = []
         if self.skip("in", "over"):
             self.skip("the")
@@ -310,7 +335,7 @@ def _may_be_solved_for(names: set[str], claim: Node) -> bool:
     """Whether the claim could be giving a form to something, as n = 2k + 1 or ax ≡ 1 (mod p) does."""
     for own in claim.walk():
         if own.kind == "=" and (own.parts[0].free() ^ own.parts[1].free()) & names:
-            if claim.free() - names or not {"sin", "cos", "gcd"} & {part.kind for part in own.walk()}:
+            if claim.free() - names or not {"sin", "cos", "cosh", "gcd"} & {part.kind for part in own.walk()}:
                 return True
         elif own.kind == "divides" and own.parts[1].free() & names and own.free() - names:
             return True

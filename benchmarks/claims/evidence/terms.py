@@ -29,8 +29,8 @@ def _binomial(n: Number, k: Number) -> int:
     return math.comb(whole(n, 0, 2_000), whole(k, 0))
 
 
-def _totient(n: Number) -> int:
-    return sum(math.gcd(n, k) == 1 for k in range(whole(n, 1, MAX_TERMS)))
+def _totient(n: int) -> int:
+    return sum(math.gcd(n, k) == 1 for k in range(n))
 
 
 def _integers(values: tuple[Number, ...]) -> list[int]:
@@ -47,7 +47,7 @@ FUNCTIONS: dict[str, Callable[..., Number]] = {
     "ceil": lambda x: -num.floor(-x),
     "factorial": lambda n: math.factorial(whole(n, 0, 1_000)),
     "binomial": _binomial,
-    "totient": lambda n: _totient(whole(n)),
+    "totient": lambda n: _totient(whole(n, 1, MAX_TERMS)),
     "gcd": lambda *values: whole(math.gcd(*_integers(values)), 1),
     "lcm": lambda *values: whole(math.lcm(*_integers(values)), 1),
     "max": lambda *values: reduce(lambda a, b: a if sign(a - b) > 0 else b, values),
@@ -101,8 +101,8 @@ class Calculator:
             return self._series(term, point)
         values = [self.value(part, point) for part in parts]
         if kind == "totient":
-            self.spend(whole(values[0], 1, MAX_TERMS) // 8)
-        elif kind == "divisor":  # the indicator that a sum over divisors is made with
+            self.spend(whole(values[0], 1, MAX_TERMS) // 4)
+        elif kind == "divisor":  # whether a sum over divisors has this term
             return int(whole(values[1], 1) % values[0] == 0)
         self.spend(1 if type(values[0]) is int else 4)
         return self._counted(FUNCTIONS[kind](*values))
@@ -121,7 +121,7 @@ class Calculator:
         (index,), point, total = series.binds(), dict(point), int(series.kind == "prod")
         least = first if index == "…" else first - 1  # Σ may be empty, but dots stand for something
         last = whole(self.value(series.parts[1], point), least, first + MAX_TERMS)
-        for point[index] in range(first, last + 1):  # noqa: B020
+        for point[index] in range(first, last + 1):
             self.spend(1)
             if len(series.parts) == 3 or self.value(series.parts[3], point):
                 term = self.value(series.parts[2], point)

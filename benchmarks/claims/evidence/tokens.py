@@ -68,6 +68,10 @@ def is_number(token: str) -> bool:
     return "0" <= token[:1] <= "9"
 
 
+def is_word(token: str) -> bool:
+    return len(token) > 1 and token.isalpha()
+
+
 def is_letter(token: str) -> bool:
     return len(token) == 1 and token.isalpha() and token not in "ℝℤℕℚℂ𝔽"
 
@@ -97,9 +101,9 @@ def _without_borders(tokens: list[str]) -> list[str]:
             continue
         if kept and tokens[place - 1] == "$" and token not in (")", "-") and kept[-1] != "(":
             ends = (kept[-1], tokens[place + 1] if token == "(" else token)
-            if not any(end in _JOINING or (len(end) > 1 and end.isalpha()) for end in ends):
+            if not any(end in _JOINING or is_word(end) for end in ends):
                 kept.append(",")
         elif kept and tokens[place - 1] == "$" and token == "-" and kept[-1] not in _JOINING:
-            kept += [] if len(kept[-1]) > 1 and kept[-1].isalpha() else [","]
+            kept += [] if is_word(kept[-1]) else [","]
         kept.append(token)
     return kept

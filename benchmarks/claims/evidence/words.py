@@ -37,7 +37,8 @@ COUNTS = {"two": 2, "three": 3, "four": 4, "five": 5, "six": 6}
 
 # The tokens that the grammar uses, each with its other spellings.
 _SPELLINGS = {
-    "": "always|necessarily|must|also|still",
+    "": "always|necessarily|must|also|still|pair of|triple of",
+    "doubt": "not always|not necessarily",  # which no rule takes
     "an": "a",
     "every": "all|each|an arbitrary|arbitrary",
     "some": "at least one",
@@ -56,8 +57,7 @@ _SPELLINGS = {
     "when": "whenever|provided|provided that|as long as|assuming",
     "satisfies": "satisfy",
     "holds": "hold|is true|is valid|holds true|is satisfied",
-    "formula": "the inequality|the identity|the equation|the congruence|the equality|the formula"
-    "|the diophantine equation",
+    "formula": "the inequality|the identity|the equation|the congruence|the equality|the formula",
     "quantity": "the number|the integer|the expression|the polynomial|the quantity|the fraction|the value of"
     "|the numbers|the integers|the quadratic",
     "in integer": "in the integers|over the integers",
@@ -107,7 +107,6 @@ _SPELLINGS = {
     "real number": "reals",
     "rational number": "rationals",
     "integer": "integers",
-    "natural": "whole",  # to some it may be 0
     "prime number": "primes",
     "square": "perfect square|squares|perfect squares",
     "cube": "perfect cube|cubes|perfect cubes",
@@ -117,10 +116,9 @@ _SPELLINGS = {
     "abs": "absolute value",
     "gcd": "greatest common divisor",
     "lcm": "least common multiple",
-    "is": "is the same as",
 }
 _PLAIN = (
-    "for any no if where are not never or either both the of to it its whose sum product difference"
+    "for any no if where are not never or either both the of to it its whose sum product"
     " reciprocal consecutive pairwise between irreducible reducible over from neither nor unless satisfies"
     " an every some with holds be and that divides has above below when implies"
 )
