@@ -69,13 +69,7 @@ def chosen_graph(
 ) -> Graph:
     """The built-in graph or the one at `path`, less the families and difficulties that are not named."""
     known = read_graph(GRAPH)
-    graph = read_graph(path) if path else known
-    if set(graph.attributes) != set(known.attributes):
-        raise UsageError(
-            f"The graph {path} must have the attributes {', '.join(known.attributes)}. Copy {GRAPH}."
-        )
-    for name, values in graph.attributes.items():
-        _check(f"The graph {path}", name, values, known)
+    graph = read_graph(path, known) if path else known
     for cell in map(graph.named, graph.weights):
         if known.cell(cell) not in known.weights:
             raise UsageError(
@@ -91,7 +85,9 @@ def chosen_graph(
         if wanted:
             attributes[name] = {own: weight * (own in wanted) for own, weight in attributes[name].items()}
     try:
-        return Graph(attributes=attributes, factors=graph.factors)
+        return Graph.model_validate(
+            {"attributes": attributes, "factors": graph.factors}, context=known.attributes
+        )
     except ValueError as error:
         raise UsageError(
             f"The graph {path} rules out all that --families and --difficulty allow. Name others."
