@@ -149,4 +149,4 @@ def _with_gaps(roots: list[Number], irrational: bool) -> list[Number]:
             raise UndefinedError
         scale = next(10**k for k in count() if math.floor(low * 10**k) + 1 < high * 10**k)
         values.append(Fraction(math.floor(low * scale) + 1, scale))
-    return [x for x in distinct if irrational or num.is_rational(x)] + values
+    return values + [x for x in distinct if irrational or num.is_rational(x)]

@@ -8,6 +8,7 @@ from benchmarks.claims.evidence.numbers import Number, enclosed, is_rational
 from benchmarks.claims.evidence.terms import Calculator, ExhaustedError, Point
 from benchmarks.claims.evidence.tree import Node, UnreadableError, minus, node, number, variable
 
+MAX_NODES = 40  # in the first term and the last, which are searched for the index
 _INDEX = variable("…")
 
 
@@ -22,6 +23,8 @@ def series(kind: str, before: tuple[Node, ...], after: tuple[Node, ...]) -> Node
         or any(own.kind == "call" for own in shown.walk())
     ):
         raise UnreadableError("too little of a pattern")
+    if max(len(before[0].walk()), len(after[-1].walk())) > MAX_NODES:
+        raise UnreadableError("too much of a pattern")
     # The last term's variables are larger, so that a run from m to n has room.
     names = sorted(shown.free(), key=lambda name: (name not in before[0].free() | before[1].free(), name))
     points = [{name: start + 3 * place for place, name in enumerate(names)} for start in (5, 6)]

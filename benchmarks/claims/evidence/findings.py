@@ -78,7 +78,7 @@ def _verdict(statement: str) -> _Verdict:
         if verdict.truth not in (FALSE, TRUE) and (weaker := weakened(reading)) != reading:
             second = _searched(resolved(weaker))
             if second.truth == FALSE:
-                how = "; the inner variable was set to 0, ±1, 2, the value itself, one more or less, or half"
+                how = ": try the inner variable at 0, ±1 and 2, and at that value, 1 from it and half of it"
                 return verdict._replace(truth=FALSE, witness=second.witness + how)
     return verdict
 

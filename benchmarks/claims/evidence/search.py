@@ -174,8 +174,9 @@ class Search(Candidates):
         if kind in ("not", "and", "or", "iff"):
             truths = [self.truth(part, point) for part in parts]
             deciding = {"and": FALSE, "or": TRUE}.get(kind)
-            if deciding in truths or kind == "and":
-                parts = parts[-1:] if deciding not in truths else (parts[truths.index(deciding)],)
+            if deciding in truths or kind == "and":  # of a definition's parts, the last says most
+                decisive = tuple(part for part, truth in zip(parts, truths, strict=True) if truth == deciding)
+                parts = (decisive or parts)[-1:]
             return (", but " if kind == "iff" else " and ").join(
                 filter(None, (self.reason(own, point) for own in parts))
             )

@@ -40,8 +40,9 @@ _JOINING = frozenset("+-*/^=≠<>≤≥≡≢∣∤∈∉,.;:")
 def tokenise(statement: str) -> list[str]:
     """A word is two letters or more, and a variable is one."""
     pieces = _MATHS.split(statement) if len(statement) <= MAX_CHARACTERS else ["too long"]
-    if not VOCABULARY.issuperset(_WORD.findall(" ".join(pieces[::5]).lower())):
-        raise UnreadableError("an unknown word")
+    prose = " ".join(pieces[::5]).lower()
+    if "$" in prose or not VOCABULARY.issuperset(_WORD.findall(prose)):
+        raise UnreadableError("an unknown word, or a formula that does not end")
     tokens: list[str] = []
     for place, piece in enumerate(pieces):
         if piece and place % 5 == 0:

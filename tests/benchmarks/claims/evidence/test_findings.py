@@ -85,6 +85,7 @@ def test_a_witness_against_the_original_too_does_not_count():
         r"\exp(\exp(\exp(9)))",
         "(" * 400 + "1" + ")" * 400,
         "1" + "/2" * 450,
+        r"1 + 2 + \cdots + (" + "+".join(map(str, range(200))) + ")",
         "(" * 25 + "9" + ")^6" * 25,
         "1 + " * 10**5 + "1",
     ],

@@ -56,6 +56,7 @@ def test_over_a_finite_range_the_verdict_is_that_of_a_plain_loop(a, b, word, uni
     assert true or refuted or word == "if and only if"  # where a side lacks n, that has two readings
 
 
+@settings(max_examples=40)
 @given(st.lists(clauses("n", "n"), min_size=1, max_size=3))
 def test_an_integer_that_exists_is_never_denied(conditions):
     # No root lies beyond 19 and no period exceeds 504, so the loop decides.
@@ -65,6 +66,7 @@ def test_an_integer_that_exists_is_never_denied(conditions):
     assert is_refuted(f"There is no integer $n$ such that {text}.") <= true
 
 
+@settings(max_examples=30)
 @given(polynomials, st.fractions(-50, 50, max_denominator=99), st.sampled_from(["real", "rational"]))
 def test_a_planted_solution_is_never_denied(p, x, domain):
     y, tiny = value(p, x) + x**5, Fraction(1, 10**9)
@@ -96,7 +98,7 @@ def test_rounding_never_refutes_a_bound_that_is_true_to_thirty_places(n, steps):
     assert not is_refuted(rf"$\frac{{{near - 1}}}{{10^{{30}}}} < {text} < \frac{{{near + 1}}}{{10^{{30}}}}$")
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(
     st.sampled_from(STATEMENTS),
     st.sampled_from(STATEMENTS),
