@@ -31,21 +31,17 @@ def judged_findings(benchmark: Json, change: Json | None) -> list[str]:
         score = progress(subject, sides, change["reward"])
     else:
         score = f"{subject} is {' and '.join(_at(ranged(row['reward']), who) for who, row in ends)}."
-    balanced = [
-        _at(
-            f"{ranged(own['balanced_accuracy'])}, with {percent(own['true_rejected']['value'])} "
-            "of the true ones called False,",
-            who,
-        ).rstrip(",")
-        for who, row in ends
-        if (own := row["balanced"]) and own["balanced_accuracy"] and own["true_rejected"]
-    ]
+    balanced = [(who, own) for who, row in ends if (own := row["balanced"]) and own["gap"]]
     if not balanced:
         return [score, f"{_CONSTANT} No verdicts on the same pairs are here to set beside it."]
+    accuracy, rejected = (
+        " and ".join(_at(ranged(own[key]), who) for who, own in balanced)
+        for key in ("balanced_accuracy", "true_rejected")
+    )
     return [
         score,
-        f"{_CONSTANT} On the true and false claims of the same pairs that would score 50%, and balanced "
-        f"accuracy is {', and '.join(balanced)}.",
+        f"{_CONSTANT} On both claims of each pair it would score 50%, and there balanced accuracy is "
+        f"{accuracy}. The share of true claims called False is {rejected}.",
     ]
 
 
