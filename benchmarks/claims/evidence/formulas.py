@@ -17,6 +17,7 @@ _MANY = frozenset({r"\gcd", r"\lcm", r"\max", r"\min"})
 _NAMED = frozenset("\\" + name for name in FUNCTIONS if name.isalpha()) - {r"\root", r"\binomial"}
 _OPENERS = _NAMED | {"(", "[", "{", "⌊", "⌈", "√", r"\frac", r"\binom", r"\sum", r"\prod", r"\overline"}
 _FENCES = {"|": ("|", "abs"), "⌊": ("⌋", "floor"), "⌈": ("⌉", "ceil")}
+_WAVES = ("sin", "cos", "tan", "cot", "sec", "csc")
 _DOTS = Node("…")
 
 
@@ -156,7 +157,8 @@ class FormulaReader:
     def _atom(self) -> Node:
         if is_letter(self.next):
             name = self.name()
-            if self.next != "(" or (name[0] in "abcdeijklmnpqrstuvwxyz" or self.ahead() == "mod"):
+            factor = name[0] in "abcdijklmnpqrstuvwxyz" and self.ahead(2) != ")"  # but d(n) is a function
+            if self.next != "(" or factor or self.ahead() == "mod":
                 return variable(name)
             arguments = self._arguments()
             return Node("totient" if name == "φ" and len(arguments) == 1 else "call", arguments, name)
@@ -188,9 +190,10 @@ class FormulaReader:
         start = self.at
         inner = self._inside({"(": ")", "[": "]", "{": "}"}[opener])
         self.require(opener != "[" or "(" in self.tokens[start : self.at])  # [x] may be a floor
-        if opener == "(" and inner.kind == "/" and self.next != "^":  # it may be a Legendre symbol
+        if opener == "(" and inner.kind == "/":  # it may be a Legendre or Jacobi symbol
             below = inner.parts[1].value
-            self.require(below not in tuple("pqmn") and not (type(below) is int and below % 2))
+            self.require(type(below) is not str or (below not in "pql" and "prime" not in self.tokens))
+            self.require(self.next == "^" or not (below in ("m", "n") or (type(below) is int and below % 2)))
         return inner
 
     def _inside(self, closer: str) -> Node:
@@ -227,14 +230,20 @@ class FormulaReader:
                 factors.append(self._power())
             inner = joined("*", factors)
             self.require(self.next != "/" and (self.next in _NAMED or not self._factor_follows()))
+            self.require(self.next != "*" or self.ahead() in _NAMED)  # ln x · y
+        if token[1:] in _WAVES and type(inner.value) is int:  # sin 30 may be in degrees
+            self.require(inner.value < 15 or inner.value % 15)
         term = node(token[1:], inner, *base)
         return node("^", term, exponent) if exponent else term
 
     def _series(self, kind: str) -> Node:
         self.take("_")
         self.take("{")
-        index = self.name()
-        if self.take("=", "∣", "|") == "=":
+        if self.next.isdigit():  # 1 ≤ k ≤ n
+            first, _, index, _ = self.term(), self.take("≤"), self.name(), self.take("≤")
+            last, only = self._inside("}"), list[Node]()
+            self.require(index in "ijklmn")  # p runs over primes
+        elif (index := self.name()) and self.take("=", "∣", "|") == "=":
             first = self._inside("}")
             self.take("^")
             last, only = self.argument(), []
@@ -244,6 +253,8 @@ class FormulaReader:
             self.require(index not in "pq")  # those run over primes
         term = self._product()
         self.require(index not in first.free() | last.free())
+        if self.next in ("+", "-") and is_number(self.ahead()):  # Σ 2k − 1 often lacks its brackets
+            self.require(self.tokens[self.at - 1] in (")", "}"))
         if kind == "prod" and term.kind == "*":  # where would the product end?
             self.require(index in term.parts[-1].free())
         return Node(kind, (first, last, term, *only), (index,))

@@ -6,7 +6,6 @@ from itertools import combinations
 from benchmarks.claims.evidence.relations import MAX_LISTED, RelationReader
 from benchmarks.claims.evidence.tokens import is_letter, is_word
 from benchmarks.claims.evidence.tree import (
-    MAYBE,
     ONE,
     TWO,
     ZERO,
@@ -17,6 +16,7 @@ from benchmarks.claims.evidence.tree import (
     negated,
     node,
     number,
+    perhaps,
     related,
     variable,
 )
@@ -113,7 +113,7 @@ class PhraseReader(RelationReader):
         start, (claim, alone) = self.at, self.relation()
         new = [x for x in alone if x not in names and self.is_new(x.value, since)]
         self.require(new and "∈" not in self.tokens[start : self.at] and self.next not in ("is", "are", "be"))
-        return new, both(claim, node("or", both(*self.described(words, names + new)), MAYBE))
+        return new, both(claim, perhaps(both(*self.described(words, names + new))))
 
     def _modifiers(self, terms: list[Node]) -> list[Node]:
         claims = []
@@ -229,7 +229,8 @@ class PhraseReader(RelationReader):
     def _denied(self, terms: list[Node]) -> Node:
         start, claims = self.at, self._of_each(terms)
         self.require("and" not in self.tokens[start : self.at])  # not divisible by 2 and 3
-        return both(*map(negated, claims))
+        neither = both(*map(negated, claims))
+        return neither if len(claims) == 1 else both(negated(both(*claims)), perhaps(neither))  # or not both
 
     def _of_each(self, terms: list[Node]) -> list[Node]:
         start, claims = self.at, []
@@ -280,11 +281,13 @@ class PhraseReader(RelationReader):
                 low, high = node("min", low, high), node("max", low, high)
             strict = both(node("<", low, x), node("<", x, high))
             loose = [node("≤", low, x), node("≤", x, high)]
-            ends = {"between": [node("or", strict, MAYBE)], "inside": [strict], "from": []}[word]
+            ends = {"between": [perhaps(strict)], "inside": [strict], "from": []}[word]
             return both(*loose, *ends)
         if self.skip("remainder"):
             rest, _, modulus = self.term(), self.take("dividedby", "mod"), self.term()
             return node("=", node("%", x, modulus), rest)
+        if self.skip("form"):
+            return self._of_the_form(x)
         if word := self.skip("irreducible", "reducible"):
             return self._irreducible(x) if word == "irreducible" else negated(self._irreducible(x))
         if (self.next, self.ahead()) == ("the", "sum") and self.ahead(3) in COUNTS:
@@ -296,6 +299,15 @@ class PhraseReader(RelationReader):
         self.require(join == "or" or len(values) == 1 or word != "equals")
         self.require(word != "differs" or len(values) == 1 or join == "and")
         return joined(join, (related(_COMPARING.get(word, "∣"), x, value) for value in values))
+
+    def _of_the_form(self, x: Node) -> Node:
+        """4k + 1 or 4k + 3, where k is an integer, and to some writers a positive one."""
+        start, forms = self.at, self.alternatives("or")
+        names = sorted(both(*forms).free())
+        self.require(len(names) == 1 and names[0] in "kmn" and self.is_new(names[0], start))
+        self.require(self._is_about_integers())
+        k = ADJECTIVES["whole"](variable(names[0]))
+        return joined("or", (exists(names, k, node("=", x, form)) for form in forms))
 
     def _sum_of(self, x: Node) -> Node:
         self.at += 3

@@ -1,8 +1,22 @@
 """The second layer of the reader: claims written in signs, such as 0 < a, b ≤ 1 or n ≡ ±1 (mod 6)."""
 
+from fractions import Fraction
+
 from benchmarks.claims.evidence.formulas import FormulaReader
 from benchmarks.claims.evidence.tokens import is_letter
-from benchmarks.claims.evidence.tree import ONE, Node, both, joined, minus, negated, node, number, related
+from benchmarks.claims.evidence.tree import (
+    MAYBE,
+    ONE,
+    Node,
+    both,
+    joined,
+    minus,
+    negated,
+    node,
+    number,
+    perhaps,
+    related,
+)
 from benchmarks.claims.evidence.words import ADJECTIVES, surely_if_positive
 
 MAX_LISTED = 8
@@ -68,13 +82,34 @@ class RelationReader(FormulaReader):
                 links.append(choice if sign == "=" else negated(choice))
                 break
             listed = sign in ORDERS and not left[0].free() and self.ahead() == ","  # 0 < a, b < 1
+            if sign in ORDERS and not listed:
+                links += self.attempt(lambda: self._shared_bounds(sign, left)) or []
             right = self.operands() if listed else [self.term()]
             self.require(len(left) == 1 or not right[0].free() & {own.value for own in left})
             self.require(right[0].kind != "%")  # a = b mod n may be a congruence
-            links += [related(sign, a, b) for a in left for b in right]
+            links += [self._link(sign, a, b) for a in left for b in right]
             alone += (left := right)
         self.require(signs.count("≠") < 2)
         return both(*links), [own for own in dict.fromkeys(alone) if own.kind == "variable"]
+
+    def _link(self, sign: str, a: Node, b: Node) -> Node:
+        """π = 3.14 may be meant to as many places as it has."""
+        places = self.tokens[self.at - 1].partition(".")[2]
+        if sign != "=" or not places or not a.free() | b.free() <= set("πe"):
+            return related(sign, a, b)
+        near = node("<", node("abs", minus(a, b)), number(Fraction(1, 10 ** len(places))))
+        return node("or", node("=", a, b), both(MAYBE, near))
+
+    def _shared_bounds(self, sign: str, left: list[Node]) -> list[Node]:
+        """What −n ≤ a, b ≤ n adds if it is one chain. Nothing is consumed."""
+        start, (first, *others) = self.at, self.names()
+        self.require(others and not both(*others).free() & both(*left).free())
+        closing, last = self.take(*("<≤" if sign in "<≤" else ">≥")), self.term()
+        self.require(first.value not in last.free())
+        self.at = start
+        return [
+            perhaps(both(*(related(sign, a, b) for a in left for b in others), related(closing, first, last)))
+        ]
 
     def _coprime_pair(self) -> Node:
         self.take("(")
@@ -85,7 +120,10 @@ class RelationReader(FormulaReader):
     def _choice(self, x: Node) -> Node:
         start = self.at
         if self.tokens[start + 1 : start + 4 : 2] == [",", ","] and self.next.isdigit():
-            return self._listed(x)
+            claim = self._listed(x)
+            written = self.tokens[start : self.at]  # in "s = 0, a, b > 0", a is not a value of s
+            self.require("…" in written or not any(map(is_letter, written)))
+            return claim
         values = self.alternatives("or")
         self.require(len(values) > 1)
         return joined("or", (node("=", x, value) for value in values))
@@ -139,6 +177,10 @@ class RelationReader(FormulaReader):
         opener = self.take(*_SETS, "(", "[", r"\{")
         if opener in _SETS:
             marks = [mark for mark in _MARKS if tuple(self.tokens[self.at : self.at + len(mark)]) == mark]
+            if not marks and (self.next, self.ahead()) == ("_", "{") and self.ahead(2) in ORDERS:
+                self.at += 2
+                bound = related(self.take(), x, self._inside("}"))
+                return both(ADJECTIVES[_SETS[opener]](x), bound)
             if not marks:
                 return ADJECTIVES[_SETS[opener]](x)
             self.at += len(marks[0])

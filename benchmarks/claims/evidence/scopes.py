@@ -16,6 +16,7 @@ from benchmarks.claims.evidence.tree import (
     number,
     variable,
 )
+from benchmarks.claims.evidence.words import BY_PARITY, surely_if_positive
 
 DOMAINS = ("integer", "rational", "real", "complex")
 _CONNECTIVES = ("not", "and", "or", "iff")
@@ -109,6 +110,7 @@ def _resolve(tree: Node, scope: frozenset[str], counting: bool) -> Node:
     counts = _counts(set(names) - domains.keys(), both(*conditions, claim))
     domains |= dict.fromkeys(sorted(counts), "unstated")
     conditions = [node("<", ZERO, variable(name)) for name in sorted(counts)] + conditions
+    conditions += [surely_if_positive(x) for x in map(variable, names) if _has_only_parity(x, conditions)]
     if len(domains) < len(names):
         raise UnreadableError("a variable with no domain")
     names = [name for name in names if domains[name] != "defined"]
@@ -129,6 +131,11 @@ def _resolve(tree: Node, scope: frozenset[str], counting: bool) -> Node:
         for place, name in enumerate(names)
     )
     return Node(tree.kind, (_resolve(claim, inner, counting),), Plan(guards[0], tuple(levels)))
+
+
+def _has_only_parity(x: Node, conditions: list[Node]) -> bool:
+    said = [own for own in conditions if x in own.parts and own.kind in (*DOMAINS, "<", "≤", "=")]
+    return {own.value for own in said} == {BY_PARITY}
 
 
 def _atoms(claim: Node) -> list[Node]:
@@ -156,7 +163,7 @@ def _domains(names: list[str], conditions: list[Node], counting: bool) -> dict[s
                     and name not in domains
                     and others <= domains.keys()
                 ):
-                    domains |= _implied(name, own.kind, bool(place), counting)
+                    domains |= _implied(name, own, bool(place), counting)
     return domains
 
 
@@ -164,14 +171,22 @@ def _counts(untyped: set[str], tree: Node) -> set[str]:
     """In 6 ∣ n³ − n, or as a sum's last index, n may at least be a positive integer."""
     nodes = tree.walk() if untyped else []
     uses = [own.parts[1] for own in nodes if own.kind in ("sum", "prod")]
-    uses += [own.parts[1] for own in nodes if own.kind == "divides" and not own.parts[0].free() & untyped]
+    uses += [own for own in nodes if own.kind == "prime"]
+    uses += [
+        own
+        for own in nodes
+        if own.kind == "divides" and (own.parts[0].kind == "variable" or not own.parts[0].free() & untyped)
+    ]
     return {name for own in uses for name in own.free() & untyped if name[0] in "abc" + COUNTERS}
 
 
-def _implied(name: str, sign: str, bounded_below: bool, counting: bool) -> dict[str, str]:
-    if sign == "=":
+def _implied(name: str, bound: Node, bounded_below: bool, counting: bool) -> dict[str, str]:
+    if bound.kind == "=":
         return {name: "defined"}
     if name[0] in "pq" or (name[0] in COUNTERS and not bounded_below):  # they may be prime, or natural
         return {}
     unstated = name[0] in COUNTERS or (counting and name[0] not in "xyt" + _GREEK)
+    least = bound.parts[0].value
+    unstated |= name[0] in "hrst" and bound.kind == "≤" and type(least) is int and least > 0  # as a rank is
+    unstated |= name[0] in "zw" and bound.parts[0].kind == "abs"  # it may be complex
     return {name: "unstated" if unstated else "real"}

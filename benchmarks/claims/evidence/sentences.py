@@ -33,7 +33,8 @@ class SentenceReader(PhraseReader):
         if self.skip("untrue"):
             leading = self.next in ("for", "exists", "every")
             claim = self._claim()
-            self.require(leading or claim.kind not in ("all", "and", "or", "iff"))
+            # Of a variable from outside, it may deny only that the claim always holds.
+            self.require(leading or not (claim.kind in ("all", "and", "or", "iff") or claim.free()))
             return negated(claim)
         return self._connected()
 
@@ -234,8 +235,13 @@ class SentenceReader(PhraseReader):
 
     def _in_words(self, hypothesis: bool) -> Node:
         start, binders = self.at, list[Binder]()
+        if self.skip("likewise"):
+            return self._so_is()
         one_of = self.skip("oneof")
         terms = self.subject(binders)
+        if len(terms) == 1 and not binders and self.skip("or"):  # n or n + 1 is even
+            terms, one_of = [*terms, self.term()], "or"
+            self.require(self.ahead() not in ("not", "never"))  # which may mean that neither is
         if one_of:
             verb, claims = self.at, []
             for x in terms:
@@ -256,6 +262,12 @@ class SentenceReader(PhraseReader):
         for determiner, variables, condition in reversed(binders):
             claim = self._bound(claim, determiner, names_of(variables), condition, hypothesis, start)
         return claim
+
+    def _so_is(self) -> Node:
+        """(If n² is even, then so is) n. The words before it must be one plain predicate."""
+        said = [token for token in self.tokens[: self.at - 1] if token not in (",", "then")]
+        self.require(said[-2:-1] in (["is"], ["are"]) and said[-1] in ADJECTIVES.keys() - {"square", "cube"})
+        return both(*self.described(said[-1:], self.alternatives("and")))
 
     def _bound(
         self, claim: Node, determiner: str, names: list[str], condition: Node, hypothesis: bool, start: int

@@ -28,6 +28,11 @@ _MATHS = re.compile(r"\$\$(.+?)\$\$|\$(.+?)\$|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.D
 _TEXT = re.compile(r"\\(?:text|textrm|mbox)\s*\{([^{}]*)\}")
 _NAMED = re.compile(r"\\(?:operatorname|mathrm|text)\s*\{\s*(gcd|lcm|mod|Re|Im)\s*\}")
 _BLACKBOARD = re.compile(r"\\mathbb\s*(?:\{\s*([RZNQCF])\s*\}|([RZNQCF]))")
+_UPRIGHT = re.compile(r"\\mathrm\s*\{([ei])\}")
+# A row must go on with a chain, or come after a comma. Any other `\\` stays, and is refused.
+_ROWS = re.compile(
+    r"\\(?:begin|end)\{aligned\}|(?<=,)\s*\\\\|(?:\\\\\s*)?&(?=\s*(?:[=<>]|\\(?:[lg]eq?(?:slant)?|equiv)\b))"
+)
 _SIGN = r"\\[a-zA-Z]+|\\\S|[0-9]+(?:\.[0-9]+)?|\.\.\.|[<>:]=|(?<= )!=|[^\s\\]"
 _FORMULA = re.compile(_SIGN)
 _PROSE = re.compile(rf"[A-Za-z]+(?:-[a-z]{{2,}})?|{_SIGN}")
@@ -80,7 +85,7 @@ def is_letter(token: str) -> bool:
 def _maths(formula: str) -> list[str]:
     if _THOUSANDS.search(formula) and not re.search(r"[(\[]|\\\{", formula):
         raise UnreadableError("1,250 may be one number or two")
-    return formula_tokens(formula)
+    return formula_tokens(_ROWS.sub(" ", _UPRIGHT.sub(r" \1", formula)))
 
 
 def _prose(text: str) -> list[str]:

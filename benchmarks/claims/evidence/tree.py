@@ -76,6 +76,11 @@ def negated(claim: Node) -> Node:
     return claim.parts[0] if claim.kind == "not" else node("not", claim)
 
 
+def perhaps(claim: Node) -> Node:
+    """What only one reading asks for. A witness can rest on its holding, but never on its failing."""
+    return node("or", claim, MAYBE)
+
+
 def minus(a: Node, b: Node) -> Node:
     return node("+", a, node("*", number(-1), b))
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
-from benchmarks.claims.evidence.tree import MAYBE, TWO, ZERO, Node, both, negated, node
+from benchmarks.claims.evidence.tree import TWO, ZERO, Node, both, negated, node, perhaps
+
+BY_PARITY = "by parity"  # an "odd number" is an integer, but to many writers a positive one
 
 
 def _whole(x: Node, *conditions: Node) -> Node:
@@ -10,7 +12,11 @@ def _whole(x: Node, *conditions: Node) -> Node:
 
 
 def surely_if_positive(x: Node) -> Node:
-    return node("or", node("<", ZERO, x), MAYBE)
+    return perhaps(node("<", ZERO, x))
+
+
+def _parity(x: Node, claim: Node) -> Node:
+    return both(Node("integer", (x,), BY_PARITY), claim)
 
 
 ADJECTIVES: dict[str, Callable[[Node], Node]] = {
@@ -25,8 +31,9 @@ ADJECTIVES: dict[str, Callable[[Node], Node]] = {
     "irrational": lambda x: both(node("real", x), negated(node("rational", x))),
     "integer": _whole,
     "natural": lambda x: _whole(x, node("≤", ZERO, x), surely_if_positive(x)),
-    "even": lambda x: _whole(x, node("divides", TWO, x)),
-    "odd": lambda x: _whole(x, negated(node("divides", TWO, x))),
+    "whole": lambda x: _whole(x, surely_if_positive(x)),
+    "even": lambda x: _parity(x, node("divides", TWO, x)),
+    "odd": lambda x: _parity(x, negated(node("divides", TWO, x))),
     "prime": lambda x: _whole(x, node("≤", TWO, x), node("prime", x)),
     "composite": lambda x: _whole(x, node("composite", x)),
     "square": lambda x: _whole(x, node("≤", ZERO, x), node("square", x)),
@@ -62,7 +69,8 @@ _SPELLINGS = {
     "|the numbers|the integers|the quadratic",
     "in integer": "in the integers|over the integers",
     "equality": "with equality|and equality|with equality holding",
-    "be": "must be",
+    "be": "must be|denote",
+    "likewise": "so is|so are|so too is",
     "and": "but",
     "that": "which",
     "is not": "cannot be",
@@ -85,6 +93,7 @@ _SPELLINGS = {
     "differs": "different from|distinct from|other than",
     "multiple": "divisible by|a multiple of|an integer multiple of|multiples of|evenly divisible by",
     "divisor": "divisor of|factor of|divisors of|factors of",
+    "form": "of the form",
     "congruent": "congruent to",
     "mod": "modulo",
     "coprime": "relatively prime|co-prime",
