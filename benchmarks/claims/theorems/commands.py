@@ -18,7 +18,7 @@ BREAKS: Mapping[str, str] = {
 DROPPED: Mapping[str, str] = {
     **_each("itshape bfseries upshape slshape scshape rmfamily sffamily ttfamily mdseries normalfont"),
     **_each("tiny scriptsize footnotesize small normalsize large Large boldmath unboldmath centering sloppy"),
-    **_each("LARGE huge Huge raggedright leavevmode ignorespaces unskip"),
+    **_each("LARGE huge Huge raggedright leavevmode ignorespaces unskip begingroup endgroup"),
     **_each("thanksref tnoteref titlenote fnref zlabel", "{"),
     **BREAKS,
     **_each("qed qedhere nonumber notag protect relax xspace allowbreak nobreak nobreakdash samepage"),
@@ -38,7 +38,7 @@ UNWRAPPED: Mapping[str, str] = {
 }
 # Inside maths these hold words, and outside it they are styling.
 TEXTS = _each("text textrm textit textbf textsf texttt textsc textsl textup textnormal emph mbox hbox", "{")
-STYLES = _each("underline uline fbox centerline textmd url MakeUppercase uppercase", "{")
+STYLES = _each("underline uline fbox centerline textmd url MakeUppercase uppercase textsuperscript", "{")
 CITATIONS = _each("cite citep citet citealp citealt cites parencite textcite autocite footcite", "*[[{")
 REFERENCES = _each("ref eqref cref Cref autoref pageref nameref vref labelcref zcref thmref lemref", "*{")
 ACCENTS = _each("' ` ^ \" ~ = . c v u H k r d b", "{")

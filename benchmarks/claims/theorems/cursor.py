@@ -6,6 +6,7 @@ COMMAND = re.compile(r"\\(?:[A-Za-z@]+|.)", re.DOTALL)
 _TOKEN = re.compile(rf"{COMMAND.pattern}|[^}}]", re.DOTALL)
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _SPACE = re.compile(r"\s*")
+_CITING = re.compile(r"\\cite[a-z]*\s*(?:\[[^\[\]]*\]\s*)?\[[^\[\]]*\Z")
 _LONGEST_OPTION = 1000
 
 
@@ -42,7 +43,8 @@ class Cursor:
             return None
         end = start
         while (end := self.text.find("]", end + 1, start + _LONGEST_OPTION)) > 0:
-            if self.text.count("{", start, end) <= self.text.count("}", start, end):
+            closed = self.text.count("{", start, end) <= self.text.count("}", start, end)
+            if closed and not _CITING.search(self.text, start, end):  # as in [Smith \cite[Lemma 1]{s}]
                 return self._inside(start, end)
         return None
 

@@ -16,7 +16,8 @@ MAX_EXPANDED_CHARACTERS = 20_000
 _NEW = ("newcommand", "renewcommand", "providecommand", "DeclareRobustCommand", "newrobustcmd")
 _DEF = ("def", "gdef", "edef", "xdef")
 _XPARSE = tuple(f"{verb}DocumentCommand" for verb in ("New", "Renew", "Provide", "Declare"))
-DEFINERS = frozenset({*_NEW, *_DEF, *_XPARSE, "let", "DeclareMathOperator", "DeclarePairedDelimiter"})
+_PAIRED = tuple(f"DeclarePairedDelimiter{form}" for form in ("", "X", "XPP"))
+DEFINERS = frozenset({*_NEW, *_DEF, *_XPARSE, *_PAIRED, "let", "DeclareMathOperator"})
 
 # Stands for the backslash of a built-in command that `\let` saved, which a later definition must not change.
 _SAVED = "\ue000"
@@ -29,6 +30,8 @@ _PROGRAM = re.compile(
     r"\\(?:[A-Za-z]*@[A-Za-z]|if(?!f\b)|csname|expandafter|[egx]?def\b|let\b|setbox|mathpalette)"
 )
 _IN_EITHER_MODE = re.compile(r"(?:\\relax\s*)?\\ifmmode(.{0,200}?)\\else.{0,200}?\\fi\b", re.DOTALL)
+# A coloured and signed remark to the other authors, as in \textcolor{blue}{[AB: #1]}.
+_AUTHORS_NOTE = re.compile(r"\\(?:text)?color\b[^#]*\[[^#\[\]]*[A-Za-z]\}?:[\s~}]*#1")
 _ENDS_IN_A_NAME = re.compile(rf"[\\{_SAVED}][A-Za-z]+\Z")
 
 
@@ -132,8 +135,8 @@ def _definition(definer: str, starred: bool, cursor: Cursor, macros: Mapping[str
         return macros.get(meaning[1:]) or Macro(meaning.replace("\\", _SAVED, 1))
     if definer == "DeclareMathOperator":
         return Macro(_plain(rf"\operatorname{'*' * starred}{{{cursor.argument()}}}"))
-    if definer == "DeclarePairedDelimiter":
-        return Macro(f"{cursor.argument()}#1{cursor.argument()}", 1, sized=True)
+    if definer in _PAIRED:
+        return _paired(definer.removeprefix(_PAIRED[0]), cursor)
     if definer in _NEW:
         count = (cursor.option() or "0").strip()
         default, body = cursor.option(), _plain(cursor.argument())
@@ -149,9 +152,22 @@ def _definition(definer: str, starred: bool, cursor: Cursor, macros: Mapping[str
     return Macro(body, len(parameters) // 2) if re.fullmatch(r"(?:#\d)*", parameters) else Macro(None)
 
 
+def _paired(form: str, cursor: Cursor) -> Macro:
+    """The X form has a body of its own, and the XPP form also has text before and after."""
+    count = (cursor.option() or "0").strip() if form else "1"
+    parts = [cursor.argument() or "" for _ in range({"": 2, "X": 3, "XPP": 5}[form])]
+    inner = parts.pop() if form else "#1"
+    parts.insert(len(parts) // 2, re.sub(r"\\delimsize\b\s*", "", inner))
+    return (
+        Macro(_plain(_joined(parts)), int(count), sized=True) if re.fullmatch("[0-9]", count) else Macro(None)
+    )
+
+
 def _plain(body: str | None) -> str | None:
     if body is None or len(body) > MAX_EXPANDED_CHARACTERS:
         return None
+    if _AUTHORS_NOTE.search(body[:200]):
+        return ""
     body = _IN_EITHER_MODE.sub(r"\\ensuremath{\1}", body)
     return None if _PROGRAM.search(body) else body
 

@@ -55,6 +55,7 @@ class Root:
     path: str
     whole: bool
     spread: bool
+    readable: bool = True
 
 
 def roots_among(paths: Iterable[str], read: Read, included: set[str]) -> list[Root]:
@@ -66,7 +67,7 @@ def roots_among(paths: Iterable[str], read: Read, included: set[str]) -> list[Ro
         try:
             document = assemble(path, read)
         except Unreadable:  # it is named when it is read as a paper
-            roots[path] = Root(path, whole=True, spread=False)
+            roots[path] = Root(path, whole=True, spread=False, readable=False)
             continue
         included |= document.inputs
         roots[path] = Root(path, document.whole, any(map(is_latex, document.inputs)))
@@ -92,12 +93,13 @@ class Shelf:
         read, around = self.reader(folder), (*filter(None, reversed(folder.split("/"))), self.stem)
         roots = roots_among(paths, read, self._included)
         mains = [root for root in roots if root.whole]
+        mains = [main for main in mains if main.readable] or mains  # a bad file costs only itself
         if self._is_one_paper(mains, around):
             self._mains[folder] = mains[0].path
             label = label_of(*filter(arxiv_id_of, [_stem(mains[0])]), *around)
             name = self.name if self.packed and label == label_of(self.stem) else self._name_of(folder)
             yield paper(name, label, [main.path for main in mains], read)
-            roots = [root for root in roots if not root.whole]
+            roots = [root for root in roots if root not in mains]
         for root in roots:
             main = None if root.whole else self._mains.get(folder) or self._main_around(folder)
             if main is None:

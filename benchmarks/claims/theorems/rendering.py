@@ -25,6 +25,7 @@ _LAST_SPACE = re.compile(r"(?:(?<!\\)\\[,;:! ]|\\q?quad|\\\\|[~\s]){1,20}$")
 _LENGTH = r"-?[\d.]{1,8} ?(?:pt|em|ex|mu|[cm]m|in)\b"
 _LAYOUT = re.compile(
     rf"(?<=\\\\)\[{_LENGTH}\]|\\(?:[hvm]skip|m?kern|itemsep|parskip|parindent)\s*(?:=\s*)?{_LENGTH}"
+    r"|(?:(?<=\\begin\{aligned\})|(?<=\\begin\{gathered\}))\[[tcb]\]"
 )
 _BROKEN_OFF = re.compile(r"(?<!\$)\$ \$(?=[=<>+]|\\(?:[lg]eq?|neq?|equiv)\b)|(?<=[=<>+])\$ \$(?!\$)")
 _SYMBOLS = LatexNodes2Text(latex_context=commands.SYMBOLS)

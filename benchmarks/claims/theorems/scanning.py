@@ -8,6 +8,7 @@ from benchmarks.claims.theorems.cursor import COMMAND, Cursor
 from benchmarks.claims.theorems.declarations import DECLARERS, Environments
 from benchmarks.claims.theorems.hidden import without_false_branches
 from benchmarks.claims.theorems.macros import DEFINERS, Macro, define, expand, usual_macros
+from benchmarks.claims.theorems.rendering import OUTSIDE
 from benchmarks.claims.theorems.theorem import LeftOut
 
 # Of source text, which labels, layout and footnotes make longer than the statement that it gives.
@@ -19,6 +20,12 @@ _LABEL = re.compile(r"\\label\s*(?:\[\w*\])?\{([^{}]*)\}|\\begin\b|\\item\b|\\\[
 _NOT_PROVED = re.compile(
     r"\W*(?:conjectur|false\b|wrong\b|open (?:problem|question))"
     r"|.*\b(?:informal|heuristic|conditional on|assuming|G?RH)\b",  # its words claim more than was proved
+    re.IGNORECASE | re.DOTALL,
+)
+# The statement may hold only under what its heading says: "$n > 2$", "The case $p$ odd".
+_HYPOTHESIS = re.compile(
+    r"\W*\$[^$]*(?:[=<>]|\\(?:[lg]eq?|neq?)\b)[^$]*\$\W*\Z|\W*(?:when|if|for) \$"
+    r"|(?=.*\$).*(?<!-)\bcase\b",
     re.IGNORECASE | re.DOTALL,
 )
 
@@ -129,6 +136,8 @@ class Scan:
         name = " ".join(((label and label[1]) or "").split()) or f"{kind}-{self._counts[kind]}"
         if not whole or _NOT_PROVED.match(heading):
             self.found.append(Found(name, reason="not proved" if whole else "does not parse"))
+        elif _HYPOTHESIS.match(heading):
+            self.found.append(Found(name, reason=OUTSIDE))
         else:
             self.found.append(self._expanded(name, cursor.text[cursor.at :]))
 

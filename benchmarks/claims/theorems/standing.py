@@ -16,7 +16,7 @@ _NAMES = rf"(?:(?:(?!{_PREMISE})[A-Z][\w.'–-]*+|and|on|of),? ){{0,8}}"
 # Only says where to look: "(see Lemma 3)", "(Algebra, Definition 7)", "(Smith [4])", ", see Section 2."
 _ASIDE = re.compile(
     rf" ?[(\[](?:(?:[Ss]ee|[Cc]f\.|[Cc]ompare|e\.g\.)[^()\[\]]{{0,80}}|{_NAMES})"
-    rf"{_POINTER}(?:[\s,;.\d]|and|{_RESULT}|{_POINTER})*+[)\]]"
+    rf"{_POINTER}(?:[\s,;.\d]|and|see|also|cf|pp?\.|Thm|Prop\.|Cor\.|{_RESULT}|{_POINTER})*+[)\]]"
     rf"|, see {_NAMES}{_POINTER}(?=[.,])"
 )
 _NEEDS_THE_CITATION = re.compile(rf"\b(?:in|of|from|by|to|see|with|and|following|per) {CITATION}", re.I)

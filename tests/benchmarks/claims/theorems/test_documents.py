@@ -115,6 +115,30 @@ def test_the_papers_macros_are_expanded(extract, preamble, use, meaning):
     assert statements(result) == [f"So ${meaning}$ is zero."]
 
 
+@pytest.mark.parametrize(
+    ("text", "statement"),
+    [
+        (r"[Smith \cite[Lemma 1]{s}] All $x$ are even.", "All $x$ are even."),
+        (r"(\cite[Prop. 2]{a}; see also \cite{b}) All $x$ are even.", "All $x$ are even."),
+        (r"All $x$ are even. \ab{Check this!}", "All $x$ are even."),
+        (r"All $x$ are \new{even}.", "All $x$ are even."),
+        (r"So $\set*{x}{x>0}=\Prob[\big]{A}$.", r"So $\{x\vert x>0\}=P(A)$."),
+        (r"The $n$\textsuperscript{th} is \begingroup odd\endgroup.", "The $n$th is odd."),
+        (r"So \[\begin{aligned}[b]a&=b\end{aligned}\]", r"So $$\begin{aligned} a&=b \end{aligned}.$$"),
+        (r"[The $L^2$ bound] All $x$ are even.", "All $x$ are even."),
+        (r"[$n \geq 3$] We have $n^2>2n+1$.", None),
+        (r"[The case $p$ odd] The number $p+1$ is even.", None),
+    ],
+)
+def test_a_statement_is_what_the_paper_claims_and_no_more(extract, text, statement):
+    preamble = r"""
+        \newcommand{\ab}[1]{\textcolor{blue}{[AB: #1]}} \newcommand{\new}[1]{\textcolor{blue}{#1}}
+        \DeclarePairedDelimiterX\set[2]{\{}{\}}{#1\delimsize\vert#2}
+        \DeclarePairedDelimiterXPP\Prob[1]{P}(){}{#1}"""
+    result = extract(rf"{preamble}\begin{{lemma}}{text}\end{{lemma}}")
+    assert statements(result) == ([statement] if statement else [])
+
+
 def test_a_macro_means_what_it_meant_at_that_place(extract):
     lemma = r"\begin{lemma}So $\x$ is zero.\end{lemma}"
     assert statements(extract(rf"\def\x{{a}}{lemma}\def\x{{b}}{lemma}")) == [

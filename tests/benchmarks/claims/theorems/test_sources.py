@@ -100,6 +100,15 @@ def test_a_folder_of_one_paper_names_the_draft_that_it_leaves(write, read):
     assert skipped.name.endswith("old.tex")
 
 
+def test_a_file_that_cannot_be_read_does_not_cost_the_paper_beside_it(write, read):
+    lemma = r"\begin{document}\begin{lemma}All $x$ are %s.\end{lemma}\end{document}"
+    folder = write({"2504.01234/main.tex": lemma % "even", "other.tex": lemma % "odd"}) / "2504.01234"
+    (folder / "link.tex").symlink_to("../other.tex")
+    theorems, skipped = read(folder)
+    assert [theorem.statement for theorem in theorems] == ["All $x$ are even."]
+    assert [source.name for source in skipped] == [str(folder / "link.tex")]
+
+
 def test_a_folder_of_many_gives_no_theorem_twice(write, read):
     folder = write(
         {
