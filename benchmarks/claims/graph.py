@@ -65,6 +65,11 @@ class Graph(_Strict):
                 if value not in known and not (attribute == "field" and value in self.keywords):
                     remedy = "Give it keywords" if attribute == "field" else f"Choose from {', '.join(known)}"
                     raise ValueError(f"no pair can have the {attribute} {value!r}. {remedy}")
+        if usual.get("field") and not self.keywords:
+            raise ValueError("it has no keywords, so no statement has a field. Keep the built-in ones")
+        for factor in self.factors:
+            for attribute in factor.when.keys() - self.attributes.keys():
+                raise ValueError(f"a factor names {attribute}. Choose from {', '.join(self.attributes)}")
         for named in (*(factor.when for factor in self.factors), {"field": list(self.keywords)}):
             for attribute, values in named.items():
                 for value in values:
@@ -132,7 +137,7 @@ class Coverage:
 def read_graph(path: Path, built_in: Graph | None = None) -> Graph:
     """A user's copy of a `built_in` graph may leave its values out, and may add only fields."""
     try:
-        raw: Any = YAML(typ="safe", pure=True).load(path.read_bytes())
+        raw: Any = YAML(typ="safe", pure=True).load(path.read_bytes()) or {}
         return Graph.model_validate(raw, context=built_in and built_in.attributes)
     except OSError as error:
         raise UsageError(f"Cannot read the graph {path}: {error.strerror}.") from error

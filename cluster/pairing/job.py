@@ -3,7 +3,7 @@
 import asyncio
 import json
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
@@ -16,6 +16,7 @@ from benchmarks.claims.pairs.asking import Model
 from benchmarks.claims.pairs.card import Card, as_markdown, headlines
 from benchmarks.claims.pairs.making import NO_EVIDENCE, Maker, Method
 from benchmarks.claims.pairs.pair import COLUMNS, Pair
+from benchmarks.claims.pairs.reviewer import CUT_OFF
 from benchmarks.claims.pairs.stock import Stock
 from benchmarks.claims.pairs.surface import without_cues
 from benchmarks.claims.theorems.folders import CARD
@@ -65,8 +66,7 @@ def make_pairs(order: Order, recipe: Recipe, out: str) -> str:
     with written_here(out, _beside) as (path, shown):
         check_writable(path)
         card_json, card_markdown, work = map(path.with_name, _beside(path.name))
-        if path.resolve() in (Path(source).resolve() for source in order.sources):
-            raise UsageError(f"{out} is one of the sources. Give --out another name.")
+        _refuse_a_source(path, order.sources, is_ours=card_json.exists())
         check_consultants(models, recipe)
         memo, card = Memo(work), Card()
         with sole_writer(path, work / "writer.partial"), closing(Stock(recipe.seed)) as stock, ray_session():
@@ -82,18 +82,26 @@ def make_pairs(order: Order, recipe: Recipe, out: str) -> str:
                     graph, order.method, recipe.seed, order.keep_unverified, stock, writer, reviewer
                 )
                 pairs = _made(maker, islice(stock, order.limit), card.theorems)
-                write_batches(_filtered_rows(pairs, maker, card), COLUMNS, path)
+                write_batches(_unless_none(_filtered_rows(pairs, maker, card), path, maker), COLUMNS, path)
             names = {role: models[role].model if role in models else None for role in _ROLES}
             facts = card.as_dict(maker, names | {"seed": recipe.seed})
             write_whole(card_json, json.dumps(facts, indent=1).encode())
             write_whole(card_markdown, as_markdown(facts).encode(errors="replace"))
-        _advise(facts, order)
+        for advice in _advice(maker):
+            _log.warning(advice)
         lines = [f"{name}: {text}" for name, text in headlines(facts).items()]
         return shown("\n".join([*lines, f"Wrote {path}, and its data card to {card_markdown}"]))
 
 
 def _beside(name: str) -> list[str]:
     return [name + CARD, f"{name}.card.md", f".{name}.work"]
+
+
+def _refuse_a_source(path: Path, sources: Sequence[str], is_ours: bool) -> None:
+    real = path.resolve()
+    for source in (Path(own).resolve() for own in sources):
+        if real == source or (real.is_relative_to(source) and real.exists() and not is_ours):
+            raise UsageError(f"{path} is one of the sources. Give --out another name.")
 
 
 def _checked_models(method: Method, recipe: Recipe) -> dict[str, Writer | Reviewer]:
@@ -153,10 +161,22 @@ def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-def _advise(facts: Mapping[str, Any], order: Order) -> None:
-    if (lacking := facts["unpaired"].get(NO_EVIDENCE)) and not order.keep_unverified:
-        review = "a stronger reviewer" if facts["reviewer"] else "reviewer.model=NAME to have them reviewed"
-        _log.warning(
-            f"{lacking:,} theorems have twins with no evidence, which were not written. Give {review}, or "
+def _unless_none(batches: Iterable[list[T]], path: Path, maker: Maker) -> Iterator[list[T]]:
+    """A forgotten option must not cost the pairs of an earlier command."""
+    some = False
+    for batch in batches:
+        some = some or bool(batch)
+        yield batch
+    if not some and path.exists():
+        raise UsageError(" ".join([f"No pair was made, so {path} is left as it was.", *_advice(maker)]))
+
+
+def _advice(maker: Maker) -> Iterator[str]:
+    if cut_off := maker.unreviewed[CUT_OFF]:
+        yield f"{cut_off:,} review(s) were cut off. Raise reviewer.max_new_tokens."
+    if (lacking := maker.unpaired[NO_EVIDENCE]) and not maker.keep_unverified:
+        review = "another reviewer" if maker.reviewer else "reviewer.model=NAME to have them reviewed"
+        yield (
+            f"The twins of {lacking:,} theorem(s) have no evidence, and were not written. Give {review}, or "
             "--keep-unverified to write them as they are."
         )

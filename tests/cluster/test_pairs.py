@@ -72,6 +72,10 @@ def test_a_job_that_broke_off_resumes_and_writes_pairs_that_train(papers):
     assert "2505.00001.tar.gz" in result.stderr
     assert "3 reviewed (model-labelled)" in result.stdout
 
+    result = retainrl("pairs", papers.parent / "main.tex", "--out", out, status=2)
+    assert "--keep-unverified" in result.stderr
+    assert read_problems(out) == problems
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ["transformers", pytest.param("vllm", marks=pytest.mark.thorough)])
@@ -102,6 +106,7 @@ def test_even_a_random_writer_changes_one_span_and_leaves_a_sound_statement(pape
         (["papers"], {"out": None}, "Give --out"),
         (["papers"], {"out": "pairs.txt"}, "whose name ends in"),
         (["papers/more.csv"], {"out": "papers/more.csv"}, "is one of the sources"),
+        (["papers"], {"out": "papers/more.csv"}, "is one of the sources"),
         (["papers"], {"method": "evol"}, "needs a model"),
         (["papers", "writer.model=m"], {"method": "rules"}, "uses no writer"),
         (["papers", "reviewer.modle=m"], {}, "Did you mean reviewer.model"),

@@ -180,6 +180,17 @@ def test_other_commands_keep_their_meaning(typed, sent, monkeypatch):
     app.parse_args(command, exit_on_error=False)
 
 
+def test_a_paper_goes_with_the_files_that_it_may_include():
+    for name in ("paper/main.tex", "paper/parts/one.tex", "paper/own.sty", "paper/figure.png", "graph.yaml"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).touch()
+    command, files = planned(
+        "pairs", "paper/main.tex", "writer=org/m", "--graph", "graph.yaml", "--out", "/o.csv"
+    )
+    assert {Path(file).name for file in files} == {"main.tex", "one.tex", "own.sty", "graph.yaml"}
+    assert command[1:3] == ["uploads/0/paper/main.tex", "writer=org/m"]
+
+
 def test_a_run_goes_without_its_weights():
     shutil.copytree(FORMAT_1, "run")
     Path("run/checkpoints/step-1").mkdir(parents=True, exist_ok=True)
@@ -196,7 +207,22 @@ def test_what_the_nodes_share_is_named_and_not_sent(tmp_path):
 
 
 def test_every_parameter_that_may_be_a_path_is_known():
-    others = {"recipe", "overrides", "out", "name", "tasks", "host", "api_key", "after", "k", "t", "metric"}
+    others = {
+        "column",
+        "difficulty",
+        "families",
+        "recipe",
+        "overrides",
+        "out",
+        "name",
+        "tasks",
+        "host",
+        "api_key",
+        "after",
+        "k",
+        "t",
+        "metric",
+    }
     commands = [own for name in app for own in (app[name], *(app[name][inner] for inner in app[name]))]
     texts = {
         argument.field_info.name

@@ -63,6 +63,7 @@ class Card:
             },
             "unpaired": _by_count(maker.unpaired),
             "rejected": _by_count(self.rejected + maker.rejected),
+            "unreviewed": _by_count(maker.unreviewed),
             "left_out": _by_count(self.left_out),
             "skipped": list(map(vars, self.skipped)),
         }
@@ -82,7 +83,7 @@ def headlines(card: Mapping[str, Any]) -> dict[str, str]:
             f"{_percent(own['of_cells'])} of the graph's {own['cells']:,}"
         )
     return {
-        "Yield": f"{card['pairs']:,} pairs from {card['theorems']:,} theorems ({_percent(card['yield'])})",
+        "Yield": f"{card['pairs']:,} of {card['theorems']:,} theorems paired ({_percent(card['yield'])})",
         "Evidence": ", ".join(f"{count:,} {kind}{note}" for (kind, count), note in kinds),
         "Coverage": covered,
         "Cue score": "too few pairs" if cue is None else f"{_percent(cue)}, where 50% is chance",
@@ -103,6 +104,7 @@ def as_markdown(card: Mapping[str, Any]) -> str:
         _table(("Beside its theorem, a twin has", "More", "Less"), directions),
         _table(("Theorems with no pair", ""), card["unpaired"].items()),
         _table(("Edits rejected", ""), card["rejected"].items()),
+        _table(("Reviews that settled nothing", ""), card["unreviewed"].items()),
         _table(("Statements left out", ""), card["left_out"].items()),
         _table(("Source skipped", "Reason"), (own.values() for own in card["skipped"])),
     ]

@@ -38,14 +38,22 @@ class Draft:
 
     def field(self, keywords: Mapping[str, Sequence[str]]) -> str:
         """The table's own, if the graph knows it. The title counts as part of the statement."""
-        if (own := re.sub(r"[\W_]+", " ", self.theorem.field or "").strip().lower()) in keywords:
-            return own
-        text = f"{self.theorem.statement} {self.theorem.title or ''} {own}".lower()
-        hits = {
-            field: sum(bool(re.search(rf"(?<![a-z]){re.escape(word.lower())}", text)) for word in words)
-            for field, words in keywords.items()
-        }
-        return max(hits, key=hits.__getitem__) if any(hits.values()) else "other"
+        own = (self.theorem.field or "").replace("_", " ").lower()
+        for text in (own, f"{self.theorem.statement} {self.theorem.title or ''}".lower()):
+            hits = {
+                field: 100 * (field.lower() == text)
+                + sum(_has(text, word.lower()) for word in (field, *words))
+                for field, words in keywords.items()
+            }
+            if any(hits.values()):
+                return max(hits, key=hits.__getitem__)
+        return "other"
+
+
+def _has(text: str, keyword: str) -> bool:
+    """A long keyword may be a stem. A short one is a whole word, or "norm" would match "normal"."""
+    ending = "s?(?![a-z])" if len(keyword) < 5 and keyword.isalpha() else ""
+    return keyword in text and bool(re.search(rf"(?<![a-z]){re.escape(keyword)}{ending}", text))
 
 
 def drafted(source: Source) -> dict[str, Any]:

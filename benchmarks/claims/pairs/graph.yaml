@@ -25,17 +25,19 @@ factors:
   - {when: {corruption: [weakened-hypothesis, strengthened-conclusion, swapped-quantifiers], subtlety: blatant}, weight: 0}
   - {when: {corruption: [changed-exponent, changed-formula], subtlety: blatant}, weight: 0}
 
-# A statement belongs to the field with most of its keywords, matched at the start of a word, or else to `other`.
+# A statement belongs to the field with most of its keywords, or else to `other`. One of five letters or
+# more may be the start of a word. A table's `field` column is tried before the statement.
 keywords:
   algebra: [group, subgroup, abelian, ring, ideal, field, module, extension, galois, homomorphism, automorphism,
-            irreducible, polynomial, sylow, algebraic, monoid, functor, category, scheme, sheaf, cohomolog]
+            irreducible, polynomial, sylow, algebraic, monoid, functor, category, scheme, sheaf, cohomolog,
+            math.AC, math.AG, math.CT, math.GR, math.RA, math.RT]
   linear algebra: [vector, matrix, matrices, eigen, linear map, linear operator, inner-product, inner product,
                    determinant, self-adjoint, subspace, rank, '\mathcal{L}(V', '\in V']
-  number theory: [prime, integer, divisi, divide, congruen, modulo, rational, irrational, odd, even, '\pmod', '\mid', '\gcd']
+  number theory: [prime, integer, divisi, divide, congruen, modulo, rational, irrational, math.NT, '\pmod', '\mid', '\gcd']
   analysis: [continuous, converge, diverge, differentiable, derivative, holomorphic, series, sequence, real, complex,
-             bounded, integra, measur, banach, hilbert, sobolev, '\int', '\lim', '\sum']
+             bounded, integra, measur, banach, hilbert, sobolev, '\int', '\lim', '\sum', math.AP, math.CA, math.CV, math.FA]
   topology: [topolog, compact, connected, hausdorff, metric space, open set, closed set, dense, homeomorph, homotop,
-             neighborhood, neighbourhood, regular space, normal space]
-  geometry: [triangle, circle, angle, polygon, manifold, curvature, geodesic, surface, polytope, riemannian]
-  combinatorics: [graph, vertex, vertices, edge, colouring, coloring, tree, partition, matroid, hypergraph, '\binom']
-  probability: [probabilit, random, expectation, variance, almost surely, martingale, markov, brownian]
+             neighborhood, neighbourhood, regular space, normal space, math.AT, math.GN, math.GT]
+  geometry: [triangle, circle, angle, polygon, manifold, curvature, geodesic, surface, polytope, riemannian, math.DG, math.MG]
+  combinatorics: [graph, vertex, vertices, edge, colouring, coloring, tree, partition, matroid, hypergraph, '\binom', math.CO]
+  probability: [probabilit, random, expectation, variance, almost surely, martingale, markov, brownian, '\mathbb{P}', math.PR]

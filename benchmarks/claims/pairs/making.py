@@ -15,13 +15,14 @@ from benchmarks.claims.pairs.drafts import Draft
 from benchmarks.claims.pairs.edits import Edit
 from benchmarks.claims.pairs.evol import evolve
 from benchmarks.claims.pairs.pair import UNVERIFIED, Pair
-from benchmarks.claims.pairs.reviewer import review
+from benchmarks.claims.pairs.reviewer import DOUBTED, review
 from benchmarks.claims.pairs.writer import open_spans, write_span
 from sampling.seeds import derive_seed
 
 Method = Literal["rules", "model", "evol"]
 
 NO_EDIT, UNBALANCED, NO_EVIDENCE = "no edit found", "its edits would upset the balance", "no evidence"
+RULED_OUT = "the graph rules its edits out"
 _TRIES = 3
 
 
@@ -54,6 +55,8 @@ class Maker:
     """Edits, by reason."""
     unpaired: Counter[str] = field(default_factory=Counter)
     """Theorems, by reason."""
+    unreviewed: Counter[str] = field(default_factory=Counter)
+    """Reviews that settled nothing, by reason."""
     offered: set[Cell] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -75,7 +78,8 @@ class Maker:
             pairs += filter(None, taken)
             cases = [case for case, pair in zip(cases, taken, strict=True) if not pair]
         self.unpaired.update(case.why_not for case in cases)
-        return pairs
+        places = {draft.theorem.statement: place for place, draft in enumerate(drafts)}
+        return sorted(pairs, key=lambda pair: places[pair.theorem.statement])
 
     def _case(self, draft: Draft) -> _Case:
         case = _Case(draft, draft.field(self.graph.keywords), [])
@@ -87,8 +91,10 @@ class Maker:
             trusted = self.keep_unverified or self.reviewer
             case.options = [own for own in edits if own.witness or (own.likely and trusted)]
             case.why_not = NO_EVIDENCE if any(own.likely for own in edits) and not trusted else NO_EDIT
-        cells = (self.graph.cell(case.attributes(edit)) for edit in case.options)
-        self.offered.update(cell for cell in cells if cell in self.graph.weights)
+        cells = {self.graph.cell(case.attributes(edit)) for edit in case.options}
+        self.offered |= (allowed := cells & self.graph.weights.keys())
+        if cells and not allowed:
+            case.why_not = RULED_OUT
         return case
 
     def _plan(self, cases: Sequence[_Case]) -> list[Edit | None]:
@@ -116,9 +122,8 @@ class Maker:
         for edit in sorted(ranked, key=lambda own: not own.witness):
             if self.writer:  # its direction is not known until it is written
                 return edit, None
-            if self._balance.admits(own := leaning(statement, edit.applied(statement))):
+            if own := self._balanced(case, edit.applied(statement)):
                 return edit, own
-            case.why_not = UNBALANCED
         return None, None
 
     async def _edited(self, case: _Case, edit: Edit | None) -> Pair | None:
@@ -127,12 +132,16 @@ class Maker:
             edit = await write_span(self.writer, statement, edit, self.rejected)
         if not edit or (twin := edit.applied(statement)) in self.theorems:
             return None
+        if self.writer and not self._balanced(case, twin):  # before a review is paid for
+            return None
         return await self._with_evidence(
             case, Pair(case.draft.theorem, twin, case.attributes(edit), edit.witness)
         )
 
     async def _evolved(self, case: _Case, attempt: int) -> Pair | None:
         statement = case.draft.theorem.statement
+        if case.why_not == DOUBTED:
+            return None
         twin = self.writer and await evolve(self.writer, statement, attempt, self.rejected)
         if not twin or twin in self.theorems:
             return None
@@ -142,10 +151,14 @@ class Maker:
     async def _with_evidence(self, case: _Case, pair: Pair) -> Pair | None:
         if self.reviewer and not pair.counterexample:
             verdict = await review(self.reviewer, pair.theorem.statement, pair.twin)
-            if verdict.false is False:
-                self.rejected["true, by the reviewer"] += 1
+            if verdict.objection == DOUBTED:
+                case.why_not, case.options = DOUBTED, []
+                return None
+            if verdict.objection:
+                self.rejected[verdict.objection] += 1
                 case.why_not = NO_EVIDENCE
                 return None
+            self.unreviewed.update(filter(None, [verdict.gap]))
             pair = replace(pair, review=verdict.reasons)
         if pair.evidence == UNVERIFIED and not self.keep_unverified:
             case.why_not = NO_EVIDENCE
@@ -155,11 +168,16 @@ class Maker:
     def _take(self, case: _Case, pair: Pair) -> bool:
         if self.method == "evol":
             return True
-        if not self._balance.admits(own := leaning(pair.theorem.statement, pair.twin)):
+        if own := self._balanced(case, pair.twin):
+            self._book(self.graph.cell(pair.attributes), own)
+        return bool(own)
+
+    def _balanced(self, case: _Case, twin: str) -> Leaning | None:
+        if self._balance.admits(own := leaning(case.draft.theorem.statement, twin)):
+            return own
+        if case.why_not == NO_EDIT:
             case.why_not = UNBALANCED
-            return False
-        self._book(self.graph.cell(pair.attributes), own)
-        return True
+        return None
 
     def _book(self, cell: Cell, own: Leaning | None, times: int = 1) -> None:
         self._coverage.counts[cell] += times

@@ -5,11 +5,13 @@ from collections.abc import Collection, Iterable
 
 from benchmarks.claims.pairs.edits import Edit, is_in_prose
 from benchmarks.claims.pairs.formulas import GREATER, GREEK, LESS, RELATIONS, formulas
+from benchmarks.claims.pairs.rules.signs import in_its_spelling
 from benchmarks.claims.pairs.verifier import COMMANDS
 
 _WORDS = r"[A-Za-z][a-z-]{1,19}(?: [a-z][a-z-]{1,19}){0,2}"
 _SIGNS = ("<", ">", r"\leq", r"\geq", "=", r"\neq")
 _SET_SIGNS = (r"\subset", r"\supset", r"\in", r"\notin", r"\mid", r"\nmid", "=", r"\neq")
+_COMPARISONS = ("at most", "at least", "less than", "more than", "exactly")
 _NESTING = 2
 
 
@@ -20,6 +22,8 @@ def mask(statement: str, span: Edit, kept: str = "", banned: Collection[str] = (
     """
     old = statement[span.start : span.end]
     is_a_number = old.isascii() and old.isdigit()
+    if old.endswith((" most", " least", " than")):
+        return _one_of(own for own in _COMPARISONS if own not in (old, *banned))
     if is_in_prose(statement[: span.start]) and not is_a_number:
         return (
             rf"(?:[A-Za-z, -]|\${_formula(statement, RELATIONS)}\$)+"
@@ -36,7 +40,8 @@ def mask(statement: str, span: Edit, kept: str = "", banned: Collection[str] = (
         if span.corruption == "weakened-hypothesis":
             return _one_of(own for own in (span.text, r"\neq") if own not in banned)
         signs = _SIGNS if old in LESS | GREATER | {"="} else _SET_SIGNS
-        return _one_of(own for own in signs if own not in (old, *banned))
+        spelt = (in_its_spelling(own, statement) for own in signs)
+        return _one_of(own for own in spelt if own not in (old, *banned))
     return _literal(kept) + _formula(statement, ())
 
 
@@ -53,7 +58,7 @@ def _formula(statement: str, relations: Collection[str]) -> str:
     """Brackets balance, and a command is a common one or the statement's own."""
     own = {token.text for f in formulas(statement) for token in f.tokens if token.text[0] == "\\"}
     commands = ((COMMANDS | GREEK | own) - RELATIONS - {r"\left", r"\right"}) | set(relations)
-    atom = flat = rf"[A-Za-z0-9 +/|!,^_'-]|{_one_of(sorted(commands))}"
+    atom = flat = rf"[A-Za-z0-9 +/|!,.^_'\[\]-]|{_one_of(sorted(commands))}"
     for _ in range(_NESTING):
         atom = rf"{flat}|\((?:{atom})+\)|\{{(?:{atom})+\}}"
     return f"(?:{atom})+"

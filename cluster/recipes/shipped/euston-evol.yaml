@@ -1,4 +1,4 @@
-# Euston's baseline on Evol-Instruct pairs, which you give as data.train=FILE. For 8 GPUs.
+# Euston's baseline on Evol-Instruct pairs, from `pairs --method evol`, as data.train=FILE. For 8 GPUs.
 # Settings marked † are from a second-hand summary of the paper's table. The guard and `cluster` are ours.
 model: deepseek-ai/DeepSeek-R1-0528-Qwen3-8B
 

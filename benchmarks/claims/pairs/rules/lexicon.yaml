@@ -1,6 +1,8 @@
 # What the rules know of mathematical words.
 
 # Each term implies the next, in a statement that matches `near` and not `unless`, and when it is said `of` this.
+# Where the statement matches `never`, the other term would be meaningless.
+# A move along a scale that is not `likely` to make a statement false is used only with a counterexample.
 scales:
   - {terms: [Lipschitz continuous, uniformly continuous, continuous], near: 'metric|real|uniformly|interval'}
   - {terms: [continuously differentiable, differentiable, continuous], near: 'real |\\mathbb\{R\}|interval', unless: '\\prime|''|derivative'}
@@ -15,10 +17,10 @@ scales:
   - {terms: [strictly increasing, nondecreasing]}
   - {terms: [strictly decreasing, nonincreasing]}
   - {terms: [strictly convex, convex]}
-  - {terms: [constant, bounded], near: 'function|holomorphic'}
+  - {terms: [constant, bounded], near: 'function|holomorphic', never: 'bounded|constant \$'}
   - {terms: [compact, closed], of: 'set|subset|subspace', unless: 'closed under|algebraically'}
   - {terms: [compact, locally compact], near: 'compact (\w+ )?space'}
-  - {terms: [path connected, connected], unless: graph}
+  - {terms: [path connected, connected], never: 'graph|vertices|edges|G\(n'}
   - {terms: [metrizable, normal, regular, Hausdorff], near: 'topolog|Hausdorff|(normal|regular) space|closed sets'}
   - {terms: [compact, separable], near: metric space}
   - {terms: [homeomorphism, continuous map]}
@@ -44,23 +46,23 @@ scales:
   - {terms: [bijective, surjective]}
   - {terms: [bijection, injection]}
   - {terms: [bijection, surjection]}
-  - {terms: [self-adjoint, normal], near: 'operator|matri|\\mathcal\{L\}'}
+  - {terms: [self-adjoint, normal], near: 'operator|matri|\\mathcal\{L\}', unless: eigenv}
   - {terms: [unitary, invertible], near: 'operator|matri'}
   - {terms: [positive definite, positive semidefinite]}
   - {terms: [orthonormal, orthogonal, linearly independent], near: vector}
   - {terms: [prime number, positive integer], near: prime number}
   - {terms: [prime integer, positive integer], near: prime integer}
   - {terms: [odd prime, odd integer], near: odd prime}
-  - {terms: [integer, real number], unless: 'integer [a-z]{5}|divi|mod|prime|\\mid|order|\\sum|\\prod|\\binom|!|dots|odd|even|_'}
+  - {terms: [integer, real number], likely: false, never: 'integer [a-z]{5}|divi|mod|prime|\\mid|order|\\sum|\\prod|\\binom|!|dots|odd|even|_'}
   - {terms: [rational, real], near: 'rational (number|coefficient)'}
-  - {terms: [real, complex], near: 'real (matri|vector)', unless: '[<>]|\\[lg]e|positive|negative|bounded'}
+  - {terms: [real, complex], near: 'real (matri|vector)', never: '[<>≤≥]|\\[lg][et]|positive|negative|bounded|eigenvalue'}
   - {terms: [transcendental, irrational], near: irrational}
   - {terms: [positive, nonnegative]}
   - {terms: [exactly one, at least one]}
   - {terms: [bipartite, triangle-free]}
   - {terms: [tree, connected graph]}
   - {terms: [Hamiltonian, connected], near: graph}
-  - {terms: [independent, uncorrelated], near: random}
+  - {terms: [independent, uncorrelated], near: random, unless: 'Var|variance'}
 
 # Assumptions that a noun can lose and still make sense.
 properties: [
@@ -83,9 +85,10 @@ needed by:
   differentiable: '\\prime|''|derivative'
   nonempty: ''
   non-empty: ''
-  positive: positive integer
   bounded: '\\(sup|inf)\b'
   open: holomorphic
+  connected: planar
+  positive: 'positive integer|\\sqrt|\\log|\\ln'
 
 # What a claim that something is so can be made to claim as well.
 extras:
@@ -135,7 +138,7 @@ names: [
   primitive element, connected component, connected components, convex hull, disjoint union, rational function,
   characteristic polynomial, real function, real line, real part, real root, algebraic variety, complete graph,
   positive definite, positive semidefinite, separable degree, free group, constant term, normal space,
-  even order, odd order, finite order, infinite order, finite index, finite number, infinite number, proper inclusion,
+  proper inclusion, perfect matching, perfect square,
   at most countable, at most countably,
 ]
 

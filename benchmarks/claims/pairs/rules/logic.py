@@ -99,7 +99,8 @@ def dropped_assumptions(anatomy: Anatomy) -> Iterator[Edit]:
 def stronger_claims(anatomy: Anatomy) -> Iterator[Edit]:
     prose = anatomy.prose
     for match in re.finditer(
-        rf"(?i){EXISTS} an? (?!unique|\w+est\b|canonical|natural|infinite)(?=([a-z]+))", prose
+        rf"(?i){EXISTS} an? (?!unique|(?:\w+ )?constant|\w+est\b|canonical|natural|infinite)(?=([a-z]+))",
+        prose,
     ):
         if anatomy.role(match.start()) == Role.EXISTS and "unique" not in prose:
             yield Edit(*match.span(1), f"unique {match[1]}", "strengthened-conclusion", "subtle")

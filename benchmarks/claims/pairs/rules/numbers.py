@@ -1,5 +1,6 @@
 """Changing a constant or an exponent."""
 
+import math
 import re
 from collections.abc import Iterator
 
@@ -15,6 +16,8 @@ _ABSTRACT = re.compile(r"group|element|subspace|ideal|module")
 _BEFORE_A_VALUE = re.compile(
     r"\b(?:is|are|equals?|exactly|(?:equal|congruent|converges) to|has (?:order|degree|dimension|rank)) \$*$"
 )
+# Within O(…), only a power means anything.
+_ORDER = re.compile(r"(?<![a-zA-Z])([Oo]|\\Omega|\\mathcal\{O\})(?:\\left)?\([^()]*(?:\([^()]*\)[^()]*)*$")
 _IN_PROSE = re.compile(r"(?<![\w.(,-])[0-9]{1,12}(?![\w)-]|[.,][0-9])")
 
 
@@ -43,7 +46,14 @@ def in_formulas(anatomy: Anatomy) -> Iterator[Edit]:
                     corruption, subtlety = "changed-exponent", subtlety.replace("blatant", "moderate")
                 elif corruption == "weakened-hypothesis":
                     subtlety = subtlety.replace("blatant", "moderate")
-                yield Edit(token.start, token.end, text, corruption, subtlety, likely)
+                if order := _ORDER.search(before):
+                    is_numerator = before.endswith(("^", "^{"))
+                    tightens = (new > int(token.text)) == (order[1] == r"\Omega")
+                    likely = (
+                        is_power and is_numerator and tightens and anatomy.role(token.start) == Role.CLAIMED
+                    )
+                if not _is_unreduced(before, new, anatomy.text[token.end : formula.end]):
+                    yield Edit(token.start, token.end, text, corruption, subtlety, likely)
 
 
 def in_prose(anatomy: Anatomy) -> Iterator[Edit]:
@@ -57,6 +67,13 @@ def _is_the_value(anatomy: Anatomy, place: int) -> bool:
     """As in "the area is 12", and not in "at most 12" or "of side 12"."""
     is_claimed = anatomy.role(place) in (Role.CLAIMED, Role.EQUIVALENT, Role.EXISTS)
     return is_claimed and bool(_BEFORE_A_VALUE.search(anatomy.prose, 0, place))
+
+
+def _is_unreduced(before: str, number: int, after: str) -> bool:
+    """As 4/2 is, which no theorem would say."""
+    numerator = re.search(r"(?<![\w^])([0-9]{1,12})(?:/|\}\{)$", before)
+    denominator = re.match(r"(?:/|\}\{)([0-9]{1,12})", after) if not before.endswith("^") else None
+    return any(math.gcd(number, int(own[1])) > 1 for own in (numerator, denominator) if own)
 
 
 def _is_a_number(token: Token) -> bool:
@@ -90,5 +107,5 @@ def _effect(anatomy: Anatomy, formula: Formula, place: int, is_raised: bool) -> 
     is_on_the_larger_side = (token.start > sign.start) == (sign.text in LESS)
     loosens = is_raised == is_on_the_larger_side
     if role == Role.ASSUMED and loosens and _stands_alone(formula, place):
-        return "weakened-hypothesis", True
+        return "weakened-hypothesis", anatomy.form != "existence"  # which seldom depends on the threshold
     return "changed-constant", role == Role.CLAIMED and leads_its_side and not loosens

@@ -1,5 +1,6 @@
 """Changing a relation or an operator within a formula."""
 
+import re
 from collections.abc import Iterator
 
 from benchmarks.claims.pairs.anatomy import Anatomy, Role
@@ -26,10 +27,15 @@ _SAME_PLACE = (Role.CLAIMED, Role.EQUIVALENT)
 
 
 def relations(anatomy: Anatomy) -> Iterator[Edit]:
-    # The statement's own spelling, or the new sign would stand out.
-    short = r"\le " in anatomy.text or r"\ge " in anatomy.text
+    has_a_constant = bool(re.search(r"constant|depends only", anatomy.prose))
+    is_loose = has_a_constant or bool(re.search(r"sufficiently|large enough|\\exp|e\^", anatomy.text))
+    bounds = [own for own in anatomy.formulas if any(sign.text in LESS | GREATER for sign in own.relations)]
+    # In "there is a constant C such that for all x, …", what is claimed is the longest inequality.
+    estimate = max(bounds, key=lambda own: len(own.text)) if bounds and has_a_constant else None
     for formula in anatomy.formulas:
         role = anatomy.role(formula.start)
+        if formula is estimate and len(formula.tokens) > 8 and role in (Role.EXISTS, Role.OTHER):
+            role = Role.CLAIMED if anatomy.form == "existence" else role
         for sign in formula.relations:
             if anatomy.text[: sign.start].rstrip().endswith(r"\not"):
                 continue
@@ -38,15 +44,25 @@ def relations(anatomy: Anatomy) -> Iterator[Edit]:
                 subtlety = "blatant" if old in LESS | GREATER and len(formula.text) < 25 else "moderate"
                 yield Edit(*place, _FLIPPED[old], "flipped-inequality", subtlety, claimed)
             if old in STRICT:
-                wider = (r"\le" if old in LESS else r"\ge") + ("" if short else "q")
-                likely = (
-                    role == Role.ASSUMED and _is_a_bound(formula) and "characteristic" not in anatomy.prose
-                )
+                wider = in_its_spelling(r"\leq" if old in LESS else r"\geq", anatomy.text)
+                likely = role == Role.ASSUMED and _is_a_threshold(formula)
                 yield Edit(*place, wider, "weakened-hypothesis", "subtle", likely)
             elif old in LESS | GREATER:
-                yield Edit(*place, "<" if old in LESS else ">", "flipped-inequality", "subtle", claimed)
+                yield Edit(
+                    *place,
+                    "<" if old in LESS else ">",
+                    "flipped-inequality",
+                    "subtle",
+                    claimed and not is_loose,
+                )
             if old in _FLIPPED and old not in STRICT:
-                yield Edit(*place, "=", "strengthened-conclusion", "moderate", role == Role.CLAIMED)
+                yield Edit(
+                    *place,
+                    "=",
+                    "strengthened-conclusion",
+                    "moderate",
+                    role == Role.CLAIMED and not has_a_constant,
+                )
             if old in _NEGATED:
                 likely = role == Role.CLAIMED and len(formula.relations) == 1 and old != r"\in"
                 likely = likely and not anatomy.has_alternatives
@@ -64,12 +80,20 @@ def operators(anatomy: Anatomy) -> Iterator[Edit]:
             yield Edit(token.start, token.end, _SWAPPED[token.text], "changed-formula", subtlety, likely)
 
 
+def in_its_spelling(sign: str, statement: str) -> str:
+    """Or the new sign would stand out."""
+    is_short = sign in (r"\leq", r"\geq", r"\neq") and re.search(r"\\[lgn]e\b", statement)
+    return sign.removesuffix("q") if is_short else sign
+
+
 def states_an_equation(anatomy: Anatomy, formula: Formula) -> bool:
     """Nearly any change to one makes it false."""
     signs = {own.text for own in formula.relations}
     return anatomy.role(formula.start) in _SAME_PLACE and bool(signs) and signs <= EQUALS
 
 
-def _is_a_bound(formula: Formula) -> bool:
-    """Such as `n > 2`, whose edge was left out for a reason."""
-    return len(formula.relations) == 1 and formula.tokens[-1].text.isdigit()
+def _is_a_threshold(formula: Formula) -> bool:
+    """Such as `n > 2`, whose edge was left out for a reason. At 0 a claim is often trivial or undefined."""
+    return (
+        len(formula.relations) == 1 and formula.tokens[-1].text.isdigit() and formula.tokens[-1].text != "0"
+    )

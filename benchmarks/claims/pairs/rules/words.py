@@ -23,6 +23,10 @@ _DEFINITE = re.compile(
     r"(?i)\b(?:the|its|their|this|that)(?: (?!(?:of|an?|is|are|every|any|and)\b)[\w-]+){0,2} $"
 )
 _AFFIRMED = re.compile(r"(?<![Tt]here )(?<! so )\b(?:is|are)\b(?! (?:not|no|also|either|at|both|each|all)\b)")
+# In "of finite rank", the noun says nothing alone.
+_QUANTITY = re.compile(
+    r" (?:order|index|number of|rank|dimension|degree|type|length|variance|mean|measure|moment|support)s?\b"
+)
 _PREDICATE = re.compile(r"\b(?:is|are|be)(?: also| always| all)? $")
 
 
@@ -40,7 +44,9 @@ def along_scales(anatomy: Anatomy) -> Iterator[Edit]:
             role, step, plural = anatomy.role(match.start()), terms.index(term), match[0][len(term) :]
             if _DEFINITE.search(anatomy.prose, 0, match.start()) and role != Role.EQUIVALENT:
                 continue
-            fits = _fits(scale, anatomy, match)
+            if re.search(scale.get("never", "(?!)"), anatomy.text):
+                continue
+            fits = scale.get("likely", True) and _fits(scale, anatomy, match)
             if role in (*_GIVEN, Role.EQUIVALENT) and step + 1 < len(terms):
                 suffices = _pattern(tuple(terms[step + 1 :])).search(claimed)
                 likely = fits and not suffices and _can_be_spared(anatomy, term, given, match.start())
@@ -64,6 +70,8 @@ def dropped_properties(anatomy: Anatomy) -> Iterator[Edit]:
                 yield Edit(start, end + other.end(), "", "weakened-hypothesis", "moderate", likely)
         elif prose[:start].endswith(" and ") and re.search(r"\b(is|are) [a-z]+ and $", prose[:start]):
             yield Edit(start - len(" and "), end, "", "weakened-hypothesis", "moderate", likely)
+        elif _QUANTITY.match(prose, end):
+            continue
         elif _has_a_noun(prose, end) and not prose[:start].endswith((" or ", " and ", ", ")):
             yield Edit(start, end + 1, "", "weakened-hypothesis", "moderate", likely)
 
@@ -82,7 +90,13 @@ def opposites(anatomy: Anatomy) -> Iterator[Edit]:
             likely = (role in (Role.CLAIMED, Role.EQUIVALENT) and (kind != "opposites" or bool(is_said))) or (
                 role == Role.EXISTS and term.endswith(("many", "est"))
             )
-            likely = likely and not anatomy.has_alternatives
+            likely = (
+                likely
+                and not anatomy.has_alternatives
+                and not anatomy.prose[: match.start()].endswith("its ")
+            )
+            if role in _GIVEN and kind != "comparisons":  # that would be another assumption, not a weaker one
+                continue
             if match[0].lower() == term and not re.match(r" (under|to)\b", anatomy.prose[match.end() :]):
                 yield Edit(*match.span(), other[term], corruption, subtlety, likely)
 

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.claims.graph import read_graph
 from benchmarks.claims.pairs.card import Card, as_markdown
 from benchmarks.claims.pairs.drafts import Draft, draft_of, drafted
-from benchmarks.claims.pairs.making import NO_EVIDENCE, UNBALANCED, Maker
+from benchmarks.claims.pairs.making import NO_EVIDENCE, RULED_OUT, UNBALANCED, Maker
 from benchmarks.claims.pairs.pair import Pair
 from benchmarks.claims.pairs.surface import without_cues
 from benchmarks.claims.theorems.sources import read_sources
@@ -90,6 +90,22 @@ def test_a_twin_is_never_another_of_the_theorems(tmp_path):
     converses = only(tmp_path, corruption=["converse"])
     assert [pair.twin for pair in made(both[:1], converses)[0]] == both[1:]
     assert made(both, converses, theorems=both)[0] == []
+
+
+def test_pairs_keep_the_order_of_their_theorems_and_the_graph_is_blamed_for_what_it_rules_out(tmp_path):
+    statements = ["Every compact metric space is connected.", "A group is simple.", "A ring is nice."]
+    assert [pair.theorem.statement for pair in made(statements[:2])[0]] == statements[:2]
+    assert made(statements, only(tmp_path, field=["topology"]))[1].unpaired == {RULED_OUT: 2}
+
+
+@pytest.mark.parametrize(
+    ("column", "field"), [("math.CO", "combinatorics"), ("Number_Theory", "number theory")]
+)
+def test_a_tables_field_comes_before_the_statements_keywords(column, field):
+    assert (
+        draft_of(Theorem("t", "A group is a ring.", field=column), Counter()).field(BUILT_IN.keywords)
+        == field
+    )
 
 
 def pairs_with_a_cue(count, cued):

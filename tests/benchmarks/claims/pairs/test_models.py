@@ -13,6 +13,7 @@ from benchmarks.claims.pairs.drafts import STILL_TRUE, draft_of
 from benchmarks.claims.pairs.edits import Edit
 from benchmarks.claims.pairs.making import NO_EVIDENCE, Maker
 from benchmarks.claims.pairs.masks import mask
+from benchmarks.claims.pairs.reviewer import CUT_OFF, DOUBTED, NO_VERDICT
 from benchmarks.claims.pairs.verifier import EQUIVALENT, MALFORMED, UNBOUND
 from benchmarks.claims.pairs.writer import write_span
 from benchmarks.claims.theorems.theorem import Theorem
@@ -122,20 +123,28 @@ def test_a_twin_is_reviewed_where_the_reviewer_rejects_it_and_accepts_the_theore
     assert (pair.evidence, pair.review) == ("reviewed", r"Take the rationals. \boxed{False}")
 
 
-@pytest.mark.parametrize(
-    "reply", [r"\boxed{False}", r"\boxed{Unclear}", r"<think>\boxed{False}", "Well…", None]
-)
-def test_a_reviewer_that_doubts_everything_or_gives_no_verdict_is_no_evidence(reply):
+@pytest.mark.parametrize("reply", [r"\boxed{7}", r"<think>\boxed{False}", "Well…", None])
+def test_a_review_with_no_verdict_is_counted_and_is_no_evidence(reply):
     pairs, maker = made(COMPACT, reviewer=scripted(lambda _: reply)[0])
     assert (pairs, maker.unpaired) == ([], {NO_EVIDENCE: 1})
+    assert set(maker.unreviewed) == {CUT_OFF if reply == "Well…" else NO_VERDICT}
     [pair], _ = made(COMPACT, keep_unverified=True, reviewer=scripted(lambda _: reply)[0])
     assert (pair.evidence, pair.review) == ("unverified", "")
 
 
-def test_a_twin_that_the_reviewer_finds_true_is_not_kept_even_as_unverified():
-    pairs, maker = made(COMPACT, keep_unverified=True, reviewer=scripted(lambda _: r"\boxed{True}")[0])
+@pytest.mark.parametrize("verdict", ["true", "unclear"])
+def test_a_twin_that_the_reviewer_objects_to_is_not_kept_even_as_unverified(verdict):
+    pairs, maker = made(
+        COMPACT, keep_unverified=True, reviewer=scripted(lambda _: rf"\boxed{{{verdict}}}")[0]
+    )
     assert not pairs
-    assert maker.rejected["true, by the reviewer"] >= 2
+    assert maker.rejected[f"{verdict}, by the reviewer"] >= 2
+
+
+def test_a_reviewer_that_doubts_everything_passes_nothing():
+    reviewer, asked = scripted(lambda _: r"\boxed{False}")
+    pairs, maker = made(COMPACT, keep_unverified=True, reviewer=reviewer)
+    assert (pairs, maker.unpaired, len(asked)) == ([], {DOUBTED: 1}, 2)
 
 
 def test_a_reviewer_that_forgets_the_box_is_asked_for_its_verdict_under_a_mask():
