@@ -1,9 +1,10 @@
 """All that can be worked out for a source by itself: its theorems, and the edits that the rules offer."""
 
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import count
 from typing import Any, Self
 
 from benchmarks.claims.evidence.findings import examine, is_refuted
@@ -20,13 +21,14 @@ from sampling.seeds import derive_seed
 STILL_TRUE = "held wherever it was computed"
 # A long formula offers hundreds, and a theorem needs one.
 _MOST_EDITS = 48
+_MOST_COMPUTED = 8
 # A dollar sign has gone astray.
 _PROSE = re.compile(r"^(?:[^{}]|\{[^{}]*\})*?(?<![\\a-zA-Z])[a-z]{4,} [a-z]{4,}")
 
 
 @dataclass(frozen=True)
 class Draft:
-    """`edits` have passed the verifier."""
+    """`edits` have passed the verifier, and either have a counterexample or are likely to be false."""
 
     theorem: Theorem
     form: str
@@ -74,21 +76,37 @@ def drafted(source: Source) -> dict[str, Any]:
 
 def draft_of(theorem: Theorem, rejected: Counter[str]) -> Draft:
     anatomy, statement = Anatomy(theorem.statement), theorem.statement
-    # In an order of their own, or the cut would always fall on the last rules.
-    offered = sorted(rule_edits(anatomy), key=lambda own: (not own.likely, derive_seed(own.start, own.text)))
-    edits: dict[str, Edit] = {}
-    for edit in offered[:_MOST_EDITS]:
-        if (edited := edit.applied(statement)) not in edits:
-            if isinstance(outcome := vetted(statement, edit), Fault):
-                rejected[outcome.kind] += 1
-            else:
-                edits[edited] = outcome
-    return Draft(theorem, anatomy.form, list(edits.values()))
+    offered = {
+        edit.applied(statement): edit for edit in sorted(rule_edits(anatomy), key=lambda own: own.likely)
+    }
+    edits, computed = [], 0
+    for edit in _kinds_in_turn(statement, offered.values())[:_MOST_EDITS]:
+        outcome = vetted(statement, edit)
+        if isinstance(outcome, Fault):
+            rejected[outcome.kind] += 1
+            computed += outcome.kind == STILL_TRUE
+        elif outcome:
+            edits.append(outcome)
+            computed += bool(outcome.witness)
+        if computed >= _MOST_COMPUTED and any(own.witness for own in edits):
+            break
+    return Draft(theorem, anatomy.form, edits)
 
 
-def vetted(statement: str, edit: Edit) -> Edit | Fault:
-    """The edit with its counterexample, where one can be computed."""
-    if fault := verify(statement, edit):
+def vetted(statement: str, edit: Edit) -> Edit | Fault | None:
+    """The edit with its counterexample, where one can be computed. None if it needs one and has none."""
+    if edit.likely and (fault := verify(statement, edit)):
         return fault
     finding = examine(statement, edit.applied(statement))
-    return Fault(STILL_TRUE) if finding.outcome == "holds" else replace(edit, witness=finding.witness)
+    if finding.outcome == "holds":
+        return Fault(STILL_TRUE)
+    if not edit.likely and (not finding.witness or verify(statement, edit)):
+        return None
+    return replace(edit, witness=finding.witness)
+
+
+def _kinds_in_turn(statement: str, edits: Iterable[Edit]) -> list[Edit]:
+    """One of each corruption, then another of each, so that wherever the list is cut it has many kinds."""
+    shuffled = sorted(edits, key=lambda own: (not own.likely, derive_seed(statement, own.start, own.text)))
+    turns: dict[tuple[str, bool], Iterator[int]] = defaultdict(count)
+    return sorted(shuffled, key=lambda own: next(turns[own.corruption, own.likely]) + 2 * (not own.likely))

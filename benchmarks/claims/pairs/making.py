@@ -89,8 +89,8 @@ class Maker:
             statement = draft.theorem.statement
             edits = [own for own in draft.edits if own.applied(statement) not in self.theorems]
             trusted = self.keep_unverified or self.reviewer
-            case.options = [own for own in edits if own.witness or (own.likely and trusted)]
-            case.why_not = NO_EVIDENCE if any(own.likely for own in edits) and not trusted else NO_EDIT
+            case.options = [own for own in edits if own.witness or trusted]
+            case.why_not = NO_EVIDENCE if edits and not trusted else NO_EDIT
         cells = {self.graph.cell(case.attributes(edit)) for edit in case.options}
         self.offered |= (allowed := cells & self.graph.weights.keys())
         if cells and not allowed:

@@ -26,7 +26,7 @@ def open_spans(draft: Draft) -> list[Edit]:
     A span's text is a rule's own suggestion, which only shapes the mask.
     """
     statement, spans = draft.theorem.statement, {}
-    for edit in (*(own for own in draft.edits if own.likely or own.witness), *_further(Anatomy(statement))):
+    for edit in (*draft.edits, *_further(Anatomy(statement))):
         old = statement[edit.start : edit.end].rstrip()
         adds_a_property = edit.corruption == "strengthened-conclusion" and old in edit.text
         # Of deletions, only a term's has a substitute.
@@ -56,6 +56,7 @@ async def write_span(writer: Model, statement: str, span: Edit, rejected: Counte
             outcome = Fault("a term that leaves it true")
         if isinstance(outcome, Edit):
             return outcome
+        assert outcome, "a span is `likely`, so it needs no counterexample"
         rejected[outcome.kind] += 1
         kept, banned = whole_part(text, outcome.at), [*banned, text]
     return None

@@ -46,8 +46,8 @@ scales:
   - {terms: [bijective, surjective]}
   - {terms: [bijection, injection]}
   - {terms: [bijection, surjection]}
-  - {terms: [self-adjoint, normal], near: 'operator|matri|\\mathcal\{L\}', unless: eigenv}
-  - {terms: [unitary, invertible], near: 'operator|matri'}
+  - {terms: [self-adjoint, normal], near: 'operator(?!name)|matri|\\mathcal\{L\}', unless: eigenv}
+  - {terms: [unitary, invertible], near: 'operator(?!name)|matri'}
   - {terms: [positive definite, positive semidefinite]}
   - {terms: [orthonormal, orthogonal, linearly independent], near: vector}
   - {terms: [prime number, positive integer], near: prime number}

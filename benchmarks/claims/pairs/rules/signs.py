@@ -23,6 +23,7 @@ _SWAPPED = both_ways(
     *((rf"\{a}", rf"\{b}") for a, b in (("cup", "cap"), ("bigcup", "bigcap"), ("sum", "prod"))),
     *((rf"\{a}", rf"\{b}") for a, b in (("sup", "inf"), ("max", "min"), ("sin", "cos"))),
 )
+_AFTER_A_NOUN = re.compile(r"\b(?![Tt]hen|that|have|hence|with|satisf)[A-Za-z]{4,} \$$")
 _SAME_PLACE = (Role.CLAIMED, Role.EQUIVALENT)
 
 
@@ -36,6 +37,8 @@ def relations(anatomy: Anatomy) -> Iterator[Edit]:
         role = anatomy.role(formula.start)
         if formula is estimate and len(formula.tokens) > 8 and role in (Role.EXISTS, Role.OTHER):
             role = Role.CLAIMED if anatomy.form == "existence" else role
+        if _AFTER_A_NOUN.search(anatomy.prose, 0, formula.start) and r"\subset" in formula.text:
+            continue  # it names a thing, as in "the subgroup H ⊂ G"
         for sign in formula.relations:
             if anatomy.text[: sign.start].rstrip().endswith(r"\not"):
                 continue

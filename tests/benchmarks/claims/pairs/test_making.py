@@ -1,6 +1,7 @@
 import asyncio
 import random
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 
@@ -13,8 +14,10 @@ from benchmarks.claims.pairs.surface import without_cues
 from benchmarks.claims.theorems.sources import read_sources
 from benchmarks.claims.theorems.theorem import Skipped, Theorem
 from benchmarks.data.checks.cues import score_cues
+from benchmarks.generated import generate
 from cluster.pairing.job import GRAPH
 from sampling.records.errors import UsageError
+from tests.benchmarks.claims.deciding import decide
 
 BUILT_IN = read_graph(GRAPH)
 
@@ -147,4 +150,17 @@ def test_the_public_theorems_give_150_pairs_with_no_cue(public_data):
     drafts = [Draft.from_dict(own) for source in sources for own in drafted(source)["drafts"]]
     pairs = without_cues(asyncio.run(Maker(BUILT_IN, "rules", 0, True).pairs(drafts)))
     assert len(pairs) >= 150
+    assert score_cues([problem for pair in pairs for problem in pair.problems()]).score <= 0.55
+
+
+@pytest.mark.parametrize("count", [60, pytest.param(3000, marks=pytest.mark.thorough)])
+def test_an_independent_computation_confirms_the_counterexamples(count):
+    statements = [own.prompt for own in generate("claims", 2 * count) if own.gold == "True"]
+    pairs = without_cues(made(statements, keep_unverified=False)[0])
+    verdicts = Counter()
+    for pair in pairs:
+        with suppress(ValueError, AttributeError, SyntaxError):  # it reads only the generators' sentences
+            verdicts[decide(pair.twin)[0]] += 1
+    assert verdicts[True] == 0
+    assert verdicts[False] > count / 2
     assert score_cues([problem for pair in pairs for problem in pair.problems()]).score <= 0.55

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from benchmarks.claims.graph import read_graph
 from benchmarks.claims.pairs.anatomy import Anatomy
-from benchmarks.claims.pairs.drafts import draft_of
+from benchmarks.claims.pairs.drafts import STILL_TRUE, draft_of, vetted
+from benchmarks.claims.pairs.edits import Edit
 from benchmarks.claims.pairs.masks import mask
 from benchmarks.claims.pairs.writer import open_spans
 from benchmarks.claims.theorems.theorem import Theorem
@@ -15,9 +16,8 @@ from cluster.pairing.job import GRAPH
 
 
 def edits(statement):
-    """Those that would be used with no evidence, or have some."""
     draft = draft_of(Theorem("t", statement), Counter())
-    return {own.applied(statement): own for own in draft.edits if own.likely or own.witness}
+    return {own.applied(statement): own for own in draft.edits}
 
 
 def changed(marked):
@@ -98,6 +98,8 @@ WITHHELD = [
     "Almost every graph is «→path »connected.",
     r"For all «real→complex» numbers $a, b$, $a^2 + b^2 \geq 2ab$.",
     "There exists a «→unique »constant $C$ such that $f(x) < C$.",
+    r"The fixed fields correspond to the subgroups $H «\subset→\supset» G$.",
+    r"An extension $E$ is «normal→self-adjoint» if and only if $\operatorname{Aut}(E)$ is large.",
     "The group $A_5$ is not «solvable→abelian».",
     "If $I$ is an ideal of a field $F$, then $I «=→\\neq» 0$ or $I = F$.",
     "If $G$ is a group of exponent $n$, then $x^n = «1→2»$ for every element $x$.",
@@ -123,10 +125,14 @@ def test_no_rule_offers(marked):
 
 
 def test_an_edit_that_is_not_likely_to_be_false_is_used_once_it_has_a_counterexample():
+    def outcome(statement, number):
+        start = statement.index("8")
+        return vetted(statement, Edit(start, start + 1, number, "changed-constant", "blatant", likely=False))
+
     statement = "For every odd integer $n$, $n^2 - 1$ is divisible by $8$."
-    found = edits(statement)
-    assert found[statement.replace("$8$", "$16$")].witness
-    assert statement.replace("$8$", "$4$") not in found
+    assert outcome(statement, "16").witness.startswith("n = ")
+    assert outcome(statement, "4").kind == STILL_TRUE
+    assert outcome("The order of every such group is divisible by $8$.", "16") is None
 
 
 def test_every_edit_has_a_place_in_the_built_in_graph():
