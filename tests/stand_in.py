@@ -19,13 +19,14 @@ def fails(status, message="no", **headers):
 @contextmanager
 def stand_in(answer):
     """`answer` takes a request, and gives a status, a body and headers, or None to hang up."""
-    state = SimpleNamespace(answer=answer, requests=[], keys=[], over=threading.Event())
+    state = SimpleNamespace(answer=answer, requests=[], keys=[], heads=[], over=threading.Event())
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             state.requests.append(request)
             state.keys.append(self.headers["Authorization"])
+            state.heads.append(f"{self.path}\n{self.headers}")
             if (answered := state.answer(request)) is None:
                 return
             status, body, headers = answered

@@ -7,17 +7,19 @@ that got it, and take a malformed reply for a good one.
 import asyncio
 import json
 import logging
+import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import asdict
 from typing import Any
+from urllib.parse import parse_qsl
 
 import numpy as np
 import openai
 import tenacity
 
-from sampling.engines.failures import NoReply, Refused
+from sampling.engines.failures import NoReply, Refused, TooLong
 from sampling.engines.protocol import Sampling
 from sampling.engines.retrying import error_without, reply_without, retry_after
 from sampling.records.errors import UsageError
@@ -34,6 +36,9 @@ _CONNECT_SECONDS = 10
 _LONGEST_WAIT = 3600
 _WORTH_TELLING = 10
 _PATTERN = "structured_outputs"  # vLLM's
+_LIMIT = "max_completion_tokens"
+_OVERLONG = re.compile(r"context[ _](length|size|window)|(prompt|input) is too long", re.IGNORECASE)
+_BROKEN_OFF = ("abort", "error", "insufficient_system_resource")
 _REMEDIES = {
     401: "Check the key in the variable that api_key_env names.",
     402: "Check the account's credit.",
@@ -74,13 +79,14 @@ class Endpoint:
         """
         request: dict[str, Any] = {
             "messages": list(map(asdict, messages)),
-            "max_completion_tokens": sampling.max_new_tokens,
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
         } | ({"stop": list(sampling.stop)} if sampling.stop else {})
-        extras = {"seed": seed % 2**31} | (
-            {_PATTERN: {"regex": sampling.pattern}} if sampling.pattern else {}
-        )
+        extras: dict[str, Any] = {"seed": seed % 2**31, _LIMIT: sampling.max_new_tokens}
+        if sampling.top_p == 1:  # some refuse it beside a temperature, and others have a lower default
+            extras["top_p"] = request.pop("top_p")
+        if sampling.pattern:
+            extras[_PATTERN] = {"regex": sampling.pattern}
         self._open()
         async with self._turns:
             try:
@@ -100,10 +106,15 @@ class Endpoint:
         """Connections belong to an event loop, which cancels `_closer` as it ends."""
         if self._closer and not self._closer.done():
             return
-        # Given no key, the client would send the one in OPENAI_API_KEY to whoever this is.
+        root, _, query = self._url.partition("?")  # the client would put its path after the query
+        # It would also send OPENAI_API_KEY, and any key in OPENAI_CUSTOM_HEADERS, to whoever this is.
+        key, lines = self._key or "none", os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
+        unasked: dict[str, Any] = {line.partition(":")[0].strip(): openai.Omit() for line in lines}
         self._client = client = openai.AsyncOpenAI(
-            base_url=self._url,
-            api_key=self._key or "none",
+            base_url=root,
+            api_key=key,
+            default_query=dict(parse_qsl(query)),
+            default_headers=unasked | {"Authorization": f"Bearer {key}"},
             max_retries=0,
             timeout=openai.Timeout(None, connect=_CONNECT_SECONDS),
         )
@@ -116,7 +127,7 @@ class Endpoint:
 
     async def _negotiate(self, request: dict[str, Any], extras: dict[str, Any]) -> Completion:
         """Not every server takes the `extras`, nor does each say which one it minds."""
-        extras = {name: own for name, own in extras.items() if name not in self._unknown}
+        extras = _without(self._unknown, extras)
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(_Passing),
             stop=tenacity.stop_after_attempt(self._retries + 1),
@@ -126,13 +137,14 @@ class Endpoint:
         try:
             return await retrying(self._try, request, extras)
         except _Rejected as error:
-            named = [name for name in extras if re.search(rf"\b{name}\b", str(error))]
+            named = [own for own in extras if own != "max_tokens" and re.search(rf"\b{own}\b", str(error))]
             if not (dropped := named or [name for name in extras if name == _PATTERN]):
                 raise
-        completion = await self._negotiate(request, {k: own for k, own in extras.items() if k not in dropped})
+        completion = await self._negotiate(request, _without(dropped, extras))
         self._unknown.update(named)
         for name in set(dropped) - self._warned:
-            _log.warning("%s refuses the field %s, so it is asked without.", self._name, name)
+            instead = "with max_tokens" if name == _LIMIT else "without"
+            _log.warning("%s refuses the field %s, so it is asked %s.", self._name, name, instead)
         self._warned.update(dropped)
         return completion
 
@@ -172,9 +184,9 @@ class Endpoint:
         if remedy := _REMEDIES.get(402 if error.code == "insufficient_quota" else status):
             return self._stop(f"answered {said}", remedy)
         if status < 500 and status not in (408, 409, 429):
-            return _Rejected(said)
+            return TooLong(said) if status == 413 or _OVERLONG.search(said) else _Rejected(said)
         if (seconds := retry_after(error.response.headers)) > _LONGEST_WAIT:
-            return self._stop(f"asks for a wait of {seconds / 3600:.1f} hours ({said})", "Come back then.")
+            return self._stop(f"asks for a wait of {seconds / 3600:.3g} hours ({said})", "Come back then.")
         now = time.monotonic()
         if now + seconds > max(now, self._quiet_until) + _WORTH_TELLING:
             _log.info("%s asks for a wait of %.0f s.", self._name, seconds)
@@ -188,7 +200,11 @@ class Endpoint:
             message, ending = choice.get("message") or {}, choice.get("finish_reason")
             if message.get("refusal") or ending == "content_filter":
                 raise Refused("the model or its filter refused")
+            if ending in _BROKEN_OFF:
+                raise _Passing(f"the server broke off its reply ({ending})")
             text: Any = message.get("content")
+            if isinstance(text, list):  # of parts, among which may be reasoning
+                text = "".join(part["text"] for part in text if part["type"] == "text")
             if reasoning := message.get("reasoning_content") or message.get("reasoning"):
                 text = f"<think>\n{reasoning.strip()}\n</think>\n\n{(text or '').lstrip()}"
             elif text is None and ending == "length":  # hidden reasoning took all the tokens
@@ -207,3 +223,9 @@ class Endpoint:
         """The requests that are waiting are then never sent."""
         self._fault = self._fault or f"{self._name} {fault}\n{remedy} {GOES_ON}"
         return UsageError(self._fault)
+
+
+def _without(names: Container[str], extras: dict[str, Any]) -> dict[str, Any]:
+    """The token limit is never dropped: it takes its older name."""
+    kept = {name: own for name, own in extras.items() if name not in names}
+    return kept | ({"max_tokens": extras[_LIMIT]} if _LIMIT in extras and _LIMIT in names else {})

@@ -10,4 +10,4 @@ class Refused(NoReply):
 
 
 class TooLong(NoReply):
-    """It does not fit in a local model's context."""
+    """It does not fit in the model's context."""

@@ -55,6 +55,8 @@ def test_failures_are_not_kept_and_stop_the_job_only_if_nothing_has_worked(tmp_p
                 return outcomes(ask, requests)[-1]
 
         assert re.search("replied to none.*bad temperature", str(last()))
+        server.answer = in_turn(fails(400, "This model's maximum context length is 8 tokens."))
+        assert isinstance(last(), NoReply)  # these come back first, however few they are
         server.answer = in_turn(says("yes"), fails(400))
         assert isinstance(last(), NoReply)
         assert isinstance(last(), NoReply)

@@ -21,7 +21,7 @@ import tenacity
 
 from sampling.engines import endpoint
 from sampling.engines.endpoint import Endpoint
-from sampling.engines.failures import NoReply, Refused
+from sampling.engines.failures import NoReply, Refused, TooLong
 from sampling.engines.protocol import Sampling
 from sampling.engines.retrying import retry_after
 from sampling.records.errors import UsageError
@@ -124,6 +124,8 @@ def test_a_server_that_never_answers_is_given_up_on(waits):
         (200, [], {}),
         says(None),
         says(["a"]),
+        says("It is", "abort"),
+        says("It is", "error"),
     ],
 )
 def test_a_malformed_reply_is_asked_for_again(waits, malformed):
@@ -136,7 +138,12 @@ def test_a_malformed_reply_is_asked_for_again(waits, malformed):
 
 @pytest.mark.parametrize(
     ("answer", "error"),
-    [(says(None, refusal="No."), Refused), (says("", "content_filter"), Refused), (fails(400), NoReply)],
+    [
+        (says(None, refusal="No."), Refused),
+        (says("", "content_filter"), Refused),
+        (fails(400), NoReply),
+        (fails(400, "max_completion_tokens is too large: the maximum context length is 8"), TooLong),
+    ],
 )
 def test_a_refusal_is_not_asked_for_again(answer, error):
     with stand_in(in_turn(answer)) as server, pytest.raises(error):
@@ -151,13 +158,36 @@ def test_reasoning_is_kept_apart_even_when_it_takes_all_the_tokens():
     assert (cut.text, cut.truncated) == ("", True)
 
 
+def test_a_reply_in_parts_is_its_text():
+    parts = [{"type": "thinking", "thinking": "a"}, *({"type": "text", "text": own} for own in "bc")]
+    with stand_in(in_turn(says(parts))) as server:
+        assert ask(connect(server.url)).text == "bc"
+
+
+def test_an_api_version_follows_the_whole_path():
+    with stand_in(in_turn(says("yes"))) as server:
+        ask(connect(f"{server.url}?api-version=2024-10-21"))
+    assert server.heads[0].startswith("/v1/chat/completions?api-version=2024-10-21\n")
+
+
+@pytest.mark.parametrize("key", [KEY, None])
+def test_no_key_is_sent_but_the_one_given(monkeypatch, key):
+    monkeypatch.setenv("OPENAI_API_KEY", "hunter2")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "authorization: Bearer hunter2\nX-Key: hunter2")
+    with stand_in(in_turn(says("yes"))) as server:
+        ask(connect(server.url, key))
+    assert server.keys == [f"Bearer {key or 'none'}"]
+    assert "hunter2" not in server.heads[0]
+
+
 @pytest.mark.parametrize(
     ("answer", "remedy", "most"),
     [
         (fails(401), "api_key_env", 4),
         (fails(404), "Check its model", 4),
         ((429, {"error": {"code": "insufficient_quota"}}, {}), "credit", 4),
-        (fails(429, Retry_After="86400"), "24.0 hours", 4),
+        (fails(429, Retry_After="86400"), "of 24 hours", 4),
+        (fails(503, Retry_After="36e300"), "of 1e+298 hours", 4),
         (fails(500), "10 requests in a row", 14 * 3),
     ],
 )
@@ -201,6 +231,28 @@ def test_a_server_that_refuses_patterns_is_asked_without_and_warned_of_once(capl
     assert server.requests[0]["structured_outputs"] == {"regex": r"\d"}
     assert ([own.text for own in replies], len(server.requests)) == (["7"] * 3, requests)
     assert caplog.text.count("refuses the field") == 1
+
+
+@pytest.mark.parametrize(
+    ("field", "sent"),
+    [
+        ("max_completion_tokens", {"max_tokens": 8, "top_p": 1, "seed": 1}),
+        ("top_p", {"max_completion_tokens": 8, "seed": 1}),
+        ("seed", {"max_completion_tokens": 8, "top_p": 1}),
+    ],
+)
+def test_a_field_that_the_server_names_is_done_without(field, sent):
+    with stand_in(lambda asked: fails(422, f"No `{field}`") if field in asked else says("7")) as server:
+        assert [own.text for own in ask_many(connect(server.url, at_once=1), 2)] == ["7", "7"]
+    same = {"model": "big", "messages": [{"role": "user", "content": "hi"}], "temperature": 0.5}
+    assert server.requests[2:] == [same | sent]
+
+
+@pytest.mark.parametrize(("field", "requests"), [("top_p", 1), ("max_completion_tokens or max_tokens", 2)])
+def test_a_field_that_changes_the_reply_is_never_dropped(field, requests):
+    with stand_in(in_turn(fails(400, f"No {field}"))) as server, pytest.raises(NoReply):
+        ask(connect(server.url), replace(SAMPLING, top_p=0.5))
+    assert len(server.requests) == requests
 
 
 @pytest.fixture
@@ -265,7 +317,7 @@ def test_vllms_server_takes_our_requests_and_its_faults_are_told_apart(vllm_serv
     held = ask(own, Sampling(1, 30, pattern="<points>[012]</points>"))
     assert re.fullmatch("<points>[012]</points>", held.text)
     assert not held.truncated
-    with pytest.raises(NoReply, match="400"):
+    with pytest.raises(TooLong, match="400"):
         ask(own, replace(SAMPLING, pattern="a"), [Message("user", "a" * 200)])
     assert "refuses the field" not in caplog.text
     with pytest.raises(UsageError, match="401"):
