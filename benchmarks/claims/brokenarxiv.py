@@ -56,10 +56,17 @@ _FIELDS = (
     "ground_truth_solutions",
 )
 _FIELD = re.compile(rf"\{{({'|'.join(_FIELDS)})\}}")
-_POINTS = re.compile(r"<points>\s*([0-9]{1,9})\s*</points>", re.IGNORECASE)
+_JINJA_FIELD = re.compile(rf"(?<!\{{)\{{\{{ *({'|'.join(_FIELDS)}) *\}}\}}")
+# Not the argument of a LaTeX command, nor a subscript.
+_NEAR_FIELD = re.compile(r"(?<![\w\\^{}])\{[a-z_]*(?:original|problem|statement|answer|solution)[a-z_]*\}")
+_YAML_KEY = re.compile(r"""^[ {]*["']?judge_prompt["']?:""", re.MULTILINE)
+_POINTS = re.compile(r"<points>([^<>]{0,40})</points>", re.IGNORECASE)
+_MARK = re.compile(r"[\s*`$\[]*([012])(?:\.0)?(?: ?/ ?2| out of 2)?(?: points?)?[\s*`$\].]*", re.IGNORECASE)
+# Before a mark there may be a code fence, an XML declaration and a root element.
+_OPENS_WITH_MARK = re.compile(r"(?:```\w*)?\s*(?:<[^<>]*>\s*){0,2}<points>", re.IGNORECASE)
 _JUDGES_TAG = re.compile(r"(<|&lt;)[\s/]{0,9}(points|reply|assessment)\s{0,9}(>|&gt;)", re.IGNORECASE)
 # As `<|im_end|>`, `</s>` and `[/INST]` are, which a tokenizer would read as the end of a turn.
-_CONTROL = re.compile(r"<[/|｜A-Za-z][^<>\s]{0,60}>|\[/?[A-Z_]{4,30}\]")
+_CONTROL = re.compile(r"<[/|｜]{0,2}[A-Za-z][\w▁:.-]{0,60}[|｜]?>|\[/?[A-Z_]{4,30}\]")
 _LOOKALIKES = str.maketrans("<>[]", "‹›⟦⟧")
 
 
@@ -96,12 +103,14 @@ class Rubric:
         """Plain text, or one of MathArena's YAML files for a judge."""
         try:
             text = file.read_text(encoding="utf-8-sig")
-            if file.suffix.lower() in (".yaml", ".yml"):
+            if file.suffix.lower() in (".yaml", ".yml") or _YAML_KEY.search(text):
                 text = _configured(YAML(typ="safe", pure=True).load(text), file)
         except (OSError, ValueError, YAMLError) as error:
             raise UsageError(
                 f"Cannot read judge.prompt: {error}\nGive a text or YAML file in UTF-8."
             ) from error
+        # As Jinja has them. A format string would take `{{field}}` for text, and show the judge no reply.
+        text = _JINJA_FIELD.sub(r"{\1}", text)
         if lacking := [
             own for own in ("{problem_statement}", "{student_answer}", "<points>") if own not in text
         ]:
@@ -110,7 +119,12 @@ class Rubric:
                 "{problem_statement} and {student_answer}, may show {original_problem_statement}, and must "
                 "ask for <points>N</points>."
             )
-        return cls(text, is_ours=False)
+        if unknown := [own for own in _NEAR_FIELD.findall(text) if not _FIELD.fullmatch(own)]:
+            raise UsageError(
+                f"judge.prompt ({file}) has {unknown[0]}, which nothing fills in. The placeholders are "
+                "{problem_statement}, {original_problem_statement} and {student_answer}."
+            )
+        return cls(text, is_ours=text.split() == _OUR_PROMPT.split())
 
     def question(self, problem: Problem, completion: str) -> str | None:
         """What the judge is asked. None where nothing follows the reasoning, which earns 0 with no judge."""
@@ -129,8 +143,10 @@ def read_points(judgement: str, truncated: bool) -> int | None:
     A judge that was cut off may have been thinking aloud, unless it began with its mark.
     """
     reply = extract_reply(judgement) or ""
-    marks = {int(own) for own in _POINTS.findall(reply)}
-    if len(marks) != 1 or max(marks) > MOST_POINTS or (truncated and not _POINTS.match(reply)):
+    # With no digit in it, the judge is repeating the format.
+    found = [_MARK.fullmatch(own) for own in _POINTS.findall(reply) if re.search(r"\d", own)]
+    marks = {int(own[1]) if own else None for own in found}
+    if len(marks) != 1 or (truncated and not _OPENS_WITH_MARK.match(reply)):
         return None
     return marks.pop()
 

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -17,10 +18,12 @@ from cluster.consulting import Ask, NoReply, consulting, identity, longest_promp
 from cluster.counter import counting
 from cluster.recipes.consultants import Judge
 from cluster.temporal.proving import Proving
+from sampling.engines.failures import Refused
 from sampling.engines.protocol import Sampling
 from sampling.records.draws import Row
 from sampling.records.memo import Memo
 from sampling.records.problem import Message
+from sampling.records.rollout import Completion
 from sampling.records.samples import SCHEMA, write_samples
 from sampling.seeds import derive_seed
 
@@ -32,7 +35,10 @@ _RETRY_TEMPERATURE = 0.6
 
 @dataclass(frozen=True)
 class _Mark:
-    """`tries` counts those of earlier commands too, so that the next is a new draw."""
+    """`tries` counts those of earlier commands too, so that the next is a new draw.
+
+    The `judgement` of one with no points has the reason as its first line.
+    """
 
     points: int | None = None
     judgement: str = ""
@@ -61,6 +67,12 @@ def judge_proofs(proving: Proving, files: Sequence[Path], out: Path) -> None:
         room = longest_prompt(judge, recipe, unmarked) + judge.max_new_tokens
         with consulting([judge], recipe, memo, room) as [ask], counting("judgements", len(unmarked)) as done:
             asyncio.run(_mark_all(dict(marks), ask, judge, keep, done))
+    if reasons := Counter(own.judgement.partition("\n")[0] for own in marks.values() if own.points is None):
+        _log.warning(
+            "Replies with no mark: %s. The commonest reason: %s",
+            f"{reasons.total():,}",
+            reasons.most_common(1)[0][0],
+        )
     for file in files:
         rows = []
         for row, question in _questions(file, proving):
@@ -82,9 +94,11 @@ async def _mark_all(
             try:
                 reply = await ask(*_request(question, judge, number))
             except NoReply as error:  # the endpoint has done its own retries
-                keep(question, _Mark(None, f"The judge gave no reply: {error}", number + 1))
+                # A server's fault is no draw, or an outage would change the judge's temperature.
+                tries = number + isinstance(error, Refused)
+                keep(question, _Mark(None, f"The judge gave no reply: {error}", tries))
                 break
-            keep(question, own := _Mark(read_points(reply.text, reply.truncated), reply.text, number + 1))
+            keep(question, own := _read(reply, number + 1))
             if own.points is not None:
                 break
         done(1)
@@ -95,6 +109,13 @@ async def _mark_all(
     await asyncio.gather(
         *(mark(question, own.tries) for question, own in marks.items() if own.points is None)
     )
+
+
+def _read(reply: Completion, tries: int) -> _Mark:
+    if (points := read_points(reply.text, reply.truncated)) is not None:
+        return _Mark(points, reply.text, tries)
+    fault = "was cut off. Raise judge.max_new_tokens" if reply.truncated else "gave no one mark from 0 to 2"
+    return _Mark(None, f"The judge {fault}.\n\n{reply.text}".rstrip(), tries)
 
 
 def _request(question: str, judge: Judge, number: int) -> tuple[list[Message], Sampling, int]:

@@ -1,5 +1,6 @@
 """What the model and the judge are asked, and what is read from the judge."""
 
+import json
 import re
 
 import pytest
@@ -59,12 +60,27 @@ def test_a_reply_cannot_forge_a_mark_or_end_its_quotation(pieces):
     assert not re.search(r"<[|｜]\w+[|｜]>|\[/INST", question)
 
 
+def test_inequalities_reach_the_judge_as_they_were_written():
+    reply = r"$\sum_{i<j}x_i>0$, $a<b$,$c>d$, $0<|x|,y>1$ and $<u,v>=0$"
+    assert reply in Rubric().question(PROBLEM, reply)
+
+
+@pytest.mark.parametrize("token", ["</s>", "<end_of_turn>", "<｜end▁of▁sentence｜>", "<turn|>", "<seed:eos>"])
+def test_no_models_control_token_reaches_the_judge(token):
+    assert token not in Rubric().question(PROBLEM, f"So {token}")
+
+
 @pytest.mark.parametrize(
     ("judgement", "truncated", "points"),
     [
         ("It objects. <Points> 2 </Points>", False, 2),
         ("<think><points>2</points>?</think><points>0</points>", False, 0),
         ("<points>1</points><assessment>It mends", True, 1),
+        ("```xml\n<?xml version='1.0'?>\n<result>\n  <points>1</points><assessment>It mends", True, 1),
+        ("In the form <points>N</points>: <points>0</points>", False, 0),
+        *((f"<points>{own}</points>", False, 1) for own in ("**1**", "1.0", "1/2", "1 point", "\n[1]\n")),
+        *((f"<points>{own}</points>", False, None) for own in ("1.5", "1/7", "1 or 2", "2 - 1", "10")),
+        ("<points>2</points>, no: <points>1.5</points>", False, None),
         ("Perhaps <points>1</points>, but", True, None),
         ("<think><points>2</points>", False, None),
         ("It claims <points>2</points>. <points>0</points>", False, None),
@@ -82,7 +98,11 @@ FIELDS = "<points> {problem_statement}, {original_problem_statement}, {student_a
     ("name", "text"),
     [
         ("judge.yaml", f"judge_points_max: 2\noverride:\n  judge_prompt: |-\n    \\frac{{{{a}}}} {FIELDS}"),
+        ("judge.yaml.txt", f"\ufeffoverride:\r\n  judge_prompt: |-\r\n    \\frac{{{{a}}}} {FIELDS}\r\n"),
+        ("judge.json", json.dumps({"judge_prompt": rf"\frac{{a}} {FIELDS}"})),
         ("judge.txt", f"\\frac{{a}} {FIELDS}"),
+        ("judge.j2", r"\frac{{a}} " + FIELDS.replace("{", "{{").replace("}", "}}")),
+        ("judge.j2", r"\frac{a} " + FIELDS.replace("{", "{{ ").replace("}", " }}")),
     ],
 )
 def test_a_prompt_is_read_in_matharenas_layout_or_as_plain_text(tmp_path, name, text):
@@ -90,10 +110,16 @@ def test_a_prompt_is_read_in_matharenas_layout_or_as_plain_text(tmp_path, name, 
     assert Rubric.read(tmp_path / name).question(PROBLEM, "No.") == r"\frac{a} <points> 2 < {1}, 1 < {2}, No."
 
 
+def test_our_own_prompt_is_unofficial_in_a_file_too(tmp_path):
+    (tmp_path / "judge.txt").write_text(Rubric().template + "\n")
+    assert Rubric.read(tmp_path / "judge.txt").is_ours
+
+
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
         ("judge.txt", "<points> {problem_statement} {reply}", "lacks {student_answer}"),
+        ("judge.txt", rf"{FIELDS} \text{{answer}} {{original_statement}}", "has {original_statement}, which"),
         ("judge.yaml", "- a", "no judge_prompt"),
         ("judge.yaml", "a: [", "Cannot read"),
         ("judge.yaml", f"judge_points_max: 7\njudge_prompt: '{FIELDS}'", "out of 7"),

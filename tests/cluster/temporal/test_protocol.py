@@ -40,15 +40,20 @@ def no_ray(monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_hosted_judge_is_asked_again_only_for_what_it_has_not_marked(evaluate, tmp_path, monkeypatch):
+def test_a_hosted_judge_is_asked_again_only_for_what_it_has_not_marked(
+    evaluate, tmp_path, monkeypatch, caplog
+):
     def judge(request):
         claim = re.search(r"(\d+) is 0", request["messages"][0]["content"])[1]
         if claim == "1":
             return says("<points>1</points>" if request["temperature"] else "Hmm.")
-        return says("Hmm.") if claim == "2" else says(None, refusal="No.")
+        others = {"2": says("Hmm."), "3": says("", "length"), "4": fails(503), "5": fails(503)}
+        return others.get(claim, says(None, refusal="No."))
 
     with stand_in(in_turn(fails(401, KEY))) as server:
-        hosted = f"judge.model=big judge.url={server.url} judge.api_key_env=KEY judge.at_once=1"
+        hosted = (
+            f"judge.model=big judge.url={server.url} judge.api_key_env=KEY judge.at_once=1 judge.retries=0"
+        )
         with pytest.raises(UsageError, match="401"):
             evaluate(hosted)
         no_ray(monkeypatch)
@@ -57,6 +62,11 @@ def test_a_hosted_judge_is_asked_again_only_for_what_it_has_not_marked(evaluate,
         asked = [row for row in first if not row["judgement"].startswith("Not put")]
         marks = {(row["pair"] == "1", row["reward"], row["status"]) for row in asked}
         assert marks == {(True, 0.5, "ok"), (False, None, "error")}
+        assert {row["judgement"] for row in asked if row["pair"] in ("2", "3")} == {
+            "The judge gave no one mark from 0 to 2.\n\nHmm.",
+            "The judge was cut off. Raise judge.max_new_tokens.",
+        }
+        assert "commonest reason: The judge gave no reply: the model or its filter refused" in caplog.text
         assert {row["benchmark"] for row in first} == {"pairs-prove", "pairs-disprove"}
         assert not any("judge" in row["prompt"] for row in first)
         assert all(
@@ -64,7 +74,10 @@ def test_a_hosted_judge_is_asked_again_only_for_what_it_has_not_marked(evaluate,
         )
 
         server.answer = in_turn(says(None, refusal="No."))
+        server.requests.clear()
         assert "missing from the score" in evaluate(hosted)
+        greedy = [own["messages"][0]["content"] for own in server.requests if not own["temperature"]]
+        assert {re.search(r"(\d+) is 0", own)[1] for own in greedy} == {"4", "5"}  # an outage is no try
 
         seeds, server.answer = {own["seed"] for own in server.requests}, in_turn(says("<points>2</points>"))
         server.requests.clear()
