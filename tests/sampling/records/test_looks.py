@@ -47,12 +47,12 @@ def test_a_rollback_moves_what_it_abandons_out_of_the_pool(tmp_path):
 def test_a_rollback_that_is_killed_at_any_point_can_be_resumed(tmp_path, moves):
     whole, killed = regressed_run(tmp_path / "whole"), regressed_run(tmp_path / "killed")
     GuardLog(whole).rewind()
-    allowed = iter(range(moves))
+    allowed = list(range(moves))
 
     def until_killed(move):
-        return lambda *paths: (next(allowed), move(*paths))[1]
+        return lambda *paths: (allowed.pop(), move(*paths))[1]
 
-    with pytest.MonkeyPatch.context() as patch, contextlib.suppress(StopIteration):
+    with pytest.MonkeyPatch.context() as patch, contextlib.suppress(IndexError):
         for name in ("rename", "replace"):
             patch.setattr(Path, name, until_killed(getattr(Path, name)))
         GuardLog(killed).rewind()
