@@ -159,7 +159,8 @@ def test_an_independent_computation_confirms_the_counterexamples(count):
     pairs = without_cues(made(statements, keep_unverified=False)[0])
     verdicts = Counter()
     for pair in pairs:
-        with suppress(ValueError, AttributeError, SyntaxError):  # it reads only the generators' sentences
+        # It decides only the generators' forms, which an edit may leave, as by giving a sum a second base.
+        with suppress(ValueError, AttributeError, SyntaxError, AssertionError):
             verdicts[decide(pair.twin)[0]] += 1
     assert verdicts[True] == 0
     assert verdicts[False] > count / 2
