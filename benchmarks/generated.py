@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from benchmarks.basics import make_basics
 from benchmarks.claims.arithmetic import make_comparisons
+from benchmarks.skills.catalogue import PANEL_ROWS, SKILLS, examples, panel
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
 
@@ -22,6 +24,17 @@ def _claims(rows: int, seed: int, held_out: bool = False) -> list[Problem]:
     return make_claims(rows, seed, held_out).problems
 
 
+def _skill_set(name: str, rows: int | None, seed: int, folder: Path | None = None) -> list[Problem]:
+    if name in SKILLS:
+        return examples(name, rows, seed, folder)
+    if rows is not None and not 1 <= rows <= PANEL_ROWS:
+        raise UsageError(f"{name} has {PANEL_ROWS} rows. Ask for 1 to {PANEL_ROWS}, not {rows:,}.")
+    return panel(_SKILL_SETS[name].name, folder)[:rows]
+
+
+_SKILL_SETS = {name + ending: skill for name, skill in SKILLS.items() for ending in ("", "-panel")}
+# These are read from files, so `data make` writes them and a recipe's data cannot name them.
+PUBLIC = tuple(name for name, skill in _SKILL_SETS.items() if skill.public)
 MIXED = {"claims": False, "claims-heldout": True}  # the sets of every family, and whether each is held out
 GENERATED: Mapping[str, _Generator] = {
     "claims": _Generator(_claims, 4000),
@@ -31,13 +44,22 @@ GENERATED: Mapping[str, _Generator] = {
     "basics": _Generator(partial(make_basics, part="replay"), 200),
     "basics-guard": _Generator(partial(make_basics, part="guard"), 100),
     "basics-heldout": _Generator(partial(make_basics, part="heldout"), 200),
+    **{
+        name: _Generator(partial(_skill_set, name), skill.updates if name in SKILLS else PANEL_ROWS)
+        for name, skill in _SKILL_SETS.items()
+        if not skill.public
+    },
 }
 
 
-def generate(name: str, rows: int | None = None, seed: int = 0) -> list[Problem]:
-    """With the defaults, exactly what the name stands for in a recipe."""
+def generate(name: str, rows: int | None = None, seed: int = 0, folder: Path | None = None) -> list[Problem]:
+    """With the defaults, exactly what the name stands for in a recipe. `folder` has a public set's files."""
+    if name in PUBLIC:
+        return _skill_set(name, rows, seed, folder)
     if name not in GENERATED:
-        raise UsageError(f"There is no built-in set {name!r}. Choose from {', '.join(GENERATED)}.")
+        raise UsageError(
+            f"There is no built-in set {name!r}. Choose from {', '.join((*GENERATED, *PUBLIC))}."
+        )
     return GENERATED[name].make(GENERATED[name].rows if rows is None else rows, seed)
 
 

@@ -181,31 +181,37 @@ def make(
     families: Annotated[list[str] | None, Parameter(consume_multiple=1, negative="")] = None,
     difficulty: Annotated[list[str] | None, Parameter(consume_multiple=1, negative="")] = None,
     graph: Path | None = None,
+    source: Path | None = None,
 ) -> None:
-    """Write a built-in generated set of problems.
+    """Write a built-in set of problems: a generated one, or a skill.
 
     Parameters
     ----------
     name
         claims, claims-heldout, comparisons, comparisons-heldout, basics, basics-guard or basics-heldout.
-        No two share a problem.
+        Or a skill: scan, meridian, adyghe, oriel, cogs, sable, pcfg, tessel, juniper or bracken, or its
+        held-out panel, such as sable-panel. No two share a problem.
     out
         The file to write: .jsonl, .json, .parquet, .csv or .tsv.
     rows
         How many problems, if not as many as a recipe gets.
     seed
-        Chooses the problems and their order.
+        Chooses the problems and their order. A panel is the same for every seed.
     families
         For claims, only these of inequalities, divisibility, identities and sums.
     difficulty
         For claims, only these of easy, medium and hard.
     graph
         For claims, a YAML file that weighs their attributes, in place of the built-in one.
+    source
+        For scan, adyghe, cogs and pcfg, a folder with their files or clones, in place of a download.
     """
     from benchmarks.data.writing import check_writable, write_rows
-    from benchmarks.generated import GENERATED, MIXED, as_row, generate
+    from benchmarks.generated import GENERATED, MIXED, PUBLIC, as_row, generate
 
     check_writable(out)
+    if source and name in GENERATED:
+        raise UsageError(f"--source is for the skills that are read from files. Leave it out for {name}.")
     covered = ""
     if name in MIXED:
         from benchmarks.claims.families.mix import chosen_graph, make_claims
@@ -217,11 +223,11 @@ def make(
             f"\nCoverage: {coverage.share:.1%}, {len(coverage.counts):,} of the "
             f"{len(coverage.graph.weights):,} combinations of attributes"
         )
-    elif name in GENERATED and (families or difficulty or graph):
+    elif name in (*GENERATED, *PUBLIC) and (families or difficulty or graph):
         flag = "--families" if families else "--difficulty" if difficulty else "--graph"
         raise UsageError(f"{flag} is for {' and '.join(MIXED)}. Leave it out for {name}.")
     else:
-        problems = generate(name, rows, seed)
+        problems = generate(name, rows, seed, source)
     write_rows([as_row(problem) for problem in problems], out)
     print(f"Wrote {len(problems):,} problems to {out}{covered}", file=sys.stderr)
 
