@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
+from unicodedata import normalize
 
 from benchmarks.data.formats import read_lines
 from rewards.replies import collapsed
@@ -15,7 +16,7 @@ RAW_FILES = "https://raw.githubusercontent.com"
 
 @dataclass(frozen=True)
 class TextFile:
-    """Where a file was found, and its lines, without the space around them."""
+    """Where a file was found, and its lines: stripped, and with accents composed, as they are published."""
 
     address: str
     lines: list[str]
@@ -37,9 +38,8 @@ class Upstream:
                 content = _download(address) if folder is None else Path(address).read_bytes()
             except Exception as error:  # fsspec passes on its HTTP client's own errors
                 raise self.failure(f"{address} cannot be read: {_reason(error)}.") from error
-            files.append(
-                TextFile(address, [line.strip() for line in read_lines(io.BytesIO(content), address)])
-            )
+            lines = read_lines(io.BytesIO(content), address)
+            files.append(TextFile(address, [normalize("NFC", line.strip()) for line in lines]))
         return files
 
     def failure(self, cause: str) -> UsageError:

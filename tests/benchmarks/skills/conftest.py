@@ -18,7 +18,7 @@ def files():
     train, held = range(300), range(290, 540)
     lines = {
         "scan": lambda n: f"IN: walk {_word(n, 'abcdefghij')} OUT: I_WALK I_{_word(n, 'ABCDEFGHIJ')}",
-        "adyghe": lambda n: f"{_word(n, 'абвгдежзик')}\t{' '.join(_word(n, 'abvɡdeʒzik'))}",
+        "adyghe": lambda n: f"{_word(n, 'абвгдежзйк')}\t{' '.join(_word(n, 'abvɡdeʒzik'))}",
         "cogs": lambda n: f"Cat {n} slept .\tsleep . agent ( x _ 2 , {n} )\tin_distribution",
         "src": lambda n: f"append A{n} , B1",
         "tgt": lambda n: f"A{n} B1",

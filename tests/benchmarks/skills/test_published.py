@@ -2,6 +2,7 @@ import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
+from unicodedata import normalize
 
 import pytest
 
@@ -80,11 +81,12 @@ def test_files_are_found_loose_in_clones_and_in_zip_files_among_others_of_their_
         lambda text: "\ufeff" + text,
         lambda text: text.replace("\n", "\r\n"),
         lambda text: text + "\n \n\t\t\n",
+        lambda text: normalize("NFD", text),
         lambda text: text.rstrip("\n"),
         lambda text: text.replace("\n", " \n\n"),
         lambda text: "".join(reversed(text.splitlines(keepends=True))) + text,
     ],
-    ids=["bom", "crlf", "blank-tail", "no-last-newline", "spaced", "reordered-and-repeated"],
+    ids=["bom", "crlf", "blank-tail", "decomposed", "no-last-newline", "spaced", "reordered-and-repeated"],
 )
 def test_the_way_that_a_file_was_saved_changes_no_row(files, save, copies, change):
     assert everything(save("other", {path: change(text) for path, text in files.items()})) == everything(
