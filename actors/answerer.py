@@ -64,6 +64,7 @@ class Answerer:
             "checkpoint": chosen.name,
             "score": answered.score,
             "draws": len(answered.draws),
+            **chosen.adapter_for(question.prompts[0].problem),
         }
 
     async def _draw(
@@ -74,8 +75,10 @@ class Answerer:
         places: Sequence[int],
     ) -> dict[int, Drawn]:
         members, by_digest = question.strategy.members(len(self._pool)), dict[str, list[int]]()
+        problem = question.prompts[0].problem
+        digests = {member: self._pool[member].answering(problem).digest for member in set(members)}
         for place in places:
-            by_digest.setdefault(self._pool[members[place]].digest, []).append(place)
+            by_digest.setdefault(digests[members[place]], []).append(place)
         sampling, waits = replace(question.sampling, samples=question.strategy.k), []
 
         async def finish(

@@ -25,7 +25,7 @@ from sampling.records.remote.copy import working_copy
 from sampling.seeds import derive_seed
 from sampling.sources.checks import check_models
 from sampling.sources.export import load_plain
-from sampling.sources.saved import SavedModel, Source
+from sampling.sources.saved import SavedModel, Source, refuse_banks
 
 _log = logging.getLogger(__name__)
 
@@ -51,6 +51,7 @@ def run_battery(
 
 def _run(battery: Battery, sources: Sequence[Source], model_args: Mapping[str, Any], out: Path) -> str:
     models = [(own.name, saved) for own in sources for saved in (own.base, *own.checkpoints) if saved]
+    refuse_banks(saved for _, saved in models)
     check_models([saved for _, saved in models], model_args)
     check_lasting(out)
     manager = TaskManager(include_path=str(battery.folder) if battery.folder else None)

@@ -17,6 +17,7 @@ from cluster.commands.plan import plan
 from cluster.commands.report import compare, report
 from cluster.commands.score import score
 from cluster.commands.submit import submit
+from cluster.commands.teach import teach
 from cluster.commands.temporal import evaluate, infer, serve
 from cluster.commands.train import recipes, train
 from sampling.records.errors import UsageError
@@ -28,6 +29,7 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 app.command(train)
+app.command(teach)
 app.command(plan)
 app.command(recipes)
 app.command(evaluate, name="eval")

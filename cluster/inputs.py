@@ -55,10 +55,7 @@ class Inputs:
         contents |= {f"train.{key}": (own.name, own.sources) for key, own in self.functions.items()}
         if self.teacher:
             contents["teacher.model"] = [saved.digest for saved in self.teacher.checkpoints]
-        return {
-            key: hashlib.sha256(json.dumps(own, default=vars).encode()).hexdigest()
-            for key, own in contents.items()
-        }
+        return {key: content_digest(own) for key, own in contents.items()}
 
     def notes(self, recipe: Recipe) -> list[str]:
         """What `data check` would find, as warnings. Long prompts are counted where they are tokenised."""
@@ -94,11 +91,15 @@ class Inputs:
         )
 
 
+def content_digest(contents: object) -> str:
+    return hashlib.sha256(json.dumps(contents, default=vars).encode()).hexdigest()
+
+
 def read_inputs(recipe: Recipe) -> Inputs:
     """Refuses what would waste the run: unusable rows, and questions that are labelled as true claims."""
     train, doubts = [], []
     for number, source in enumerate(recipe.data.train):
-        with _blaming("data.train"):
+        with blaming("data.train"):
             need_gold = recipe.train.method != "sft"
             reading = read_source(
                 source,
@@ -144,7 +145,7 @@ def _replay(recipe: Recipe) -> list[Problem]:
     begun = recipe.guard and GuardLog(RunDirectory(Path(recipe.out))).rollbacks()
     if not replay or not (replay.weight or recipe.rolls_back or begun):
         return []
-    with _blaming("train.replay"):
+    with blaming("train.replay"):
         rows = []
         for source in replay.data:
             own = read_problems(
@@ -168,7 +169,7 @@ def _teacher(recipe: Recipe) -> Source | None:
     from sampling.sources.finding import open_sources
 
     distils, same = recipe.train.method == "distill", recipe.teacher.model == recipe.model
-    with _blaming("teacher"):
+    with blaming("teacher"):
         [source] = open_sources(
             [recipe.teacher.model], revision=recipe.model_args.get("revision") if same else None
         )
@@ -185,7 +186,7 @@ def read_benchmarks(recipe: Recipe, section: str = "eval") -> dict[str, list[Pro
 
 def _benchmark(key: str, source: BenchmarkSource, recipe: Recipe) -> list[Problem]:
     columns = recipe.data.columns if source.columns is None else source.columns
-    with _blaming(key):
+    with blaming(key):
         form = form_of(source.data) if source.likelihood == "auto" else source.likelihood
         if form == "sentinel":
             problems = read_sentinel(source.data)
@@ -194,12 +195,12 @@ def _benchmark(key: str, source: BenchmarkSource, recipe: Recipe) -> list[Proble
         elif source.per_character:
             raise UsageError(f"per_character is for likelihood scores. Drop it, or set {key}.likelihood.")
         else:
-            problems = read_problems(source.data, source.grader, columns, prefix=f"{key}.")
+            problems = read_problems(source.data, recipe.grader(source.grader), columns, prefix=f"{key}.")
     return first_problems(problems, source.limit or recipe.eval.limit)
 
 
 @contextmanager
-def _blaming(key: str) -> Iterator[None]:
+def blaming(key: str) -> Iterator[None]:
     try:
         yield
     except UsageError as error:

@@ -11,7 +11,6 @@ import ray
 from ray.actor import ActorHandle
 
 from actors.evaluator import Evaluator
-from actors.failures import TRIES
 from actors.grader import Grader
 from actors.learner import LearnerRank
 from actors.rollout import EvaluationWorker, RolloutWorker
@@ -25,15 +24,12 @@ from cluster.learning import zero_stage
 from cluster.placement import COLOCATED_MEMORY, Placement, Seat
 from cluster.preparation import Prepared
 from cluster.resuming import on_its_device
-from cluster.starter import reserve
+from cluster.starter import REVIVED, reserve
 from sampling.engines.choice import EngineSpec, check_tensor_parallel, choose_engine
 from sampling.records.remote.copy import WorkingCopy
 from sampling.records.run import RunDirectory
 
 _log = logging.getLogger(__name__)
-
-# For actors that hold nothing. Ray starts them again by itself, and repeats their unfinished calls.
-_REVIVED = {"max_restarts": -1, "max_task_retries": 2 * TRIES}
 
 
 @contextmanager
@@ -51,7 +47,7 @@ class Actors:
         self._prepared, self._threads, self._cleanup = prepared, threads, cleanup
         placement, self._starter = reserve(on_its_device(prepared.recipe, RunDirectory(copy.path)), cleanup)
         self.engine = _engine(prepared, placement)
-        beside_driver, options = self._starter.beside_driver, {"max_concurrency": 8, **_REVIVED}
+        beside_driver, options = self._starter.beside_driver, {"max_concurrency": 8, **REVIVED}
         self.store = beside_driver(CheckpointStore, copy.path, copy.url, **options)
         self.evaluator = beside_driver(Evaluator, copy.path, **options)
 
@@ -107,7 +103,7 @@ class Actors:
         starter, prepared = self._starter, self._prepared
 
         def hire(seat: Seat) -> tuple[ActorHandle, ActorHandle]:
-            return starter.seated(seat, cls), starter.beside(seat, Grader, prepared.rewards, **_REVIVED)
+            return starter.seated(seat, cls), starter.beside(seat, Grader, prepared.rewards, **REVIVED)
 
         hires = {seat.name: partial(hire, seat) for seat in seats}
         crew = Crew(hires, engine, starter.patience, self.threads(len(seats)))

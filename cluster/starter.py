@@ -13,7 +13,7 @@ from ray.core.generated.gcs_pb2 import ActorTableData
 from ray.exceptions import GetTimeoutError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from actors.failures import NOTICE_SECONDS
+from actors.failures import NOTICE_SECONDS, TRIES
 from cluster.nodes import counted
 from cluster.placement import Placement, Seat, place, share_of
 from cluster.recipes.hardware import Cluster
@@ -32,6 +32,8 @@ CPU_ALLOCATOR = {
     # It would also cache the scraps that aligning a tensor leaves, which keep freed neighbours from merging.
     "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
 }
+# For actors that hold nothing. Ray starts them again by itself, and repeats their unfinished calls.
+REVIVED = {"max_restarts": -1, "max_task_retries": 2 * TRIES}
 _DEFAULTS = Cluster()
 
 

@@ -1,7 +1,6 @@
 """One rank of the learner."""
 
 import gc
-import hashlib
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -13,6 +12,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from rl.batches import Batch, Trajectory
+from rl.digest import digest_of
 from rl.losses import kl_penalty, mismatch_weight
 from rl.objectives import IMITATION
 from rl.packing import Costs, pack
@@ -149,13 +149,8 @@ class Learner:
         return self._adapter.merged() if self._adapter else whole_weights(self.policy.model)
 
     def digest(self) -> str:
-        """SHA-256 of the weights' names and bytes, on rank 0. The other ranks only help to gather them."""
-        digest = hashlib.sha256()
-        for name, tensor in self.weights():
-            if dist.get_rank() == 0:
-                digest.update(name.encode())
-                digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
-        return digest.hexdigest()
+        """That of the weights, on rank 0. The other ranks only help to gather them."""
+        return digest_of(named for named in self.weights() if dist.get_rank() == 0)
 
     def export(self, folder: Path) -> None:
         """Rank 0 writes a folder that `from_pretrained`, or PEFT, and vLLM load as it is."""

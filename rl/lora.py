@@ -1,7 +1,7 @@
 """Training a LoRA adapter in place of the weights. All the learner's use of PEFT is in this file."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import torch
@@ -42,27 +42,32 @@ class Adapter:
 
     def merged(self) -> Iterator[tuple[str, Tensor]]:
         """The base model's `state_dict` with the adapter added, as `rl.zero.whole_weights` gives one."""
-        from rl.zero import gathered
-
         for name, tensor in self._peft.get_base_model().state_dict(keep_vars=True).items():
             if layer := self._layers.get(name.removesuffix(f"{_FROZEN}.weight")):
-                with gathered(list(layer.parameters())), torch.no_grad():
+                with _gathered(list(layer.parameters())), torch.no_grad():
                     tensor = tensor + layer.get_delta_weight(_NAME)
                 yield name.replace(_FROZEN, ""), tensor
             elif ".lora_" not in name:
-                with gathered([tensor]):
+                with _gathered([tensor]):
                     yield name.replace(_FROZEN, ""), tensor.detach()
 
     def save(self, folder: Path | None) -> None:
         """As PEFT does. Every rank must call it, and one gives a folder."""
-        from rl.zero import gathered
-
         trained = {name: own for name, own in self._peft.named_parameters() if ".lora_" in name}
-        with gathered(list(trained.values())):
+        with _gathered(list(trained.values())):
             copies = {name: own.detach().to("cpu", copy=True) for name, own in trained.items()}
         if folder:
             self._peft.save_pretrained(str(folder), state_dict=copies, save_embedding_layers=False)
             (folder / "README.md").unlink(missing_ok=True)  # a blank model card
+
+
+def _gathered(tensors: list[Tensor]) -> AbstractContextManager[None]:
+    """DeepSpeed is imported only if it has sharded them."""
+    if not any(hasattr(own, "ds_id") for own in tensors):
+        return nullcontext()
+    from rl.zero import gathered
+
+    return gathered(tensors)
 
 
 def _is_linear(module: torch.nn.Module) -> bool:

@@ -37,6 +37,15 @@ class Learning:
 
 
 @dataclass(frozen=True)
+class Teaching:
+    """How a stream of examples is learned. With no `lora` all the weights are, and with no `adapters` one."""
+
+    lr: float
+    lora: Lora | None = None
+    adapters: int | None = None
+
+
+@dataclass(frozen=True)
 class Dials:
     """Those that change from step to step: the learning rate, and the weights of the KL and of replay."""
 

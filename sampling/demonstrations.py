@@ -6,8 +6,10 @@ from contextlib import suppress
 import numpy as np
 from jinja2 import TemplateError
 
-from sampling.prompts import PromptStyle
+from sampling.prompts import PromptStyle, build_prompts
 from sampling.records.errors import UsageError
+from sampling.records.example import Example
+from sampling.records.problem import Problem
 from sampling.records.rollout import Completion, Prompt, Rollout
 from sampling.tokenizer import Tokenizer
 
@@ -26,6 +28,13 @@ def demonstrations(
         completion = Completion(token_ids, np.zeros(len(token_ids), dtype=np.float32), text, False)
         rollouts.append(Rollout(prompt, (completion,)))
     return rollouts
+
+
+def worked(examples: Sequence[Example], style: PromptStyle, tokenizer: Tokenizer) -> list[Rollout]:
+    prompts = build_prompts(
+        [Problem("", own.prompt, own.reply, "exact", "") for own in examples], style, tokenizer
+    )
+    return demonstrations(zip(prompts, (own.reply for own in examples), strict=True), style, tokenizer)
 
 
 def _continuing(prompt: Prompt, reply: str) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 
 from rewards.boxed import extract_answer
 from rewards.grading import GRADERS, choose_grader, gold_fault
+from rewards.replies import typed_json
 from rewards.verdict import read_verdict
 from sampling.records.problem import Message
 
@@ -28,6 +29,8 @@ _FINAL_LINE = re.compile(r"####[ \t]*(.*)\Z")
 _DECIMAL_COMMA = re.compile(r"[-+−]?(?:\d+|\d{1,3}(?:\.\d{3})+),\d+(?:[eE][-+]?\d+| ?%)?")
 # NumPy prints no commas between items, and Python would join two such strings into one.
 _BETWEEN_ITEMS = re.compile(r"""((?<=[^\s\[,])['"](?=\s+['"])|\}(?=\n \{))""")
+# What `auto` is for a taught model, whose whole reply is its answer: `json` or `exact`.
+AS_TAUGHT = "as-taught"
 _WHOLE_REPLY = ("exact", "json", "word", "contains")  # their golds are taken as they are
 
 
@@ -74,6 +77,9 @@ def read_prompt(value: Any) -> str | tuple[Message, ...]:
 def read_gold(value: Any, grader: str) -> tuple[str, str]:
     """The gold, taken out of a worked solution if it is in one, and its grader, with `auto` resolved."""
     check_grader(grader)
+    if grader == AS_TAUGHT:
+        is_text = isinstance(value, str) and not (value.lstrip().startswith(("[", "{")) and typed_json(value))
+        grader = "json" if isinstance(value, bool | list | dict | str) and not is_text else "exact"
     if isinstance(value, bool | list | dict):
         text = json.dumps(value, ensure_ascii=False, default=str)
         if grader == "json" or (grader == "auto" and isinstance(value, dict) and value):
@@ -101,7 +107,7 @@ _short_gold = lru_cache(maxsize=4096)(_gold)  # verdicts and small numbers fill 
 
 
 def check_grader(grader: str) -> None:
-    if grader != "auto" and grader not in GRADERS:
+    if grader not in ("auto", AS_TAUGHT, *GRADERS):
         raise CellError(f"there is no grader {grader!r}. Choose from auto, {', '.join(GRADERS)}.")
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from benchmarks.data.cells import CellError, check_grader, read_label, read_nested, read_prompt
+from benchmarks.data.cells import AS_TAUGHT, CellError, check_grader, read_label, read_nested, read_prompt
 from benchmarks.data.columns import flatten
 from benchmarks.data.golds import read_problem_gold
 from benchmarks.data.groups import with_groups, with_pairs
@@ -96,7 +96,7 @@ def read_source(
     def reworded(message: str) -> str:
         return re.sub(r"(?<= )data\.(?=columns\.)|^data\.(?=columns\.)", prefix, message)
 
-    if grader != "auto" and grader not in GRADERS:
+    if grader not in ("auto", AS_TAUGHT, *GRADERS):
         raise UsageError(f"There is no grader {grader!r}. Set {prefix}grader to auto, {', '.join(GRADERS)}.")
     rows = rows or source_rows(source, split)
     try:

@@ -41,11 +41,16 @@ def with_replies(
     return kept
 
 
+def gold_reply(problem: Problem) -> str:
+    """The shortest reply that the problem's grader takes."""
+    boxed = GRADERS[problem.grader].read is extract_answer
+    return f"\\boxed{{{problem.gold}}}" if boxed else str(problem.gold)
+
+
 def _reply(problem: Problem, column: str | None) -> str | None:
     names = list(problem.meta)
     if column == "gold" and problem.gold is not None:
-        boxed = GRADERS[problem.grader].read is extract_answer
-        return f"\\boxed{{{problem.gold}}}" if boxed else problem.gold
+        return gold_reply(problem)
     if name := first_named(names, *([column] if column else USUAL_COLUMNS)):
         value = _in_chat(problem.meta[name], problem) or problem.meta[name]
     else:

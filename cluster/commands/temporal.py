@@ -22,7 +22,7 @@ class Choosing:
     Parameters
     ----------
     k
-        Draws for each prompt.
+        Draws for each prompt. By default 8, or 1 from a taught run.
     t
         Checkpoints to spread them over. By default all, up to 8.
     select
@@ -43,7 +43,7 @@ class Choosing:
         The base model of adapters that cannot find theirs.
     """
 
-    k: Annotated[int, Parameter(name=["-k", "--k"])] = 8
+    k: Annotated[int | None, Parameter(name=["-k", "--k"])] = None
     t: Annotated[int | None, Parameter(name=["-t", "--t"])] = None
     select: Literal["maj", "best", "weighted"] = "maj"
     scorer: str | None = None
@@ -128,7 +128,8 @@ def infer(*sources: str, data: str, out: str, choosing: Choosing = _USUAL) -> No
 
     names, overrides = split_overrides(sources)
     pool, own = open_pool(names, overrides, choosing), never_inherited(overrides)
-    problems = read_problems(data, own.data.grader, own.data.columns, need_gold=False, prefix="data.")
+    grader = pool.recipe.grader(own.data.grader)
+    problems = read_problems(data, grader, own.data.columns, need_gold=False, prefix="data.")
     print(job.infer(pool, first_problems(problems, own.eval.limit), out))
 
 

@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 
 from cluster.recipes.schema import Recipe
+from cluster.recipes.teaching import TeachRecipe
 from sampling.records.errors import UsageError
 
 
 def check_conflicts(recipe: Recipe) -> None:
+    if isinstance(recipe, TeachRecipe):
+        raise UsageError("This recipe has lessons, so it is for `retainrl teach`.")
     if found := list(_conflicts(recipe)):
         raise UsageError("\n".join(found))
 

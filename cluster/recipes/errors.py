@@ -12,11 +12,13 @@ from pydantic_core import ErrorDetails
 from cluster.recipes.consultants import SENSITIVE
 from cluster.recipes.fields import Section
 from cluster.recipes.schema import Recipe
+from cluster.recipes.teaching import TeachRecipe
 
 
 def recipe_keys(section: type[Section] = Recipe, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    """Every dotted key. NAME stands for a benchmark's name, or an example's place in its list."""
-    for name, field in section.model_fields.items():
+    """Every dotted key. NAME stands for a benchmark's name, or a place in a list."""
+    fields = TeachRecipe.model_fields | Recipe.model_fields if section is Recipe else section.model_fields
+    for name, field in fields.items():
         yield prefix + name, field
         if _is_section(field.annotation):
             yield from recipe_keys(field.annotation, f"{prefix}{name}.")
@@ -55,6 +57,7 @@ def _explain(details: ErrorDetails) -> str:
 
 def _suggestion(path: list[str]) -> str:
     name = path[2] if path[1:2] in (["benchmarks"], ["examples"], ["functions"]) else "NAME"
+    name = path[1] if path[0] == "lessons" else name
     keys = [key.replace("NAME", name) for key, _ in recipe_keys()]
     siblings = {key.rpartition(".")[2]: key for key in keys if key.rpartition(".")[0] == ".".join(path[:-1])}
     elsewhere = [key for key in keys if key.endswith(f".{path[-1]}") and ".NAME." not in key]

@@ -11,7 +11,7 @@ from cluster.recipes.fields import Amount, Count, Section, Share, Text
 
 def _benchmark_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.+@ -]{0,99}", name):
-        raise ValueError("a benchmark's name becomes a file name; use letters, digits, - and _")
+        raise ValueError("this name becomes a file name; use letters, digits, - and _")
     return name
 
 
@@ -39,7 +39,8 @@ class BenchmarkSource(Section):
     """Divide an option's log-likelihood by its length, as `acc_norm` does."""
 
 
-Benchmarks = dict[Annotated[str, AfterValidator(_benchmark_name)], BenchmarkSource]
+BenchmarkName = Annotated[str, AfterValidator(_benchmark_name)]
+Benchmarks = dict[BenchmarkName, BenchmarkSource]
 
 
 class Eval(Section):

@@ -13,10 +13,11 @@ from typing import Any
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
-from benchmarks.data.sources import is_local, short_name
+from benchmarks.data.sources import SENTINEL, is_local, short_name
 from cluster.recipes.errors import explain
 from cluster.recipes.rewards import settle_rewards
 from cluster.recipes.schema import Recipe
+from cluster.recipes.teaching import TeachRecipe
 from cluster.recipes.training import without_method_defaults
 from sampling.records.errors import UsageError
 from sampling.records.remote.folder import RemoteFolder, is_url
@@ -56,7 +57,7 @@ def load_recipe(recipe: str | Path, overrides: Iterable[str] = ()) -> Recipe:
         _settle(raw, Path(), {own.partition("=")[0] for own in overrides if "://" in own})
     raw.setdefault("out", Path("runs", file.stem).resolve())
     try:
-        return Recipe.model_validate(raw)
+        return (TeachRecipe if raw.keys() & {"lessons", "teach"} else Recipe).model_validate(raw)
     except ValidationError as error:
         raise UsageError(f"In the recipe {recipe}:\n{explain(error)}") from error
 
@@ -64,7 +65,7 @@ def load_recipe(recipe: str | Path, overrides: Iterable[str] = ()) -> Recipe:
 def dump_recipe(recipe: Recipe) -> bytes:
     """For the run directory. `out` is the file's own folder, so the run may be moved."""
     yaml, text = YAML(), io.BytesIO()
-    yaml.dump(recipe.model_dump(mode="json") | {"out": "."}, text)
+    yaml.dump(recipe.model_dump(mode="json", exclude=set(recipe.UNUSED)) | {"out": "."}, text)
     return text.getvalue()
 
 
@@ -107,7 +108,7 @@ def _override(raw: _Raw, override: str) -> None:
     key, equals, value = override.partition("=")
     if key.startswith("-"):
         name = key.lstrip("-")
-        if name.partition(".")[0] not in Recipe.model_fields and "." not in name:
+        if name.partition(".")[0] not in TeachRecipe.model_fields and "." not in name:
             raise UsageError(f"{key} is neither an option of this command nor a recipe key. See --help.")
         raise UsageError(f"Recipe keys take no dashes: write {name}={value or 'VALUE'}.")
     if not equals or not key:
@@ -180,6 +181,14 @@ def _settle(raw: _Raw, folder: Path, given_urls: Collection[str] = ()) -> None:
         replay["data"] = [source(item) for item in _listed(replay["data"])]
     if "train" in data:
         data["train"] = [source(item) for item in _listed(data["train"])]
+    if "lessons" in raw:
+        raw["lessons"] = [{"name": own} if isinstance(own, str) else own for own in _listed(raw["lessons"])]
+        for lesson in (own for own in raw["lessons"] if isinstance(own, dict)):
+            lesson |= {key: source(lesson[key]) for key in lesson.keys() & {"examples", "panel"}}
+    if "skills_folder" in (teach := table("teach")):
+        teach["skills_folder"] = path(teach["skills_folder"])
+    if teach.get("sentinel", SENTINEL) != SENTINEL:
+        teach["sentinel"] = path(teach["sentinel"])
     if "stop" in prompt:
         prompt["stop"] = _listed(prompt["stop"])
     if prompt.get("chat_template", "auto") != "auto":

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, model_validator
 
@@ -109,6 +109,8 @@ class Track(Section):
 
 
 class Recipe(Section):
+    UNUSED: ClassVar[frozenset[str]] = frozenset()  # sections that its own job has no use for
+
     model: Text
     """A hub name, or a folder, which may be at a URL."""
     model_args: Table = {}
@@ -144,6 +146,10 @@ class Recipe(Section):
         if isinstance(teacher, dict) and "model" in raw and not teacher.get("url"):
             return raw | {"teacher": {"model": raw["model"]} | teacher}
         return raw
+
+    def grader(self, own: str) -> str:
+        """What to read a file with, where the recipe or the command says `own`."""
+        return own
 
     @property
     def rolls_back(self) -> bool:

@@ -66,7 +66,10 @@ def cluster_command(app: App, words: Sequence[str], uploads: Uploads) -> list[st
     values = {name: [token.value for token in tokens] for name, tokens in given.items()}
     if "recipe" in values:
         recipe, values["overrides"] = cluster_recipe(
-            values["recipe"][0], values.get("overrides", []), uploads, needs_out=command == ["train"]
+            values["recipe"][0],
+            values.get("overrides", []),
+            uploads,
+            needs_out=command in (["train"], ["teach"]),
         )
         values["recipe"] = [recipe]
 

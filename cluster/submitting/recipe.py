@@ -19,13 +19,14 @@ from sampling.records.errors import UsageError
 
 # Keys as they may be written, short forms included. An item of a list has the list's key.
 _PATH_KEYS = {
-    r"data\.train|train\.replay(\.data)?": Uploads.data,
+    r"data\.train|train\.replay(\.data)?|lessons\.(examples|panel)": Uploads.data,
     r"(eval|guard)\.benchmarks(\.[^.]+(\.data)?)?": Uploads.data,
     r"prompt\.chat_template": Uploads.file,
     r"rewards(\.function|\.functions(\.[^.]+(\.function)?)?)?": Uploads.function,
     r"data\.grader(\.[^.]+(\.function)?)?|train\.(advantage|loss)": Uploads.function,
     r"model|(teacher|judge|writer|reviewer)(\.model)?": Uploads.model,
     r"judge\.prompt": Uploads.file,
+    r"teach\.(sentinel|skills_folder)": Uploads.tree,
 }
 
 
@@ -120,6 +121,6 @@ def _moved(value: Any, key: str, folder: Path, uploads: Uploads) -> Any:
         return value
     refuse_secret(key, value)
     kind = next((kind for keys, kind in _PATH_KEYS.items() if re.fullmatch(keys, key)), None)
-    if kind is None or (key, value) == ("prompt.chat_template", "auto"):
+    if kind is None or (key, value) in (("prompt.chat_template", "auto"), ("teach.sentinel", "sentinel")):
         return value
     return kind(uploads, key, value, folder)

@@ -123,12 +123,14 @@ def _plan(
         benchmarks.append(benchmark)
         max_tokens = max(max_tokens, length)
     names: dict[tuple[int, str], list[tuple[str, str]]] = {}
+    distinct = {(saved.step, saved.digest): saved for _, saved in models}
     for run, saved in models:
-        if saved.digest in lineup.kin.models:
+        if saved.members[-1].digest in lineup.kin.models:
             names.setdefault((saved.step, saved.digest), []).append((run, saved.name))
-    return [
-        Evaluation(own, *model, named) for model, named in names.items() for own in benchmarks
-    ], max_tokens
+    evaluations = [
+        Evaluation(own, distinct[key], named) for key, named in names.items() for own in benchmarks
+    ]
+    return evaluations, max_tokens
 
 
 def _generate(work: Sequence[tuple["Lineup", "Gaps", int]], kept: KeptDraws, recipe: Recipe) -> None:

@@ -14,6 +14,7 @@ from sampling.likelihood import likeliest, option_draws
 from sampling.records.draws import KeptDraws, Row, draw_key
 from sampling.records.rollout import Completion, Prompt
 from sampling.seeds import derive_seed
+from sampling.sources.saved import SavedModel
 
 _log = logging.getLogger(__name__)
 
@@ -23,12 +24,13 @@ class Evaluation:
     """One model on one benchmark. `names` has a run and a checkpoint for each rival that includes it."""
 
     benchmark: Benchmark
-    step: int
-    digest: str
+    model: SavedModel
     names: Sequence[tuple[str, str]]
 
     def row(self, prompt: Prompt) -> Row:
-        return self.benchmark.row(prompt, self.step, self.digest)
+        return self.benchmark.row(prompt, self.model.step, self.model.digest) | self.model.adapter_for(
+            prompt.problem
+        )
 
     def missing(self, kept: KeptDraws) -> list[tuple[Prompt, list[int]]]:
         found, gaps = kept.find(self.row(self.benchmark.prompts[0])), []
@@ -99,15 +101,16 @@ def _ask(gaps: Gaps, draw: Drawer) -> Iterator[dict["asyncio.Future[Completion]"
     for evaluation, own in gaps.items():
         benchmark = evaluation.benchmark
         for prompt, samples in own:
+            digest = evaluation.model.answering(prompt.problem).digest
             if prompt.options:
-                scored = asyncio.gather(*draw(evaluation.digest, option_draws(prompt, count())))
+                scored = asyncio.gather(*draw(digest, option_draws(prompt, count())))
                 answer = asyncio.ensure_future(_likeliest(prompt, scored))
                 yield {answer: (evaluation, evaluation.row(prompt) | {"sample": 0})}
                 continue
             # An engine may deal one seed's randomness out differently when asked for more samples.
-            seed = derive_seed(benchmark.seed_for(prompt, evaluation.step), benchmark.sampling.samples)
+            seed = derive_seed(benchmark.seed_for(prompt, evaluation.model.step), benchmark.sampling.samples)
             draws = [Draw(0, prompt.token_ids, seed, sample, benchmark.sampling) for sample in samples]
-            row, futures = evaluation.row(prompt), draw(evaluation.digest, draws)
+            row, futures = evaluation.row(prompt), draw(digest, draws)
             yield {f: (evaluation, row | {"sample": s}) for f, s in zip(futures, samples, strict=True)}
 
 

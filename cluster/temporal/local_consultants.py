@@ -16,7 +16,7 @@ from sampling.prompts import PromptStyle, build_prompts
 from sampling.records.errors import UsageError
 from sampling.records.problem import Message, Problem
 from sampling.records.rollout import Completion, Prompt
-from sampling.sources.saved import SavedModel
+from sampling.sources.saved import SavedModel, refuse_banks
 from sampling.tokenizer import Tokenizer
 
 _OF_THE_RECIPES_MODEL = ("hf_overrides", "max_model_len", "quantization")
@@ -60,6 +60,7 @@ def local_asks(
 
 
 def consultant_lineups(models: Sequence[SavedModel], recipe: Recipe, max_new_tokens: int = 0) -> list[Lineup]:
+    refuse_banks(models)
     lineups = line_up(models, _for_others(recipe))
     for context in filter(None, (context_of(lineup.config) for lineup in lineups)):
         if max_new_tokens >= context:

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from cluster.commands.temporal import Choosing
 from cluster.recipes.inherited import inherited_recipe, never_inherited
 from cluster.recipes.schema import Recipe
+from cluster.recipes.teaching import TeachRecipe
 from sampling.records.errors import UsageError
 from sampling.records.samples import JUDGED
 from sampling.scorers.spec import ScorerSpec
@@ -20,7 +21,7 @@ from sampling.temporal.answering import Strategy
 _log = logging.getLogger(__name__)
 
 MAX_K = 4096
-_USUAL_T = 8
+_USUAL_K = _USUAL_T = 8
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ def open_pool(sources: Sequence[str], overrides: Sequence[str], options: Choosin
     [source] = open_sources(sources, options.base, pool=True, revision=model_args.get("revision"))
     recipe, models = inherited_recipe([source], overrides), source.checkpoints
     t = options.t if options.t is not None else len(options.weights or ()) or min(len(models), _USUAL_T)
-    strategy = Strategy(options.k, t, options.select, options.spacing, options.weights, options.early_stop)
+    k = options.k if options.k is not None else 1 if isinstance(recipe, TeachRecipe) else _USUAL_K
+    strategy = Strategy(k, t, options.select, options.spacing, options.weights, options.early_stop)
     trust = {key: own for key, own in model_args.items() if key == "trust_remote_code"}
     scorer = None if options.scorer is None else ScorerSpec.parse(options.scorer, options.aggregation, trust)
     if t > len(models):

@@ -16,10 +16,8 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from sampling.records.errors import UsageError
-from sampling.records.samples import JUDGED, SCHEMA, write_samples
+from sampling.records.samples import JUDGED, SCHEMA, read_samples, write_samples
 
 _log = logging.getLogger(__name__)
 
@@ -77,7 +75,7 @@ class KeptDraws:
         """
         files: dict[str, dict[Path, tuple[int, str]]] = {}
         for file in sorted(self._out.glob("samples/*.parquet")):
-            for row in _read(file, ["run", "step", "digest"]).slice(0, 1).to_pylist():
+            for row in read_samples(file, ["run", "step", "digest"]).slice(0, 1).to_pylist():
                 files.setdefault(row["run"], {})[file] = row["step"], row["digest"]
         digests, staying = {digest for own in runs.values() for digest in own.values()}, []
         for run, own in files.items():
@@ -102,7 +100,7 @@ class KeptDraws:
             self._index(file)
 
     def _index(self, file: Path) -> None:
-        table = _read(file, _EVALUATION)
+        table = read_samples(file, _EVALUATION)
         for row in (
             table.filter(pc.is_valid(table["sampling_seed"])).group_by(_EVALUATION).aggregate([]).to_pylist()
         ):
@@ -130,14 +128,7 @@ def _evaluation(row: Row) -> tuple[Any, ...]:
 
 
 def _rows(file: Path) -> Iterator[Row]:
-    return iter(_read(file, SCHEMA.names).to_pylist())
-
-
-def _read(file: Path, columns: Sequence[str]) -> pa.Table:
-    try:
-        return pq.read_table(file, columns=list(columns), schema=SCHEMA, page_checksum_verification=True)
-    except (OSError, pa.ArrowException) as error:
-        raise UsageError(f"{file} is not a whole file of samples. Copy it again, or delete it.") from error
+    return iter(read_samples(file).to_pylist())
 
 
 def _table(rows: Sequence[Row]) -> pa.Table:

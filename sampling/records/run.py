@@ -8,7 +8,7 @@ import math
 import os
 import shutil
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -26,6 +26,8 @@ FORMAT = 1
 Part = Literal["checkpoints", "state"]
 # The guard also looks between checkpoints, so its samples are kept out of the temporal pool.
 Shelf = Literal["samples", "guard"]
+# A line for each step, and in a taught run one for each measurement of a held-out loss.
+Log = Literal["metrics", "heldout"]
 
 INFO = "run.json"
 # In the order in which they are uploaded: what is moved must arrive before it leaves its old place.
@@ -34,6 +36,7 @@ OUR_NAMES = (
     "guard.jsonl",
     "rolled-back",
     "metrics.jsonl",
+    "heldout.jsonl",
     "earlier",
     "proofs",
     "judge",
@@ -61,7 +64,6 @@ class RunDirectory:
         self.path = path
         self.recipe_file = path / "recipe.yaml"
         self.lock_file = path / ".lock"
-        self._metrics_file = path / "metrics.jsonl"
 
     def info(self) -> dict[str, Any] | None:
         """What run.json says, or None where no run has begun."""
@@ -91,13 +93,14 @@ class RunDirectory:
         ours = (name for name in OUR_NAMES if name not in _SHARED_NAMES)
         return [] if self.info() else [name for name in ours if (self.path / name).exists()]
 
-    def metrics(self) -> list[dict[str, Any]]:
-        text = self._metrics_file.read_text() if self._metrics_file.exists() else ""
+    def metrics(self, log: Log = "metrics") -> list[dict[str, Any]]:
+        file = self.path / f"{log}.jsonl"
+        text = file.read_text() if file.exists() else ""
         # What follows the last newline is nothing, or a line that a kill cut short.
         return [json.loads(line) for line in text.split("\n")[:-1]]
 
-    def append_metrics(self, line: Mapping[str, Any]) -> None:
-        with self._metrics_file.open("ab") as file:
+    def append_metrics(self, line: Mapping[str, Any], log: Log = "metrics") -> None:
+        with (self.path / f"{log}.jsonl").open("ab") as file:
             file.write(json_lines([line]))
 
     def checkpoints(self) -> list[Checkpoint]:
@@ -158,7 +161,10 @@ class RunDirectory:
             if checkpoint.step > step:
                 self.discard("checkpoints", checkpoint.step)
         self._drop_state_except(step, keep_state, self.last_step())
-        write_whole(self._metrics_file, json_lines(line for line in self.metrics() if line["step"] <= step))
+        self.keep_metrics(lambda line: line["step"] <= step)
+
+    def keep_metrics(self, wanted: Callable[[dict[str, Any]], bool], log: Log = "metrics") -> None:
+        write_whole(self.path / f"{log}.jsonl", json_lines(filter(wanted, self.metrics(log))))
 
     def samples_file(self, benchmark: str, step: int, shelf: Shelf = "samples") -> Path:
         return self.path / shelf / f"{benchmark}-step-{step}.parquet"
@@ -179,9 +185,12 @@ class RunDirectory:
             return SCHEMA.empty_table()
         return pq.read_table(files, columns=columns, schema=SCHEMA, page_checksum_verification=True)
 
-    def drop_samples(self) -> None:
+    def drop_samples(self, stale: Callable[[str, int], bool] | None = None) -> None:
+        """All of them, or those whose benchmark and step are `stale`."""
         for file in self.sample_files():
-            file.unlink()
+            name, _, step = file.stem.rpartition("-step-")
+            if stale is None or (step.isdecimal() and stale(name, int(step))):
+                file.unlink()
 
     def _drop_state_except(self, *steps: int) -> None:
         for folder in list(self.path.glob("state/step-*")):

@@ -1,10 +1,12 @@
 """The samples table: one row for each generated answer. Every evaluation figure is a function of it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sampling.records.errors import UsageError
 from sampling.records.files import write_whole
 
 SCHEMA = pa.schema(
@@ -33,12 +35,21 @@ SCHEMA = pa.schema(
         ("question", pa.large_string()),
         ("sampling_seed", pa.int64()),
         ("judgement", pa.large_string()),
+        ("adapter", pa.string()),
+        ("adapter_digest", pa.string()),
     ]
 )
 # Most of the table's size, and no figure needs them.
 TEXTS = ("prompt", "completion", "question", "judgement")
 # The `grader` of rows that a judge marks.
 JUDGED = "brokenarxiv"
+
+
+def read_samples(file: Path, columns: Sequence[str] = SCHEMA.names) -> pa.Table:
+    try:
+        return pq.read_table(file, columns=list(columns), schema=SCHEMA, page_checksum_verification=True)
+    except (OSError, pa.ArrowException) as error:
+        raise UsageError(f"{file} is not a whole file of samples. Copy it again, or delete it.") from error
 
 
 def write_samples(file: Path, table: pa.Table) -> None:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 from sampling.routing.wording import Wording, weight
 
@@ -34,7 +35,7 @@ class Profile:
         self.prompts += 1
         self.counts.update(iter(wording.marks))
         if len(self.counts) > MOST_MARKS:
-            commonest_then_newest = sorted(reversed(self.counts.items()), key=lambda item: -item[1])
+            commonest_then_newest = sorted(self.counts.items(), key=itemgetter(1))[::-1]
             self.counts = Counter(dict(commonest_then_newest[: MOST_MARKS // 2]))
         self._find_common(self.common | wording.marks.keys())
 

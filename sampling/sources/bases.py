@@ -12,7 +12,7 @@ from sampling.sources.digests import weights_digest
 from sampling.sources.folders import plain_folder
 from sampling.sources.hub import hub_model, is_hub_name
 from sampling.sources.remote import outline
-from sampling.sources.saved import SavedModel
+from sampling.sources.saved import ADAPTED, SavedModel
 from sampling.sources.steps import at_step, saved_in
 
 
@@ -33,7 +33,7 @@ def recorded_model(name: str, revision: str | None = None) -> SavedModel | None:
 
 def with_bases(models: Sequence[SavedModel], given: SavedModel | None) -> list[SavedModel]:
     """`given` is `--base`, or the base of the models' run."""
-    names = {saved.architecture for saved in models if saved.layout == "adapter"}
+    names = {saved.architecture for saved in models if saved.layout in ADAPTED}
     recorded = {name: recorded_model(name) for name in names}
     attached = []
     for saved in models:
@@ -64,7 +64,7 @@ def _attach(saved: SavedModel, own: SavedModel | None, given: SavedModel | None)
         if given is None:
             raise UsageError(f"{saved.location} holds only LoRA weights. Give their model with --base.")
         return replace(saved, base=_whole(given, saved))
-    if saved.layout != "adapter":
+    if saved.layout not in ADAPTED:
         return saved
     name = saved.architecture
     if given and not given.fault and not _stands_for(given, name, own):
@@ -78,6 +78,10 @@ def _attach(saved: SavedModel, own: SavedModel | None, given: SavedModel | None)
             "found. Give that model with --base."
         )
     base = _whole(base, saved)
+    return _on(base, replace(saved, adapters=tuple(_on(base, adapter) for adapter in saved.adapters)))
+
+
+def _on(base: SavedModel, saved: SavedModel) -> SavedModel:
     return replace(saved, base=base, architecture=base.location, tokenizer=saved.tokenizer or base.tokenizer)
 
 

@@ -33,7 +33,9 @@ _SOME_LAYERS = ("layers_to_transform", "exclude_modules")
 def check_models(models: Sequence[SavedModel], model_args: Mapping[str, Any]) -> None:
     """Raise one `UsageError` that names every model at fault. Give it only those that will be used."""
     faults = []
-    for saved in dict.fromkeys(each for model in models for each in (model.base, model) if each):
+    for saved in dict.fromkeys(
+        each for model in models for each in (model.base, model, *model.adapters) if each
+    ):
         try:
             _check(saved, model_args)
         except UsageError as error:
@@ -46,6 +48,8 @@ def _check(saved: SavedModel, model_args: Mapping[str, Any]) -> None:
     if saved.fault:
         raise UsageError(saved.fault)
     fetch_verified(saved)
+    if saved.router:  # read here, so that it travels with its bank to nodes that lack the file
+        return
     folder = Path(saved.location)
     for file in (folder / name for name in saved.files):
         if file.suffix == ".pt" and not is_zipfile(file):

@@ -11,7 +11,7 @@ from transformers import PreTrainedModel
 from sampling.models import ModelSource
 from sampling.records.errors import UsageError
 from sampling.sources.checks import check_models
-from sampling.sources.saved import SavedModel
+from sampling.sources.saved import SavedModel, refuse_banks
 from sampling.sources.sharing import kin_of
 from sampling.sources.weights import read_weights
 
@@ -28,6 +28,7 @@ def load_plain(
 
 def export_model(saved: SavedModel, model_args: Mapping[str, Any], out: Path) -> None:
     """`out` is either whole or absent."""
+    refuse_banks([saved])
     check_models([saved], model_args)
     model, source = load_plain(saved, model_args)
     try:

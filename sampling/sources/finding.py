@@ -17,7 +17,7 @@ from sampling.sources.folders import own_tokenizer
 from sampling.sources.hub import hub_model, is_hub_name
 from sampling.sources.pooling import as_pool, as_rivals
 from sampling.sources.remote import outline
-from sampling.sources.saved import SavedModel, Source, broken
+from sampling.sources.saved import ADAPTED, SavedModel, Source, broken
 from sampling.sources.steps import at_step, is_model, saved_in, step_of, steps_in
 
 _KINDS = "A SOURCE is a run, a model or adapter, a folder of TRL's or verl's checkpoints, or a hub name."
@@ -93,6 +93,8 @@ def _open_folder(folder: Path, step: int | None, given: SavedModel | None) -> So
             have = ", ".join(f"step-{each}" for each in steps) or "no steps"
             raise UsageError(f"{folder} has no step-{step}. It has {have}.")
         steps = steps if step == 0 else {step: steps[step]}
+    elif run and (run.info() or {}).get("kind") == "teach":  # its earlier checkpoints lack lessons
+        steps = dict(list(steps.items())[-1:])
     models = [saved_in(each, in_run=run is not None) for each in steps.values()]
     if not models and step != 0:
         if run or not is_model(folder):
@@ -101,7 +103,7 @@ def _open_folder(folder: Path, step: int | None, given: SavedModel | None) -> So
     if run:
         base = _base_of_run(run, given)
         if base is given:  # the digest that the run recorded for an adapter covers the base that has gone
-            models = [replace(own, known_digest=None) if own.layout == "adapter" else own for own in models]
+            models = [replace(own, known_digest=None) if own.layout in ADAPTED else own for own in models]
         source = _source(run.name(), str(run.path), models, base)
         source = replace(source, recipe_file=run.recipe_file if run.recipe_file.exists() else None)
     else:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sampling.routing.layout import ROUTER, adapter_folder
 from sampling.sources.files import (
     ADAPTER_CONFIG,
     SETTINGS_FILES,
@@ -46,11 +47,15 @@ def has_weights(folder: Path) -> bool:
 
 def holds_model(folder: Path) -> bool:
     """Whether saving a model or an adapter has at least begun here."""
-    return has_weights(folder) or bool(matching(folder, ("config.json", ADAPTER_CONFIG, *_ADAPTER_WEIGHTS)))
+    return has_weights(folder) or bool(
+        matching(folder, ("config.json", ROUTER, ADAPTER_CONFIG, *_ADAPTER_WEIGHTS))
+    )
 
 
 def plain_folder(folder: Path) -> SavedModel:
-    """A whole model or an adapter. An adapter's `architecture` is still what it records as its base."""
+    """A whole model, an adapter or a bank. An adapter's `architecture` is still its recorded base."""
+    if (folder / ROUTER).exists():
+        return _bank(folder)
     if matching(folder, (ADAPTER_CONFIG, *_ADAPTER_WEIGHTS)):
         if has_weights(folder):
             return broken(folder, "holds both a whole model and an adapter. Move one to a folder of its own.")
@@ -84,6 +89,17 @@ def _why_no_weights(folder: Path) -> str:
     if matching(folder, ("model-*.safetensors",)):
         return f"is half-written: model.safetensors.index.json is missing.\n{UNFINISHED}"
     return f"is half-written: it has no weights yet.\n{UNFINISHED}"
+
+
+def _bank(folder: Path) -> SavedModel:
+    places = list(map(adapter_folder, read_json(folder / ROUTER).get("adapters", ())))
+    adapters = tuple(_adapter(folder / place) for place in places)
+    if not adapters:
+        return broken(folder, f"has a {ROUTER} that names no adapters.")
+    files = [f"{place}/{name}" for place, own in zip(places, adapters, strict=True) for name in own.files]
+    fault = next(filter(None, (own.fault for own in adapters)), None)
+    bank = SavedModel(folder.name, 1, str(folder), "bank", adapters[0].architecture, files=(ROUTER, *files))
+    return replace(bank, adapters=adapters, fault=fault)
 
 
 def _adapter(folder: Path) -> SavedModel:

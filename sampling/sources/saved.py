@@ -1,15 +1,22 @@
 """Where a model's weights lie, and what a SOURCE holds."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 from sampling.records.errors import UsageError
+from sampling.records.problem import Problem
+from sampling.routing.layout import ROUTER
+from sampling.routing.router import Router
+from sampling.routing.wording import asked
 from sampling.sources.digests import folder_digest
+from sampling.sources.files import read_json
 
-Layout = Literal["transformers", "adapter", "fsdp"]
+Layout = Literal["transformers", "adapter", "fsdp", "bank"]
+# Those that are added to a base model.
+ADAPTED = ("adapter", "bank")
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,8 @@ class SavedModel:
     base: "SavedModel | None" = None
     rank: int | None = None
     merge_because: str | None = None
+    # A bank's, in the router's order.
+    adapters: tuple["SavedModel", ...] = ()
     # Kept for `check_models`, so that a broken checkpoint blocks only the jobs that use it.
     fault: str | None = None
     known_digest: str | None = None
@@ -45,6 +54,25 @@ class SavedModel:
         if known := self.known_digest or self.revision:
             return known
         return folder_digest(Path(self.location), self.files, self.base.digest if self.base else "")
+
+    @property
+    def members(self) -> list["SavedModel"]:
+        """The weights that may answer for it."""
+        return [self.base, *self.adapters] if self.base and self.adapters else [self]
+
+    @cached_property
+    def router(self) -> Router | None:
+        return Router.restored(read_json(Path(self.location, ROUTER))) if self.adapters else None
+
+    def answering(self, problem: Problem) -> "SavedModel":
+        """The one of its `members` that answers this."""
+        number = self.router.route(asked(problem.prompt)) if self.router else None
+        return self.members[0] if number is None else self.adapters[number]
+
+    def adapter_for(self, problem: Problem) -> dict[str, str | None]:
+        """What a row or a response says of a bank's choice."""
+        own = self.answering(problem)
+        return {"adapter": None if own is self.base else own.name} if self.adapters else {}
 
     def loading_args(self, model_args: Mapping[str, Any]) -> dict[str, Any]:
         """`model_args` for `architecture`, with a hub model pinned to the commit that the digest names."""
@@ -63,6 +91,15 @@ class Source:
     recipe_file: Path | None = None
     # The folder or hub name that was opened. Checkpoints of one training run share it.
     origin: str = ""
+
+
+def refuse_banks(models: Iterable[SavedModel]) -> None:
+    """For a job that needs one set of weights."""
+    if bank := next((saved for saved in models if saved.adapters), None):
+        raise UsageError(
+            f"{bank.location} is a bank, whose router chooses the weights for each prompt. Only eval, infer "
+            f"and serve take one. Here, give one of its adapters, such as {bank.adapters[0].location}."
+        )
 
 
 def broken(location: Path | str, fault: str) -> SavedModel:

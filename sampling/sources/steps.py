@@ -9,7 +9,7 @@ from sampling.sources import verl
 from sampling.sources.files import UNFINISHED, read_json
 from sampling.sources.folders import holds_model, plain_folder
 from sampling.sources.remote import fetch_settings
-from sampling.sources.saved import SavedModel, broken
+from sampling.sources.saved import ADAPTED, SavedModel, broken
 
 _STEP = re.compile(r"(?:checkpoint|global_step|step)[-_](\d+)")
 _MANIFEST = "manifest.json"
@@ -52,7 +52,7 @@ def saved_in(folder: Path, in_run: bool = False) -> SavedModel:
         if manifest.keys() >= {"step", "digest", "parent"}:
             step = manifest["step"] if step is None else step
             # An adapter's covers its base, which only its run can vouch for.
-            if in_run or saved.layout != "adapter":
+            if in_run or saved.layout not in ADAPTED:
                 saved = replace(saved, known_digest=manifest["digest"])
         elif in_run:
             saved = broken(folder, f"is half-written: {_MANIFEST} is missing.\n{UNFINISHED}")

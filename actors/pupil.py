@@ -1,0 +1,69 @@
+"""The learner of a `teach` job in an actor, with the engine that reads its panels."""
+
+import os
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from ray.actor import ActorHandle
+
+from actors.shipping import here
+from actors.store import deliver, download
+from rl.settings import Teaching
+from rl.teaching.answers import Answers
+from rl.teaching.pupil import Pupil
+from sampling.engines.choice import EngineSpec
+from sampling.engines.protocol import Sampling
+from sampling.prompts import PromptStyle
+from sampling.records.example import Example, Expert, Learned
+from sampling.records.manifest import Described
+from sampling.records.rollout import Completion, Prompt
+from sampling.records.run import Part
+from sampling.sources import scratch
+
+
+class TeachingLearner:
+    def start(self, spec: EngineSpec, teaching: Teaching, style: PromptStyle, store: ActorHandle) -> None:
+        self._scratch, self._store = scratch.claim(f"learner-{os.getpid()}"), store
+        spec = replace(spec, model=here(spec.model))
+        engine = spec.start()
+        self._pupil = Pupil(spec.model, teaching, style, torch.device(spec.device))
+        self._answers = Answers(self._pupil, engine)
+
+    def base(self) -> Expert:
+        return self._pupil.base
+
+    def learn(self, example: Example) -> Learned:
+        return self._pupil.learn(example)
+
+    def losses(self, examples: Sequence[Example]) -> list[float]:
+        return self._pupil.losses(examples)
+
+    def experts(self, texts: Sequence[str]) -> list[Expert]:
+        return list(map(self._pupil.method.expert, texts))
+
+    def answers(self, expert: Expert, asked: Sequence[tuple[Prompt, Sampling]]) -> list[Completion]:
+        return self._answers.give(expert, asked)
+
+    def describe(self) -> tuple[str, list[Expert], int]:
+        """Its digest, its open adapters and the number of trainable parameters."""
+        method = self._pupil.method
+        return method.digest(), method.experts(), method.trainable
+
+    def save(self, step: int, parts: Sequence[Part]) -> tuple[str, dict[Part, dict[str, Described]]]:
+        """Stage the parts in the store. Gives the token that they are under, and their files."""
+        writers = {"checkpoints": self._pupil.method.export, "state": self._pupil.save_state}
+        token = f"-{secrets.token_hex(4)}"
+        with TemporaryDirectory(dir=self._scratch) as folder:
+            for part in parts:
+                (own := Path(folder, token, part)).mkdir(parents=True)
+                writers[part](own)
+            return token, deliver(self._store, Path(folder, token), parts, step, token)
+
+    def restore(self, step: int) -> None:
+        with TemporaryDirectory(dir=self._scratch) as folder:
+            download(self._store, "state", step, Path(folder))
+            self._pupil.load_state(Path(folder))

@@ -1,0 +1,80 @@
+"""A recipe for `teach`, which has `lessons` in place of training data."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, model_validator
+
+from benchmarks.data.cells import AS_TAUGHT
+from cluster.recipes.data import Columns, Data, GraderName
+from cluster.recipes.evaluation import BenchmarkName
+from cluster.recipes.fields import Amount, Count, Section, Text
+from cluster.recipes.schema import Recipe
+from cluster.recipes.training import Lora
+
+# A taught model is asked as it was taught, and its whole reply is its answer.
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "data": {"grader": "exact"},
+    "prompt": {"instruction": None},
+    "eval": {"samples": 1, "temperature": 0},
+}
+
+
+class Lesson(Section):
+    name: BenchmarkName
+    """Its panel's name in the report. With no `examples`, a built-in skill. A name may come again."""
+    examples: Text | None = None
+    """A source of prompts and golds, which are taught in its order."""
+    panel: Text | None = None
+    """Rows to measure on. `null` is a built-in skill's own, or a fifth of `examples`, up to 225."""
+    rows: Count | None = None
+    """Teach only so many. A built-in skill that comes again goes on with its next rows."""
+    shuffle: bool = False
+    """Teach them in random order. A sorted file needs this, or each stretch looks like another skill."""
+    grader: GraderName = "auto"
+    """For rows that name none. `auto` is `json` for an object or a list, and otherwise `exact`."""
+    columns: Columns = {}
+    """As `data.columns`, for this lesson's files."""
+
+
+class Teach(Section):
+    method: Literal["bank", "lora", "finetune"] = "bank"
+    """A [bank of adapters](teaching.md), or a baseline: one adapter for everything, or all the weights."""
+    adapters: Annotated[Count, Field(le=256)] = 16
+    """The size of the bank, which is fixed before the first example."""
+    lora: Lora = Lora()
+    lr: Annotated[Amount, Field(gt=0)] | None = None
+    """The learning rate. `null` is 0.001 for adapters and 0.00005 for all the weights."""
+    max_tokens: Count = 2048
+    """An example with more, prompt and answer together, is refused."""
+    loss_every: Count = 25
+    """Updates between measurements of the held-out loss."""
+    read: Literal["all", "ends"] = "all"
+    """`ends` reads a panel only before teaching, after its own lesson and last of all."""
+    sentinel: Text | None = "sentinel"
+    """`sentinel` downloads [its four sets](likelihood.md). Or a folder of copies, or `null` for none."""
+    skills_folder: Text | None = None
+    """Copies of [the public skills' files](skills.md#the-public-skills). `null` downloads them."""
+
+
+class _NoData(Data):
+    train: list[Text] = []
+
+
+class TeachRecipe(Recipe):
+    UNUSED: ClassVar[frozenset[str]] = frozenset(
+        ("rewards", "train", "guard", "teacher", "judge", "writer", "reviewer", "track")
+    )
+
+    data: _NoData = _NoData()
+    lessons: Annotated[list[Lesson], Field(min_length=1)]
+    """For [`teach`](teaching.md): built-in skills' names, or tables of the keys below."""
+    teach: Teach = Teach()
+
+    def grader(self, own: str) -> str:
+        return AS_TAUGHT if own == "auto" else own
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_defaults(cls, raw: Any) -> Any:
+        tables = {name: own for name in _DEFAULTS if isinstance(own := raw.get(name, {}), dict)}
+        return raw | {name: _DEFAULTS[name] | own for name, own in tables.items()}

@@ -1,0 +1,140 @@
+"""Lessons as a model will meet them: checked against its tokenizer, and with their panels ready to ask."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+from transformers import PreTrainedConfig
+
+from benchmarks.data.problems import TOLERATED_SHARE
+from benchmarks.data.sources import SENTINEL
+from benchmarks.evaluation import Benchmark
+from cluster.asking import context_of, longest_sequence, prepare_benchmarks, prompt_style, settings_label
+from cluster.inputs import read_benchmarks
+from cluster.model_check import check_model, starting_model
+from cluster.recipes.evaluation import BenchmarkSource
+from cluster.recipes.teaching import TeachRecipe
+from cluster.teaching.lessons import Material, example_of, leaks, listed, panels
+from cluster.teaching.rehearsal import foresee
+from rl.settings import Lora, Teaching
+from sampling.demonstrations import worked
+from sampling.engines.protocol import Sampling
+from sampling.models import ModelSource
+from sampling.prompts import PromptStyle, build_prompts
+from sampling.records.errors import UsageError
+from sampling.records.problem import Problem
+from sampling.tokenizer import Tokenizer
+
+_LEARNING_RATES = {"bank": 1e-3, "lora": 1e-3, "finetune": 5e-5}
+_AT_ONCE = 1024
+_SPARE_TOKENS = 8
+
+
+@dataclass(frozen=True)
+class Panel:
+    """`caps` has the most new tokens for each of the benchmark's prompts."""
+
+    benchmark: Benchmark
+    caps: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Course:
+    """`panels` are the lessons' by name, then `eval.benchmarks` and the sentinel."""
+
+    recipe: TeachRecipe
+    model: ModelSource
+    config: PreTrainedConfig
+    style: PromptStyle
+    lessons: Sequence[Material]
+    panels: dict[str, Panel]
+    max_tokens: int
+    notes: list[str]
+
+    @property
+    def spans(self) -> list[tuple[Material, int, int]]:
+        """Each lesson, with the step before its first update and the step of its last."""
+        ends = list(accumulate(len(lesson.rows) for lesson in self.lessons))
+        return list(zip(self.lessons, [0, *ends], ends, strict=False))
+
+    @property
+    def teaching(self) -> Teaching:
+        teach, own = self.recipe.teach, self.recipe.teach.lora
+        lora = Lora(own.rank, own.alpha or 2 * own.rank, tuple(own.targets), self.recipe.seed)
+        return Teaching(
+            teach.lr or _LEARNING_RATES[teach.method],
+            None if teach.method == "finetune" else lora,
+            teach.adapters if teach.method == "bank" else None,
+        )
+
+
+def prepare(recipe: TeachRecipe, lessons: Sequence[Material], others: dict[str, list[Problem]]) -> Course:
+    model, notes = starting_model(recipe), leaks(lessons)
+    (config, tokenizer), style = check_model(model), prompt_style(recipe)
+    room = min(recipe.teach.max_tokens, context_of(config) or recipe.teach.max_tokens)
+    lessons = [_within(lesson, room, style, tokenizer, notes) for lesson in lessons]
+    if recipe.teach.method == "bank":
+        notes += foresee(lessons, recipe.teach.adapters)
+    ready = {name: _panel(name, own, recipe, style, tokenizer) for name, own in panels(lessons).items()}
+    length = max(
+        longest_sequence(own.benchmark.prompts, own.benchmark.sampling, config, name, "its length")
+        for name, own in ready.items()
+    )
+    asking, sentinel = _with_sentinel(recipe, notes)
+    benchmarks, more = prepare_benchmarks(asking, others | sentinel, tokenizer, config)
+    ready |= {own.name: Panel(own, [own.sampling.max_new_tokens] * len(own.prompts)) for own in benchmarks}
+    return Course(recipe, model, config, style, lessons, ready, max(length, more), notes)
+
+
+def _within(
+    lesson: Material, room: int, style: PromptStyle, tokenizer: Tokenizer, notes: list[str]
+) -> Material:
+    """As with other faults, a few rows are left out, and more are a mistake."""
+    lengths = [
+        len(own.prompt.token_ids) + len(own.completions[0].token_ids)
+        for start in range(0, len(lesson.rows), _AT_ONCE)
+        for own in worked(list(map(example_of, lesson.rows[start : start + _AT_ONCE])), style, tokenizer)
+    ]
+    if not (long := [row for row, length in zip(lesson.rows, lengths, strict=True) if length > room]):
+        return lesson
+    fault = f"{len(long):,} of its examples have over {room:,} tokens: {listed(long)}."
+    if len(long) > TOLERATED_SHARE * len(lengths):
+        raise UsageError(
+            f"In the lesson {lesson.name}: {fault} The longest has {max(lengths):,}. Shorten them, or raise "
+            "teach.max_tokens if the model has room."
+        )
+    notes.append(f"{lesson.name}: {fault} They are left out.")
+    return replace(lesson, rows=[row for row, own in zip(lesson.rows, lengths, strict=True) if own <= room])
+
+
+def _panel(
+    name: str, rows: Sequence[Problem], recipe: TeachRecipe, style: PromptStyle, tokenizer: Tokenizer
+) -> Panel:
+    """A reply that must equal its gold is cut off once it is far too long to."""
+    golds = [len(own) for own in tokenizer.encode([example_of(row).reply for row in rows], templated=True)]
+    longest = recipe.eval.max_new_tokens or max(golds) + _SPARE_TOKENS
+    # Powers of two, since an engine batches the replies that have the same limit.
+    caps = [
+        min(longest, 2 ** (gold * 3 // 2 + _SPARE_TOKENS).bit_length())
+        if row.grader in ("exact", "json")
+        else longest
+        for row, gold in zip(rows, golds, strict=True)
+    ]
+    sampling = Sampling(1, longest, 0, stop=tuple(recipe.prompt.stop))
+    label = settings_label(recipe, sampling).replace("max=", "max≤")
+    return Panel(Benchmark(name, build_prompts(rows, style, tokenizer), sampling, label, recipe.seed), caps)
+
+
+def _with_sentinel(recipe: TeachRecipe, notes: list[str]) -> tuple[TeachRecipe, dict[str, list[Problem]]]:
+    def having(benchmarks: dict[str, BenchmarkSource]) -> TeachRecipe:
+        return recipe.model_copy(update={"eval": recipe.eval.model_copy(update={"benchmarks": benchmarks})})
+
+    if not recipe.teach.sentinel:
+        return recipe, {}
+    own = {SENTINEL: BenchmarkSource(data=recipe.teach.sentinel, likelihood="sentinel")}
+    try:
+        return having(recipe.eval.benchmarks | own), read_benchmarks(having(own))
+    except UsageError as error:
+        cause = str(error).removeprefix(f"In eval.benchmarks.{SENTINEL}: ").splitlines()[0]
+        notes.append(f"The sentinel is skipped. Give teach.sentinel a folder of its four sets. {cause}")
+        return recipe, {}

@@ -1,0 +1,126 @@
+"""Reading a recipe's lessons. No model library is imported, so a mistake here is reported at once."""
+
+import random
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+
+from benchmarks.data.problems import first_problems, read_problems
+from benchmarks.data.replies import gold_reply
+from benchmarks.skills import catalogue
+from cluster.inputs import blaming, content_digest
+from cluster.recipes.teaching import Lesson, TeachRecipe
+from rewards.replies import collapsed
+from sampling.records.errors import UsageError
+from sampling.records.example import Example
+from sampling.records.problem import Problem
+from sampling.seeds import derive_seed
+
+_HELD_OUT_SHARE = 5
+_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Material:
+    """A lesson's rows in their order, and its panel. `skill` is the built-in one that they are of."""
+
+    name: str
+    skill: str | None
+    rows: Sequence[Problem]
+    panel: Sequence[Problem]
+
+    def digest(self) -> str:
+        panel = [(own.id, own.prompt, own.gold, own.grader, own.group) for own in self.panel]
+        return content_digest([self.name, list(map(example_of, self.rows)), panel])
+
+
+def example_of(problem: Problem) -> Example:
+    return Example(problem.prompt, gold_reply(problem))
+
+
+def read_lessons(recipe: TeachRecipe) -> list[Material]:
+    read: list[Material] = []
+    for lesson in recipe.lessons:
+        earlier = [own for own in read if own.name == lesson.name]
+        with blaming(f"the lesson {lesson.name}"):
+            read.append(_material(lesson, recipe, earlier))
+    return read
+
+
+def panels(lessons: Iterable[Material]) -> dict[str, Sequence[Problem]]:
+    return {lesson.name: lesson.panel for lesson in lessons}
+
+
+def leaks(lessons: Sequence[Material]) -> list[str]:
+    """Names the panel rows that any lesson trains on."""
+    taught = {_key(row) for lesson in lessons for row in lesson.rows}
+    leaked = {name: [row for row in own if _key(row) in taught] for name, own in panels(lessons).items()}
+    return [
+        f"{name}: {len(rows)} of its panel's rows also occur in training, so its score is not held out: "
+        f"{listed(rows)}."
+        for name, rows in leaked.items()
+        if rows
+    ]
+
+
+def listed(rows: Sequence[Problem]) -> str:
+    more = f" and {len(rows) - _NAMED:,} more" * (len(rows) > _NAMED)
+    return f"id {', '.join(row.id for row in rows[:_NAMED])}{more}"
+
+
+def _material(lesson: Lesson, recipe: TeachRecipe, earlier: Sequence[Material]) -> Material:
+    def read(source: str, split: str) -> list[Problem]:
+        grader, columns = recipe.grader(lesson.grader), lesson.columns or recipe.data.columns
+        return read_problems(source, grader, columns, split=split, prefix="the lesson's ")
+
+    panel: Sequence[Problem] = read(lesson.panel, "test") if lesson.panel else []
+    if lesson.examples:
+        rows = read(lesson.examples, "train")
+        if not panel:
+            panel = earlier[0].panel if earlier else _held_out(rows)
+            held = set(map(_key, panel))
+            rows = [row for row in rows if _key(row) not in held]
+        if lesson.shuffle:
+            random.Random(derive_seed(recipe.seed, lesson.name)).shuffle(rows)
+        if len(rows) < (lesson.rows or 1):
+            raise UsageError(
+                f"{lesson.examples} has only {len(rows):,} rows to teach. Add more, or lower rows."
+            )
+    else:
+        folder = Path(recipe.teach.skills_folder) if recipe.teach.skills_folder else None
+        done = sum(len(own.rows) for own in earlier if own.skill)
+        count = done + (lesson.rows or _skill(lesson.name).updates) if done else lesson.rows
+        rows = catalogue.examples(_skill(lesson.name).name, count, recipe.seed, folder)[done:]
+        panel = panel or catalogue.panel(lesson.name, folder)
+    panel = first_problems(panel, recipe.eval.limit)
+    if earlier and panel != earlier[0].panel:
+        raise UsageError("An earlier lesson of this name has another panel. Rename one, or drop this panel.")
+    return Material(lesson.name, None if lesson.examples else lesson.name, rows[: lesson.rows], panel)
+
+
+def _skill(name: str) -> catalogue.Skill:
+    if name not in catalogue.SKILLS:
+        nearest = "".join(f" Did you mean {own}?" for own in get_close_matches(name, catalogue.SKILLS, 1))
+        raise UsageError(
+            "It has no examples. Write it as {name: NAME, examples: FILE}, or name a built-in skill: "
+            f"{', '.join(catalogue.SKILLS)}.{nearest}"
+        )
+    return catalogue.SKILLS[name]
+
+
+def _held_out(rows: Sequence[Problem]) -> list[Problem]:
+    """Whole groups, chosen by their prompts, so that neither the seed nor the file's order has a say."""
+    distinct = list({_key(row): row for row in reversed(rows)}.values())
+    drawn = sorted(distinct, key=lambda row: derive_seed("panel", _key(row)))
+    groups = {
+        row.group for row in first_problems(drawn, min(catalogue.PANEL_ROWS, len(drawn) // _HELD_OUT_SHARE))
+    }
+    if not groups or groups == {row.group for row in rows}:
+        raise UsageError("It has too few prompts, or groups, to hold a panel out. Give it a panel.")
+    return [row for row in drawn if row.group in groups]
+
+
+def _key(row: Problem) -> str:
+    prompt = row.prompt
+    return collapsed(prompt if isinstance(prompt, str) else " ".join(message.content for message in prompt))

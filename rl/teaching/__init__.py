@@ -1,0 +1,1 @@
+"""Learning from a stream of examples, one update each."""
