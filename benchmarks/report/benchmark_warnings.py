@@ -28,7 +28,7 @@ def benchmark_warnings(benchmark: Json, last_step: int, *, trained: bool) -> Ite
     """`last_step` is the newest at which the run was sampled. A `trained` run has a recipe to mend."""
     checkpoints, change = benchmark["checkpoints"], benchmark["change"]
     first, last = checkpoints[0], checkpoints[-1]
-    yield from _model(last, label(last), trained=trained and last["step"] > 0)
+    yield from model_warnings(last, label(last), trained=trained and last["step"] > 0)
     yield from _samples(checkpoints)
     if change:
         yield from _format(change, [first], [last], label(first))
@@ -43,7 +43,9 @@ def comparison_warnings(benchmark: Json, change: Json) -> Iterator[str]:
     a, b = benchmark["sides"]["a"], benchmark["sides"]["b"]
     for name, side in [("A", a), ("B", b)]:
         for own in side:
-            yield from _model(own, name if len(side) == 1 else f"{name} ({own['run']})", trained=False)
+            yield from model_warnings(
+                own, name if len(side) == 1 else f"{name} ({own['run']})", trained=False
+            )
     yield from _samples(a + b)
     yield from _format(change, a, b, None)
     if outcome(change) == -1:
@@ -69,7 +71,7 @@ def missing_answers(completions: str, answered: float, truncated: float) -> str:
     return f"{share} {completions} held an answer that the grader could read. {remedy}"
 
 
-def _model(checkpoint: Json, who: str, *, trained: bool) -> Iterator[str]:
+def model_warnings(checkpoint: Json, who: str, *, trained: bool) -> Iterator[str]:
     truncated, answered, verdicts = (
         checkpoint["truncated"] or 0,
         checkpoint["answered"],
@@ -119,6 +121,10 @@ def _samples(checkpoints: Sequence[Json]) -> Iterator[str]:
             f"Sample counts are unequal, from {fewest:,} to {most:,} for a problem. Each problem still has "
             "the same weight, and Pass@k goes only as far as the fewest allow."
         )
+    yield from grader_faults(checkpoints)
+
+
+def grader_faults(checkpoints: Sequence[Json]) -> Iterator[str]:
     timeouts, errors, samples = (
         sum(own[key] for own in checkpoints) for key in ("timeouts", "errors", "samples")
     )

@@ -7,21 +7,26 @@ from benchmarks.report.wording import Json, direction, p_values, percent, percen
 
 @dataclass(frozen=True)
 class Cell:
-    """`detail` qualifies the text, as an interval does. `strong` marks a significant difference."""
+    """`detail` qualifies the text, as an interval does. `strong` marks a significant difference.
+
+    `link` leads to a place on the page.
+    """
 
     text: str
     detail: str = ""
     strong: bool = False
+    link: str = ""
 
 
 @dataclass(frozen=True)
 class Table:
-    """The first cell of each row names it."""
+    """The first cell of each row names it. With `quotes`, the others hold a model's text."""
 
     title: str
     note: str
     header: list[str]
     rows: list[list[Cell]]
+    quotes: bool = False
 
 
 UNDEFINED = Cell("–")

@@ -13,6 +13,7 @@ from benchmarks.report.headlines import comparison_headline
 from benchmarks.report.judged import judged_block, other_judges
 from benchmarks.report.judged_wording import judged_findings, judged_warnings, with_balance
 from benchmarks.report.options import Options, unmet_cells
+from benchmarks.report.teaching.figures import as_worded
 from benchmarks.report.wording import Json, counted, listed
 from benchmarks.samples.sides import Seed, Side
 from benchmarks.stats.evaluations import Evaluation, split_evaluations
@@ -48,6 +49,7 @@ def compare_document(a: Side, b: Side, options: Options) -> tuple[Json, list[Pai
     changes = {name: own.pop("change") for name, own in benchmarks.items()}
     correct_across(changes.values())
 
+    taught = [own for seed in a.seeds + b.seeds if (own := seed.samples.taught.get(seed.run))]
     warnings = []
     for name, own in benchmarks.items():
         moved = changes[name]
@@ -61,7 +63,8 @@ def compare_document(a: Side, b: Side, options: Options) -> tuple[Json, list[Pai
                 judged_warnings(own, moved, changes.get(judged["balanced"])),
             )
         else:
-            said, doubts = comparison_findings(own, moved), comparison_warnings(own, moved)
+            worded = as_worded(own, is_panel=any(name in one.panels for one in taught)) if taught else own
+            said, doubts = comparison_findings(worded, moved), comparison_warnings(worded, moved)
         benchmarks[name] = {"findings": said, **own}
         warnings += [f"{name}: {sentence}" for sentence in doubts]
     notes += [note for seed in a.seeds + b.seeds for note in seed.samples.notes]

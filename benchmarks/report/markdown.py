@@ -23,8 +23,9 @@ def _blocks(document: Json) -> Iterator[str]:
     yield "Ranges are 95% intervals."
     parts = sections(document)
     for section in parts:
-        yield f"### Findings on {_text(section.title)}"
-        yield _bullets(section.benchmark["findings"])
+        if section.findings:
+            yield f"### Findings on {_text(section.title)}"
+            yield _bullets(section.findings)
     if document["warnings"]:
         yield "### Warnings"
         yield _bullets(document["warnings"])

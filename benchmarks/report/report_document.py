@@ -12,6 +12,13 @@ from benchmarks.report.headlines import accuracy_moved, headline, outcome, rival
 from benchmarks.report.judged import judged_block, other_judges
 from benchmarks.report.judged_wording import judged_findings, judged_warnings, with_balance
 from benchmarks.report.options import Options, unmet_cells
+from benchmarks.report.teaching.figures import as_worded, teaching_figures
+from benchmarks.report.teaching.sentences import (
+    side_by_side_headline,
+    teaching_findings,
+    teaching_headline,
+    teaching_warnings,
+)
 from benchmarks.report.training_warnings import Metrics, reward_trend, training_faults, why_no_gain
 from benchmarks.report.wording import Json, counted
 from benchmarks.samples.inputs import Samples
@@ -45,9 +52,17 @@ def report_document(samples: Samples, options: Options) -> tuple[Json, list[Eval
     warnings = [
         f"{run}: " * several + own for run, looks in samples.guard.items() for own in guard_warnings(looks)
     ]
+    taught = {
+        run: teaching_figures(own, [one for one in whole if one.run == run], samples.table)
+        for run, own in samples.taught.items()
+    }
     for run, benchmarks in runs.items():
         correct_across(own["change"] for own in benchmarks.values())
         with_balance(benchmarks)
+        if run in taught:
+            runs[run] = _word_teaching(taught[run], benchmarks)
+            warnings += [f"{run}: " * several + own for own in teaching_warnings(taught[run], benchmarks)]
+            continue
         runs[run] = {name: {"findings": _findings(own), **own} for name, own in benchmarks.items()}
         warnings += [
             f"{run}, " * several + own
@@ -55,29 +70,48 @@ def report_document(samples: Samples, options: Options) -> tuple[Json, list[Eval
         ]
 
     first = samples.runs[0]
+    headlines = {
+        run: teaching_headline(taught[run]["teaching"]) if run in taught else headline(own)
+        for run, own in runs.items()
+    }
     document: Json = {
-        "headline": headline(runs[first]),
+        "headline": headlines[first],
         "warnings": warnings,
         "run": first,
+        **taught.get(first, {}),
         "benchmarks": runs[first],
         "guard": {run: list(map(asdict, looks)) for run, looks in samples.guard.items()},
     }
     if several:
         rivals = _rivals({run: [own for own in whole if own.run == run] for run in runs}, warnings)
         moved = [
-            f"{run}: {headline(own)}"
+            f"{run}: {headlines[run]}"
             for run, own in runs.items()
             if any(one["change"] for one in own.values())
         ]
-        document["headline"] = " ".join(
-            [*rivalry(first, rivals, any(own.is_judged for own in whole)), *moved]
-        )
-        document |= {"runs": {run: {"benchmarks": own} for run, own in runs.items()}, "rivals": rivals}
+        against = rivalry(first, rivals, any(own.is_judged for own in whole))
+        if len(taught) == len(runs):
+            document["headline"] = side_by_side_headline(taught)
+        else:
+            document["headline"] = " ".join([*against, *moved])
+        each = {run: taught.get(run, {}) | {"benchmarks": own} for run, own in runs.items()}
+        document |= {"runs": each, "rivals": rivals}
     return document | {"warnings": [*warnings, *unmet, *samples.notes]}, whole
 
 
 def _findings(benchmark: Json) -> list[str]:
     return judged_findings(benchmark, benchmark["change"]) if benchmark["judged"] else findings(benchmark)
+
+
+def _word_teaching(run: Json, benchmarks: Mapping[str, Json]) -> dict[str, Json]:
+    """Gives a taught run its findings. Returns its benchmarks with theirs, in the order of the lessons."""
+    run["teaching"] = {"findings": list(teaching_findings(run["teaching"])), **run["teaching"]}
+    panels = run["retention"]
+    return {
+        name: {"findings": _findings(as_worded(own, is_panel=name in panels)), **own}
+        for name in [*panels, *benchmarks]
+        if (own := benchmarks.get(name))
+    }
 
 
 def _rivals(runs: Mapping[str, list[Evaluation]], warnings: list[str]) -> dict[str, dict[str, Json]]:

@@ -1,15 +1,32 @@
 """The few lines that the terminal shows."""
 
-from benchmarks.report.tables import sections
+from collections.abc import Iterator
+
+from benchmarks.report.tables import Table, sections, taught_runs
+from benchmarks.report.teaching.tables import retention_table, side_by_side
 from benchmarks.report.wording import Json, one_line, size
 
 
 def render_summary(document: Json) -> str:
     lines = [f"{side.upper()}: {document[side]['label']}" for side in "ab" if side in document]
     lines.append(document["headline"])
+    if taught := taught_runs(document):
+        for table in side_by_side(taught) if len(taught) > 1 else retention_table(*taught.values()):
+            lines += ["", *_aligned(table)]
     for section in sections(document):
-        lines += ["", f"{section.title} ({size(section.benchmark)}; ranges are 95% intervals)"]
-        lines += [f"  {sentence}" for sentence in section.benchmark["findings"]]
+        if section.kind == "benchmark":
+            lines += ["", f"{section.title} ({size(section.benchmark)}; ranges are 95% intervals)"]
+        elif section.kind == "teaching":
+            lines += ["", section.title]
+        lines += [f"  {sentence}" for sentence in section.findings]
     if document["warnings"]:
         lines += ["", "Warnings", *(f"  - {sentence}" for sentence in document["warnings"])]
     return "\n".join(map(one_line, lines))
+
+
+def _aligned(table: Table) -> Iterator[str]:
+    texts = [[cell.text + f" ({cell.detail})" * bool(cell.detail) for cell in row] for row in table.rows]
+    rows = [table.header, *texts]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for name, *cells in rows:
+        yield "  ".join([name.ljust(first), *map(str.rjust, cells, widths)])

@@ -1,15 +1,18 @@
 """A report or a comparison as sections of tables, which the Markdown and the page both print."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from benchmarks.report.benchmark_tables import comparison_tables, report_tables
 from benchmarks.report.cells import UNDEFINED, Cell, Table, difference, rate, share, table
 from benchmarks.report.guard import guard_tables
-from benchmarks.report.wording import Json, percent, size
+from benchmarks.report.teaching.figures import as_worded
+from benchmarks.report.teaching.tables import side_by_side, teaching_tables
+from benchmarks.report.wording import Json, counted, percent, size
 from benchmarks.stats.intervals import SIGNIFICANCE
 from benchmarks.stats.resampling import RESAMPLES, SEED
 
-__all__ = ["METHOD", "Cell", "Section", "Table", "overview", "sections"]
+__all__ = ["METHOD", "Cell", "Section", "Table", "overview", "sections", "taught_runs"]
 
 METHOD = (
     f"Ranges are 95% intervals, from {RESAMPLES:,} resamples of whole groups of problems (seed {SEED}), or "
@@ -22,7 +25,11 @@ METHOD = (
 
 @dataclass(frozen=True)
 class Section:
-    """One benchmark of one run. A comparison's has no `run`."""
+    """One benchmark of one run. A comparison's has no `run`.
+
+    A taught run has a `teaching` section, whose `benchmark` is that key of its report. It speaks for the
+    run's benchmarks, whose sections are mere `detail`.
+    """
 
     title: str
     note: str
@@ -30,6 +37,11 @@ class Section:
     name: str
     benchmark: Json
     tables: list[Table]
+    kind: Literal["benchmark", "teaching", "detail"] = "benchmark"
+
+    @property
+    def findings(self) -> list[str]:
+        return [] if self.kind == "detail" else self.benchmark["findings"]
 
 
 def sections(document: Json) -> list[Section]:
@@ -38,22 +50,39 @@ def sections(document: Json) -> list[Section]:
             Section(name, _note(own, *own["settings"].values()), None, name, own, comparison_tables(own))
             for name, own in document["benchmarks"].items()
         ]
-    return [
+    taught, several = taught_runs(document), "runs" in document
+    found = [
         Section(
-            f"{name}, {run}".removeprefix("default, ") if "runs" in document else name,
-            _note(own, own["settings"]),
+            "Teaching" + f", {run}" * several,
+            f"{counted(len(own['teaching']['lessons']), 'lesson')}. Each row gets one greedy answer.",
             run,
-            name,
-            own,
-            report_tables(own),
+            "",
+            own["teaching"],
+            teaching_tables(run, own),
+            "teaching",
         )
-        for run, benchmarks in _runs(document).items()
-        for name, own in benchmarks.items()
+        for run, own in taught.items()
     ]
+    for run, benchmarks in _runs(document).items():
+        for name, figures in benchmarks.items():
+            own = as_worded(figures, is_panel=name in taught[run]["retention"]) if run in taught else figures
+            title = f"{name}, {run}".removeprefix("default, ") if several else name
+            note, tables = _note(own, own["settings"]), report_tables(own)
+            found.append(
+                Section(title, note, run, name, own, tables, "detail" if run in taught else "benchmark")
+            )
+    return found
+
+
+def taught_runs(document: Json) -> dict[str, Json]:
+    runs = document.get("runs") or {document.get("run", ""): document}
+    return {run: own for run, own in runs.items() if "teaching" in own}
 
 
 def overview(document: Json) -> list[Table]:
-    return [*_spanning(document), *guard_tables(document.get("guard", {}))]
+    taught = taught_runs(document)
+    retention = side_by_side(taught) if len(taught) > 1 else []
+    return [*retention, *_spanning(document), *guard_tables(document.get("guard", {}))]
 
 
 def _spanning(document: Json) -> list[Table]:
@@ -82,7 +111,10 @@ def _spanning(document: Json) -> list[Table]:
     runs = _runs(document)
     names = list(dict.fromkeys(name for benchmarks in runs.values() for name in benchmarks))
     rows: dict[str, list[list[Cell]]] = {"accuracy": [], "forgetting": []}
+    taught = taught_runs(document)
     for run, benchmarks in runs.items():
+        if run in taught:  # its retention says it better
+            continue
         columns = [_summary(benchmarks[name]) if name in benchmarks else {} for name in names]
         for figure in dict.fromkeys(key for column in columns for key in column):
             kind, title = figure

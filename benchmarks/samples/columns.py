@@ -31,6 +31,7 @@ COLUMNS = pa.schema(
         ),
         *TEXTS,
         *("answer", "gold", "grader", "correct", "reward", "status", "truncated", "tokens", "score"),
+        "adapter",
     )
 )
 

@@ -15,6 +15,7 @@ from benchmarks.samples.coded import with_columns
 from benchmarks.samples.files import READ_SCHEMA, SamplesFile, printable, read_file
 from benchmarks.samples.grading import Grading
 from benchmarks.samples.keys import keyed
+from benchmarks.samples.taught import Taught
 from sampling.records.errors import UsageError
 from sampling.records.looks import GuardLog, Look
 from sampling.records.run import RunDirectory
@@ -27,6 +28,7 @@ class Samples:
     """`table` has `READ_SCHEMA`. `runs` is in the order given, and `training` has their metrics lines.
 
     `guard` has each run's looks, and `steered` its benchmarks that had a say in its training.
+    `taught` has the runs of `teach`, whose lines in `training` are averaged.
     """
 
     table: pa.Table
@@ -36,6 +38,7 @@ class Samples:
     digests: dict[str, str] = field(default_factory=dict)
     guard: dict[str, list[Look]] = field(default_factory=dict)
     steered: dict[str, list[str]] = field(default_factory=dict)
+    taught: dict[str, Taught] = field(default_factory=dict)
 
 
 def read_samples(paths: Sequence[Path], grading: Grading, scratch: Path) -> Samples:
@@ -86,7 +89,13 @@ def _run(run: RunDirectory, grading: Grading, scratch: Path) -> Samples:
         notes.append(f"{name} has not finished: its status is {status}. The same command resumes it.")
     sampled = table["run"].unique().to_pylist()
     runs = list(dict.fromkeys([*(own for own in info.get("runs", []) if own in sampled), *sampled])) or [name]
-    records = {"training": run.metrics(), "guard": GuardLog(run).looks(), "steered": info.get("steered")}
+    taught = Taught.of(run) if info.get("kind") == "teach" else None
+    records = {
+        "training": taught.curve() if taught else run.metrics(),
+        "guard": GuardLog(run).looks(),
+        "steered": info.get("steered"),
+        "taught": taught,
+    }
     by_run: dict[str, Any] = {key: {runs[0]: own} for key, own in records.items() if own}
     return Samples(table, runs, notes, digests=dict(info.get("data", {})), **by_run)
 
@@ -139,7 +148,7 @@ def _joined(parts: list[tuple[Path | None, Samples]]) -> Samples:
     places = {(place, run) for place, own in parts for run in own.runs}
     shared = Counter(run for _, run in places)
     tables, runs, notes = [], [], []
-    by_run: dict[str, dict[str, Any]] = {"training": {}, "guard": {}, "steered": {}}
+    by_run: dict[str, dict[str, Any]] = {"training": {}, "guard": {}, "steered": {}, "taught": {}}
     digests: dict[str, str] = {}
     for place, own in parts:
         names = [

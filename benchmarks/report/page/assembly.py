@@ -18,8 +18,8 @@ from benchmarks.report.page.explorer import explorer_data
 from benchmarks.report.page.exports import csv_table, latex_table
 from benchmarks.report.page.grids import MOVE, split_grids
 from benchmarks.report.page.plots import COLOURS, Chart, problem_map
-from benchmarks.report.page.training import training_charts
-from benchmarks.report.tables import Section, Table, overview, sections
+from benchmarks.report.page.training import heldout_chart, training_charts
+from benchmarks.report.tables import Section, Table, overview, sections, taught_runs
 from benchmarks.report.wording import Json, counted
 
 # In bytes. A megabyte below 25 is for the page's frame, styles and own scripts.
@@ -32,10 +32,13 @@ _SCRIPTS = ("dom", "exports", "links", "charts", "reader", "explorer")
 
 def render_page(document: Json, evidence: Evidence | None = None) -> str:
     """report.html or compare.html, from the contents of the JSON file of the same name."""
-    grids = list(split_grids(evidence.samples)) if evidence else []
+    grids = list(split_grids(evidence.samples, _own_ends(document))) if evidence else []
     maps = {(grid.run, grid.benchmark): grid for grid in grids if len(grid.columns) > 1}
 
     def charts(section: Section) -> Iterator[Chart]:
+        if section.kind == "teaching":
+            yield from heldout_chart(section.benchmark)
+            return
         yield from (comparison_charts if document["kind"] == "compare" else report_charts)(section.benchmark)
         if grid := maps.get((section.run, section.name)):
             yield problem_map(grid)
@@ -69,6 +72,15 @@ def render_page(document: Json, evidence: Evidence | None = None) -> str:
         scripts=scripts,
         hashes=[base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts],
     )
+
+
+def _own_ends(document: Json) -> dict[tuple[str, str], int]:
+    """The step at which each panel of a taught run had its last lesson."""
+    return {
+        (run, lesson["name"]): lesson["end"]
+        for run, own in taught_runs(document).items()
+        for lesson in own["teaching"]["lessons"]
+    }
 
 
 def _models(document: Json) -> Iterator[tuple[str, str | None]]:

@@ -23,7 +23,7 @@ def overview_charts(document: Json) -> Iterator[Chart]:
         (_row(run, name), own["change"]["accuracy"])
         for run, report in runs.items()
         for name, own in report["benchmarks"].items()
-        if own["change"] and own["change"]["accuracy"]
+        if own["change"] and own["change"]["accuracy"] and "teaching" not in report
     ]
     if len(rows) > 1:
         figure = forest(rows, "Last checkpoint − first, points")

@@ -64,6 +64,7 @@ def _head(grid: Grid) -> Json:
         "benchmark": grid.benchmark,
         "run": grid.run,
         "columns": grid.columns,
+        **({"ownEnd": grid.own_end} if grid.own_end else {}),
         "totals": totals | {"all": len(grid.problems)},
         "problems": [],
     }

@@ -1,6 +1,6 @@
 """The samples as counts of problems by checkpoints, and what became of each problem."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -33,6 +33,8 @@ class Grid:
     samples: Integers
     right: Integers
     cut: Integers
+    # The column from which losses and gains count, if not the first: a taught panel's own end.
+    own_end: int = 0
 
     @cached_property
     def rates(self) -> NDArray[np.float64]:
@@ -42,7 +44,7 @@ class Grid:
 
     @cached_property
     def change(self) -> NDArray[np.float64]:
-        return np.nan_to_num(self.rates[:, -1] - self.rates[:, 0])
+        return np.nan_to_num(self.rates[:, -1] - self.rates[:, self.own_end])
 
     @cached_property
     def peak(self) -> Integers:
@@ -69,8 +71,11 @@ class Grid:
         }
 
 
-def split_grids(samples: pa.Table) -> Iterator[Grid]:
-    """The grids, in order of run and benchmark. The order of rows makes no difference."""
+def split_grids(samples: pa.Table, own_ends: Mapping[tuple[str, str], int] | None = None) -> Iterator[Grid]:
+    """The grids, in order of run and benchmark. The order of rows makes no difference.
+
+    `own_ends` has a step for each run and taught panel.
+    """
     if not samples.num_rows:
         return
     compared = "side" in samples.column_names
@@ -94,6 +99,8 @@ def split_grids(samples: pa.Table) -> Iterator[Grid]:
         problems, across = np.unique(problem[rows], return_inverse=True)
         columns, down = np.unique(step[rows] * len(names) + name[rows], return_inverse=True)
         cell, shape = across * len(columns) + down, (len(problems), len(columns))
+        own_end = (own_ends or {}).get((runs[run[rows[0]]], benchmarks[benchmark[rows[0]]]))
+        at = [steps[code // len(names)] for code in columns]
         yield Grid(
             benchmark=benchmarks[benchmark[rows[0]]] or "default",
             run=runs[run[rows[0]]],
@@ -106,6 +113,7 @@ def split_grids(samples: pa.Table) -> Iterator[Grid]:
             samples=_count(cell, shape),
             right=_count(cell[correct[rows]], shape),
             cut=_count(cell[truncated[rows]], shape),
+            own_end=at.index(own_end) if own_end and own_end in at else 0,
         )
 
 

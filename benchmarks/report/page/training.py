@@ -9,6 +9,7 @@ from benchmarks.report.page.plots import COLOURS, Chart, lines, plain
 from benchmarks.report.wording import Json
 
 _POINTS = 500
+_DASHES = ("solid", "dot", "dash")
 _SHARE = {"range": [-0.03, 1.03], "tickformat": ".0%", "hoverformat": ".1%"}
 # The title of the chart, and the title and settings of its axis.
 _METRICS: dict[str, tuple[str, str, Json]] = {
@@ -37,7 +38,32 @@ def training_charts(training: Mapping[str, Sequence[Json]]) -> Iterator[Chart]:
         figure = lines(traces, {"title": {"text": "Step"}}, y_title, height=220)
         figure["layout"]["yaxis"] |= y_axis
         averaged = max(map(len, curves.values())) > _POINTS
-        yield Chart(title, f"Steps are averaged into {_POINTS} points." if averaged else "", figure)
+        note = f"Steps are averaged into {_POINTS} points." if averaged else ""
+        if any(own[0].get("averaged", 1) > 1 for own in training.values() if own):
+            note = "Neighbouring updates are averaged."
+        yield Chart(title, note, figure)
+
+
+def heldout_chart(teaching: Json) -> Iterator[Chart]:
+    traces = [
+        {
+            "name": plain(name),
+            "x": own["steps"],
+            "y": [loss and float(f"{loss:.4g}") for loss in own["losses"]],
+            "mode": "lines",
+            "line": {"color": COLOURS[index % len(COLOURS)], "dash": _DASHES[index // len(COLOURS) % 3]},
+        }
+        for index, (name, own) in enumerate(teaching["heldout"].items())
+        if len(own["steps"]) > 1
+    ]
+    if traces:
+        ends = [state["step"] for state in teaching["matrix"]["states"]]
+        figure = lines(traces, {"title": {"text": "Update"}, "tickvals": ends}, "Loss", height=380)
+        figure["layout"]["yaxis"] |= {"type": "log", "dtick": "D2", "tickformat": "~g"}
+        note = (
+            "Vertical lines mark the ends of lessons. A loss that rises after its lesson is being forgotten."
+        )
+        yield Chart("Held-out loss", note, figure, wide=True)
 
 
 def _curve(metrics: Sequence[Json], key: str) -> np.ndarray:

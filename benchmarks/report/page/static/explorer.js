@@ -15,6 +15,10 @@ function explore(grids) {
     unsolved: ["Never right", "No sample is right."],
     all: ["All", ""],
   };
+  const sinceOwnEnd = {
+    lost: "Right at the end of its own lesson, and wrong at the last checkpoint.",
+    gained: "Wrong at the end of its own lesson, and right at the last checkpoint.",
+  };
   const PAGE = 200;
   let grid, filter, current;
 
@@ -25,7 +29,7 @@ function explore(grids) {
       cell.style.setProperty("--rate", `${(100 * problem.right[at]) / problem.samples[at] || 0}%`);
       return cell;
     });
-    const ends = [...new Set([0, cells.length - 1])].map((at) => `${problem.right[at]}/${problem.samples[at]}`);
+    const ends = [...new Set([0, grid.ownEnd ?? 0, cells.length - 1])].map((at) => `${problem.right[at]}/${problem.samples[at]}`);
     const onclick = (event) => {
       if (event.ctrlKey || event.metaKey || event.shiftKey) return;
       event.preventDefault();
@@ -52,7 +56,7 @@ function explore(grids) {
     if (filter !== "all") found.sort((a, b) => b.kinds[filter] - a.kinds[filter]);
     const missing = grid.totals[filter] - kept.length;
     byId("filter-note").textContent = [
-      filters[filter][1],
+      (grid.ownEnd && sinceOwnEnd[filter]) || filters[filter][1],
       missing ? `${missing.toLocaleString("en")} of them did not fit in this page.` : "",
       words ? `The search finds ${found.length} among ${counted(kept.length, "problem")}.` : "",
     ].join(" ");

@@ -100,7 +100,8 @@ function openingPair(grid, problem, samples, filter) {
   const at = (column) => ({ column, sample: samples.find((sample) => sample.column === column) });
   const rates = problem.right.map((right, column) => (column % last ? right / problem.samples[column] || 0 : -1));
   const cut = filter === "truncated" && samples.findLast((sample) => sample.truncated);
-  const left = at(filter === "peaked" ? rates.indexOf(Math.max(...rates)) : 0);
+  const since = (["lost", "gained"].includes(filter) && grid.ownEnd) || 0;
+  const left = at(filter === "peaked" ? rates.indexOf(Math.max(...rates)) : since);
   const right = cut ? { column: cut.column, sample: cut } : at(last);
   if (left.sample !== right.sample || left.column !== right.column) return [left, right];
   const other = last ? at(last) : { column: 0, sample: samples.find((sample) => sample !== left.sample) };

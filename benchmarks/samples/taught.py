@@ -1,0 +1,61 @@
+"""What a taught run records beside its samples."""
+
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from sampling.records.run import RunDirectory
+
+Line = dict[str, Any]
+
+_STRETCHES = 500
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """Its updates are the steps from `start + 1` to `end`. `skill` is the name of a built-in one."""
+
+    name: str
+    skill: str | None
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Taught:
+    """`lessons` has those not yet reached too. `adapters` is the size of the bank, if there is one."""
+
+    method: str
+    adapters: int | None
+    trainable: int | None
+    lessons: list[Lesson]
+    lineage: list[Line]
+    updates: list[Line]
+    heldout: list[Line]
+
+    @classmethod
+    def of(cls, run: RunDirectory) -> "Taught":
+        info = run.info() or {}
+        lessons = [Lesson(own["name"], own["skill"], own["start"], own["end"]) for own in info["lessons"]]
+        method = info["method"], info.get("adapters"), info.get("trainable")
+        return cls(*method, lessons, info.get("lineage", []), run.metrics(), run.metrics("heldout"))
+
+    @property
+    def panels(self) -> dict[str, Lesson]:
+        """The last lesson of each name, in the order in which the names first come."""
+        return {lesson.name: lesson for lesson in self.lessons}
+
+    def curve(self) -> list[Line]:
+        """Means over stretches of updates, since a line for each would swamp a report."""
+        length = -(-len(self.updates) // _STRETCHES) or 1
+        stretches = [self.updates[start : start + length] for start in range(0, len(self.updates), length)]
+        return [
+            {"step": own[-1]["step"], "averaged": len(own)}
+            | {key: _mean(own, key) for key in ("loss", "grad_norm")}
+            for own in stretches
+        ]
+
+
+def _mean(lines: list[Line], key: str) -> float | None:
+    values = [line[key] for line in lines if line[key] is not None]
+    return fmean(values) if values else None
