@@ -49,7 +49,7 @@ def compare_document(a: Side, b: Side, options: Options) -> tuple[Json, list[Pai
     changes = {name: own.pop("change") for name, own in benchmarks.items()}
     correct_across(changes.values())
 
-    taught = [own for seed in a.seeds + b.seeds if (own := seed.samples.taught.get(seed.run))]
+    taught = [seed.samples.taught[seed.run] for seed in a.seeds + b.seeds if seed.run in seed.samples.taught]
     warnings = []
     for name, own in benchmarks.items():
         moved = changes[name]

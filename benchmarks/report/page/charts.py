@@ -19,11 +19,13 @@ def overview_charts(document: Json) -> Iterator[Chart]:
             yield Chart("Difference in accuracy", _FOREST, forest(rows, _B_MINUS_A), wide=True)
         return
     runs = document.get("runs") or {None: document}
+    if all("teaching" in report for report in runs.values()):  # their retention comes first
+        return
     rows = [
         (_row(run, name), own["change"]["accuracy"])
         for run, report in runs.items()
         for name, own in report["benchmarks"].items()
-        if own["change"] and own["change"]["accuracy"] and "teaching" not in report
+        if own["change"] and own["change"]["accuracy"]
     ]
     if len(rows) > 1:
         figure = forest(rows, "Last checkpoint − first, points")

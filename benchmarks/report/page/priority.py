@@ -53,7 +53,7 @@ def samples_by_priority(
 def _ranked(grid: Grid, places: Integers, limit: int) -> Integers:
     """Rows of tier, place, column and position."""
     problem, column = np.divmod(grid.cell, len(grid.columns))
-    first, last = column == grid.own_end, column == len(grid.columns) - 1
+    first, last = np.isin(column, [0, grid.own_end]), column == len(grid.columns) - 1
     peak = (grid.kinds["peaked"] > 0)[problem] & (column == grid.peak[problem])
     # The telling sample shows the change: right before a loss and wrong after it. Otherwise it is typical.
     change = grid.change[problem]

@@ -58,8 +58,10 @@ def heldout_chart(teaching: Json) -> Iterator[Chart]:
     ]
     if traces:
         ends = [state["step"] for state in teaching["matrix"]["states"]]
-        figure = lines(traces, {"title": {"text": "Update"}, "tickvals": ends}, "Loss", height=380)
-        figure["layout"]["yaxis"] |= {"type": "log", "dtick": "D2", "tickformat": "~g"}
+        figure = lines(
+            traces, {"title": {"text": "Update"}, "tickvals": ends, "tickformat": ",d"}, "Loss", height=380
+        )
+        figure["layout"]["yaxis"] |= {"type": "log", "minorloglabels": "complete", "tickformat": "~g"}
         note = (
             "Vertical lines mark the ends of lessons. A loss that rises after its lesson is being forgotten."
         )

@@ -34,7 +34,7 @@ def side_by_side_headline(runs: Mapping[str, Json]) -> str:
         return f"has {total['final']:,} of {total['problems']:,} right and lost {total['lost_count']:,}"
 
     results = (f"{name} {result(run['teaching']['totals'])}" for name, run in runs.items())
-    return f"Of the panel rows, {'; '.join(results)}."
+    return f"On the panels, {'; '.join(results)}."
 
 
 def teaching_findings(teaching: Json) -> Iterator[str]:
@@ -70,7 +70,7 @@ def _routing(router: Json, lessons: list[Json]) -> Iterator[str]:
         (others, "others to the base model"),
     ]
     if shares := [f"{routed(own)} of {goal}" for own, goal in goals if own["rows"]]:
-        yield f"The router sent {', and '.join(shares)}."
+        yield f"Over all readings, the router sent {', and '.join(shares)}."
     names: dict[str, dict[str, None]] = {}
     for lesson in lessons:
         for adapter in lesson["adapters"]:

@@ -54,7 +54,7 @@ def side_by_side(runs: Mapping[str, Json]) -> list[Table]:
     return table(
         "Retention by run",
         "Right rows at each panel's own end, and at the end of the run. A control's begin at the base model.",
-        ["Panel", *runs],
+        ["Own end → final", *runs],
         [[Cell(name), *(cell(own.get(name)) for own in counts.values())] for name in names],
     )
 
