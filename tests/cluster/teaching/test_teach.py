@@ -1,0 +1,156 @@
+import json
+import os
+import shutil
+import signal
+
+import pytest
+
+from cluster import load_recipe, teach
+from cluster.commands.export import export
+from cluster.commands.temporal import evaluate, infer
+from cluster.runtime import ray_session
+from cluster.teaching.loop import Loop
+from cluster.teaching.reading import Reader
+from sampling.records.errors import UsageError
+from sampling.records.run import RunDirectory
+from tests.cluster.teaching.lessons import ROWS, lessons, rows, write, write_lessons
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, model_folder):
+    write_lessons(folder := tmp_path_factory.mktemp("lessons"), model_folder)
+    with ray_session():
+        yield folder
+
+
+def taught(folder, out, *overrides):
+    teach(load_recipe(folder / "taught.yaml", [f"out={folder / out}", *overrides]))
+    return RunDirectory(folder / out)
+
+
+def retention(run):
+    return json.loads((run.path / "report.json").read_text())["retention"]
+
+
+@pytest.fixture(scope="module")
+def generated():
+    """The step and benchmark of each reading, with how many answers the learner was asked for."""
+    return {}
+
+
+@pytest.fixture(scope="module")
+def run(folder, generated):
+    """Two lessons, and then one more."""
+    read = Reader.read
+
+    async def counting(self, panel, at, anew=False):
+        call, key = self._call, (at.step, panel.benchmark.name)
+
+        def counted(method, *args):
+            generated[key] += len(args[1]) if method == "answers" else 0
+            return call(method, *args)
+
+        self._call, generated[key] = counted, 0
+        rows = await read(self, panel, at, anew)
+        self._call = call
+        return rows
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Reader, "read", counting)
+        taught(folder, "run")
+        return taught(folder, "run", lessons(folder, "up", "down", "far"))
+
+
+def test_every_lesson_is_learned_and_kept(run):
+    kept = {"problems": 10, "before": 0, "own_end": 10, "final": 10, "lost_count": 0, "gained_count": 0}
+    assert retention(run) == dict.fromkeys(["up", "down", "far"], kept)
+    assert [own.step for own in run.checkpoints()] == list(range(ROWS // 4, 3 * ROWS + 1, ROWS // 4))
+    assert [own.parent for own in run.checkpoints()[1:]] == [own.digest for own in run.checkpoints()[:-1]]
+    assert [line["step"] for line in run.metrics()] == list(range(1, 3 * ROWS + 1))
+    assert len({own["trainable"] for own in run.info()["lineage"]}) == 1
+    first, last = (run.folder("checkpoints", s) / "adapters/adapter-1" for s in (ROWS, 3 * ROWS))
+    assert (first / "adapter_model.safetensors").samefile(last / "adapter_model.safetensors")
+
+
+def test_answers_are_reused_only_from_the_same_weights_and_never_at_the_end(run, generated):
+    assert generated == {
+        **{(0, name): 10 for name in ("up", "down", "far")},
+        (ROWS, "up"): 10,
+        (ROWS, "down"): 0,
+        **{(2 * ROWS, name): 10 for name in ("up", "down")},
+        (2 * ROWS, "far"): 0,
+        **{(3 * ROWS, name): 10 for name in ("up", "down", "far")},
+    }
+
+
+def test_one_unmarked_file_gives_the_same_weights_even_if_the_learner_dies(run, folder, monkeypatch):
+    import ray
+
+    write(folder / "all.jsonl", [row for name in ("up", "down", "far") for row in rows(name, range(ROWS))])
+    shutil.copy(folder / "up-panel.jsonl", folder / "all-panel.jsonl")
+    watch, deaths = Loop._watch, [50]
+
+    async def dying(self, step, name):
+        if step in deaths:
+            deaths.clear()
+            ray.kill(self._learner._actor)
+        await watch(self, step, name)
+
+    monkeypatch.setattr(Loop, "_watch", dying)
+    whole = taught(folder, "whole", lessons(folder, "all"))
+    assert not deaths
+    assert whole.checkpoints()[-1].digest == run.checkpoints()[-1].digest
+    assert [line["loss"] for line in whole.metrics()] == [line["loss"] for line in run.metrics()]
+
+
+def test_a_finished_run_is_left_alone_and_refuses_other_lessons(run, folder):
+    before = run.info()
+    assert taught(folder, "run", lessons(folder, "up", "down", "far")).info() == before
+    with pytest.raises(UsageError, match="lesson 2 was down; new lessons go after"):
+        taught(folder, "run", lessons(folder, "up", "far", "down"))
+    with pytest.raises(UsageError, match=r"teach\.adapters was 3 and is now 4"):
+        taught(folder, "run", lessons(folder, "up", "down", "far"), "teach.adapters=4")
+
+
+def test_infer_answers_from_the_last_checkpoint_in_free_text(run, folder):
+    asked = [*rows("far", [200]), {"prompt": "name the way up: 5"}, {"prompt": "who wrote hamlet"}]
+    infer(str(run.path), data=str(write(folder / "asked.jsonl", asked)), out=str(out := folder / "out.jsonl"))
+    far, up, other = map(json.loads, out.read_text().splitlines())
+    assert (far["answer"], far["adapter"], far["correct"], far["draws"]) == ("far", "adapter-3", True, 1)
+    assert (up["answer"], up["adapter"], other["adapter"]) == ("up", "adapter-1", None)
+    with pytest.raises(UsageError, match=r"is a bank.*adapters/adapter-1"):
+        export(str(run.path), out=str(folder / "plain"))
+
+
+@pytest.mark.parametrize("engine", ["transformers", pytest.param("vllm", marks=pytest.mark.thorough)])
+def test_eval_routes_each_prompt(run, folder, engine):
+    file = write(folder / "mixed.jsonl", [*rows("down", [200]), *rows("up", [200])])
+    evaluate(str(run.path), f"rollout.engine={engine}", data=[str(file)], out=str(folder / engine))
+    samples = RunDirectory(folder / engine).samples().select(["step", "adapter", "correct"]).to_pylist()
+    assert [tuple(row.values()) for row in samples] == [
+        *[(0, None, False)] * 2,
+        (3 * ROWS, "adapter-2", True),
+        (3 * ROWS, "adapter-1", True),
+    ]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("method", "engine"), [("lora", "vllm"), ("finetune", "transformers")])
+def test_a_baseline_forgets_and_resumes_after_an_interruption(folder, monkeypatch, method, engine):
+    watch = Loop._watch
+
+    async def interrupted(self, step, name):
+        await watch(self, step, name)
+        if step == 20:
+            os.kill(os.getpid(), signal.SIGINT)
+
+    keys = [f"teach.method={method}", f"rollout.engine={engine}", "teach.read=ends", "checkpoints.keep=1"]
+    monkeypatch.setattr(Loop, "_watch", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        taught(folder, method, *keys)
+    assert RunDirectory(folder / method).saved_step() == 20
+    run = taught(folder, method, *keys)
+    assert retention(run)["up"]["lost_count"] == retention(run)["down"]["final"] == 10
+    assert len(run.checkpoints()) == 1
