@@ -180,4 +180,5 @@ def _problem(
     check_grader(grader)
     with suppress(*() if need_gold else [CellError]):
         gold, grader = read_problem_gold(cells.get("gold"), grader, row.separator)
+    grader = "exact" if grader == AS_TAUGHT else grader  # there was no gold to choose by
     return Problem(name, prompt, gold, grader, group or "", pair, meta)
