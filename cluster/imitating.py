@@ -30,7 +30,7 @@ from sampling.records.problem import Problem
 from sampling.records.rollout import Completion, Prompt
 from sampling.records.run import RunDirectory
 from sampling.sources.finding import open_sources
-from sampling.sources.saved import Source
+from sampling.sources.saved import SavedModel, Source
 from sampling.temporal.distillation import Reply, accepted, forgotten
 
 _log = logging.getLogger(__name__)
@@ -134,7 +134,8 @@ async def _ask_endpoint(
         return [asyncio.ensure_future(reply(own)) for own in draws]
 
     benchmark = Benchmark(_NAME, prompts, sampling, settings_label(recipe, sampling), recipe.seed)
-    evaluation = Evaluation(benchmark, 1, teacher.model, [("teacher", "step-1")])
+    hosted = SavedModel("step-1", 1, teacher.model, known_digest=teacher.model)
+    evaluation = Evaluation(benchmark, hosted, [("teacher", hosted.name)])
     if gaps := evaluation.missing(kept):
         with counting("replies", sum(len(samples) for _, samples in gaps)) as drawn:
             await fill({evaluation: gaps}, kept, draw, 4 * teacher.at_once, drawn)

@@ -57,15 +57,15 @@ class Course:
         ends = list(accumulate(len(lesson.rows) for lesson in self.lessons))
         return list(zip(self.lessons, [0, *ends], ends, strict=False))
 
-    @property
-    def teaching(self) -> Teaching:
-        teach, own = self.recipe.teach, self.recipe.teach.lora
-        lora = Lora(own.rank, own.alpha or 2 * own.rank, tuple(own.targets), self.recipe.seed)
-        return Teaching(
-            teach.lr or _LEARNING_RATES[teach.method],
-            None if teach.method == "finetune" else lora,
-            teach.adapters if teach.method == "bank" else None,
-        )
+
+def teaching_of(recipe: TeachRecipe) -> Teaching:
+    teach, own = recipe.teach, recipe.teach.lora
+    lora = Lora(own.rank, own.alpha or 2 * own.rank, tuple(own.targets), recipe.seed)
+    return Teaching(
+        teach.lr or _LEARNING_RATES[teach.method],
+        None if teach.method == "finetune" else lora,
+        teach.adapters if teach.method == "bank" else None,
+    )
 
 
 def prepare(recipe: TeachRecipe, lessons: Sequence[Material], others: dict[str, list[Problem]]) -> Course:

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import product
 from operator import attrgetter
 
 from benchmarks.data.sources import SENTINEL
@@ -53,9 +54,14 @@ def _teach(recipe: TeachRecipe, copy: WorkingCopy) -> str:
         _log.info("%s has had all its lessons.", copy.url or run.path)
         return report_run(run, run.path)
 
+    if (step := run.saved_step()) and not run.folder("state", step).is_dir():
+        raise UsageError(
+            f"{run.path} cannot go on without {run.folder('state', step)}. Restore it, or choose another out."
+        )
+
     _log.info("Checking %s and the lessons…", recipe.model)
     from cluster.model_check import download_weights
-    from cluster.teaching.course import prepare
+    from cluster.teaching.course import prepare, teaching_of
     from sampling.engines.choice import check_engine
 
     check_engine(recipe.rollout.engine)
@@ -70,7 +76,7 @@ def _teach(recipe: TeachRecipe, copy: WorkingCopy) -> str:
     ]
     with sole_writer(run.path, run.lock_file):
         _drop_stale(run, lessons, afresh=bool(changes))
-        method = {"method": recipe.teach.method, "adapters": course.teaching.adapters}
+        method = {"method": recipe.teach.method, "adapters": teaching_of(recipe).adapters}
         record_start(run, recipe, kind="teach", **method, lessons=spans, data=digests, notes=course.notes)
         with recording_status(run):
             from cluster.teaching.launch import teach_on_ray
@@ -93,9 +99,8 @@ def _conflicts(recipe: TeachRecipe) -> Iterator[str]:
     for key in (*sorted(recipe.UNUSED), *unused):
         if attrgetter(key)(recipe) != attrgetter(key)(usual):
             yield f"teach has no use for {key}. Drop it: its own settings are under teach."
-    if any(
-        own.temperature or (own.samples or 1) > 1 for own in (recipe.eval, *recipe.eval.benchmarks.values())
-    ):
+    draws = [(own.temperature, own.samples) for own in recipe.eval.benchmarks.values()]
+    if {*draws, (recipe.eval.temperature, recipe.eval.samples)} - {*product((0, None), (1, None))}:
         yield "teach reads one greedy answer to each prompt. To sample, use `retainrl eval` on the run."
     if recipe.prompt.instruction == "auto":
         yield "A lesson's prompts are taught as they are. Give prompt.instruction a text, or null."

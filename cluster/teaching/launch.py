@@ -14,7 +14,7 @@ from cluster.resuming import on_its_device
 from cluster.runtime import ray_session
 from cluster.starter import REVIVED, Starter, usable_gpus
 from cluster.stopping import Stop
-from cluster.teaching.course import Course
+from cluster.teaching.course import Course, teaching_of
 from cluster.teaching.loop import Loop
 from sampling.engines.choice import EngineSpec, choose_engine
 from sampling.records.remote.copy import WorkingCopy
@@ -41,7 +41,11 @@ def teach_on_ray(course: Course, copy: WorkingCopy) -> None:
         store = starter.beside_driver(CheckpointStore, copy.path, copy.url, **REVIVED)
         hire = partial(starter.model, 0, TeachingLearner, at_once=1)
         learner = Seat(
-            "the learner", hire, (spec, course.teaching, course.style, store), _THRIFT, starter.patience
+            "the learner",
+            hire,
+            (spec, teaching_of(course.recipe), course.style, store),
+            _THRIFT,
+            starter.patience,
         )
         with (stop := Stop()).listening():
             asyncio.run(Loop(course, learner, copy, device, stop).run())

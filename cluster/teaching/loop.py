@@ -46,7 +46,7 @@ class Loop:
             for name, panel in self._course.panels.items():
                 if not run.samples_file(name, 0).exists():
                     self._tell("Before teaching", name, await self._reader.read(panel, base))
-            saved, latest = run.saved_step(), [base, *run.checkpoints()][-1]
+            saved, latest = run.saved_step(), self._saves.latest() or base
             if latest.step == saved:
                 await self._measure(latest)
 

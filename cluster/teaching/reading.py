@@ -37,7 +37,7 @@ class Reader:
             experts = await self._call("experts", [asked(own.problem.prompt) for own in benchmark.prompts])
         else:
             experts = [Expert(None, at.digest)] * len(benchmark.prompts)
-        rows = [
+        rows: list[Row] = [
             benchmark.row(prompt, at.step, at.digest)
             | {"run": self._run.name(), "checkpoint": at.name, "sample": 0}
             | {"adapter": expert.adapter, "adapter_digest": expert.digest}

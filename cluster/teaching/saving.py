@@ -31,6 +31,11 @@ class Saves:
         *_, trainable = await self._learner.call("describe")
         run.update_info(lineage=[own for own in self._lineage() if own["step"] <= step], trainable=trainable)
 
+    def latest(self) -> Checkpoint | None:
+        """It counts even if its folder has been deleted."""
+        last = next(reversed(self._lineage()), None)
+        return None if last is None else Checkpoint(last["step"], last["digest"], last["parent"])
+
     def state_is_due(self, step: int) -> bool:
         every = self._settings.state_every
         return step % every == 0 if every else time.monotonic() - self._saved_at > _STATE_SECONDS

@@ -164,7 +164,7 @@ class RunDirectory:
         self.keep_metrics(lambda line: line["step"] <= step)
 
     def keep_metrics(self, wanted: Callable[[dict[str, Any]], bool], log: Log = "metrics") -> None:
-        write_whole(self.path / f"{log}.jsonl", json_lines(filter(wanted, self.metrics(log))))
+        write_whole(self.path / f"{log}.jsonl", json_lines(own for own in self.metrics(log) if wanted(own)))
 
     def samples_file(self, benchmark: str, step: int, shelf: Shelf = "samples") -> Path:
         return self.path / shelf / f"{benchmark}-step-{step}.parquet"
