@@ -81,9 +81,7 @@ def cost(*, skills_folder: Path | None = None, rows: int = 30) -> None:
             seconds[pupil].append(time.perf_counter() - start)
     ratio = median(late / early for early, late in zip(*seconds.values(), strict=True))
     adapters = len(tenth.method.experts())
-    print(
-        f"An update takes {median(seconds[first]):.2f} s, and {ratio:.2f} times that beside {adapters}."
-    )
+    print(f"An update takes {median(seconds[first]):.2f} s, and {ratio:.2f} times that beside {adapters}.")
 
 
 @app.command

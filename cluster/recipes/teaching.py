@@ -43,7 +43,7 @@ class Teach(Section):
     """The size of the bank, which is fixed before the first example."""
     lora: Lora = Lora()
     lr: Annotated[Amount, Field(gt=0)] | None = None
-    """The learning rate. `null` is 0.001 for adapters and 0.00005 for all the weights."""
+    """The learning rate. `null` is 5e-5 for `finetune`, else 2e-4. An adapter's B matrices get 8 times it."""
     max_tokens: Count = 2048
     """An example with more, prompt and answer together, is refused."""
     loss_every: Count = 25

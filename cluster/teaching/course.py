@@ -25,7 +25,7 @@ from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
 from sampling.tokenizer import Tokenizer
 
-_LEARNING_RATES = {"bank": 1e-3, "lora": 1e-3, "finetune": 5e-5}
+_LEARNING_RATES = {"bank": 2e-4, "lora": 2e-4, "finetune": 5e-5}
 _AT_ONCE = 1024
 _SPARE_TOKENS = 8
 

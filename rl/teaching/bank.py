@@ -21,6 +21,8 @@ from sampling.routing.router import WINDOW, Router
 
 # An adapter averages its updates, with the nth of them counting as n to this power.
 _RECENCY = 7
+# The matrices that start at zero learn so much faster, as in LoRA+ (Hayou et al., 2024).
+_QUICKER = 8
 
 
 class Bank:
@@ -35,11 +37,12 @@ class Bank:
         self, model: PreTrainedModel, lora: Lora, size: int | None, lr: float, base: str, revision: str | None
     ) -> None:
         self._adapter, self._base = Adapter(model, lora, revision), base
-        trained = [own for own in model.parameters() if own.requires_grad]
+        down, up = ([own for name, own in model.named_parameters() if f".lora_{m}." in name] for m in "AB")
+        trained = [*down, *up]
         self._working = torch.nn.utils.parameters_to_vector(trained).detach().float()
         for parameter, part in zip(trained, self._working.split([p.numel() for p in trained]), strict=True):
             parameter.data = part.view_as(parameter)
-        self.optimiser = Optimiser(trained, lr)
+        self.optimiser = Optimiser((down, lr), (up, _QUICKER * lr))
         self._router = Router() if size else None
         self._kept = self._working.new_zeros(size or 1, len(self._working))
         self._updates: list[int] = []  # of each open adapter

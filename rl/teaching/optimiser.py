@@ -11,16 +11,19 @@ _WARM_UP = 8
 
 
 class Optimiser:
-    def __init__(self, parameters: Sequence[Parameter], lr: float) -> None:
-        self._parameters, self._lr, self._steps = parameters, lr, 0
-        self._adam = torch.optim.Adam(parameters, lr, betas=(0.9, 0.99), fused=True)
+    def __init__(self, *groups: tuple[Sequence[Parameter], float]) -> None:
+        """Each group of parameters has its learning rate."""
+        self._parameters, self._steps = [own for group, _ in groups for own in group], 0
+        rated = [{"params": group, "peak": lr} for group, lr in groups]
+        self._adam = torch.optim.Adam(rated, betas=(0.9, 0.99), fused=True)
 
     def step(self) -> float | None:
         """Gives the gradient's norm before clipping. One that is not finite moves nothing, and gives None."""
         norm = torch.nn.utils.clip_grad_norm_(self._parameters, _CLIP)
         if finite := bool(norm.isfinite()):
             self._steps += 1
-            self._adam.param_groups[0]["lr"] = self._lr * min(1, self._steps / _WARM_UP)
+            for group in self._adam.param_groups:
+                group["lr"] = group["peak"] * min(1, self._steps / _WARM_UP)
             self._adam.step()
         self._adam.zero_grad()
         return float(norm) if finite else None

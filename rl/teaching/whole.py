@@ -18,7 +18,7 @@ class WholeModel:
     def __init__(self, model: PreTrainedModel, source: ModelSource, lr: float, base: str) -> None:
         self._model, self._source = model, source
         self._digest: str | None = base
-        self.optimiser = Optimiser(list(model.parameters()), lr)
+        self.optimiser = Optimiser((list(model.parameters()), lr))
         self.trainable = model.num_parameters()
 
     def turn_to(self, text: str) -> tuple[str | None, int]:

@@ -17,8 +17,8 @@ from tests.tiny import plain_scores
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 STYLE = PromptStyle(instruction=None)
 METHODS = {
-    "bank": Teaching(5e-3, Lora(8, 16), 3),
-    "lora": Teaching(5e-3, Lora(8, 16)),
+    "bank": Teaching(1e-3, Lora(8, 16), 3),
+    "lora": Teaching(1e-3, Lora(8, 16)),
     "finetune": Teaching(2e-3),
 }
 # The first two differ by one word.

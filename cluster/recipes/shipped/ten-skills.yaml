@@ -5,4 +5,4 @@ lessons: [scan, meridian, adyghe, oriel, cogs, sable, pcfg, tessel, juniper, bra
 teach:
   adapters: 16
   lora: {rank: 64}    # 16 of these are 1.1 billion parameters
-  lr: 2e-4
+  lr: 5e-5

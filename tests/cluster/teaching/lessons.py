@@ -8,7 +8,7 @@ model: {model}
 lessons:
   - {{name: up, examples: up.jsonl, panel: up-panel.jsonl}}
   - {{name: down, examples: down.jsonl, panel: down-panel.jsonl}}
-teach: {{adapters: 3, lr: 5e-3, lora: {{rank: 8}}, loss_every: 10, sentinel: null}}
+teach: {{adapters: 3, lr: 1e-3, lora: {{rank: 8}}, loss_every: 10, sentinel: null}}
 rollout: {{engine: transformers, max_new_tokens: 12}}
 """
 ROWS = 48

@@ -2,7 +2,10 @@ import json
 import os
 import shutil
 import signal
+import socket
+import subprocess
 
+import openai
 import pytest
 
 from cluster import load_recipe, teach
@@ -13,6 +16,7 @@ from cluster.teaching.loop import Loop
 from cluster.teaching.reading import Reader
 from sampling.records.errors import UsageError
 from sampling.records.run import RunDirectory
+from tests.cluster.jobs import RETAINRL
 from tests.cluster.teaching.lessons import ROWS, lessons, rows, write, write_lessons
 
 pytestmark = pytest.mark.slow
@@ -154,3 +158,21 @@ def test_a_baseline_forgets_and_resumes_after_an_interruption(folder, monkeypatc
     run = taught(folder, method, *keys)
     assert retention(run)["up"]["lost_count"] == retention(run)["down"]["final"] == 10
     assert len(run.checkpoints()) == 1
+
+
+@pytest.mark.thorough
+def test_serve_routes_each_chat(run):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [RETAINRL, "serve", run.path, "--port", str(port)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as job:
+        try:
+            client = openai.OpenAI(base_url=job.stdout.readline().split()[-1], api_key="none")
+            down, other = (
+                client.chat.completions.create(model="run", messages=[{"role": "user", "content": text}])
+                for text in ("name the way down: 7", "who wrote hamlet")
+            )
+        finally:
+            job.terminate()
+    assert (down.choices[0].message.content, down.choices[0].adapter) == ("down", "adapter-2")
+    assert other.choices[0].adapter is None
