@@ -22,7 +22,7 @@ Row = dict[str, Any]
 Call = Callable[..., Awaitable[Any]]
 
 # Prompts and replies that an engine is given at a time. On a CPU this bounds its memory.
-_TOKENS = {"cpu": 20_000, "cuda": 1_000_000}
+_TOKENS = {"cpu": 14_000, "cuda": 1_000_000}
 _GENERATED = ("completion", "truncated", "tokens")
 
 
