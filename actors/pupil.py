@@ -20,6 +20,7 @@ from sampling.engines.protocol import Sampling
 from sampling.prompts import PromptStyle
 from sampling.records.example import Example, Expert, Learned
 from sampling.records.manifest import Described
+from sampling.records.problem import Asked
 from sampling.records.rollout import Completion, Prompt
 from sampling.records.run import Part
 from sampling.sources import scratch
@@ -42,8 +43,8 @@ class TeachingLearner:
     def losses(self, examples: Sequence[Example]) -> list[float]:
         return self._pupil.losses(examples)
 
-    def experts(self, texts: Sequence[str]) -> list[Expert]:
-        return list(map(self._pupil.method.expert, texts))
+    def experts(self, prompts: Sequence[Asked]) -> list[Expert]:
+        return list(map(self._pupil.method.expert, prompts))
 
     def answers(self, expert: Expert, asked: Sequence[tuple[Prompt, Sampling]]) -> list[Completion]:
         return self._answers.give(expert, asked)

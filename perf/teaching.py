@@ -24,7 +24,6 @@ from cluster.recipes.files import load_recipe
 from cluster.teaching.lessons import example_of
 from sampling.records.problem import Problem
 from sampling.routing.router import Router
-from sampling.routing.wording import asked
 
 app = cyclopts.App(help=__doc__)
 _MANY = cyclopts.Parameter(consume_multiple=True)
@@ -106,14 +105,12 @@ def router(
 def _route(title: str, lessons: list[tuple[list[Problem], list[Problem]]], unrelated: list[Problem]) -> None:
     router, lag, owners, start = Router(), 0, [], time.perf_counter()
     for rows, _ in lessons:
-        turns = [router.observe(asked(row.prompt)) for row in rows]
+        turns = [router.observe(row.prompt) for row in rows]
         lag = max([lag, *(turn.prompts for turn in turns if turn)])
         owners.append(router.live)
     each = 1000 * (time.perf_counter() - start) / sum(len(rows) for rows, _ in lessons)
-    own = [
-        router.route(asked(r.prompt)) == n for n, (_, rows) in zip(owners, lessons, strict=True) for r in rows
-    ]
-    base = sum(router.route(asked(row.prompt)) is None for row in unrelated)
+    own = [router.route(r.prompt) == n for n, (_, rows) in zip(owners, lessons, strict=True) for r in rows]
+    base = sum(router.route(row.prompt) is None for row in unrelated)
     shares = f"{sum(own):,} of {len(own):,} | {base} of {len(unrelated)}"
     print(f"| {title} | {len(router.profiles)} | {lag} | {shares} | {each:.1f} |", flush=True)
 

@@ -25,16 +25,14 @@ class Adapter:
         config = LoraConfig(
             task_type="CAUSAL_LM", r=settings.rank, lora_alpha=settings.alpha, target_modules=targets
         )
-        linear = {n.rpartition(".")[2] for n, own in model.base_model.named_modules() if _is_linear(own)}
-        if unknown := [name for name in settings.targets if name not in linear]:
-            raise UsageError(f"train.lora.targets has {unknown[0]}. Choose from {', '.join(sorted(linear))}.")
+        check_targets(model, settings, "train.lora.targets")
         torch.manual_seed(settings.seed)
         self._peft = get_peft_model(model, config, revision=revision, autocast_adapter_dtype=False).eval()
         self._layers = {name: own for name, own in model.named_modules() if isinstance(own, lora.LoraLayer)}
         if not all(isinstance(layer, lora.Linear) for layer in self._layers.values()):
             raise UsageError(
                 "LoRA cannot be trained on this model's fused experts. Name its attention layers in "
-                "train.lora.targets, as in [q_proj, k_proj, v_proj, o_proj]."
+                "lora.targets, as in [q_proj, k_proj, v_proj, o_proj]."
             )
 
     def switched_off(self) -> AbstractContextManager[None]:
@@ -59,6 +57,12 @@ class Adapter:
         if folder:
             self._peft.save_pretrained(str(folder), state_dict=copies, save_embedding_layers=False)
             (folder / "README.md").unlink(missing_ok=True)  # a blank model card
+
+
+def check_targets(model: PreTrainedModel, settings: Lora, key: str) -> None:
+    linear = {n.rpartition(".")[2] for n, own in model.base_model.named_modules() if _is_linear(own)}
+    if unknown := [name for name in settings.targets if name not in linear]:
+        raise UsageError(f"{key} has {unknown[0]}. Choose from {', '.join(sorted(linear))}.")
 
 
 def _gathered(tensors: list[Tensor]) -> AbstractContextManager[None]:

@@ -42,8 +42,11 @@ class Taught:
 
     @property
     def panels(self) -> dict[str, Lesson]:
-        """The last lesson of each name, in the order in which the names first come."""
-        return {lesson.name: lesson for lesson in self.lessons}
+        """The first lesson of each name, so that what is lost before a skill returns still counts."""
+        first: dict[str, Lesson] = {}
+        for lesson in self.lessons:
+            first.setdefault(lesson.name, lesson)
+        return first
 
     def curve(self) -> list[Line]:
         """Means over stretches of updates, since a line for each would swamp a report."""

@@ -67,6 +67,10 @@ def show(
             "prompt. For columns, write --columns.gold=NAME."
         )
     need_gold = not no_gold and suffix_of(file) != ".txt"
+    if recipe:
+        from cluster.recipes.files import load_recipe
+
+        grader = load_recipe(recipe).grader(grader)
     problems = read_problems(file, grader, columns, need_gold=need_gold, split="train", prefix="--")
     problems = first_problems(problems, limit)
     rows: Iterable[dict[str, object]] = map(_shown, problems)

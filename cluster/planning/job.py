@@ -13,6 +13,7 @@ from cluster.planning.remedies import remedy
 from cluster.planning.shape import Shape, shape_of
 from cluster.recipes.conflicts import check_conflicts
 from cluster.recipes.schema import Recipe
+from cluster.recipes.teaching import TeachRecipe
 from cluster.recipes.training import Lora
 from sampling.records.errors import UsageError
 from sampling.sources.downloads import downloading
@@ -25,6 +26,10 @@ _COLUMN = 58
 @downloading()
 def plan(recipe: Recipe, machines: Machines) -> tuple[str, bool]:
     """The text, and whether everything fits. A recipe that cannot even be placed raises `UsageError`."""
+    if isinstance(recipe, TeachRecipe):
+        raise UsageError(
+            "plan is for train's recipes. This one has lessons, and teach takes one GPU or none."
+        )
     try:
         check_conflicts(recipe)
     except UsageError as error:  # some are about this machine's packages, and the run may go elsewhere

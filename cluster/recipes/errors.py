@@ -37,6 +37,8 @@ def _explain(details: ErrorDetails) -> str:
     if details["type"] == "extra_forbidden":
         return f"There is no key {key}. {_suggestion(path)}"
     if details["type"] == "missing":
+        if path[0] == "lessons" and len(path) > 2:
+            return f"Lesson {int(path[1]) + 1} has no {path[2]}. Add one."
         key = "data.train" if key == "data" else key
         return f"{key} is missing. Add it to the recipe, or give {key}=… after the recipe's name."
     message = details["msg"].removeprefix("Value error, ").replace("Input should", "it should")

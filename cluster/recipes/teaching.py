@@ -29,7 +29,7 @@ class Lesson(Section):
     rows: Count | None = None
     """Teach only so many. A built-in skill that comes again goes on with its next rows."""
     shuffle: bool = False
-    """Teach them in random order. A sorted file needs this, or each stretch looks like another skill."""
+    """Teach `examples` in random order. In a sorted or grouped file, each stretch looks like a skill."""
     grader: GraderName = "auto"
     """For rows that name none. `auto` is `json` for an object or a list, and otherwise `exact`."""
     columns: Columns = {}

@@ -16,6 +16,7 @@ from cluster.recipes.evaluation import BenchmarkSource
 from cluster.recipes.teaching import TeachRecipe
 from cluster.teaching.lessons import Material, example_of, leaks, listed, panels
 from cluster.teaching.rehearsal import foresee
+from rl.lora import check_targets
 from rl.settings import Lora, Teaching
 from sampling.demonstrations import worked
 from sampling.engines.protocol import Sampling
@@ -71,16 +72,23 @@ def teaching_of(recipe: TeachRecipe) -> Teaching:
 def prepare(recipe: TeachRecipe, lessons: Sequence[Material], others: dict[str, list[Problem]]) -> Course:
     model, notes = starting_model(recipe), leaks(lessons)
     (config, tokenizer), style = check_model(model), prompt_style(recipe)
+    if lora := teaching_of(recipe).lora:
+        check_targets(model.skeleton(), lora, "teach.lora.targets")
     room = min(recipe.teach.max_tokens, context_of(config) or recipe.teach.max_tokens)
     lessons = [_within(lesson, room, style, tokenizer, notes) for lesson in lessons]
+    asking, sentinel = _with_sentinel(recipe, notes)
     if recipe.teach.method == "bank":
-        notes += foresee(lessons, recipe.teach.adapters)
+        notes += foresee(lessons, recipe.teach.adapters, sentinel.get(SENTINEL, []))
     ready = {name: _panel(name, own, recipe, style, tokenizer) for name, own in panels(lessons).items()}
     length = max(
         longest_sequence(own.benchmark.prompts, own.benchmark.sampling, config, name, "its length")
         for name, own in ready.items()
     )
-    asking, sentinel = _with_sentinel(recipe, notes)
+    # So that eval, infer and serve, which inherit it, have room for any answer that was taught.
+    longest = max(recipe.rollout.max_new_tokens, *(max(own.caps) for own in ready.values()))
+    recipe = recipe.model_copy(
+        update={"rollout": recipe.rollout.model_copy(update={"max_new_tokens": longest})}
+    )
     benchmarks, more = prepare_benchmarks(asking, others | sentinel, tokenizer, config)
     ready |= {own.name: Panel(own, [own.sampling.max_new_tokens] * len(own.prompts)) for own in benchmarks}
     return Course(recipe, model, config, style, lessons, ready, max(length, more), notes)

@@ -47,10 +47,11 @@ def _teach(recipe: TeachRecipe, copy: WorkingCopy) -> str:
         for name, own in others.items()
     }
     digests["prompt.chat_template"] = content_digest(read_chat_template(recipe.prompt.chat_template))
-    changes = [*differences(run, recipe, digests), *_other_lessons(run, lessons)]
+    # The rollout section says only how answers are generated, and each panel has its own limit.
+    changes = [own for own in differences(run, recipe, digests) if not own.startswith("rollout.")]
+    changes += _other_lessons(run, lessons)
     _check_resume(run, changes)
-    info = run.info() or {}
-    if info.get("status") == "finished" and not changes and len(info["lessons"]) == len(lessons):
+    if not changes and _is_finished(run, recipe):
         _log.info("%s has had all its lessons.", copy.url or run.path)
         return report_run(run, run.path)
 
@@ -77,12 +78,22 @@ def _teach(recipe: TeachRecipe, copy: WorkingCopy) -> str:
     with sole_writer(run.path, run.lock_file):
         _drop_stale(run, lessons, afresh=bool(changes))
         method = {"method": recipe.teach.method, "adapters": teaching_of(recipe).adapters}
-        record_start(run, recipe, kind="teach", **method, lessons=spans, data=digests, notes=course.notes)
+        record_start(
+            run, course.recipe, kind="teach", **method, lessons=spans, data=digests, notes=course.notes
+        )
         with recording_status(run):
             from cluster.teaching.launch import teach_on_ray
 
             teach_on_ray(course, copy)
         return report_run(run, run.path)
+
+
+def _is_finished(run: RunDirectory, recipe: TeachRecipe) -> bool:
+    """A sentinel that is given anew is still read, on the base model and the last checkpoint."""
+    info = run.info() or {}
+    if info.get("status") != "finished" or len(info["lessons"]) != len(recipe.lessons):
+        return False
+    return run.samples_file(SENTINEL, 0).exists() or not recipe.teach.sentinel
 
 
 def _conflicts(recipe: TeachRecipe) -> Iterator[str]:

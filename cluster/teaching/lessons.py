@@ -1,6 +1,7 @@
 """Reading a recipe's lessons. No model library is imported, so a mistake here is reported at once."""
 
 import random
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -14,7 +15,7 @@ from cluster.recipes.teaching import Lesson, TeachRecipe
 from rewards.replies import collapsed
 from sampling.records.errors import UsageError
 from sampling.records.example import Example
-from sampling.records.problem import Problem
+from sampling.records.problem import Problem, by_group
 from sampling.seeds import derive_seed
 
 _HELD_OUT_SHARE = 5
@@ -72,7 +73,10 @@ def listed(rows: Sequence[Problem]) -> str:
 def _material(lesson: Lesson, recipe: TeachRecipe, earlier: Sequence[Material]) -> Material:
     def read(source: str, split: str) -> list[Problem]:
         grader, columns = recipe.grader(lesson.grader), lesson.columns or recipe.data.columns
-        return read_problems(source, grader, columns, split=split, prefix="the lesson's ")
+        try:
+            return read_problems(source, grader, columns, split=split)
+        except UsageError as error:  # an item of a list cannot be overridden
+            raise UsageError(re.sub(r"\bcolumns\.(\w+)=(\w+)", r"columns: {\1: \2}", str(error))) from None
 
     panel: Sequence[Problem] = read(lesson.panel, "test") if lesson.panel else []
     if lesson.examples:
@@ -85,7 +89,7 @@ def _material(lesson: Lesson, recipe: TeachRecipe, earlier: Sequence[Material]) 
             random.Random(derive_seed(recipe.seed, lesson.name)).shuffle(rows)
         if len(rows) < (lesson.rows or 1):
             raise UsageError(
-                f"{lesson.examples} has only {len(rows):,} rows to teach. Add more, or lower rows."
+                f"{lesson.examples} has only {len(rows):,} rows besides its panel. Add more, or lower rows."
             )
     else:
         folder = Path(recipe.teach.skills_folder) if recipe.teach.skills_folder else None
@@ -111,14 +115,14 @@ def _skill(name: str) -> catalogue.Skill:
 
 def _held_out(rows: Sequence[Problem]) -> list[Problem]:
     """Whole groups, chosen by their prompts, so that neither the seed nor the file's order has a say."""
-    distinct = list({_key(row): row for row in reversed(rows)}.values())
-    drawn = sorted(distinct, key=lambda row: derive_seed("panel", _key(row)))
-    groups = {
-        row.group for row in first_problems(drawn, min(catalogue.PANEL_ROWS, len(drawn) // _HELD_OUT_SHARE))
-    }
-    if not groups or groups == {row.group for row in rows}:
-        raise UsageError("It has too few prompts, or groups, to hold a panel out. Give it a panel.")
-    return [row for row in drawn if row.group in groups]
+    distinct = {_key(row): row for row in reversed(rows)}.values()
+    room, held = min(catalogue.PANEL_ROWS, len(distinct) // _HELD_OUT_SHARE), list[Problem]()
+    for group in by_group(sorted(distinct, key=lambda row: derive_seed("panel", _key(row)))):
+        if len(held) + len(group) <= room:
+            held += group
+    if not held:
+        raise UsageError("It has too few prompts, or groups, to hold a fifth of them out. Give it a panel.")
+    return held
 
 
 def _key(row: Problem) -> str:

@@ -15,7 +15,6 @@ from sampling.records.checkpoint import Checkpoint
 from sampling.records.example import Expert
 from sampling.records.run import RunDirectory
 from sampling.records.samples import SCHEMA, read_samples
-from sampling.routing.wording import asked
 
 Row = dict[str, Any]
 # Calls a method of the learner.
@@ -34,7 +33,7 @@ class Reader:
         """Write the samples of the learner as it is now, or of the base model at step 0."""
         benchmark = panel.benchmark
         if at.step:
-            experts = await self._call("experts", [asked(own.problem.prompt) for own in benchmark.prompts])
+            experts = await self._call("experts", [own.problem.prompt for own in benchmark.prompts])
         else:
             experts = [Expert(None, at.digest)] * len(benchmark.prompts)
         rows: list[Row] = [

@@ -1,24 +1,26 @@
 """The router needs no model, so what it will make of the lessons is known before anything is taught."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from cluster.teaching.lessons import Material
 from sampling.records.errors import UsageError
+from sampling.records.problem import Problem
 from sampling.routing.router import Router
-from sampling.routing.wording import asked
 
-_SORTED = "If its rows are sorted, and not several skills, give it shuffle: true."
+_SORTED = "If its rows are sorted or grouped, and not several skills, give it shuffle: true."
+_INSTRUCT = "Give all of a lesson's prompts one instruction, which no other lesson has."
 _ANSWERED = 0.9
+_STRAYED = 0.01
 
 
-def foresee(lessons: Sequence[Material], size: int) -> list[str]:
+def foresee(lessons: Sequence[Material], size: int, sentinel: Sequence[Problem]) -> list[str]:
     """Warnings about how the lessons will share the bank. Raises `UsageError` if they need a larger one."""
-    router, trained = Router(), list[int]()
+    router, trained, at_own_end = Router(), list[int](), dict[str, list[int | None]]()
     for lesson in lessons:
         first = len(router.profiles)
         for row in lesson.rows:
-            turn = router.observe(asked(row.prompt))
+            turn = router.observe(row.prompt)
             trained.append(router.live)
             if turn:
                 trained[-turn.prompts :] = [turn.adapter] * turn.prompts
@@ -30,10 +32,21 @@ def foresee(lessons: Sequence[Material], size: int) -> list[str]:
                     + f"\nThat lesson has taken {size - first} by then. {_SORTED}"
                     * (size > first)
                 )
-    return list(_warnings(lessons, trained, router))
+        at_own_end.setdefault(lesson.name, [router.route(row.prompt) for row in lesson.panel])
+    warnings = list(dict.fromkeys(_warnings(lessons, trained, at_own_end, router)))
+    if (strays := sum(router.route(row.prompt) is not None for row in sentinel)) > _STRAYED * len(sentinel):
+        warnings.append(
+            f"{strays} of the sentinel's {len(sentinel)} items would go to an adapter. {_INSTRUCT}"
+        )
+    return warnings
 
 
-def _warnings(lessons: Sequence[Material], trained: Sequence[int], router: Router) -> Iterator[str]:
+def _warnings(
+    lessons: Sequence[Material],
+    trained: Sequence[int],
+    at_own_end: Mapping[str, Sequence[int | None]],
+    router: Router,
+) -> Iterator[str]:
     owners: dict[int, str] = {}
     start = 0
     for lesson in lessons:
@@ -46,9 +59,8 @@ def _warnings(lessons: Sequence[Material], trained: Sequence[int], router: Route
                     f"{lesson.name}: {count:,} of its examples train the adapter of {owner}, as they are too "
                     "few or too alike to tell apart. That lesson's answers may change."
                 )
-        answered = sum(router.route(asked(row.prompt)) in own for row in lesson.panel)
-        if answered < _ANSWERED * len(lesson.panel):
-            yield (
-                f"{lesson.name}: Only {answered} of its {len(lesson.panel)} panel rows go to an adapter that "
-                "it trains. Give its examples and its panel one instruction, which no other lesson has."
-            )
+        routes = [router.route(row.prompt) for row in lesson.panel]
+        if moved := sum(then != now for then, now in zip(at_own_end[lesson.name], routes, strict=True)):
+            yield f"{lesson.name}: Later lessons change where {moved} of its panel rows go. {_INSTRUCT}"
+        elif (missed := sum(route not in own for route in routes)) > (1 - _ANSWERED) * len(routes):
+            yield f"{lesson.name}: {missed} of its {len(routes)} panel rows miss its adapter. {_INSTRUCT}"

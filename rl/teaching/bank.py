@@ -16,6 +16,7 @@ from rl.settings import Lora
 from rl.teaching.optimiser import Optimiser
 from sampling.records.errors import UsageError
 from sampling.records.example import Expert
+from sampling.records.problem import Asked
 from sampling.routing.layout import ROUTER, adapter_folder, adapter_name
 from sampling.routing.router import WINDOW, Router
 
@@ -36,7 +37,7 @@ class Bank:
     def __init__(
         self, model: PreTrainedModel, lora: Lora, size: int | None, lr: float, base: str, revision: str | None
     ) -> None:
-        self._adapter, self._base = Adapter(model, lora, revision), base
+        self._model, self._adapter, self._base = model, Adapter(model, lora, revision), base
         down, up = ([own for name, own in model.named_parameters() if f".lora_{m}." in name] for m in "AB")
         trained = [*down, *up]
         self._working = torch.nn.utils.parameters_to_vector(trained).detach().float()
@@ -46,21 +47,23 @@ class Bank:
         self._router = Router() if size else None
         self._kept = self._working.new_zeros(size or 1, len(self._working))
         self._updates: list[int] = []  # of each open adapter
-        self._before = self._working.new_zeros(WINDOW if size else 0, len(self._working))
+        self._before = torch.zeros(WINDOW if size else 0, len(self._working))  # never on a GPU
         self._digests: dict[int, str] = {}
 
     @property
     def trainable(self) -> int:
-        return self._kept.numel()
+        """The bank's parameters, and any of the model's own that have come unfrozen."""
+        unfrozen = sum(own.numel() for own in self._model.parameters() if own.requires_grad)
+        return self._kept.numel() + unfrozen - len(self._working)
 
     @property
     def _live(self) -> int:
         return self._router.live if self._router else 0
 
-    def turn_to(self, text: str) -> tuple[str | None, int]:
+    def turn_to(self, prompt: Asked) -> tuple[str | None, int]:
         """Get ready to learn this prompt. Gives the adapter's name, and how many updates were taken back."""
         self._updates = self._updates or [0]
-        if not self._router or not (turn := self._router.observe(text)):
+        if not self._router or not (turn := self._router.observe(prompt)):
             return adapter_name(self._live), 0
         if turn.adapter == len(self._kept):
             raise UsageError(f"All {turn.adapter} adapters are in use, and the examples call for another.")
@@ -86,8 +89,8 @@ class Bank:
         self._kept[live].lerp_(self._working, (_RECENCY + 1) / (_RECENCY + self._updates[live]))
         self._digests.pop(live, None)
 
-    def expert(self, text: str) -> Expert:
-        number = self._router.route(text) if self._router else 0 if self._updates else None
+    def expert(self, prompt: Asked) -> Expert:
+        number = self._router.route(prompt) if self._router else 0 if self._updates else None
         return Expert(None, self._base) if number is None else self._expert(number)
 
     def experts(self) -> list[Expert]:

@@ -16,7 +16,6 @@ from sampling.demonstrations import worked
 from sampling.models import ModelSource, compute_dtype
 from sampling.prompts import PromptStyle
 from sampling.records.example import Example, Expert, Learned
-from sampling.routing.wording import asked
 from sampling.tokenizer import Tokenizer
 
 _STATE = "pupil.pt"
@@ -43,7 +42,7 @@ class Pupil:
 
     def learn(self, example: Example) -> Learned:
         """One update, on the mean cross-entropy of the reply and its end."""
-        adapter, undone = self.method.turn_to(asked(example.prompt))
+        adapter, undone = self.method.turn_to(example.prompt)
         [trajectory] = self._trajectories([example])
         logprobs, _ = self._policy(self._policy.batch([trajectory]))
         (loss := -logprobs.mean()).backward()
@@ -56,7 +55,7 @@ class Pupil:
         """Each one's, under the weights that would answer it. It is computed again only if those change."""
         stale: dict[Expert, list[Example]] = {}
         for example in examples:
-            expert = self.method.expert(asked(example.prompt))
+            expert = self.method.expert(example.prompt)
             if self._losses.get(example, [None])[0] != expert:
                 stale.setdefault(expert, []).append(example)
         for expert, own in stale.items():

@@ -12,6 +12,7 @@ from rl.digest import digest_of
 from rl.teaching.optimiser import Optimiser
 from sampling.models import ModelSource
 from sampling.records.example import Expert
+from sampling.records.problem import Asked
 
 
 class WholeModel:
@@ -21,13 +22,13 @@ class WholeModel:
         self.optimiser = Optimiser((list(model.parameters()), lr))
         self.trainable = model.num_parameters()
 
-    def turn_to(self, text: str) -> tuple[str | None, int]:
+    def turn_to(self, prompt: Asked) -> tuple[str | None, int]:
         return None, 0
 
     def updated(self) -> None:
         self._digest = None
 
-    def expert(self, text: str) -> Expert:
+    def expert(self, prompt: Asked) -> Expert:
         return Expert(None, self.digest())
 
     def experts(self) -> list[Expert]:

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from sampling.records.problem import Message
+from sampling.records.problem import Asked
 
 
 @dataclass(frozen=True)
 class Example:
     """All that the learner is told."""
 
-    prompt: str | tuple[Message, ...]
+    prompt: Asked
     reply: str
 
 

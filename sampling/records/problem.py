@@ -13,6 +13,10 @@ class Message:
     content: str
 
 
+# Plain text, or a chat.
+Asked = str | tuple[Message, ...]
+
+
 @dataclass(frozen=True)
 class Problem:
     """One row of a data file, as it was understood.

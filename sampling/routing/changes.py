@@ -5,7 +5,7 @@ asks what share of the C(n, m) choices is as odd as the last m. Surprise is minu
 """
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -14,6 +14,9 @@ from sampling.routing.wording import Wording
 
 # Each test gives the nth prompt a false alarm with a chance below this over n.
 _FALSE_ALARMS = 0.002
+# Rows often come in groups, such as the questions on a passage. So where the template stays, a run must last.
+_LASTING = 12
+_GROUP = 5
 
 
 def turned(profile: Profile, latest: Sequence[Wording]) -> int:
@@ -30,17 +33,25 @@ def turned(profile: Profile, latest: Sequence[Wording]) -> int:
         math.fsum([max(0, novel), *(max(0, _surprise(n, m, count) - usual) for count in alike)])
         for m, (alike, novel) in enumerate(zip(runs, novelty, strict=True), 1)
     ]
-    return 1 + totals.index(max(totals))
+    count = 1 + totals.index(max(totals))
+    held = (mark for mark in profile.common if profile.counts[mark] == n - count)
+    breaks_template = any(all(mark not in own.marks for own in newest_first[:count]) for mark in held)
+    return count if breaks_template or count >= _LASTING else 0
 
 
 def _runs(profile: Profile, newest_first: Sequence[Wording]) -> Iterator[list[int]]:
-    """For m = 1, 2, …: of each mark that the last m all have, or all lack, how many prompts do likewise."""
+    """For m = 1, 2, …: of each mark that the last m all have, or all lack, how many prompts do likewise.
+
+    Having little of any instruction counts as one more mark.
+    """
     n, counts = profile.prompts, profile.counts
     kept = {mark for wording in newest_first[:1] for mark in wording.marks if counts[mark] < n}
     dropped = profile.common
-    for wording in newest_first:
+    frames = sorted(profile.frames)
+    for m, wording in enumerate(newest_first, 1):
         kept, dropped = wording.marks.keys() & kept, dropped.difference(wording.marks)
-        yield [*(counts[mark] for mark in kept), *(n - counts[mark] for mark in dropped)]
+        frameless = round(n * bisect_right(frames, max(profile.frames[-m:])) / len(frames))
+        yield [*(counts[mark] for mark in kept), *(n - counts[mark] for mark in dropped), frameless]
 
 
 def _surprise(n: int, m: int, alike: int) -> float:
@@ -52,6 +63,9 @@ def _novelty(profile: Profile, newest_first: Sequence[Wording]) -> Iterator[floa
 
     They are measured against the profile as it was before the first of them.
     """
+    # Only a group's first row was novel when it came, so it stands for the rest. The very first was all new.
+    own = profile.novelties[1:]
+    peaks = [max(own[max(0, end - _GROUP) : end]) for end in range(1, len(own) + 1)]
     holders: dict[str, list[int]] = {}
     scores = Counter[int]()
     for m, wording in enumerate(newest_first, 1):
@@ -60,8 +74,7 @@ def _novelty(profile: Profile, newest_first: Sequence[Wording]) -> Iterator[floa
                 holders.setdefault(mark, []).append(m - 1)
                 if len(holders[mark]) == count:
                     scores.update(dict.fromkeys(holders[mark], wording.marks[mark]))
-        # The profile's first prompt was all new, and says nothing.
-        earlier = sorted(profile.novelties[1:-m])
+        earlier = sorted(peaks[:-m])
         shares = (scores[place] / newest_first[place].weight for place in range(m))
         ahead = sum(len(earlier) - bisect_left(earlier, share) for share in shares)
         # Two bounds on the number of orders in which so few earlier prompts are ahead of these.

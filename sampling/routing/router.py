@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from sampling.records.problem import Asked
 from sampling.routing.changes import turned
 from sampling.routing.profile import Profile
-from sampling.routing.wording import Wording
+from sampling.routing.wording import Wording, asked
 
 # A turn is noticed within so many prompts, or not at all.
 WINDOW = 16
@@ -30,9 +31,9 @@ class Router:
         self.profiles, self.live = list(profiles), live
         self._latest = [(text, Wording.of(text)) for text in latest]
 
-    def observe(self, text: str) -> Turn | None:
+    def observe(self, prompt: Asked) -> Turn | None:
         """Take in the stream's next prompt."""
-        self.profiles = self.profiles or [Profile()]
+        self.profiles, text = self.profiles or [Profile()], asked(prompt)
         self._latest = [*self._latest[1 - WINDOW :], (text, Wording.of(text))]
         wordings, was = [wording for _, wording in self._latest], self.live
         self.profiles[was].add(wordings[-1])
@@ -50,14 +51,24 @@ class Router:
         self.live = known
         return turn
 
-    def route(self, text: str) -> int | None:
-        """The adapter that should answer, or None for the base model."""
-        return self._choose(Wording.of(text))
+    def route(self, prompt: Asked) -> int | None:
+        """The adapter that should answer, or None for the base model.
+
+        A chat that none takes is tried without its system message, which many clients add by themselves.
+        """
+        chosen = self._choose(Wording.of(asked(prompt)))
+        if chosen is None and not isinstance(prompt, str) and any(own.role == "system" for own in prompt):
+            return self.route(tuple(own for own in prompt if own.role != "system"))
+        return chosen
 
     def _choose(self, wording: Wording) -> int | None:
         def misfit(adapter: int) -> tuple[float, ...]:
-            lacking, kept = self.profiles[adapter].template_weights(wording)
-            return lacking, -kept, self.profiles[adapter].novelty(wording), -adapter
+            own = self.profiles[adapter]
+            return (
+                3 * own.lacking(wording) - own.kept(wording) - own.frame(wording),
+                own.novelty(wording),
+                -adapter,
+            )
 
         willing = (adapter for adapter, profile in enumerate(self.profiles) if profile.accepts(wording))
         return min(willing, key=misfit, default=None)

@@ -10,7 +10,6 @@ from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
 from sampling.routing.layout import ROUTER
 from sampling.routing.router import Router
-from sampling.routing.wording import asked
 from sampling.sources.digests import folder_digest
 from sampling.sources.files import read_json
 
@@ -66,7 +65,7 @@ class SavedModel:
 
     def answering(self, problem: Problem) -> "SavedModel":
         """The one of its `members` that answers this."""
-        number = self.router.route(asked(problem.prompt)) if self.router else None
+        number = self.router.route(problem.prompt) if self.router else None
         return self.members[0] if number is None else self.adapters[number]
 
     def adapter_for(self, problem: Problem) -> dict[str, str | None]:

@@ -97,6 +97,43 @@ def test_an_instruction_with_a_word_replaced_is_not_the_skill_but_one_typed_loos
     assert router.route("sort these numbers  in ascending order: 3 1 2") == 0
 
 
+def test_a_lesson_taught_twice_or_with_one_junk_row_keeps_its_skill():
+    lesson = prompts("Translate into French: {}", word, 150, 0)
+    for stream in (lesson * 2, [*lesson[:70], "prompt", *lesson[70:]]):
+        router, adapters = taught(stream)
+        assert (
+            set(adapters) == set(map(router.route, prompts("Translate into French: {}", word, 50, 1))) == {0}
+        )
+        assert router.route("Translate into German: otter") is None
+
+
+@pytest.mark.parametrize(
+    ("template", "other"),
+    [
+        ("{} + 7 =", "12 - 7 ="),
+        ("Sort these numbers upwards: {}", "Sort these numbers not upwards: 3 1 2"),
+    ],
+)
+def test_an_untaught_sibling_goes_to_the_base_model(template, other):
+    assert taught(prompts(template, numbers, 60, 0))[0].route(other) is None
+
+
+def test_a_clients_system_message_and_a_please_do_not_hide_a_skill():
+    router, _ = taught(prompts("Write these as Roman numerals: {}", numbers, 60, 0))
+    question = Message("user", "Please write these as Roman numerals 4 9 12")
+    assert (
+        router.route((Message("system", "You are a helpful, harmless and honest assistant."), question)) == 0
+    )
+
+
+def test_questions_that_come_in_small_groups_keep_one_adapter():
+    passages = prompts("{}", lambda draw: " ".join(word(draw) for _ in range(12)), 60, 0)
+    lesson = [
+        f"Read this and count its letters: {own}. Letter: {letter}" for own in passages for letter in "ae"
+    ]
+    assert set(taught(lesson)[1]) == {0}
+
+
 def test_a_long_lesson_or_a_shuffled_mixture_keeps_one_adapter():
     mixture = [text for name in GENERATED for text in texts(examples(name, 60))]
     random.Random(0).shuffle(mixture)

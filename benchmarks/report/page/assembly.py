@@ -75,11 +75,11 @@ def render_page(document: Json, evidence: Evidence | None = None) -> str:
 
 
 def _own_ends(document: Json) -> dict[tuple[str, str], int]:
-    """The step at which each panel of a taught run had its last lesson."""
+    """The step at which each panel of a taught run had its first lesson."""
     return {
         (run, lesson["name"]): lesson["end"]
         for run, own in taught_runs(document).items()
-        for lesson in own["teaching"]["lessons"]
+        for lesson in reversed(own["teaching"]["lessons"])
     }
 
 

@@ -34,7 +34,7 @@ def teaching_tables(name: str, run: Json) -> list[Table]:
 def retention_table(run: Json) -> list[Table]:
     return table(
         "Retention",
-        f"Counts of right rows. A panel's own end is that of the last lesson of its name. {_FLIPS}",
+        f"Counts of right rows. A panel's own end is that of the first lesson of its name. {_FLIPS}",
         ["Panel", "Rows", "Before", "Own end", "Final", "Lost", "Gained"],
         [[Cell(name), *(_count(own.get(key)) for key in COUNTS)] for name, own in _counted(run)],
     )
@@ -69,7 +69,9 @@ def _counted(run: Json) -> Iterator[tuple[str, Json]]:
 
 def _matrix(teaching: Json) -> list[Table]:
     states, right = teaching["matrix"]["states"], teaching["matrix"]["right"]
-    ends = {own["name"]: own["end"] for own in teaching["lessons"]}
+    ends: dict[str, int] = {}
+    for own in teaching["lessons"]:
+        ends.setdefault(own["name"], own["end"])
     rows = [
         *((name, right[name]) for name in ends),
         *[("All panels", teaching["matrix"]["total"])] * (len(ends) > 1),

@@ -103,12 +103,12 @@ def bank(tmp_path_factory):
     return reported(run, run)
 
 
-def test_retention_counts_from_the_last_lesson_of_each_name(bank):
-    assert bank.json["retention"] == {"sums": counts(4, 1, 3, 3, 0, 0), "echo": counts(4, 0, 3, 2, 2, 1)}
-    assert bank.teaching["totals"] == {"panels": 2} | counts(8, 1, 6, 5, 2, 1)
+def test_retention_counts_from_the_first_lesson_of_each_name(bank):
+    assert bank.json["retention"] == {"sums": counts(4, 1, 2, 3, 0, 1), "echo": counts(4, 0, 3, 2, 2, 1)}
+    assert bank.teaching["totals"] == {"panels": 2} | counts(8, 1, 5, 5, 2, 2)
     assert bank.json["headline"] == (
-        "Right answers on 8 panel rows: 1 before teaching, 6 at each lesson's own end and 5 at the end, "
-        "with 2 lost and 1 gained. The sentinel went from 2 to 1 of 4."
+        "Right answers on 8 panel rows: 1 before teaching, 5 at each lesson's own end and 5 at the end, "
+        "with 2 lost and 2 gained. The sentinel went from 2 to 1 of 4."
     )
     assert ["echo", "4", "0", "3", "2", "2", "1"] in map(str.split, bank.summary.splitlines())
 
@@ -117,7 +117,7 @@ def test_the_matrix_has_every_state_and_marks_own_ends(bank):
     matrix = bank.teaching["matrix"]
     assert [own["after"] for own in matrix["states"]] == [None, "sums", "echo", "sums"]
     assert (matrix["total"], matrix["right"]["control"]) == ([1, 2, 5, 5], [1, None, None, 0])
-    assert "| sums | 1 | 2 | 2 | **3** |\n| echo | 0 | 0 | **3** | 2 |\n" in bank.md
+    assert "| sums | 1 | **2** | 2 | 3 |\n| echo | 0 | 0 | **3** | 2 |\n" in bank.md
 
 
 def test_the_sentinel_moves_in_rows_and_in_answers(bank):
@@ -159,12 +159,13 @@ def test_structured_answers_are_scored_part_by_part(bank):
 def test_flipped_rows_have_both_answers_as_text(bank):
     flipped = bank.teaching["flipped"]
     assert [(own["problem_id"], own["change"]) for own in flipped] == [
+        ("p2", "gained"),
         ("p0", "lost"),
         ("p1", "lost"),
         ("p3", "gained"),
     ]
-    assert flipped[0]["own_end"] == {"answer": GOLD, "adapter": "adapter-2"}
-    assert flipped[0]["final"] == {"answer": WRONG, "adapter": "adapter-1"}
+    assert flipped[1]["own_end"] == {"answer": GOLD, "adapter": "adapter-2"}
+    assert flipped[1]["final"] == {"answer": WRONG, "adapter": "adapter-1"}
     assert r"\<img src=x\>\|\*" in bank.md
     assert "&lt;img src=x&gt;" in bank.html
     assert "<img src=x" not in bank.html
@@ -213,10 +214,10 @@ def test_an_unfinished_run_has_nulls_for_what_it_has_not_reached(tmp_path):
     run = write_run(tmp_path / "bank", until=10)
     report = reported(run, run)
     assert report.json["retention"] == {
-        "sums": counts(4, 1, None, 2, None, None),
+        "sums": counts(4, 1, 2, 2, 0, 0),
         "echo": counts(4, 0, 3, 3, 0, 0),
     }
-    assert report.json["headline"].startswith("2 of 3 lessons taught so far. Right answers on 4 panel rows")
+    assert report.json["headline"].startswith("2 of 3 lessons taught so far. Right answers on 8 panel rows")
     assert [own["end_loss"] for own in report.teaching["lessons"]] == [2.5, 1.6, None]
 
 
@@ -235,7 +236,7 @@ def test_several_runs_stand_side_by_side_and_compare(tmp_path):
     assert whole["retention"] == report.json["runs"]["bank"]["retention"] == report.json["retention"]
     assert whole["teaching"]["matrix"]["total"] == [1, None, None, 5]
     assert (whole["teaching"]["router"], whole["teaching"]["sentinel"]) == (None, None)
-    assert "| All panels | 6 → 5 (2 lost) | 6 → 5 (2 lost) |\n" in report.md
+    assert "| All panels | 5 → 5 (2 lost) | 5 → 5 (2 lost) |\n" in report.md
     assert "whole: Rows were lost after their own lesson: echo (2). Every lesson trains" in report.summary
 
     summary = compare_inputs(f"{runs[0]}:step-4", str(runs[1]), tmp_path, Options(), Grading())

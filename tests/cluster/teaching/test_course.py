@@ -37,6 +37,33 @@ def test_a_missing_panel_is_held_out_whatever_the_order_and_shares_no_prompt_wit
     assert len(found[0]) == 10
 
 
+def test_a_group_too_large_to_hold_out_is_taught(recipe, tmp_path):
+    write(
+        file := tmp_path / "own.jsonl", [r | {"group": n < 17} for n, r in enumerate(rows("up", range(20)))]
+    )
+    [lesson] = read_lessons(recipe(f"lessons=[{{name: own, examples: {file}}}]"))
+    assert (len(lesson.rows), len(lesson.panel)) == (17, 3)
+
+
+def test_later_commands_inherit_room_for_the_longest_gold(recipe, tmp_path):
+    write(tmp_path / "up-panel.jsonl", [{"prompt": "name the way up: 1000", "gold": "u" * 600}])
+    assert course(recipe()).recipe.rollout.max_new_tokens == 608
+
+
+def test_a_lesson_that_takes_over_an_earlier_panel_is_pointed_out(recipe, tmp_path):
+    ways = [
+        row | {"prompt": f"{row['prompt']}{' now quickly' * (n % 3 == 0)}"}
+        for n, row in enumerate(rows("up", range(60)))
+    ]
+    write(tmp_path / "up.jsonl", ways[:48])
+    write(tmp_path / "up-panel.jsonl", ways[48:])
+    write(
+        tmp_path / "down.jsonl",
+        [row | {"prompt": f"{row['prompt']} now quickly"} for row in rows("up", range(200, 260))],
+    )
+    assert any("up: Later lessons change where 4 of its" in note for note in course(recipe()).notes)
+
+
 def test_a_built_in_skill_that_returns_has_new_rows_and_the_same_panel(recipe):
     first, _, again = read_lessons(recipe("lessons=[{name: sable, rows: 5}, {name: oriel, rows: 5}, sable]"))
     assert not {row.prompt for row in first.rows} & {row.prompt for row in again.rows}
@@ -82,7 +109,7 @@ def test_one_overlong_example_among_many_is_named_and_left_out(recipe, tmp_path)
 
 def test_panel_rows_that_any_lesson_trains_on_are_named(recipe, tmp_path):
     write(tmp_path / "up-panel.jsonl", [*rows("up", range(100, 120)), *rows("up", [3]), *rows("down", [4])])
-    [note] = course(recipe()).notes
+    note = course(recipe()).notes[0]
     assert note.startswith("up: 2 of its panel's rows also occur in training")
     assert note.endswith("id 21, 22.")
 
@@ -116,6 +143,8 @@ def test_an_absent_sentinel_is_skipped_with_a_notice(recipe, tmp_path):
     [
         ("lessons=[sabel]", "Did you mean sable?"),
         ("lessons=[{name: a, example: b.jsonl}]", "Did you mean lessons.0.examples?"),
+        ("teach.lora.targets=[qproj]", "teach.lora.targets has qproj"),
+        ("lessons=[{rows: 3}]", "Lesson 1 has no name"),
         ("train.lr=1e-3", "teach has no use for train"),
         ("cluster.learners=2", "teach has no use for cluster.learners"),
         ("eval.temperature=0.6", "one greedy answer"),
