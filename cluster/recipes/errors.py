@@ -28,14 +28,14 @@ def recipe_keys(section: type[Section] = Recipe, prefix: str = "") -> Iterator[t
 
 
 def explain(error: ValidationError) -> str:
-    return "\n".join(_explain(details) for details in error.errors())
+    return "\n".join(_explain(details, error.title == TeachRecipe.__name__) for details in error.errors())
 
 
-def _explain(details: ErrorDetails) -> str:
+def _explain(details: ErrorDetails, teaches: bool) -> str:
     path = [str(part) for part in details["loc"] if part != "[key]"]
     key = ".".join(path)
     if details["type"] == "extra_forbidden":
-        return f"There is no key {key}. {_suggestion(path)}"
+        return f"There is no key {key}. {_suggestion(path, teaches)}"
     if details["type"] == "missing":
         if path[0] == "lessons" and len(path) > 2:
             return f"Lesson {int(path[1]) + 1} has no {path[2]}. Add one."
@@ -57,12 +57,14 @@ def _explain(details: ErrorDetails) -> str:
     return f"{key} cannot be {details['input']!r}: {message}."
 
 
-def _suggestion(path: list[str]) -> str:
+def _suggestion(path: list[str], teaches: bool) -> str:
     name = path[2] if path[1:2] in (["benchmarks"], ["examples"], ["functions"]) else "NAME"
     name = path[1] if path[0] == "lessons" else name
     keys = [key.replace("NAME", name) for key, _ in recipe_keys()]
     siblings = {key.rpartition(".")[2]: key for key in keys if key.rpartition(".")[0] == ".".join(path[:-1])}
     elsewhere = [key for key in keys if key.endswith(f".{path[-1]}") and ".NAME." not in key]
+    unused = TeachRecipe.UNUSED if teaches else ("teach", "lessons")
+    elsewhere = [key for key in elsewhere if key.partition(".")[0] not in unused]
     nearest = [siblings[match] for match in get_close_matches(path[-1].lower(), siblings, n=1)]
     misspelt = get_close_matches(path[-1].lower(), siblings, cutoff=0.85)
     if candidates := (nearest if misspelt else elsewhere or nearest):

@@ -146,4 +146,4 @@ def _drop_stale(run: RunDirectory, lessons: Sequence[Material], afresh: bool) ->
     stale = {own["name"] for own in old} - {own["name"] for own in old if own["digest"] in now}
     run.drop_samples(lambda name, _: afresh or name in stale)
     if stale:
-        run.keep_metrics(lambda line: line["lesson"] not in stale, "heldout")
+        run.keep_metrics(lambda line: line["lesson"] not in stale, "panel-losses")

@@ -74,7 +74,7 @@ class Loop:
 
     async def _measure(self, at: Checkpoint) -> None:
         """Whatever the run lacks of this checkpoint, which the learner holds."""
-        watched = {line["lesson"] for line in self._run.metrics("heldout") if line["step"] == at.step}
+        watched = {line["lesson"] for line in self._run.metrics("panel-losses") if line["step"] == at.step}
         for name in panels(self._course.lessons):
             if name not in watched:
                 await self._watch(at.step, name)
@@ -90,7 +90,7 @@ class Loop:
     async def _watch(self, step: int, name: str) -> None:
         rows = panels(self._course.lessons)[name][:_WATCHED_ROWS]
         loss = fmean(await self._learner.call("losses", list(map(example_of, rows))))
-        self._run.append_metrics({"step": step, "lesson": name, "loss": loss}, "heldout")
+        self._run.append_metrics({"step": step, "lesson": name, "loss": loss}, "panel-losses")
 
     def _tell(self, when: str, name: str, rows: list[dict[str, object]]) -> None:
         self._learner.made_progress()

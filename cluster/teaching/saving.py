@@ -24,7 +24,7 @@ class Saves:
         run = self._run
         run.rewind()
         step = run.saved_step()
-        run.keep_metrics(lambda line: step > 0 and line["step"] <= step, "heldout")
+        run.keep_metrics(lambda line: step > 0 and line["step"] <= step, "panel-losses")
         run.drop_samples(lambda _, own: own > step)
         if step:
             await self._learner.call("restore", step)

@@ -27,7 +27,7 @@ Part = Literal["checkpoints", "state"]
 # The guard also looks between checkpoints, so its samples are kept out of the temporal pool.
 Shelf = Literal["samples", "guard"]
 # A line for each step, and in a taught run one for each measurement of a held-out loss.
-Log = Literal["metrics", "heldout"]
+Log = Literal["metrics", "panel-losses"]
 
 INFO = "run.json"
 # In the order in which they are uploaded: what is moved must arrive before it leaves its old place.
@@ -36,7 +36,7 @@ OUR_NAMES = (
     "guard.jsonl",
     "rolled-back",
     "metrics.jsonl",
-    "heldout.jsonl",
+    "panel-losses.jsonl",
     "earlier",
     "proofs",
     "judge",

@@ -54,7 +54,7 @@ def write_run(folder, method="bank", until=12, unread=()):
             | {"undone": UNDONE.get(step, 0) * (method == "bank")}
             for step, number in enumerate(ADAPTERS, start=1)
         ],
-        "heldout": [
+        "panel-losses": [
             {"step": step, "lesson": name, "loss": loss}
             for name, own in LOSSES.items()
             for step, loss in own.items()

@@ -145,6 +145,7 @@ def test_an_absent_sentinel_is_skipped_with_a_notice(recipe, tmp_path):
         ("lessons=[{name: a, example: b.jsonl}]", "Did you mean lessons.0.examples?"),
         ("teach.lora.targets=[qproj]", "teach.lora.targets has qproj"),
         ("lessons=[{rows: 3}]", "Lesson 1 has no name"),
+        ("lr=1e-3", "Did you mean teach.lr?"),
         ("train.lr=1e-3", "teach has no use for train"),
         ("cluster.learners=2", "teach has no use for cluster.learners"),
         ("eval.temperature=0.6", "one greedy answer"),
