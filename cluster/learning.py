@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from cluster.recipes import training
 from cluster.recipes.schema import Recipe
 from rewards.user_code import UserFunction
 from rl.custom import CustomAdvantages, CustomLoss
@@ -14,14 +15,17 @@ from rl.settings import Dials, Learning, Lora
 from sampling.models import ModelSource
 
 
+def lora_of(section: training.Lora, seed: int) -> Lora:
+    return Lora(section.rank, section.alpha or 2 * section.rank, tuple(section.targets), seed)
+
+
 def learning_of(recipe: Recipe, functions: Mapping[str, UserFunction], model: ModelSource) -> Learning:
     """The user's `functions` and the adapter are tried here, so that a mistake raises before Ray starts."""
     train, lora = recipe.train, None
     if train.lora:
         from rl.lora import Adapter
 
-        rank = train.lora.rank
-        lora = Lora(rank, train.lora.alpha or 2 * rank, tuple(train.lora.targets), recipe.seed)
+        lora = lora_of(train.lora, recipe.seed)
         Adapter(model.skeleton(), lora)
     return Learning(
         objective=_objective(recipe, functions),

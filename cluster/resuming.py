@@ -151,20 +151,24 @@ def differences(run: RunDirectory, recipe: Recipe, digests: Mapping[str, str]) -
     ]
 
 
-def check_resume(run: RunDirectory, recipe: Recipe, changes: list[str]) -> None:
+def refuse_changes(run: RunDirectory, changes: list[str], command: str) -> None:
     """Before it first saves its state a run has nothing to lose, and starts afresh with any recipe."""
+    if run.saved_step() and changes:
+        listed = "".join(f"\n  {change}" for change in changes)
+        raise UsageError(
+            f"{run.path} holds a run of another recipe:{listed}\n"
+            f"Choose another out, or resume it with: retainrl {command} {run.recipe_file}"
+        )
+
+
+def check_resume(run: RunDirectory, recipe: Recipe, changes: list[str]) -> None:
     step, reached = run.saved_step(), (run.info() or {}).get("step", 0)
     if run.last_step() < reached:
         raise UsageError(
             f"{run.path} got to step {reached}, but {run.folder('checkpoints', reached)} is gone. Put it "
             f"back, or choose another out. `retainrl report {run.path}` needs no checkpoints."
         )
-    if step and changes:
-        listed = "".join(f"\n  {change}" for change in changes)
-        raise UsageError(
-            f"{run.path} holds a run of another recipe:{listed}\n"
-            f"Choose another out, or resume it with: retainrl train {run.recipe_file}"
-        )
+    refuse_changes(run, changes, "train")
     if step and run.last_step() < _steps(run, recipe) and not run.folder("state", step).is_dir():
         raise UsageError(
             f"{run.path} cannot go on without {run.folder('state', step)}. Restore it, or start a run in "

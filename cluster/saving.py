@@ -9,14 +9,12 @@ import ray
 
 from actors.failures import wait_for_all
 from cluster.launch import Actors
-from cluster.recipes.schema import Recipe
+from cluster.recipes.schema import Checkpoints, Recipe
 from cluster.retention import tidy_checkpoints
 from sampling.records.checkpoint import Checkpoint
 from sampling.records.looks import GuardLog
 from sampling.records.remote.copy import WorkingCopy
 from sampling.records.run import Part, RunDirectory
-
-_STATE_SECONDS = 600
 
 
 class Saves:
@@ -33,7 +31,7 @@ class Saves:
     def state_is_due(self, step: int) -> bool:
         if every := self._recipe.checkpoints.state_every:
             return step % every == 0
-        return self._pending is None and time.monotonic() - self._saved_at > _STATE_SECONDS
+        return self._pending is None and time.monotonic() - self._saved_at > Checkpoints.STATE_SECONDS
 
     def save(self, step: int, checkpoint: Checkpoint | None = None) -> None:
         """The learner's state, unless the run has that already, and with it a `checkpoint`."""

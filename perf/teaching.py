@@ -48,8 +48,8 @@ def run(
             time.sleep(2)
         if job.returncode:
             sys.exit(job.returncode)
-        panels = json.loads((out / method / "report.json").read_text())["retention"].values()
-        counts = [sum(own[key] for own in panels) for key in ("before", "own_end", "final", "lost_count")]
+        totals = json.loads((out / method / "report.json").read_text())["teaching"]["totals"]
+        counts = [totals[key] for key in ("before", "own_end", "final", "lost_count")]
         minutes = (time.perf_counter() - start) / 60
         print(f"| {method} | {' | '.join(map(str, counts))} | {minutes:.0f} | {peak / 1e9:.1f} |", flush=True)
 

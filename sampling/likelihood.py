@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sampling.engines.protocol import Draw, Engine, Sampling
+from sampling.engines.protocol import Draw, Engine, Sampling, complete
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
 from sampling.records.rollout import Completion, Option, Prompt
@@ -64,9 +64,6 @@ def likeliest(prompt: Prompt, scored: Sequence[Completion]) -> Completion:
 
 def choose_options(engine: Engine, prompts: Sequence[Prompt]) -> list[Completion]:
     """An answer to each prompt, from an idle engine."""
-    ids, done = count(), dict[int, Completion]()
-    engine.add(draws := [draw for prompt in prompts for draw in option_draws(prompt, ids)])
-    while len(done) < len(draws):
-        done |= engine.step()
-    scored = (done[draw.id] for draw in draws)
+    ids = count()
+    scored = iter(complete(engine, [draw for prompt in prompts for draw in option_draws(prompt, ids)]))
     return [likeliest(prompt, list(islice(scored, len(prompt.options)))) for prompt in prompts]

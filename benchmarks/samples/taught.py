@@ -38,7 +38,7 @@ class Taught:
         info = run.info() or {}
         lessons = [Lesson(own["name"], own["skill"], own["start"], own["end"]) for own in info["lessons"]]
         method = info["method"], info.get("adapters"), info.get("trainable")
-        return cls(*method, lessons, info.get("lineage", []), run.metrics(), run.metrics("panel-losses"))
+        return cls(*method, lessons, run.lineage(), run.metrics(), run.metrics("panel-losses"))
 
     @property
     def panels(self) -> dict[str, Lesson]:

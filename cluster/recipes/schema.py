@@ -77,6 +77,8 @@ class Rollout(Section):
 
 
 class Checkpoints(Section):
+    STATE_SECONDS: ClassVar[int] = 600
+
     count: Count | None = None
     """This many, evenly spaced. 8 if neither key is given."""
     every: Count | None = None

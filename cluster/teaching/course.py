@@ -11,13 +11,14 @@ from benchmarks.data.sources import SENTINEL
 from benchmarks.evaluation import Benchmark
 from cluster.asking import context_of, longest_sequence, prepare_benchmarks, prompt_style, settings_label
 from cluster.inputs import read_benchmarks
+from cluster.learning import lora_of
 from cluster.model_check import check_model, starting_model
 from cluster.recipes.evaluation import BenchmarkSource
 from cluster.recipes.teaching import TeachRecipe
 from cluster.teaching.lessons import Material, example_of, leaks, listed, panels
 from cluster.teaching.rehearsal import foresee
 from rl.lora import check_targets
-from rl.settings import Lora, Teaching
+from rl.settings import Teaching
 from sampling.demonstrations import worked
 from sampling.engines.protocol import Sampling
 from sampling.models import ModelSource
@@ -60,11 +61,10 @@ class Course:
 
 
 def teaching_of(recipe: TeachRecipe) -> Teaching:
-    teach, own = recipe.teach, recipe.teach.lora
-    lora = Lora(own.rank, own.alpha or 2 * own.rank, tuple(own.targets), recipe.seed)
+    teach = recipe.teach
     return Teaching(
         teach.lr or _LEARNING_RATES[teach.method],
-        None if teach.method == "finetune" else lora,
+        None if teach.method == "finetune" else lora_of(teach.lora, recipe.seed),
         teach.adapters if teach.method == "bank" else None,
     )
 

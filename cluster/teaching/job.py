@@ -12,7 +12,14 @@ from cluster.job import naming_a_full_disk
 from cluster.recipes.schema import Recipe
 from cluster.recipes.teaching import TeachRecipe
 from cluster.reporting import report_run
-from cluster.resuming import check_out, differences, record_start, recording_status, sole_writer
+from cluster.resuming import (
+    check_out,
+    differences,
+    record_start,
+    recording_status,
+    refuse_changes,
+    sole_writer,
+)
 from cluster.runtime import is_embedded
 from cluster.teaching.lessons import Material, read_lessons
 from sampling.records.errors import UsageError
@@ -21,6 +28,12 @@ from sampling.records.run import RunDirectory
 from sampling.sources.downloads import downloading
 
 _log = logging.getLogger(__name__)
+
+_UNUSED_KEYS = (
+    *("data.train", "data.sample", "data.reply"),
+    *("checkpoints.count", "checkpoints.every", "checkpoints.best"),
+    *("cluster.learners", "cluster.rollout_workers", "cluster.evaluators", "cluster.tensor_parallel"),
+)
 
 
 def teach(recipe: Recipe) -> str:
@@ -50,7 +63,7 @@ def _teach(recipe: TeachRecipe, copy: WorkingCopy) -> str:
     # The rollout section says only how answers are generated, and each panel has its own limit.
     changes = [own for own in differences(run, recipe, digests) if not own.startswith("rollout.")]
     changes += _other_lessons(run, lessons)
-    _check_resume(run, changes)
+    refuse_changes(run, changes, "teach")
     if not changes and _is_finished(run, recipe):
         _log.info("%s has had all its lessons.", copy.url or run.path)
         return report_run(run, run.path)
@@ -72,7 +85,7 @@ def _teach(recipe: TeachRecipe, copy: WorkingCopy) -> str:
     if is_embedded():
         download_weights(course.model)
     spans = [
-        {"name": own.name, "skill": own.skill, "start": start, "end": end, "digest": read.digest()}
+        {"name": own.name, "skill": own.skill, "start": start, "end": end, "digest": read.digest}
         for read, (own, start, end) in zip(lessons, course.spans, strict=True)
     ]
     with sole_writer(run.path, run.lock_file):
@@ -98,16 +111,7 @@ def _is_finished(run: RunDirectory, recipe: TeachRecipe) -> bool:
 
 def _conflicts(recipe: TeachRecipe) -> Iterator[str]:
     usual = TeachRecipe(model=recipe.model, out=recipe.out, lessons=recipe.lessons)
-    unused = [
-        "data.train",
-        "data.sample",
-        "data.reply",
-        "checkpoints.count",
-        "checkpoints.every",
-        "checkpoints.best",
-    ]
-    unused += ["cluster.learners", "cluster.rollout_workers", "cluster.evaluators", "cluster.tensor_parallel"]
-    for key in (*sorted(recipe.UNUSED), *unused):
+    for key in (*sorted(recipe.UNUSED), *_UNUSED_KEYS):
         if attrgetter(key)(recipe) != attrgetter(key)(usual):
             yield f"teach has no use for {key}. Drop it: its own settings are under teach."
     draws = [(own.temperature, own.samples) for own in recipe.eval.benchmarks.values()]
@@ -127,22 +131,13 @@ def _other_lessons(run: RunDirectory, lessons: Sequence[Material]) -> Iterator[s
         if old["start"] < run.saved_step():
             if place >= len(lessons) or lessons[place].name != old["name"]:
                 yield f"lesson {place + 1} was {old['name']}; new lessons go after those that it has had"
-            elif lessons[place].digest() != old["digest"]:
+            elif lessons[place].digest != old["digest"]:
                 yield f"lesson {place + 1}, {old['name']}, has other examples or another panel"
-
-
-def _check_resume(run: RunDirectory, changes: Sequence[str]) -> None:
-    if run.saved_step() and changes:
-        listed = "".join(f"\n  {change}" for change in changes)
-        raise UsageError(
-            f"{run.path} holds a run of another recipe:{listed}\n"
-            f"Choose another out, or resume it with: retainrl teach {run.recipe_file}"
-        )
 
 
 def _drop_stale(run: RunDirectory, lessons: Sequence[Material], afresh: bool) -> None:
     """What was measured of lessons that were changed or dropped before they were begun."""
-    old, now = (run.info() or {}).get("lessons", []), {lesson.digest() for lesson in lessons}
+    old, now = (run.info() or {}).get("lessons", []), {lesson.digest for lesson in lessons}
     stale = {own["name"] for own in old} - {own["name"] for own in old if own["digest"] in now}
     run.drop_samples(lambda name, _: afresh or name in stale)
     if stale:

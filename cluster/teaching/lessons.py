@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path
 
 from benchmarks.data.problems import first_problems, read_problems
 from benchmarks.data.replies import gold_reply
+from benchmarks.report import wording
 from benchmarks.skills import catalogue
 from cluster.inputs import blaming, content_digest
 from cluster.recipes.teaching import Lesson, TeachRecipe
@@ -19,7 +21,6 @@ from sampling.records.problem import Problem, by_group
 from sampling.seeds import derive_seed
 
 _HELD_OUT_SHARE = 5
-_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Material:
     rows: Sequence[Problem]
     panel: Sequence[Problem]
 
+    @cached_property
     def digest(self) -> str:
         panel = [(own.id, own.prompt, own.gold, own.grader, own.group) for own in self.panel]
         return content_digest([self.name, list(map(example_of, self.rows)), panel])
@@ -66,8 +68,7 @@ def leaks(lessons: Sequence[Material]) -> list[str]:
 
 
 def listed(rows: Sequence[Problem]) -> str:
-    more = f" and {len(rows) - _NAMED:,} more" * (len(rows) > _NAMED)
-    return f"id {', '.join(row.id for row in rows[:_NAMED])}{more}"
+    return f"id {wording.listed([row.id for row in rows])}"
 
 
 def _material(lesson: Lesson, recipe: TeachRecipe, earlier: Sequence[Material]) -> Material:

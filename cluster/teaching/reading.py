@@ -31,14 +31,14 @@ class Reader:
 
     async def read(self, panel: Panel, at: Checkpoint, anew: bool = False) -> list[Row]:
         """Write the samples of the learner as it is now, or of the base model at step 0."""
-        benchmark = panel.benchmark
+        benchmark, name = panel.benchmark, self._run.name()
         if at.step:
             experts = await self._call("experts", [own.problem.prompt for own in benchmark.prompts])
         else:
             experts = [Expert(None, at.digest)] * len(benchmark.prompts)
         rows: list[Row] = [
             benchmark.row(prompt, at.step, at.digest)
-            | {"run": self._run.name(), "checkpoint": at.name, "sample": 0}
+            | {"run": name, "checkpoint": at.name, "sample": 0}
             | {"adapter": expert.adapter, "adapter_digest": expert.digest}
             for prompt, expert in zip(benchmark.prompts, experts, strict=True)
         ]
@@ -66,7 +66,8 @@ class Reader:
 
     def _known(self, name: str, step: int) -> dict[tuple[str, ...], Row]:
         """Only the base model's reading and the latest can be of weights that still answer."""
-        files = (self._run.samples_file(name, own) for own in range(step - 1, 0, -1))
+        earlier = [own["step"] for own in self._run.lineage() if own["step"] < step]
+        files = (self._run.samples_file(name, own) for own in reversed(earlier))
         latest = next((file for file in files if file.exists()), None)
         return {
             _key(row): {column: row[column] for column in _GENERATED}

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 from actors.seats import Seat
 from cluster.recipes.schema import Checkpoints
@@ -11,8 +10,6 @@ from sampling.records.checkpoint import Checkpoint
 from sampling.records.manifest import read_manifest
 from sampling.records.remote.copy import WorkingCopy
 from sampling.records.run import Part, RunDirectory
-
-_STATE_SECONDS = 600
 
 
 class Saves:
@@ -29,16 +26,18 @@ class Saves:
         if step:
             await self._learner.call("restore", step)
         *_, trainable = await self._learner.call("describe")
-        run.update_info(lineage=[own for own in self._lineage() if own["step"] <= step], trainable=trainable)
+        run.update_info(
+            lineage=[own for own in self._run.lineage() if own["step"] <= step], trainable=trainable
+        )
 
     def latest(self) -> Checkpoint | None:
         """It counts even if its folder has been deleted."""
-        last = next(reversed(self._lineage()), None)
+        last = next(reversed(self._run.lineage()), None)
         return None if last is None else Checkpoint(last["step"], last["digest"], last["parent"])
 
     def state_is_due(self, step: int) -> bool:
         every = self._settings.state_every
-        return step % every == 0 if every else time.monotonic() - self._saved_at > _STATE_SECONDS
+        return step % every == 0 if every else time.monotonic() - self._saved_at > Checkpoints.STATE_SECONDS
 
     async def state(self, step: int) -> None:
         await self._publish(step, ["state"])
@@ -50,7 +49,7 @@ class Saves:
         self._share_files(step, parent.step)
         made = {"step": step, "digest": digest, "parent": parent.digest, "trainable": trainable}
         adapters = {expert.adapter: expert.digest for expert in experts}
-        self._run.update_info(lineage=[*self._lineage(), made | {"adapters": adapters}])
+        self._run.update_info(lineage=[*self._run.lineage(), made | {"adapters": adapters}])
         self._commit(step)
         for old in self._run.checkpoints()[: -self._settings.keep] if self._settings.keep else ():
             self._run.discard("checkpoints", old.step)
@@ -68,9 +67,6 @@ class Saves:
         self._copy.upload()
         self._learner.made_progress()
         self._saved_at = time.monotonic()
-
-    def _lineage(self) -> list[dict[str, Any]]:
-        return (self._run.info() or {}).get("lineage", [])
 
     def _share_files(self, step: int, earlier: int) -> None:
         """Idle adapters take no more room, where the disk has hard links."""

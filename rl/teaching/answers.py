@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rl.teaching.pupil import Pupil
-from sampling.engines.protocol import Draw, Engine, Sampling
+from sampling.engines.protocol import Draw, Engine, Sampling, complete
 from sampling.likelihood import choose_options
 from sampling.records.example import Expert
 from sampling.records.rollout import Completion, Prompt
@@ -20,8 +20,5 @@ class Answers:
             self._held = expert
         if asked[0][0].options:
             return choose_options(self._engine, [prompt for prompt, _ in asked])
-        self._engine.add([Draw(n, prompt.token_ids, 0, 0, own) for n, (prompt, own) in enumerate(asked)])
-        done: dict[int, Completion] = {}
-        while len(done) < len(asked):
-            done |= self._engine.step()
-        return [done[n] for n in range(len(asked))]
+        draws = [Draw(n, prompt.token_ids, 0, 0, own) for n, (prompt, own) in enumerate(asked)]
+        return complete(self._engine, draws)

@@ -64,6 +64,15 @@ class Engine(Protocol):
         """An idle engine that `sleeps` gives its GPU memory back, and cannot sample until `load_weights`."""
 
 
+def complete(engine: Engine, draws: Sequence[Draw]) -> list[Completion]:
+    """Each draw's completion, from an idle engine."""
+    engine.add(draws)
+    done: dict[int, Completion] = {}
+    while len(done) < len(draws):
+        done |= engine.step()
+    return [done[draw.id] for draw in draws]
+
+
 def generate(
     engine: Engine, prompts: Sequence[TokenIds], seeds: Sequence[int], sampling: Sampling
 ) -> Iterator[dict[int, tuple[Completion, ...]]]:

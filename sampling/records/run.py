@@ -112,6 +112,10 @@ class RunDirectory:
             (Checkpoint(m["step"], m["digest"], m["parent"]) for m in manifests), key=lambda c: c.step
         )
 
+    def lineage(self) -> list[dict[str, Any]]:
+        """Every checkpoint that a taught run has made, oldest first, even if it has been deleted."""
+        return (self.info() or {}).get("lineage", [])
+
     def last_step(self) -> int:
         """That of the newest checkpoint."""
         return max((checkpoint.step for checkpoint in self.checkpoints()), default=0)

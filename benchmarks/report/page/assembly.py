@@ -20,6 +20,7 @@ from benchmarks.report.page.grids import MOVE, split_grids
 from benchmarks.report.page.plots import COLOURS, Chart, problem_map
 from benchmarks.report.page.training import heldout_chart, training_charts
 from benchmarks.report.tables import Section, Table, overview, sections, taught_runs
+from benchmarks.report.teaching.figures import own_ends
 from benchmarks.report.wording import Json, counted
 
 # In bytes. A megabyte below 25 is for the page's frame, styles and own scripts.
@@ -77,9 +78,9 @@ def render_page(document: Json, evidence: Evidence | None = None) -> str:
 def _own_ends(document: Json) -> dict[tuple[str, str], int]:
     """The step at which each panel of a taught run had its first lesson."""
     return {
-        (run, lesson["name"]): lesson["end"]
+        (run, name): end
         for run, own in taught_runs(document).items()
-        for lesson in reversed(own["teaching"]["lessons"])
+        for name, end in own_ends(own["teaching"]).items()
     }
 
 

@@ -50,6 +50,14 @@ def teaching_figures(taught: Taught, evaluations: Sequence[Evaluation], samples:
     return {"retention": counts, "teaching": teaching}
 
 
+def own_ends(teaching: Json) -> dict[str, int]:
+    """The step at which each panel's first lesson ends, in the lessons' order."""
+    ends: dict[str, int] = {}
+    for lesson in teaching["lessons"]:
+        ends.setdefault(lesson["name"], lesson["end"])
+    return ends
+
+
 def controls_of(teaching: Json) -> dict[str, Json]:
     """With the sentinel."""
     return ({SENTINEL: teaching["sentinel"]} if teaching["sentinel"] else {}) | teaching["controls"]

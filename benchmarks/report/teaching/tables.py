@@ -6,7 +6,7 @@ from itertools import chain, zip_longest
 from urllib.parse import urlencode
 
 from benchmarks.report.cells import UNDEFINED, Cell, Table, table
-from benchmarks.report.teaching.figures import controls_of
+from benchmarks.report.teaching.figures import controls_of, own_ends
 from benchmarks.report.teaching.retention import COUNTS
 from benchmarks.report.teaching.sentences import routed
 from benchmarks.report.wording import Json, percent
@@ -69,9 +69,7 @@ def _counted(run: Json) -> Iterator[tuple[str, Json]]:
 
 def _matrix(teaching: Json) -> list[Table]:
     states, right = teaching["matrix"]["states"], teaching["matrix"]["right"]
-    ends: dict[str, int] = {}
-    for own in teaching["lessons"]:
-        ends.setdefault(own["name"], own["end"])
+    ends = own_ends(teaching)
     rows = [
         *((name, right[name]) for name in ends),
         *[("All panels", teaching["matrix"]["total"])] * (len(ends) > 1),
