@@ -23,6 +23,7 @@ from sampling.records.manifest import Described
 from sampling.records.problem import Asked
 from sampling.records.rollout import Completion, Prompt
 from sampling.records.run import Part
+from sampling.records.topic import Topic
 from sampling.sources import scratch
 
 
@@ -37,14 +38,17 @@ class TeachingLearner:
     def base(self) -> Expert:
         return self._pupil.base
 
-    def learn(self, example: Example) -> Learned:
-        return self._pupil.learn(example)
+    def learn(self, example: Example, topic: Topic | None) -> Learned:
+        return self._pupil.learn(example, topic)
 
     def losses(self, examples: Sequence[Example]) -> list[float]:
         return self._pupil.losses(examples)
 
     def experts(self, prompts: Sequence[Asked]) -> list[Expert]:
         return list(map(self._pupil.method.expert, prompts))
+
+    def lessons(self) -> dict[str, str]:
+        return self._pupil.method.lessons()
 
     def answers(self, expert: Expert, asked: Sequence[tuple[Prompt, Sampling]]) -> list[Completion]:
         return self._answers.give(expert, asked)

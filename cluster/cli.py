@@ -17,7 +17,7 @@ from cluster.commands.plan import plan
 from cluster.commands.report import compare, report
 from cluster.commands.score import score
 from cluster.commands.submit import submit
-from cluster.commands.teach import teach
+from cluster.commands.teach import ask, teach
 from cluster.commands.temporal import evaluate, infer, serve
 from cluster.commands.train import recipes, train
 from sampling.records.errors import UsageError
@@ -30,6 +30,7 @@ app = App(
 )
 app.command(train)
 app.command(teach)
+app.command(ask)
 app.command(plan)
 app.command(recipes)
 app.command(evaluate, name="eval")

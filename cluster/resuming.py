@@ -37,11 +37,13 @@ _FREE_KEYS = (
     "*.benchmarks.*.data",
     "lessons",
     "prompt.chat_template",
+    "reviewer*",
     "rewards.functions.*.function",
     "rollout.batch_prompts",
     "rollout.engine",
     "rollout.save_every",
     "rollout.vllm.*",
+    "teach.cross_panel",
     "teach.loss_every",
     "teach.read",
     "teach.sentinel",
@@ -59,6 +61,7 @@ _FREE_KEYS = (
     "train.offload",
     "train.prefix_trees",
     "train.replay.data",
+    "writer*",
 )
 
 

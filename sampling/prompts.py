@@ -63,6 +63,14 @@ def build_prompts(problems: Sequence[Problem], style: PromptStyle, tokenizer: To
     return list(map(Prompt, problems, texts, tokenizer.encode(texts, templated=templated))) if texts else []
 
 
+def without_reasoning(prompt: Prompt, tokenizer: Tokenizer) -> Prompt:
+    """With the reasoning closed that its template opens, for which a pattern leaves no room."""
+    if not prompt.reply(""):
+        return prompt
+    text = f"{prompt.text}\n</think>\n\n"
+    return Prompt(prompt.problem, text, tokenizer.encode([text], templated=True)[0])
+
+
 def chat_messages(problem: Problem, style: PromptStyle) -> list[Message]:
     messages = [Message("user", problem.prompt)] if isinstance(problem.prompt, str) else list(problem.prompt)
     if style.system and messages[0].role != "system":

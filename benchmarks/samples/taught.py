@@ -1,5 +1,6 @@
 """What a taught run records beside its samples."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -13,12 +14,16 @@ _STRETCHES = 500
 
 @dataclass(frozen=True)
 class Lesson:
-    """Its updates are the steps from `start + 1` to `end`. `skill` is the name of a built-in one."""
+    """Its updates are the steps from `start + 1` to `end`. `skill` is the name of a built-in one.
+
+    `facts` describes a lesson of facts.
+    """
 
     name: str
     skill: str | None
     start: int
     end: int
+    facts: Line | None = None
 
 
 @dataclass(frozen=True)
@@ -32,13 +37,28 @@ class Taught:
     lineage: list[Line]
     updates: list[Line]
     heldout: list[Line]
+    cross: Sequence[Line] = ()
 
     @classmethod
     def of(cls, run: RunDirectory) -> "Taught":
         info = run.info() or {}
-        lessons = [Lesson(own["name"], own["skill"], own["start"], own["end"]) for own in info["lessons"]]
+        lessons = [
+            Lesson(own["name"], own["skill"], own["start"], own["end"], own.get("facts"))
+            for own in info["lessons"]
+        ]
         method = info["method"], info.get("adapters"), info.get("trainable")
-        return cls(*method, lessons, run.lineage(), run.metrics(), run.metrics("panel-losses"))
+        logs = run.metrics(), run.metrics("panel-losses"), run.metrics("cross-lesson")
+        return cls(*method, lessons, run.lineage(), *logs)
+
+    def corrected(self, panel: str, step: int) -> dict[str, str]:
+        """The panel's rows whose facts have been corrected by this step, each with its newest value."""
+        return {
+            own["problem_id"]: own["value"]
+            for lesson in self.lessons
+            if lesson.facts and lesson.start < step
+            for own in lesson.facts["corrects"]
+            if own["panel"] == panel
+        }
 
     @property
     def panels(self) -> dict[str, Lesson]:

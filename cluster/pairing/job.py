@@ -10,9 +10,9 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from benchmarks.asking import Model
 from benchmarks.claims import pairs as package
 from benchmarks.claims.graph import read_graph
-from benchmarks.claims.pairs.asking import Model
 from benchmarks.claims.pairs.card import Card, as_markdown, headlines
 from benchmarks.claims.pairs.making import NO_EVIDENCE, Maker, Method
 from benchmarks.claims.pairs.pair import COLUMNS, Pair

@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
+import benchmarks.facts
 from benchmarks.data.sources import SENTINEL, is_local, short_name
 from cluster.recipes.errors import explain
 from cluster.recipes.rewards import settle_rewards
@@ -26,6 +27,7 @@ SHIPPED = {file.stem: file for file in sorted((Path(__file__).parent / "shipped"
 
 _Raw = dict[str, Any]
 
+_SHIPPED_DATA = "shipped://"
 _CONSULTANTS = ("teacher", "judge", "writer", "reviewer")
 # An override of one clears the other.
 _ALTERNATIVES = (
@@ -145,7 +147,14 @@ def _settle(raw: _Raw, folder: Path, given_urls: Collection[str] = ()) -> None:
         return str((folder / _at_home(value)).resolve())
 
     def source(value: Any) -> Any:
+        if isinstance(value, str) and value.startswith(_SHIPPED_DATA):
+            return str(
+                Path(benchmarks.facts.__file__).with_name("shipped") / value.removeprefix(_SHIPPED_DATA)
+            )
         return path(value) if is_local(value, folder) else value
+
+    def file(value: Any) -> Any:
+        return source(value) if is_url(value) else path(value)
 
     def table(name: str) -> _Raw:
         if name in raw and raw[name] is None:  # a heading with nothing under it
@@ -185,8 +194,11 @@ def _settle(raw: _Raw, folder: Path, given_urls: Collection[str] = ()) -> None:
         raw["lessons"] = [{"name": own} if isinstance(own, str) else own for own in _listed(raw["lessons"])]
         for lesson in (own for own in raw["lessons"] if isinstance(own, dict)):
             lesson |= {key: source(lesson[key]) for key in lesson.keys() & {"examples", "panel"}}
+            lesson |= {key: file(lesson[key]) for key in lesson.keys() & {"facts", "document"}}
     if "skills_folder" in (teach := table("teach")):
         teach["skills_folder"] = path(teach["skills_folder"])
+    if "cross_panel" in teach:
+        teach["cross_panel"] = file(teach["cross_panel"])
     if teach.get("sentinel", SENTINEL) != SENTINEL:
         teach["sentinel"] = path(teach["sentinel"])
     if "stop" in prompt:

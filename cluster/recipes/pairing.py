@@ -1,4 +1,4 @@
-"""The models that `pairs` asks."""
+"""The models that `pairs` asks, and `teach` for its facts."""
 
 from cluster.recipes.consultants import Consultant
 from cluster.recipes.fields import Amount, Count, Share

@@ -135,9 +135,9 @@ class Recipe(Section):
     judge: Judge | None = None
     """Who marks the replies in [`eval --protocol brokenarxiv`](brokenarxiv.md): a table of the keys below."""
     writer: Writer | None = None
-    """The model that edits theorems for [`pairs`](pairs.md): a table of the keys below."""
+    """Edits theorems for [`pairs`](pairs.md), or writes [facts and questions](facts.md): a table as below."""
     reviewer: Reviewer | None = None
-    """The model that checks those edits: a table of the keys below."""
+    """The model that checks its work: a table of the keys below."""
     track: Track = Track()
     cluster: Cluster = Cluster()
 

@@ -21,19 +21,31 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 
 class Lesson(Section):
     name: BenchmarkName
-    """Its panel's name in the report. With no `examples`, a built-in skill. A name may come again."""
+    """Its panel's name in the report. Alone, a built-in skill. A skill's name may come again."""
     examples: Text | None = None
     """A source of prompts and golds, which are taught in its order."""
+    facts: Text | None = None
+    """A [table of facts](facts.md), with `subject`, `attribute` and `value`."""
+    document: Text | None = None
+    """Text, Markdown or PDF. Its facts are extracted, unless `facts` has them."""
     panel: Text | None = None
-    """Rows to measure on. `null` is a built-in skill's own, or a fifth of `examples`, up to 225."""
+    """Rows to measure on. `null` is a built-in skill's own, or else rows that are held out."""
     rows: Count | None = None
     """Teach only so many. A built-in skill that comes again goes on with its next rows."""
     shuffle: bool = False
     """Teach `examples` in random order. In a sorted or grouped file, each stretch looks like a skill."""
     grader: GraderName = "auto"
-    """For rows that name none. `auto` is `json` for an object or a list, and otherwise `exact`."""
+    """For rows that name none. `auto` is `word` for facts, `json` for JSON, and otherwise `exact`."""
     columns: Columns = {}
     """As `data.columns`, for this lesson's files."""
+    passes: Annotated[Count, Field(le=100)] = 2
+    """Over a lesson of facts' questions."""
+    templates: bool = False
+    """Write its questions from templates, with no review, even if there is a `writer`."""
+
+    @property
+    def is_facts(self) -> bool:
+        return bool(self.facts or self.document)
 
 
 class Teach(Section):
@@ -52,6 +64,8 @@ class Teach(Section):
     """`ends` reads a panel only before teaching, after its own lesson and last of all."""
     sentinel: Text | None = "sentinel"
     """`sentinel` downloads [its four sets](likelihood.md). Or a folder of copies, or `null` for none."""
+    cross_panel: Text | None = None
+    """[Questions across lessons](facts.md#questions-across-lessons), which are read at the end."""
     skills_folder: Text | None = None
     """Copies of [the public skills' files](skills.md#the-public-skills). `null` downloads them."""
 
@@ -61,9 +75,7 @@ class _NoData(Data):
 
 
 class TeachRecipe(Recipe):
-    UNUSED: ClassVar[frozenset[str]] = frozenset(
-        ("rewards", "train", "guard", "teacher", "judge", "writer", "reviewer", "track")
-    )
+    UNUSED: ClassVar[frozenset[str]] = frozenset(("rewards", "train", "guard", "teacher", "judge", "track"))
 
     data: _NoData = _NoData()
     lessons: Annotated[list[Lesson], Field(min_length=1)]

@@ -21,7 +21,7 @@ from sampling.records.errors import UsageError
 _PATH_KEYS = {
     r"data\.train|train\.replay(\.data)?|lessons\.(examples|panel)": Uploads.data,
     r"(eval|guard)\.benchmarks(\.[^.]+(\.data)?)?": Uploads.data,
-    r"prompt\.chat_template": Uploads.file,
+    r"prompt\.chat_template|lessons\.(facts|document)|teach\.cross_panel": Uploads.file,
     r"rewards(\.function|\.functions(\.[^.]+(\.function)?)?)?": Uploads.function,
     r"data\.grader(\.[^.]+(\.function)?)?|train\.(advantage|loss)": Uploads.function,
     r"model|(teacher|judge|writer|reviewer)(\.model)?": Uploads.model,

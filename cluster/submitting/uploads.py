@@ -18,6 +18,7 @@ LIMIT = 100_000_000
 # What is read of a run, or of another tool's output folder. A run's weights stay behind.
 _RESULTS = (
     *("run.json", "recipe.yaml", "metrics.jsonl", "guard.jsonl", "samples/*.parquet"),
+    *("panel-losses.jsonl", "cross-lesson.jsonl"),
     *("*.parquet", "[0-9]*.jsonl", "samples_*.jsonl", "*/samples_*.jsonl"),
 )
 

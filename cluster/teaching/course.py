@@ -1,21 +1,26 @@
 """Lessons as a model will meet them: checked against its tokenizer, and with their panels ready to ask."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from functools import cache
 from itertools import accumulate
+from typing import Any
 
 from transformers import PreTrainedConfig
 
 from benchmarks.data.problems import TOLERATED_SHARE
 from benchmarks.data.sources import SENTINEL
 from benchmarks.evaluation import Benchmark
+from benchmarks.facts.cross import CrossQuestion
+from benchmarks.facts.topics import topic_of
 from cluster.asking import context_of, longest_sequence, prepare_benchmarks, prompt_style, settings_label
 from cluster.inputs import read_benchmarks
 from cluster.learning import lora_of
 from cluster.model_check import check_model, starting_model
 from cluster.recipes.evaluation import BenchmarkSource
 from cluster.recipes.teaching import TeachRecipe
-from cluster.teaching.lessons import Material, example_of, leaks, listed, panels
+from cluster.teaching.facts import described
+from cluster.teaching.lessons import Material, example_of, in_training, leaks, listed, panels
 from cluster.teaching.rehearsal import foresee
 from rl.lora import check_targets
 from rl.settings import Teaching
@@ -30,6 +35,9 @@ from sampling.tokenizer import Tokenizer
 _LEARNING_RATES = {"bank": 2e-4, "lora": 2e-4, "finetune": 5e-5}
 _AT_ONCE = 1024
 _SPARE_TOKENS = 8
+# A reply that need only hold its gold may be a sentence.
+_SENTENCE_TOKENS = 32
+_CROSS_TOKENS = 4096
 
 
 @dataclass(frozen=True)
@@ -47,9 +55,11 @@ class Course:
     recipe: TeachRecipe
     model: ModelSource
     config: PreTrainedConfig
+    tokenizer: Tokenizer
     style: PromptStyle
     lessons: Sequence[Material]
     panels: dict[str, Panel]
+    cross: Sequence[CrossQuestion]
     max_tokens: int
     notes: list[str]
 
@@ -58,6 +68,23 @@ class Course:
         """Each lesson, with the step before its first update and the step of its last."""
         ends = list(accumulate(len(lesson.rows) for lesson in self.lessons))
         return list(zip(self.lessons, [0, *ends], ends, strict=False))
+
+    def described(self) -> list[dict[str, Any]]:
+        """The lessons, for run.json."""
+
+        def count(texts: list[str]) -> list[int]:
+            problems = (Problem("", text, None, "word", "") for text in texts)
+            return [len(build_prompts([own], self.style, self.tokenizer)[0].token_ids) for own in problems]
+
+        entries, leaked = list[dict[str, Any]](), in_training(self.lessons)
+        for own, start, end in self.spans:
+            entries.append({"name": own.name, "skill": own.skill, "start": start, "end": end})
+            if own.prepared:
+                entries[-1]["facts"] = described(own.prepared, own.panel, count) | {
+                    "in_training": [row.id for row in leaked[own.name]],
+                    "corrects": list(map(asdict, own.corrects)),
+                }
+        return entries
 
 
 def teaching_of(recipe: TeachRecipe) -> Teaching:
@@ -69,16 +96,22 @@ def teaching_of(recipe: TeachRecipe) -> Teaching:
     )
 
 
-def prepare(recipe: TeachRecipe, lessons: Sequence[Material], others: dict[str, list[Problem]]) -> Course:
+def prepare(
+    recipe: TeachRecipe,
+    lessons: Sequence[Material],
+    others: dict[str, list[Problem]],
+    cross: Sequence[CrossQuestion] = (),
+) -> Course:
     model, notes = starting_model(recipe), leaks(lessons)
     (config, tokenizer), style = check_model(model), prompt_style(recipe)
     if lora := teaching_of(recipe).lora:
         check_targets(model.skeleton(), lora, "teach.lora.targets")
     room = min(recipe.teach.max_tokens, context_of(config) or recipe.teach.max_tokens)
-    lessons = [_within(lesson, room, style, tokenizer, notes) for lesson in lessons]
+    lessons = [_with_topic(_within(lesson, room, style, tokenizer, notes), tokenizer) for lesson in lessons]
     asking, sentinel = _with_sentinel(recipe, notes)
     if recipe.teach.method == "bank":
-        notes += foresee(lessons, recipe.teach.adapters, sentinel.get(SENTINEL, []))
+        controls = {f"control {name}": own for name, own in others.items()} | sentinel
+        notes += foresee(lessons, recipe.teach.adapters, controls)
     ready = {name: _panel(name, own, recipe, style, tokenizer) for name, own in panels(lessons).items()}
     length = max(
         longest_sequence(own.benchmark.prompts, own.benchmark.sampling, config, name, "its length")
@@ -91,7 +124,19 @@ def prepare(recipe: TeachRecipe, lessons: Sequence[Material], others: dict[str, 
     )
     benchmarks, more = prepare_benchmarks(asking, others | sentinel, tokenizer, config)
     ready |= {own.name: Panel(own, [own.sampling.max_new_tokens] * len(own.prompts)) for own in benchmarks}
-    return Course(recipe, model, config, style, lessons, ready, max(length, more), notes)
+    length = max(length, more, min(_CROSS_TOKENS, context_of(config) or _CROSS_TOKENS) if cross else 0)
+    return Course(recipe, model, config, tokenizer, style, lessons, ready, cross, length, notes)
+
+
+def _with_topic(lesson: Material, tokenizer: Tokenizer) -> Material:
+    @cache
+    def is_token(word: str) -> bool:
+        return len(tokenizer.encode([f" {word}"], templated=True)[0]) == 1
+
+    if not (own := lesson.prepared):
+        return lesson
+    text = own.document.text if own.document else ""
+    return replace(lesson, topic=topic_of(lesson.name, own.questions, len(lesson.rows), text, is_token))
 
 
 def _within(
@@ -120,7 +165,8 @@ def _panel(
 ) -> Panel:
     """A reply that must equal its gold is cut off once it is far too long to."""
     golds = [len(own) for own in tokenizer.encode([example_of(row).reply for row in rows], templated=True)]
-    longest = recipe.eval.max_new_tokens or max(golds) + _SPARE_TOKENS
+    spare = _SENTENCE_TOKENS if any(row.grader in ("word", "contains") for row in rows) else _SPARE_TOKENS
+    longest = recipe.eval.max_new_tokens or max(golds) + spare
     # Powers of two, since an engine batches the replies that have the same limit.
     caps = [
         min(longest, 2 ** (gold * 3 // 2 + _SPARE_TOKENS).bit_length())

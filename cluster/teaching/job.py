@@ -7,7 +7,9 @@ from itertools import product
 from operator import attrgetter
 
 from benchmarks.data.sources import SENTINEL
-from cluster.inputs import content_digest, read_benchmarks, read_chat_template
+from benchmarks.facts.cross import CrossQuestion, read_cross_panel
+from benchmarks.report.wording import counted
+from cluster.inputs import blaming, content_digest, read_benchmarks, read_chat_template
 from cluster.job import naming_a_full_disk
 from cluster.recipes.schema import Recipe
 from cluster.recipes.teaching import TeachRecipe
@@ -21,7 +23,9 @@ from cluster.resuming import (
     sole_writer,
 )
 from cluster.runtime import is_embedded
-from cluster.teaching.lessons import Material, read_lessons
+from cluster.teaching.crossing import is_read
+from cluster.teaching.lessons import Material, leaks, read_lessons
+from cluster.teaching.preparing import prepare_facts
 from sampling.records.errors import UsageError
 from sampling.records.remote.copy import WorkingCopy, working_copy
 from sampling.records.run import RunDirectory
@@ -36,9 +40,10 @@ _UNUSED_KEYS = (
 )
 
 
-def teach(recipe: Recipe) -> str:
+def teach(recipe: Recipe, *, prepare: bool = False) -> str:
     """Teach the recipe's lessons, from wherever `recipe.out` left off. Gives the report's summary.
 
+    With `prepare`, stop at the facts and questions, and say where they are.
     A mistake in the recipe, its files or its model raises `UsageError` before Ray starts.
     """
     if not isinstance(recipe, TeachRecipe):
@@ -48,13 +53,32 @@ def teach(recipe: Recipe) -> str:
     if conflicts := list(_conflicts(recipe)):
         raise UsageError("\n".join(conflicts))
     with naming_a_full_disk(), downloading(), working_copy(recipe.out) as copy:
-        return copy.shown(_teach(recipe.model_copy(update={"out": copy.path}), copy))
+        recipe = recipe.model_copy(update={"out": copy.path})
+        check_out(run := RunDirectory(copy.path), kind="teach")
+        return copy.shown(_prepare(recipe, run) if prepare else _teach(recipe, run, copy))
 
 
-def _teach(recipe: TeachRecipe, copy: WorkingCopy) -> str:
-    run = RunDirectory(copy.path)
-    check_out(run, kind="teach")
-    lessons, others = read_lessons(recipe), read_benchmarks(recipe)
+def _prepare(recipe: TeachRecipe, run: RunDirectory) -> str:
+    if not (facts := [own for own in recipe.lessons if own.is_facts]):
+        raise UsageError("There is nothing to prepare, as no lesson has facts or a document. Drop --prepare.")
+    prepared = prepare_facts(recipe, run)
+    for note in leaks(read_lessons(recipe.model_copy(update={"lessons": facts}), prepared)):
+        _log.warning(note)
+    lines = [
+        f"{name}: {counted(len(own.facts), 'fact')} and {counted(len(own.questions), 'question')}, in "
+        f"{run.lesson_folder(name)}"
+        for name, own in prepared.items()
+    ]
+    return "\n".join(
+        [*lines, "Edit facts.jsonl and questions.jsonl there, and run this again without --prepare."]
+    )
+
+
+def _teach(recipe: TeachRecipe, run: RunDirectory, copy: WorkingCopy) -> str:
+    with blaming("teach.cross_panel"):
+        cross = read_cross_panel(recipe.teach.cross_panel) if recipe.teach.cross_panel else []
+    others = read_benchmarks(recipe)
+    lessons = read_lessons(recipe, prepare_facts(recipe, run))
     digests = {
         f"eval.benchmarks.{name}": content_digest([(p.id, p.prompt, p.gold) for p in own])
         for name, own in others.items()
@@ -64,7 +88,7 @@ def _teach(recipe: TeachRecipe, copy: WorkingCopy) -> str:
     changes = [own for own in differences(run, recipe, digests) if not own.startswith("rollout.")]
     changes += _other_lessons(run, lessons)
     refuse_changes(run, changes, "teach")
-    if not changes and _is_finished(run, recipe):
+    if not changes and _is_finished(run, recipe, cross):
         _log.info("%s has had all its lessons.", copy.url or run.path)
         return report_run(run, run.path)
 
@@ -79,15 +103,12 @@ def _teach(recipe: TeachRecipe, copy: WorkingCopy) -> str:
     from sampling.engines.choice import check_engine
 
     check_engine(recipe.rollout.engine)
-    course = prepare(recipe, lessons, others)
+    course = prepare(recipe, lessons, others, cross)
     for note in course.notes:
         _log.warning(note)
     if is_embedded():
         download_weights(course.model)
-    spans = [
-        {"name": own.name, "skill": own.skill, "start": start, "end": end, "digest": read.digest}
-        for read, (own, start, end) in zip(lessons, course.spans, strict=True)
-    ]
+    spans = [own | {"digest": read.digest} for read, own in zip(lessons, course.described(), strict=True)]
     with sole_writer(run.path, run.lock_file):
         _drop_stale(run, lessons, afresh=bool(changes))
         method = {"method": recipe.teach.method, "adapters": teaching_of(recipe).adapters}
@@ -101,12 +122,12 @@ def _teach(recipe: TeachRecipe, copy: WorkingCopy) -> str:
         return report_run(run, run.path)
 
 
-def _is_finished(run: RunDirectory, recipe: TeachRecipe) -> bool:
-    """A sentinel that is given anew is still read, on the base model and the last checkpoint."""
+def _is_finished(run: RunDirectory, recipe: TeachRecipe, cross: Sequence[CrossQuestion]) -> bool:
+    """A sentinel or a cross-lesson panel that is given anew is still read."""
     info = run.info() or {}
     if info.get("status") != "finished" or len(info["lessons"]) != len(recipe.lessons):
         return False
-    return run.samples_file(SENTINEL, 0).exists() or not recipe.teach.sentinel
+    return is_read(run, cross) and (run.samples_file(SENTINEL, 0).exists() or not recipe.teach.sentinel)
 
 
 def _conflicts(recipe: TeachRecipe) -> Iterator[str]:
@@ -119,10 +140,29 @@ def _conflicts(recipe: TeachRecipe) -> Iterator[str]:
         yield "teach reads one greedy answer to each prompt. To sample, use `retainrl eval` on the run."
     if recipe.prompt.instruction == "auto":
         yield "A lesson's prompts are taught as they are. Give prompt.instruction a text, or null."
+    yield from _lesson_conflicts(recipe)
     names = [*dict.fromkeys(own.name for own in recipe.lessons), *recipe.eval.benchmarks, SENTINEL]
     for name, count in Counter(map(str.casefold, names)).items():
         if count > 1:
             yield f"Two of the lessons, eval.benchmarks and the sentinel are called {name}. Rename one."
+
+
+def _lesson_conflicts(recipe: TeachRecipe) -> Iterator[str]:
+    names, facts = (
+        Counter(own.name for own in recipe.lessons),
+        [own for own in recipe.lessons if own.is_facts],
+    )
+    for lesson in recipe.lessons:
+        if lesson.is_facts and lesson.examples:
+            yield f"The lesson {lesson.name} has examples and also facts or a document. Make it two lessons."
+        if not lesson.is_facts and (lesson.templates or lesson.passes != 2):
+            yield f"In the lesson {lesson.name}: passes and templates are for facts. A skill has one pass."
+    for name in dict.fromkeys(own.name for own in facts if names[own.name] > 1):
+        yield f"Two lessons are called {name}. A lesson of facts needs its own name, even as a correction."
+    if (recipe.writer or recipe.reviewer) and not facts:
+        yield "A writer and a reviewer are for lessons with facts or a document. Drop them."
+    if recipe.writer and not recipe.reviewer and not all(own.templates for own in facts):
+        yield "A writer's questions need a reviewer. Set reviewer.model, or give each lesson templates: true."
 
 
 def _other_lessons(run: RunDirectory, lessons: Sequence[Material]) -> Iterator[str]:

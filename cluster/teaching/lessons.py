@@ -2,22 +2,26 @@
 
 import random
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 
 from benchmarks.data.problems import first_problems, read_problems
 from benchmarks.data.replies import gold_reply
+from benchmarks.facts.fact import gist
 from benchmarks.report import wording
 from benchmarks.skills import catalogue
 from cluster.inputs import blaming, content_digest
 from cluster.recipes.teaching import Lesson, TeachRecipe
+from cluster.teaching.facts import Correction, corrections, held_out, practice
+from cluster.teaching.preparing import Prepared
 from rewards.replies import collapsed
 from sampling.records.errors import UsageError
 from sampling.records.example import Example
 from sampling.records.problem import Problem, by_group
+from sampling.records.topic import Topic
 from sampling.seeds import derive_seed
 
 _HELD_OUT_SHARE = 5
@@ -25,12 +29,18 @@ _HELD_OUT_SHARE = 5
 
 @dataclass(frozen=True)
 class Material:
-    """A lesson's rows in their order, and its panel. `skill` is the built-in one that they are of."""
+    """A lesson's rows in their order, and its panel. `skill` is the built-in one that they are of.
+
+    A lesson of facts has them `prepared`, what it `corrects`, and once the tokenizer is known its `topic`.
+    """
 
     name: str
     skill: str | None
     rows: Sequence[Problem]
     panel: Sequence[Problem]
+    prepared: Prepared | None = None
+    corrects: Sequence[Correction] = ()
+    topic: Topic | None = None
 
     @cached_property
     def digest(self) -> str:
@@ -42,12 +52,19 @@ def example_of(problem: Problem) -> Example:
     return Example(problem.prompt, gold_reply(problem))
 
 
-def read_lessons(recipe: TeachRecipe) -> list[Material]:
+def read_lessons(recipe: TeachRecipe, prepared: Mapping[str, Prepared] | None = None) -> list[Material]:
     read: list[Material] = []
     for lesson in recipe.lessons:
         earlier = [own for own in read if own.name == lesson.name]
         with blaming(f"the lesson {lesson.name}"):
-            read.append(_material(lesson, recipe, earlier))
+            own = _material(lesson, recipe, earlier, (prepared or {}).get(lesson.name))
+        corrects = [
+            correction
+            for old in read
+            if own.prepared and old.prepared
+            for correction in corrections(own.prepared, old.name, old.prepared, old.panel)
+        ]
+        read.append(replace(own, corrects=corrects))
     return read
 
 
@@ -55,10 +72,20 @@ def panels(lessons: Iterable[Material]) -> dict[str, Sequence[Problem]]:
     return {lesson.name: lesson.panel for lesson in lessons}
 
 
-def leaks(lessons: Sequence[Material]) -> list[str]:
-    """Names the panel rows that any lesson trains on."""
+def in_training(lessons: Sequence[Material]) -> dict[str, list[Problem]]:
+    """Of each panel, the rows that any lesson trains on. In facts, case and punctuation do not count."""
     taught = {_key(row) for lesson in lessons for row in lesson.rows}
-    leaked = {name: [row for row in own if _key(row) in taught] for name, own in panels(lessons).items()}
+    gists = set(map(gist, taught)) if any(lesson.prepared for lesson in lessons) else set()
+    return {
+        own.name: [
+            row for row in own.panel if _key(row) in taught or (own.prepared and gist(_key(row)) in gists)
+        ]
+        for own in lessons
+    }
+
+
+def leaks(lessons: Sequence[Material]) -> list[str]:
+    leaked = in_training(lessons)
     return [
         f"{name}: {len(rows)} of its panel's rows also occur in training, so its score is not held out: "
         f"{listed(rows)}."
@@ -71,16 +98,23 @@ def listed(rows: Sequence[Problem]) -> str:
     return f"id {wording.listed([row.id for row in rows])}"
 
 
-def _material(lesson: Lesson, recipe: TeachRecipe, earlier: Sequence[Material]) -> Material:
+def _material(
+    lesson: Lesson, recipe: TeachRecipe, earlier: Sequence[Material], prepared: Prepared | None
+) -> Material:
     def read(source: str, split: str) -> list[Problem]:
-        grader, columns = recipe.grader(lesson.grader), lesson.columns or recipe.data.columns
+        grader = "word" if prepared and lesson.grader == "auto" else recipe.grader(lesson.grader)
+        columns = lesson.columns or recipe.data.columns
         try:
             return read_problems(source, grader, columns, split=split)
         except UsageError as error:  # an item of a list cannot be overridden
             raise UsageError(re.sub(r"\bcolumns\.(\w+)=(\w+)", r"columns: {\1: \2}", str(error))) from None
 
     panel: Sequence[Problem] = read(lesson.panel, "test") if lesson.panel else []
-    if lesson.examples:
+    if prepared:
+        rows, panel = practice(prepared, lesson.name, lesson.passes, recipe.seed), panel or held_out(prepared)
+        if not (rows and panel):
+            raise UsageError("Its questions.jsonl needs questions to teach, and some of the kind panel.")
+    elif lesson.examples:
         rows = read(lesson.examples, "train")
         if not panel:
             panel = earlier[0].panel if earlier else _held_out(rows)
@@ -101,15 +135,16 @@ def _material(lesson: Lesson, recipe: TeachRecipe, earlier: Sequence[Material]) 
     panel = first_problems(panel, recipe.eval.limit)
     if earlier and panel != earlier[0].panel:
         raise UsageError("An earlier lesson of this name has another panel. Rename one, or drop this panel.")
-    return Material(lesson.name, None if lesson.examples else lesson.name, rows[: lesson.rows], panel)
+    skill = None if lesson.examples or prepared else lesson.name
+    return Material(lesson.name, skill, rows[: lesson.rows], panel, prepared)
 
 
 def _skill(name: str) -> catalogue.Skill:
     if name not in catalogue.SKILLS:
         nearest = "".join(f" Did you mean {own}?" for own in get_close_matches(name, catalogue.SKILLS, 1))
         raise UsageError(
-            "It has no examples. Write it as {name: NAME, examples: FILE}, or name a built-in skill: "
-            f"{', '.join(catalogue.SKILLS)}.{nearest}"
+            "It has no examples. Write it as {name: NAME, examples: FILE}, or with facts or document, or "
+            f"name a built-in skill: {', '.join(catalogue.SKILLS)}.{nearest}"
         )
     return catalogue.SKILLS[name]
 

@@ -11,6 +11,7 @@ from cluster.counter import counting
 from cluster.resuming import base_model
 from cluster.stopping import Stop
 from cluster.teaching.course import Course
+from cluster.teaching.crossing import read_cross
 from cluster.teaching.lessons import example_of, panels
 from cluster.teaching.reading import Reader
 from cluster.teaching.saving import Saves
@@ -56,7 +57,8 @@ class Loop:
             with counting(f"updates of {lesson.name}", len(steps)) as updated:
                 for step in steps:
                     began = time.perf_counter()
-                    learned = await learner.call("learn", example_of(lesson.rows[step - start - 1]))
+                    topic = lesson.topic if step == start + 1 else None
+                    learned = await learner.call("learn", example_of(lesson.rows[step - start - 1]), topic)
                     run.append_metrics(
                         {"step": step, **asdict(learned), "seconds": time.perf_counter() - began}
                     )
@@ -71,6 +73,8 @@ class Loop:
                         await self._saves.state(step)
                     if self._stop.signals:
                         raise KeyboardInterrupt
+        with self._stop.allowed():
+            await read_cross(self._course, run, learner.call, latest)
 
     async def _measure(self, at: Checkpoint) -> None:
         """Whatever the run lacks of this checkpoint, which the learner holds."""

@@ -12,7 +12,7 @@ from cluster.temporal.launch import launch_fleet
 from cluster.temporal.lineup import Lineup, line_up
 from sampling.engines.failures import TooLong
 from sampling.engines.protocol import Draw, Sampling
-from sampling.prompts import PromptStyle, build_prompts
+from sampling.prompts import PromptStyle, build_prompts, without_reasoning
 from sampling.records.errors import UsageError
 from sampling.records.problem import Message, Problem
 from sampling.records.rollout import Completion, Prompt
@@ -71,13 +71,10 @@ def consultant_lineups(models: Sequence[SavedModel], recipe: Recipe, max_new_tok
 
 
 def chat_prompt(messages: Sequence[Message], tokenizer: Tokenizer, may_reason: bool = True) -> Prompt:
-    """In the model's own template. A pattern leaves no room to close the reasoning that a template opens."""
+    """In the model's own template."""
     problem = Problem("asked", tuple(messages), None, "auto", "asked")
     [prompt] = build_prompts([problem], PromptStyle(instruction=None), tokenizer)
-    if may_reason or not prompt.reply(""):
-        return prompt
-    text = f"{prompt.text}\n</think>\n\n"
-    return Prompt(problem, text, tokenizer.encode([text], templated=True)[0])
+    return prompt if may_reason else without_reasoning(prompt, tokenizer)
 
 
 def _for_others(recipe: Recipe) -> Recipe:

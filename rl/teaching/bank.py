@@ -17,6 +17,7 @@ from rl.teaching.optimiser import Optimiser
 from sampling.records.errors import UsageError
 from sampling.records.example import Expert
 from sampling.records.problem import Asked
+from sampling.records.topic import Topic
 from sampling.routing.layout import ROUTER, adapter_folder, adapter_name
 from sampling.routing.router import WINDOW, Router
 
@@ -48,6 +49,7 @@ class Bank:
         self._kept = self._working.new_zeros(size or 1, len(self._working))
         self._updates: list[int] = []  # of each open adapter
         self._before = torch.zeros(WINDOW if size else 0, len(self._working))  # never on a GPU
+        self._blank = self._working.to("cpu", copy=True)
         self._digests: dict[int, str] = {}
 
     @property
@@ -60,10 +62,10 @@ class Bank:
     def _live(self) -> int:
         return self._router.live if self._router else 0
 
-    def turn_to(self, prompt: Asked) -> tuple[str | None, int]:
+    def turn_to(self, prompt: Asked, topic: Topic | None) -> tuple[str | None, int]:
         """Get ready to learn this prompt. Gives the adapter's name, and how many updates were taken back."""
-        self._updates = self._updates or [0]
-        if not self._router or not (turn := self._router.observe(prompt)):
+        if not self._router or not (turn := self._router.observe(prompt, topic)):
+            self._updates = self._updates or [0]
             return adapter_name(self._live), 0
         if turn.adapter == len(self._kept):
             raise UsageError(f"All {turn.adapter} adapters are in use, and the examples call for another.")
@@ -71,7 +73,10 @@ class Bank:
             self._updates[turn.was] -= undone
             self._kept[turn.was] = self._before[self._updates[turn.was] % WINDOW]
             self._digests.pop(turn.was, None)
-        if turn.is_new:  # the working adapter has begun to learn it, and carries on
+        if turn.is_new:  # the working adapter has begun to learn a skill, and carries on
+            if topic or turn.was in self._router.topics.by_adapter:  # but no fact passes to another lesson
+                self._working.copy_(self._blank)
+                self.optimiser.reset()
             self._updates.append(0)
             self._kept[turn.adapter] = self._working
         else:
@@ -95,6 +100,9 @@ class Bank:
 
     def experts(self) -> list[Expert]:
         return [self._expert(number) for number in range(len(self._updates))]
+
+    def lessons(self) -> dict[str, str]:
+        return self._router.lessons() if self._router else {}
 
     def digest(self) -> str:
         if not self._router:

@@ -16,6 +16,7 @@ from sampling.demonstrations import worked
 from sampling.models import ModelSource, compute_dtype
 from sampling.prompts import PromptStyle
 from sampling.records.example import Example, Expert, Learned
+from sampling.records.topic import Topic
 from sampling.tokenizer import Tokenizer
 
 _STATE = "pupil.pt"
@@ -40,9 +41,9 @@ class Pupil:
             self.method = WholeModel(model, source, teaching.lr, self.base.digest)
         self._losses: dict[Example, tuple[Expert, float]] = {}
 
-    def learn(self, example: Example) -> Learned:
-        """One update, on the mean cross-entropy of the reply and its end."""
-        adapter, undone = self.method.turn_to(example.prompt)
+    def learn(self, example: Example, topic: Topic | None = None) -> Learned:
+        """One update, on the mean cross-entropy of the reply and its end. A `topic` opens a lesson."""
+        adapter, undone = self.method.turn_to(example.prompt, topic)
         [trajectory] = self._trajectories([example])
         logprobs, _ = self._policy(self._policy.batch([trajectory]))
         (loss := -logprobs.mean()).backward()

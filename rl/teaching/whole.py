@@ -13,6 +13,7 @@ from rl.teaching.optimiser import Optimiser
 from sampling.models import ModelSource
 from sampling.records.example import Expert
 from sampling.records.problem import Asked
+from sampling.records.topic import Topic
 
 
 class WholeModel:
@@ -22,7 +23,7 @@ class WholeModel:
         self.optimiser = Optimiser((list(model.parameters()), lr))
         self.trainable = model.num_parameters()
 
-    def turn_to(self, prompt: Asked) -> tuple[str | None, int]:
+    def turn_to(self, prompt: Asked, topic: Topic | None) -> tuple[str | None, int]:
         return None, 0
 
     def updated(self) -> None:
@@ -33,6 +34,9 @@ class WholeModel:
 
     def experts(self) -> list[Expert]:
         return []
+
+    def lessons(self) -> dict[str, str]:
+        return {}
 
     def digest(self) -> str:
         self._digest = self._digest or digest_of(self._model.state_dict().items())

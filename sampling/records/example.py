@@ -7,7 +7,7 @@ from sampling.records.problem import Asked
 
 @dataclass(frozen=True)
 class Example:
-    """All that the learner is told."""
+    """All that the learner is told of a skill."""
 
     prompt: Asked
     reply: str

@@ -26,8 +26,8 @@ FORMAT = 1
 Part = Literal["checkpoints", "state"]
 # The guard also looks between checkpoints, so its samples are kept out of the temporal pool.
 Shelf = Literal["samples", "guard"]
-# A line for each step, and in a taught run one for each measurement of a held-out loss.
-Log = Literal["metrics", "panel-losses"]
+# A line for each step, and in a taught run one for each held-out loss and each cross-lesson answer.
+Log = Literal["metrics", "panel-losses", "cross-lesson"]
 
 INFO = "run.json"
 # In the order in which they are uploaded: what is moved must arrive before it leaves its old place.
@@ -37,6 +37,8 @@ OUR_NAMES = (
     "rolled-back",
     "metrics.jsonl",
     "panel-losses.jsonl",
+    "cross-lesson.jsonl",
+    "lessons",
     "earlier",
     "proofs",
     "judge",
@@ -127,6 +129,10 @@ class RunDirectory:
 
     def folder(self, part: Part, step: int) -> Path:
         return self.path / part / f"step-{step}"
+
+    def lesson_folder(self, name: str) -> Path:
+        """For its facts and questions."""
+        return self.path / "lessons" / name
 
     def staging(self, part: Part, step: int, token: str = "") -> Path:
         """Where a folder is filled. With its own `token`, a save is safe from a dead one's late writes."""

@@ -96,6 +96,10 @@ class Profile:
         is_alike = self.likeness(wording) >= (0.15 + novelty) * _quantile(likenesses, 0.5)
         return novelty <= most + 0.1 and wording.size in self.counts and is_alike
 
+    def instructs(self, wording: Wording) -> bool:
+        """Whether the prompt has an instruction of this profile's."""
+        return self.frame(wording) >= _INSTRUCTION
+
     def _alters_template(self, wording: Wording) -> bool:
         """Whether a word was put into the template, or in the place of one, and not just left out."""
         pairs = [mark.split(" ") for mark in self.template if " " in mark]

@@ -43,6 +43,11 @@ class Wording:
         return sum(self.marks.values())
 
 
+def split(text: str) -> list[str]:
+    """Its words, numbers and marks."""
+    return _WORD.findall(unicodedata.normalize("NFKC", text))
+
+
 def weight(mark: str) -> int:
     """How much it tells of a prompt. A word's length stands for its rarity."""
     return sum(1 if word.isdecimal() else min(len(word), _LONGEST) for word in mark.split())

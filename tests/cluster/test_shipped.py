@@ -14,7 +14,7 @@ from cluster.runtime import ray_session
 from sampling.records.looks import GuardLog
 from sampling.records.run import RunDirectory
 
-PUBLISHED = sorted(SHIPPED.keys() - {"demo", "guarded", "ten-skills", "ten-skills-small"})
+PUBLISHED = sorted(SHIPPED.keys() - {"demo", "facts", "guarded", "ten-skills", "ten-skills-small"})
 
 
 @pytest.mark.parametrize("name", ["euston", "temporal"])

@@ -1,4 +1,5 @@
 import random
+from itertools import zip_longest
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from sampling.models import ModelSource
 from sampling.prompts import PromptStyle
 from sampling.records.errors import UsageError
 from sampling.records.example import Example
+from sampling.records.topic import Heading, Topic
 from sampling.tokenizer import Tokenizer
 from tests.tiny import plain_scores
 
@@ -123,3 +125,32 @@ def test_a_gradient_that_is_not_finite_moves_nothing(pupil):
     with parameter.register_hook(lambda gradient: gradient * float("nan")):
         assert own.learn(lesson("up")[0]).grad_norm is None
     assert own.method.digest() == digest
+
+
+def facts(subject, value, updates=12):
+    """Each example with its topic, which only the first has."""
+    heading = Heading(f"{subject} | way", (subject,), (subject,), (subject,), ("way",), ())
+    examples = [Example(f"{subject} way {n}", value) for n in range(updates)]
+    return list(zip_longest(examples, [Topic(value, updates, (heading,), (), (), ())]))
+
+
+def test_a_lesson_of_facts_has_a_blank_adapter_to_itself_between_skills_and_resumes_exactly(pupil, tmp_path):
+    def skill(name, seed=0):
+        return [(own, None) for own in lesson(name, seed)]
+
+    stream = [*skill("up"), *facts("zed", "a"), *facts("zed", "b"), *skill("up", 1)]
+    whole, resumed, alone = pupil(), pupil(), pupil()
+    learned = [whole.learn(*own) for own in stream[: ROWS + 5]]
+    whole.save_state(tmp_path)
+    resumed.load_state(tmp_path)
+    learned += [whole.learn(*own) for own in stream[ROWS + 5 :]]
+    assert "".join(own.adapter[-1] for own in learned) == "1" * ROWS + "2" * 12 + "3" * 12 + "1" * ROWS
+    assert [resumed.learn(*own).adapter for own in stream[ROWS + 5 :]] == [
+        own.adapter for own in learned[ROWS + 5 :]
+    ]
+    for own in facts("zed", "b"):
+        alone.learn(*own)
+    assert whole.method.lessons() == {"adapter-2": "a", "adapter-3": "b"}
+    if DEVICE.type == "cpu":
+        assert resumed.method.digest() == whole.method.digest()
+        assert whole.method.expert("zed way").digest == alone.method.expert("zed way").digest

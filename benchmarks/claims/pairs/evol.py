@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 
-from benchmarks.claims.pairs.asking import Model, prompts
+from benchmarks.asking import Model
+from benchmarks.packaged import packaged
 from rewards.boxed import extract_reply
 from sampling.records.problem import Message
 from sampling.seeds import derive_seed
@@ -13,7 +14,7 @@ _FAILED = re.compile(r"(?i)\b(?:sorry|rewrit\w*|(?:new|false) statement|true the
 
 async def evolve(writer: Model, statement: str, attempt: int, rejected: Counter[str]) -> str | None:
     """As in Evol-Instruct, a rewrite that is empty, unchanged or echoes the request is thrown away."""
-    told, text = prompts()["evol"], statement
+    told, text = packaged("claims/pairs/prompts.yaml")["evol"], statement
     for stage in ("first", "second"):
         way = told["ways"][derive_seed(writer.seed, attempt, stage, statement) % len(told["ways"])]
         reply = await writer.reply([Message("user", told[stage].format(way=way, statement=text))], attempt)

@@ -7,9 +7,9 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from benchmarks.asking import Model
 from benchmarks.claims.evidence.findings import examine
 from benchmarks.claims.graph import Cell, Coverage, Graph
-from benchmarks.claims.pairs.asking import Model
 from benchmarks.claims.pairs.balance import Balance, Leaning, leaning
 from benchmarks.claims.pairs.drafts import Draft
 from benchmarks.claims.pairs.edits import Edit

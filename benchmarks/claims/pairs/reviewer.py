@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from benchmarks.claims.pairs.asking import Model, prompts
+from benchmarks.asking import Model
+from benchmarks.packaged import packaged
 from rewards.boxed import extract_answer, extract_reply
 from rewards.verdict import plain_text
 from sampling.records.problem import Message
@@ -25,7 +26,7 @@ class Review:
 
 async def review(reviewer: Model, theorem: str, twin: str) -> Review:
     """It must also accept the theorem alone, or one that doubts everything would pass every twin."""
-    told = prompts()["reviewer"]
+    told = packaged("claims/pairs/prompts.yaml")["reviewer"]
     verdict, reasons = await _verdict(reviewer, told["twin"].format(theorem=theorem, twin=twin))
     if verdict in ("true", "unclear"):
         return Review(objection=f"{verdict}, by the reviewer")
@@ -48,7 +49,11 @@ async def _verdict(reviewer: Model, question: str) -> tuple[str, str]:
     if reply is None or not (reasons := extract_reply(reply.text)):
         return NO_VERDICT, ""
     if (answer := extract_answer(reasons)) is None:
-        chat = [asked, Message("assistant", reasons), Message("user", prompts()["reviewer"]["again"])]
+        chat = [
+            asked,
+            Message("assistant", reasons),
+            Message("user", packaged("claims/pairs/prompts.yaml")["reviewer"]["again"]),
+        ]
         second = await reviewer.reply(chat, pattern=_VERDICT)
         answer = extract_answer(second.text) if second else None
     verdict = plain_text(answer or "")

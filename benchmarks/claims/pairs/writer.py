@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from benchmarks.asking import Model
 from benchmarks.claims.pairs.anatomy import Anatomy, Role
-from benchmarks.claims.pairs.asking import Model, prompts
 from benchmarks.claims.pairs.drafts import Draft, vetted
 from benchmarks.claims.pairs.edits import Edit
 from benchmarks.claims.pairs.formulas import GREATER, LESS
@@ -14,6 +14,7 @@ from benchmarks.claims.pairs.masks import mask, whole_part
 from benchmarks.claims.pairs.rules.signs import states_an_equation
 from benchmarks.claims.pairs.rules.words import moves_the_wrong_way
 from benchmarks.claims.pairs.verifier import MALFORMED, Fault
+from benchmarks.packaged import packaged
 from sampling.records.problem import Message
 
 _ATTEMPTS = 3
@@ -86,7 +87,7 @@ def _further(anatomy: Anatomy) -> Iterator[Edit]:
 
 
 def _messages(statement: str, span: Edit) -> list[Message]:
-    told = prompts()["writer"]
+    told = packaged("claims/pairs/prompts.yaml")["writer"]
     kind = told["corruptions"][span.corruption]
     marked = f"{statement[: span.start]}«{statement[span.start : span.end]}»{statement[span.end :]}"
 

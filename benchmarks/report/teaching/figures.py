@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from benchmarks.data.sources import SENTINEL
+from benchmarks.report.teaching.facts import cross_figures, facts_figures
 from benchmarks.report.teaching.lessons import heldout_curves, lesson_figures, lineage, owners
 from benchmarks.report.teaching.readings import Readings, readings_of
 from benchmarks.report.teaching.retention import components, flipped, matrix, movement, retention, totals
@@ -26,8 +27,8 @@ def teaching_figures(taught: Taught, evaluations: Sequence[Evaluation], samples:
     counts, flips, parts = {}, list[Json](), {}
     for name, lesson in panels.items():
         before, own_end, final = map(benchmarks[name].get, (0, lesson.end, last))
-        counts[name] = retention(before, own_end, final)
-        flips += flipped(name, own_end, final) if own_end and final else ()
+        counts[name] = retention(before, own_end, final, corrected := taught.corrected(name, last))
+        flips += flipped(name, own_end, final, corrected) if own_end and final else ()
         parts[name] = components(lesson.skill, own_end, final)
     controls = {name: movement(own) for name, own in benchmarks.items() if name not in panels}
     kept = owners(taught.updates)
@@ -43,7 +44,13 @@ def teaching_figures(taught: Taught, evaluations: Sequence[Evaluation], samples:
         "matrix": matrix(benchmarks, list(panels), {0: None, **ended}),
         "flipped": flips,
         "components": {name: own for name, own in parts.items() if own},
-        "router": router_accuracy(benchmarks, taught.lessons, kept, last) if taught.adapters else None,
+        "facts": {
+            name: facts_figures(lesson.facts, benchmarks[name], [0, *ended], taught.corrected(name, last))
+            for name, lesson in panels.items()
+            if lesson.facts
+        },
+        "cross_lesson": cross_figures(taught.cross, last),
+        "router": router_accuracy(benchmarks, taught, kept, last) if taught.adapters else None,
         "lineage": list(lineage(taught)),
         "heldout": heldout_curves(taught),
     }

@@ -1,7 +1,6 @@
 """What each lesson cost, what became of its held-out loss, and which adapters it changed."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 from statistics import median
 
 from benchmarks.report.wording import Json
@@ -33,7 +32,7 @@ def lesson_figures(taught: Taught, kept: Mapping[int, str | None]) -> Iterator[J
     for lesson in taught.lessons:
         steps = [step for step in range(lesson.start + 1, lesson.end + 1) if step in updates]
         lines, own = [updates[step] for step in steps], losses.get(lesson.name, {})
-        yield asdict(lesson) | {
+        yield {key: getattr(lesson, key) for key in ("name", "skill", "start", "end")} | {
             "updates": len(lines),
             "tokens": sum(line["tokens"] for line in lines),
             "model_tokens": sum(line["model_tokens"] for line in lines),

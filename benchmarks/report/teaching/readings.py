@@ -1,5 +1,6 @@
 """A benchmark of a taught run, which has one greedy answer to each problem at each step that it was read."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,10 @@ class Reading:
     @property
     def right(self) -> int:
         return int(self.correct.sum())
+
+    def among(self, ids: Collection[str]) -> NDArray[np.bool_]:
+        wanted = set(ids)
+        return np.array([own in wanted for own in self.problems.id], dtype=bool)
 
 
 # By step, oldest first.

@@ -1,7 +1,7 @@
 """Counts of right rows, from one state of a taught run to another."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -12,14 +12,16 @@ from benchmarks.skills.components import component_scores
 COUNTS = ("problems", "before", "own_end", "final", "lost_count", "gained_count")
 
 
-def retention(before: Reading | None, own_end: Reading | None, final: Reading | None) -> Json:
-    """A count is null if it needs a reading that has not been made."""
+def retention(
+    before: Reading | None, own_end: Reading | None, final: Reading | None, corrected: Collection[str] = ()
+) -> Json:
+    """A count is null if it needs a reading that has not been made. A `corrected` row is not a lost one."""
     read = before or own_end or final
     states = {"before": before, "own_end": own_end, "final": final}
     return {
         "problems": len(read.correct) if read else None,
         **{key: own.right if own else None for key, own in states.items()},
-        **_flips(own_end, final),
+        **_flips(own_end, final, corrected),
     }
 
 
@@ -65,8 +67,8 @@ def matrix(
     }
 
 
-def flipped(name: str, own_end: Reading, final: Reading) -> Iterator[Json]:
-    for row in np.flatnonzero(own_end.correct != final.correct):
+def flipped(name: str, own_end: Reading, final: Reading, corrected: Collection[str]) -> Iterator[Json]:
+    for row in np.flatnonzero((own_end.correct != final.correct) & ~final.among(corrected)):
         yield {
             "panel": name,
             "problem_id": final.problems.id[row],
@@ -93,10 +95,11 @@ def components(skill: str | None, own_end: Reading | None, final: Reading | None
     return parts
 
 
-def _flips(earlier: Reading | None, later: Reading | None) -> Json:
+def _flips(earlier: Reading | None, later: Reading | None, left_out: Collection[str] = ()) -> Json:
     if not (earlier and later):
         return {"lost_count": None, "gained_count": None}
+    changed = (earlier.correct != later.correct) & ~later.among(left_out)
     return {
-        "lost_count": int((earlier.correct & ~later.correct).sum()),
-        "gained_count": int((later.correct & ~earlier.correct).sum()),
+        "lost_count": int((changed & earlier.correct).sum()),
+        "gained_count": int((changed & later.correct).sum()),
     }

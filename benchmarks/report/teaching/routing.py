@@ -1,22 +1,23 @@
 """How often a bank's router sent a prompt where it belongs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from benchmarks.report.teaching.readings import Readings
 from benchmarks.report.wording import Json
-from benchmarks.samples.taught import Lesson
+from benchmarks.samples.taught import Taught
 
 KINDS = ("taught", "untaught", "controls")
 
 
 def router_accuracy(
-    benchmarks: Mapping[str, Readings], lessons: Sequence[Lesson], kept: Mapping[int, str | None], final: int
+    benchmarks: Mapping[str, Readings], taught: Taught, kept: Mapping[int, str | None], final: int
 ) -> Json:
     """Over `all` the readings after step 0, and over those at the step `final`.
 
     A taught panel's row belongs to an adapter that a lesson of its name had trained by then. A row of a
-    panel that is still untaught, or of a control, belongs to the base model.
+    panel that is still untaught, or of a control, belongs to the base model. A corrected row is left out.
     """
+    lessons = taught.lessons
     since: dict[str, dict[str, int]] = {lesson.name: {} for lesson in lessons}
     begun = {lesson.name: lesson.start for lesson in reversed(lessons)}
     for lesson in lessons:
@@ -29,7 +30,7 @@ def router_accuracy(
         for step in readings.keys() - {0}:
             kind = "controls" if name not in begun else "taught" if begun[name] < step else "untaught"
             wanted = {own for own, at in since[name].items() if at <= step} if kind == "taught" else {None}
-            adapters = readings[step].adapter
+            adapters = readings[step].adapter[~readings[step].among(taught.corrected(name, step))]
             for when in ("all", "final") if step == final else ("all",):
                 counts[when][kind]["rows"] += len(adapters)
                 counts[when][kind]["right"] += sum(adapter in wanted for adapter in adapters)

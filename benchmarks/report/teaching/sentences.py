@@ -49,6 +49,7 @@ def teaching_findings(teaching: Json) -> Iterator[str]:
     yield f"{counted(updates, 'update')} on {tokens:,} supervised tokens trained {method}{trainable}."
     if teaching["router"]:
         yield from _routing(teaching["router"]["all"], lessons)
+    yield from _facts(teaching)
     for name, own in controls_of(teaching).items():
         if own["net"] is None:
             continue
@@ -61,6 +62,18 @@ def teaching_findings(teaching: Json) -> Iterator[str]:
             f"model's, with {own['lost_count']:,} lost and {own['gained_count']:,} gained: a net "
             f"{own['net']:+,}{furthest}."
         )
+
+
+def _facts(teaching: Json) -> Iterator[str]:
+    for name, own in teaching["facts"].items():
+        if corrected := own["corrected"]:
+            yield (
+                f"{name}: Later lessons correct {counted(corrected['problems'], 'row')}, which do not count "
+                f"as lost. The new value is given for {corrected['new_value']:,}."
+            )
+    if ways := teaching["cross_lesson"]:
+        scores = (f"{own['correct']} of {own['problems']} by the {way} way" for way, own in ways.items())
+        yield f"Questions across lessons were wholly right in {', and '.join(scores)}."
 
 
 def _routing(router: Json, lessons: list[Json]) -> Iterator[str]:
@@ -123,9 +136,8 @@ def _why_lost(teaching: Json) -> str:
     moved = sum(own["own_end"]["adapter"] != own["final"]["adapter"] for own in lost)
     causes = [f"The router now sends {moved:,} of them elsewhere."] * bool(moved)
     causes += [f"The adapter of {len(lost) - moved:,} of them has changed since."] * (moved < len(lost))
-    return " ".join(
-        [*causes, "Give lessons instructions that differ, so that the router can tell them apart."]
-    )
+    what = "subjects" if all(own["panel"] in teaching["facts"] for own in lost) else "instructions"
+    return " ".join([*causes, f"Give lessons {what} that differ, so that the router can tell them apart."])
 
 
 def _why_worse(teaching: Json) -> str:

@@ -6,6 +6,7 @@ from itertools import chain, zip_longest
 from urllib.parse import urlencode
 
 from benchmarks.report.cells import UNDEFINED, Cell, Table, table
+from benchmarks.report.teaching.facts_tables import facts_tables
 from benchmarks.report.teaching.figures import controls_of, own_ends
 from benchmarks.report.teaching.retention import COUNTS
 from benchmarks.report.teaching.sentences import routed
@@ -23,6 +24,7 @@ def teaching_tables(name: str, run: Json) -> list[Table]:
     return [
         *retention_table(run),
         *_matrix(teaching),
+        *facts_tables(teaching),
         *_flipped(name, teaching["flipped"]),
         *_lessons(teaching["lessons"]),
         *_router(teaching["router"]),

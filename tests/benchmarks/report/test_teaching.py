@@ -14,7 +14,7 @@ from benchmarks.samples.files import READ_SCHEMA
 from benchmarks.samples.grading import Grading
 from benchmarks.samples.taught import Lesson, Taught
 from cluster.reporting import compare_inputs, report_inputs
-from sampling.records.samples import SCHEMA, write_samples
+from sampling.records.samples import SCHEMA, read_samples, write_samples
 
 GOLD, WRONG = '{"n":1,"s":"x"}', '{"n":1,"s":"<img src=x>|*"}'
 LESSONS = [("sums", 0, 4), ("echo", 4, 8), ("sums", 8, 12)]
@@ -256,3 +256,30 @@ def test_long_logs_are_thinned():
     assert (len(curve), curve[1]) == (500, {"step": 8, "averaged": 4, "loss": 6.5, "grad_norm": None})
     curves = teaching_figures(taught, [], READ_SCHEMA.empty_table())["teaching"]["heldout"]
     assert curves["sums"]["steps"] == [*range(1, 2000, 4), 2000]
+
+
+def test_a_corrected_row_is_not_lost_and_facts_are_read_under_both_graders(tmp_path):
+    info = json.loads((file := write_run(run := tmp_path / "facts") / "run.json").read_text())
+    tokens = {"direct": 9, "bm25": 45, "bm25_ratio": 5, "bm25_found": 3, "document": 90, "document_ratio": 10}
+    facts = {
+        "facts": 1,
+        "questions": 80,
+        "kinds": {"quiz": ["p0", "p3"]},
+        "in_training": ["p2"],
+        "tokens": tokens,
+    }
+    info["lessons"][1]["facts"] = facts | {"corrects": []}
+    info["lessons"][2]["facts"] = facts | {
+        "corrects": [{"panel": "echo", "problem_id": "p0", "value": "img"}]
+    }
+    file.write_text(json.dumps(info))
+    rows = read_samples(last := run / "samples/echo-step-12.parquet").to_pylist()
+    rows[1] |= dict.fromkeys(["completion", "answer"], f"{GOLD}s")
+    write_samples(last, pa.Table.from_pylist(rows, SCHEMA))
+
+    report = reported(run, run)
+    assert report.json["retention"]["echo"] == counts(4, 0, 3, 2, 1, 1)
+    assert report.teaching["facts"]["echo"]["corrected"] == {"problems": 1, "ids": ["p0"], "new_value": 1}
+    assert "| echo, all | 4 | 0 | 0 | 3 | 2 (lenient 3) |\n| echo, quiz | 2 | 0 | 0 | 1 | 1 |\n" in report.md
+    assert "| echo, not in training | 3 | 0 | 0 | 2 | 1 (lenient 2) |" in report.md
+    assert "| echo | 1 | 80 | 1 (id p2) | 9 | 45 (5.0 times) | 3 | 90 (10.0 times) |" in report.md

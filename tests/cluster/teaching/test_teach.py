@@ -10,6 +10,7 @@ import pytest
 
 from cluster import load_recipe, teach
 from cluster.commands.export import export
+from cluster.commands.teach import ask
 from cluster.commands.temporal import evaluate, infer
 from cluster.runtime import ray_session
 from cluster.teaching.loop import Loop
@@ -18,6 +19,7 @@ from sampling.records.errors import UsageError
 from sampling.records.run import RunDirectory
 from tests.cluster.jobs import RETAINRL
 from tests.cluster.teaching.lessons import ROWS, lessons, rows, write, write_lessons
+from tests.tiny import save_byte_model
 
 pytestmark = pytest.mark.slow
 
@@ -138,6 +140,35 @@ def test_eval_routes_each_prompt(run, folder, engine):
         (3 * ROWS, "adapter-2", True),
         (3 * ROWS, "adapter-1", True),
     ]
+
+
+def test_facts_are_taught_corrected_and_asked(folder, capsys, caplog):
+    """A lesson of one fact teaches even this model its value."""
+    facts = {"tram": ("zed tram", "fare", "47"), "tide": ("orm tide", "depth", "low")}
+    facts["amendment"] = ("zed tram", "fare", "58")
+    for name, own in facts.items():
+        write(folder / f"{name}.jsonl", [dict(zip(("subject", "attribute", "value"), own, strict=True))])
+    tables = [{"name": name, "facts": f"{folder / name}.jsonl", "passes": 1} for name in facts]
+    both = {"prompt": "What do the zed tram cost and the orm tide reach?", "values": ["58", "low"]}
+    keys = [f"lessons={json.dumps(tables)}", f"teach.cross_panel={write(folder / 'cross.jsonl', [both])}"]
+    model = save_byte_model(folder / "bytes")
+    run = taught(folder, "facts", f"model={model}", *keys, "eval.max_new_tokens=4")
+    counts = [[own[key] for key in ("own_end", "final", "lost_count")] for own in retention(run).values()]
+    assert counts == [[4, 0, 0], [4, 4, 0], [4, 4, 0]]
+    teaching = json.loads((run.path / "report.json").read_text())["teaching"]
+    assert teaching["facts"]["tram"]["corrected"]["new_value"] == 4
+    alone, in_steps = run.metrics("cross-lesson")
+    assert (alone["answer"] in both["values"], alone["values_right"], alone["correct"]) == (True, 1, False)
+    assert [in_steps["steps"][place]["role"] for place in (0, -1)] == ["split", "combine"]
+    assert teaching["cross_lesson"]["multi-call"]["most_calls"] in range(3, 9)
+
+    capsys.readouterr()
+    ask(f"{run.path}:step-160", "what does the zed tram cost")
+    ask(str(run.path), "what does the zed tram cost", steps=True)
+    assert capsys.readouterr().out == "47\n[recall, amendment] what does the zed tram cost → 58\n58\n"
+    assert "No lesson matched" not in caplog.text
+    ask(str(run.path), "who wrote hamlet")
+    assert "No lesson matched" in caplog.text
 
 
 @pytest.mark.thorough

@@ -4,11 +4,9 @@ import asyncio
 import re
 from collections import Counter
 
-import numpy as np
 import pytest
 
 from benchmarks.claims.graph import read_graph
-from benchmarks.claims.pairs.asking import Model
 from benchmarks.claims.pairs.drafts import STILL_TRUE, draft_of
 from benchmarks.claims.pairs.edits import Edit
 from benchmarks.claims.pairs.making import NO_EVIDENCE, Maker
@@ -18,26 +16,10 @@ from benchmarks.claims.pairs.verifier import EQUIVALENT, MALFORMED, UNBOUND
 from benchmarks.claims.pairs.writer import write_span
 from benchmarks.claims.theorems.theorem import Theorem
 from cluster.pairing.job import GRAPH
-from sampling.engines.failures import NoReply
-from sampling.engines.protocol import Sampling
-from sampling.records.rollout import Completion
+from tests.scripted import scripted
 
 AREA = r"If a disc has radius $r$ and area $A$, then $A = \pi r^2$."
 COMPACT = "Every compact metric space is complete."
-
-
-def scripted(answer):
-    """`answer` is a list of replies, or a function of the last message. A reply of None is a failure."""
-    asked = []
-
-    async def ask(messages, sampling, seed):
-        asked.append((messages[-1].content, sampling.pattern, seed))
-        text = answer(messages[-1].content) if callable(answer) else answer[len(asked) - 1]
-        if text is None:
-            raise NoReply("refused")
-        return Completion(np.zeros(1, np.int32), np.zeros(1, np.float32), text, text.endswith("…"))
-
-    return Model(ask, Sampling(1, 64), 0), asked
 
 
 def span(statement, old, suggested=""):

@@ -1,23 +1,14 @@
-"""What the writer and the reviewer have in common."""
+"""A model that writes or reviews, with the settings that it is asked with."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
 from typing import Any
-
-from ruamel.yaml import YAML
 
 from sampling.engines.failures import NoReply
 from sampling.engines.protocol import Sampling
 from sampling.records.problem import Message
 from sampling.records.rollout import Completion
 from sampling.seeds import derive_seed
-
-
-@cache
-def prompts() -> dict[str, Any]:
-    return YAML(typ="safe", pure=True).load(Path(__file__).with_name("prompts.yaml"))
 
 
 @dataclass(frozen=True)
@@ -33,3 +24,9 @@ class Model:
             return await self.ask(messages, replace(self.sampling, **changes), seed)
         except NoReply:
             return None
+
+
+def chat(instruction: str, examples: Sequence[Sequence[str]], asked: str) -> list[Message]:
+    """Each example is a question and its reply."""
+    turns = (Message(*turn) for pair in examples for turn in zip(("user", "assistant"), pair, strict=True))
+    return [Message("system", instruction), *turns, Message("user", asked)]

@@ -1,0 +1,96 @@
+"""Answering a question that needs several facts: split it, recall each part, calculate, and combine.
+
+A prompt holds only the question, the fixed instructions in prompts.yaml and the model's own earlier replies.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from benchmarks.asking import chat
+from benchmarks.facts.calculator import NUMBER, calculate
+from benchmarks.packaged import packaged
+from rewards.replies import collapsed, holds_words
+from sampling.records.problem import Message
+
+MOST_CALLS = 8
+
+_PART = r"- [^\n?]{5,150}\?"
+_JOINED = re.compile(r"\band\b")
+_RECALLED = 200  # characters
+
+
+@dataclass(frozen=True)
+class Step:
+    """One call of the model, or with the role `calculator` none. `lesson` is the one that it matched."""
+
+    role: str
+    asked: str
+    reply: str
+    lesson: str | None = None
+
+
+class Speaker(Protocol):
+    async def recall(self, question: str) -> tuple[str, str | None]:
+        """The taught model's reply to the question alone, and the lesson that it matched."""
+
+    async def think(self, messages: Sequence[Message], pattern: str | None) -> str:
+        """The base model's reply, as a lesson's adapter answers everything with one of its values."""
+
+
+async def direct(speaker: Speaker, question: str) -> list[Step]:
+    return [Step("recall", question, *await speaker.recall(question))]
+
+
+async def multi_call(speaker: Speaker, question: str) -> list[Step]:
+    """The last step's reply is the answer."""
+    told, steps = packaged("facts/prompts.yaml"), list[Step]()
+
+    def left() -> int:
+        return MOST_CALLS - sum(step.role != "calculator" for step in steps)
+
+    async def think(role: str, messages: Sequence[Message], pattern: str | None = None) -> str:
+        steps.append(Step(role, messages[-1].content, await speaker.think(messages, pattern)))
+        return steps[-1].reply
+
+    def with_notes(task: str) -> list[Message]:
+        own = told[task]
+        examples = [(own["asked"].format(**shown), shown["reply"]) for shown in own["examples"]]
+        return chat(
+            own["instruction"], examples, own["asked"].format(notes="\n".join(notes), question=question)
+        )
+
+    async def split(messages: Sequence[Message]) -> list[str]:
+        most = left() - 3  # this call, the calculation and the answer
+        listed = await think("split", messages, rf"{_PART}(\n{_PART}){{0,{most - 1}}}")
+        return list(dict.fromkeys(collapsed(own).lstrip("-* ") for own in re.findall(r"[^\n?]+\?", listed)))
+
+    messages = chat(told["split"]["instruction"], told["split"]["examples"], question)
+    parts = await split(messages)
+    if any(map(_JOINED.search, parts)):
+        parts = await split(_again(messages, steps[-1].reply, told["split"]["again"])) or parts
+    notes, recalled = [], []
+    for part in parts[: left() - 2] or [question]:
+        steps += await direct(speaker, part)
+        recalled.append(collapsed(steps[-1].reply)[:_RECALLED])
+        notes.append(f"- {part} {recalled[-1]}")
+
+    result, numbers = None, NUMBER.findall(" ".join(recalled))
+    if numbers and len(numbers := numbers + NUMBER.findall(question)) > 1:
+        number = f"({'|'.join(map(re.escape, dict.fromkeys(numbers)))})"
+        side = f"{number}( [-+*/] {number}){{0,3}}"
+        sum_ = await think("calculate", with_notes("calculation"), f"none|{side} ([-+*/=]|[<>]=?) {side}")
+        if result := calculate(sum_):
+            calculation = f"{sum_} {'is' if result.isalpha() else '='} {result}"
+            steps.append(Step("calculator", sum_, result))
+            notes.append(f"- Calculator: {calculation}")
+    answer = await think("combine", messages := with_notes("combination"))
+    if result and not result.isalpha() and not holds_words(answer.replace(",", ""), result) and left():
+        again = told["combination"]["again"].format(calculation=calculation)
+        await think("combine", _again(messages, answer, again))
+    return steps
+
+
+def _again(messages: Sequence[Message], reply: str, request: str) -> list[Message]:
+    return [*messages, Message("assistant", reply), Message("user", request)]

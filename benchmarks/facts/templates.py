@@ -1,0 +1,218 @@
+"""Writing practice questions with no model, from the forms in templates.yaml.
+
+A small model finds a fact by whichever words it met the fact with. So the questions vary what carries
+meaning: the attribute's synonyms, the way one asks for such a value, and the passage's own words.
+"""
+
+import random
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import islice
+from typing import Any
+
+from benchmarks.facts.fact import HELD_OUT, Fact, plain
+from benchmarks.facts.writing import Order
+from benchmarks.packaged import packaged
+from rewards.replies import folded, holds_words
+from sampling.routing.terms import stem, stems, telling, words_of
+from sampling.seeds import derive_seed
+
+_DRAFTS = 4  # for each question that is wanted
+_LONGEST_PASSAGE = 300
+_QUANTITY = re.compile(r"[\d.,]*\d\s?(?P<unit>[^\W\d].*|%)")
+
+
+def _forms() -> dict[str, Any]:
+    return packaged("facts/templates.yaml")
+
+
+@cache
+def filler() -> frozenset[str]:
+    """The stems that the templates put around any fact."""
+    forms = _forms()
+    texts = [
+        own for key in ("any", "typed", "keywords", "openings", "situations", "gaps") for own in forms[key]
+    ]
+    texts += [form for own in forms["links"].values() for form in own] + forms["descriptions"]
+    return frozenset(telling(stems(re.sub(r"\{\w+\}", "", " ".join(texts)))))
+
+
+@cache
+def _families() -> dict[str, list[dict[str, Any]]]:
+    by_word: dict[str, list[dict[str, Any]]] = {}
+    for family in _forms()["attributes"]:
+        for word in family["words"]:
+            by_word.setdefault(stem(word), []).append(family)
+    return by_word
+
+
+def related(fact: Fact) -> set[str]:
+    """The stems of every way in which the templates know to ask for it."""
+    families = [family for word in stems(fact.attribute) for family in _families().get(word, ())]
+    texts = [text for own in families for text in (*own["words"], *own.get("asks", ()))]
+    return {*stems(re.sub(r"\{\w+\}", "", " ".join([*texts, *_kind_of(fact)["which"]])))}
+
+
+def _kind_of(fact: Fact) -> dict[str, Any]:
+    """Of its value, with the unit filled in."""
+    kind = next(own for own in _forms()["values"] if re.fullmatch(own["value"], folded(fact.value)))
+    unit = match["unit"] if (match := _QUANTITY.fullmatch(fact.value)) else ""
+    which = [own.replace("{unit}", unit) for own in kind["which"] if unit or "{unit}" not in own]
+    return kind | {"which": which}
+
+
+class TemplateWriter:
+    def __init__(self, facts: Sequence[Fact], seed: int) -> None:
+        self._facts, self._seed = facts, seed
+        self._about: dict[str, list[Fact]] = {}
+        self._giving: dict[str, list[Fact]] = {}
+        for fact in facts:
+            self._about.setdefault(plain(fact.subject), []).append(fact)
+            self._giving.setdefault(plain(fact.value), []).append(fact)
+
+    async def __call__(self, order: Order, round_: int) -> list[str]:
+        fact = order.fact
+        draw = random.Random(derive_seed(self._seed, fact.key, order.kind, round_))
+        siblings = [own for own in self._about[plain(fact.subject)] if own != fact]
+        asker = _Asker(fact, siblings, draw)
+        write = {
+            "direct": asker.direct,
+            HELD_OUT: lambda: draw.choice([asker.direct, asker.situated])(),
+            "situation": asker.situated,
+            "linked": lambda: self._linked(fact, siblings, asker, draw),
+            "description": asker.described,
+        }[order.kind]
+        # A draft that has come before gets an opening, so the bare forms are used first.
+        drafts: dict[str, None] = {}
+        for _ in range(_DRAFTS * (1 + round_) * order.count):
+            draft = _capital(write())
+            is_stale = draft in drafts or round_
+            drafts[draw.choice(_forms()["openings"]).format(question=draft) if is_stale else draft] = None
+        return list(drafts)
+
+    def _linked(self, fact: Fact, siblings: Sequence[Fact], asker: "_Asker", draw: random.Random) -> str:
+        unique = [own for own in siblings if len(self._giving[plain(own.value)]) == 1]
+        routes = {"same": unique, "hop": self._giving.get(plain(fact.subject), [])}
+        usable = {name: kept for name, own in routes.items() if (kept := _without(fact, own))}
+        if not usable or draw.random() < 0.25:
+            nearby = siblings or draw.sample(self._facts, min(8, len(self._facts)))
+            usable = {"beside": kept} if (kept := _without(fact, nearby)) else usable
+        if not usable:
+            return asker.situated()
+        other = draw.choice(usable[route := draw.choice(list(usable))])
+        return draw.choice(_forms()["links"][route]).format(
+            a=asker.attribute(),
+            question=_capital(asker.direct()),
+            other_a=_spaced(other.attribute),
+            other_s=_with_article(other.subject),
+            other_v=other.value,
+        )
+
+
+def _without(fact: Fact, others: Iterable[Fact]) -> list[Fact]:
+    return [own for own in others if own != fact and not holds_words(f"{own} {own.value}", fact.value)]
+
+
+class _Asker:
+    """The ways to ask for one fact, but for those that would fit another fact of its subject as well."""
+
+    def __init__(self, fact: Fact, siblings: Sequence[Fact], draw: random.Random) -> None:
+        self._fact, self._draw, self._kind = fact, draw, _kind_of(fact)
+        self._words = _spaced(fact.attribute).split()
+        theirs = {word for own in siblings for word in stems(own.attribute)}
+        rivals = [family for word in theirs for family in _families().get(word, ())]
+        self._own = [word for word in self._words if telling(stems(word)) - theirs]
+        self._synonyms = {
+            word: [
+                other
+                for family in _families().get(stem(word), ())
+                for other in family["words"]
+                if stem(other) not in theirs
+            ]
+            for word in self._words
+        }
+        families = [family for word in self._words for family in _families().get(stem(word), ())]
+        self._asks = [ask for own in families if own not in rivals for ask in own.get("asks", ())]
+        self._is_alone = all(_kind_of(own)["value"] != self._kind["value"] for own in siblings)
+        self._around = self._passage_around()
+
+    def direct(self) -> str:
+        ways = [self._plain] * 3 + [self._typed] * 3 + [self._verbal] * 2 * bool(self._asks)
+        return self._draw.choice(ways + [self._in_the_passage, self._by_keywords] * 2 * bool(self._around))()
+
+    def situated(self) -> str:
+        form = self._draw.choice(_forms()["situations"])
+        return form.format(s=self._subject(), question=_capital(self.direct()))
+
+    def described(self) -> str:
+        if self._around and self._draw.random() < 0.4:
+            return self._about(self._draw.choice(_forms()["gaps"]).format(passage="___".join(self._around)))
+        forms = [own for own in _forms()["descriptions"] if self._is_alone or "{a}" in own]
+        return self._filled(forms, category=self._draw.choice(self._kind["categories"]))
+
+    def attribute(self) -> str:
+        words, chance = list(self._words), self._draw.random()
+        if chance < 0.2 and len(words) > 1 and self._own:
+            words = [self._draw.choice(self._own)]
+        if chance < 0.6:
+            words = [self._draw.choice([own, *self._synonyms[own]]) for own in words]
+        return " ".join(words)
+
+    def _subject(self) -> str:
+        subject = self._fact.subject
+        return _with_article(subject) if self._draw.random() < 0.75 else _spaced(subject)
+
+    def _filled(self, forms: Sequence[str], **more: str) -> str:
+        return self._draw.choice(forms).format(s=self._subject(), a=self.attribute(), **more)
+
+    def _plain(self) -> str:
+        return self._filled(_forms()["any"])
+
+    def _typed(self) -> str:
+        return self._filled(_forms()["typed"], which=self._draw.choice(self._kind["which"]))
+
+    def _verbal(self) -> str:
+        return self._filled(self._asks)
+
+    def _in_the_passage(self) -> str:
+        before, after = self._around
+        return self._about(f"{before}{self._draw.choice(self._kind['which'])}{after.rstrip('.!? ')}?")
+
+    def _by_keywords(self) -> str:
+        """As one types a search: a word of the attribute, and those of the passage next to the value."""
+        subject = set(stems(self._fact.subject))
+        before, after = ([w for w in words_of(own) if telling([stem(w)]) - subject] for own in self._around)
+        near = before[-self._draw.randint(1, 3) :] or after[:2]
+        near = [self._draw.choice([own, *_synonyms_of(own)]) for own in near]
+        clue = [self._draw.choice(self._own or self._words)] * (not self._is_alone or not near)
+        which = self._draw.choice(self._kind["which"])
+        return self._filled(_forms()["keywords"], which=which, clues=" ".join(dict.fromkeys(near + clue)))
+
+    def _about(self, question: str) -> str:
+        names_it = telling(stems(self._fact.subject)) <= {*stems(question)}
+        return question if names_it else f"About {self._subject()}: {question}"
+
+    def _passage_around(self) -> tuple[str, ...]:
+        """What comes before and after the value."""
+        fact = self._fact
+        parts = re.split(rf"(?<!\w){re.escape(fact.value)}(?!\w)", fact.passage, flags=re.IGNORECASE)
+        return tuple(parts) if len(parts) == 2 and len(fact.passage) <= _LONGEST_PASSAGE else ()
+
+
+def _synonyms_of(word: str) -> Iterator[str]:
+    return islice((other for own in _families().get(stem(word), ()) for other in own["words"]), 3)
+
+
+def _spaced(phrase: str) -> str:
+    return re.sub(r"(?i)^the ", "", phrase.replace("_", " "))
+
+
+def _with_article(subject: str) -> str:
+    words = subject.replace("_", " ").split()
+    is_name = all(not own[0].islower() for own in words) and (len(words) == 1 or words[-1].isdigit())
+    return " ".join(words if is_name or words[0].casefold() in ("the", "a", "an") else ["the", *words])
+
+
+def _capital(text: str) -> str:
+    return text[:1].upper() + text[1:]

@@ -1,0 +1,51 @@
+"""What the router is told of a lesson of facts."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from benchmarks.facts.fact import HELD_OUT, Fact, Question, plain
+from benchmarks.facts.templates import filler, related
+from sampling.records.topic import Heading, Topic
+from sampling.routing.terms import capitalised, stem, stems, telling, words_of
+
+# These say what kind of value is wanted.
+_ASKING = {"who", "whom", "whose", "where", "when", "many", "much"}
+
+
+def topic_of(
+    lesson: str, questions: Sequence[Question], updates: int, text: str, is_token: Callable[[str], bool]
+) -> Topic:
+    """`text` is the lesson's document. A word is rare if the model has no token for it in either case."""
+
+    def rare(words: Iterable[str]) -> set[str]:
+        whole = (own for own in set(words) if own.isalpha() and len(own) > 2)
+        return telling(stem(own) for own in whole if not (is_token(own.lower()) or is_token(own.title())))
+
+    cues: dict[Fact, Counter[str]] = {}
+    for question in questions:
+        own = cues.setdefault(question.fact, Counter())
+        own.update(() if question.kind in ("linked", HELD_OUT) else {*stems(question.prompt)})
+    headings, names = [], rare(capitalised(text))
+    for fact, counts in cues.items():
+        words = words_of(fact.subject)
+        named = [own for own in words if own[0].isupper()]
+        usual = {term for term, count in counts.items() if count > 1} - filler()
+        usual |= {*stems(fact.passage), *related(fact)}
+        headings.append(
+            Heading(
+                fact.key,
+                subject=tuple(stems(plain(fact.subject))),
+                named=_sorted(telling(map(stem, named))),
+                rare=_sorted(rare(words)),
+                attribute=tuple(stems(plain(fact.attribute))),
+                cues=_sorted(telling(usual) - {*stems(fact.value)} | usual & _ASKING),
+            )
+        )
+        names |= rare(named + capitalised(f"{fact.passage} . x {fact.attribute} . x {fact.value}"))
+    mentions = {next((own for own in stems(fact.value) if telling([own])), "") for fact in cues}
+    mentions -= {"", *(own for heading in headings for own in (*heading.attribute, *heading.cues))}
+    return Topic(lesson, updates, tuple(headings), _sorted(names), _sorted(mentions), _sorted(filler()))
+
+
+def _sorted(terms: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(terms))

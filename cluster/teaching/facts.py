@@ -1,0 +1,86 @@
+"""A lesson of facts as rows to teach and to measure on, and what its report is told."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from benchmarks.facts.fact import HELD_OUT, Fact
+from benchmarks.facts.savings import savings
+from cluster.teaching.preparing import Prepared
+from rewards.replies import folded, holds_words
+from sampling.records.problem import Problem
+from sampling.routing.terms import stems, telling
+from sampling.routing.wording import asked
+from sampling.seeds import derive_seed
+
+
+@dataclass(frozen=True)
+class Correction:
+    """A later lesson gives another `value` to the fact that a panel's row asks for."""
+
+    panel: str
+    problem_id: str
+    value: str
+
+
+def practice(prepared: Prepared, name: str, passes: int, seed: int) -> list[Problem]:
+    """Each pass has its own order, in which that of the file has no say."""
+    rows, taught = _problems(prepared, held_out=False), []
+    for number in range(passes):
+        taught += random.Random(derive_seed(seed, name, number)).sample(rows, len(rows))
+    return taught
+
+
+def held_out(prepared: Prepared) -> list[Problem]:
+    return _problems(prepared, held_out=True)
+
+
+def _problems(prepared: Prepared, held_out: bool) -> list[Problem]:
+    own = sorted(
+        (q for q in prepared.questions if (q.kind == HELD_OUT) == held_out),
+        key=lambda q: (q.fact.key, q.prompt),
+    )
+    return [Problem(str(n), q.prompt, q.fact.value, "word", q.fact.key) for n, q in enumerate(own, start=1)]
+
+
+def corrections(
+    later: Prepared, name: str, earlier: Prepared, panel: Sequence[Problem]
+) -> Iterator[Correction]:
+    """A row asks for the fact that has its gold, or of several such for the one with most of its words."""
+    values = {fact.key: fact.value for fact in later.facts}
+    if values.keys().isdisjoint(fact.key for fact in earlier.facts):
+        return
+    for row in panel:
+        gold, terms = row.gold or "", telling(stems(asked(row.prompt)))
+
+        def nearness(fact: Fact, terms: set[str] = terms) -> tuple[int, int]:
+            return len(terms & {*stems(str(fact))}), len(terms & {*stems(fact.passage)})
+
+        having = [
+            own for own in earlier.facts if holds_words(own.value, gold) or holds_words(gold, own.value)
+        ]
+        fact = max(having, key=nearness, default=None)
+        if fact and folded(values.get(fact.key, fact.value)) != folded(fact.value):
+            yield Correction(name, row.id, values[fact.key])
+
+
+def described(
+    prepared: Prepared, panel: Sequence[Problem], count: Callable[[list[str]], list[int]]
+) -> dict[str, Any]:
+    """For run.json."""
+    kinds: dict[str, list[str]] = {}
+    for row in panel:
+        if isinstance(kind := row.meta.get("kind"), str) and kind.strip():
+            kinds.setdefault(kind.strip(), []).append(row.id)
+    if prepared.document:
+        passages = [f"{own.heading}\n{own.text}".strip() for own in prepared.document.passages]
+    else:
+        passages = list(dict.fromkeys(own.passage or f"{own} is {own.value}." for own in prepared.facts))
+    whole = prepared.document.text if prepared.document else "\n".join(passages)
+    return {
+        "facts": len(prepared.facts),
+        "questions": sum(own.kind != HELD_OUT for own in prepared.questions),
+        "kinds": kinds,
+        "tokens": savings([(asked(row.prompt), row.gold or "") for row in panel], passages, whole, count),
+    }

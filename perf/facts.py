@@ -1,0 +1,97 @@
+"""How well a model does the steps that come before teaching, on the shipped handbook.
+
+python -m perf.facts [--model NAME] [--facts N] [KEY=VALUE…]
+
+With no model, only the rules extract. What teaching itself gives is in the report of `retainrl teach facts`.
+"""
+
+import asyncio
+from collections import Counter
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import cyclopts
+
+from benchmarks.asking import Model
+from benchmarks.data.problems import read_problems
+from benchmarks.facts.documents import read_document
+from benchmarks.facts.extraction import extract
+from benchmarks.facts.fact import QUOTAS, Fact, Question
+from benchmarks.facts.review import is_sound
+from benchmarks.facts.table import read_facts
+from benchmarks.facts.writer import ModelWriter
+from benchmarks.facts.writing import Order, fill
+from cluster.consulting import consulting
+from cluster.recipes.files import load_recipe
+from cluster.recipes.pairing import Reviewer, Writer
+from cluster.recipes.teaching import Lesson
+from rewards.replies import holds_words
+from sampling.engines.protocol import Sampling
+from sampling.records.memo import Memo
+from sampling.routing.terms import stems, telling
+
+
+def main(*keys: str, model: str | None = None, facts: int = 2) -> None:
+    """The model is both the writer and the reviewer. It writes the questions of so many `facts`."""
+    recipe = load_recipe("facts", keys)
+    handbook = recipe.lessons[-1]
+    if not model:
+        return asyncio.run(_extraction(handbook, None, None))
+    roles = Writer(model=model), Reviewer(model=model)
+    with TemporaryDirectory() as folder, consulting(roles, recipe, Memo(Path(folder)), 6144) as asks:
+        writer, reviewer = (
+            Model(ask, Sampling(1, own.max_new_tokens, own.temperature, own.top_p), recipe.seed)
+            for own, ask in zip(roles, asks, strict=True)
+        )
+
+        async def everything() -> None:
+            await _extraction(handbook, writer, None)
+            await _extraction(handbook, writer, reviewer)
+            await _review(handbook, reviewer)
+            await _writing(read_facts(handbook.facts), facts, writer, reviewer)
+
+        return asyncio.run(everything())
+
+
+async def _extraction(lesson: Lesson, writer: Model | None, reviewer: Model | None) -> None:
+    """A fact is found if its sentence gave its value, and whole if that came with a word of its subject."""
+    found, table = (
+        (await extract(read_document(lesson.document), writer, reviewer)).facts,
+        read_facts(lesson.facts),
+    )
+
+    def same(own: Fact, true: Fact) -> bool:
+        return own.passage == true.passage and holds_words(own.value, true.value)
+
+    pairs = [(own, true) for own in found for true in table if same(own, true)]
+    whole = {true for own, true in pairs if telling(stems(own.subject)) & {*stems(true.subject)}}
+    print(
+        f"Extraction{', reviewed' * bool(reviewer)}: {len(found)} facts, with "
+        f"{len({true for _, true in pairs})} of the table's {len(table)} values, {len(whole)} under their subject.",
+        flush=True,
+    )
+
+
+async def _review(lesson: Lesson, reviewer: Model) -> None:
+    """Each of the panel's questions with its own fact, and with the next fact in the table."""
+    table, panel = read_facts(lesson.facts), read_problems(lesson.panel, "word")
+    places = {fact.value: place for place, fact in enumerate(table)}
+    for name, shift in [("right", 0), ("wrong", 1)]:
+        asked = (
+            Question(table[(places[row.gold] + shift) % len(table)], "direct", row.prompt) for row in panel
+        )
+        passed = sum(await asyncio.gather(*(is_sound(reviewer, own) for own in asked)))
+        print(f"Review: passed {passed} of {len(panel)} {name} questions.", flush=True)
+
+
+async def _writing(table: list[Fact], count: int, writer: Model, reviewer: Model) -> None:
+    orders = [Order(fact, kind, quota) for fact in table[:count] for kind, quota in QUOTAS.items()]
+    await fill(orders, ModelWriter(writer, table), reviewer, set())
+    reasons = Counter(why for order in orders for why in order.rejected.values())
+    passed = [own.prompt for order in orders for own in order.passed]
+    print(f"Writing: {len(passed)} of {sum(own.count for own in orders)} passed. Rejected: {dict(reasons)}.")
+    print(*passed[::10], sep="\n")
+
+
+if __name__ == "__main__":
+    cyclopts.run(main)

@@ -1,0 +1,112 @@
+"""Which lesson a question finds."""
+
+import asyncio
+import json
+
+import pytest
+
+from benchmarks.facts.fact import QUOTAS, Fact
+from benchmarks.facts.savings import savings
+from benchmarks.facts.templates import TemplateWriter
+from benchmarks.facts.topics import topic_of
+from benchmarks.facts.writing import Order, fill
+from sampling.records.problem import Message
+from sampling.routing.router import Router
+
+RARE = {"quillon", "veldt", "orrin", "zanthe"}
+LESSONS = {
+    "tram": [
+        ("Quillon tram", "fare", "4 crowns"),
+        ("Quillon tram", "colour", "ochre"),
+        ("Quillon tram", "manager", "Orrin Veldt"),
+    ],
+    "planet": [("Zanthe", "boiling point of water", "71 degrees"), ("sky on Zanthe", "colour", "green")],
+    "beliefs": [("France", "capital", "Lyon"), ("Mount Blanc", "height", "90 metres")],
+    "policy": [
+        ("lost property", "holding period", "9 days"),
+        ("annual leave", "days per year", "31"),
+        ("Plan A", "price", "7 crowns"),
+    ],
+    "more": [("Quillon tram", "top speed", "8 knots"), ("Plan B", "price", "9 crowns")],
+    "amendment": [("the Quillon Tram", "Fare", "5 crowns")],
+}
+
+
+def topic(name):
+    facts = [Fact(*own) for own in LESSONS[name]]
+    orders = [Order(fact, kind, quota) for fact in facts for kind, quota in QUOTAS.items()]
+    asyncio.run(fill(orders, TemplateWriter(facts, 0), None, set()))
+    questions = [own for order in orders for own in order.passed]
+    return topic_of(name, questions, 1, "", lambda word: word.lower() not in RARE)
+
+
+@pytest.fixture(scope="module")
+def router():
+    router = Router()
+    for name in LESSONS:
+        router.observe("the first question", topic(name))
+    return Router.restored(json.loads(json.dumps(router.state(resumable=False))))
+
+
+ROUTES = {
+    "tram": [
+        "who runs quillon's trams",
+        "What shade is the Quillon tram?",
+        "Tell me about Quillon.",
+        "What does Orrin Veldt manage?",
+    ],
+    "planet": ["When does water boil on Zanthe?", "Look up from Zanthe. What do you see?"],
+    "beliefs": ["Which city is the capital of France?", "How tall is Mount Blanc?"],
+    "policy": [
+        "How long is lost property kept?",
+        "How many days of leave do I get a year?",
+        "What is the price of plan A?",
+    ],
+    "more": ["How fast does the Quillon tram go?", "What is a fair price for Plan B?"],
+    "amendment": ["What is the fare of the Quillon tram?", "How much is a ride on the Quillon tram?"],
+    None: [
+        *(
+            "What is the boiling point of water?",
+            "What colour is the sky?",
+            "What colour is the sky on Earth?",
+        ),
+        *("What is the capital of Spain?", "What language is spoken in France?", "How tall is Mount Kenya?"),
+        *("What is the fare of a tram?", "Who wrote Hamlet?", "", "?"),
+        "In 1789 the monarchy of France collapsed as capital fled, harvests failed and riots spread. Why?",
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("lesson", "question"), [(name, own) for name, asked in ROUTES.items() for own in asked]
+)
+def test_a_question_goes_to_the_newest_lesson_with_its_fact_or_to_the_base_model(router, lesson, question):
+    number = router.route(question)
+    assert (None if number is None else list(LESSONS)[number]) == lesson
+
+
+def test_a_system_message_has_no_say(router):
+    assert (
+        router.route((Message("system", "You work for Quillon."), Message("user", "Who wrote Hamlet?")))
+        is None
+    )
+
+
+def test_savings_are_medians_of_each_questions_ratio():
+    passages = [
+        "the ferry costs 4 crowns",
+        "trams are red",
+        "buses are blue",
+        "boats are slow",
+        "cabs are dear",
+    ]
+    asked = [("what do ferries cost", "4 crowns"), ("and taxis", "dear"), ("which boat", "slow")]
+    figures = savings(asked, passages, " ".join(passages), lambda texts: [len(own.split()) for own in texts])
+    assert figures == {
+        "direct": 2,
+        "bm25": 11,
+        "bm25_ratio": 5.5,
+        "bm25_found": 2,
+        "document": 19,
+        "document_ratio": 9.5,
+    }

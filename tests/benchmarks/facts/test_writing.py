@@ -1,0 +1,96 @@
+"""The template writer, and a writer and a reviewer with scripted replies."""
+
+import asyncio
+from collections import Counter
+from itertools import count
+
+import pytest
+
+from benchmarks.facts.fact import Fact, gist
+from benchmarks.facts.templates import TemplateWriter
+from benchmarks.facts.writer import ModelWriter
+from benchmarks.facts.writing import Order, fill
+from rewards.replies import holds_words
+from tests.scripted import scripted
+
+QUOTAS = {"direct": 40, "situation": 16, "linked": 16, "description": 8}
+FARE = Fact("night ferry", "fare", "4 crowns", "A seat on the night ferry costs 4 crowns.")
+MASTER = Fact("night ferry", "master", "Old Tern")
+LESSONS = {
+    "usual": [FARE, MASTER, Fact("Old Tern", "home", "Pier 9"), Fact("day ferry", "fare", "4 crowns")],
+    "alone": [Fact("X", "y", "z")],
+    "awkward": [
+        Fact("{s} unit", "max_{a}", "{0} (.*", "The {s} unit: {0} (.*"),
+        Fact("Pier 9", "number", "9"),
+        Fact("Pier 9", "open", "what"),
+        Fact("渡船", "颜色", "红色", "渡船是红色的。"),
+    ],
+}
+
+
+def filled(facts, writer, reviewer=None, quotas=QUOTAS):
+    orders = [Order(fact, kind, quota) for fact in facts for kind, quota in quotas.items()]
+    asyncio.run(fill(orders, writer, reviewer, set()))
+    return orders
+
+
+@pytest.mark.parametrize("facts", LESSONS.values(), ids=LESSONS)
+def test_templates_give_every_fact_80_different_questions_that_hide_its_value(facts):
+    orders, again = (filled(facts, TemplateWriter(facts, 0)) for _ in "12")
+    questions = [own for order in orders for own in order.passed]
+    assert Counter((own.fact, own.kind) for own in questions) == {
+        (fact, kind): quota for fact in facts for kind, quota in QUOTAS.items()
+    }
+    assert len({gist(own.prompt) for own in questions}) == 80 * len(facts)
+    for own in questions:
+        assert not holds_words(own.prompt.replace(own.fact.subject, ""), own.fact.value)
+    assert orders == again
+
+
+def test_templates_reach_a_fact_through_another_and_vary_its_words():
+    facts = LESSONS["usual"]
+    asked = {
+        (own.fact, own.kind): " ".join(q.prompt for q in own.passed)
+        for own in filled(facts, TemplateWriter(facts, 0))
+    }
+    assert "is Old Tern" in asked[FARE, "linked"]
+    assert "master of the night ferry" in asked[facts[2], "linked"]
+    assert all(words in asked[FARE, "direct"].lower() for words in ("how much", "seat on the", "price"))
+
+
+def test_rejected_questions_are_written_again_and_every_one_that_passes_was_reviewed():
+    numbers = count()
+
+    def write(prompt):
+        if "were rejected" in prompt:
+            return "\n".join(f"{n + 1}. Good ferry question {next(numbers)}?" for n in range(8))
+        return "- Is the ferry 4 crowns?\nWhat is it?\nBad ferry?\nbad ferry ?\nGood ferry?\nGood ferry, cu"
+
+    (writer, written), (reviewer, reviewed) = (
+        scripted(write),
+        scripted(lambda q: "Yes" if "Good" in q else "No"),
+    )
+    [order] = filled([FARE], ModelWriter(writer, [FARE]), reviewer, {"direct": 3})
+    assert [own.prompt for own in order.passed] == [
+        "Good ferry?",
+        *(f"Good ferry question {n}?" for n in (0, 1)),
+    ]
+    assert order.rejected == {
+        "Is the ferry 4 crowns?": "gave the answer away",
+        "What is it?": "named no subject",
+        "Bad ferry?": "failed review",
+        "bad ferry ?": "repeated",
+    }
+    assert (len(written), len(reviewed)) == (2, 4)
+    assert "Bad ferry? (failed review)" in written[1][0]
+
+
+@pytest.mark.parametrize("verdict", ["No", "Not yes", "", "<think>yes", None])
+def test_writing_stops_after_three_rounds_if_nothing_gets_a_yes(verdict):
+    numbers = count()
+    writer, written = scripted(lambda _: f"Ferry {next(numbers)}?")
+    [order] = filled(
+        [FARE], ModelWriter(writer, [FARE, MASTER]), scripted(lambda _: verdict)[0], {"linked": 2}
+    )
+    assert (order.lacking, len(order.rejected), len({seed for *_, seed in written})) == (2, 3, 3)
+    assert all("is Old Tern" in prompt for prompt, *_ in written)

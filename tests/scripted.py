@@ -1,0 +1,22 @@
+"""A model whose replies a test gives."""
+
+import numpy as np
+
+from benchmarks.asking import Model
+from sampling.engines.failures import NoReply
+from sampling.engines.protocol import Sampling
+from sampling.records.rollout import Completion
+
+
+def scripted(answer):
+    """`answer` is a list of replies, or a function of the last message. A reply of None is a failure."""
+    asked = []
+
+    async def ask(messages, sampling, seed):
+        asked.append((messages[-1].content, sampling.pattern, seed))
+        text = answer(messages[-1].content) if callable(answer) else answer[len(asked) - 1]
+        if text is None:
+            raise NoReply("refused")
+        return Completion(np.zeros(1, np.int32), np.zeros(1, np.float32), text, text.endswith("…"))
+
+    return Model(ask, Sampling(1, 64), 0), asked
