@@ -1,4 +1,4 @@
-# Teaches ten skills one after another to a small model, on two cores.
+# Teaches ten skills one after another to a small model, in under two hours on two cores.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 lessons:
   - {name: scan, rows: 400}
