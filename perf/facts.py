@@ -67,7 +67,8 @@ async def _extraction(lesson: Lesson, writer: Model | None, reviewer: Model | No
     whole = {true for own, true in pairs if telling(stems(own.subject)) & {*stems(true.subject)}}
     print(
         f"Extraction{', reviewed' * bool(reviewer)}: {len(found)} facts, with "
-        f"{len({true for _, true in pairs})} of the table's {len(table)} values, {len(whole)} under their subject.",
+        f"{len({true for _, true in pairs})} of the table's {len(table)} values, "
+        f"{len(whole)} under their subject.",
         flush=True,
     )
 

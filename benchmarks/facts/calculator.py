@@ -13,7 +13,8 @@ _LONGEST = 200
 _OPERATIONS: dict[type, Callable[..., Any]] = {
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv},
     **{ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge},
-    **{ast.Eq: operator.eq, ast.USub: operator.neg},
+    ast.Eq: operator.eq,
+    ast.USub: operator.neg,
 }
 
 

@@ -60,7 +60,7 @@ def _voice(recipe: TeachRecipe, saved: SavedModel) -> "Voice":
     lineups = line_up([saved, base], recipe)
     device = "cuda" if recipe.cluster.device != "cpu" and torch.cuda.is_available() else "cpu"
     room = context_of(lineups[0].config) or recipe.teach.max_tokens
-    engines = {}
+    engines: dict[str, SharedEngine] = {}
     for own in lineups:
         engine = SharedEngine(EngineSpec("transformers", own.kin.source, device, room), own.kin)
         engines |= dict.fromkeys(own.kin.models, engine)
