@@ -8,6 +8,8 @@ from fractions import Fraction
 from typing import Any
 
 NUMBER = re.compile(r"(?<![\w.])\d+(?:,\d{3})*(?:\.\d+)?")
+# As a value states it: with its sign, and not as part of a time of day or a code.
+STATED = re.compile(rf"(?<![\w.:-])-?{NUMBER.pattern}(?![\d:]*:\d)")
 
 _LONGEST = 200
 _OPERATIONS: dict[type, Callable[..., Any]] = {

@@ -28,8 +28,10 @@ class CrossQuestion:
         rest, stated = answer.casefold(), set()
         for label in sorted(filter(None, [self.decision, *self.wrong]), key=len, reverse=True):
             if holds_words(rest, label):
-                stated.add(label)
+                is_denied = any(holds_words(rest, f"{word} {label}") for word in ("not", "don't", "never"))
+                stated.add(f"not {label}" if is_denied else label)
                 rest = rest.replace(label.casefold(), " ")
+        stated -= {f"not {own}" for own in self.wrong} - {self.decision}
         decided = stated == {self.decision} if self.decision else None
         return {
             "correct": right == len(self.values) and decided is not False,

@@ -1,5 +1,6 @@
 """Reading a text, Markdown or PDF file as passages."""
 
+import html
 import io
 import logging
 import re
@@ -21,10 +22,11 @@ _log = logging.getLogger(__name__)
 _MARKDOWN = (".md", ".markdown")
 _STOP = re.compile(r"""[.!?;,。]["'”’)]?$""")
 _ITEM = re.compile(r"(?:[-*•▪◦–]|\d{1,2}[.)])\s+")
-_LABELLED = re.compile(r"[A-Z][^:.]{0,60}: \S")
+_LABELLED = re.compile(r"(?:[A-Z][^:.\n]{0,60}|[a-z]\w*(?: \w+)?): \S")
 _PAGE_NUMBER = re.compile(r"(?i)(?:page )?\d+(?: (?:of|/) \d+)?")
 _SENTENCE_END = re.compile(r"""(?<=[.!?])["'”’)]?\s+(?=["'“‘(]?[^\Wa-z])|(?<=。)""")
-_ABBREVIATED = re.compile(r"\b(?:Dr|Mr|Mrs|Ms|Prof|St|Mt|No|Fig|Capt|approx|vs|e\.g|i\.e)\.$")
+_ABBREVIATED = re.compile(r"\b(?:[A-Z](?=\.)|Dr|Mr|Mrs|Ms|Prof|St|Mt|No|Fig|Capt|approx|vs|e\.g|i\.e)\.$")
+_OPENS = re.compile(r"(?:The|An?|It|Its|Each|Every|All|They|This|If) ")  # so "Plan A." did end a sentence
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,9 @@ class Passage:
     def sentences(self) -> Iterator[str]:
         start = 0
         for end in (own.end() for own in _SENTENCE_END.finditer(self.text)):
-            if not _ABBREVIATED.search(self.text[max(start, end - 10) : end].rstrip()):
+            if not _ABBREVIATED.search(self.text[max(start, end - 10) : end].rstrip()) or _OPENS.match(
+                self.text, end
+            ):
                 yield self.text[start:end].strip()
                 start = end
         yield from filter(None, [self.text[start:]])
@@ -105,22 +109,18 @@ def _pdf_text(file: io.BytesIO, source: str) -> str:
     import pypdf
 
     logging.getLogger("pypdf").setLevel(logging.ERROR)
-    pages = list[str]()
+    read = list[list[str]]()
     try:
         for page in pypdf.PdfReader(file).pages:
-            lines = page.extract_text().replace("\0", "").strip().splitlines()
-            ends = (0, len(lines) - 1)
-            kept = (
-                own for n, own in enumerate(lines) if not (n in ends and _PAGE_NUMBER.fullmatch(own.strip()))
-            )
-            pages.append("\n".join(kept).strip())
-            _check_length(sum(map(len, pages)), source)
+            read.append([own.strip() for own in page.extract_text().replace("\0", "").strip().splitlines()])
+            _check_length(sum(len(line) for lines in read for line in lines), source)
     except UsageError:
         raise
     except (pypdf.errors.FileNotDecryptedError, pypdf.errors.DependencyError):
         raise UsageError(f"{source} is an encrypted PDF. Save a copy with no password.") from None
     except Exception as error:  # a damaged file may raise anything
         raise UsageError(f"{source} is not a whole PDF ({error}). Save or download it again.") from error
+    pages = list(_without_margins(read))
     if not any(pages):
         raise UsageError(f"{source} is a PDF with no text, as a scan is. Run OCR on it, or give its text.")
     if blank := pages.count(""):
@@ -135,6 +135,17 @@ def _pdf_text(file: io.BytesIO, source: str) -> str:
         lambda split: ("-" if f"{split[1]}-{split[2]}" in hyphenated else "").join(split.groups()),
         text,
     )
+
+
+def _without_margins(pages: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Page numbers go, as do headers and footers once they have been seen."""
+    seen = set[str]()
+    for lines in pages:
+        margins = {*lines[:1], *lines[-2:]}
+        numbered = {own: re.sub(r"(?i)\bpage \d+", "", own) for own in margins}
+        dropped = {own for own in margins if numbered[own] in seen or _PAGE_NUMBER.fullmatch(own)}
+        seen.update(numbered.values())
+        yield "\n".join(own for own in lines if own not in dropped).strip()
 
 
 def _plain_blocks(text: str) -> Iterator[str | Passage]:
@@ -160,14 +171,19 @@ def _plain_blocks(text: str) -> Iterator[str | Passage]:
 
 def _markdown_blocks(text: str) -> Iterator[str | Passage]:
     from markdown_it import MarkdownIt
+    from markdown_it.token import Token
 
     body = re.sub(r"\A---\n.*?\n---\n", "", text, flags=re.DOTALL)  # front matter
-    header, cells = list[str](), list[str]()
-    for before, token in pairwise(MarkdownIt().enable("table").parse(body)):
-        parts = {"text": None, "code_inline": None, "softbreak": "\n", "hardbreak": "\n"}
+    header, cells, path = list[str](), list[str](), dict[int, str]()
+    for before, token in pairwise([Token("start", "", 0), *MarkdownIt().enable("table").parse(body)]):
+        parts = {"text": None, "code_inline": None, "softbreak": "\n", "hardbreak": "\n", "html_inline": " "}
         said = "".join(parts[own.type] or own.content for own in token.children or () if own.type in parts)
+        if token.type == "html_block":
+            said = html.unescape(re.sub(r"<[^<>]*>", " ", token.content))
         if before.type == "heading_open":
-            yield collapsed(said)
+            level = int(before.tag[1])
+            path = {depth: own for depth, own in path.items() if depth < level} | {level: collapsed(said)}
+            yield ", ".join(own for depth, own in path.items() if depth > 1) or path[level]
         elif before.type in ("th_open", "td_open"):
             cells.append(collapsed(said))
         elif token.type == "tr_close" and before.type == "th_close":

@@ -25,6 +25,8 @@ _STATEMENTS = [
     )
 ]
 _LABELLED = re.compile(r"(?P<attribute>[^:.]{2,40}): (?P<value>.{1,40}?)\.?")
+_NO_VALUE = re.compile(r"(?i)\W*|n/a|tb[acd]|(?:not|never|no longer) .*")
+_ASIDE = re.compile(r"(?i)note|tip|warning|caution|important|example|see also|reminder")
 _MOST_IN_A_SENTENCE = 3
 _VALUE_WORDS = 5
 
@@ -41,10 +43,10 @@ async def extract(document: Document, writer: Model | None, reviewer: Model | No
     """Every value is in its passage, letter for letter."""
 
     async def facts_in(passage: Passage, before: str, sentence: str) -> list[Fact]:
-        if (found := list(_by_rule(passage, sentence, document.title))) or not writer:
+        if (found := list(filter(_fits, _by_rule(passage, sentence, document.title)))) or not writer:
             return found
         context = ". ".join(filter(None, dict.fromkeys([document.title, passage.heading, before])))
-        found = await _by_model(writer, context, sentence)
+        found = list(filter(_fits, await _by_model(writer, context, sentence)))
         return [fact for fact in found if not reviewer or await is_stated(reviewer, context, fact)]
 
     places = []
@@ -53,17 +55,20 @@ async def extract(document: Document, writer: Model | None, reviewer: Model | No
         places += [(passage, *pair) for pair in zip(["", *sentences], sentences, strict=False)]
     found = await asyncio.gather(*(facts_in(*place) for place in places))
     unused = [sentence for (_, _, sentence), own in zip(places, found, strict=True) if not own]
-    return Extracted([fact for own in found for fact in own if _fits(fact)], unused)
+    return Extracted([fact for own in found for fact in own], unused)
 
 
 def _fits(fact: Fact) -> bool:
+    if _NO_VALUE.fullmatch(fact.value) or _ASIDE.fullmatch(fact.attribute) or plain(fact.subject) == "let":
+        return False
     return all(0 < len(own) <= LONGEST for own in (fact.subject, fact.attribute, fact.value))
 
 
 def _by_rule(passage: Passage, sentence: str, title: str) -> Iterator[Fact]:
     about = passage.heading or title
     if passage.cells:
-        (_, first), *others = passage.cells
+        is_numbered = plain(passage.cells[0][0]) in ("#", "no", "no.") and len(passage.cells) > 2
+        (_, first), *others = passage.cells[is_numbered:]
         named = {plain(name): own for name, own in passage.cells}
         if named.keys() >= {*FIELDS}:
             yield Fact(named["subject"], named["attribute"], named["value"], sentence)

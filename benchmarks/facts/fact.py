@@ -44,7 +44,8 @@ class Question:
 
 
 def key_of(subject: str, attribute: str) -> str:
-    return f"{plain(subject)} | {plain(attribute)}"
+    """Case, a leading article and a plural's s make no difference."""
+    return re.sub(r"(?<=[a-z]{2}[a-rt-z])s\b", "", f"{plain(subject)} | {plain(attribute)}")
 
 
 def plain(phrase: str) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from benchmarks.asking import chat
-from benchmarks.facts.calculator import NUMBER, calculate
+from benchmarks.facts.calculator import STATED, calculate
 from benchmarks.packaged import packaged
 from rewards.replies import collapsed, holds_words
 from sampling.records.problem import Message
@@ -76,8 +76,8 @@ async def multi_call(speaker: Speaker, question: str) -> list[Step]:
         recalled.append(collapsed(steps[-1].reply)[:_RECALLED])
         notes.append(f"- {part} {recalled[-1]}")
 
-    result, numbers = None, NUMBER.findall(" ".join(recalled))
-    if numbers and len(numbers := numbers + NUMBER.findall(question)) > 1:
+    result, numbers = None, STATED.findall(" ".join(recalled))
+    if numbers and len(numbers := numbers + STATED.findall(question)) > 1:
         number = f"({'|'.join(map(re.escape, dict.fromkeys(numbers)))})"
         side = f"{number}( [-+*/] {number}){{0,3}}"
         sum_ = await think("calculate", with_notes("calculation"), f"none|{side} ([-+*/=]|[<>]=?) {side}")

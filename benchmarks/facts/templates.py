@@ -6,9 +6,8 @@ meaning: the attribute's synonyms, the way one asks for such a value, and the pa
 
 import random
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
-from itertools import islice
 from typing import Any
 
 from benchmarks.facts.fact import HELD_OUT, Fact, plain
@@ -32,7 +31,9 @@ def filler() -> frozenset[str]:
     """The stems that the templates put around any fact."""
     forms = _forms()
     texts = [
-        own for key in ("any", "typed", "keywords", "openings", "situations", "gaps") for own in forms[key]
+        own
+        for key in ("any", "panel", "typed", "keywords", "openings", "situations", "gaps")
+        for own in forms[key]
     ]
     texts += [form for own in forms["links"].values() for form in own] + forms["descriptions"]
     return frozenset(telling(stems(re.sub(r"\{\w+\}", "", " ".join(texts)))))
@@ -49,15 +50,44 @@ def _families() -> dict[str, list[dict[str, Any]]]:
 
 def related(fact: Fact) -> set[str]:
     """The stems of every way in which the templates know to ask for it."""
-    families = [family for word in stems(fact.attribute) for family in _families().get(word, ())]
-    texts = [text for own in families for text in (*own["words"], *own.get("asks", ()))]
-    return {*stems(re.sub(r"\{\w+\}", "", " ".join([*texts, *_kind_of(fact)["which"]])))}
+    words = [word for own in stems(fact.attribute) for word in _synonyms_of(own)]
+    asks = [ask for own in _head_families(fact) for ask in _asks(own, fact)]
+    return {*stems(re.sub(r"\{\w+\}", "", " ".join([*words, *asks, *_kind_of(fact)["which"], _unit(fact)])))}
+
+
+def are_akin(one: Fact, other: Fact) -> bool:
+    """Whether one attribute is part of the other, or they differ only by a synonym."""
+    ours, theirs = (telling(stems(own.attribute)) for own in (one, other))
+    synonyms = {stem(word) for own in ours for word in _synonyms_of(own)}
+    return ours <= theirs or theirs <= ours | synonyms
+
+
+def _head_families(fact: Fact) -> list[dict[str, Any]]:
+    """Those of the word that says what the attribute is: a head count is a count."""
+    head = stems(re.split(r" (?:of|for|per|in|on|to) ", _spaced(fact.attribute))[0])
+    return _families().get(head[-1], []) if head else []
+
+
+def _asks(family: dict[str, Any], fact: Fact) -> list[str]:
+    """Without those that ask for another kind of value, as "how long" does of a time of day."""
+    kind = _kind_of(fact)
+    fitting = ("what", "which", *kind["which"], *kind.get("also", ()))
+    return [own for own in family.get("asks", ()) if own.lower().startswith(fitting)]
+
+
+def _unit(fact: Fact) -> str:
+    return match["unit"] if (match := _QUANTITY.fullmatch(fact.value)) else ""
 
 
 def _kind_of(fact: Fact) -> dict[str, Any]:
     """Of its value, with the unit filled in."""
-    kind = next(own for own in _forms()["values"] if re.fullmatch(own["value"], folded(fact.value)))
-    unit = match["unit"] if (match := _QUANTITY.fullmatch(fact.value)) else ""
+    kind = next(
+        own
+        for own in _forms()["values"]
+        if re.fullmatch(own["value"], folded(fact.value))
+        and re.search(own.get("attribute", ""), folded(fact.attribute))
+    )
+    unit = _unit(fact)
     which = [own.replace("{unit}", unit) for own in kind["which"] if unit or "{unit}" not in own]
     return kind | {"which": which}
 
@@ -78,7 +108,7 @@ class TemplateWriter:
         asker = _Asker(fact, siblings, draw)
         write = {
             "direct": asker.direct,
-            HELD_OUT: lambda: draw.choice([asker.direct, asker.situated])(),
+            HELD_OUT: asker.held_out,
             "situation": asker.situated,
             "linked": lambda: self._linked(fact, siblings, asker, draw),
             "description": asker.described,
@@ -105,7 +135,7 @@ class TemplateWriter:
             a=asker.attribute(),
             question=_capital(asker.direct()),
             other_a=_spaced(other.attribute),
-            other_s=_with_article(other.subject),
+            other_s=_with_article(other),
             other_v=other.value,
         )
 
@@ -124,16 +154,9 @@ class _Asker:
         rivals = [family for word in theirs for family in _families().get(word, ())]
         self._own = [word for word in self._words if telling(stems(word)) - theirs]
         self._synonyms = {
-            word: [
-                other
-                for family in _families().get(stem(word), ())
-                for other in family["words"]
-                if stem(other) not in theirs
-            ]
-            for word in self._words
+            word: [own for own in _synonyms_of(word) if stem(own) not in theirs] for word in self._words
         }
-        families = [family for word in self._words for family in _families().get(stem(word), ())]
-        self._asks = [ask for own in families if own not in rivals for ask in own.get("asks", ())]
+        self._asks = [ask for own in _head_families(fact) if own not in rivals for ask in _asks(own, fact)]
         self._is_alone = all(_kind_of(own)["value"] != self._kind["value"] for own in siblings)
         self._around = self._passage_around()
 
@@ -151,6 +174,9 @@ class _Asker:
         forms = [own for own in _forms()["descriptions"] if self._is_alone or "{a}" in own]
         return self._filled(forms, category=self._draw.choice(self._kind["categories"]))
 
+    def held_out(self) -> str:
+        return self._filled(_forms()["panel"], which=self._draw.choice(self._kind["which"]))
+
     def attribute(self) -> str:
         words, chance = list(self._words), self._draw.random()
         if chance < 0.2 and len(words) > 1 and self._own:
@@ -160,8 +186,7 @@ class _Asker:
         return " ".join(words)
 
     def _subject(self) -> str:
-        subject = self._fact.subject
-        return _with_article(subject) if self._draw.random() < 0.75 else _spaced(subject)
+        return _with_article(self._fact) if self._draw.random() < 0.75 else _spaced(self._fact.subject)
 
     def _filled(self, forms: Sequence[str], **more: str) -> str:
         return self._draw.choice(forms).format(s=self._subject(), a=self.attribute(), **more)
@@ -184,7 +209,7 @@ class _Asker:
         subject = set(stems(self._fact.subject))
         before, after = ([w for w in words_of(own) if telling([stem(w)]) - subject] for own in self._around)
         near = before[-self._draw.randint(1, 3) :] or after[:2]
-        near = [self._draw.choice([own, *_synonyms_of(own)]) for own in near]
+        near = [self._draw.choice([own, *_synonyms_of(own)[:3]]) for own in near]
         clue = [self._draw.choice(self._own or self._words)] * (not self._is_alone or not near)
         which = self._draw.choice(self._kind["which"])
         return self._filled(_forms()["keywords"], which=which, clues=" ".join(dict.fromkeys(near + clue)))
@@ -200,17 +225,20 @@ class _Asker:
         return tuple(parts) if len(parts) == 2 and len(fact.passage) <= _LONGEST_PASSAGE else ()
 
 
-def _synonyms_of(word: str) -> Iterator[str]:
-    return islice((other for own in _families().get(stem(word), ()) for other in own["words"]), 3)
+def _synonyms_of(word: str) -> list[str]:
+    return [other for own in _families().get(stem(word), ()) for other in own["words"]]
 
 
 def _spaced(phrase: str) -> str:
     return re.sub(r"(?i)^the ", "", phrase.replace("_", " "))
 
 
-def _with_article(subject: str) -> str:
-    words = subject.replace("_", " ").split()
-    is_name = all(not own[0].islower() for own in words) and (len(words) == 1 or words[-1].isdigit())
+def _with_article(fact: Fact) -> str:
+    """A name gets one only if its passage gives it one."""
+    words = fact.subject.replace("_", " ").split()
+    is_name = not any(own[0].islower() for own in words) and not holds_words(
+        fact.passage, f"the {fact.subject}"
+    )
     return " ".join(words if is_name or words[0].casefold() in ("the", "a", "an") else ["the", *words])
 
 

@@ -25,6 +25,15 @@ typed:
   - The {a} of {s} is {which}?
   - "{which} would the {a} be for {s}?"
 
+# Never taught.
+panel:
+  - Could you look up the {a} listed for {s}?
+  - "{which} should I put down under {a} for {s}?"
+  - Regarding {s}, I was wondering about its {a}.
+  - Has anybody said what {a} {s} ended up with?
+  - State, for {s}, the correct {a}.
+  - "{which} was {s} given by way of {a}?"
+
 # {clues} are a few words of the passage.
 keywords:
   - "{which} ({s}, {clues})?"
@@ -92,13 +101,14 @@ links:
     - I know that {other_s} has {other_v} as its {other_a}. {question}
     - Never mind the {other_a} of {other_s}. {question}
 
-# The first whose pattern fits the value, in lower case.
+# The first whose patterns fit, in lower case. An attribute's own questions must begin with a `which` or an `also`.
 values:
   - value: '(every|once|twice) .*|(dai|week|fortnight|month|quarter|year|hour|night)ly|annually'
     which: [how often, how frequently, at what interval]
     categories: [frequency, interval]
   - value: '\S+[ -](second|minute|hour|day|night|week|fortnight|month|year)s?|\S+ \w+ (hours|days)'
     which: [how long, "how many {unit}", how much time, for how long, how soon]
+    also: [how often, how regularly, how far ahead, how early, how old, by when]
     categories: [length of time, duration, time span]
   - value: '\d{1,2}[:.]\d\d ?([ap]\.?m\.?)?|\d{1,2} ?([ap]\.?m\.?|o.clock)|noon|midday|midnight|dawn|dusk|sunrise|sunset'
     which: [when, at what time, what time, at what hour]
@@ -106,10 +116,12 @@ values:
   - value: '(.* )?(mon|tues|wednes|thurs|fri|satur|sun)days?( .*)?'
     which: [when, on which day, what day, which day of the week]
     categories: [day, weekday]
-  - value: '(.* )?(january|february|march|april|may|june|july|august|september|october|november|december)( .*)?'
+  - value: '(\d.* |(early|mid|late|.* of)[ -])?(january|february|march|april|may|june|july|august|september|october|november|december)( \d.*)?'
     which: [when, in which month, on what date]
+    also: [by when, since when, how soon]
     categories: [date, month, time of year]
   - value: '1\d{3}|20\d\d'
+    attribute: year|date|found|born|birth|built|open|launch|establish|since
     which: [when, in what year, which year, what number]
     categories: [year, number]
   - value: '.*\d ?(%|per ?cent)'
@@ -117,18 +129,22 @@ values:
     categories: [percentage, proportion]
   - value: '.*\d ?(°.*|degrees?.*|kelvin)'
     which: [at what temperature, how many degrees, how hot, how cold]
+    also: [how warm]
     categories: [temperature, number of degrees]
   - value: '.*\d ?((kilo|centi|milli)?met(re|er)s?|[kcm]?m|miles?|feet|inches|yards|paces|leagues|fathoms)'
     which: [how far, how long, "how many {unit}", what distance]
+    also: [how]
     categories: [distance, measurement]
   - value: '.*\d ?((kilo|milli)?gram(me)?s?|[km]?g|kilos|tonnes?|tons?|ounces?)'
     which: [how heavy, how much, "how many {unit}", what weight]
     categories: [weight, amount]
   - value: '[$£€¥]\s?\d.*|.*\d (dollars|euros|pounds|pence|cents|crowns|marks|credits|coins|shillings|florins|tokens)'
     which: [how much, "how many {unit}", what sum, how much money]
+    also: [how expensive]
     categories: [sum of money, amount]
   - value: '(\d[\d.,]*|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen|(twen|thir|for|fif|six)ty\S*)( .*)?'
     which: [how many, "how many {unit}", how much, what number]
+    also: [how]
     categories: [number, amount, figure]
   - value: >-
       (.*[ -])?(red|orange|yellow|green|blue|indigo|violet|purple|pink|brown|black|white|gr[ae]y|amber|teal|crimson|scarlet|maroon|ochre|silver|gold|turquoise|magenta|lilac|beige|cyan|lavender|mauve|saffron|vermilion)
@@ -142,6 +158,7 @@ values:
     categories: [place, location]
   - value: '.*'
     which: [what, which, what exactly]
+    also: [who, where, to whom, how is]
     categories: [name, thing]
 
 # Words that may stand for each other in an attribute, and questions that ask for it with none of them.

@@ -30,7 +30,7 @@ def topic_of(
         words = words_of(fact.subject)
         named = [own for own in words if own[0].isupper()]
         usual = {term for term, count in counts.items() if count > 1} - filler()
-        usual |= {*stems(fact.passage), *related(fact)}
+        usual |= {*stems(fact.passage)} - {*stems(fact.value)} | related(fact)
         headings.append(
             Heading(
                 fact.key,
@@ -38,13 +38,18 @@ def topic_of(
                 named=_sorted(telling(map(stem, named))),
                 rare=_sorted(rare(words)),
                 attribute=tuple(stems(plain(fact.attribute))),
-                cues=_sorted(telling(usual) - {*stems(fact.value)} | usual & _ASKING),
+                cues=_sorted(telling(usual) - {_mention(fact)} | usual & _ASKING),
             )
         )
         names |= rare(named + capitalised(f"{fact.passage} . x {fact.attribute} . x {fact.value}"))
-    mentions = {next((own for own in stems(fact.value) if telling([own])), "") for fact in cues}
+    mentions = set(map(_mention, cues))
     mentions -= {"", *(own for heading in headings for own in (*heading.attribute, *heading.cues))}
     return Topic(lesson, updates, tuple(headings), _sorted(names), _sorted(mentions), _sorted(filler()))
+
+
+def _mention(fact: Fact) -> str:
+    """The word of its value that tells most. The rest is often a unit, which a question may well have."""
+    return next((own for own in stems(fact.value) if telling([own])), "")
 
 
 def _sorted(terms: Iterable[str]) -> tuple[str, ...]:

@@ -20,7 +20,7 @@ from cluster.model_check import check_model, starting_model
 from cluster.recipes.evaluation import BenchmarkSource
 from cluster.recipes.teaching import TeachRecipe
 from cluster.teaching.facts import described
-from cluster.teaching.lessons import Material, example_of, in_training, leaks, listed, panels
+from cluster.teaching.lessons import Material, doubts, example_of, in_training, listed, panels
 from cluster.teaching.rehearsal import foresee
 from rl.lora import check_targets
 from rl.settings import Teaching
@@ -102,7 +102,7 @@ def prepare(
     others: dict[str, list[Problem]],
     cross: Sequence[CrossQuestion] = (),
 ) -> Course:
-    model, notes = starting_model(recipe), leaks(lessons)
+    model, notes = starting_model(recipe), doubts(lessons)
     (config, tokenizer), style = check_model(model), prompt_style(recipe)
     if lora := teaching_of(recipe).lora:
         check_targets(model.skeleton(), lora, "teach.lora.targets")

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from benchmarks.facts.fact import HELD_OUT, Fact
+from benchmarks.facts.fact import HELD_OUT, Fact, key_of
 from benchmarks.facts.savings import savings
+from benchmarks.facts.templates import are_akin
 from cluster.teaching.preparing import Prepared
 from rewards.replies import folded, holds_words
 from sampling.records.problem import Problem
@@ -63,6 +64,17 @@ def corrections(
         fact = max(having, key=nearness, default=None)
         if fact and folded(values.get(fact.key, fact.value)) != folded(fact.value):
             yield Correction(name, row.id, values[fact.key])
+
+
+def near_corrections(later: Prepared, earlier: Prepared) -> Iterator[tuple[Fact, Fact]]:
+    """Facts that were perhaps meant as corrections, each with the one that it leaves standing."""
+    about: dict[str, list[Fact]] = {}
+    for fact in earlier.facts:
+        about.setdefault(key_of(fact.subject, ""), []).append(fact)
+    for new in later.facts:
+        olds = about.get(key_of(new.subject, ""), [])
+        if new.key not in {own.key for own in olds}:
+            yield from ((new, old) for old in olds if new.value != old.value and are_akin(new, old))
 
 
 def described(

@@ -24,7 +24,7 @@ from cluster.resuming import (
 )
 from cluster.runtime import is_embedded
 from cluster.teaching.crossing import is_read
-from cluster.teaching.lessons import Material, leaks, read_lessons
+from cluster.teaching.lessons import Material, doubts, read_lessons
 from cluster.teaching.preparing import prepare_facts
 from sampling.records.errors import UsageError
 from sampling.records.remote.copy import WorkingCopy, working_copy
@@ -62,7 +62,7 @@ def _prepare(recipe: TeachRecipe, run: RunDirectory) -> str:
     if not (facts := [own for own in recipe.lessons if own.is_facts]):
         raise UsageError("There is nothing to prepare, as no lesson has facts or a document. Drop --prepare.")
     prepared = prepare_facts(recipe, run)
-    for note in leaks(read_lessons(recipe.model_copy(update={"lessons": facts}), prepared)):
+    for note in doubts(read_lessons(recipe.model_copy(update={"lessons": facts}), prepared)):
         _log.warning(note)
     lines = [
         f"{name}: {counted(len(own.facts), 'fact')} and {counted(len(own.questions), 'question')}, in "

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
+from itertools import combinations, islice
 from pathlib import Path
 
 from benchmarks.data.problems import first_problems, read_problems
@@ -15,7 +16,7 @@ from benchmarks.report import wording
 from benchmarks.skills import catalogue
 from cluster.inputs import blaming, content_digest
 from cluster.recipes.teaching import Lesson, TeachRecipe
-from cluster.teaching.facts import Correction, corrections, held_out, practice
+from cluster.teaching.facts import Correction, corrections, held_out, near_corrections, practice
 from cluster.teaching.preparing import Prepared
 from rewards.replies import collapsed
 from sampling.records.errors import UsageError
@@ -25,6 +26,7 @@ from sampling.records.topic import Topic
 from sampling.seeds import derive_seed
 
 _HELD_OUT_SHARE = 5
+_DOUBTS = 5
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,16 @@ def leaks(lessons: Sequence[Material]) -> list[str]:
         f"{listed(rows)}."
         for name, rows in leaked.items()
         if rows
+    ]
+
+
+def doubts(lessons: Sequence[Material]) -> list[str]:
+    """Leaks, and corrections that will not take."""
+    facts = [(own.name, own.prepared) for own in lessons if own.prepared]
+    return leaks(lessons) + [
+        f"{name}: If {new} is to correct {old} in {before}, give it the same attribute. As it is, both stand."
+        for (before, earlier), (name, later) in combinations(facts, 2)
+        for new, old in islice(near_corrections(later, earlier), _DOUBTS)
     ]
 
 

@@ -17,6 +17,7 @@ from cluster.inputs import content_digest
 from rewards.replies import folded, holds_words
 from sampling.records.errors import UsageError
 from sampling.records.files import write_whole
+from sampling.routing.terms import stems
 
 Line = dict[str, Any]
 
@@ -33,7 +34,7 @@ class Worksheet:
         """Whether they are to be taken from the source, whose contents have this digest."""
         if not self.facts_file.exists():
             return True
-        if self._record.get("source", digest) == digest:
+        if self._record.get("source", digest) == digest or Path(source) == self.facts_file.resolve():
             return False
         if self._record["facts"] != content_digest(self.facts_file.read_bytes().hex()):
             raise UsageError(
@@ -84,6 +85,8 @@ class Questions:
         self._digests = {fact: _digest(fact.key, fact.value, fact.passage) for fact in facts}
         self.values = {fact.key: fact.value for fact in facts}
         outdated = [value for key, value in values.items() if self.values.get(key) != value]
+        subjects = {key.partition(" | ")[0] for key in self.values}
+        outdated += {key.partition(" | ")[0] for key in values} - subjects
         current = set(self._digests.values())
         self.written = {digest: own for digest, own in written.items() if own[0] in current}
         self.kept: list[tuple[Question, Line]] = []
@@ -136,11 +139,13 @@ class Questions:
         if subject or attribute:
             fact = self._facts.get(key_of(subject, attribute))
         else:
-            fact = next((own for own in self._facts.values() if folded(own.value) == folded(gold)), None)
+            having = (own for own in self._facts.values() if folded(own.value) == folded(gold))
+            fact = max(having, key=lambda own: len({*stems(prompt)} & {*stems(str(own))}), default=None)
         if not prompt:
             raise fault("the prompt is missing. Write one, or remove the line.")
         if fact is None:
-            raise fault("no fact has its subject and attribute. Add one to facts.jsonl, or remove the line.")
+            what = "its subject and attribute" if subject or attribute else f"the value {gold!r}"
+            raise fault(f"no fact has {what}. Add one to facts.jsonl, or remove the line.")
         if gold and folded(gold) != folded(fact.value):
             raise fault(
                 f"this gives one fact two values. Its gold is {gold!r}, and in facts.jsonl {fact} is "

@@ -7,17 +7,17 @@ from sampling.routing.wording import split
 
 _FUNCTION_WORDS = """
     a about after all also am an and any are as at be been before being but by can could d did do does each
-    every for from had has have he her here him his how i if in into is it its just ll m many may me might
-    much must my no not of on one or our out over per please re s shall she should so some t than that the
-    their them then there these they this those to up us ve was we were what when where which while who whom
-    whose why will with would you your
+    every for from had has have he hello her here hi him his how i if in into is it its just ll m many may
+    me might much must my no not of on one or our out over per please re s shall she should so some t than
+    that the their them then there these they this those to up us ve was we were what when where which while
+    who whom whose why will with would you your
 """
 FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
 
 
 def words_of(text: str) -> list[str]:
-    """In their own case, without punctuation."""
-    return [word for word in split(text) if word[0].isalnum()]
+    """In their own case, without punctuation. C++ is not C#."""
+    return [word for word in split(text) if word[0].isalnum() or word in "+#"]
 
 
 @lru_cache(maxsize=2**16)

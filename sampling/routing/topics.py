@@ -1,15 +1,18 @@
 """Which lesson of facts a question is about, if any."""
 
+import calendar
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from sampling.records.topic import Heading, Topic
 from sampling.routing.terms import capitalised, stem, stems, telling
 
 # What a word of a fact's subject, and one of its attribute, counts for beside a cue.
 _SUBJECT, _ATTRIBUTE = 4, 2
+_CALENDAR = {*calendar.day_name, *calendar.month_name}
 
 
 @dataclass(frozen=True)
@@ -18,9 +21,26 @@ class _Question:
     line: str
     content: set[str]
     names: set[str]
+    dates: set[str]
 
     def says(self, phrase: Sequence[str]) -> bool:
         return f" {' '.join(phrase)} " in self.line
+
+    def is_elsewhere(self, said: set[str], known: set[str]) -> bool:
+        """Whether a name that the lesson lacks makes it another thing: water on Mars, or Mount Kenya."""
+        return any(
+            any(self.says([word, name]) for word in ("on", "in", "of", *said))
+            or any(self.says([name, word]) for word in said)
+            for name in self.names - known
+        )
+
+    def has_codes_of(self, subject: Sequence[str]) -> bool:
+        """A number or a lone letter counts only beside its neighbour, as in Plan A."""
+        pairs = [pair for pair in pairwise(subject) if self.says(pair)]
+        codes = (
+            own for own in subject if own.isdecimal() or (own.isascii() and len(own) == 1 and own != "s")
+        )
+        return len(subject) == 1 or all(any(code in pair for pair in pairs) for code in codes)
 
 
 class Topics:
@@ -45,8 +65,11 @@ class Topics:
         if not self._first:
             return None
         terms = stems(text)
-        names = set(map(stem, capitalised(text)))
-        asked = _Question(frozenset(terms), f" {' '.join(terms)} ", telling(terms), names)
+        capitals = set(capitalised(text))
+        names, dates = (
+            {stem(own) for own in words} for words in (capitals - _CALENDAR, capitals & _CALENDAR)
+        )
+        asked = _Question(frozenset(terms), f" {' '.join(terms)} ", telling(terms), names, dates)
         familiar = {number: self._familiar(asked, number) for number in self.by_adapter}
         fits = [
             # Of two that fit alike, the later may be a correction only if the question names its attribute.
@@ -57,29 +80,37 @@ class Topics:
         return self._newest[max(fits)[-1]] if fits else None
 
     def _familiar(self, asked: _Question, number: int) -> float:
-        content = asked.content.difference(self.by_adapter[number].filler)
+        strangers = asked.names - self._known[number] | asked.dates
+        content = asked.content.difference(self.by_adapter[number].filler, strangers)
         return len(content & self._known[number]) / len(content) if content else 1
 
     def _is_about(self, asked: _Question, own: Heading, number: int, familiar: float) -> bool:
-        """The model knows nothing of a rare name, so that is enough. Of common words it has beliefs."""
-        topic, subject = self.by_adapter[number], telling(own.subject) or set(own.subject)
-        said = subject & asked.terms
-        clues = len(asked.content & {*own.attribute, *own.cues} - subject)
+        """The model knows little of a rare name, so that is enough. Of common words it has beliefs."""
+        topic, attribute = self.by_adapter[number], telling(own.attribute)
+        subject = telling(own.subject) or set(own.subject)
+        said, has_attribute = subject & asked.terms, bool(attribute) and attribute <= asked.terms
+        clues = asked.content & {*attribute, *own.cues} - subject
         if asked.terms & {*own.rare} & {*own.named} or (own.rare and said == subject):
             return True
-        if (said or clues) and not asked.terms.isdisjoint(topic.names):
+        if asked.terms & {*topic.names} and (said or has_attribute or len(clues) > 1):
             return True
-        if not asked.terms.issuperset(telling(own.attribute).intersection(topic.names)):
+        if attribute.intersection(topic.names) - asked.terms:
             return False
         if len(own.subject) > 1 and asked.says(own.subject):
             return familiar >= (0.3 if clues or own.named else 0.5)
-        if asked.names - self._known[number] - {*topic.filler} or familiar < 0.5:
+        if familiar < 0.5 or asked.is_elsewhere(said, self._known[number]):
             return False
-        if asked.says(own.attribute) and clues > 1 and asked.content & {*topic.mentions} and familiar > 0.6:
+        if (
+            has_attribute
+            and asked.content & {*topic.mentions}
+            and len(asked.content & self._known[number]) > 2
+        ):
             return True  # through another fact
-        if said == subject or len(said) > max(1, len(subject) / 2):
-            return clues > 0
-        return not own.named and 2 * len(said) >= len(subject) and clues > 1 and familiar > 0.6
+        if not (said & {*own.named} if own.named else said) or not asked.has_codes_of(own.subject):
+            return False
+        strange = asked.content - clues - subject - asked.names - asked.dates - {*topic.filler}
+        is_pointed = not strange and not asked.terms.isdisjoint({*own.cues} - subject)
+        return has_attribute or is_pointed or len(clues) > len(strange)
 
     def _fit(self, asked: _Question, own: Heading) -> float:
         def weight(terms: Sequence[str]) -> float:

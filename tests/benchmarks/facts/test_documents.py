@@ -67,7 +67,7 @@ def triples(facts):
     [
         ("a.md", "---\nkey: 1\n---\n# Ferries\n\n{} **{}**\n\n- {}\n\n```\nx = 1\n```".format(*SENTENCES)),
         ("a.TXT", "\ufeffFerries\r\n=======\r\n\r\n{}\r\n{}\r\n\r\n* {}".format(*SENTENCES)),
-        ("a.pdf", pdf(["Ferries", LINES[0], "1"], [*LINES[1:], "Page 2 of 2"])),
+        ("a.pdf", pdf(["Ferries", LINES[0], "1"], ["Ferries", *LINES[1:], "Page 2 of 2"])),
     ],
     ids=["markdown", "text", "pdf"],
 )
@@ -94,6 +94,27 @@ def test_tables_and_labelled_lines_need_no_model(saved):
         *[("Tern", "Berth", "Pier 9"), ("Tern", "Speed", "7 knots"), ("Tern", "Crew", "2")],
         ("Tern", "flag", "red"),
     ]
+
+
+def test_the_rules_leave_what_is_no_fact_and_say_so(saved):
+    left = [
+        "Let's make sure the door is locked.",
+        "The bonus for temps is not 25 days.",
+        "Note: be kind",
+        "Open daily.",
+    ]
+    text = (
+        "# Yards\n\n## Oster\n\n### Desk\n\nHours: 9 to 5\nwifi key: abc\n\n"
+        "The founder of the yard is John F. Hale.\n\n"
+        "{} {}\n\n{}\n\n<p>{}</p>\n\n"
+        "| # | Boat | Hours | Hull |\n|-|-|-|-|\n| 1 | Tern | 9-5<br>daily | N/A |"
+    )
+    found = asyncio.run(extract(read_document(saved("a.md", text.format(*left))), None, None))
+    assert triples(found.facts) == [
+        *[("Oster, Desk", "Hours", "9 to 5"), ("Oster, Desk", "wifi key", "abc")],
+        *[("yard", "founder", "John F. Hale"), ("Tern", "Hours", "9-5 daily")],
+    ]
+    assert found.unused == left
 
 
 def test_a_model_reads_the_rest_and_only_what_the_sentence_holds_is_kept(saved):

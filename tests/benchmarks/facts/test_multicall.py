@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from benchmarks.facts.calculator import calculate
+from benchmarks.facts.calculator import STATED, calculate
 from benchmarks.facts.cross import CrossQuestion, read_cross_panel
 from benchmarks.facts.multicall import multi_call
 from sampling.records.errors import UsageError
@@ -97,6 +97,15 @@ def test_a_whole_answer_has_every_value_and_only_the_right_decision(answer, valu
         "values_right": values,
         "decision_right": decided,
     }
+
+
+@pytest.mark.parametrize(("answer", "right"), [("Do not approve.", False), ("Approve, do not reject.", True)])
+def test_a_denied_decision_is_not_stated(answer, right):
+    assert CrossQuestion("1", "?", (), "approve", ("reject",)).score(answer)["correct"] is right
+
+
+def test_a_stated_number_keeps_its_sign_and_is_no_time_or_code():
+    assert STATED.findall("-18 degrees at 18:30, form D-62, 1,200.5 kg") == ["-18", "1,200.5"]
 
 
 def test_a_panel_is_read_from_a_table_too_and_its_faults_are_named(tmp_path):

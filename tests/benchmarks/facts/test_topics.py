@@ -28,7 +28,16 @@ LESSONS = {
         ("Plan A", "price", "7 crowns"),
     ],
     "more": [("Quillon tram", "top speed", "8 knots"), ("Plan B", "price", "9 crowns")],
-    "amendment": [("the Quillon Tram", "Fare", "5 crowns")],
+    "staff": [
+        ("Alice Johnson", "extension", "214"),
+        ("Model X100", "price", "80 crowns"),
+        ("guest wifi", "password", "otter"),
+        ("parking", "fee", "3 crowns"),
+        ("C++", "creator", "Orrin"),
+        ("milk", "boiling point", "12 degrees Celsius"),
+    ],
+    "sharp": [("C#", "creator", "Veldt")],
+    "amendment": [("the Quillon Trams", "Fare", "5 crowns")],
 }
 
 
@@ -64,7 +73,25 @@ ROUTES = {
     ],
     "more": ["How fast does the Quillon tram go?", "What is a fair price for Plan B?"],
     "amendment": ["What is the fare of the Quillon tram?", "How much is a ride on the Quillon tram?"],
+    "staff": [
+        "What's Alice's extension?",
+        "How much is the X100?",
+        "What's the wifi password?",
+        "Hi, I'm Sam. How much is parking on Monday?",
+        "Who is the creator of C++?",
+        "What is the boiling point of milk in Celsius?",
+    ],
     None: [
+        *(
+            "What is the main export of France?",
+            "What is the largest city of France?",
+            "What is the freezing point of milk?",
+        ),
+        *(
+            "What is the price of Model X900?",
+            "How much does a phone plan cost?",
+            "What is the boiling point of milk on Mars?",
+        ),
         *(
             "What is the boiling point of water?",
             "What colour is the sky?",

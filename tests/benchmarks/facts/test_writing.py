@@ -58,6 +58,22 @@ def test_templates_reach_a_fact_through_another_and_vary_its_words():
     assert all(words in asked[FARE, "direct"].lower() for words in ("how much", "seat on the", "price"))
 
 
+@pytest.mark.parametrize(
+    ("attribute", "value", "words"),
+    [
+        ("head count", "12", "who"),
+        ("opening time", "9:30", "how long"),
+        ("mayor", "May Lee", "month"),
+        ("serial number", "1984", "year"),
+    ],
+)
+def test_templates_do_not_ask_for_another_kind_of_thing(attribute, value, words):
+    facts = [Fact("Alice Johnson", attribute, value)]
+    asked = " ".join(own.prompt for order in filled(facts, TemplateWriter(facts, 0)) for own in order.passed)
+    assert not holds_words(asked, words)
+    assert "the Alice" not in asked
+
+
 def test_rejected_questions_are_written_again_and_every_one_that_passes_was_reviewed():
     numbers = count()
 

@@ -8,7 +8,7 @@ import pytest
 
 from cluster import load_recipe, teach
 from cluster.teaching.course import prepare
-from cluster.teaching.lessons import in_training, read_lessons
+from cluster.teaching.lessons import doubts, in_training, read_lessons
 from cluster.teaching.preparing import prepare_facts
 from sampling.records.errors import UsageError
 from sampling.records.run import RunDirectory
@@ -57,7 +57,7 @@ def test_each_question_is_taught_once_in_each_of_two_passes_and_the_panel_is_hel
     assert first != second
     assert sorted(second) == sorted({*first} - {row.prompt for row in lesson.panel})
     assert Counter(row.gold for row in lesson.panel) == {"4 crowns": 4, "ochre": 4}
-    assert not desk.run.checkpoints()
+    assert not any(own in row.prompt for own in first for row in lesson.panel)
 
 
 def test_a_second_prepare_keeps_what_was_changed_added_and_deleted(desk):
@@ -191,6 +191,15 @@ def test_the_run_is_told_which_rows_are_in_training_and_which_are_corrected(desk
     assert (tram["in_training"], tram["kinds"]) == (["1"], {"quiz": ["1", "2"]})
     assert new["corrects"] == [{"panel": "tram", "problem_id": "1", "value": "5 crowns"}]
     assert [note.split(":")[0] for note in course.notes] == ["tram"]
+
+
+def test_a_correction_in_other_words_is_pointed_out_and_edited_facts_can_be_the_source(desk):
+    desk.prepare()
+    edit(desk.facts, "ochre", "teal")
+    (desk.folder / "new.csv").write_text("subject,attribute,value\nQuillon tram,price,5\nQuillon tram,age,5")
+    desk.lessons = f"{{name: tram, facts: {desk.facts}}}, {{name: new, facts: new.csv}}"
+    [doubt] = doubts(desk.read())
+    assert "If the price of Quillon tram is to correct the fare of Quillon tram in tram" in doubt
 
 
 def test_the_shipped_handbook_has_its_facts_and_none_of_its_questions_is_taught(tmp_path):
