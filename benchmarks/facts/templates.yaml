@@ -151,6 +151,7 @@ values:
     which: [what colour, which color, what shade]
     categories: [colour, shade]
   - value: '(.* )?(officer|manager|keeper|master|warden|clerk|steward|director|captain|chief|supervisor|secretary|engineer)|(dr|mr|mrs|ms|prof)\.? .*'
+    also: [to whom]
     which: [who, which person, whom]
     categories: [person, role]
   - value: '(.* )?(room|hall|street|road|lane|pier|dock|quay|shed|yard|tower|building|floor|bay|gate|house|island|valley|harbou?r|station|cellar|loft|office)( \S+)?'
@@ -158,13 +159,13 @@ values:
     categories: [place, location]
   - value: '.*'
     which: [what, which, what exactly]
-    also: [who, where, to whom, how is]
+    also: [who, where, to whom, how, when]
     categories: [name, thing]
 
 # Words that may stand for each other in an attribute, and questions that ask for it with none of them.
 attributes:
   - words: [leader, head, chief, boss, manager, director, chair, captain, president, ruler]
-    asks: ["Who runs {s}?", "Who leads {s}?", "Who is in charge of {s}?", "Who heads {s}?"]
+    asks: ["Who runs {s}?", "Who leads {s}?", "Who is in charge of {s}?", "Who heads {s}?", "Who does {s} report to?"]
   - words: [supervisor, overseer, superior]
     asks: ["Who does {s} report to?", "Who oversees {s}?", "To whom does {s} answer?"]
   - words: [owner, proprietor, holder, keeper, custodian]

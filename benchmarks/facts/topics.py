@@ -41,7 +41,8 @@ def topic_of(
                 cues=_sorted(telling(usual) - {_mention(fact)} | usual & _ASKING),
             )
         )
-        names |= rare(named + capitalised(f"{fact.passage} . x {fact.attribute} . x {fact.value}"))
+        names |= rare(named + capitalised(fact.passage) + list(filter(str.istitle, words_of(fact.value))))
+        names |= rare(filter(str.istitle, capitalised(fact.attribute)))
     mentions = set(map(_mention, cues))
     mentions -= {"", *(own for heading in headings for own in (*heading.attribute, *heading.cues))}
     return Topic(lesson, updates, tuple(headings), _sorted(names), _sorted(mentions), _sorted(filler()))
