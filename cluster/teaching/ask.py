@@ -49,6 +49,7 @@ def ask(run: str, question: str, overrides: Sequence[str] = (), in_steps: bool =
 
 def _voice(recipe: TeachRecipe, saved: SavedModel) -> "Voice":
     import torch
+    from transformers.utils.logging import disable_progress_bar
 
     from cluster.asking import context_of, eval_sampling, prompt_style
     from cluster.teaching.voice import Voice
@@ -56,6 +57,7 @@ def _voice(recipe: TeachRecipe, saved: SavedModel) -> "Voice":
     from sampling.engines.choice import EngineSpec
     from sampling.sources.sharing import SharedEngine
 
+    disable_progress_bar()
     base = saved.base or saved
     lineups = line_up([saved, base], recipe)
     device = "cuda" if recipe.cluster.device != "cpu" and torch.cuda.is_available() else "cpu"
