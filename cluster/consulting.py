@@ -12,7 +12,9 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from benchmarks.asking import Model
 from cluster.recipes.consultants import Consultant
+from cluster.recipes.pairing import Reviewer, Writer
 from cluster.recipes.schema import Recipe
 from sampling.engines.failures import NoReply, TooLong
 from sampling.engines.protocol import Sampling
@@ -26,7 +28,16 @@ from sampling.sources.saved import SavedModel
 if TYPE_CHECKING:
     from sampling.engines.endpoint import Endpoint
 
-__all__ = ["Ask", "NoReply", "check_consultants", "consulting", "endpoint_of", "identity", "longest_prompt"]
+__all__ = [
+    "Ask",
+    "NoReply",
+    "check_consultants",
+    "consulting",
+    "endpoint_of",
+    "identity",
+    "longest_prompt",
+    "writing",
+]
 
 _FAILURES_WITHOUT_A_REPLY = 10
 
@@ -76,6 +87,19 @@ def consulting(
             else _Remembered(own.model, local[own.model].digest, running[local[own.model].digest], memo)
             for own in consultants
         ]
+
+
+@contextmanager
+def writing(
+    roles: Mapping[str, Writer | Reviewer], recipe: Recipe, memo: Memo, prompt_tokens: int
+) -> Iterator[dict[str, Model]]:
+    """As `consulting`, by role, and each with its own sampling settings."""
+    longest = prompt_tokens + max((own.max_new_tokens for own in roles.values()), default=0)
+    with consulting(list(roles.values()), recipe, memo, longest) as asks:
+        yield {
+            role: Model(ask, Sampling(1, own.max_new_tokens, own.temperature, own.top_p), recipe.seed)
+            for (role, own), ask in zip(roles.items(), asks, strict=True)
+        }
 
 
 def identity(consultant: Consultant) -> str:

@@ -21,12 +21,11 @@ from benchmarks.facts.review import is_sound
 from benchmarks.facts.table import read_facts
 from benchmarks.facts.writer import ModelWriter
 from benchmarks.facts.writing import Order, fill
-from cluster.consulting import consulting
+from cluster.consulting import writing
 from cluster.recipes.files import load_recipe
 from cluster.recipes.pairing import Reviewer, Writer
 from cluster.recipes.teaching import Lesson
 from rewards.replies import holds_words
-from sampling.engines.protocol import Sampling
 from sampling.records.memo import Memo
 from sampling.routing.terms import stems, telling
 
@@ -37,12 +36,9 @@ def main(*keys: str, model: str | None = None, facts: int = 2) -> None:
     handbook = recipe.lessons[-1]
     if not model:
         return asyncio.run(_extraction(handbook, None, None))
-    roles = Writer(model=model), Reviewer(model=model)
-    with TemporaryDirectory() as folder, consulting(roles, recipe, Memo(Path(folder)), 6144) as asks:
-        writer, reviewer = (
-            Model(ask, Sampling(1, own.max_new_tokens, own.temperature, own.top_p), recipe.seed)
-            for own, ask in zip(roles, asks, strict=True)
-        )
+    roles = {"writer": Writer(model=model), "reviewer": Reviewer(model=model)}
+    with TemporaryDirectory() as folder, writing(roles, recipe, Memo(Path(folder)), 2048) as models:
+        writer, reviewer = models.values()
 
         async def everything() -> None:
             await _extraction(handbook, writer, None)

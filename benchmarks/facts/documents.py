@@ -109,11 +109,11 @@ def _pdf_text(file: io.BytesIO, source: str) -> str:
     import pypdf
 
     logging.getLogger("pypdf").setLevel(logging.ERROR)
-    read = list[list[str]]()
+    read, characters = list[list[str]](), 0
     try:
         for page in pypdf.PdfReader(file).pages:
             read.append([own.strip() for own in page.extract_text().replace("\0", "").strip().splitlines()])
-            _check_length(sum(len(line) for lines in read for line in lines), source)
+            _check_length(characters := characters + sum(map(len, read[-1])), source)
     except UsageError:
         raise
     except (pypdf.errors.FileNotDecryptedError, pypdf.errors.DependencyError):

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from benchmarks.asking import Model, chat
+from benchmarks.asking import Model
 from benchmarks.facts.documents import Document, Passage
 from benchmarks.facts.fact import Fact, plain
+from benchmarks.facts.prompts import task_chat
 from benchmarks.facts.review import is_stated
 from benchmarks.facts.table import FIELDS, LONGEST
-from benchmarks.packaged import packaged
 from rewards.boxed import extract_reply
 from rewards.replies import holds_words
 from sampling.routing.terms import stems, telling
@@ -89,9 +89,7 @@ def _bare(phrase: str) -> str:
 
 
 async def _by_model(writer: Model, context: str, sentence: str) -> list[Fact]:
-    told = packaged("facts/prompts.yaml")["extraction"]
-    examples = [(told["asked"].format(**own), own["reply"]) for own in told["examples"]]
-    messages = chat(told["instruction"], examples, told["asked"].format(context=context, sentence=sentence))
+    messages = task_chat("extraction", context=context, sentence=sentence)
     completion = await writer.reply(messages, temperature=0, pattern=_pattern(sentence))
     lines = (extract_reply(completion.text) or "").splitlines() if completion else []
     found: dict[str, Fact] = {}

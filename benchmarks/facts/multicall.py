@@ -10,7 +10,7 @@ from typing import Protocol
 
 from benchmarks.asking import chat
 from benchmarks.facts.calculator import STATED, calculate
-from benchmarks.packaged import packaged
+from benchmarks.facts.prompts import task_chat, told
 from rewards.replies import collapsed, holds_words
 from sampling.records.problem import Message
 
@@ -45,7 +45,7 @@ async def direct(speaker: Speaker, question: str) -> list[Step]:
 
 async def multi_call(speaker: Speaker, question: str) -> list[Step]:
     """The last step's reply is the answer."""
-    told, steps = packaged("facts/prompts.yaml"), list[Step]()
+    steps = list[Step]()
 
     def left() -> int:
         return MOST_CALLS - sum(step.role != "calculator" for step in steps)
@@ -55,21 +55,17 @@ async def multi_call(speaker: Speaker, question: str) -> list[Step]:
         return steps[-1].reply
 
     def with_notes(task: str) -> list[Message]:
-        own = told[task]
-        examples = [(own["asked"].format(**shown), shown["reply"]) for shown in own["examples"]]
-        return chat(
-            own["instruction"], examples, own["asked"].format(notes="\n".join(notes), question=question)
-        )
+        return task_chat(task, notes="\n".join(notes), question=question)
 
     async def split(messages: Sequence[Message]) -> list[str]:
         most = left() - 3  # this call, the calculation and the answer
         listed = await think("split", messages, rf"{_PART}(\n{_PART}){{0,{most - 1}}}")
         return list(dict.fromkeys(collapsed(own).lstrip("-* ") for own in re.findall(r"[^\n?]+\?", listed)))
 
-    messages = chat(told["split"]["instruction"], told["split"]["examples"], question)
+    messages = chat(told("split")["instruction"], told("split")["examples"], question)
     parts = await split(messages)
     if any(map(_JOINED.search, parts)):
-        parts = await split(_again(messages, steps[-1].reply, told["split"]["again"])) or parts
+        parts = await split(_again(messages, steps[-1].reply, told("split")["again"])) or parts
     notes, recalled = [], []
     for part in parts[: left() - 2] or [question]:
         steps += await direct(speaker, part)
@@ -87,7 +83,7 @@ async def multi_call(speaker: Speaker, question: str) -> list[Step]:
             notes.append(f"- Calculator: {calculation}")
     answer = await think("combine", messages := with_notes("combination"))
     if result and not result.isalpha() and not holds_words(answer.replace(",", ""), result) and left():
-        again = told["combination"]["again"].format(calculation=calculation)
+        again = told("combination")["again"].format(calculation=calculation)
         await think("combine", _again(messages, answer, again))
     return steps
 

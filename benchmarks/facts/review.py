@@ -2,9 +2,9 @@
 
 import re
 
-from benchmarks.asking import Model, chat
+from benchmarks.asking import Model
 from benchmarks.facts.fact import Fact, Question
-from benchmarks.packaged import packaged
+from benchmarks.facts.prompts import task_chat
 from rewards.boxed import extract_reply
 
 _YES = re.compile(r"\W*yes\b", re.IGNORECASE)
@@ -19,8 +19,5 @@ async def is_sound(reviewer: Model, question: Question) -> bool:
 
 
 async def _agrees(reviewer: Model, task: str, **fields: str) -> bool:
-    told = packaged("facts/prompts.yaml")[task]
-    examples = [(told["asked"].format(**own), own["reply"]) for own in told["examples"]]
-    messages = chat(told["instruction"], examples, told["asked"].format(**fields))
-    completion = await reviewer.reply(messages, pattern="Yes|No")
+    completion = await reviewer.reply(task_chat(task, **fields), pattern="Yes|No")
     return bool(completion and _YES.match(extract_reply(completion.text) or ""))

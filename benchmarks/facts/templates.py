@@ -6,7 +6,7 @@ meaning: the attribute's synonyms, the way one asks for such a value, and the pa
 
 import random
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -110,7 +110,7 @@ class TemplateWriter:
             "direct": asker.direct,
             HELD_OUT: asker.held_out,
             "situation": asker.situated,
-            "linked": lambda: self._linked(fact, siblings, asker, draw),
+            "linked": self._linker(fact, siblings, asker, draw),
             "description": asker.described,
         }[order.kind]
         # A draft that has come before gets an opening, so the bare forms are used first.
@@ -121,23 +121,31 @@ class TemplateWriter:
             drafts[draw.choice(_forms()["openings"]).format(question=draft) if is_stale else draft] = None
         return list(drafts)
 
-    def _linked(self, fact: Fact, siblings: Sequence[Fact], asker: "_Asker", draw: random.Random) -> str:
-        unique = [own for own in siblings if len(self._giving[plain(own.value)]) == 1]
-        routes = {"same": unique, "hop": self._giving.get(plain(fact.subject), [])}
-        usable = {name: kept for name, own in routes.items() if (kept := _without(fact, own))}
-        if not usable or draw.random() < 0.25:
-            nearby = siblings or draw.sample(self._facts, min(8, len(self._facts)))
-            usable = {"beside": kept} if (kept := _without(fact, nearby)) else usable
-        if not usable:
-            return asker.situated()
-        other = draw.choice(usable[route := draw.choice(list(usable))])
-        return draw.choice(_forms()["links"][route]).format(
-            a=asker.attribute(),
-            question=_capital(asker.direct()),
-            other_a=_spaced(other.attribute),
-            other_s=_with_article(other),
-            other_v=other.value,
-        )
+    def _linker(
+        self, fact: Fact, siblings: Sequence[Fact], asker: "_Asker", draw: random.Random
+    ) -> Callable[[], str]:
+        beside = _without(fact, siblings)
+        unique = [own for own in beside if len(self._giving[plain(own.value)]) == 1]
+        routes = {"same": unique, "hop": _without(fact, self._giving.get(plain(fact.subject), []))}
+
+        def linked() -> str:
+            usable = {name: own for name, own in routes.items() if own}
+            if not usable or draw.random() < 0.25:
+                some = min(8, len(self._facts))
+                nearby = beside if siblings else _without(fact, draw.sample(self._facts, some))
+                usable = {"beside": nearby} if nearby else usable
+            if not usable:
+                return asker.situated()
+            other = draw.choice(usable[route := draw.choice(list(usable))])
+            return draw.choice(_forms()["links"][route]).format(
+                a=asker.attribute(),
+                question=_capital(asker.direct()),
+                other_a=_spaced(other.attribute),
+                other_s=_with_article(other),
+                other_v=other.value,
+            )
+
+        return linked
 
 
 def _without(fact: Fact, others: Iterable[Fact]) -> list[Fact]:

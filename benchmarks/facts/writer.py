@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from benchmarks.asking import Model, chat
 from benchmarks.facts.fact import HELD_OUT, Fact, plain
+from benchmarks.facts.prompts import told
 from benchmarks.facts.writing import Order
-from benchmarks.packaged import packaged
 from rewards.boxed import extract_reply
 from rewards.replies import collapsed, holds_words
 
@@ -27,20 +27,20 @@ class ModelWriter:
         return [draft for batch in batches for draft in batch]
 
     async def _batch(self, order: Order, attempt: int) -> list[str]:
-        told, fact = packaged("facts/prompts.yaml")["writing"], order.fact
+        task, fact = told("writing"), order.fact
         others = self._others(fact) if order.kind == "linked" else []
         kind = "direct" if order.kind == HELD_OUT or (order.kind == "linked" and not others) else order.kind
 
         def asked(about: Mapping[str, str], notes: str, count: int) -> str:
-            return told["asked"].format(**about, notes=notes, count=count, kind=told["kinds"][kind]["kind"])
+            return task["asked"].format(**about, notes=notes, count=count, kind=task["kinds"][kind]["kind"])
 
-        notes = told["passage"].format(passage=fact.passage) * bool(fact.passage)
-        notes += told["other"].format(**vars(others[attempt % len(others)])) if others else ""
+        notes = task["passage"].format(passage=fact.passage) * bool(fact.passage)
+        notes += task["other"].format(**vars(others[attempt % len(others)])) if others else ""
         if rejected := [f"{draft[:200]} ({why})" for draft, why in order.rejected.items()]:
-            notes += told["rejected"].format(questions="\n".join(rejected[-_REJECTED_SHOWN:]))
-        shown, other = told["kinds"][kind]["example"], told["other"].format(**told["example_other"])
-        example = asked(told["example"], other * bool(others), len(shown)), "\n".join(shown)
-        messages = chat(told["instruction"], [example], asked(vars(fact), notes, _AT_A_TIME))
+            notes += task["rejected"].format(questions="\n".join(rejected[-_REJECTED_SHOWN:]))
+        shown, other = task["kinds"][kind]["example"], task["other"].format(**task["example_other"])
+        example = asked(task["example"], other * bool(others), len(shown)), "\n".join(shown)
+        messages = chat(task["instruction"], [example], asked(vars(fact), notes, _AT_A_TIME))
         line = r"[^\n?]{10,240}\?"
         completion = await self._model.reply(
             messages, attempt, pattern=rf"({line}\n){{{_AT_A_TIME - 1}}}{line}"

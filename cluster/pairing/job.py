@@ -10,7 +10,6 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from benchmarks.asking import Model
 from benchmarks.claims import pairs as package
 from benchmarks.claims.graph import read_graph
 from benchmarks.claims.pairs.card import Card, as_markdown, headlines
@@ -23,14 +22,13 @@ from benchmarks.claims.theorems.folders import CARD
 from benchmarks.claims.theorems.sources import check_sources, read_sources
 from benchmarks.claims.theorems.theorem import Skipped
 from benchmarks.data.writing import check_writable, write_batches
-from cluster.consulting import check_consultants, consulting
+from cluster.consulting import check_consultants, writing
 from cluster.counter import counting
 from cluster.outs import written_here
 from cluster.recipes.pairing import Reviewer, Writer
 from cluster.recipes.schema import Recipe
 from cluster.resuming import sole_writer
 from cluster.runtime import ray_session
-from sampling.engines.protocol import Sampling
 from sampling.records.errors import UsageError
 from sampling.records.files import write_whole
 from sampling.records.memo import Memo
@@ -71,12 +69,7 @@ def make_pairs(order: Order, recipe: Recipe, out: str) -> str:
         memo, card = Memo(work), Card()
         with sole_writer(path, work / "writer.partial"), closing(Stock(recipe.seed)) as stock, ray_session():
             _fill(stock, order, card, memo)
-            longest = _PROMPT_TOKENS + max((own.max_new_tokens for own in models.values()), default=0)
-            with consulting(list(models.values()), recipe, memo, longest) as asks:
-                asked = {
-                    role: Model(ask, Sampling(1, own.max_new_tokens, own.temperature, own.top_p), recipe.seed)
-                    for (role, own), ask in zip(models.items(), asks, strict=True)
-                }
+            with writing(models, recipe, memo, _PROMPT_TOKENS) as asked:
                 writer, reviewer = map(asked.get, _ROLES)
                 maker = Maker(
                     graph, order.method, recipe.seed, order.keep_unverified, stock, writer, reviewer

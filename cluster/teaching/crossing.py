@@ -34,9 +34,9 @@ async def read_cross(course: "Course", run: RunDirectory, call: "Call", at: Chec
     from cluster.teaching.voice import Voice
 
     wanted = {_key(way, own, at.digest): (way, own) for way, own in product(_WAYS, course.cross)}
-    if lines := run.metrics("cross-lesson"):
+    if had := {line["key"] for line in run.metrics("cross-lesson")}:
         run.keep_metrics(lambda line: line["key"] in wanted, "cross-lesson")
-    missing = [key for key in wanted if key not in {line["key"] for line in lines}]
+    missing = [key for key in wanted if key not in had]
 
     async def route(question: str) -> tuple[Expert, str | None]:
         [expert] = await call("experts", [question])

@@ -17,13 +17,12 @@ from benchmarks.facts.templates import TemplateWriter
 from benchmarks.facts.writer import ModelWriter
 from benchmarks.facts.writing import ROUNDS, Order, fill
 from benchmarks.report.wording import counted
-from cluster.consulting import check_consultants, consulting
+from cluster.consulting import check_consultants, writing
 from cluster.counter import counting
 from cluster.inputs import blaming, content_digest
 from cluster.recipes.teaching import Lesson, TeachRecipe
 from cluster.resuming import sole_writer
 from cluster.teaching.worksheet import Worksheet
-from sampling.engines.protocol import Sampling
 from sampling.records.errors import UsageError
 from sampling.records.memo import Memo
 from sampling.records.run import RunDirectory
@@ -79,14 +78,10 @@ class _Preparer:
         recipe = self._recipe
         roles = {role: own for role in ("writer", "reviewer") if (own := getattr(recipe, role))}
         check_consultants(roles, recipe)
-        longest = _PROMPT_TOKENS + max((own.max_new_tokens for own in roles.values()), default=0)
         memo = Memo(self._run.lesson_folder(".replies"))
-        asks = self._stack.enter_context(consulting(list(roles.values()), recipe, memo, longest))
+        models = self._stack.enter_context(writing(roles, recipe, memo, _PROMPT_TOKENS))
         self._stack.callback(self._runner.close)  # its tasks must end before the engines do
-        return {
-            role: Model(ask, Sampling(1, own.max_new_tokens, own.temperature, own.top_p), recipe.seed)
-            for (role, own), ask in zip(roles.items(), asks, strict=True)
-        }
+        return models
 
     def prepare(self, lesson: Lesson, table: Sequence[Fact] | None, document: Document | None) -> Prepared:
         sheet = Worksheet(self._run.lesson_folder(lesson.name))

@@ -3,14 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
-from pathlib import Path
 from typing import Any
-
-from ruamel.yaml import YAML
 
 from benchmarks.claims.pairs.anatomy import VERB, Anatomy, Role
 from benchmarks.claims.pairs.edits import Edit
 from benchmarks.claims.pairs.rules.signs import both_ways
+from benchmarks.packaged import packaged
 
 _GIVEN = (Role.ASSUMED, Role.SUBJECT)
 # Such as "locally compact" or "non-normal", of which the last word alone is not the term.
@@ -30,9 +28,8 @@ _QUANTITY = re.compile(
 _PREDICATE = re.compile(r"\b(?:is|are|be)(?: also| always| all)? $")
 
 
-@cache
 def lexicon() -> dict[str, Any]:
-    return YAML(typ="safe", pure=True).load(Path(__file__).with_name("lexicon.yaml"))
+    return packaged("claims/pairs/rules/lexicon.yaml")
 
 
 def along_scales(anatomy: Anatomy) -> Iterator[Edit]:
