@@ -138,14 +138,22 @@ def _pdf_text(file: io.BytesIO, source: str) -> str:
 
 
 def _without_margins(pages: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Page numbers go, as do headers and footers once they have been seen."""
+    """Page numbers go, as do headers and footers once they have been seen.
+
+    A labelled line stays, as each page may state the same thing of another subject.
+    """
     seen = set[str]()
     for lines in pages:
-        margins = {*lines[:1], *lines[-2:]}
-        numbered = {own: re.sub(r"(?i)\bpage \d+", "", own) for own in margins}
-        dropped = {own for own in margins if numbered[own] in seen or _PAGE_NUMBER.fullmatch(own)}
-        seen.update(numbered.values())
-        yield "\n".join(own for own in lines if own not in dropped).strip()
+        margins = {place for place in (0, len(lines) - 2, len(lines) - 1) if 0 <= place < len(lines)}
+        bare = {place: re.sub(r"(?i)\bpage \d+", "", lines[place]) for place in margins}
+        dropped = {
+            place
+            for place, own in bare.items()
+            if _PAGE_NUMBER.fullmatch(lines[place])
+            or (own in seen and not (own == lines[place] and _LABELLED.match(own)))
+        }
+        seen.update(bare.values())
+        yield "\n".join(own for place, own in enumerate(lines) if place not in dropped).strip()
 
 
 def _plain_blocks(text: str) -> Iterator[str | Passage]:

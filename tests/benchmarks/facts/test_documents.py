@@ -195,3 +195,15 @@ def test_a_table_keeps_its_values_as_typed_and_each_fact_once(saved):
 def test_a_faulty_table_gets_its_cause(saved, rows, cause):
     with pytest.raises(UsageError, match=cause):
         read_facts(saved("a.csv", rows))
+
+
+def test_a_fact_that_ends_every_page_is_no_footer(saved):
+    pages = [
+        [name, f"Berth: {berth}", "Fare: 4 crowns", f"Issue: spring, page {number}"]
+        for number, (name, berth) in enumerate([("Night ferry", "north"), ("Day ferry", "south")], 1)
+    ]
+    found = asyncio.run(extract(read_document(saved("a.pdf", pdf(*pages))), None, None)).facts
+    assert [(own.attribute.lower(), own.value) for own in found if own.subject == "Day ferry"] == [
+        ("berth", "south"),
+        ("fare", "4 crowns"),
+    ]
