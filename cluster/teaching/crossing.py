@@ -25,7 +25,7 @@ _WAYS = {"direct": direct, "multi-call": multi_call}
 
 def is_read(run: RunDirectory, questions: Sequence[CrossQuestion]) -> bool:
     keys = [line["key"] for line in run.metrics("cross-lesson")]
-    return sorted(keys) == sorted(
+    return not questions or sorted(keys) == sorted(
         _key(*own, run.lineage()[-1]["digest"]) for own in product(_WAYS, questions)
     )
 
@@ -35,7 +35,10 @@ async def read_cross(course: "Course", run: RunDirectory, call: "Call", at: Chec
 
     wanted = {_key(way, own, at.digest): (way, own) for way, own in product(_WAYS, course.cross)}
     if had := {line["key"] for line in run.metrics("cross-lesson")}:
-        run.keep_metrics(lambda line: line["key"] in wanted, "cross-lesson")
+        # With no panel given, what was read at this checkpoint still holds.
+        run.keep_metrics(
+            lambda own: own["key"] in wanted if wanted else own["step"] == at.step, "cross-lesson"
+        )
     missing = [key for key in wanted if key not in had]
 
     async def route(question: str) -> tuple[Expert, str | None]:

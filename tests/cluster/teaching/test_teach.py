@@ -161,6 +161,8 @@ def test_facts_are_taught_corrected_and_asked(folder, capsys, caplog):
     assert (alone["answer"] in both["values"], alone["values_right"], alone["correct"]) == (True, 1, False)
     assert [in_steps["steps"][place]["role"] for place in (0, -1)] == ["split", "combine"]
     assert teaching["cross_lesson"]["multi-call"]["most_calls"] in range(3, 9)
+    taught(folder, "facts", f"model={model}", keys[0], "eval.max_new_tokens=4")
+    assert run.metrics("cross-lesson") == [alone, in_steps]
 
     capsys.readouterr()
     ask(f"{run.path}:step-160", "what does the zed tram cost")
