@@ -61,7 +61,7 @@ class Teach(Section):
     loss_every: Count = 25
     """Updates between measurements of the held-out loss."""
     read: Literal["all", "ends"] = "all"
-    """`ends` reads a panel only before teaching, after its own lesson and last of all."""
+    """`ends` reads a panel and its loss only before teaching, for its own lesson and last of all."""
     sentinel: Text | None = "sentinel"
     """`sentinel` downloads [its four sets](likelihood.md). Or a folder of copies, or `null` for none."""
     cross_panel: Text | None = None

@@ -79,13 +79,15 @@ class Loop:
     async def _measure(self, at: Checkpoint) -> None:
         """Whatever the run lacks of this checkpoint, which the learner holds."""
         watched = {line["lesson"] for line in self._run.metrics("panel-losses") if line["step"] == at.step}
+        spans, everything = self._course.spans, self._course.recipe.teach.read == "all"
+        ended = next((lesson.name for lesson, _, end in spans if end == at.step), None)
+        is_last = at.step == spans[-1][2]
+        current = {lesson.name for lesson, start, end in spans if start <= at.step <= end}
         for name in panels(self._course.lessons):
-            if name not in watched:
+            if name not in watched and (everything or at.step == 0 or is_last or name in current):
                 await self._watch(at.step, name)
-        ended = next((lesson.name for lesson, _, end in self._course.spans if end == at.step), None)
-        is_last = at.step == self._course.spans[-1][2]
         for name, panel in self._course.panels.items():
-            due = self._course.recipe.teach.read == "all" and (ended or name == SENTINEL)
+            due = everything and (ended or name == SENTINEL)
             if (due or is_last or name == ended) and not self._run.samples_file(name, at.step).exists():
                 rows = await self._reader.read(panel, at, anew=is_last and name != SENTINEL)
                 if is_last or name == ended:

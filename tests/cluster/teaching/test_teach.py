@@ -191,6 +191,11 @@ def test_a_baseline_forgets_and_resumes_after_an_interruption(folder, monkeypatc
     run = taught(folder, method, *keys)
     assert retention(run)["up"]["lost_count"] == retention(run)["down"]["final"] == 10
     assert len(run.checkpoints()) == 1
+    watched = {name: [] for name in ("up", "down")}
+    for line in run.metrics("panel-losses"):
+        watched[line["lesson"]].append(line["step"])
+    assert [step for step in watched["up"] if step >= ROWS] == [ROWS, 2 * ROWS]
+    assert [step for step in watched["down"] if step <= ROWS] == [0, ROWS]
 
 
 @pytest.mark.thorough
