@@ -182,6 +182,7 @@ def _markdown_blocks(text: str) -> Iterator[str | Passage]:
     from markdown_it.token import Token
 
     body = re.sub(r"\A---\n.*?\n---\n", "", text, flags=re.DOTALL)  # front matter
+    body = body.replace("\xa0", " ")  # it looks like the space that a heading's or an item's mark needs
     header, cells, path = list[str](), list[str](), dict[int, str]()
     for before, token in pairwise([Token("start", "", 0), *MarkdownIt().enable("table").parse(body)]):
         parts = {"text": None, "code_inline": None, "softbreak": "\n", "hardbreak": "\n", "html_inline": " "}

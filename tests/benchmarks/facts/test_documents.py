@@ -207,3 +207,8 @@ def test_a_fact_that_ends_every_page_is_no_footer(saved):
         ("berth", "south"),
         ("fare", "4 crowns"),
     ]
+
+
+def test_a_no_break_space_after_a_mark_still_makes_a_heading_or_an_item(tmp_path):
+    (file := tmp_path / "fleet.md").write_text("# Fleet\n\n##\xa0Tern\n\n-\xa0Port: Oster\n", "utf-8")
+    assert read_document(str(file)).passages == [documents.Passage("Tern", "Port: Oster")]
