@@ -1,6 +1,6 @@
 """What teaching keeps and costs.
 
-python -m perf.teaching run --out DIR [--methods bank lora finetune] [KEY=VALUE…]
+python -m perf.teaching run --out DIR [--recipe NAME] [--methods bank lora finetune] [KEY=VALUE…]
 python -m perf.teaching cost --skills-folder DIR
 python -m perf.teaching router --skills-folder DIR --sentinel DIR [--prose FILE…]
 """
@@ -32,12 +32,15 @@ _RECIPE = "ten-skills-small"
 
 @app.command
 def run(
-    *keys: str, out: Path, methods: Annotated[tuple[str, ...], _MANY] = ("bank", "lora", "finetune")
+    *keys: str,
+    out: Path,
+    recipe: str = _RECIPE,
+    methods: Annotated[tuple[str, ...], _MANY] = ("bank", "lora", "finetune"),
 ) -> None:
-    """The small recipe from start to exit. Memory is that of all its processes, shared pages counted once."""
+    """A recipe from start to exit. Memory is that of all its processes, shared pages counted once."""
     print("| Method | Before | At own ends | At the end | Lost | Minutes | Peak GB |\n" + "|---" * 7 + "|")
     for method in methods:
-        command = ["teach", _RECIPE, f"out={out / method}", f"teach.method={method}", *keys]
+        command = ["teach", recipe, f"out={out / method}", f"teach.method={method}", *keys]
         start, peak = time.perf_counter(), 0
         job = psutil.Popen([sys.executable, "-m", "cluster", *command], stdout=subprocess.DEVNULL)
         while job.poll() is None:
