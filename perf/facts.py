@@ -1,6 +1,6 @@
 """How well a model does the steps that come before teaching, on the shipped handbook.
 
-python -m perf.facts [--model NAME] [--facts N] [KEY=VALUE…]
+python -m perf.facts [KEY=VALUE…] [--model NAME] [--facts N] [--replies DIR]
 
 With no model, only the rules extract. What teaching itself gives is in the report of `retainrl teach facts`.
 """
@@ -30,14 +30,20 @@ from sampling.records.memo import Memo
 from sampling.routing.terms import stems, telling
 
 
-def main(*keys: str, model: str | None = None, facts: int = 2) -> None:
-    """The model is both the writer and the reviewer. It writes the questions of so many `facts`."""
+def main(*keys: str, model: str | None = None, facts: int = 2, replies: Path | None = None) -> None:
+    """The model is both the writer and the reviewer. It writes the questions of so many `facts`.
+
+    `replies` keeps what it says, for another try or as a run's `lessons/.replies`.
+    """
     recipe = load_recipe("facts", keys)
     handbook = recipe.lessons[-1]
     if not model:
         return asyncio.run(_extraction(handbook, None, None))
     roles = {"writer": Writer(model=model), "reviewer": Reviewer(model=model)}
-    with TemporaryDirectory() as folder, writing(roles, recipe, Memo(Path(folder)), 2048) as models:
+    with (
+        TemporaryDirectory() as folder,
+        writing(roles, recipe, Memo(replies or Path(folder)), 2048) as models,
+    ):
         writer, reviewer = models.values()
 
         async def everything() -> None:
