@@ -39,6 +39,7 @@ writing:
     every question must be exactly the given answer. Never put the answer in a question.
   asked: "Subject: {subject}\nAttribute: {attribute}\nAnswer: {value}\n{notes}Write {count} questions. {kind}"
   passage: "Source: {passage}\n"
+  setting: "Setting: {name}. Where it fits, some questions mention it too.\n"
   other: "Other fact: the {attribute} of {subject} is {value}.\n"
   rejected: "These were rejected:\n{questions}\n"
   example: {subject: Dunmarle Library, attribute: loan period, value: 9 days}

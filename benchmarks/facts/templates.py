@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any
 
 from benchmarks.facts.fact import HELD_OUT, Fact, plain
+from benchmarks.facts.setting import Setting
 from benchmarks.facts.writing import Order
 from benchmarks.packaged import packaged
 from rewards.replies import folded, holds_words
@@ -32,7 +33,17 @@ def filler() -> frozenset[str]:
     forms = _forms()
     texts = [
         own
-        for key in ("any", "panel", "typed", "keywords", "openings", "situations", "gaps")
+        for key in (
+            "any",
+            "panel",
+            "typed",
+            "keywords",
+            "openings",
+            "situations",
+            "gaps",
+            "settings",
+            "headings",
+        )
         for own in forms[key]
     ]
     texts += [form for own in forms["links"].values() for form in own] + forms["descriptions"]
@@ -93,8 +104,8 @@ def _kind_of(fact: Fact) -> dict[str, Any]:
 
 
 class TemplateWriter:
-    def __init__(self, facts: Sequence[Fact], seed: int) -> None:
-        self._facts, self._seed = facts, seed
+    def __init__(self, facts: Sequence[Fact], seed: int, setting: Setting | None = None) -> None:
+        self._facts, self._seed, self._setting = facts, seed, setting or Setting(facts)
         self._about: dict[str, list[Fact]] = {}
         self._giving: dict[str, list[Fact]] = {}
         for fact in facts:
@@ -105,7 +116,7 @@ class TemplateWriter:
         fact = order.fact
         draw = random.Random(derive_seed(self._seed, fact.key, order.kind, round_))
         siblings = [own for own in self._about[plain(fact.subject)] if own != fact]
-        asker = _Asker(fact, siblings, draw)
+        asker = _Asker(fact, siblings, self._setting, draw)
         write = {
             "direct": asker.direct,
             HELD_OUT: asker.held_out,
@@ -116,7 +127,7 @@ class TemplateWriter:
         # A draft that has come before gets an opening, so the bare forms are used first.
         drafts: dict[str, None] = {}
         for _ in range(_DRAFTS * (1 + round_) * order.count):
-            draft = _capital(write())
+            draft = asker.placed(_capital(write()))
             is_stale = draft in drafts or round_
             drafts[draw.choice(_forms()["openings"]).format(question=draft) if is_stale else draft] = None
         return list(drafts)
@@ -155,8 +166,9 @@ def _without(fact: Fact, others: Iterable[Fact]) -> list[Fact]:
 class _Asker:
     """The ways to ask for one fact, but for those that would fit another fact of its subject as well."""
 
-    def __init__(self, fact: Fact, siblings: Sequence[Fact], draw: random.Random) -> None:
+    def __init__(self, fact: Fact, siblings: Sequence[Fact], setting: Setting, draw: random.Random) -> None:
         self._fact, self._draw, self._kind = fact, draw, _kind_of(fact)
+        self._names, self._heading = setting.names(fact), setting.heading(fact)
         self._words = _spaced(fact.attribute).split()
         theirs = {word for own in siblings for word in stems(own.attribute)}
         rivals = [family for word in theirs for family in _families().get(word, ())]
@@ -185,6 +197,16 @@ class _Asker:
     def held_out(self) -> str:
         return self._filled(_forms()["panel"], which=self._draw.choice(self._kind["which"]))
 
+    def placed(self, question: str) -> str:
+        if self._heading and self._draw.random() < 0.15:
+            question = self._draw.choice(_forms()["headings"]).format(
+                heading=self._heading, question=question
+            )
+        if self._names and self._draw.random() < 0.4:
+            forms = [own for own in _forms()["settings"] if question[-1] == "?" or "{begun}" not in own]
+            return self._draw.choice(forms).format(name=self._name(), question=question, begun=question[:-1])
+        return question
+
     def attribute(self) -> str:
         words, chance = list(self._words), self._draw.random()
         if chance < 0.2 and len(words) > 1 and self._own:
@@ -193,7 +215,14 @@ class _Asker:
             words = [self._draw.choice([own, *self._synonyms[own]]) for own in words]
         return " ".join(words)
 
+    def _name(self) -> str:
+        """In full, or by its first word."""
+        name = _spaced(self._draw.choice(self._names))
+        return self._draw.choice([name.split()[0], f"the {name}"]) if " " in name else name
+
     def _subject(self) -> str:
+        if self._names and self._draw.random() < 0.15:
+            return f"{self._name()}'s {_spaced(self._fact.subject)}"
         return _with_article(self._fact) if self._draw.random() < 0.75 else _spaced(self._fact.subject)
 
     def _filled(self, forms: Sequence[str], **more: str) -> str:

@@ -85,6 +85,19 @@ situations:
   - Something has come up with {s}. {question}
   - If I had to handle {s} myself, I would need to know this. {question}
 
+# {name} is whose document it is, and {begun} a question without its mark.
+settings:
+  - "{begun} at {name}?"
+  - "{begun} in {name}?"
+  - "{begun}, for {name}?"
+  - "At {name}: {question}"
+  - This is about {name}. {question}
+  - I am new to {name}. {question}
+
+headings:
+  - "{heading}: {question}"
+  - "{question} ({heading})"
+
 # Through another fact: of the same subject, whose value is the subject, or just beside it.
 links:
   same:
@@ -157,6 +170,15 @@ values:
   - value: '(.* )?(room|hall|street|road|lane|pier|dock|quay|shed|yard|tower|building|floor|bay|gate|house|island|valley|harbou?r|station|cellar|loft|office)( \S+)?'
     which: [where, which place, in what place]
     categories: [place, location]
+  - value: '.*'
+    attribute: '\b(location|place|site|point|venue|address|destination|headquarters|whereabouts)$'
+    which: [where, which place, in what place]
+    categories: [place, location]
+  - value: '.*'
+    attribute: '\b(manager|leader|chief|boss|director|chair|owner|holder|keeper|founder|author|deputy|supervisor|contact|approver|body|authority|committee|board|supplier|maker)$'
+    also: [to whom]
+    which: [who, whom, which people, what]
+    categories: [person, group]
   - value: '.*'
     which: [what, which, what exactly]
     also: [who, where, to whom, how, when]

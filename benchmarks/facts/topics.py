@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
+from benchmarks.facts.documents import Document
 from benchmarks.facts.fact import HELD_OUT, Fact, Question, plain
+from benchmarks.facts.setting import Setting
 from benchmarks.facts.templates import filler, related
 from sampling.records.topic import Heading, Topic
 from sampling.routing.terms import capitalised, stem, stems, telling, words_of
@@ -13,9 +15,13 @@ _ASKING = {"who", "whom", "whose", "where", "when", "many", "much"}
 
 
 def topic_of(
-    lesson: str, questions: Sequence[Question], updates: int, text: str, is_token: Callable[[str], bool]
+    lesson: str,
+    questions: Sequence[Question],
+    updates: int,
+    document: Document | None,
+    is_token: Callable[[str], bool],
 ) -> Topic:
-    """`text` is the lesson's document. A word is rare if the model has no token for it in either case."""
+    """A word is rare if the model has no token for it in either case."""
 
     def rare(words: Iterable[str]) -> set[str]:
         whole = (own for own in set(words) if own.isalpha() and len(own) > 2)
@@ -25,11 +31,13 @@ def topic_of(
     for question in questions:
         own = cues.setdefault(question.fact, Counter())
         own.update(() if question.kind in ("linked", HELD_OUT) else {*stems(question.prompt)})
-    headings, names = [], rare(capitalised(text))
+    headings, names = [], rare(capitalised(document.text if document else ""))
+    setting = Setting(list(cues), document)
     for fact, counts in cues.items():
         words = words_of(fact.subject)
         named = [own for own in words if own[0].isupper()]
         usual = {term for term, count in counts.items() if count > 1} - filler()
+        usual -= {*stems(" ".join(setting.names(fact)))}
         usual |= {*stems(fact.passage)} - {*stems(fact.value)} | related(fact)
         headings.append(
             Heading(

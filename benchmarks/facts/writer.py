@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from benchmarks.asking import Model, chat
 from benchmarks.facts.fact import HELD_OUT, Fact, plain
 from benchmarks.facts.prompts import told
+from benchmarks.facts.setting import Setting
 from benchmarks.facts.writing import Order
 from rewards.boxed import extract_reply
 from rewards.replies import collapsed, holds_words
@@ -17,8 +18,8 @@ _NUMBERING = re.compile(r"^\s*(?:[-*•]|\d{1,2}[.)])\s+")
 
 
 class ModelWriter:
-    def __init__(self, model: Model, facts: Sequence[Fact]) -> None:
-        self._model, self._facts = model, facts
+    def __init__(self, model: Model, facts: Sequence[Fact], setting: Setting | None = None) -> None:
+        self._model, self._facts, self._setting = model, facts, setting or Setting(facts)
 
     async def __call__(self, order: Order, round_: int) -> list[str]:
         """Each round asks for more spares."""
@@ -35,6 +36,8 @@ class ModelWriter:
             return task["asked"].format(**about, notes=notes, count=count, kind=task["kinds"][kind]["kind"])
 
         notes = task["passage"].format(passage=fact.passage) * bool(fact.passage)
+        if names := self._setting.names(fact):
+            notes += task["setting"].format(name=names[attempt % len(names)])
         notes += task["other"].format(**vars(others[attempt % len(others)])) if others else ""
         if rejected := [f"{draft[:200]} ({why})" for draft, why in order.rejected.items()]:
             notes += task["rejected"].format(questions="\n".join(rejected[-_REJECTED_SHOWN:]))

@@ -135,8 +135,8 @@ def _with_topic(lesson: Material, tokenizer: Tokenizer) -> Material:
 
     if not (own := lesson.prepared):
         return lesson
-    text = own.document.text if own.document else ""
-    return replace(lesson, topic=topic_of(lesson.name, own.questions, len(lesson.rows), text, is_token))
+    topic = topic_of(lesson.name, own.questions, len(lesson.rows), own.document, is_token)
+    return replace(lesson, topic=topic)
 
 
 def _within(

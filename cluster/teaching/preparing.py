@@ -12,6 +12,7 @@ from benchmarks.asking import Model
 from benchmarks.facts.documents import Document, read_document
 from benchmarks.facts.extraction import extract
 from benchmarks.facts.fact import HELD_OUT, HELD_OUT_QUOTA, QUOTAS, Fact, Question, bulleted, gist
+from benchmarks.facts.setting import Setting
 from benchmarks.facts.table import read_facts
 from benchmarks.facts.templates import TemplateWriter
 from benchmarks.facts.writer import ModelWriter
@@ -95,7 +96,8 @@ class _Preparer:
         if (orders or questions.has_changed) and lesson.name in self._begun and sheet.questions_file.exists():
             raise UsageError(_TAUGHT)
         if orders:
-            self._write(lesson, facts, orders, [own.prompt for own, _ in questions.kept])
+            taken = [own.prompt for own, _ in questions.kept]
+            self._write(lesson, facts, Setting(facts, document), orders, taken)
             questions.add(question for order in orders for question in order.passed)
         if questions.has_changed:
             sheet.write_questions(questions)
@@ -126,13 +128,18 @@ class _Preparer:
         return found.facts
 
     def _write(
-        self, lesson: Lesson, facts: Sequence[Fact], orders: Sequence[Order], taken: list[str]
+        self,
+        lesson: Lesson,
+        facts: Sequence[Fact],
+        setting: Setting,
+        orders: Sequence[Order],
+        taken: list[str],
     ) -> None:
         by_model = self._recipe.writer and not lesson.templates
         writer = (
-            ModelWriter(self._models["writer"], facts)
+            ModelWriter(self._models["writer"], facts, setting)
             if by_model
-            else TemplateWriter(facts, self._recipe.seed)
+            else TemplateWriter(facts, self._recipe.seed, setting)
         )
         reviewer = self._models["reviewer"] if self._recipe.reviewer and not lesson.templates else None
         seen = set(map(gist, taken))

@@ -46,7 +46,7 @@ def topic(name):
     orders = [Order(fact, kind, quota) for fact in facts for kind, quota in QUOTAS.items()]
     asyncio.run(fill(orders, TemplateWriter(facts, 0), None, set()))
     questions = [own for order in orders for own in order.passed]
-    return topic_of(name, questions, 1, "", lambda word: word.lower() not in RARE)
+    return topic_of(name, questions, 1, None, lambda word: word.lower() not in RARE)
 
 
 @pytest.fixture(scope="module")
