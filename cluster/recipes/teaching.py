@@ -17,6 +17,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "prompt": {"instruction": None},
     "eval": {"samples": 1, "temperature": 0},
 }
+DROPOUT = 0.15
 
 
 class Lesson(Section):
@@ -40,6 +41,8 @@ class Lesson(Section):
     """As `data.columns`, for this lesson's files."""
     passes: Annotated[Count, Field(le=100)] = 2
     """Over a lesson of facts' questions."""
+    word_dropout: Annotated[float, Field(ge=0, le=0.5)] = DROPOUT
+    """The chance that an update leaves out each word of a fact's question."""
     templates: bool = False
     """Write its questions from templates, with no review, even if there is a `writer`."""
 

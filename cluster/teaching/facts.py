@@ -1,8 +1,9 @@
 """A lesson of facts as rows to teach and to measure on, and what its report is told."""
 
 import random
+import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from benchmarks.facts.fact import HELD_OUT, Fact, key_of
@@ -31,6 +32,16 @@ def practice(prepared: Prepared, name: str, passes: int, seed: int) -> list[Prob
     for number in range(passes):
         taught += random.Random(derive_seed(seed, name, number)).sample(rows, len(rows))
     return taught
+
+
+def thinned(rows: Sequence[Problem], dropout: float, seed: int) -> list[Problem]:
+    """With words left out at random, so that a model cannot lean on one word to find a fact."""
+    draw = random.Random(derive_seed(seed, "dropout"))
+
+    def thin(prompt: str) -> str:
+        return re.sub(r"\S+\s*", lambda word: word[0] * (draw.random() >= dropout), prompt).strip() or prompt
+
+    return [replace(row, prompt=thin(asked(row.prompt))) for row in rows]
 
 
 def held_out(prepared: Prepared) -> list[Problem]:

@@ -12,7 +12,7 @@ from benchmarks.report.wording import counted
 from cluster.inputs import blaming, content_digest, read_benchmarks, read_chat_template
 from cluster.job import naming_a_full_disk
 from cluster.recipes.schema import Recipe
-from cluster.recipes.teaching import TeachRecipe
+from cluster.recipes.teaching import DROPOUT, TeachRecipe
 from cluster.reporting import report_run
 from cluster.resuming import (
     check_out,
@@ -155,8 +155,11 @@ def _lesson_conflicts(recipe: TeachRecipe) -> Iterator[str]:
     for lesson in recipe.lessons:
         if lesson.is_facts and lesson.examples:
             yield f"The lesson {lesson.name} has examples and also facts or a document. Make it two lessons."
-        if not lesson.is_facts and (lesson.templates or lesson.passes != 2):
-            yield f"In the lesson {lesson.name}: passes and templates are for facts. A skill has one pass."
+        if not lesson.is_facts and (lesson.templates or (lesson.passes, lesson.word_dropout) != (2, DROPOUT)):
+            yield (
+                f"In the lesson {lesson.name}: passes, word_dropout and templates are for facts. A skill has "
+                "one pass."
+            )
     for name in dict.fromkeys(own.name for own in facts if names[own.name] > 1):
         yield f"Two lessons are called {name}. A lesson of facts needs its own name, even as a correction."
     if (recipe.writer or recipe.reviewer) and not facts:

@@ -16,7 +16,7 @@ from benchmarks.report import wording
 from benchmarks.skills import catalogue
 from cluster.inputs import blaming, content_digest
 from cluster.recipes.teaching import Lesson, TeachRecipe
-from cluster.teaching.facts import Correction, corrections, held_out, near_corrections, practice
+from cluster.teaching.facts import Correction, corrections, held_out, near_corrections, practice, thinned
 from cluster.teaching.preparing import Prepared
 from rewards.replies import collapsed
 from sampling.records.errors import UsageError
@@ -34,6 +34,7 @@ class Material:
     """A lesson's rows in their order, and its panel. `skill` is the built-in one that they are of.
 
     A lesson of facts has them `prepared`, what it `corrects`, and once the tokenizer is known its `topic`.
+    Its rows are taught with a `dropout` of their words, which `seed` decides.
     """
 
     name: str
@@ -43,11 +44,19 @@ class Material:
     prepared: Prepared | None = None
     corrects: Sequence[Correction] = ()
     topic: Topic | None = None
+    dropout: float = 0
+    seed: int = 0
+
+    @cached_property
+    def examples(self) -> list[Example]:
+        return list(
+            map(example_of, thinned(self.rows, self.dropout, self.seed) if self.dropout else self.rows)
+        )
 
     @cached_property
     def digest(self) -> str:
         panel = [(own.id, own.prompt, own.gold, own.grader, own.group) for own in self.panel]
-        return content_digest([self.name, list(map(example_of, self.rows)), panel])
+        return content_digest([self.name, self.examples, panel])
 
 
 def example_of(problem: Problem) -> Example:
@@ -148,7 +157,10 @@ def _material(
     if earlier and panel != earlier[0].panel:
         raise UsageError("An earlier lesson of this name has another panel. Rename one, or drop this panel.")
     skill = None if lesson.examples or prepared else lesson.name
-    return Material(lesson.name, skill, rows[: lesson.rows], panel, prepared)
+    dropout = lesson.word_dropout if prepared else 0
+    return Material(
+        lesson.name, skill, rows[: lesson.rows], panel, prepared, dropout=dropout, seed=recipe.seed
+    )
 
 
 def _skill(name: str) -> catalogue.Skill:

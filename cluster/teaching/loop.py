@@ -58,7 +58,7 @@ class Loop:
                 for step in steps:
                     began = time.perf_counter()
                     topic = lesson.topic if step == start + 1 else None
-                    learned = await learner.call("learn", example_of(lesson.rows[step - start - 1]), topic)
+                    learned = await learner.call("learn", lesson.examples[step - start - 1], topic)
                     run.append_metrics(
                         {"step": step, **asdict(learned), "seconds": time.perf_counter() - began}
                     )

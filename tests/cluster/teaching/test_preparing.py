@@ -60,6 +60,23 @@ def test_each_question_is_taught_once_in_each_of_two_passes_and_the_panel_is_hel
     assert not any(own in row.prompt for own in first for row in lesson.panel)
 
 
+def test_an_update_leaves_out_a_few_words_of_its_question_and_the_same_ones_on_resuming(desk):
+    [lesson], [again] = desk.read(), desk.read()
+    assert lesson.examples == again.examples
+    pairs = [
+        (row.prompt.split(), own.prompt.split())
+        for row, own in zip(lesson.rows, lesson.examples, strict=True)
+    ]
+    assert all(kept and Counter(kept) <= Counter(whole) for whole, kept in pairs)
+    assert 0.82 < sum(len(kept) for _, kept in pairs) / sum(len(whole) for whole, _ in pairs) < 0.88
+    assert [own.reply for own in lesson.examples] == [row.gold for row in lesson.rows]
+
+    desk.lessons = desk.lessons[:-1] + ", word_dropout: 0}"
+    [whole] = desk.read()
+    assert [own.prompt for own in whole.examples] == [row.prompt for row in lesson.rows]
+    assert whole.digest != lesson.digest
+
+
 def test_a_second_prepare_keeps_what_was_changed_added_and_deleted(desk):
     rows = desk.prepare()
     own = [rows[0] | {"prompt": "Tram fare?", "note": "mine"}, {"question": "Its paint?", "answer": "ochre"}]
