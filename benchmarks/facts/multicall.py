@@ -16,7 +16,6 @@ from sampling.records.problem import Message
 
 MOST_CALLS = 8
 
-_PART = r"- [^\n?]{5,150}\?"
 _JOINED = re.compile(r"\band\b")
 _RECALLED = 200  # characters
 
@@ -59,7 +58,8 @@ async def multi_call(speaker: Speaker, question: str) -> list[Step]:
 
     async def split(messages: Sequence[Message]) -> list[str]:
         most = left() - 3  # this call, the calculation and the answer
-        listed = await think("split", messages, rf"{_PART}(\n{_PART}){{0,{most - 1}}}")
+        part = _part_of(question)
+        listed = await think("split", messages, rf"{part}(\n{part}){{0,{most - 1}}}")
         return list(dict.fromkeys(collapsed(own).lstrip("-* ") for own in re.findall(r"[^\n?]+\?", listed)))
 
     messages = chat(told("split")["instruction"], told("split")["examples"], question)
@@ -76,7 +76,9 @@ async def multi_call(speaker: Speaker, question: str) -> list[Step]:
     if numbers and len(numbers := numbers + STATED.findall(question)) > 1:
         number = f"({'|'.join(map(re.escape, dict.fromkeys(numbers)))})"
         side = f"{number}( [-+*/] {number}){{0,3}}"
-        sum_ = await think("calculate", with_notes("calculation"), f"none|{side} ([-+*/=]|[<>]=?) {side}")
+        # After a sum and an equals sign, a model would want to write a result that is none of the numbers.
+        pattern = f"none|{side} ([-+*/]|[<>]=?) {side}|{number} = {side}"
+        sum_ = await think("calculate", with_notes("calculation"), pattern)
         if result := calculate(sum_):
             calculation = f"{sum_} {'is' if result.isalpha() else '='} {result}"
             steps.append(Step("calculator", sum_, result))
@@ -86,6 +88,12 @@ async def multi_call(speaker: Speaker, question: str) -> list[Step]:
         again = told("combination")["again"].format(calculation=calculation)
         await think("combine", _again(messages, answer, again))
     return steps
+
+
+def _part_of(question: str) -> str:
+    """A sub-question has no name that the question lacks. A small model would copy the examples' names."""
+    names = sorted({*re.findall(r"[A-Z][A-Za-z]*", question), "I"})
+    return rf"- [^\n?]([^\n?A-Z]|{'|'.join(names)}){{4,150}}\?"
 
 
 def _again(messages: Sequence[Message], reply: str, request: str) -> list[Message]:
