@@ -14,7 +14,7 @@ from rewards.replies import collapsed, holds_words
 
 _AT_A_TIME = 8
 _REJECTED_SHOWN = 4
-_NUMBERING = re.compile(r"^\s*(?:[-*•]|\d{1,2}[.)])\s+")
+_NUMBERING = re.compile(r"^\s*(?:[-*•]|\d{1,2}[.)]|Q(?:uestion)? ?\d{0,2}[:.])\s+")
 
 
 class ModelWriter:

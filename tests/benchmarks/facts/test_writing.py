@@ -110,3 +110,10 @@ def test_writing_stops_after_three_rounds_if_nothing_gets_a_yes(verdict):
     )
     assert (order.lacking, len(order.rejected), len({seed for *_, seed in written})) == (2, 3, 3)
     assert all("is Old Tern" in prompt for prompt, *_ in written)
+
+
+@pytest.mark.parametrize("mark", ["- ", "1. ", "12) ", "Question 1: ", "Q2. ", "Q: "])
+def test_a_writers_numbering_is_no_part_of_its_question(mark):
+    writer, _ = scripted(lambda _: f"{mark}What does the night ferry cost?")
+    [order] = filled([FARE], ModelWriter(writer, [FARE]), None, {"direct": 1})
+    assert [own.prompt for own in order.passed] == ["What does the night ferry cost?"]
