@@ -18,6 +18,7 @@ from benchmarks.facts.documents import read_document
 from benchmarks.facts.extraction import extract
 from benchmarks.facts.fact import QUOTAS, Fact, Question
 from benchmarks.facts.review import is_sound
+from benchmarks.facts.setting import Setting
 from benchmarks.facts.table import read_facts
 from benchmarks.facts.writer import ModelWriter
 from benchmarks.facts.writing import Order, fill
@@ -50,7 +51,7 @@ def main(*keys: str, model: str | None = None, facts: int = 2, replies: Path | N
             await _extraction(handbook, writer, None)
             await _extraction(handbook, writer, reviewer)
             await _review(handbook, reviewer)
-            await _writing(read_facts(handbook.facts), facts, writer, reviewer)
+            await _writing(handbook, facts, writer, reviewer)
 
         return asyncio.run(everything())
 
@@ -87,9 +88,10 @@ async def _review(lesson: Lesson, reviewer: Model) -> None:
         print(f"Review: passed {passed} of {len(panel)} {name} questions.", flush=True)
 
 
-async def _writing(table: list[Fact], count: int, writer: Model, reviewer: Model) -> None:
+async def _writing(lesson: Lesson, count: int, writer: Model, reviewer: Model) -> None:
+    setting = Setting(table := read_facts(lesson.facts), read_document(lesson.document))
     orders = [Order(fact, kind, quota) for fact in table[:count] for kind, quota in QUOTAS.items()]
-    await fill(orders, ModelWriter(writer, table), reviewer, set())
+    await fill(orders, ModelWriter(writer, table, setting), reviewer, set())
     reasons = Counter(why for order in orders for why in order.rejected.values())
     passed = [own.prompt for order in orders for own in order.passed]
     print(f"Writing: {len(passed)} of {sum(own.count for own in orders)} passed. Rejected: {dict(reasons)}.")

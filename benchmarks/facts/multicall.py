@@ -91,8 +91,9 @@ async def multi_call(speaker: Speaker, question: str) -> list[Step]:
 
 
 def _part_of(question: str) -> str:
-    """A sub-question has no name that the question lacks. A small model would copy the examples' names."""
-    names = sorted({*re.findall(r"[A-Z][A-Za-z]*", question), "I"})
+    """Only the question's words may have a capital, as a small model would copy the examples' names."""
+    words = re.findall(r"[A-Za-z]+", question)
+    names = sorted({*(own for own in words if not own.islower()), *map(str.title, words), "I "})
     return rf"- [^\n?]([^\n?A-Z]|{'|'.join(names)}){{4,150}}\?"
 
 

@@ -5,45 +5,98 @@ small model would answer all such questions with one of those.
 """
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import combinations_with_replacement
 
 from benchmarks.facts.documents import Document
 from benchmarks.facts.fact import Fact, plain
-from sampling.routing.terms import capitalised, stems, telling, words_of
+from benchmarks.packaged import packaged
+from sampling.routing.terms import capitalised, stem, stems, telling, words_of
 
-_MOST_NAMES = 8
-_LONGEST = 60  # characters, of a name or a heading
+AUTO = "auto"
+LONGEST = 60  # characters, of a name or a heading
+
+_WORD = re.compile(r"\w+(?:[-&]\w+|['’](?!s\b)\w+)*")
+_TITLE_WORDS = 16
 
 
 class Setting:
-    def __init__(self, facts: Sequence[Fact] = (), document: Document | None = None) -> None:
-        self._title = _name_in(document) if document else ""
-        named = dict.fromkeys(own.subject for own in facts if _is_name(own.subject))
-        self._subjects = [own for own in named if len(own) <= _LONGEST][:_MOST_NAMES]
-        self._headings = {
-            plain(sentence): own.heading
-            for own in (document.passages if document else ())
-            if document and own.heading != document.title and len(own.heading) <= _LONGEST
-            for sentence in own.sentences()
-        }
+    """`name` is that of the whole lesson. `AUTO` guesses it, and it may be empty."""
 
-    def names(self, fact: Fact) -> list[str]:
-        """The title's. Failing that, a subject with no name of its own may belong to any that has one."""
-        names = [self._title] if self._title else [] if _is_name(fact.subject) else self._subjects
-        own = telling(stems(f"{fact.subject} {fact.value}"))
-        return [name for name in names if own.isdisjoint(stems(name)[:1])]
+    def __init__(
+        self, facts: Sequence[Fact] = (), document: Document | None = None, name: str = AUTO
+    ) -> None:
+        if name == AUTO:
+            name = (_name_in(document) if document else "") or _lone_name(facts)
+        self.name = re.sub(r"(?i)^the ", "", name.strip())
+        self._headings: dict[str, set[str]] = defaultdict(set)
+        for own in document.passages if document else ():
+            if document and own.heading != document.title and len(own.heading) <= LONGEST:
+                for sentence in own.sentences():
+                    self._headings[plain(sentence)].add(own.heading)
+
+    @property
+    def short(self) -> str:
+        """As people say it: Quillon, for Quillon Tramways or the Bank of Quillon."""
+        name = self.name.rpartition(" of ")[2]
+        first = name.partition(" ")[0]
+        return first if len(first) > 3 else name
+
+    def name_for(self, fact: Fact) -> str:
+        """None if its subject has the name already."""
+        is_needless = telling(stems(self.short)) <= {*stems(fact.subject)}
+        return "" if is_needless or _gives_away(self.name, fact) else self.name
 
     def heading(self, fact: Fact) -> str:
-        return self._headings.get(plain(fact.passage), "")
+        """None if its sentence stands under several."""
+        heading, *others = self._headings.get(plain(fact.passage)) or [""]
+        return "" if others or _gives_away(heading, fact) else heading
 
 
-def _is_name(subject: str) -> bool:
-    return any(word[0].isupper() for word in words_of(re.sub(r"^The ", "", subject)))
+def _gives_away(text: str, fact: Fact) -> bool:
+    """Of a quantity, only the number tells."""
+    value = telling(stems(fact.value))
+    value = set(filter(str.isdecimal, value)) or value
+    return not (value - {*stems(fact.subject)}).isdisjoint(stems(text))
 
 
 def _name_in(document: Document) -> str:
-    """The title's first run of words that keep their capitals within the text's sentences."""
-    kept = {word for own in document.passages for word in capitalised(own.text)}
-    marked = re.sub(r"\w+|[^\w\s]", lambda word: word[0] if word[0] in kept else "\0", document.title)
-    runs = (own.strip() for own in marked.split("\0"))
-    return next((own for own in runs if 0 < len(own) <= _LONGEST), "")
+    """The longest phrase of the title that the text writes with capitals, and of those the most frequent."""
+    text = "\n".join(own.text for own in document.passages)
+    inside = set(capitalised(text))
+    found = []
+    for phrase in _phrases(document.title):
+        written = re.findall(rf"(?<!\w){re.escape(phrase)}(?!\w)", text, re.IGNORECASE)
+        if named := [own for own in written if _is_name(own) and not inside.isdisjoint(words_of(own))]:
+            found.append((len(phrase.split()), len(named), named[0]))
+    return max(found)[-1] if found else ""
+
+
+def _phrases(title: str) -> Iterator[str]:
+    """Those that do not merely say what kind of document it is."""
+    usual = set(stems(packaged("facts/templates.yaml")["titles"]))
+    words = [own for own in _WORD.finditer(title) if telling(stems(own[0]))][:_TITLE_WORDS]
+    for first, last in combinations_with_replacement(words, 2):
+        if len(phrase := title[first.start() : last.end()]) <= LONGEST and usual.isdisjoint(stems(phrase)):
+            yield phrase
+
+
+def _lone_name(facts: Sequence[Fact]) -> str:
+    """The one subject with capitals that is no fact's value, unless another subject is of its kind."""
+    values = {plain(own.value) for own in facts}
+    subjects = {own.subject for own in facts if plain(own.subject) not in values}
+    named = [own for own in subjects if any(map(str.isupper, own.removeprefix("The ")))]
+    if len(named) != 1 or len(name := named[0]) > LONGEST or not _is_name(name):
+        return ""
+    ours, theirs = ([own for own in facts if (own.subject == name) is side] for side in (True, False))
+
+    def kinds(some: Sequence[Fact]) -> set[str]:
+        return {plain(own.attribute) for own in some} | {w for own in some for w in stems(own.subject)[-1:]}
+
+    return name if theirs and kinds(ours).isdisjoint(kinds(theirs)) else ""
+
+
+def _is_name(phrase: str) -> bool:
+    words = [own for own in words_of(phrase) if own.isalpha() and telling([stem(own)])]
+    return bool(words) and all(own[0].isupper() for own in words)

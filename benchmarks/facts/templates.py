@@ -104,8 +104,8 @@ def _kind_of(fact: Fact) -> dict[str, Any]:
 
 
 class TemplateWriter:
-    def __init__(self, facts: Sequence[Fact], seed: int, setting: Setting | None = None) -> None:
-        self._facts, self._seed, self._setting = facts, seed, setting or Setting(facts)
+    def __init__(self, facts: Sequence[Fact], seed: int, setting: Setting) -> None:
+        self._facts, self._seed, self._setting = facts, seed, setting
         self._about: dict[str, list[Fact]] = {}
         self._giving: dict[str, list[Fact]] = {}
         for fact in facts:
@@ -127,7 +127,7 @@ class TemplateWriter:
         # A draft that has come before gets an opening, so the bare forms are used first.
         drafts: dict[str, None] = {}
         for _ in range(_DRAFTS * (1 + round_) * order.count):
-            draft = asker.placed(_capital(write()))
+            draft = asker.placed(_capital(write()), is_taught=order.kind != HELD_OUT)
             is_stale = draft in drafts or round_
             drafts[draw.choice(_forms()["openings"]).format(question=draft) if is_stale else draft] = None
         return list(drafts)
@@ -168,7 +168,7 @@ class _Asker:
 
     def __init__(self, fact: Fact, siblings: Sequence[Fact], setting: Setting, draw: random.Random) -> None:
         self._fact, self._draw, self._kind = fact, draw, _kind_of(fact)
-        self._names, self._heading = setting.names(fact), setting.heading(fact)
+        self._setting, self._is_named, self._heading = setting, setting.name_for(fact), setting.heading(fact)
         self._words = _spaced(fact.attribute).split()
         theirs = {word for own in siblings for word in stems(own.attribute)}
         rivals = [family for word in theirs for family in _families().get(word, ())]
@@ -197,12 +197,12 @@ class _Asker:
     def held_out(self) -> str:
         return self._filled(_forms()["panel"], which=self._draw.choice(self._kind["which"]))
 
-    def placed(self, question: str) -> str:
-        if self._heading and self._draw.random() < 0.15:
+    def placed(self, question: str, is_taught: bool) -> str:
+        if is_taught and self._heading and self._draw.random() < 0.15:
             question = self._draw.choice(_forms()["headings"]).format(
                 heading=self._heading, question=question
             )
-        if self._names and self._draw.random() < 0.4:
+        if self._is_named and self._draw.random() < 0.4:
             forms = [own for own in _forms()["settings"] if question[-1] == "?" or "{begun}" not in own]
             return self._draw.choice(forms).format(name=self._name(), question=question, begun=question[:-1])
         return question
@@ -216,12 +216,11 @@ class _Asker:
         return " ".join(words)
 
     def _name(self) -> str:
-        """In full, or by its first word."""
-        name = _spaced(self._draw.choice(self._names))
-        return self._draw.choice([name.split()[0], f"the {name}"]) if " " in name else name
+        name = self._setting.name
+        return self._draw.choice([self._setting.short, f"the {name}"]) if " " in name else name
 
     def _subject(self) -> str:
-        if self._names and self._draw.random() < 0.15:
+        if self._is_named and self._draw.random() < 0.15:
             return f"{self._name()}'s {_spaced(self._fact.subject)}"
         return _with_article(self._fact) if self._draw.random() < 0.75 else _spaced(self._fact.subject)
 

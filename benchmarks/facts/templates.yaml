@@ -92,7 +92,12 @@ settings:
   - "{begun}, for {name}?"
   - "At {name}: {question}"
   - This is about {name}. {question}
-  - I am new to {name}. {question}
+  - We are at {name}. {question}
+
+# Words of a title that are no part of such a name.
+titles: >-
+  handbook manual guide guidelines policy procedures rules regulations notes instructions staff employee HR FAQ
+  overview introduction welcome
 
 headings:
   - "{heading}: {question}"
@@ -170,12 +175,13 @@ values:
   - value: '(.* )?(room|hall|street|road|lane|pier|dock|quay|shed|yard|tower|building|floor|bay|gate|house|island|valley|harbou?r|station|cellar|loft|office)( \S+)?'
     which: [where, which place, in what place]
     categories: [place, location]
-  - value: '.*'
-    attribute: '\b(location|place|site|point|venue|address|destination|headquarters|whereabouts)$'
+  - value: '[^@]*'
+    attribute: >-
+      \b(location|place|site|venue|destination|headquarters|whereabouts|(assembly|collection|delivery|departure|meeting|muster|pick-?up|drop-?off) point)$|^((street|postal|home) )?address$
     which: [where, which place, in what place]
     categories: [place, location]
   - value: '.*'
-    attribute: '\b(manager|leader|chief|boss|director|chair|owner|holder|keeper|founder|author|deputy|supervisor|contact|approver|body|authority|committee|board|supplier|maker)$'
+    attribute: '\b(manager|leader|chief|boss|director|chair|owner|holder|keeper|founder|author|deputy|supervisor|contact|approver|(governing|appeals?) body|authority|committee|supplier)$'
     also: [to whom]
     which: [who, whom, which people, what]
     categories: [person, group]

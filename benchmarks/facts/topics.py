@@ -19,6 +19,7 @@ def topic_of(
     questions: Sequence[Question],
     updates: int,
     document: Document | None,
+    setting: Setting,
     is_token: Callable[[str], bool],
 ) -> Topic:
     """A word is rare if the model has no token for it in either case."""
@@ -32,12 +33,11 @@ def topic_of(
         own = cues.setdefault(question.fact, Counter())
         own.update(() if question.kind in ("linked", HELD_OUT) else {*stems(question.prompt)})
     headings, names = [], rare(capitalised(document.text if document else ""))
-    setting = Setting(list(cues), document)
     for fact, counts in cues.items():
         words = words_of(fact.subject)
         named = [own for own in words if own[0].isupper()]
         usual = {term for term, count in counts.items() if count > 1} - filler()
-        usual -= {*stems(" ".join(setting.names(fact)))}
+        usual -= {*stems(f"{setting.name_for(fact)} {setting.heading(fact)}")}
         usual |= {*stems(fact.passage)} - {*stems(fact.value)} | related(fact)
         headings.append(
             Heading(
@@ -53,7 +53,16 @@ def topic_of(
         names |= rare(filter(str.istitle, capitalised(fact.attribute)))
     mentions = set(map(_mention, cues))
     mentions -= {"", *(own for heading in headings for own in (*heading.attribute, *heading.cues))}
-    return Topic(lesson, updates, tuple(headings), _sorted(names), _sorted(mentions), _sorted(filler()))
+    names |= rare(words_of(setting.name))
+    return Topic(
+        lesson,
+        updates,
+        tuple(headings),
+        _sorted(names),
+        _sorted(mentions),
+        _sorted(filler()),
+        tuple(stems(setting.name)),
+    )
 
 
 def _mention(fact: Fact) -> str:

@@ -14,12 +14,12 @@ from rewards.replies import collapsed, holds_words
 
 _AT_A_TIME = 8
 _REJECTED_SHOWN = 4
-_NUMBERING = re.compile(r"^\s*(?:[-*•]|\d{1,2}[.)]|Q(?:uestion)? ?\d{0,2}[:.])\s+")
+_NUMBERING = re.compile(r"(?i)^\s*(?:(?:[-*•]|\**(?:\d{1,2}[.)]|Q(?:uestion)? ?\d{0,2}[:.)])\**)\s+)+")
 
 
 class ModelWriter:
-    def __init__(self, model: Model, facts: Sequence[Fact], setting: Setting | None = None) -> None:
-        self._model, self._facts, self._setting = model, facts, setting or Setting(facts)
+    def __init__(self, model: Model, facts: Sequence[Fact], setting: Setting) -> None:
+        self._model, self._facts, self._setting = model, facts, setting
 
     async def __call__(self, order: Order, round_: int) -> list[str]:
         """Each round asks for more spares."""
@@ -36,8 +36,8 @@ class ModelWriter:
             return task["asked"].format(**about, notes=notes, count=count, kind=task["kinds"][kind]["kind"])
 
         notes = task["passage"].format(passage=fact.passage) * bool(fact.passage)
-        if names := self._setting.names(fact):
-            notes += task["setting"].format(name=names[attempt % len(names)])
+        if name := self._setting.name_for(fact):
+            notes += task["setting"].format(name=name)
         notes += task["other"].format(**vars(others[attempt % len(others)])) if others else ""
         if rejected := [f"{draft[:200]} ({why})" for draft, why in order.rejected.items()]:
             notes += task["rejected"].format(questions="\n".join(rejected[-_REJECTED_SHOWN:]))

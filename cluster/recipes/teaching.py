@@ -17,7 +17,6 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "prompt": {"instruction": None},
     "eval": {"samples": 1, "temperature": 0},
 }
-DROPOUT = 0.15
 
 
 class Lesson(Section):
@@ -39,9 +38,11 @@ class Lesson(Section):
     """For rows that name none. `auto` is `word` for facts, `json` for JSON, and otherwise `exact`."""
     columns: Columns = {}
     """As `data.columns`, for this lesson's files."""
+    setting: Annotated[Text, Field(max_length=60)] | None = "auto"
+    """The firm or place that the facts are about, which [some questions name](facts.md#the-setting)."""
     passes: Annotated[Count, Field(le=100)] = 2
     """Over a lesson of facts' questions."""
-    word_dropout: Annotated[float, Field(ge=0, le=0.5)] = DROPOUT
+    word_dropout: Annotated[float, Field(ge=0, le=0.5)] = 0.15
     """The chance that an update leaves out each word of a fact's question."""
     templates: bool = False
     """Write its questions from templates, with no review, even if there is a `writer`."""

@@ -135,7 +135,7 @@ def _with_topic(lesson: Material, tokenizer: Tokenizer) -> Material:
 
     if not (own := lesson.prepared):
         return lesson
-    topic = topic_of(lesson.name, own.questions, len(lesson.rows), own.document, is_token)
+    topic = topic_of(lesson.name, own.questions, len(lesson.rows), own.document, own.setting, is_token)
     return replace(lesson, topic=topic)
 
 

@@ -88,6 +88,13 @@ def near_corrections(later: Prepared, earlier: Prepared) -> Iterator[tuple[Fact,
             yield from ((new, old) for old in olds if new.value != old.value and are_akin(new, old))
 
 
+def strangers(later: Prepared, earlier: Prepared) -> list[Fact]:
+    """Facts that replace those of another setting, and were perhaps meant to stand beside them."""
+    ours, theirs = (telling(stems(own.setting.short)) for own in (later, earlier))
+    values = {own.key: folded(own.value) for own in earlier.facts if ours and theirs and ours != theirs}
+    return [own for own in later.facts if own.key in values and values[own.key] != folded(own.value)]
+
+
 def described(
     prepared: Prepared, panel: Sequence[Problem], count: Callable[[list[str]], list[int]]
 ) -> dict[str, Any]:

@@ -8,11 +8,11 @@ from operator import attrgetter
 
 from benchmarks.data.sources import SENTINEL
 from benchmarks.facts.cross import CrossQuestion, read_cross_panel
-from benchmarks.report.wording import counted
+from benchmarks.report.wording import counted, listed
 from cluster.inputs import blaming, content_digest, read_benchmarks, read_chat_template
 from cluster.job import naming_a_full_disk
 from cluster.recipes.schema import Recipe
-from cluster.recipes.teaching import DROPOUT, TeachRecipe
+from cluster.recipes.teaching import TeachRecipe
 from cluster.reporting import report_run
 from cluster.resuming import (
     check_out,
@@ -33,6 +33,7 @@ from sampling.sources.downloads import downloading
 
 _log = logging.getLogger(__name__)
 
+_FACT_KEYS = {"passes", "setting", "templates", "word_dropout"}
 _UNUSED_KEYS = (
     *("data.train", "data.sample", "data.reply"),
     *("checkpoints.count", "checkpoints.every", "checkpoints.best"),
@@ -155,11 +156,10 @@ def _lesson_conflicts(recipe: TeachRecipe) -> Iterator[str]:
     for lesson in recipe.lessons:
         if lesson.is_facts and lesson.examples:
             yield f"The lesson {lesson.name} has examples and also facts or a document. Make it two lessons."
-        if not lesson.is_facts and (lesson.templates or (lesson.passes, lesson.word_dropout) != (2, DROPOUT)):
-            yield (
-                f"In the lesson {lesson.name}: passes, word_dropout and templates are for facts. A skill has "
-                "one pass."
-            )
+        if not lesson.is_facts and (
+            keys := sorted(lesson.model_dump(exclude_defaults=True).keys() & _FACT_KEYS)
+        ):
+            yield f"In the lesson {lesson.name}: Drop {listed(keys)}, which only a lesson of facts can have."
     for name in dict.fromkeys(own.name for own in facts if names[own.name] > 1):
         yield f"Two lessons are called {name}. A lesson of facts needs its own name, even as a correction."
     if (recipe.writer or recipe.reviewer) and not facts:

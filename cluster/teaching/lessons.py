@@ -16,7 +16,15 @@ from benchmarks.report import wording
 from benchmarks.skills import catalogue
 from cluster.inputs import blaming, content_digest
 from cluster.recipes.teaching import Lesson, TeachRecipe
-from cluster.teaching.facts import Correction, corrections, held_out, near_corrections, practice, thinned
+from cluster.teaching.facts import (
+    Correction,
+    corrections,
+    held_out,
+    near_corrections,
+    practice,
+    strangers,
+    thinned,
+)
 from cluster.teaching.preparing import Prepared
 from rewards.replies import collapsed
 from sampling.records.errors import UsageError
@@ -106,13 +114,20 @@ def leaks(lessons: Sequence[Material]) -> list[str]:
 
 
 def doubts(lessons: Sequence[Material]) -> list[str]:
-    """Leaks, and corrections that will not take."""
+    """Leaks, corrections that will not take, and those that may not be meant."""
     facts = [(own.name, own.prepared) for own in lessons if own.prepared]
-    return leaks(lessons) + [
-        f"{name}: If {new} is to correct {old} in {before}, give it the same attribute. As it is, both stand."
-        for (before, earlier), (name, later) in combinations(facts, 2)
-        for new, old in islice(near_corrections(later, earlier), _DOUBTS)
-    ]
+    found = leaks(lessons)
+    for (before, earlier), (name, later) in combinations(facts, 2):
+        found += [
+            f"{name}: If {new} is to correct {old} in {before}, give it the same attribute. "
+            "As it is, both stand."
+            for new, old in islice(near_corrections(later, earlier), _DOUBTS)
+        ]
+        found += [
+            f"{name}: This replaces {new} in {before}. To keep both, put {later.setting.name} in its subject."
+            for new in strangers(later, earlier)[:_DOUBTS]
+        ]
+    return found
 
 
 def listed(rows: Sequence[Problem]) -> str:

@@ -12,7 +12,7 @@ from benchmarks.asking import Model
 from benchmarks.facts.documents import Document, read_document
 from benchmarks.facts.extraction import extract
 from benchmarks.facts.fact import HELD_OUT, HELD_OUT_QUOTA, QUOTAS, Fact, Question, bulleted, gist
-from benchmarks.facts.setting import Setting
+from benchmarks.facts.setting import AUTO, Setting
 from benchmarks.facts.table import read_facts
 from benchmarks.facts.templates import TemplateWriter
 from benchmarks.facts.writer import ModelWriter
@@ -32,7 +32,7 @@ _log = logging.getLogger(__name__)
 
 _ORDERS_AT_ONCE = 64
 _PROMPT_TOKENS = 2048
-_TAUGHT = "It has been taught, so its facts cannot change. Undo the change, and give it as a later lesson."
+_TAUGHT = "It has been taught, so it cannot change. Undo the change, and give it as a later lesson."
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Prepared:
     facts: Sequence[Fact]
     questions: Sequence[Question]
     document: Document | None
+    setting: Setting
 
 
 def prepare_facts(recipe: TeachRecipe, run: RunDirectory) -> dict[str, Prepared]:
@@ -91,13 +92,14 @@ class _Preparer:
             if lesson.name in self._begun and sheet.facts_file.exists():
                 raise UsageError(_TAUGHT)
             sheet.write_facts(table or self._extracted(lesson, document), digest)
-        questions = sheet.questions(facts := sheet.facts())
+        setting = Setting(facts := sheet.facts(), document, lesson.setting or "")
+        questions = sheet.questions(facts, setting)
         orders = questions.orders(QUOTAS | ({} if lesson.panel else {HELD_OUT: HELD_OUT_QUOTA}))
         if (orders or questions.has_changed) and lesson.name in self._begun and sheet.questions_file.exists():
             raise UsageError(_TAUGHT)
         if orders:
             taken = [own.prompt for own, _ in questions.kept]
-            self._write(lesson, facts, Setting(facts, document), orders, taken)
+            self._write(lesson, facts, setting, orders, taken)
             questions.add(question for order in orders for question in order.passed)
         if questions.has_changed:
             sheet.write_questions(questions)
@@ -108,7 +110,7 @@ class _Preparer:
                 + f"\nNothing is taught until all have. Add them to {sheet.questions_file}, or try another "
                 "writer or reviewer, or give the lesson templates: true."
             )
-        return Prepared(facts, [own for own, _ in questions.kept], document)
+        return Prepared(facts, [own for own, _ in questions.kept], document, setting)
 
     def _extracted(self, lesson: Lesson, document: Document | None) -> list[Fact]:
         assert document
@@ -135,6 +137,8 @@ class _Preparer:
         orders: Sequence[Order],
         taken: list[str],
     ) -> None:
+        if setting.name and lesson.setting == AUTO:
+            _log.info("%s: Its setting seems to be %s. If not, give it a setting.", lesson.name, setting.name)
         by_model = self._recipe.writer and not lesson.templates
         writer = (
             ModelWriter(self._models["writer"], facts, setting)

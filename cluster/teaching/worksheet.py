@@ -11,6 +11,7 @@ from typing import Any
 
 from benchmarks.data.rows import Row, iter_rows
 from benchmarks.facts.fact import HELD_OUT, QUOTAS, Fact, Question, gist, key_of
+from benchmarks.facts.setting import Setting
 from benchmarks.facts.table import FIELDS, cell, read_facts
 from benchmarks.facts.writing import Order
 from cluster.inputs import content_digest
@@ -51,11 +52,13 @@ class Worksheet:
     def facts(self) -> list[Fact]:
         return read_facts(str(self.facts_file))
 
-    def questions(self, facts: Sequence[Fact]) -> "Questions":
+    def questions(self, facts: Sequence[Fact], setting: Setting) -> "Questions":
         if not self.questions_file.exists():
-            return Questions(str(self.questions_file), facts, [], {}, {})
+            return Questions(str(self.questions_file), facts, setting, [], {}, {})
         written, values = self._record.get("questions", {}), self._record.get("values", {})
-        return Questions(str(self.questions_file), facts, iter_rows(self.questions_file), written, values)
+        return Questions(
+            str(self.questions_file), facts, setting, iter_rows(self.questions_file), written, values
+        )
 
     def write_questions(self, questions: "Questions") -> None:
         if lines := questions.lines():
@@ -68,7 +71,7 @@ class Worksheet:
 
 
 class Questions:
-    """A file's questions, without those of ours whose facts have changed since.
+    """A file's questions, without those of ours whose facts, or their setting, have changed since.
 
     `written` has, by its digest, the fact and the kind of each question of ours, even if it has been deleted.
     """
@@ -77,12 +80,18 @@ class Questions:
         self,
         file: str,
         facts: Sequence[Fact],
+        setting: Setting,
         rows: Iterable[Row],
         written: Mapping[str, list[str]],
         values: Mapping[str, str],
     ) -> None:
         self._file, self._facts = file, {fact.key: fact for fact in facts}
-        self._digests = {fact: _digest(fact.key, fact.value, fact.passage) for fact in facts}
+        self._digests = {
+            own: _digest(
+                own.key, own.value, own.passage, *filter(None, (setting.name_for(own), setting.heading(own)))
+            )
+            for own in facts
+        }
         self.values = {fact.key: fact.value for fact in facts}
         outdated = [value for key, value in values.items() if self.values.get(key) != value]
         subjects = {key.partition(" | ")[0] for key in self.values}

@@ -23,7 +23,8 @@ class Heading:
 class Topic:
     """`names` are the rare names anywhere in the lesson, and `filler` what any question may say.
 
-    `mentions` are the words by which one fact's question refers to another's value.
+    `mentions` are the words by which one fact's question refers to another's value. `setting` is the
+    name of the place or firm that the whole lesson is about.
     """
 
     lesson: str
@@ -32,6 +33,7 @@ class Topic:
     names: tuple[str, ...]
     mentions: tuple[str, ...]
     filler: tuple[str, ...]
+    setting: tuple[str, ...] = ()
 
     @classmethod
     def restored(cls, state: dict[str, Any]) -> "Topic":

@@ -3,8 +3,8 @@
 import calendar
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from sampling.records.topic import Heading, Topic
@@ -12,6 +12,7 @@ from sampling.routing.terms import capitalised, stem, stems, telling
 
 # What a word of a fact's subject, and one of its attribute, counts for beside a cue.
 _SUBJECT, _ATTRIBUTE = 4, 2
+_SETTING = 2
 _CALENDAR = {*calendar.day_name, *calendar.month_name}
 
 
@@ -25,6 +26,16 @@ class _Question:
 
     def says(self, phrase: Sequence[str]) -> bool:
         return f" {' '.join(phrase)} " in self.line
+
+    def has_name(self, name: Sequence[str]) -> bool:
+        """A single word needs its capital."""
+        return self.says(name) if len(name) > 1 else not self.names.isdisjoint(name)
+
+    def without(self, phrases: Iterable[Sequence[str]]) -> "_Question":
+        line = self.line
+        for phrase in sorted(phrases, key=len, reverse=True):
+            line = line.replace(f" {' '.join(phrase)} ", " ")
+        return replace(self, terms=frozenset(line.split()), line=line)
 
     def is_elsewhere(self, said: set[str], known: set[str]) -> bool:
         """Whether a name that the lesson lacks makes it another thing: water on Mars, or Mount Kenya."""
@@ -53,7 +64,7 @@ class Topics:
         self._known: dict[int, set[str]] = {}
         counts = Counter[str]()
         for number, topic in by_adapter.items():
-            self._known[number] = {*topic.names, *topic.mentions}
+            self._known[number] = {*topic.names, *topic.mentions, *topic.setting}
             for own in topic.headings:
                 self._known[number] |= (terms := {*own.subject, *own.attribute, *own.cues})
                 if own.key not in self._first:
@@ -71,9 +82,16 @@ class Topics:
         )
         asked = _Question(frozenset(terms), f" {' '.join(terms)} ", telling(terms), names, dates)
         familiar = {number: self._familiar(asked, number) for number in self.by_adapter}
+        settings = {own.setting for own in self.by_adapter.values() if asked.has_name(own.setting)}
+        rest = asked.without(settings)
+
+        def fit(own: Heading) -> float:
+            """Any question may name its setting, so that says little of which fact it asks for."""
+            return self._fit(rest, own) + _SETTING * (own.subject in settings)
+
         fits = [
             # Of two that fit alike, the later may be a correction only if the question names its attribute.
-            (self._fit(asked, own), number if asked.content & {*own.attribute} else -number, own.key)
+            (fit(own), number if asked.content & {*own.attribute} else -number, own.key)
             for number, own in self._first.values()
             if self._is_about(asked, own, number, familiar[number])
         ]
@@ -92,7 +110,8 @@ class Topics:
         clues = asked.content & {*attribute, *own.cues} - subject
         if asked.terms & {*own.rare} & {*own.named} or (own.rare and said == subject):
             return True
-        if asked.terms & {*topic.names} and (said or has_attribute or len(clues) > 1):
+        is_here = asked.terms & {*topic.names} or asked.has_name(topic.setting)
+        if is_here and (said or has_attribute or len(clues) > 1):
             return True
         if attribute.intersection(topic.names) - asked.terms:
             return False

@@ -46,7 +46,10 @@ def test_each_part_is_recalled_alone_and_the_answer_sees_only_the_models_own_not
     assert re.fullmatch(script.patterns[1], "1,200 + 3.5")
     assert not any(re.fullmatch(script.patterns[1], own) for own in ("1,200 + 4", "1,200 + 3.5 = 3.5"))
     assert re.fullmatch(script.patterns[0], LIST)
-    assert not re.fullmatch(script.patterns[0], "- What is the emblem of Harl College?")
+    assert re.fullmatch(script.patterns[0], "- How much do I pay on the Ferry?")
+    assert not any(
+        re.fullmatch(script.patterns[0], f"- Where is {own}?") for own in ("Harl College", "Italy")
+    )
 
 
 def test_a_joined_part_is_split_again_and_an_answer_that_ignores_the_calculator_is_asked_again():

@@ -2,8 +2,8 @@
 
 import pytest
 
-from benchmarks.facts.documents import read_document
-from benchmarks.facts.fact import Fact
+from benchmarks.facts.documents import Document, Passage
+from benchmarks.facts.fact import QUOTAS, Fact
 from benchmarks.facts.setting import Setting
 from benchmarks.facts.templates import TemplateWriter
 from benchmarks.facts.topics import topic_of
@@ -15,48 +15,95 @@ OWNER = Fact("Quillon Tramways", "owner", "Harl College")
 FARE = Fact("night tram", "fare", "4 crowns", "The night tram costs 4 crowns.")
 DEPOT = Fact("Line Nine", "depot", "Oster Yard")
 FACTS = [OWNER, FARE, DEPOT]
-
-
-def document(folder, title="Quillon Tramways"):
-    text = f"# {title}\n\nWelcome to Quillon Tramways and its staff.\n\n## After dark\n\n{FARE.passage}\n"
-    (file := folder / "guide.md").write_text(text)
-    return read_document(str(file))
+GUIDE = Document(
+    "Quillon Tramways", [Passage("", "Welcome to Quillon Tramways."), Passage("After dark", FARE.passage)]
+)
 
 
 @pytest.mark.parametrize(
-    "title",
+    ("title", "name", "short"),
     [
-        "Quillon Tramways: a guide",
-        "The Quillon Tramways Staff Handbook",
-        "Working at Quillon Tramways (2031)",
+        ("Quillon Tramways: a guide", "Quillon Tramways", "Quillon"),
+        ("The Quillon Tramways Staff Handbook", "Quillon Tramways", "Quillon"),
+        ("Working at Quillon Tramways (2031)", "Quillon Tramways", "Quillon"),
+        ("Employee Handbook - Acme Corp", "Acme Corp", "Acme"),
+        ("HR Policy for Acme", "Acme", "Acme"),
+        ("ACME STAFF HANDBOOK", "Acme", "Acme"),
+        ("Acme's trams", "Acme", "Acme"),
+        ("Bank of Quillon: rules", "Bank of Quillon", "Quillon"),
+        ("O'Brien Freight guide", "O'Brien Freight", "O'Brien"),
+        ("St. Mary's Hospital guide", "St. Mary's Hospital", "St. Mary's Hospital"),
+        ("Smith & Wexler Handbook", "Smith & Wexler", "Smith"),
+        ("New Harbour Dental", "New Harbour Dental", "New Harbour Dental"),
+        ("Staff Handbook", "", ""),
+        ("Night Trams", "", ""),
     ],
 )
-def test_the_name_in_a_title_goes_with_every_fact_that_lacks_it(tmp_path, title):
-    setting = Setting(FACTS, document(tmp_path, title))
-    assert list(map(setting.names, FACTS)) == [[], ["Quillon Tramways"], ["Quillon Tramways"]]
+def test_a_name_is_what_the_title_and_the_text_both_write_with_capitals(title, name, short):
+    text = f"Welcome to {name}. Ask HR for this Employee Handbook. Night trams are working."
+    setting = Setting([], Document(title, [Passage("", text)]))
+    assert (setting.name, setting.short) == (name, short)
+
+
+@pytest.mark.parametrize(
+    ("others", "name"),
+    [
+        ([FARE], "Quillon Tramways"),
+        ([FARE, Fact("Harl College", "motto", "Onward")], "Quillon Tramways"),
+        ([], ""),
+        ([FARE, DEPOT], ""),
+        ([Fact("night tram", "owner", "Old Tern")], ""),
+        ([Fact("other tramways", "gauge", "narrow")], ""),
+    ],
+)
+def test_failing_that_it_is_a_named_subject_that_has_no_rival(others, name):
+    assert Setting([OWNER, *others]).name == name
+
+
+def test_a_name_goes_with_every_fact_that_lacks_it():
+    setting = Setting(FACTS, GUIDE)
+    assert list(map(setting.name_for, FACTS)) == ["", "Quillon Tramways", "Quillon Tramways"]
     assert list(map(setting.heading, FACTS)) == ["", "After dark", ""]
+    assert [Setting(FACTS, GUIDE, own).name_for(FARE) for own in ("the Oster Line", "")] == ["Oster Line", ""]
 
 
-def test_with_no_such_name_the_named_subjects_go_with_the_others(tmp_path):
-    for setting in (Setting(FACTS), Setting(FACTS, document(tmp_path, "Staff Handbook"))):
-        assert list(map(setting.names, FACTS)) == [[], ["Quillon Tramways", "Line Nine"], []]
+@pytest.mark.parametrize(
+    ("text", "value", "is_used"),
+    [
+        ("Closed on Mondays", "Monday", False),
+        ("The 30-day rule", "30 days", False),
+        ("Okafor's duties", "Grace Okafor", False),
+        ("Acme Lisbon", "central Lisbon", False),
+        ("Seed Bank", "140 seeds", True),
+    ],
+)
+def test_a_name_or_a_heading_never_gives_the_answer_away(text, value, is_used):
+    fact = Fact("desk", "detail", value, f"It is {value}.")
+    setting = Setting([fact], Document("", [Passage(text, fact.passage)]), text)
+    assert (bool(setting.name_for(fact)), bool(setting.heading(fact))) == (is_used, is_used)
 
 
-def test_some_questions_mention_the_setting_and_the_router_takes_it_for_no_cue(tmp_path):
-    guide = document(tmp_path)
-    orders = filled(FACTS, TemplateWriter(FACTS, 0, Setting(FACTS, guide)))
+def test_a_sentence_under_two_headings_gets_neither():
+    twice = Document("", [Passage(own, FARE.passage) for own in ("Summer", "Winter")])
+    assert Setting([FARE], twice).heading(FARE) == ""
+
+
+def test_some_questions_mention_the_setting_and_the_router_takes_it_for_no_cue():
+    setting = Setting(FACTS, GUIDE)
+    orders = filled(FACTS, TemplateWriter(FACTS, 0, setting), None, QUOTAS | {"panel": 20})
     questions = [own for order in orders for own in order.passed]
-    asked = [own.prompt for own in questions if own.fact == FARE and own.kind != "linked"]
+    asked = [own.prompt for own in questions if own.fact == FARE and own.kind not in ("linked", "panel")]
     assert 16 < sum("Quillon" in own for own in asked) < 48
-    assert any("After dark" in own for own in asked)
-    cues = {own.key: own.cues for own in topic_of("trams", questions, 1, guide, lambda _: True).headings}
-    assert "dark" in cues[FARE.key]
-    assert "quillon" not in cues[FARE.key]
+    kinds = {own.kind for own in questions if "After dark" in own.prompt}
+    assert kinds & {"direct", "panel"} == {"direct"}
+    topic = topic_of("trams", questions, 1, GUIDE, setting, lambda _: True)
+    cues = {own.key: own.cues for own in topic.headings}
+    assert {"dark", "quillon", "cost"} & {*cues[FARE.key]} == {"cost"}
 
 
-def test_a_writer_is_told_the_setting(tmp_path):
+def test_a_writer_is_told_the_setting():
     def write(prompt):
         return "What is the night tram's fare?" * ("Setting: Quillon Tramways." in prompt)
 
-    writer = ModelWriter(scripted(write)[0], FACTS, Setting(FACTS, document(tmp_path)))
+    writer = ModelWriter(scripted(write)[0], FACTS, Setting(FACTS, GUIDE))
     assert [len(own.passed) for own in filled([FARE], writer, None, {"direct": 1})] == [1]

@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks.facts.fact import QUOTAS, Fact
 from benchmarks.facts.savings import savings
+from benchmarks.facts.setting import Setting
 from benchmarks.facts.templates import TemplateWriter
 from benchmarks.facts.topics import topic_of
 from benchmarks.facts.writing import Order, fill
@@ -38,15 +39,21 @@ LESSONS = {
     ],
     "sharp": [("C#", "creator", "Veldt")],
     "amendment": [("the Quillon Trams", "Fare", "5 crowns")],
+    "surgery": [
+        ("Summit Dental Care", "owner", "Harl College"),
+        ("scrubs", "colour", "teal"),
+        ("patients", "annual subscription", "42 shillings"),
+    ],
+    "dearer": [("patients", "annual subscription", "50 shillings")],
 }
 
 
 def topic(name):
     facts = [Fact(*own) for own in LESSONS[name]]
     orders = [Order(fact, kind, quota) for fact in facts for kind, quota in QUOTAS.items()]
-    asyncio.run(fill(orders, TemplateWriter(facts, 0), None, set()))
+    asyncio.run(fill(orders, TemplateWriter(facts, 0, setting := Setting(facts)), None, set()))
     questions = [own for order in orders for own in order.passed]
-    return topic_of(name, questions, 1, None, lambda word: word.lower() not in RARE)
+    return topic_of(name, questions, 1, None, setting, lambda word: word.lower() not in RARE)
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +88,18 @@ ROUTES = {
         "Who is the creator of C++?",
         "What is the boiling point of milk in Celsius?",
     ],
+    # Any question may name its setting, which is a subject too.
+    "surgery": [
+        "Who owns Summit Dental Care?",
+        "What colour are the scrubs in Summit?",
+        "what colour are scrubs at summit dental care?",
+    ],
+    "dearer": [
+        "What is the annual subscription for patients at Summit Dental Care?",
+        "How much do patients pay at Summit Dental Care?",
+    ],
     None: [
+        "How high is the summit?",
         *(
             "What is the main export of France?",
             "What is the largest city of France?",

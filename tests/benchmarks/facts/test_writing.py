@@ -7,6 +7,7 @@ from itertools import count
 import pytest
 
 from benchmarks.facts.fact import Fact, gist
+from benchmarks.facts.setting import Setting
 from benchmarks.facts.templates import TemplateWriter
 from benchmarks.facts.writer import ModelWriter
 from benchmarks.facts.writing import Order, fill
@@ -36,7 +37,7 @@ def filled(facts, writer, reviewer=None, quotas=QUOTAS):
 
 @pytest.mark.parametrize("facts", LESSONS.values(), ids=LESSONS)
 def test_templates_give_every_fact_80_different_questions_that_hide_its_value(facts):
-    orders, again = (filled(facts, TemplateWriter(facts, 0)) for _ in "12")
+    orders, again = (filled(facts, TemplateWriter(facts, 0, Setting())) for _ in "12")
     questions = [own for order in orders for own in order.passed]
     assert Counter((own.fact, own.kind) for own in questions) == {
         (fact, kind): quota for fact in facts for kind, quota in QUOTAS.items()
@@ -51,7 +52,7 @@ def test_templates_reach_a_fact_through_another_and_vary_its_words():
     facts = LESSONS["usual"]
     asked = {
         (own.fact, own.kind): " ".join(q.prompt for q in own.passed)
-        for own in filled(facts, TemplateWriter(facts, 0))
+        for own in filled(facts, TemplateWriter(facts, 0, Setting()))
     }
     assert "is Old Tern" in asked[FARE, "linked"]
     assert "master of the night ferry" in asked[facts[2], "linked"]
@@ -69,7 +70,9 @@ def test_templates_reach_a_fact_through_another_and_vary_its_words():
 )
 def test_templates_do_not_ask_for_another_kind_of_thing(attribute, value, words):
     facts = [Fact("Alice Johnson", attribute, value)]
-    asked = " ".join(own.prompt for order in filled(facts, TemplateWriter(facts, 0)) for own in order.passed)
+    asked = " ".join(
+        own.prompt for order in filled(facts, TemplateWriter(facts, 0, Setting())) for own in order.passed
+    )
     assert not holds_words(asked, words)
     assert "the Alice" not in asked
 
@@ -86,7 +89,7 @@ def test_rejected_questions_are_written_again_and_every_one_that_passes_was_revi
         scripted(write),
         scripted(lambda q: "Yes" if "Good" in q else "No"),
     )
-    [order] = filled([FARE], ModelWriter(writer, [FARE]), reviewer, {"direct": 3})
+    [order] = filled([FARE], ModelWriter(writer, [FARE], Setting()), reviewer, {"direct": 3})
     assert [own.prompt for own in order.passed] == [
         "Good ferry?",
         *(f"Good ferry question {n}?" for n in (0, 1)),
@@ -106,14 +109,33 @@ def test_writing_stops_after_three_rounds_if_nothing_gets_a_yes(verdict):
     numbers = count()
     writer, written = scripted(lambda _: f"Ferry {next(numbers)}?")
     [order] = filled(
-        [FARE], ModelWriter(writer, [FARE, MASTER]), scripted(lambda _: verdict)[0], {"linked": 2}
+        [FARE], ModelWriter(writer, [FARE, MASTER], Setting()), scripted(lambda _: verdict)[0], {"linked": 2}
     )
     assert (order.lacking, len(order.rejected), len({seed for *_, seed in written})) == (2, 3, 3)
     assert all("is Old Tern" in prompt for prompt, *_ in written)
 
 
-@pytest.mark.parametrize("mark", ["- ", "1. ", "12) ", "Question 1: ", "Q2. ", "Q: "])
+@pytest.mark.parametrize(
+    "mark", ["- ", "1. ", "12) ", "Question 1: ", "Q2. ", "Q: ", "**question 1)** ", "1. Question: "]
+)
 def test_a_writers_numbering_is_no_part_of_its_question(mark):
     writer, _ = scripted(lambda _: f"{mark}What does the night ferry cost?")
-    [order] = filled([FARE], ModelWriter(writer, [FARE]), None, {"direct": 1})
+    [order] = filled([FARE], ModelWriter(writer, [FARE], Setting()), None, {"direct": 1})
     assert [own.prompt for own in order.passed] == ["What does the night ferry cost?"]
+
+
+@pytest.mark.parametrize(
+    ("attribute", "value", "word", "is_used"),
+    [
+        ("assembly point", "Dovecote Lawn", "where", True),
+        ("boiling point", "very low", "where", False),
+        ("address", "Oster", "where", True),
+        ("email address", "desk@example.org", "where", False),
+        ("governing body", "Furrow Council", "who", True),
+        ("body", "steel", "who", False),
+    ],
+)
+def test_an_attribute_may_say_what_kind_of_value_to_ask_for(attribute, value, word, is_used):
+    facts = [Fact("van", attribute, value)]
+    [order] = filled(facts, TemplateWriter(facts, 0, Setting()), None, {"direct": 200})
+    assert any(f"{word} would the" in own.prompt.lower() for own in order.passed) == is_used

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from benchmarks.facts.fact import HELD_OUT, HELD_OUT_QUOTA, QUOTAS
+from benchmarks.facts.setting import Setting
 from cluster import load_recipe
 from cluster.cli import app
 from cluster.teaching.worksheet import Worksheet
@@ -38,7 +39,7 @@ def test_its_router_routes_as_it_did(run):
 
 def test_its_questions_need_no_rewriting(run):
     sheet = Worksheet(run.lesson_folder("tram"))
-    questions = sheet.questions(sheet.facts())
+    questions = sheet.questions(facts := sheet.facts(), Setting(facts))
     assert len(questions.kept) == 84
     assert not questions.orders(QUOTAS | {HELD_OUT: HELD_OUT_QUOTA})
     assert not questions.has_changed

@@ -183,6 +183,7 @@ def test_hosted_models_extract_write_and_review_and_a_shortfall_stops_teaching_u
         ("{name: a, facts: tram.csv}, {name: a, facts: tram.csv}", [], "needs its own name"),
         ("{name: a, facts: tram.csv, examples: tram.csv}", [], "Make it two lessons"),
         ("{name: a, facts: tram.csv}", ["writer=big"], "need a reviewer"),
+        ("{name: sable, word_dropout: 0, setting: null}", [], "Drop setting, word_dropout, which only"),
         ("sable", [], "nothing to prepare"),
         ("{name: a, facts: absent.csv}", [], "In the lesson a: .*absent.csv does not exist"),
     ],
@@ -217,6 +218,29 @@ def test_a_correction_in_other_words_is_pointed_out_and_edited_facts_can_be_the_
     desk.lessons = f"{{name: tram, facts: {desk.facts}}}, {{name: new, facts: new.csv}}"
     [doubt] = doubts(desk.read())
     assert "If the price of Quillon tram is to correct the fare of Quillon tram in tram" in doubt
+
+
+def test_our_questions_follow_a_changed_setting(desk, caplog):
+    caplog.set_level("INFO")
+    desk.table.write_text(TABLE.replace("Quillon tram,fare", "Harl Transit,fare").replace("Quillon ", ""))
+    plain = desk.lessons
+    for key, names in [("", {"Harl"}), (", setting: Oster", {"Oster"}), (", setting: null", set())]:
+        desk.lessons = f"{plain[:-1]}{key}}}"
+        asked = " ".join(
+            row["prompt"] for row in desk.prepare() if row["gold"] == "ochre" and row["kind"] != "linked"
+        )
+        assert {own for own in ("Harl", "Oster") if own in asked} == names
+    assert caplog.text.count("Its setting seems to be Harl Transit") == 1
+
+
+def test_a_fact_that_replaces_one_of_another_setting_is_pointed_out(desk):
+    (desk.folder / "new.csv").write_text(TABLE.replace("ochre", "teal"))
+    both = "{name: tram, facts: tram.csv, setting: Harl Transit}, {name: new, facts: new.csv, setting: %s}"
+    desk.lessons = both % "Harl"
+    assert doubts(desk.read()) == []
+    desk.lessons = both % "Oster"
+    [doubt] = doubts(desk.read())
+    assert "replaces the colour of Quillon tram in tram. To keep both, put Oster in" in doubt
 
 
 def test_the_shipped_handbook_has_its_facts_and_none_of_its_questions_is_taught(tmp_path):

@@ -13,7 +13,9 @@ from cluster.commands.export import export
 from cluster.commands.teach import ask
 from cluster.commands.temporal import evaluate, infer
 from cluster.runtime import ray_session
+from cluster.teaching.lessons import read_lessons
 from cluster.teaching.loop import Loop
+from cluster.teaching.preparing import prepare_facts
 from cluster.teaching.reading import Reader
 from sampling.records.errors import UsageError
 from sampling.records.run import RunDirectory
@@ -155,6 +157,11 @@ def test_facts_are_taught_corrected_and_asked(folder, capsys, caplog):
     run = taught(folder, "facts", f"model={model}", *keys, "eval.max_new_tokens=4")
     counts = [[own[key] for key in ("own_end", "final", "lost_count")] for own in retention(run).values()]
     assert counts == [[4, 0, 0], [4, 4, 0], [4, 4, 0]]
+    # A token is a byte, and so shows which words were left out.
+    recipe = load_recipe(folder / "taught.yaml", keys)
+    tram = read_lessons(recipe, prepare_facts(recipe, run))[0]
+    read = [own["model_tokens"] for own in run.metrics()[:80]]
+    assert len({count - len(own.prompt) for count, own in zip(read, tram.examples, strict=True)}) == 1
     teaching = json.loads((run.path / "report.json").read_text())["teaching"]
     assert teaching["facts"]["tram"]["corrected"]["new_value"] == 4
     alone, in_steps = run.metrics("cross-lesson")
