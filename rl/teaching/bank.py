@@ -21,8 +21,9 @@ from sampling.records.topic import Topic
 from sampling.routing.layout import ROUTER, adapter_folder, adapter_name
 from sampling.routing.router import WINDOW, Router
 
-# An adapter averages its updates, with the nth of them counting as n to this power.
-_RECENCY = 7
+# An adapter averages its updates, with the nth of them counting as n to this power. A skill improves to
+# the end. Facts are known early, and after that their weights only wander.
+_RECENCY_OF_SKILLS, _RECENCY_OF_FACTS = 7, 1
 # The matrices that start at zero learn so much faster, as in LoRA+ (Hayou et al., 2024).
 _QUICKER = 8
 
@@ -91,7 +92,9 @@ class Bank:
         if self._router:
             self._before[self._updates[live] % WINDOW] = self._kept[live]
         self._updates[live] += 1
-        self._kept[live].lerp_(self._working, (_RECENCY + 1) / (_RECENCY + self._updates[live]))
+        is_facts = self._router and live in self._router.topics.by_adapter
+        recency = _RECENCY_OF_FACTS if is_facts else _RECENCY_OF_SKILLS
+        self._kept[live].lerp_(self._working, (recency + 1) / (recency + self._updates[live]))
         self._digests.pop(live, None)
 
     def expert(self, prompt: Asked) -> Expert:

@@ -154,3 +154,13 @@ def test_a_lesson_of_facts_has_a_blank_adapter_to_itself_between_skills_and_resu
     if DEVICE.type == "cpu":
         assert resumed.method.digest() == whole.method.digest()
         assert whole.method.expert("zed way").digest == alone.method.expert("zed way").digest
+
+
+def test_an_adapter_of_facts_is_the_mean_of_its_updates_weighted_by_their_places(pupil):
+    own, steps = pupil(), []
+    for example, topic in facts("zed", "a"):
+        own.learn(example, topic)
+        steps.append(own.method.state()["working"].clone())
+    places = range(1, len(steps) + 1)
+    mean = sum(place * step for place, step in zip(places, steps, strict=True)) / sum(places)
+    torch.testing.assert_close(own.method.state()["kept"][0], mean)
