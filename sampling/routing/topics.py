@@ -54,6 +54,14 @@ class _Question:
         return len(subject) == 1 or all(any(code in pair for pair in pairs) for code in codes)
 
 
+def _is_named(asked: _Question, own: Heading, topic: Topic) -> bool:
+    """A rare word of the setting or of a named subject needs no capital."""
+    names = {*topic.names}
+    return asked.has_name(topic.setting) or bool(
+        asked.names & {*names, *own.named} or asked.terms & names & {*topic.setting, *own.named}
+    )
+
+
 class Topics:
     """A fact that a later lesson states again is found as it was before, and answered by that lesson."""
 
@@ -81,7 +89,6 @@ class Topics:
             {stem(own) for own in words} for words in (capitals - _CALENDAR, capitals & _CALENDAR)
         )
         asked = _Question(frozenset(terms), f" {' '.join(terms)} ", telling(terms), names, dates)
-        familiar = {number: self._familiar(asked, number) for number in self.by_adapter}
         settings = {own.setting for own in self.by_adapter.values() if asked.has_name(own.setting)}
         rest = asked.without(settings)
 
@@ -92,10 +99,29 @@ class Topics:
         fits = [
             # Of two that fit alike, the later may be a correction only if the question names its attribute.
             (fit(own), number if asked.content & {*own.attribute} else -number, own.key)
+            for number, own in self._candidates(asked)
+        ]
+        return self._newest[max(fits)[-1]] if fits else None
+
+    def _candidates(self, asked: _Question) -> list[tuple[int, Heading]]:
+        """A name outweighs another lesson's common words: a ferry's ticket is not the theatre's.
+
+        A lesson with no setting may add to any other, so its facts stay if their whole subject is there.
+        """
+        familiar = {number: self._familiar(asked, number) for number in self.by_adapter}
+        found = [
+            (number, own, _is_named(asked, own, self.by_adapter[number]))
             for number, own in self._first.values()
             if self._is_about(asked, own, number, familiar[number])
         ]
-        return self._newest[max(fits)[-1]] if fits else None
+        has_name = any(is_named for *_, is_named in found)
+        return [
+            (number, own)
+            for number, own, is_named in found
+            if is_named
+            or not has_name
+            or (not self.by_adapter[number].setting and telling(own.subject) <= asked.terms)
+        ]
 
     def _familiar(self, asked: _Question, number: int) -> float:
         strangers = asked.names - self._known[number] | asked.dates

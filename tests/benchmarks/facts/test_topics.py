@@ -45,6 +45,12 @@ LESSONS = {
         ("patients", "annual subscription", "42 shillings"),
     ],
     "dearer": [("patients", "annual subscription", "50 shillings")],
+    "theatre": [
+        ("Garnet Puppet Theatre", "founder", "Ida Pell"),
+        ("tickets", "cost", "6 florins"),
+        ("matinee", "length", "50 minutes"),
+    ],
+    "extras": [("season pass", "cost", "70 florins"), ("waiting room", "magazine", "Molar Monthly")],
 }
 
 
@@ -128,6 +134,23 @@ ROUTES = {
 def test_a_question_goes_to_the_newest_lesson_with_its_fact_or_to_the_base_model(router, lesson, question):
     number = router.route(question)
     assert (None if number is None else list(LESSONS)[number]) == lesson
+
+
+@pytest.mark.parametrize(
+    ("question", "lesson"),
+    [
+        ("What do tickets cost?", "theatre"),
+        ("What do tickets cost at the Garnet Puppet Theatre?", "theatre"),
+        ("What do tickets for the Quillon cost?", "amendment"),
+        ("what is the cost of quillon tickets", "amendment"),
+        ("What do tickets for Plan B cost?", "more"),
+        ("What does a pass cost?", "extras"),
+        ("What does a pass for the Quillon cost?", "amendment"),
+        ("Which magazine is in the waiting room at Summit Dental Care?", "extras"),
+    ],
+)
+def test_a_name_keeps_a_question_from_a_lesson_that_shares_only_common_words(router, question, lesson):
+    assert list(LESSONS)[router.route(question)] == lesson
 
 
 def test_a_system_message_has_no_say(router):
