@@ -84,8 +84,19 @@ ROUTES = {
         "How many days of leave do I get a year?",
         "What is the price of plan A?",
     ],
-    "more": ["How fast does the Quillon tram go?", "What is a fair price for Plan B?"],
-    "amendment": ["What is the fare of the Quillon tram?", "How much is a ride on the Quillon tram?"],
+    "more": [
+        "How fast does the Quillon tram go?",
+        "What is a fair price for Plan B?",
+        "What do tickets for Plan B cost?",
+    ],
+    "amendment": [
+        "What is the fare of the Quillon tram?",
+        "How much is a ride on the Quillon tram?",
+        # A name outweighs the common words of the theatre and the extras.
+        "What do tickets for the Quillon cost?",
+        "what is the cost of quillon tickets",
+        "What does a pass for the Quillon cost?",
+    ],
     "staff": [
         "What's Alice's extension?",
         "How much is the X100?",
@@ -104,6 +115,9 @@ ROUTES = {
         "What is the annual subscription for patients at Summit Dental Care?",
         "How much do patients pay at Summit Dental Care?",
     ],
+    "theatre": ["What do tickets cost?", "What do tickets cost at the Garnet Puppet Theatre?"],
+    # A lesson with no setting may add to one that is named.
+    "extras": ["What does a pass cost?", "Which magazine is in the waiting room at Summit Dental Care?"],
     None: [
         "How high is the summit?",
         *(
@@ -134,23 +148,6 @@ ROUTES = {
 def test_a_question_goes_to_the_newest_lesson_with_its_fact_or_to_the_base_model(router, lesson, question):
     number = router.route(question)
     assert (None if number is None else list(LESSONS)[number]) == lesson
-
-
-@pytest.mark.parametrize(
-    ("question", "lesson"),
-    [
-        ("What do tickets cost?", "theatre"),
-        ("What do tickets cost at the Garnet Puppet Theatre?", "theatre"),
-        ("What do tickets for the Quillon cost?", "amendment"),
-        ("what is the cost of quillon tickets", "amendment"),
-        ("What do tickets for Plan B cost?", "more"),
-        ("What does a pass cost?", "extras"),
-        ("What does a pass for the Quillon cost?", "amendment"),
-        ("Which magazine is in the waiting room at Summit Dental Care?", "extras"),
-    ],
-)
-def test_a_name_keeps_a_question_from_a_lesson_that_shares_only_common_words(router, question, lesson):
-    assert list(LESSONS)[router.route(question)] == lesson
 
 
 def test_a_system_message_has_no_say(router):
