@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -43,7 +43,7 @@ class Benchmark:
             "digest": digest,
             "settings": self.settings,
             "sampling_seed": self.seed,
-            "question": json.dumps(list(map(asdict, question)), ensure_ascii=False),
+            "question": json.dumps([message.as_dict() for message in question], ensure_ascii=False),
             "prompt": prompt.text,
             "gold": problem.gold,
             "grader": problem.grader,

@@ -12,6 +12,10 @@ class Message:
     role: str
     content: str
 
+    def as_dict(self) -> dict[str, Any]:
+        """Return the message as chat templates, OpenAI's API and reward functions take it."""
+        return {"role": self.role, "content": self.content}
+
 
 # Plain text, or a chat.
 Asked = str | tuple[Message, ...]
