@@ -13,6 +13,7 @@ from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
 
 from benchmarks.report.options import Options
+from benchmarks.report.seals import report_outputs
 from benchmarks.samples.grading import Grading
 from benchmarks.samples.layouts import LayoutError, foreign_layout
 from cluster.outs import is_taken
@@ -46,6 +47,7 @@ def run_battery(
     if any(is_taken(f"{out}".rstrip("/") + name) for name in ("/run.json", "/recipe.yaml")):
         raise UsageError(f"{out} is a run, whose report this would replace. Give --out a folder of its own.")
     with working_copy(out, ["items", *file_names("report")]) as copy:
+        report_outputs("report", copy.path).check()
         return copy.shown(_run(battery, sources, model_args, copy.path))
 
 

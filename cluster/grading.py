@@ -1,75 +1,136 @@
-"""The job of grading a file of completions."""
+"""The job of grading a file of completions.
+
+The file is streamed twice, to find its columns and then to grade it, so memory does not grow with its size.
+"""
 
 import logging
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from benchmarks.data.cells import CellError, check_grader, check_no_decimal_comma, is_blank, read_gold
 from benchmarks.data.columns import column_names, first_named, flatten
-from benchmarks.data.rows import Row, read_rows
+from benchmarks.data.problems import TOLERATED_SHARE
+from benchmarks.data.rows import Row, iter_rows
 from benchmarks.data.writing import check_writable, write_rows
 from rewards.custom import Case, Reward, RewardProcess
 from rewards.grading import Grade, grade_all, read_answer
 from rewards.user_code import RewardError, UserFunction
 from sampling.records.errors import UsageError
+from sampling.records.outputs import Outputs
 
 _log = logging.getLogger(__name__)
 
-_BATCH = 256  # rows in one call of a user's function, each of which has a deadline
+_T = TypeVar("_T")
+
+_BATCH = 256  # rows graded together, and so in one call of a user's function, which has a deadline
+_PLACES_SHOWN = 10
 _USUAL_NAMES = {
     "completion": ("completion", "response", "output", "generation"),
     "gold": ("gold", "reward_model.ground_truth", "ground_truth"),
     "grader": ("grader",),
 }
+# What pandas, NumPy, databases and spreadsheets write in a cell that has no value.
+_NO_VALUE = re.compile(r"-?(?:nan|NaN|NAN)|NaT|<NA>|NULL|\\N|#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!)")
+_TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?", re.IGNORECASE)
+_STATISTIC = re.compile(r"(?:sum|average|mean|overall|count):?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+−]?[\d.,' ]+(?:[eE][-+]?\d+)? ?%?")
 
 
 @dataclass(frozen=True)
 class _Entry:
-    """`grader` is None where the user's function grades the row, and `doubt` is the gold's fault."""
+    """A row as it will be graded. `grader` is None where the user's function grades it.
+
+    `doubt` is what may be wrong with its gold, and `skipped` is "totals" or "no gold" if it gets no grade.
+    """
 
     row: Row
-    completion: str
-    gold: str | None
-    grader: str | None
+    completion: str = ""
+    gold: str | None = None
+    grader: str | None = None
     doubt: str | None = None
+    skipped: str | None = None
 
 
-def grade_file(file: str, out: Path, grader: str, columns: Mapping[str, str]) -> str:
-    """Writes the file's rows to `out` with their grades, and gives a summary."""
+class _Tally:
+    """How many rows had each outcome, and where the first few of them are."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self.first: defaultdict[str, list[_Entry]] = defaultdict(list)
+
+    def add(self, entry: _Entry, grade: Grade | None) -> None:
+        if grade is None:
+            outcomes = [entry.skipped]
+        else:
+            outcomes = ["graded", grade.status, "doubted" if entry.doubt else None]
+            self.counts.update(correct=int(grade.correct), unanswered=int(grade.answer is None))
+        for outcome in filter(None, outcomes):
+            self.counts[outcome] += 1
+            if self.counts[outcome] <= _PLACES_SHOWN:
+                self.first[outcome].append(entry)
+
+    def places(self, outcome: str) -> str:
+        more = ", …" if self.counts[outcome] > _PLACES_SHOWN else ""
+        return ", ".join(entry.row.place for entry in self.first[outcome]) + more
+
+
+def grade_file(file: str, out: Path, grader: str | None, columns: Mapping[str, str]) -> str:
+    """Write the file's rows to `out` with their grades, and return a summary.
+
+    `grader` grades every row. With None, each row's `grader` column does, or else `auto`.
+    """
     check_writable(out)
+    outputs, tally = Outputs("grade", [out], [file], may_repeat=_holds_grades), _Tally()
+    outputs.check()
     try:
-        function = UserFunction.read(grader) if ".py" in grader else None
-        check_grader("auto" if function else grader)
-        rows = read_rows(file)
-        names = _find_columns(file, rows, columns, needs_gold=function is None)
-        entries = [_entry(file, row, names, None if function else grader) for row in rows]
-        grades = _grades(file, entries, function)
+        with ExitStack() as stack:
+            function = UserFunction.read(grader) if grader and ".py" in grader else None
+            if grader is not None and not function:
+                check_grader(grader)
+            names, row_count = _find_columns(file, columns, needs_gold=function is None)
+            process = stack.enter_context(closing(RewardProcess(Reward(function)))) if function else None
+            entries = (_entry(file, row, names, grader, bool(function)) for row in iter_rows(file))
+
+            def graded_rows() -> Iterator[dict[str, Any]]:
+                for entry, grade in _graded(file, entries, function, process):
+                    tally.add(entry, grade)
+                    _refuse_many_missing_golds(file, tally, row_count)
+                    yield _with_grade(entry.row, grade, names["gold"], bool(function))
+                if not tally.counts["graded"]:
+                    raise UsageError(f"{file} has only totals. Give it a row with a completion.")
+
+            with outputs.writing() as staging:
+                write_rows(graded_rows(), staging / out.name)
     except (CellError, RewardError) as error:
         raise UsageError(f"In --grader: {error}") from None
-
-    def graded(row: Row, grade: Grade) -> dict[str, Any]:
-        rescued = {"gold": row.values.get("answer")} if names["gold"] == "answer" else {}
-        reward = {"reward": grade.reward} if function else {}
-        return row.values | rescued | {"answer": grade.answer, "correct": grade.correct} | reward
-
-    write_rows([graded(row, grade) for row, grade in zip(rows, grades, strict=True)], out)
-    if doubted := [entry for entry in entries if entry.doubt]:
-        first = doubted[0]
-        _log.warning(
-            f"{file}, {first.row.place} ({len(doubted):,} such rows, graded as they are): {first.doubt}"
-        )
-    return _summary(rows, grades, out)
+    if count := tally.counts["doubted"]:
+        first = tally.first["doubted"][0]
+        _log.warning(f"{file}, {first.row.place} ({count:,} such rows, graded as they are): {first.doubt}")
+    return _summary(tally, out)
 
 
-def _find_columns(
-    file: str, rows: Sequence[Row], given: Mapping[str, str], needs_gold: bool
-) -> dict[str, str | None]:
-    present = column_names(flatten(row.values) for row in rows)
+def _holds_grades(path: Path) -> bool:
+    try:
+        return {"answer", "correct"} <= next(iter_rows(path)).values.keys()
+    except UsageError:
+        return False
+
+
+def _find_columns(file: str, given: Mapping[str, str], needs_gold: bool) -> tuple[dict[str, str | None], int]:
+    """Return the column of each field, and the number of rows."""
     if unknown := given.keys() - _USUAL_NAMES.keys():
         raise UsageError(f"There is no --columns.{min(unknown)}. Choose from {', '.join(_USUAL_NAMES)}.")
+    present: list[str] = []
+    row_count = 0
+    for batch in _batches(iter_rows(file)):
+        present = column_names([dict.fromkeys(present), *(flatten(row.values) for row in batch)])
+        row_count += len(batch)
     names = {}
     for field, usual in _USUAL_NAMES.items():
         wanted = [given[field]] if field in given else usual
@@ -79,28 +140,50 @@ def _find_columns(
                 f"{file} has no column {wanted[0]}. It has {', '.join(present[:20])}. "
                 f"Name the right one with --columns.{field}=NAME."
             )
-    return names
+    return names, row_count
 
 
-def _entry(file: str, row: Row, names: Mapping[str, str | None], grader: str | None) -> _Entry:
+def _batches(items: Iterable[_T]) -> Iterator[list[_T]]:
+    rest = iter(items)
+    while batch := list(islice(rest, _BATCH)):
+        yield batch
+
+
+def _entry(
+    file: str, row: Row, names: Mapping[str, str | None], grader: str | None, is_function: bool
+) -> _Entry:
     values = flatten(row.values)
-    completion, gold, own = (values.get(names[field] or "") for field in _USUAL_NAMES)
+    completion, gold, row_grader = (values.get(names[field] or "") for field in _USUAL_NAMES)
+    if _is_totals(row, completion):
+        return _Entry(row, skipped="totals")
+    has_gold = not is_blank(gold) and not _NO_VALUE.fullmatch(str(gold).strip())
     try:
         text = _completion(completion)
-        if not is_blank(own):
-            check_grader(grader := str(own).strip().lower())
-        if grader is None:
-            return _Entry(row, text, None if is_blank(gold) else str(gold), None)
+        if is_function:
+            return _Entry(row, text, str(gold) if has_gold else None)
+        grader = grader or ("auto" if is_blank(row_grader) else str(row_grader).strip().lower())
+        check_grader(grader)
+        if not has_gold:
+            return _Entry(row, gold=None if is_blank(gold) else str(gold), skipped="no gold")
         if row.separator == ";":
             check_no_decimal_comma(gold)
         try:
             return _Entry(row, text, *read_gold(gold, grader))
         except CellError as error:
-            if is_blank(gold) or not isinstance(gold, str):
+            if not isinstance(gold, str):
                 raise
             return _Entry(row, text, gold, grader, _for_this_command(error))
     except CellError as error:
         raise UsageError(f"{file}, {row.place}: {_for_this_command(error)}") from None
+
+
+def _is_totals(row: Row, completion: Any) -> bool:
+    """Whether this is a spreadsheet's summary line: a label such as "Total", and otherwise only numbers."""
+    cells = (str(value).strip() for value in row.values.values() if not is_blank(value))
+    words = list(islice((cell for cell in cells if not _NUMBER.fullmatch(cell)), 2))
+    if len(words) != 1:
+        return False
+    return bool(_TOTAL.fullmatch(words[0]) or (_STATISTIC.fullmatch(words[0]) and is_blank(completion)))
 
 
 def _for_this_command(error: CellError) -> str:
@@ -117,39 +200,64 @@ def _completion(value: Any) -> str:
     return "" if is_blank(value) else str(value)
 
 
-def _grades(file: str, entries: Sequence[_Entry], function: UserFunction | None) -> list[Grade]:
-    built_in = iter(grade_all((own.completion, own.gold or "", own.grader) for own in entries if own.grader))
-    custom = iter(_own_grades(file, [own for own in entries if not own.grader], function) if function else ())
-    return [next(built_in if entry.grader else custom) for entry in entries]
+def _graded(
+    file: str, entries: Iterable[_Entry], function: UserFunction | None, process: RewardProcess | None
+) -> Iterator[tuple[_Entry, Grade | None]]:
+    """Yield each entry with its grade, or with None if it is skipped."""
+    for batch in _batches(entries):
+        wanted = [entry for entry in batch if not entry.skipped]
+        if function and process:
+            grades = _function_grades(file, wanted, function, process)
+        else:
+            grades = grade_all(
+                (entry.completion, entry.gold or "", entry.grader or "auto") for entry in wanted
+            )
+        in_order = iter(grades)
+        yield from ((entry, None if entry.skipped else next(in_order)) for entry in batch)
 
 
-def _own_grades(file: str, entries: Sequence[_Entry], function: UserFunction) -> list[Grade]:
-    """A row is correct where the function gives it 1 or more."""
+def _function_grades(
+    file: str, entries: Sequence[_Entry], function: UserFunction, process: RewardProcess
+) -> list[Grade]:
+    """Grade with the user's function. A row is correct where it gives 1 or more."""
     cases = [
         Case(f"{file}, {e.row.place}", e.row.values.get("prompt") or "", e.completion, e.gold, e.row.values)
         for e in entries
     ]
-    with closing(RewardProcess(Reward(function))) as process:
-        batches = (cases[start : start + _BATCH] for start in range(0, len(cases), _BATCH))
-        scores = [score for batch in batches for score in process.scores(batch)]
     grades = []
-    for case, score in zip(cases, scores, strict=True):
+    for case, score in zip(cases, process.scores(cases), strict=True):
         if score.value is None:
             raise RewardError(f"The reward {function} gave None for {case.place}. It must give a number.")
         grades.append(Grade(read_answer(case.completion), score.value >= 1, score.value, "ok"))
     return grades
 
 
-def _summary(rows: Sequence[Row], grades: Sequence[Grade], out: Path) -> str:
-    correct, unanswered = (
-        sum(grade.correct for grade in grades),
-        sum(grade.answer is None for grade in grades),
-    )
-    lines = [
-        f"{correct:,} of {len(rows):,} correct ({correct / len(rows):.1%}), {unanswered:,} with no answer."
-    ]
-    for status, outcome in (("timeout", "timed out"), ("error", "failed")):
-        if places := [row.place for row, grade in zip(rows, grades, strict=True) if grade.status == status]:
-            shown = ", ".join(places[:10]) + (", …" if places[10:] else "")
-            lines.append(f"The grader {outcome} on {len(places):,}, which count as wrong: {shown}.")
+def _refuse_many_missing_golds(file: str, tally: _Tally, row_count: int) -> None:
+    """A large file may lack as many golds as a set of problems may. More suggests the wrong column."""
+    if tally.counts["no gold"] > TOLERATED_SHARE * row_count:
+        first = tally.first["no gold"][0]
+        raise UsageError(
+            f"{file}, {tally.places('no gold')}: the gold is missing"
+            + (f" ({first.gold!r} marks a cell with no value)" if first.gold else " or empty")
+            + ". Write the answer, remove the row, or name another column with --columns.gold=NAME."
+        )
+
+
+def _with_grade(row: Row, grade: Grade | None, gold_column: str | None, has_reward: bool) -> dict[str, Any]:
+    rescued = {"gold": row.values.get("answer")} if gold_column == "answer" else {}
+    added = ["answer", "correct", "reward"] if has_reward else ["answer", "correct"]
+    return row.values | rescued | {name: getattr(grade, name) if grade else None for name in added}
+
+
+def _summary(tally: _Tally, out: Path) -> str:
+    graded, correct, unanswered = (tally.counts[name] for name in ("graded", "correct", "unanswered"))
+    lines = [f"{correct:,} of {graded:,} correct ({correct / graded:.1%}), {unanswered:,} with no answer."]
+    for outcome, sentence in [
+        ("timeout", "The grader timed out on {:,}, which count as wrong"),
+        ("error", "The grader failed on {:,}, which count as wrong"),
+        ("no gold", "{:,} with no gold, neither graded nor counted"),
+        ("totals", "{:,} with totals, neither graded nor counted"),
+    ]:
+        if count := tally.counts[outcome]:
+            lines.append(f"{sentence.format(count)}: {tally.places(outcome)}.")
     return "\n".join([*lines, f"Wrote {out}"])

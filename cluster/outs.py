@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sampling.records.errors import UsageError
+from sampling.records.outputs import receipt_name
 from sampling.records.remote.copy import working_copy
 from sampling.records.remote.folder import is_url
 from sampling.sources import downloads
@@ -19,11 +20,12 @@ def is_taken(place: Path | str) -> bool:
 
 @contextmanager
 def written_here(
-    out: Path | str, beside: Callable[[str], Sequence[str]] = lambda name: []
+    out: Path | str, beside: Callable[[str], Sequence[str]] = lambda name: [], inputs: Sequence[str] = ()
 ) -> Iterator[tuple[Path, Callable[[str], str]]]:
     """Where to write `out`, and a function that puts its URL back into a text.
 
-    `beside` names, from the name of `out`, the files that are kept next to it.
+    `beside` names, from the name of `out`, the files that are kept next to it. A URL that is among
+    `inputs` is refused here, since `Outputs` sees only its local copy.
     """
     if not is_url(out):
         yield Path(out), str
@@ -31,5 +33,8 @@ def written_here(
     folder, _, name = str(out).rstrip("/").rpartition("/")
     if not is_url(folder):
         raise UsageError(f"{out} is only a bucket. Give --out a name inside it.")
-    with working_copy(folder, list(dict.fromkeys([*beside(name), name])), f".{name}.lock") as copy:
+    if str(out) in inputs:
+        raise UsageError(f"{out} is an input of this command. Choose another --out.")
+    names = list(dict.fromkeys([receipt_name(name), *beside(name), name]))
+    with working_copy(folder, names, f".{name}.lock") as copy:
         yield copy.path / name, copy.shown

@@ -10,11 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.data.rows import Row, is_saved_set, iter_rows
-from benchmarks.data.writing import as_json, write_rows
+from benchmarks.data.writing import write_rows
 from benchmarks.samples.columns import column_name
 from benchmarks.samples.layouts import LayoutError, foreign_layout
 from benchmarks.samples.remote import fetched
 from sampling.records.errors import UsageError
+from sampling.records.files import whole_file
 
 _ROWS_AT_ONCE = 1024
 
@@ -55,22 +56,13 @@ class SampleRows:
                 yield from (Row(place, values, row.separator) for values in samples)
 
     def write(self, scores: Iterator[float], out: Path) -> None:
-        """The file is whole or absent, so it may be the one that is being read."""
-        rows = ({**row.values, _score_heading(row.values): next(scores)} for row in self.rows())
-        suffix = out.suffix.lower()
-        parquet = suffix == ".parquet" and all(map(_is_our_parquet, self.files))
-        if not parquet and suffix != ".jsonl":
-            write_rows(list(rows), out)
+        """Write every row to `out`, each with the next of `scores`."""
+        if out.suffix.lower() != ".parquet" or not all(map(_is_our_parquet, self.files)):
+            write_rows(({**row.values, _score_heading(row.values): next(scores)} for row in self.rows()), out)
             return
-        partial = out.with_name(f".{out.name}.partial")
         try:
-            out.parent.mkdir(parents=True, exist_ok=True)
-            with partial.open("wb") as file:
-                if parquet:
-                    self._copy_parquet(scores, file)
-                else:
-                    file.writelines(f"{as_json(row)}\n".encode(errors="backslashreplace") for row in rows)
-            partial.replace(out)
+            with whole_file(out) as file:
+                self._copy_parquet(scores, file)
         except OSError as error:
             raise UsageError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from error
 

@@ -12,7 +12,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
@@ -23,6 +22,7 @@ from benchmarks.samples.columns import column_name
 from cluster.counter import counting
 from cluster.scored_samples import SampleRows
 from sampling.records.errors import UsageError
+from sampling.records.outputs import Outputs
 from sampling.records.problem import Message
 from sampling.scorers.protocol import Question, ScoreError, Scorer
 from sampling.scorers.spec import ScorerSpec
@@ -45,8 +45,17 @@ class _Text:
 def score_samples(source: str, spec: ScorerSpec, out: Path) -> str:
     """Write the samples to `out` with their scores, and say what was done."""
     check_writable(out)
-    _check_folder(out)
     samples = SampleRows.open(source, out)
+    with Outputs("score", [out], samples.files).writing() as staging:
+        rows, distinct, shortened = _write_scored(samples, spec, staging / out.name)
+    summary = f"Wrote {rows:,} rows to {out}, scoring {distinct:,} distinct texts."
+    if shortened:
+        summary += f" {shortened:,} were too long for the scorer, and were scored without their middle."
+    return summary
+
+
+def _write_scored(samples: SampleRows, spec: ScorerSpec, out: Path) -> tuple[int, int, int]:
+    """Return the numbers of rows, of distinct texts, and of texts that were too long for the scorer."""
     # A language model continues the prompt as it was rendered. Other scorers should see no chat markup.
     columns = ("prompt", "question") if spec.logprob else ("question", "prompt")
 
@@ -63,12 +72,7 @@ def score_samples(source: str, spec: ScorerSpec, out: Path) -> str:
     scorer, distinct = spec.start(), len(set(digests))
     scores = _score_each_once(texts(), scorer, distinct)
     samples.write(map(scores.__getitem__, digests), out)
-    summary = f"Wrote {len(digests):,} rows to {out}, scoring {distinct:,} distinct texts."
-    if scorer.shortened:
-        summary += (
-            f" {scorer.shortened:,} were too long for the scorer, and were scored without their middle."
-        )
-    return summary
+    return len(digests), distinct, scorer.shortened
 
 
 def model_arguments(overrides: Sequence[str]) -> dict[str, Any]:
@@ -83,14 +87,6 @@ def model_arguments(overrides: Sequence[str]) -> dict[str, Any]:
         except YAMLError as error:
             raise UsageError(f"The value of {key} is not valid YAML. Put it in single quotes.") from error
     return arguments
-
-
-def _check_folder(out: Path) -> None:
-    """Scoring may take hours, and its result is written at the end."""
-    try:
-        TemporaryFile(dir=next(folder for folder in out.absolute().parents if folder.exists())).close()
-    except OSError as error:
-        raise UsageError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from error
 
 
 def _score_each_once(texts: Iterable[_Text], scorer: Scorer, total: int) -> dict[bytes, float]:

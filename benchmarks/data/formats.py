@@ -13,8 +13,8 @@ from benchmarks.data.columns import is_known_name
 from benchmarks.data.tables import read_table
 from sampling.records.errors import UsageError
 
-# An array, or an object whose opening brace has a line to itself. Anything else has a row per line.
-_ONE_DOCUMENT = re.compile(r"\s*(?:\[|\{\s*\Z)")
+_NOT_SPACE = re.compile(r"[^ \t\r\n]")
+_CHUNK = 2**20  # characters of a JSON array that are read at a time
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,13 @@ class Row:
     separator: str | None = field(default=None, compare=False)
 
 
-def read_lines(file: IO[bytes], name: str, newline: str | None = None) -> Iterator[str]:
-    """The lines of UTF-8 text, with their endings."""
+def read_lines(file: IO[bytes], name: str, newline: str | None = None, longest: int = -1) -> Iterator[str]:
+    """The lines of UTF-8 text, with their endings. One that is over `longest` characters comes in pieces."""
     count = 0
+    text = io.TextIOWrapper(file, encoding="utf-8-sig", newline=newline)
     try:
-        for line in io.TextIOWrapper(file, encoding="utf-8-sig", newline=newline):
-            count += 1
+        while line := text.readline(longest):
+            count += line.endswith(("\n", "\r"))
             yield line
     except UnicodeDecodeError as error:
         number = count + error.object.count(b"\n", 0, error.start) + 1
@@ -51,11 +52,19 @@ def read_arrow(stream: bytes) -> Iterator[dict[str, Any]]:
 
 def _read_json(file: IO[bytes], name: str) -> Iterator[Row]:
     """Goes by the content, since published `.jsonl` files hold arrays and `.json` files hold lines."""
-    lines = enumerate(read_lines(file, name), start=1)
-    number, first = next(((number, line) for number, line in lines if line.strip()), (0, ""))
-    if _ONE_DOCUMENT.match(first):
+    pieces = read_lines(file, name, longest=_CHUNK)  # an array may be one line of gigabytes
+    number, start = next(
+        ((number, piece) for number, piece in enumerate(pieces, 1) if piece.strip()), (0, "")
+    )
+    pieces = chain([start], pieces)
+    if start.lstrip().startswith("["):
+        yield from _numbered(_array_items(_joined(pieces, lambda _, length: length >= _CHUNK), name, number))
+        return
+    lines = enumerate(_joined(pieces, lambda piece, _: piece.endswith("\n")), start=number)
+    _, first = next(lines)
+    if first.strip() == "{":  # one object over many lines
         document = _decode(first + "".join(line for _, line in lines), name, number)
-        yield from _numbered(document if isinstance(document, list) else _wrapped(document) or [document])
+        yield from _numbered(_wrapped(document) or [document])
         return
     rows = (
         Row(f"line {at}", _decode(line.rstrip("\n"), name, at))
@@ -65,6 +74,58 @@ def _read_json(file: IO[bytes], name: str) -> Iterator[Row]:
     head = list(islice(rows, 2))
     inner = _wrapped(head[0].values) if len(head) == 1 else None
     yield from _numbered(inner) if inner else chain(head, rows)
+
+
+def _joined(pieces: Iterator[str], has_ended: Callable[[str, int], bool]) -> Iterator[str]:
+    """Join consecutive pieces until `has_ended`, which is given the last of them and their total length."""
+    held, length = [], 0
+    for piece in pieces:
+        held.append(piece)
+        length += len(piece)
+        if has_ended(piece, length):
+            yield "".join(held)
+            held, length = [], 0
+    if held:
+        yield "".join(held)
+
+
+def _array_items(chunks: Iterator[str], name: str, line: int) -> Iterator[Any]:
+    """Yield the items of the JSON array that starts on this line, holding little more than one at a time."""
+    decoder, text, column = json.JSONDecoder(), next(chunks), 0
+    at, is_first = text.index("[") + 1, True
+    while True:
+        try:
+            start = _after_space(text, at)
+            is_empty = is_first and text.startswith("]", start)
+            item, end = (None, start) if is_empty else decoder.raw_decode(text, start)
+            end = _after_space(text, end)
+            if not text.startswith((",", "]"), end):
+                raise json.JSONDecodeError("Expecting ',' delimiter", text, end)
+        except (ValueError, RecursionError) as error:
+            # Only a fault at the end of the text can come from its being cut there.
+            is_cut = isinstance(error, json.JSONDecodeError) and (
+                error.msg.startswith("Unterminated") or error.pos > len(text) - 16
+            )
+            more = "".join(islice(chunks, 1 + (len(text) - at) // _CHUNK)) if is_cut else ""
+            if not more:
+                raise _invalid_json(error, name, line, column) from None
+            breaks = text.count("\n", 0, at)
+            line, column = line + breaks, at - text.rfind("\n", 0, at) - 1 if breaks else column + at
+            text, at = text[at:] + more, 0
+            continue
+        if not is_empty:
+            yield item
+        at, is_first = end + 1, False
+        if text[end] == "]":
+            break
+    text += next((chunk for chunk in chunks if not chunk.isspace()), "")
+    if (extra := _after_space(text, at)) < len(text):
+        raise _invalid_json(json.JSONDecodeError("Extra data", text, extra), name, line, column)
+
+
+def _after_space(text: str, start: int) -> int:
+    found = _NOT_SPACE.search(text, start)
+    return found.start() if found else len(text)
 
 
 def _numbered(rows: Iterable[Any]) -> Iterator[Row]:
@@ -86,21 +147,27 @@ def _wrapped(document: Any) -> list[Any] | None:
 def _decode(text: str, name: str, first_line: int) -> Any:
     try:
         return json.loads(text)
-    except json.JSONDecodeError as error:
-        if error.msg.startswith("Invalid \\"):
-            remedy = r"In JSON, LaTeX needs two backslashes: write \\sqrt for \sqrt."
-        else:
-            remedy = "The file must hold one JSON object per line, or one array of them."
-        near = text[max(error.pos - 25, 0) : error.pos + 25].strip()
-        raise UsageError(
-            f"{name}, line {first_line + error.lineno - 1}, column {error.colno}: "
-            f"not valid JSON ({error.msg}) near {near!r}. {remedy}"
-        ) from None
-    except (ValueError, RecursionError):
-        raise UsageError(
+    except (ValueError, RecursionError) as error:
+        raise _invalid_json(error, name, first_line) from None
+
+
+def _invalid_json(error: Exception, name: str, first_line: int, first_column: int = 0) -> UsageError:
+    """Word an error in a piece of text that starts on this line of the file, after so many characters."""
+    if not isinstance(error, json.JSONDecodeError):
+        return UsageError(
             f"{name}, from line {first_line}: a number is too long or a value too deeply nested. "
             "Write it as a string."
-        ) from None
+        )
+    if error.msg.startswith("Invalid \\"):
+        remedy = r"In JSON, LaTeX needs two backslashes: write \\sqrt for \sqrt."
+    else:
+        remedy = "The file must hold one JSON object per line, or one array of them."
+    near = error.doc[max(error.pos - 25, 0) : error.pos + 25].strip()
+    column = error.colno + (first_column if error.lineno == 1 else 0)
+    return UsageError(
+        f"{name}, line {first_line + error.lineno - 1}, column {column}: "
+        f"not valid JSON ({error.msg}) near {near!r}. {remedy}"
+    )
 
 
 def _read_parquet(file: IO[bytes], name: str) -> Iterator[Row]:

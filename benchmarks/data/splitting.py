@@ -1,6 +1,5 @@
 """Splitting problems into a training and a held-out part, with every group on one side."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from benchmarks.data.problems import Reading
 from benchmarks.data.rows import suffix_of
 from benchmarks.data.writing import check_writable, write_rows
 from sampling.records.errors import UsageError
+from sampling.records.outputs import Outputs
 from sampling.records.problem import Problem, by_group
 from sampling.seeds import derive_seed
 
@@ -38,10 +38,9 @@ def write_split(
     paths = [folder / f"{name}{suffix}" for name in ("train", "heldout")]
     for path in paths:
         check_writable(path)
-        if path.resolve() == Path(os.path.realpath(os.path.expanduser(reading.source))):  # noqa: PTH111
-            raise UsageError(f"{path} is the file that is being split. Give --out another folder.")
-    for path, part in zip(paths, parts, strict=True):
-        write_rows(_rows_of(reading, part), path)
+    with Outputs("data split", paths, [reading.source], may_repeat=lambda path: True).writing() as staging:
+        for path, part in zip(paths, parts, strict=True):
+            write_rows(_rows_of(reading, part), staging / path.name)
     return {path: len(part) for path, part in zip(paths, parts, strict=True)}
 
 

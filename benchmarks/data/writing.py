@@ -4,49 +4,33 @@ import csv
 import io
 import json
 import math
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 from benchmarks.data.tables import as_cell
 from sampling.records.errors import UsageError
-from sampling.records.files import whole_file, write_whole
+from sampling.records.files import whole_file
 
-_Rows = Sequence[Mapping[str, Any]]
+_Rows = Iterable[Mapping[str, Any]]
 
-
-def write_rows(rows: _Rows, path: Path) -> None:
-    """In CSV and TSV a list or an object becomes JSON, as does a column of mixed types in Parquet."""
-    with _checked(path):
-        write_whole(path, _WRITERS[path.suffix.lower()](rows))
+_BATCH_BYTES = 2**23  # of rows in memory at once, and so of a Parquet row group
 
 
-def write_batches(batches: Iterable[_Rows], names: Sequence[str], path: Path) -> None:
-    """The same without holding all the rows, where each has these columns, of text or None."""
-    with _checked(path), whole_file(path) as file:
-        suffix = path.suffix.lower()
-        if suffix == ".parquet":
-            _parquet_batches(batches, names, file)
-        elif suffix == ".json":
-            file.write(b"[")
-            for number, row in enumerate(row for batch in batches for row in batch):
-                file.write((b",\n" if number else b"\n") + _encoded(as_json(dict(row))))
-            file.write(b"\n]\n")
-        elif suffix == ".jsonl":
-            file.writelines(map(_json_lines, batches))
-        else:
-            line = partial(_line, "," if suffix == ".csv" else "\t")
-            file.write(line(names))
-            file.writelines(line([row[name] for name in names]) for batch in batches for row in batch)
+def write_rows(rows: _Rows, path: Path, columns: Sequence[str] = ()) -> None:
+    """Write the rows to `path`, holding only a few of them in memory at a time.
 
-
-@contextmanager
-def _checked(path: Path) -> Iterator[None]:
+    In CSV and TSV a list or an object becomes JSON, as does a column of mixed types in Parquet. A table
+    starts with `columns`, even if no row fills them; in Parquet such an empty column is one of text.
+    """
     check_writable(path)
     try:
-        yield
+        with whole_file(path) as file:
+            _WRITERS[path.suffix.lower()](rows, file, columns)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from error
 
@@ -83,20 +67,45 @@ def _encoded(text: str) -> bytes:
     return text.encode(errors="backslashreplace")  # half a character becomes its JSON escape
 
 
-def _names(rows: _Rows) -> list[str]:
-    return list(dict.fromkeys(name for row in rows for name in row))
-
-
 def _as_text(value: Any) -> str:
     return as_json(value) if isinstance(value, bool | list | tuple | dict) else str(value)
 
 
-def _json_lines(rows: _Rows) -> bytes:
-    return b"".join(_encoded(as_json(dict(row)) + "\n") for row in rows)
+def _json_lines(rows: _Rows, file: IO[bytes], columns: Sequence[str]) -> None:
+    file.writelines(_encoded(as_json(dict(row)) + "\n") for row in rows)
 
 
-def _json_array(rows: _Rows) -> bytes:
-    return b"[\n" + b",\n".join(_encoded(as_json(dict(row))) for row in rows) + b"\n]\n"
+def _json_array(rows: _Rows, file: IO[bytes], columns: Sequence[str]) -> None:
+    file.write(b"[")
+    for number, row in enumerate(rows):
+        file.write((b",\n" if number else b"\n") + _encoded(as_json(dict(row))))
+    file.write(b"\n]\n")
+
+
+@contextmanager
+def _spooled(
+    rows: _Rows, beside: IO[bytes], columns: Sequence[str]
+) -> Iterator[tuple[list[str], Callable[[], Iterator[list[dict[str, Any]]]]]]:
+    """Keep the rows on disk, since a table's header is known only after its last row.
+
+    Yields the names of all columns, and a function that reads the rows back in batches.
+    """
+    names = dict.fromkeys(columns)
+    with TemporaryFile(dir=Path(beside.name).parent) as spool:  # TMPDIR may be small, or in memory
+        for row in rows:
+            names.update(dict.fromkeys(row))
+            pickle.dump(dict(row), spool)
+        size = spool.tell()
+
+        def batches() -> Iterator[list[dict[str, Any]]]:
+            spool.seek(0)
+            while spool.tell() < size:
+                batch, end = [], min(size, spool.tell() + _BATCH_BYTES)
+                while spool.tell() < end:
+                    batch.append(pickle.load(spool))
+                yield batch
+
+        yield list(names), batches
 
 
 def _line(separator: str, values: Sequence[Any]) -> bytes:
@@ -107,39 +116,55 @@ def _line(separator: str, values: Sequence[Any]) -> bytes:
     return _encoded(text.getvalue().removesuffix("\r\n") + "\n")
 
 
-def _table(separator: str, rows: _Rows) -> bytes:
-    names, line = _names(rows), partial(_line, separator)
-    return b"".join([line(names), *(line([row.get(name) for name in names]) for row in rows)])
+def _table(separator: str, rows: _Rows, file: IO[bytes], columns: Sequence[str]) -> None:
+    with _spooled(rows, file, columns) as (names, batches):
+        file.write(_line(separator, names))
+        for batch in batches():
+            file.writelines(_line(separator, [row.get(name) for name in names]) for row in batch)
 
 
-def _parquet(rows: _Rows) -> bytes:
+def _parquet(rows: _Rows, file: IO[bytes], columns: Sequence[str]) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    def column(values: list[Any]) -> Any:
-        with suppress(pa.ArrowException, OverflowError, UnicodeEncodeError):
-            array = pa.array(values)
-            if "struct<>" not in str(array.type):  # Parquet has no object without keys
-                return array
-        return pa.array([value if value is None else _encoded(_as_text(value)).decode() for value in values])
+    def array(batch: list[dict[str, Any]], name: str) -> Any:
+        values = [row.get(name) for row in batch]
+        if name in types:
+            return pa.array(values, types[name])
+        texts = [None if value is None else _encoded(_as_text(value)).decode() for value in values]
+        return pa.array(texts, pa.string())
 
-    file = io.BytesIO()
-    pq.write_table(pa.table({name: column([row.get(name) for row in rows]) for name in _names(rows)}), file)
-    return file.getvalue()
+    with _spooled(rows, file, columns) as (names, batches):
+        types = _arrow_types(names, batches)
+        types |= {name: pa.string() for name in columns if types.get(name) == pa.null()}
+        schema = pa.schema([(name, types.get(name, pa.string())) for name in names])
+        with pq.ParquetWriter(file, schema) as writer:
+            for batch in batches():
+                writer.write_table(pa.table([array(batch, name) for name in names], schema=schema))
 
 
-def _parquet_batches(batches: Iterable[_Rows], names: Sequence[str], file: BinaryIO) -> None:
+def _arrow_types(
+    names: Sequence[str], batches: Callable[[], Iterator[list[dict[str, Any]]]]
+) -> dict[str, Any]:
+    """Return the Arrow type of each column whose values all fit one type that Parquet has."""
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
-    schema = pa.schema([(name, pa.string()) for name in names])
-    with pq.ParquetWriter(file, schema) as writer:
-        for batch in batches:
-            columns = [[row[name] and _encoded(row[name]) for row in batch] for name in names]
-            writer.write_table(pa.table(columns, schema=schema))
+    types = dict.fromkeys(names, pa.null())
+    # The second pass tries the widened types on every batch: a large integer fits no float.
+    for is_trial in (False, True):
+        for batch in batches():
+            for name, known in list(types.items()):
+                try:
+                    found = pa.array([row.get(name) for row in batch], known if is_trial else None).type
+                    both = [pa.schema([("column", each)]) for each in (known, found)]
+                    types[name] = pa.unify_schemas(both, promote_options="permissive").field(0).type
+                except (pa.ArrowException, OverflowError, UnicodeEncodeError):
+                    del types[name]
+    # Parquet has no object without keys.
+    return {name: known for name, known in types.items() if "struct<>" not in str(known)}
 
 
-_WRITERS: Mapping[str, Callable[[_Rows], bytes]] = {
+_WRITERS: Mapping[str, Callable[[_Rows, IO[bytes], Sequence[str]], None]] = {
     ".jsonl": _json_lines,
     ".json": _json_array,
     ".parquet": _parquet,

@@ -13,6 +13,7 @@ from benchmarks.report.markdown import render_markdown
 from benchmarks.report.options import Options
 from benchmarks.report.page import Evidence, render_page
 from benchmarks.report.report_document import report_document
+from benchmarks.report.seals import report_outputs, sealed
 from benchmarks.report.summary import render_summary
 from benchmarks.report.tables import METHOD
 from benchmarks.report.wording import Json
@@ -31,6 +32,7 @@ FORMAT = 1
 
 def write_report(samples: Samples, out: Path, title: str, options: Options) -> str:
     """Write report.json, report.md and report.html into the folder `out`, and give a summary."""
+    report_outputs("report", out).check()
     body, evaluations = report_document(samples, options)
     shown = [samples.table.slice(0, 0), *(_rows(samples, own, own.draws.row) for own in evaluations)]
     return _write(out, _document("report", title, body, {"": samples}), pa.concat_tables(shown))
@@ -38,6 +40,7 @@ def write_report(samples: Samples, out: Path, title: str, options: Options) -> s
 
 def write_comparison(a: Side, b: Side, out: Path, options: Options) -> str:
     """Write compare.json, compare.md and compare.html into the folder `out`, and give a summary."""
+    report_outputs("compare", out).check()
     body, pairings = compare_document(a, b, options)
     shown = []
     for pairing in pairings:
@@ -81,11 +84,14 @@ def _write(out: Path, document: Json, shown: pa.Table) -> str:
     columns = [name for name in shown.column_names if name in (*SCHEMA.names, "side")]
     evidence = Evidence(shown.select(columns), partial(fetch_texts, shown.select(["text_file", "text_row"])))
     files = {
-        "json": json.dumps(document, indent=1, allow_nan=False) + "\n",
-        "md": render_markdown(document),
-        "html": render_page(document, evidence),
+        ".json": json.dumps(document, indent=1, allow_nan=False) + "\n",
+        ".md": render_markdown(document),
+        ".html": render_page(document, evidence),
     }
-    for suffix, text in files.items():
-        # A title taken from a file name may hold bytes that are not UTF-8.
-        write_whole(out / f"{document['kind']}.{suffix}", text.encode(errors="replace"))
+    with report_outputs(document["kind"], out).writing() as staging:
+        for suffix, text in files.items():
+            # A title taken from a file name may hold bytes that are not UTF-8.
+            write_whole(
+                staging / f"{document['kind']}{suffix}", sealed(text.encode(errors="replace"), suffix)
+            )
     return render_summary(document)

@@ -212,8 +212,11 @@ def make(
     """
     from benchmarks.data.writing import check_writable, write_rows
     from benchmarks.generated import GENERATED, MIXED, PUBLIC, as_row, generate
+    from sampling.records.outputs import Outputs
 
     check_writable(out)
+    outputs = Outputs("data make", [out], [graph] if graph else [], may_repeat=lambda path: True)
+    outputs.check()
     if source and name in GENERATED:
         raise UsageError(f"--source is for the skills that are read from files. Leave it out for {name}.")
     covered = ""
@@ -232,7 +235,8 @@ def make(
         raise UsageError(f"{flag} is for {' and '.join(MIXED)}. Leave it out for {name}.")
     else:
         problems = generate(name, rows, seed, source)
-    write_rows([as_row(problem) for problem in problems], out)
+    with outputs.writing() as staging:
+        write_rows(map(as_row, problems), staging / out.name)
     print(f"Wrote {len(problems):,} problems to {out}{covered}", file=sys.stderr)
 
 

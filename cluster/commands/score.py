@@ -36,6 +36,6 @@ def score(
     from sampling.scorers.spec import ScorerSpec
 
     spec = ScorerSpec.parse(scorer, aggregation, model_arguments(overrides))
-    with written_here(out) as (file, shown):
+    with written_here(out, inputs=[samples]) as (file, shown):
         summary = shown(score_samples(samples, spec, file))
     print(summary)

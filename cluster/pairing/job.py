@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -21,17 +21,18 @@ from benchmarks.claims.pairs.surface import without_cues
 from benchmarks.claims.theorems.folders import CARD
 from benchmarks.claims.theorems.sources import check_sources, read_sources
 from benchmarks.claims.theorems.theorem import Skipped
-from benchmarks.data.writing import check_writable, write_batches
+from benchmarks.data.rows import iter_rows
+from benchmarks.data.writing import check_writable, write_rows
 from cluster.consulting import check_consultants, writing
 from cluster.counter import counting
 from cluster.outs import written_here
 from cluster.recipes.pairing import Reviewer, Writer
 from cluster.recipes.schema import Recipe
-from cluster.resuming import sole_writer
 from cluster.runtime import ray_session
 from sampling.records.errors import UsageError
 from sampling.records.files import write_whole
 from sampling.records.memo import Memo
+from sampling.records.outputs import Outputs
 
 if TYPE_CHECKING:
     from benchmarks.claims.pairs.drafts import Draft
@@ -61,13 +62,16 @@ def make_pairs(order: Order, recipe: Recipe, out: str) -> str:
     """Gives the card's summary."""
     check_sources(order.sources)
     graph, models = read_graph(order.graph, read_graph(GRAPH)), _checked_models(order.method, recipe)
-    with written_here(out, _beside) as (path, shown):
+    with written_here(out, _beside, order.sources) as (path, shown):
         check_writable(path)
         card_json, card_markdown, work = map(path.with_name, _beside(path.name))
-        _refuse_a_source(path, order.sources, is_ours=card_json.exists())
+        outputs = Outputs(
+            "pairs", [path, card_json, card_markdown], order.sources, lambda file: _is_as_made(file, path)
+        )
+        outputs.check()
         check_consultants(models, recipe)
         memo, card = Memo(work), Card()
-        with sole_writer(path, work / "writer.partial"), closing(Stock(recipe.seed)) as stock, ray_session():
+        with outputs.writing() as staging, closing(Stock(recipe.seed)) as stock, ray_session():
             _fill(stock, order, card, memo)
             with writing(models, recipe, memo, _PROMPT_TOKENS) as asked:
                 writer, reviewer = map(asked.get, _ROLES)
@@ -75,11 +79,12 @@ def make_pairs(order: Order, recipe: Recipe, out: str) -> str:
                     graph, order.method, recipe.seed, order.keep_unverified, stock, writer, reviewer
                 )
                 pairs = _made(maker, islice(stock, order.limit), card.theorems)
-                write_batches(_unless_none(_filtered_rows(pairs, maker, card), path, maker), COLUMNS, path)
+                batches = _unless_none(_filtered_rows(pairs, maker, card), path, maker)
+                write_rows(chain.from_iterable(batches), staging / path.name, COLUMNS)
             names = {role: models[role].model if role in models else None for role in _ROLES}
             facts = card.as_dict(maker, names | {"seed": recipe.seed})
-            write_whole(card_json, json.dumps(facts, indent=1).encode())
-            write_whole(card_markdown, as_markdown(facts).encode(errors="replace"))
+            write_whole(staging / card_json.name, json.dumps(facts, indent=1).encode())
+            write_whole(staging / card_markdown.name, as_markdown(facts).encode(errors="replace"))
         for advice in _advice(maker):
             _log.warning(advice)
         lines = [f"{name}: {text}" for name, text in headlines(facts).items()]
@@ -90,11 +95,17 @@ def _beside(name: str) -> list[str]:
     return [name + CARD, f"{name}.card.md", f".{name}.work"]
 
 
-def _refuse_a_source(path: Path, sources: Sequence[str], is_ours: bool) -> None:
-    real = path.resolve()
-    for source in (Path(own).resolve() for own in sources):
-        if real == source or (real.is_relative_to(source) and real.exists() and not is_ours):
-            raise UsageError(f"{path} is one of the sources. Give --out another name.")
+def _is_as_made(file: Path, pairs_file: Path) -> bool:
+    """Whether a file with no receipt is the data card beside `pairs_file`, or the pairs that it counts."""
+    try:
+        card = json.loads(pairs_file.with_name(pairs_file.name + CARD).read_bytes())
+        if file == pairs_file:
+            fits = [set(row.values) == set(COLUMNS) for row in iter_rows(file)]
+            return all(fits) and len(fits) == 2 * card["pairs"]
+        markdown = as_markdown(card).encode(errors="replace")
+        return file.name.endswith(CARD) or file.read_bytes() == markdown
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, UsageError):
+        return False
 
 
 def _checked_models(method: Method, recipe: Recipe) -> dict[str, Writer | Reviewer]:

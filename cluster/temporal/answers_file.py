@@ -8,6 +8,7 @@ from typing import Any
 
 from benchmarks.data.writing import as_json, check_writable, write_rows
 from sampling.records.errors import UsageError
+from sampling.records.outputs import Outputs
 from sampling.temporal.answering import Drawn
 
 Row = dict[str, Any]
@@ -24,6 +25,7 @@ class AnswersFile:
         check_writable(out)
         self.out = out
         self._lines, self._draws = map(out.with_name, growing_names(out.name))
+        self._converted = Outputs("infer", [out], may_repeat=lambda path: self._lines.exists())
         self.lock_file = out.with_name(f".{out.name}.lock")
 
     def resume(self, keys: set[str]) -> tuple[dict[str, Row], dict[str, dict[int, Drawn]]]:
@@ -31,6 +33,8 @@ class AnswersFile:
         rows = {str(row.get("key")): row for row in self._read(self._lines)}
         if rows.keys() - keys or (self.out.exists() and not self._lines.exists() and self.out.stat().st_size):
             raise self._another_job()
+        if self.out != self._lines:
+            self._converted.check()
         draws: dict[str, dict[int, Drawn]] = {}
         for line in self._read(self._draws):
             if line["key"] not in rows:
@@ -51,7 +55,8 @@ class AnswersFile:
         if self.out.suffix.lower() == ".parquet":  # as an object, it would get a field for every answer
             rows = [row | {"votes": as_json(row["votes"])} for row in rows]
         if self.out != self._lines:
-            write_rows(rows, self.out)
+            with self._converted.writing() as staging:
+                write_rows(rows, staging / self.out.name)
         self._draws.unlink(missing_ok=True)
 
     def _read(self, file: Path) -> Iterator[Row]:

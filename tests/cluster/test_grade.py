@@ -1,17 +1,19 @@
 import json
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 
 from benchmarks.data.rows import read_rows
+from benchmarks.data.writing import write_rows
 from cluster.grading import grade_file
 from sampling.records.errors import UsageError
 
 
 @pytest.fixture
 def run(tmp_path):
-    def run(rows, grader="auto", **columns):
+    def run(rows, grader=None, **columns):
         file, out = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
         file.write_text("".join(json.dumps(row) + "\n" for row in rows))
         summary = grade_file(str(file), out, grader, columns)
@@ -20,7 +22,7 @@ def run(tmp_path):
     return run
 
 
-def test_rows_keep_their_order_and_columns_and_a_grader_column_wins(run):
+def test_rows_keep_their_order_and_columns_and_may_name_their_grader(run):
     rows = [
         {"id": "007", "completion": r"\boxed{1/2}", "gold": 0.5, "note": {"a": [1]}},
         {"completion": "It is Paris.", "gold": "paris", "grader": "word"},
@@ -28,7 +30,7 @@ def test_rows_keep_their_order_and_columns_and_a_grader_column_wins(run):
         {"completion": [{"role": "assistant", "content": r"\boxed{False}"}], "gold": False},
     ]
     grades = [("1/2", True), ("It is Paris.", True), (None, False), ("False", True)]
-    graded, summary = run(rows, "math")
+    graded, summary = run(rows)
     assert graded == [row | {"answer": a, "correct": c} for row, (a, c) in zip(rows, grades, strict=True)]
     assert summary.startswith("3 of 4 correct (75.0%), 1 with no answer.")
 
@@ -63,7 +65,7 @@ def test_a_users_function_gives_the_reward(run, tmp_path):
         ({"completion": "a", "answer": "1"}, "auto", "no column gold. It has completion, answer"),
         ({"completion": "a", "gold": None}, "auto", "line 1: the gold is missing"),
         ({"completion": ["a", "b"], "gold": "1"}, "auto", "line 1: .* a row of its own"),
-        ({"completion": "a", "gold": "1", "grader": "evil.py:f"}, "auto", "line 1: there is no grader"),
+        ({"completion": "a", "gold": "1", "grader": "evil.py:f"}, None, "line 1: there is no grader"),
         ({"completion": "a", "gold": "1"}, "maths", "--grader: there is no grader"),
         ({"completion": "a", "gold": "1"}, "absent.py:f", "absent.py cannot be read"),
     ],
@@ -81,3 +83,60 @@ def test_the_command_grades_a_spreadsheet_without_model_libraries(tmp_path):
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.stdout, result.stderr[:14]) == ("set()\n", "1 of 1 correct")
     assert read_rows(tmp_path / "out.parquet")[0].values["correct"] is True
+
+
+@pytest.mark.parametrize(("flag", "correct"), [(None, True), ("exact", False), ("auto", False)])
+def test_the_grader_flag_wins_over_the_column(run, flag, correct):
+    graded, _ = run([{"completion": "It is Paris.", "gold": "Paris", "grader": "word"}], flag)
+    assert graded[0]["correct"] is correct
+
+
+def test_a_users_function_grades_rows_that_name_a_grader_too(run, tmp_path):
+    (tmp_path / "mine.py").write_text("def compute_score(solution_str, **_): return 0.25")
+    graded, _ = run([{"completion": r"\boxed{1}", "gold": "1", "grader": "math"}], str(tmp_path / "mine.py"))
+    assert (graded[0]["reward"], graded[0]["correct"]) == (0.25, False)
+
+
+@pytest.mark.parametrize(
+    "last", ["Total,,5", "TOTAL,,", ",Grand total,5", "Average,,2.5", 'Total:,2,"1,005"']
+)
+def test_a_totals_row_is_kept_and_not_counted(tmp_path, last):
+    (tmp_path / "in.csv").write_text(f"id,completion,gold\nsum,2,2\ntotal,It is 4,3\n{last}\n")
+    summary = grade_file(str(tmp_path / "in.csv"), tmp_path / "out.jsonl", "word", {})
+    assert [row.values["correct"] for row in read_rows(tmp_path / "out.jsonl")] == [True, False, None]
+    assert summary.startswith("1 of 2 correct (50.0%)")
+    assert "line 4" in summary
+
+
+@pytest.mark.parametrize("missing", ["NaN", "nan", float("nan"), "#N/A", "<NA>", "#DIV/0!", None])
+def test_a_missing_gold_is_never_a_wrong_answer(run, missing):
+    right, unknown = ({"completion": r"\boxed{1}", "gold": gold} for gold in ("1", missing))
+    with pytest.raises(UsageError, match="line 2: the gold is missing"):
+        run([right, unknown])
+    graded, summary = run([right] * 300 + [unknown])
+    assert graded[-1]["correct"] is None
+    assert summary.startswith("300 of 300 correct (100.0%)")
+    assert "line 301" in summary
+
+
+@pytest.mark.parametrize(("source", "out"), [(".jsonl", ".parquet"), (".json", ".csv"), (".csv", ".json")])
+def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, source, out):
+    monkeypatch.setattr("benchmarks.data.writing._BATCH_BYTES", 2**16)
+    monkeypatch.setattr("benchmarks.data.formats._CHUNK", 2**16)
+    monkeypatch.setattr("cluster.grading._BATCH", 16)
+
+    def peak(count):
+        file = tmp_path / f"in{source}"
+        write_rows([{"completion": "So. " * 1000 + r"\boxed{1}", "gold": "1"}] * count, file)
+        if source == ".json":
+            file.write_text(file.read_text().replace("\n", ""))
+        tracemalloc.start()
+        try:
+            summary = grade_file(str(file), tmp_path / f"out{out}", None, {})
+            assert summary.startswith(f"{count:,} of {count:,} correct")
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    peak(1)  # imports
+    assert peak(2000) < peak(400) + 1_000_000  # the file is 6.4 MB larger

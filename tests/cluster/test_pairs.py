@@ -9,7 +9,7 @@ from benchmarks.claims.theorems.sources import read_sources
 from benchmarks.data.papers import arxiv_id, title
 from benchmarks.data.problems import read_problems
 from benchmarks.data.rows import read_rows
-from benchmarks.data.writing import write_batches
+from benchmarks.data.writing import write_rows
 from cluster.commands.pairs import pairs
 from cluster.pairing.job import GRAPH
 from sampling.records.errors import UsageError
@@ -105,8 +105,8 @@ def test_even_a_random_writer_changes_one_span_and_leaves_a_sound_statement(pape
         (["paper"], {}, "does not exist"),
         (["papers"], {"out": None}, "Give --out"),
         (["papers"], {"out": "pairs.txt"}, "whose name ends in"),
-        (["papers/more.csv"], {"out": "papers/more.csv"}, "is one of the sources"),
-        (["papers"], {"out": "papers/more.csv"}, "is one of the sources"),
+        (["papers/more.csv"], {"out": "papers/more.csv"}, "is an input"),
+        (["papers"], {"out": "papers/more.csv"}, "already exists"),
         (["papers"], {"method": "evol"}, "needs a model"),
         (["papers", "writer.model=m"], {"method": "rules"}, "uses no writer"),
         (["papers", "reviewer.modle=m"], {}, "Did you mean reviewer.model"),
@@ -127,11 +127,11 @@ def test_the_printed_graph_is_the_built_in_one(capsys):
 
 
 @pytest.mark.parametrize("suffix", [".jsonl", ".json", ".csv", ".tsv", ".parquet"])
-def test_rows_written_in_batches_read_back_whole(tmp_path, suffix):
+def test_rows_written_one_by_one_read_back_whole(tmp_path, suffix):
     rows = [
         {"prompt": text, "gold": None if n else "True"} for n, text in enumerate(["=1+é", 'a,"b"\nc', "x"])
     ]
-    write_batches([rows[:2], [], rows[2:]], ["prompt", "gold"], tmp_path / f"rows{suffix}")
+    write_rows(iter(rows), tmp_path / f"rows{suffix}", ["prompt", "gold"])
     assert [row.values for row in read_rows(tmp_path / f"rows{suffix}")] == rows
 
 

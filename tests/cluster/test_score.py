@@ -91,10 +91,11 @@ def test_log_probabilities_continue_the_rendered_prompt_under_a_named_model(tmp_
 
 
 def test_a_failure_names_its_row_and_leaves_the_output_as_it_was(tmp_path, scorer):
-    (tmp_path / "out.jsonl").write_text("earlier")
+    scored(ROWS, scorer("7"), tmp_path)
+    earlier = (tmp_path / "out.jsonl").read_text()
     with pytest.raises(UsageError, match=r"in\.jsonl, line 4: mine\.py:f returned None"):
         scored(ROWS, scorer("None if 'thus' in completion else 1"), tmp_path)
-    assert (tmp_path / "out.jsonl").read_text() == "earlier"
+    assert (tmp_path / "out.jsonl").read_text() == earlier
 
 
 @pytest.mark.parametrize(("column", "fault"), [("completion", "no completion"), ("prompt", "its question")])
