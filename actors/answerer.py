@@ -9,6 +9,7 @@ from typing import Any
 from actors.engines import Engines, Team, Watcher
 from actors.seats import Seat
 from rewards.grading import read_answer
+from rewards.reasoning import stored_reply
 from sampling.engines.protocol import Draw, Sampling
 from sampling.records.rollout import Completion, Prompt
 from sampling.scorers.spec import ScorerSpec
@@ -84,9 +85,15 @@ class Answerer:
         async def finish(
             place: int, prompt: Prompt, future: "asyncio.Future[Completion]"
         ) -> tuple[int, Drawn]:
-            own = await future
-            read = read_answer(prompt.reply(own.text), prompt.problem.grader)
-            drawn = Drawn(own.text, read, own.truncated, len(own.token_ids), float(own.logprobs.mean()))
+            completion = await future
+            drawn = Drawn(
+                completion.text,
+                read_answer(prompt.reply(completion.text), prompt.problem.grader),
+                completion.truncated,
+                len(completion.token_ids),
+                float(completion.logprobs.mean()),
+                **prompt.format_column(completion.text),
+            )
             if keep:
                 keep(place, drawn)
             return place, drawn
@@ -111,10 +118,15 @@ class Answerer:
             return mean_logprobs
         # As in `score`: a language model continues the rendered prompt, and others get the question.
         prompt = question.prompts[0]
-        asked = prompt.text if self._spec.logprob else prompt.problem.prompt
+        continues = self._spec.logprob
+        asked = prompt.text if continues else prompt.problem.prompt
 
         async def score(draws: Sequence[Drawn]) -> Sequence[float]:
-            scores = await scorer.ask("score", asked, [drawn.text for drawn in draws])
+            texts = [
+                drawn.text if continues else stored_reply(vars(drawn), drawn.text, for_functions=True)
+                for drawn in draws
+            ]
+            scores = await scorer.ask("score", asked, texts)
             scorer.made_progress()
             return scores
 

@@ -36,6 +36,7 @@ class Evaluator:
                 "gold": rollout.prompt.problem.gold,
             }
             | completion_columns(completion)
+            | rollout.prompt.format_column(completion.text)
             | grade_columns(grade)
             for rollout in chain(*shards)
             for completion, grade in zip(rollout.completions, rollout.grades, strict=True)

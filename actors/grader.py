@@ -33,7 +33,7 @@ class Grader:
         if not self._mix.functions:
             return rollouts
         cases = [
-            reward_case(r.prompt.problem, c.text, c.token_ids.tolist())
+            reward_case(r.prompt.problem, r.prompt.plain_reply(c.text), c.token_ids.tolist())
             for r in rollouts
             for c in r.completions
         ]

@@ -133,7 +133,9 @@ class _Remembered:
         self._has_replied, self._failures = False, 0
 
     async def __call__(self, messages: Sequence[Message], sampling: Sampling, seed: int) -> Completion:
-        key = json.dumps([self._identity, list(map(asdict, messages)), asdict(sampling), seed])
+        key = json.dumps(
+            [self._identity, [message.as_dict() for message in messages], asdict(sampling), seed]
+        )
         async with self._twins.setdefault(key, asyncio.Lock()):
             if (kept := self._memo.get(key)) is None:
                 kept = _plain(await self._fresh(messages, sampling, seed))

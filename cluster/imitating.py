@@ -21,6 +21,7 @@ from cluster.recipes.schema import Recipe
 from cluster.recipes.training import Teacher
 from cluster.temporal.evaluate import sample_sources
 from cluster.temporal.evaluations import Evaluation, fill
+from rewards.reasoning import stored_reply
 from sampling.engines.failures import NoReply, Refused
 from sampling.engines.protocol import Draw
 from sampling.prompts import chat_messages
@@ -99,9 +100,8 @@ def _replies(
         asyncio.run(_ask_endpoint(teacher, asking, problems, kept))
     replies = []
     for row in pq.read_table(kept.published).to_pylist():
-        opened = "<think>\n" if row["prompt"].rstrip().endswith("<think>") else ""
         good = not row["truncated"] and (row["correct"] or row["gold"] is None)
-        replies.append(Reply(int(row["problem_id"]), row["step"], opened + row["completion"], good))
+        replies.append(Reply(int(row["problem_id"]), row["step"], stored_reply(row, row["completion"]), good))
     return replies
 
 

@@ -2,6 +2,8 @@
 
 import re
 
+from rewards.reasoning import END_THINK, THINK, UNKNOWN_FORMAT
+
 # A bare \boxed at the very end is a box that the token limit cut off.
 _BOX = re.compile(r"\\boxed\s*(?:\{|\Z)")
 # Escapes are consumed in pairs, so that \{ is not a brace and the brace in \\{ is one.
@@ -9,15 +11,15 @@ _BRACE_OR_ESCAPE = re.compile(r"\\.|\{+|\}+", re.DOTALL)
 
 
 def extract_reply(completion: str) -> str | None:
-    """All that follows the reasoning, or None where that is blank or a `<think>` is left open."""
-    reply = completion.rpartition("</think>")[2]
-    return None if "<think>" in reply else reply.strip() or None
+    """All that follows the reasoning, or None where that is blank or the reasoning never ends."""
+    reply = UNKNOWN_FORMAT.for_graders("", completion).rpartition(END_THINK)[2]
+    return None if THINK in reply else reply.strip() or None
 
 
 def extract_answer(completion: str) -> str | None:
     r"""The content of the last `\boxed{…}` after the reasoning, found in linear time.
 
-    There is no answer when a `<think>` is left open, or the last box is missing, unclosed or empty.
+    There is no answer when the reasoning never ends, or the last box is missing, unclosed or empty.
     """
     reply = extract_reply(completion) or ""
     start = max((box.end() for box in _BOX.finditer(reply)), default=None)

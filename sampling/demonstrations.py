@@ -19,7 +19,7 @@ def demonstrations(
 ) -> list[Rollout]:
     """A rollout of one completion for each reply, ending with the token that ends a turn."""
     pairs, stop = list(replies), _end_of_turn(style, tokenizer)
-    texts = [_continuing(prompt, reply) for prompt, reply in pairs]
+    texts = [prompt.reply_format.target(prompt.text, reply) for prompt, reply in pairs]
     encoded: Sequence[np.ndarray] = tokenizer.encode(texts, templated=True) if texts else []
     rollouts = []
     for (prompt, _), text, token_ids in zip(pairs, texts, encoded, strict=True):
@@ -35,15 +35,6 @@ def worked(examples: Sequence[Example], style: PromptStyle, tokenizer: Tokenizer
         [Problem("", own.prompt, own.reply, "exact", "") for own in examples], style, tokenizer
     )
     return demonstrations(zip(prompts, (own.reply for own in examples), strict=True), style, tokenizer)
-
-
-def _continuing(prompt: Prompt, reply: str) -> str:
-    """Where the template has opened the reasoning, a reply must not open it again, and must close it."""
-    if not prompt.reply(""):
-        return reply
-    return (
-        reply.lstrip().removeprefix("<think>").lstrip("\n") if "</think>" in reply else f"</think>\n\n{reply}"
-    )
 
 
 def _end_of_turn(style: PromptStyle, tokenizer: Tokenizer) -> int:

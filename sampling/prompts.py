@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from jinja2 import TemplateError
@@ -60,15 +60,19 @@ def build_prompts(problems: Sequence[Problem], style: PromptStyle, tokenizer: To
             ) from error
 
     texts = [render(problem) for problem in problems]
-    return list(map(Prompt, problems, texts, tokenizer.encode(texts, templated=templated))) if texts else []
+    reply_format = tokenizer.reply_format(style.chat_template, style.chat_template_kwargs)
+    encoded = tokenizer.encode(texts, templated=templated) if texts else []
+    return [
+        Prompt(*fields, reply_format=reply_format) for fields in zip(problems, texts, encoded, strict=True)
+    ]
 
 
 def without_reasoning(prompt: Prompt, tokenizer: Tokenizer) -> Prompt:
-    """With the reasoning closed that its template opens, for which a pattern leaves no room."""
-    if not prompt.reply(""):
+    """The prompt carried on to where the answer begins, since a pattern leaves no room for reasoning."""
+    if not (skip := prompt.reply_format.start_of_answer(prompt.text)):
         return prompt
-    text = f"{prompt.text}\n</think>\n\n"
-    return Prompt(prompt.problem, text, tokenizer.encode([text], templated=True)[0])
+    text = prompt.text + skip
+    return replace(prompt, text=text, token_ids=tokenizer.encode([text], templated=True)[0])
 
 
 def chat_messages(problem: Problem, style: PromptStyle) -> list[Message]:

@@ -1,13 +1,16 @@
 """The only place where text becomes token ids, and token ids text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from transformers import GenerationConfig
 
+from rewards.reasoning import ReplyFormat
 from sampling.models import ModelSource
 from sampling.records.rollout import Completion, TokenIds
+from sampling.reply_format import find_reply_format
 
 
 class Tokenizer:
@@ -23,14 +26,24 @@ class Tokenizer:
             generation = GenerationConfig.from_pretrained(model.name, revision=model.args.get("revision"))
             stops.append(generation.eos_token_id)
         self.stop_ids = frozenset(int(id_) for ids in stops if ids is not None for id_ in np.ravel(ids))
+        self._reply_formats: dict[str, ReplyFormat] = {}
 
     def encode(self, texts: Sequence[str], *, templated: bool) -> list[TokenIds]:
         """Token ids for each text. A chat template writes its own BOS, so it must not get a second."""
         encoded = self.pretrained(list(texts), add_special_tokens=not templated, verbose=False)
         return [np.array(ids, dtype=np.int32) for ids in encoded["input_ids"]]
 
+    def reply_format(self, chat_template: str | None, template_kwargs: Mapping[str, Any]) -> ReplyFormat:
+        """How the model marks its reasoning under a template: `auto` for its own, or None for plain text."""
+        key = repr((chat_template, template_kwargs))
+        if key not in self._reply_formats:
+            if chat_template == "auto":
+                chat_template = self.pretrained.chat_template and self.pretrained.get_chat_template()
+            self._reply_formats[key] = find_reply_format(self.pretrained, chat_template, template_kwargs)
+        return self._reply_formats[key]
+
     def decode(self, token_ids: Sequence[int]) -> str:
-        """Special tokens are kept, since `</think>` is one in some vocabularies."""
+        """Special tokens are kept, since they may be what marks the reasoning."""
         return self.pretrained.decode(token_ids, clean_up_tokenization_spaces=False)
 
     def completion(self, token_ids: Sequence[int], logprobs: Sequence[float], truncated: bool) -> Completion:

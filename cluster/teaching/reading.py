@@ -55,6 +55,10 @@ class Reader:
                     known[_key(rows[place])] = completion_columns(completion)
                 answered(len(places))
         rows = [row | known[_key(row)] for row in rows]
+        rows = [
+            row | prompt.format_column(row["completion"])
+            for prompt, row in zip(benchmark.prompts, rows, strict=True)
+        ]
         cases = [
             (prompt.reply(row["completion"]), row["gold"], row["grader"])
             for prompt, row in zip(benchmark.prompts, rows, strict=True)

@@ -49,6 +49,7 @@ class Evaluation:
             row = self.row(prompt)
             for sample, draw in enumerate(self._draws()):
                 rows.append(found[draw_key(row | {"sample": draw})] | row | {"sample": sample})
+                rows[-1] |= prompt.format_column(rows[-1]["completion"])
                 cases.append((prompt.reply(rows[-1]["completion"]), row["gold"], row["grader"]))
         grades = iter(grade_all(case for case in cases if case[1] is not None))
         rows = [row if row["gold"] is None else row | grade_columns(next(grades)) for row in rows]

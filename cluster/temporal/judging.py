@@ -18,6 +18,7 @@ from cluster.consulting import Ask, NoReply, consulting, identity, longest_promp
 from cluster.counter import counting
 from cluster.recipes.consultants import Judge
 from cluster.temporal.proving import Proving
+from rewards.reasoning import stored_reply
 from sampling.engines.failures import Refused
 from sampling.engines.protocol import Sampling
 from sampling.records.draws import Row
@@ -133,8 +134,7 @@ def _questions(file: Path, proving: Proving) -> Iterator[tuple[Row, str | None]]
     rows = pq.read_table(file).to_pylist()
     problems = {problem.id: problem for problem in proving.problems[rows[0]["benchmark"]]}
     for row in rows:
-        opened = "<think>" if row["prompt"].rstrip().endswith("<think>") else ""
-        yield row, proving.rubric.question(problems[row["problem_id"]], opened + row["completion"])
+        yield row, proving.rubric.question(problems[row["problem_id"]], stored_reply(row, row["completion"]))
 
 
 def _label(proving: Proving) -> JudgeLabel:

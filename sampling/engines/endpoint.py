@@ -11,7 +11,6 @@ import os
 import re
 import time
 from collections.abc import Container, Sequence
-from dataclasses import asdict
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -78,7 +77,7 @@ class Endpoint:
         A server may ignore `sampling.pattern`.
         """
         request: dict[str, Any] = {
-            "messages": list(map(asdict, messages)),
+            "messages": [message.as_dict() for message in messages],
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
         } | ({"stop": list(sampling.stop)} if sampling.stop else {})

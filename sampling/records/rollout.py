@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rewards.grading import Grade
+from rewards.reasoning import UNKNOWN_FORMAT, ReplyFormat
 from sampling.records.problem import Problem
 
 TokenIds = NDArray[np.int32]
@@ -28,10 +29,19 @@ class Prompt:
     text: str
     token_ids: TokenIds
     options: tuple[Option, ...] = ()
+    reply_format: ReplyFormat = UNKNOWN_FORMAT
 
     def reply(self, completion: str) -> str:
-        """What a grader reads. Some chat templates open the reasoning, and a box inside it is no answer."""
-        return "<think>" + completion if self.text.rstrip().endswith("<think>") else completion
+        """What a grader reads: the completion with its reasoning in `<think>` tags, whoever opened it."""
+        return self.reply_format.for_graders(self.text, completion)
+
+    def plain_reply(self, completion: str) -> str:
+        """What a reward function or a scorer reads: the whole reply, without special tokens."""
+        return self.reply_format.for_functions(self.text, completion)
+
+    def format_column(self, completion: str) -> dict[str, str | None]:
+        """The column that lets a stored completion be read in these two ways with no tokenizer."""
+        return {"reply_format": self.reply_format.cell(self.text, completion)}
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ SCHEMA = pa.schema(
         ("judgement", pa.large_string()),
         ("adapter", pa.string()),
         ("adapter_digest", pa.string()),
+        ("reply_format", pa.string()),
     ]
 )
 # Most of the table's size, and no figure needs them.

@@ -4,7 +4,6 @@ import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -85,7 +84,7 @@ class ModelScorer(ABC):
         if reply is not None:
             messages.append(Message("assistant", reply))
         text = self.tokenizer.apply_chat_template(
-            list(map(asdict, messages)), tokenize=False, add_generation_prompt=reply is None
+            [message.as_dict() for message in messages], tokenize=False, add_generation_prompt=reply is None
         )
         return self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
 

@@ -12,13 +12,14 @@ from sampling.temporal.selection import Choice, Selection, choose
 
 @dataclass(frozen=True)
 class Drawn:
-    """A finished draw. `logprob` is the mean over its tokens."""
+    """A finished draw. `logprob` is the mean over its tokens, and `reply_format` is for `stored_reply`."""
 
     text: str
     answer: str | None
     truncated: bool
     tokens: int
     logprob: float
+    reply_format: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,241 @@
+"""Telling a model's reasoning from its answer, whichever markers its chat template puts between them.
+
+Graders know one form, `<think>reasoning</think>answer`. A `ReplyFormat` turns a model's completions into
+that form, and turns replies to imitate into the model's own.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+THINK, END_THINK = "<think>", "</think>"
+
+_THINK_TAG = re.compile(r"</?think>")
+# In gpt-oss's Harmony format, every channel but `final` is reasoning, and a header may name a content type.
+_CHANNEL = "<|channel|>"
+_OTHER_CHANNEL = re.compile(r"<\|channel\|>(?!final\b)(?:[^<>]*(?:<\|constrain\|>[^<>]*)?<\|message\|>)?")
+_FINAL_CHANNEL = re.compile(
+    r"<\|(?:end\|><\|)?(?:start\|>assistant<\|)?channel\|>final\b"
+    r"[^<>]*(?:<\|constrain\|>[^<>]*)?<\|message\|>"
+)
+# Other tools' logs may keep the token that ended a completion, and no tokenizer is at hand to name it.
+_STOP_TOKENS = (
+    *("<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|end_of_text|>", "<|return|>", "<|end|>", "</s>"),
+    *("<｜end▁of▁sentence｜>", "<end_of_turn>", "<turn|>", "<eos>", "<seed:eos>"),
+)
+
+
+@dataclass(frozen=True)
+class ReplyFormat:
+    """How a model writes a reply: `opening`, its reasoning, `closing`, and its answer.
+
+    With no `opening` the markers are unknown, and those of well-known families are recognised in the text.
+    `answer_opening` starts an answer that has no reasoning before it. `turn_opening` is what the template
+    writes before the model's turn. `special_tokens` is None where the tokenizer is unknown.
+    """
+
+    opening: str = ""
+    closing: str = ""
+    answer_opening: str = ""
+    turn_opening: str = ""
+    special_tokens: tuple[str, ...] | None = None
+
+    def for_graders(self, prompt: str, completion: str) -> str:
+        """The reply with its reasoning in `<think>` tags, which stay open if the reasoning never ended."""
+        text = self._whole_reply(prompt, completion)
+        return self._markers_for(text)._with_think_tags(text)
+
+    def for_functions(self, prompt: str, completion: str) -> str:
+        """The reply as a reward function or a scorer gets it: without special tokens, as in verl and TRL.
+
+        It begins with any reasoning that the prompt opened. Markers of reasoning that are special tokens
+        become `<think>` tags, since without them the reasoning would run into the answer.
+        """
+        text = self._whole_reply(prompt, completion)
+        if not self.special_tokens:
+            return text
+        special, markers = _any_of(self.special_tokens), self._markers_for(text)
+        if special.search(markers.opening + markers.closing):
+            text = markers._with_think_tags(text)
+        # The text on either side of a special token must not join into a tag that the model never wrote.
+        pieces = _THINK_TAG.split(text)
+        plain = [_THINK_TAG.sub(" ", special.sub("", piece)) for piece in pieces]
+        return "".join(piece + tag for piece, tag in zip(plain, [*_THINK_TAG.findall(text), ""], strict=True))
+
+    def target(self, prompt: str, reply: str) -> str:
+        """What this model must write after the prompt to give `reply`, which may be in any model's format."""
+        opened = self.opened_reasoning(prompt)
+        markers = self._markers_for(opened) if opened or self.opening else THINK_TAGS
+        opening, closing = markers._patterns()
+
+        def has_markers(text: str) -> bool:
+            return bool(closing.search(text) or opening.match(text.lstrip()))
+
+        if not has_markers(reply):
+            reply = markers._from_think_tags(UNKNOWN_FORMAT._markers_for(reply)._with_think_tags(reply))
+        if not has_markers(reply):
+            return self.start_of_answer(prompt).lstrip("\n") + reply
+        if opened and (repeated := opening.match(reply.lstrip())):
+            return reply.lstrip()[repeated.end() :].lstrip("\n")
+        return reply
+
+    def start_of_answer(self, prompt: str) -> str:
+        """What to add to the prompt so that the model answers at once, with no more reasoning."""
+        if opened := self.opened_reasoning(prompt):
+            return self._markers_for(opened).closing
+        return "" if self.answer_opening in self._turn(prompt) else self.answer_opening
+
+    def opened_reasoning(self, prompt: str) -> str:
+        """The end of the prompt, from the marker on, if it leaves the model inside its reasoning."""
+        turn = self._turn(prompt)
+        for markers in (self, THINK_TAGS) if self.opening else _WELL_KNOWN:
+            opening, closing = markers._patterns()
+            if opened := opening.search(closing.split(turn)[-1]):
+                return opened.string[opened.start() :]
+            if prompt.rstrip().endswith(marker := markers.opening.strip()):
+                return prompt[prompt.rindex(marker) :]
+        return ""
+
+    def cell(self, prompt: str, completion: str) -> str | None:
+        """JSON to store beside a completion, from which `stored_reply` reads it with no tokenizer or prompt.
+
+        It is None where the completion alone reads the same.
+        """
+        readings = ReplyFormat.for_graders, ReplyFormat.for_functions
+        alike = all(
+            read(self, prompt, completion) == read(UNKNOWN_FORMAT, "", completion) for read in readings
+        )
+        if alike and not UNKNOWN_FORMAT.opened_reasoning(prompt):
+            return None
+        text = self.opening + self.closing + self._whole_reply(prompt, completion)
+        special = _any_of(self.special_tokens).findall(text) if self.special_tokens else []
+        fields = {"opened": self.opened_reasoning(prompt), "opening": self.opening, "closing": self.closing}
+        return json.dumps(fields | {"special_tokens": sorted(set(special))}, ensure_ascii=False)
+
+    def _turn(self, prompt: str) -> str:
+        """What the prompt has already written of the model's turn."""
+        return (
+            prompt.rpartition(self.turn_opening)[2]
+            if self.turn_opening and self.turn_opening in prompt
+            else ""
+        )
+
+    def _whole_reply(self, prompt: str, completion: str) -> str:
+        if self.special_tokens is None:
+            completion = _without_stop_tokens(completion)
+        return _continued(self.opened_reasoning(prompt), completion) if prompt else completion
+
+    def _markers_for(self, text: str) -> "ReplyFormat":
+        """This format if its markers are known, or else the family's whose marker comes first in the text."""
+        if self.opening:
+            return self
+        first = _ANY_MARKER.search(text)
+        return _FAMILY_OF[first[0]] if first else THINK_TAGS
+
+    def _patterns(self) -> tuple[re.Pattern[str], re.Pattern[str]]:
+        if _CHANNEL in self.opening:
+            return _OTHER_CHANNEL, _FINAL_CHANNEL
+        return _marker_pattern(self.opening), _marker_pattern(self.closing)
+
+    def _with_think_tags(self, text: str) -> str:
+        if self.opening.strip() == THINK:
+            return text
+        opening, closing = self._patterns()
+        *parts, answer = closing.split(text)
+        if unfinished := bool(opening.search(answer)):
+            parts.append(answer)
+        # A `</think>` that this model writes in its reasoning is only text, and must not end it.
+        reasoning = _THINK_TAG.sub(" ", "\n".join(filter(None, opening.split("\n".join(parts)))))
+        if unfinished:
+            return THINK + reasoning
+        return f"{THINK}{reasoning}{END_THINK}{answer}" if reasoning else answer
+
+    def _from_think_tags(self, text: str) -> str:
+        if self.opening.strip() == THINK or END_THINK not in text:
+            return text
+        reasoning, _, answer = text.rpartition(END_THINK)
+        return self.opening + _THINK_TAG.sub("", reasoning).strip() + self.closing + answer.lstrip()
+
+
+UNKNOWN_FORMAT = ReplyFormat()
+THINK_TAGS = ReplyFormat(f"{THINK}\n", f"\n{END_THINK}\n\n")
+_HARMONY = ReplyFormat(
+    "<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"
+)
+_WELL_KNOWN = (
+    THINK_TAGS,
+    _HARMONY,
+    ReplyFormat("[THINK]", "[/THINK]"),  # Magistral
+    ReplyFormat("<seed:think>", "</seed:think>"),
+    ReplyFormat("<|channel>thought\n", "\n<channel|>"),  # Gemma 4
+    ReplyFormat("<|START_THINKING|>", "<|END_THINKING|>"),  # Command A
+    ReplyFormat("◁think▷", "◁/think▷"),  # Kimi-VL
+)
+
+
+_FAMILY_OF = {
+    marker.strip(): markers for markers in _WELL_KNOWN for marker in (markers.opening, markers.closing)
+} | {_CHANNEL: _HARMONY}
+_ANY_MARKER = re.compile("|".join(map(re.escape, _FAMILY_OF)))
+
+
+def stored_reply(row: Mapping[str, Any], completion: str, *, for_functions: bool = False) -> str:
+    """The completion of a stored row as graders read it, or as functions do.
+
+    It goes by the row's `reply_format`, or failing that by its `prompt` and the well-known markers.
+    """
+    prompt, cell = row.get("prompt"), row.get("reply_format")
+    read = ReplyFormat.for_functions if for_functions else ReplyFormat.for_graders
+    if isinstance(cell, str) and (stored := _from_cell(cell)):
+        reply_format, opened = stored
+        return read(reply_format, "", _continued(opened, completion))
+    return read(UNKNOWN_FORMAT, prompt if isinstance(prompt, str) else "", completion)
+
+
+@lru_cache(maxsize=256)
+def _from_cell(cell: str) -> tuple[ReplyFormat, str] | None:
+    """The format, and the reasoning that the prompt opened. None for another tool's column of this name."""
+    try:
+        fields = json.loads(cell)
+        opened, opening, closing, *special = texts = (
+            fields["opened"],
+            fields["opening"],
+            fields["closing"],
+            *fields["special_tokens"],
+        )
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return None
+    if not all(isinstance(text, str) for text in texts):
+        return None
+    markers = (opening, closing) if opening.strip() and closing.strip() else ("", "")
+    return ReplyFormat(*markers, special_tokens=tuple(special)), opened
+
+
+def _continued(opened: str, completion: str) -> str:
+    """A model may open its reasoning again, and a reward for the format would count the tag twice."""
+    return completion if opened and completion.lstrip().startswith(opened.strip()) else opened + completion
+
+
+def _without_stop_tokens(completion: str) -> str:
+    if not completion.rstrip().endswith(_STOP_TOKENS):
+        return completion
+    end = len(completion.rstrip())
+    while stop := next((token for token in _STOP_TOKENS if completion.endswith(token, 0, end)), None):
+        if stop == "</s>" and "<s>" in completion:  # HTML's strikethrough
+            break
+        end -= len(stop)
+    return completion[:end]
+
+
+@lru_cache(maxsize=256)
+def _marker_pattern(marker: str) -> re.Pattern[str]:
+    """A model may space a marker otherwise than its template does."""
+    return re.compile(r"\s*".join(map(re.escape, marker.split())))
+
+
+@lru_cache(maxsize=256)
+def _any_of(tokens: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, sorted(tokens, key=len, reverse=True))))
