@@ -4,9 +4,11 @@ import io
 import logging
 import re
 import sys
+import traceback
 from pathlib import Path
+from types import TracebackType
 
-from cyclopts import App, CycloptsError
+from cyclopts import App, CycloptsError, CycloptsPanel
 
 from cluster.commands.battery import battery
 from cluster.commands.data import data
@@ -20,6 +22,7 @@ from cluster.commands.submit import submit
 from cluster.commands.teach import ask, teach
 from cluster.commands.temporal import evaluate, infer, serve
 from cluster.commands.train import recipes, train
+from sampling.records.credentials import hide_secrets
 from sampling.records.errors import UsageError
 
 app = App(
@@ -51,9 +54,13 @@ class _Stderr(logging.Handler):
     """Looks `sys.stderr` up for each line, because progress bars replace it to stay below the log."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(
-            ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr
-        )
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + hide_secrets(record.getMessage()), file=sys.stderr)
+
+
+def _print_traceback(_: type[BaseException], error: BaseException, __: TracebackType | None) -> None:
+    """Libraries put whole URLs in their errors."""
+    print(hide_secrets("".join(traceback.format_exception(error))), end="", file=sys.stderr)
 
 
 def _about_lost_uploads(message: str) -> str:
@@ -73,8 +80,9 @@ def main() -> None:
         logger = logging.getLogger(package)
         logger.handlers, logger.propagate = [_Stderr()], False
         logger.setLevel(logging.INFO)
+    sys.excepthook = _print_traceback
     try:
-        app(exit_on_error=False)
+        app(exit_on_error=False, error_formatter=lambda error: CycloptsPanel(hide_secrets(str(error))))
     except CycloptsError:  # it has printed its own message
         sys.exit(2)
     except UsageError as error:

@@ -10,7 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from cluster.recipes.files import dump_recipe, load_recipe
+from cluster.recipes.files import dump_recipe, flattened, saved_form, saved_recipe
 from cluster.recipes.schema import Recipe
 from sampling.records.checkpoint import Checkpoint
 from sampling.records.errors import UsageError
@@ -35,6 +35,7 @@ _FREE_KEYS = (
     "data.train",
     "*.benchmarks.*.columns*",
     "*.benchmarks.*.data",
+    "*.benchmarks.*.prompt.chat_template",
     "lessons",
     "prompt.chat_template",
     "reviewer*",
@@ -133,8 +134,8 @@ def differences(run: RunDirectory, recipe: Recipe, digests: Mapping[str, str]) -
     info = run.info()
     if info is None or not run.recipe_file.exists():
         return []
-    old = load_recipe(run.recipe_file)
-    before, after = _flattened(old.model_dump(mode="json")), _flattened(recipe.model_dump(mode="json"))
+    old = saved_recipe(run.recipe_file)
+    before, after = flattened(saved_form(old)), flattened(saved_form(recipe))
     if (
         recipe.train.schedule == "constant"
         and not recipe.train.warmup_share
@@ -191,7 +192,7 @@ def on_its_ranks(recipe: Recipe, run: RunDirectory) -> Recipe:
     """A state in DeepSpeed's own format loads only on as many ranks as saved it."""
     if recipe.cluster.learners or not (run.folder("state", run.saved_step()) / "deepspeed").is_dir():
         return recipe
-    return _with_cluster(recipe, learners=load_recipe(run.recipe_file).cluster.learners)
+    return _with_cluster(recipe, learners=saved_recipe(run.recipe_file).cluster.learners)
 
 
 def has_stopped(recipe: Recipe, run: RunDirectory) -> bool:
@@ -231,10 +232,3 @@ def _with_cluster(recipe: Recipe, **keys: object) -> Recipe:
 
 def _steps(run: RunDirectory, recipe: Recipe) -> int:
     return recipe.train.steps_over((run.info() or {}).get("rows", 0))
-
-
-def _flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in table.items():
-        flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return flat

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import Any
 
+from cluster.recipes.files import saved_form
 from cluster.recipes.schema import Recipe
 from sampling.records.remote.copy import WorkingCopy
 from sampling.records.run import RunDirectory
@@ -69,14 +70,14 @@ def _tensorboard(_: Recipe, copy: WorkingCopy, points: Iterable[Point]) -> None:
 def _wandb(recipe: Recipe, copy: WorkingCopy, points: Iterable[Point]) -> None:
     import wandb
 
-    run, out = RunDirectory(copy.path), copy.url or str(copy.path)
+    run, out = RunDirectory(copy.path), copy.shown(str(copy.path))
     ours: dict[str, Any] = {
         "project": "retainrl",
         "name": run.name(),
         "id": f"{derive_seed(recipe.seed, out, (run.info() or {}).get('started', '')):x}",
         "resume": "allow",
         "dir": str(run.path),
-        "config": recipe.model_dump(mode="json", exclude={"track"}) | {"out": out},
+        "config": {key: value for key, value in saved_form(recipe).items() if key != "track"} | {"out": out},
     }
     arguments = ours | (recipe.track.wandb or {})
     arguments["settings"] = {"console": "off", "silent": True} | arguments.get("settings", {})

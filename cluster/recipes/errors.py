@@ -13,6 +13,9 @@ from cluster.recipes.consultants import SENSITIVE
 from cluster.recipes.fields import Section
 from cluster.recipes.schema import Recipe
 from cluster.recipes.teaching import TeachRecipe
+from sampling.records.credentials import without_secrets
+
+_ARGUMENT_TABLES = ("model_args", ".kwargs", ".vllm", ".wandb")
 
 
 def recipe_keys(section: type[Section] = Recipe, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -52,9 +55,10 @@ def _explain(details: ErrorDetails, teaches: bool) -> str:
         message = "it should be a path; put it in single quotes"
     elif details["type"] == "string_type":
         message += "; put text in single quotes"
-    if key.rpartition(".")[2] in SENSITIVE:
+    # What was meant for a table of arguments may hold a token in any form.
+    if key.rpartition(".")[2] in SENSITIVE or key.endswith(_ARGUMENT_TABLES):
         return f"In {key}: {message}."
-    return f"{key} cannot be {details['input']!r}: {message}."
+    return f"{key} cannot be {without_secrets(details['input'], key)!r}: {message}."
 
 
 def _suggestion(path: list[str], teaches: bool) -> str:

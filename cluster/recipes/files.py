@@ -6,7 +6,8 @@ The YAML is version 1.2, in which `5e-6` is a number and `no` is text.
 import io
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from cluster.recipes.rewards import settle_rewards
 from cluster.recipes.schema import Recipe
 from cluster.recipes.teaching import TeachRecipe
 from cluster.recipes.training import without_method_defaults
+from sampling.records.credentials import HIDDEN, was_hidden, without_secrets
 from sampling.records.errors import UsageError
 from sampling.records.remote.folder import RemoteFolder, is_url
 
@@ -42,6 +44,22 @@ def load_recipe(recipe: str | Path, overrides: Iterable[str] = ()) -> Recipe:
 
     Paths in the file are relative to it, and paths in overrides to the working directory.
     """
+    table = overridden(read_recipe(recipe), overrides)
+    if hidden := [key for key, value in flattened(table).items() if was_hidden(key, value)]:
+        raise UsageError(
+            f"{recipe} was saved with {HIDDEN} in place of the secrets in {', '.join(hidden)}. Give the "
+            f"recipe that the run began with, or add {hidden[0]}=… to the command."
+        )
+    return validated(table, recipe)
+
+
+def saved_recipe(file: Path) -> Recipe:
+    """A run's recipe.yaml, to compare with another recipe. It lacks its secrets, so it is not for running."""
+    return validated(read_recipe(file), file)
+
+
+def read_recipe(recipe: str | Path) -> _Raw:
+    """The keys of a recipe, unchecked, with short forms spelled out and paths made absolute."""
     file = Path(recipe) if is_url(recipe) else _find(recipe)
     raw = _parse(_fetch(str(recipe)), str(recipe)) if is_url(recipe) else _parse(file.read_bytes(), str(file))
     if not isinstance(raw, dict):
@@ -51,24 +69,52 @@ def load_recipe(recipe: str | Path, overrides: Iterable[str] = ()) -> Recipe:
     if is_url(recipe) and raw.get("out") == ".":  # a run's own
         raw["out"] = str(recipe).rpartition("/")[0]
     _settle(raw, Path() if is_url(recipe) else file.parent)
-    overrides = list(overrides)
-    if isinstance(raw.get("train"), dict) and any(own.startswith("train.method=") for own in overrides):
+    return raw
+
+
+def overridden(table: _Raw, overrides: Iterable[str]) -> _Raw:
+    """Copy what `read_recipe` gave, with `dotted.key=value` overrides applied."""
+    raw, overrides = deepcopy(table), list(overrides)
+    if isinstance(raw.get("train"), dict) and any(word.startswith("train.method=") for word in overrides):
         raw["train"] = without_method_defaults(raw["train"])
     for override in overrides:
         _override(raw, override)
-        _settle(raw, Path(), {own.partition("=")[0] for own in overrides if "://" in own})
-    raw.setdefault("out", Path("runs", file.stem).resolve())
+        _settle(raw, Path(), {word.partition("=")[0] for word in overrides if "://" in word})
+    return raw
+
+
+def validated(table: _Raw, recipe: str | Path) -> Recipe:
+    """Check the keys that were read from the file `recipe`. Raises `UsageError`."""
+    raw = {"out": Path("runs", Path(recipe).stem).resolve()} | table
     try:
         return (TeachRecipe if raw.keys() & {"lessons", "teach"} else Recipe).model_validate(raw)
     except ValidationError as error:
         raise UsageError(f"In the recipe {recipe}:\n{explain(error)}") from error
 
 
+def saved_form(recipe: Recipe) -> _Raw:
+    """The recipe's keys as they may be saved, compared or sent to a tracker: without any secret."""
+    table = without_secrets(recipe.model_dump(mode="json", exclude=set(recipe.UNUSED)))
+    # The Hub's libraries fall back on HF_TOKEN, so the saved recipe can do without these.
+    for arguments, name in ((table["model_args"], "token"), (table["rollout"]["vllm"], "hf_token")):
+        if arguments.get(name) == HIDDEN:
+            del arguments[name]
+    return table
+
+
 def dump_recipe(recipe: Recipe) -> bytes:
     """For the run directory. `out` is the file's own folder, so the run may be moved."""
     yaml, text = YAML(), io.BytesIO()
-    yaml.dump(recipe.model_dump(mode="json", exclude=set(recipe.UNUSED)) | {"out": "."}, text)
+    yaml.dump(saved_form(recipe) | {"out": "."}, text)
     return text.getvalue()
+
+
+def flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The values of nested tables, by dotted key."""
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
 
 
 def _find(recipe: str | Path) -> Path:
@@ -100,10 +146,12 @@ def _parse(text: bytes | str, place: str) -> Any:
         return YAML(typ="safe", pure=True).load(text)
     except (YAMLError, ValueError) as error:
         detail = re.sub(r'in "<\w+ string>", ', "at ", str(error).split("\n\nTo suppress")[0])
+        # The parser quotes the line, or a repeated key's values, and either may hold a secret.
+        detail = re.sub(r":\n.*\n *\^ \(line: \d+\)| with value .*", "", detail)
         raise UsageError(
             f"{place} is not valid YAML: {detail}\n"
             "Indent with spaces, save as UTF-8, and put text that holds : or \\ in single quotes."
-        ) from error
+        ) from None
 
 
 def _override(raw: _Raw, override: str) -> None:
@@ -112,10 +160,13 @@ def _override(raw: _Raw, override: str) -> None:
         name = key.lstrip("-")
         if name.partition(".")[0] not in TeachRecipe.model_fields and "." not in name:
             raise UsageError(f"{key} is neither an option of this command nor a recipe key. See --help.")
-        raise UsageError(f"Recipe keys take no dashes: write {name}={value or 'VALUE'}.")
-    if not equals or not key:
         raise UsageError(
-            f"{override!r} is not an override. Write key=value with no spaces, as in train.steps=10."
+            f"Recipe keys take no dashes: write {name}={without_secrets(value, name) or 'VALUE'}."
+        )
+    if not equals or not key:
+        typed = re.sub(r"^([\w.]+)([: ]+)(.+)", lambda m: m[1] + m[2] + without_secrets(m[3], m[1]), override)
+        raise UsageError(
+            f"{typed!r} is not an override. Write key=value with no spaces, as in train.steps=10."
         )
     *sections, name = key.split(".")
     table = raw
@@ -201,16 +252,20 @@ def _settle(raw: _Raw, folder: Path, given_urls: Collection[str] = ()) -> None:
         teach["cross_panel"] = file(teach["cross_panel"])
     if teach.get("sentinel", SENTINEL) != SENTINEL:
         teach["sentinel"] = path(teach["sentinel"])
-    if "stop" in prompt:
-        prompt["stop"] = _listed(prompt["stop"])
-    if prompt.get("chat_template", "auto") != "auto":
-        prompt["chat_template"] = path(prompt["chat_template"])
+    prompts = [prompt]
     for section in (evaluation, raw.get("guard")):
         if isinstance(section, dict) and "benchmarks" in section:
             section["benchmarks"] = _named(section["benchmarks"])
             for benchmark in section["benchmarks"].values():
                 if "data" in benchmark:
                     benchmark["data"] = source(benchmark["data"])
+                if isinstance(benchmark.get("prompt"), dict):
+                    prompts.append(benchmark["prompt"])
+    for prompt in prompts:
+        if "stop" in prompt:
+            prompt["stop"] = _listed(prompt["stop"])
+        if prompt.get("chat_template", "auto") != "auto":
+            prompt["chat_template"] = path(prompt["chat_template"])
 
 
 def _listed(value: Any) -> list[Any]:

@@ -21,7 +21,8 @@ from sampling.records.errors import UsageError
 _PATH_KEYS = {
     r"data\.train|train\.replay(\.data)?|lessons\.(examples|panel)": Uploads.data,
     r"(eval|guard)\.benchmarks(\.[^.]+(\.data)?)?": Uploads.data,
-    r"prompt\.chat_template|lessons\.(facts|document)|teach\.cross_panel": Uploads.file,
+    r"((eval|guard)\.benchmarks\.[^.]+\.)?prompt\.chat_template": Uploads.file,
+    r"lessons\.(facts|document)|teach\.cross_panel": Uploads.file,
     r"rewards(\.function|\.functions(\.[^.]+(\.function)?)?)?": Uploads.function,
     r"data\.grader(\.[^.]+(\.function)?)?|train\.(advantage|loss)": Uploads.function,
     r"model|(teacher|judge|writer|reviewer)(\.model)?": Uploads.model,
@@ -104,6 +105,7 @@ def _value(override: str) -> Any:
     try:
         return YAML(typ="safe", pure=True).load(text)
     except (YAMLError, ValueError):
+        refuse_secret(key, text)
         return None
 
 
@@ -117,10 +119,13 @@ def _moved(value: Any, key: str, folder: Path, uploads: Uploads) -> Any:
             name: _moved(own, prefix + str(name).replace(".", "_"), folder, uploads)
             for name, own in value.items()
         }
+    refuse_secret(key, value)
     if not isinstance(value, str):
         return value
-    refuse_secret(key, value)
     kind = next((kind for keys, kind in _PATH_KEYS.items() if re.fullmatch(keys, key)), None)
-    if kind is None or (key, value) in (("prompt.chat_template", "auto"), ("teach.sentinel", "sentinel")):
+    if kind is None or (key.rpartition(".")[2], value) in (
+        ("chat_template", "auto"),
+        ("sentinel", "sentinel"),
+    ):
         return value
     return kind(uploads, key, value, folder)

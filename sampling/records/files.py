@@ -20,7 +20,10 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("wb") as file:
+        partial.unlink(
+            missing_ok=True
+        )  # in somebody else's folder it could be a link to a file of the user's
+        with partial.open("xb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

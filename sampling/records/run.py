@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sampling.records.checkpoint import Checkpoint
+from sampling.records.credentials import hide_secrets
 from sampling.records.errors import UsageError
 from sampling.records.files import write_whole
 from sampling.records.manifest import MANIFEST, read_manifest
@@ -88,6 +89,8 @@ class RunDirectory:
     def update_info(self, **changes: Any) -> None:
         with _UPDATING:
             info = {"format": FORMAT, **(self.info() or {}), **changes}
+            if "notes" in info:  # they name the files of problems, which may be at URLs
+                info["notes"] = list(map(hide_secrets, info["notes"]))
             write_whole(self.path / INFO, json.dumps(info, indent=2).encode() + b"\n")
 
     def foreign_files(self) -> list[str]:

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from sampling.records.credentials import hide_secrets
 from sampling.records.errors import UsageError
 from sampling.records.files import no_room
 from sampling.records.remote.folder import RemoteFolder
@@ -108,7 +109,7 @@ def shown(text: str) -> str:
 
 
 def _place(url: str) -> Path:
-    protocol, _, path = url.partition("://")
+    protocol, _, path = hide_secrets(url).partition("://")  # paths get into messages, reports and run.json
     if not _roots:
         atexit.register(_clear)
     root = scratch.claim(_NAME) / protocol.replace("/", "_")

@@ -13,7 +13,8 @@ from sampling.records.remote.folder import is_url
 from sampling.records.run import RunDirectory
 from sampling.sources.bases import on_one_base, recorded_model, with_bases
 from sampling.sources.downloads import shown
-from sampling.sources.folders import own_tokenizer
+from sampling.sources.files import read_json
+from sampling.sources.folders import has_any_weights, own_tokenizer
 from sampling.sources.hub import hub_model, is_hub_name
 from sampling.sources.pooling import as_pool, as_rivals
 from sampling.sources.remote import outline
@@ -59,6 +60,9 @@ def _open(text: str, given: SavedModel | None, revision: str | None) -> Source:
         if (best := (run.info() or {}).get("best")) is None:
             raise UsageError(f"{run.path} has no best checkpoint. Train it with checkpoints.best=BENCHMARK.")
         text = f"{text[:-5]}:step-{best}"
+    if text.endswith(":final") and not _path(text).exists():
+        source = _open(text.removesuffix(":final"), given, revision)
+        return replace(source, checkpoints=(source.final or source.checkpoints[-1],))
     chosen = None if _path(text).exists() else re.fullmatch(r"(.+):step-(\d+)", text)
     place, step = (chosen[1], int(chosen[2])) if chosen else (text, None)
     folder = _path(place)
@@ -75,14 +79,15 @@ def _outlined(text: str) -> str:
     """With a local folder in place of a URL. The step stays."""
     if not is_url(text):
         return text
-    url = re.sub(r":(best|step-\d+)$", "", text)
+    url = re.sub(r":(best|final|step-\d+)$", "", text)
     return f"{outline(url)}{text.removeprefix(url)}"
 
 
 def _open_folder(folder: Path, step: int | None, given: SavedModel | None) -> Source:
     home = folder.parent if folder.name == "actor" and step_of(folder.parent) is not None else folder
+    is_whole_folder = step is None
     if step is None and (own := step_of(home)) is not None and (is_model(home) or not steps_in(home)):
-        folder, steps = home.parent, {own: home}
+        folder, steps, is_whole_folder = home.parent, {own: home}, False
     else:
         run = _run(folder)
         holder = run.folder("checkpoints", 0).parent if run else folder
@@ -108,11 +113,34 @@ def _open_folder(folder: Path, step: int | None, given: SavedModel | None) -> So
         source = replace(source, recipe_file=run.recipe_file if run.recipe_file.exists() else None)
     else:
         source = _source(folder.name, str(folder), models, given)
+        source = _with_final(source, folder, given) if steps and is_whole_folder else source
     if step != 0:
         return source
     if source.base is None:
         raise UsageError(f"{folder} does not know its step-0. Give that model itself as the SOURCE.")
     return replace(source, base=None, checkpoints=(source.base,))
+
+
+def _with_final(source: Source, folder: Path, given: SavedModel | None) -> Source:
+    """Add the model that `Trainer.save_model` wrote beside the steps.
+
+    Its step is known only if `save_state` was called too. A later one than the last step's joins the
+    checkpoints, and an earlier one is left over from before the run was resumed.
+    """
+    if not has_any_weights(folder):
+        return source
+    [final] = with_bases([saved_in(folder)], given or source.base)
+    last = source.checkpoints[-1]
+    final = replace(final, name="final", tokenizer=final.tokenizer or last.tokenizer)
+    state = folder / "trainer_state.json"
+    step = read_json(state).get("global_step") if state.exists() else None
+    if not isinstance(step, int) or step == last.step:
+        return replace(source, final=final)
+    return (
+        replace(source, checkpoints=(*source.checkpoints, at_step(final, step)))
+        if step > last.step
+        else source
+    )
 
 
 def _source(name: str, origin: str, models: list[SavedModel], given: SavedModel | None) -> Source:

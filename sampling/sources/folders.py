@@ -45,6 +45,11 @@ def has_weights(folder: Path) -> bool:
     return any((folder / name).exists() for name in WEIGHTS)
 
 
+def has_any_weights(folder: Path) -> bool:
+    """Whether the folder has weights of a model or of an adapter, even if only some of the shards."""
+    return has_weights(folder) or bool(matching(folder, (*_ADAPTER_WEIGHTS, "model-*.safetensors")))
+
+
 def holds_model(folder: Path) -> bool:
     """Whether saving a model or an adapter has at least begun here."""
     return has_weights(folder) or bool(

@@ -90,6 +90,8 @@ class Source:
     recipe_file: Path | None = None
     # The folder or hub name that was opened. Checkpoints of one training run share it.
     origin: str = ""
+    # The model that a trainer saved beside its steps when it ended.
+    final: SavedModel | None = None
 
 
 def refuse_banks(models: Iterable[SavedModel]) -> None:

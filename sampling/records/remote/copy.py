@@ -15,6 +15,7 @@ from queue import Empty, SimpleQueue
 
 from filelock import FileLock, Timeout
 
+from sampling.records.credentials import hide_secrets
 from sampling.records.errors import UsageError
 from sampling.records.files import no_room
 from sampling.records.remote.folder import RemoteFolder, is_url
@@ -55,8 +56,8 @@ class WorkingCopy:
         done.result()
 
     def shown(self, text: str) -> str:
-        """With the URL in place of the local folder."""
-        return text.replace(str(self.path), self.url) if self.url else text
+        """With the URL, less any password, in place of the local folder."""
+        return text.replace(str(self.path), hide_secrets(self.url)) if self.url else text
 
     def close(self) -> None:
         self._asked.put(None)

@@ -24,6 +24,11 @@ def is_url(place: object) -> bool:
     return isinstance(place, str) and "://" in place
 
 
+def is_users_store(url: str) -> bool:
+    """Whether the user's environment, and not the URL, says which server is contacted."""
+    return bool(re.match(r"(s3a?|gc?s|az|hf|memory)://[^/@:]+(/|$)|file://", url)) and "::" not in url
+
+
 class RemoteFolder:
     """Names are relative to the folder. A missing file raises `FileNotFoundError`, and all else `UsageError`.
 

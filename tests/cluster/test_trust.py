@@ -1,0 +1,143 @@
+"""What somebody else's run may do to the commands that read it, and what a run keeps of secrets."""
+
+import shutil
+
+import pytest
+from ruamel.yaml import YAML
+
+from cluster.inputs import read_inputs
+from cluster.recipes.files import dump_recipe, load_recipe
+from cluster.recipes.inherited import eval_recipe, inherited_model_args, inherited_recipe
+from cluster.resuming import differences
+from sampling.records.errors import UsageError
+from sampling.records.files import write_whole
+from sampling.records.run import RunDirectory
+from sampling.sources.finding import open_sources
+
+SECRET = "hunter2"
+
+
+@pytest.fixture
+def make_run(job, model_folder):
+    """Gives a function that makes a run of `job` with overrides, whose checkpoint is the base model again."""
+
+    def make(*overrides):
+        run = RunDirectory(job.parent / "run")
+        run.update_info(data=read_inputs(load_recipe(job)).digests())
+        run.recipe_file.write_bytes(dump_recipe(load_recipe(job, overrides)))
+        shutil.copytree(model_folder, run.staging("checkpoints", 2))
+        run.publish("checkpoints", 2, digest="digest-2", parent=None)
+        run.commit(2)
+        return run
+
+    return make
+
+
+def sources(run):
+    return open_sources([str(run.path)])
+
+
+def test_a_run_grants_no_trust_and_names_no_server_key_or_function(make_run):
+    server = "{model: m, url: 'http://127.0.0.1:9/v1', api_key_env: HOME}"
+    run = make_run(
+        "model_args={trust_remote_code: 1, use_kernels: true, attn_implementation: a/b, rope_theta: 5}",
+        "rollout.vllm={trust_remote_code: true, worker_cls: a.B, tokenizer: /x, dtype: half}",
+        *(f"{role}={server}" for role in ("judge", "teacher", "writer", "reviewer")),
+        *("rewards={functions: [a.py:f], grader_weight: 0}", "train.loss=a.py:f", "track.wandb={}"),
+        *("prompt.system=Be brief.", "seed=7"),
+    )
+    for recipe in (eval_recipe(sources(run), [], [], {}), inherited_recipe(sources(run), [])):
+        assert (recipe.model_args, recipe.rollout.vllm) == ({"rope_theta": 5}, {"dtype": "half"})
+        assert [recipe.judge, recipe.teacher, recipe.writer, recipe.reviewer] == [None] * 4
+        assert (recipe.rewards.functions, recipe.train.loss, recipe.track.wandb) == ({}, None, None)
+        assert (recipe.prompt.system, recipe.prompt.instruction, recipe.seed) == ("Be brief.", None, 7)
+        assert (recipe.rewards.grader_weight, recipe.rollout.max_new_tokens) == (0, 12)
+    assert inherited_model_args(sources(run), []) == {"rope_theta": 5}
+
+    keys = ["judge.model=mine", "model_args.trust_remote_code=true"]
+    recipe = eval_recipe(sources(run), keys, [], {})
+    assert (recipe.judge.model, recipe.judge.url, recipe.judge.api_key_env) == ("mine", None, None)
+    assert recipe.model_args == {"rope_theta": 5, "trust_remote_code": True}
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "prompt.chat_template={folder}/train.jsonl",
+        "eval.benchmarks.heldout.data=http://127.0.0.1:9/a.jsonl",
+        "eval.benchmarks.heldout.data=s3://a::http://127.0.0.1:9/a.jsonl",
+        "model_args.auto_map.AutoConfig=a.B",
+        "rollout.vllm.hf_overrides.auto_map.AutoConfig=a.B",
+    ],
+)
+def test_a_setting_that_would_change_the_results_must_come_from_the_command(make_run, job, override):
+    run = make_run(override := override.format(folder=job.parent))
+    with pytest.raises(UsageError, match=rf"(?s)only your own command.*{override.partition('=')[0]}="):
+        eval_recipe(sources(run), [], [], {})
+    recipe, wanted = eval_recipe(sources(run), [override], [], {}), load_recipe(job, [override])
+    assert (recipe.prompt, recipe.model_args, recipe.rollout.vllm) == (
+        wanted.prompt,
+        wanted.model_args,
+        wanted.rollout.vllm,
+    )
+    assert recipe.eval.benchmarks["heldout"].data == wanted.eval.benchmarks["heldout"].data
+
+
+def test_a_template_is_inherited_only_while_it_is_the_one_that_the_run_was_trained_with(make_run, job):
+    (template := job.with_name("chat.jinja")).write_text("{{ messages[0].content }}")
+    job.write_text(job.read_text().replace("instruction: null", "chat_template: chat.jinja"))
+    run = make_run()
+    assert inherited_recipe(sources(run), []).prompt.chat_template == str(template)
+    template.write_text("private")
+    with pytest.raises(UsageError, match=r"prompt\.chat_template"):
+        inherited_recipe(sources(run), [])
+    assert inherited_model_args(sources(run), []) == {}
+
+
+def test_writing_into_a_run_follows_no_link_that_came_with_it(tmp_path):
+    (mine := tmp_path / "mine").write_text("mine")
+    (tmp_path / ".report.md.partial").symlink_to(mine)
+    write_whole(tmp_path / "report.md", b"report")
+    assert (mine.read_text(), (tmp_path / "report.md").read_text()) == ("mine", "report")
+
+
+def test_secrets_are_not_saved_and_may_change_when_the_run_resumes(make_run, job):
+    def keys(secret):
+        return [
+            f"model_args.token={secret}",
+            f"data.train=https://me:{secret}@host.invalid/a.jsonl",
+            f"eval.benchmarks.heldout.data=https://host.invalid/b.jsonl?Expires={len(secret)}&Signature={secret}",
+            f"rewards.functions.mine={{function: a.py:f, kwargs: {{api_key: {secret}}}}}",
+            "rewards.grader_weight=0",
+        ]
+
+    run = make_run(*keys(SECRET))
+    assert SECRET not in run.recipe_file.read_text()
+    assert differences(run, load_recipe(job, keys("renewed-secret")), {}) == []
+    with pytest.raises(
+        UsageError, match=r"secrets in data\.train, rewards\.functions\.mine\.kwargs\.api_key"
+    ):
+        load_recipe(run.recipe_file)
+    assert load_recipe(run.recipe_file, keys(SECRET)).model_args == {"token": SECRET}
+
+    # The first release saved them.
+    YAML().dump(load_recipe(job, keys(SECRET)).model_dump(mode="json"), run.recipe_file)
+    assert differences(run, load_recipe(job, keys("renewed-secret")), {}) == []
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        f"model_args=token={SECRET}",
+        f"model_args={{token: {SECRET}",
+        f"model_args={{token: {SECRET}, token: {SECRET}2}}",
+        f"model_args.token: {SECRET}",
+        f"--model_args.token={SECRET}",
+        f"prompt.chat_template=https://me:{SECRET}@host.invalid/chat.jinja",
+        f"seed=https://host.invalid/a?sig={SECRET}",
+    ],
+)
+def test_a_mistake_in_a_recipe_does_not_print_its_secret(job, override):
+    with pytest.raises(UsageError) as refusal:
+        load_recipe(job, [override])
+    assert SECRET not in str(refusal.value)
