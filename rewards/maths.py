@@ -30,7 +30,7 @@ _POOL = SymbolicPool()
 
 def same_maths(answer: str, gold: str) -> bool | None:
     """Whether the answer equals the gold as mathematics, or None if that took too long to decide."""
-    settled = _settle(answer, gold)
+    settled = settle(answer, gold)
     return _ask_worker(answer, gold) if settled is None else settled
 
 
@@ -41,7 +41,7 @@ def compare_ahead(pairs: Iterable[tuple[str, str]]) -> None:
         with contextlib.suppress(ComparisonError):
             _ask_worker(*pair)
 
-    hard = [pair for pair in dict.fromkeys(pairs) if _settle(*pair) is None]
+    hard = [pair for pair in dict.fromkeys(pairs) if settle(*pair) is None]
     if (workers := min(MAX_WORKERS, len(hard) // _COMPARISONS_PER_WORKER)) > 1:
         with ThreadPoolExecutor(workers) as threads:
             list(threads.map(ask, hard))
@@ -55,10 +55,10 @@ def vote_key(answer: str) -> str | None:
 
 def vote_together(a: str, b: str) -> bool:
     """Whether two answers share their values and accept each other. No worker is ever asked."""
-    return _signature(a)[0] == _signature(b)[0] and bool(_settle(a, b) and _settle(b, a))
+    return _signature(a)[0] == _signature(b)[0] and bool(settle(a, b) and settle(b, a))
 
 
-def _settle(answer: str, gold: str) -> bool | None:
+def settle(answer: str, gold: str) -> bool | None:
     """The grade, or None where it takes a worker."""
     if len(answer) > MAX_ANSWER_CHARACTERS or len(gold) > MAX_ANSWER_CHARACTERS:
         return False
