@@ -64,12 +64,16 @@ OPERATIONS: dict[str, tuple[Callable[..., Any], list[str]]] = {
 BINARY = list(OPERATIONS)[:7]
 UNARY = list(OPERATIONS)[7:]
 SYMBOLS = {"x": X, "n": N, r"\pi ": sympy.pi}
+_COMMANDS = r"""
+    2.5 1,000 999999 \\ \{ \} \frac \sqrt \text{ \infty \sin \log \in \binom \approx \max \gcd \lceil \rceil
+    \begin{pmatrix} \end{pmatrix} \begin{cases} \end{cases} \dots \pm \pi \le \ne \sum_{k=1}^n \mathbb{Z}
+    \overline{ \dot \pmod \quad \left( \right) \cup ^\circ 9^{ f(x)= e-9
+"""
+_WORDS = "or and cm is for all at when max the odd integer permutations of"
 PIECES = [
     *"{}()[]_^,:;=<>|&%$-+/!.' 0129xnfCe\n\0\ud800é²±°∪§√⌊⌋…",
-    *r"2.5 1,000 999999 \\ \{ \} \frac \sqrt \text{ \infty \sin \log \in \binom \approx \max \gcd".split(),
-    *r"\begin{pmatrix} \end{pmatrix} \begin{cases} \end{cases} \lceil \rceil \dots \pm \pi \le \ne".split(),
-    *r"\sum_{k=1}^n \mathbb{Z} \overline{ \dot \pmod \quad \left( \right) \cup ^\circ 9^{ f(x)= e-9".split(),
-    *(f" {word} " for word in "or and cm is for all at when max the odd integer permutations of".split()),
+    *_COMMANDS.split(),
+    *(f" {word} " for word in _WORDS.split()),
 ]
 
 
@@ -231,7 +235,8 @@ def check_noise(rng: random.Random, case: dict[str, str]) -> str | None:
 
     answer, gold = noise(), noise()
     graded(answer, gold, case)
-    graded(f"{answer} ", answer[::-1] if rng.random() < 0.1 else answer, case)
+    graded(f"1+{answer}-1", answer, case)
+    graded(gold.replace("2", "(1+1)"), gold, case)
     case.update(answer=answer, gold=gold)
     with time_limit(GRADER_SECONDS):
         symmetric = equivalent(answer, gold, "math") == equivalent(gold, answer, "math")

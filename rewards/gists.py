@@ -23,7 +23,6 @@ _PARTS_IN_ORDER = (["a", "b", "c", "d"], ["1", "2", "3", "4"], ["i", "ii", "iii"
 _STATEMENTS = re.compile(r"(?:\([1-9]\) ?){2,}")
 _OPTIONS = re.compile(r"[A-F](?:(?:,|,? and) ?[A-F])+")
 _AFTERNOON = re.compile(r"([1-9]|1[01])(:[0-5]\d)? ?p\.?m")
-_FLOAT = re.compile(r"-?(?=[\d.]{17,19}$)\d+\.\d*(?:9{9}|0{9})\d\d?")
 _INTEGERS = r"(?i:(?:all |any |the |positive |integers? |numbers? |\$?n\$? +|is |must be |an? )*)"
 _ASKED_FOR = re.compile(r"\\(?:lim|sum|prod|int|max|min|det)(?![a-z]).*=.*|[PE] *=[^a-z]*")
 _BRACKETED = re.compile(r"(?:\\left)?\([^()]*\)|\[[^\[\]]*\]|\{[^{}]*\}|\\,|\\[a-z]*frac|\\sqrt")
@@ -48,7 +47,6 @@ _GOLD_REWORDINGS = _rules(
     (r"(\\.?frac\{\d+\}\{\d+\}|\d+/\d+|[\d.]+ ?\\?%) of (?:the|its|an?) [A-Za-z $]+", r"\1"),
     (r"(?i:at (?:least|most)) (\d[^,]*)", r"\1"),
     (rf"{_INTEGERS}(?i:powers? of)[ $]*(\d+)", r"\1^k ∀k"),
-    (r"(-?\d+),(\d\d?|(?<=\b0,)\d+)([ \\~]*(?:%|mathrm\{|[a-z]{2})[^,\d]*)?", r"\1.\2\3"),  # a decimal comma
     (r"(.*\S) ?\((?:e\.g\.|i\.e\.|for example|since|because)[^()]*\)", r"\1"),
     # An exact number, however roughly the decimal after it was worked out.
     (
@@ -73,6 +71,12 @@ def gists(text: str, is_gold: bool) -> list[str]:
     """Shorter answers that say the same. A gold is trusted further, as it is not trying to be accepted."""
     found = _gists(text, is_gold)
     return list(dict.fromkeys(found + [deeper for own in found for deeper in _gists(own, is_gold)]))
+
+
+def option_label(text: str) -> str | None:
+    """The label of an option that is given with its value: `B` for `(B) 12`."""
+    option = _OPTION.fullmatch(without_text_commands(text).strip("$ "))
+    return option[1] if option else None
 
 
 def _gists(text: str, is_gold: bool) -> list[str]:
@@ -116,14 +120,6 @@ def _in_other_notation(text: str, is_gold: bool) -> str | None:
         return "".join(filter(str.isupper, bare))
     if match := _AFTERNOON.fullmatch(bare.lower()):
         return f"{int(match[1]) + 12}{match[2] or ':00'}"
-    if is_gold and _FLOAT.fullmatch(text):  # 23.999999999999996
-        return f"{float(text):.12g}"
-    if is_gold and re.search(r"[(\[][^()\[\]]*;", text) and re.search(r"\d,\d", text):  # (0,5; 2)
-        return re.sub(r"(?<=\d),(?=\d)", ".", text)
-    if (
-        is_gold
-        and _ASKED_FOR.fullmatch(outline := _BRACKETED.sub("", text))
-        and not _SEPARATOR.search(outline)
-    ):
+    if _ASKED_FOR.fullmatch(outline := _BRACKETED.sub("", text)) and not _SEPARATOR.search(outline):
         return text.rpartition("=")[2]  # a limit, an integral or a probability, and its value
     return None

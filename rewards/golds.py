@@ -4,15 +4,34 @@ import re
 
 from rewards.boxed import extract_answer
 from rewards.choice import read_label
-from rewards.maths import MAX_ANSWER_CHARACTERS
+from rewards.maths import MAX_ANSWER_CHARACTERS, is_placeholder
 from rewards.replies import typed_json
 from rewards.verdict import plain_text
 
 _WORDS = re.compile(r"[^\W\d]+(?:[ '-][^\W\d]+)*")
 _PROSE = re.compile(r"(?:\b[A-Za-z]{2,}[,.]? ){12}")
+_PROGRAM = re.compile(
+    r"""(?<![\\\w])(?:print(?:f|ln)?|input|scanf|puts|console\.log|len|sorted)\(
+      | \w\.(?:split|append|join|strip|read\w*|write\w*|sort)\(
+      | (?:\A|\n)[ \t]*(?:
+            ``` | \#!/ | \#include | def\ \w+\( | class\ \w+[(:] | import\ [\w.]+ | from\ [\w.]+\ import
+          | (?:function|func|fn)\ \w+\(.*\{ | public\ (?:static|class) | lambda\ [\w, ]+:
+          | return\ \S | SELECT\ [\s\S]*\bFROM\b )""",
+    re.VERBOSE,
+)
 
 
 def maths_fault(gold: str) -> str | None:
+    if is_placeholder(gold):
+        return (
+            f"the gold {gold[:60]!r} only marks a problem that has no final answer. "
+            "Remove the row, or grade it with a function of your own."
+        )
+    if _PROGRAM.search(gold[:MAX_ANSWER_CHARACTERS]):
+        return (
+            f"the gold {gold[:60]!r} is a program, which cannot be compared as mathematics. "
+            "Grade it with a function of your own, as file.py:function."
+        )
     if len(gold) > MAX_ANSWER_CHARACTERS or _PROSE.search(gold):
         return f"the gold {gold[:60]!r}… is a whole solution. Keep only the final answer."
     if extract_answer(rf"\boxed{{{gold}}}") != gold:

@@ -9,11 +9,12 @@ from itertools import accumulate, product
 from math import gcd
 
 from rewards.choice import read_label
-from rewards.gists import gists
+from rewards.gists import gists, option_label
+from rewards.latex.commas import with_decimal_points
 from rewards.latex.prose import same_wording
 from rewards.latex.tree import UndecidedError
 from rewards.symbolic_process import MAX_WORKERS, ComparisonError, SymbolicPool
-from rewards.verdict import unstyled
+from rewards.verdict import plain_text, unstyled
 
 MAX_ANSWER_CHARACTERS = 1000
 MAX_NESTING = 24
@@ -25,13 +26,26 @@ _SIMPLE = re.compile(
 _OPTION = re.compile(r"\(?[A-E]\)?")
 _LETTERS = re.compile(r"[^\W\d_]{3,}")
 _ONLY_WORDS = re.compile(r"[A-Za-z .]{3,}")
+_PLACEHOLDER = re.compile(
+    r"(?:the )?(?:proof|prove[dn]?)(?: (?:is )?(?:completed?|omitted|above|below|as above|required))?"
+    r"|q\.?e\.?d|\\(?:blacksquare|qed)|not[ _-]?(?:found|available|provided)|n/a|todo|tbd|omitted"
+    r"|see (?:the )?(?:solution|proof|analysis|explanation|figure|above|below)|\?+"
+    r"|(?:证明|答案)?(?:略|见解析|见解答)|证明"
+)
 _POOL = SymbolicPool()
 
 
 def same_maths(answer: str, gold: str) -> bool | None:
     """Whether the answer equals the gold as mathematics, or None if that took too long to decide."""
+    if is_placeholder(gold):
+        return False
     settled = settle(answer, gold)
     return _ask_worker(answer, gold) if settled is None else settled
+
+
+def is_placeholder(gold: str) -> bool:
+    """Whether the gold only says that there is no final answer, as NuminaMath's `proof` and `notfound` do."""
+    return bool(_PLACEHOLDER.fullmatch(plain_text(gold).rstrip("。")))
 
 
 def compare_ahead(pairs: Iterable[tuple[str, str]]) -> None:
@@ -71,8 +85,11 @@ def settle(answer: str, gold: str) -> bool | None:
 
 @lru_cache(maxsize=65_536)
 def _settle_by_reading(answer: str, gold: str) -> bool | None:
+    answer, gold = with_decimal_points(answer), with_decimal_points(gold)
     if settled := _compare(answer, gold):
         return True
+    if all(labels := (option_label(answer), option_label(gold))) and labels[0] != labels[1]:
+        return False
     answers, golds = gists(answer, is_gold=False), gists(gold, is_gold=True)
     values = [
         own for own in answers if not _ONLY_WORDS.fullmatch(own)

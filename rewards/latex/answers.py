@@ -1,4 +1,4 @@
-"""Reading a whole answer, comparing it with a gold, and the fingerprint that lets equal answers meet."""
+"""ParsedAnswer a whole answer, comparing it with a gold, and the fingerprint that lets equal answers meet."""
 
 import contextlib
 import itertools
@@ -19,12 +19,13 @@ from rewards.latex.values import fingerprint, inexact, samples, value
 
 _GROUPED = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!\d|,\d)")
 _GROUPED_BY_SPACES = re.compile(r"(?<![\d.,^_])[1-9]\d{0,2}(?: \d{3})+(?!\d)")
+_BARE_COMMA = re.compile(r"(?<![\\{]),(?![\s}]|\\[!, ]|$)")
 _PLAIN = ARITHMETIC - {"variable", "call", "%", "°"}
 _COUNTS = {"k", "n", "m"}
 _TWO_CONSTANTS = {frozenset({"C_1", "C_2"}), frozenset("AB")}
 
 
-class Reading(NamedTuple):
+class ParsedAnswer(NamedTuple):
     """`tree` is None where the text could not be parsed. `free` has the domains of declared variables."""
 
     tokens: tuple[str, ...]
@@ -36,12 +37,15 @@ class Reading(NamedTuple):
 
 
 @lru_cache(maxsize=16_384)
-def read(text: str, thousands: bool = True) -> Reading:
-    """With `thousands`, 1,250 is one number, unless it is all that a pair of brackets holds."""
+def read(text: str, thousands: bool = True) -> ParsedAnswer:
+    """Parse an answer. With `thousands`, 1,250 is one number, unless it stands among the items of a list."""
+    has_bare_comma = bool(_BARE_COMMA.search(_GROUPED.sub("0", text)))
 
     def ungrouped(match: re.Match[str]) -> str:
-        bracketed = text[: match.start()].rstrip(" -").endswith(("(", "[", r"\{"))
-        return match[0] if bracketed and ",0" not in match[0] else re.sub("[, ]", "", match[0])
+        before = text[: match.start()].replace(r"\(", "").replace(r"\[", "")
+        bracketed = sum(map(before.count, ("(", "[", r"\{"))) > sum(map(before.count, (")", "]", r"\}")))
+        is_listed = (bracketed or has_bare_comma) and "," in match[0] and ",0" not in match[0]
+        return match[0] if is_listed else re.sub("[, ]", "", match[0])
 
     plain = _GROUPED_BY_SPACES.sub(ungrouped, _GROUPED.sub(ungrouped, text)) if thousands else text
     tokens, free = plain_tokens(plain)
@@ -49,7 +53,7 @@ def read(text: str, thousands: bool = True) -> Reading:
         tree = parse(tokens)
     except UndecidedError:
         tree = None
-    return Reading(tuple(token.removeprefix("§") for token in tokens), tree, free)
+    return ParsedAnswer(tuple(token.removeprefix("§") for token in tokens), tree, free)
 
 
 def same_answer(answer: str, gold: str) -> bool:
@@ -57,18 +61,14 @@ def same_answer(answer: str, gold: str) -> bool:
     a, g = read(answer), read(gold)
     if _same_reading(a, g):
         return True
-    if {"⌊", "⌈"} & {*a.tokens} and "[" in gold and "," not in gold:  # the older sign for a floor
-        return _same_reading(a, read(gold.replace("[", "⌊").replace("]", "⌋")))
-    # 120,240 may be a list after all, if the other side is one.
-    for own, other, text in ((a, g, answer), (g, a, gold)):
-        if other.tree and other.tree.kind in ("list", "or", "and", "set", "brackets") and ",0" not in text:
-            listed = read(text, thousands=False)
-            if listed != own and listed.tree and _same_reading(*((listed, g) if own is a else (a, listed))):
-                return True
+    # The answer 120,240 may be a list after all, if the gold is one. A gold has one reading.
+    if g.tree and g.tree.kind in ("list", "or", "and", "set", "brackets") and ",0" not in answer:
+        listed = read(answer, thousands=False)
+        return listed != a and listed.tree is not None and _same_reading(listed, g)
     return False
 
 
-def _same_reading(answer: Reading, gold: Reading) -> bool:
+def _same_reading(answer: ParsedAnswer, gold: ParsedAnswer) -> bool:
     domains = [set(side.free.values()) - {""} for side in (answer, gold)]
     if all(domains) and domains[0] != domains[1]:
         return False
@@ -80,7 +80,7 @@ def _same_reading(answer: Reading, gold: Reading) -> bool:
         raise UndecidedError("not parsed")
     if same(answer.tree, gold.tree):
         return True
-    if (answer.tree.has("±") or gold.tree.has("±")) and same(_tied(answer.tree), _tied(gold.tree)):
+    if answer.tree.has("±") and not gold.tree.has("±") and same(_tied(answer.tree), gold.tree):
         return True
     if any(map(_has_dots_to_n, trees := (answer.tree, gold.tree))):
         return all(same(*(written_out(tree, n) for tree in trees)) for n in (7, 8, 12))
@@ -94,7 +94,7 @@ def _has_dots_to_n(tree: Node) -> bool:
     return any(name[-1] == "n" for node in series for name in node.variables())
 
 
-def _is_a_general_solution(gold: Reading) -> bool:
+def _is_a_general_solution(gold: ParsedAnswer) -> bool:
     """x = kπ is, or kπ for any integer k. The angle sum (n - 2)π is not."""
     domains = set(gold.free.values())
     return "π" in gold.tokens and (domains == {"ℤ"} or (not domains and gold.tokens[0] == "x"))
@@ -105,14 +105,14 @@ def _tied(tree: Node) -> Node:
     return tree.rewritten(lambda node: node._replace(text="tied") if node.text == "±" else node)
 
 
-def _restricts_its_unknown(reading: Reading) -> bool:
+def _restricts_its_unknown(reading: ParsedAnswer) -> bool:
     """As in x > 0, x ∈ ℤ, where the remark is part of the answer."""
     relations = [node for node in reading.tree.walk() if node.kind == "relation"] if reading.tree else []
     bounded = {part.text for node in relations if node.text.strip("= ") for part in node.parts}
     return any(reading.free.get(name, "") not in ("", "ℝ") for name in bounded - _COUNTS)
 
 
-def _renamings(answer: Reading, gold: Reading) -> list[dict[str, Node]]:
+def _renamings(answer: ParsedAnswer, gold: ParsedAnswer) -> list[dict[str, Node]]:
     """Ways to give the answer's arbitrary constants the gold's names."""
     assert answer.tree
     assert gold.tree
@@ -129,6 +129,7 @@ def _renamings(answer: Reading, gold: Reading) -> list[dict[str, Node]]:
     constants = all(name.partition("_")[0] in ("c", "C", "K") for name in names) or (
         {frozenset(name.upper() for name in own), frozenset(name.upper() for name in golds)} == _TWO_CONSTANTS
     )
+    constants &= bool(gold.tree.variables() - golds)  # alone, C is an option or an unknown
     families = all(_defines_a_function(tree) for tree in (answer.tree, gold.tree))  # f(x) = ax + b
     if not 0 < len(own) == len(golds) <= 3 or not (declared or periodic or constants or families):
         return []
@@ -175,7 +176,7 @@ def _marks(node: Node) -> set[str]:
         x = (
             simple
             if simple.denominator > 1
-            and abs(simple - x) < Fraction(1, 10 ** len(node.text.partition(".")[2]))
+            and 2 * abs(simple - x) <= Fraction(1, 10 ** len(node.text.partition(".")[2]))
             else x
         )
     return {"" if node.has("constant", "∞") else fingerprint(x)}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import islice, takewhile
+from typing import TypeVar
 
 from rewards.latex.spelling import FUNCTIONS
 from rewards.latex.tokens import is_number, is_word
@@ -9,6 +10,7 @@ from rewards.latex.tree import DOTS, Node, UndecidedError, number, variable
 
 MAX_DEPTH = 24
 
+_T = TypeVar("_T")
 _CONSTANTS = frozenset("πei∞")
 _DOMAINS = frozenset("ℝℤℚℂ")
 _USUALLY_FUNCTIONS = frozenset("fgφστζΓ")
@@ -132,7 +134,7 @@ class ExpressionParser:
             return variable(self.take())
         return self._deeper(self._atom)
 
-    def _deeper(self, rule: Callable[[], Node]) -> Node:
+    def _deeper(self, rule: Callable[[], _T]) -> _T:
         self._depth += 1
         if self._depth > MAX_DEPTH:
             raise UndecidedError("nested too deeply")
@@ -170,7 +172,10 @@ class ExpressionParser:
             return Node("pow", (self._argument(), Node("div", (number(1), index))))
         if token[1:] in FUNCTIONS:
             return self._function(token[1:])
-        return self._delimited(token)
+        node = self._delimited(token)
+        if token == "[" and self.next != "^" and _is_worth_rounding(node):
+            return Node("function", (node,), "floor")
+        return node
 
     def _series_to_n(self, kind: str) -> Node:
         """A sum or a product from 0 or 1 to n, as its first two terms, dots and its last."""
@@ -253,6 +258,13 @@ class ExpressionParser:
         while taken.count("{") > taken.count("}"):
             taken.append(self.take())
         return "".join(token.lstrip("\\§") for token in taken if token not in "{}").replace("imum", "")
+
+
+def _is_worth_rounding(node: Node) -> bool:
+    """Whether square brackets around this are the older sign for a floor, as in [n/2], [√n] and [log₂ n]."""
+    is_root = node.kind == "pow" and node.parts[1].kind == "div"
+    is_logarithm = node.kind == "function" and node.text == "log" and len(node.parts) == 2
+    return (node.kind == "div" or is_root or is_logarithm) and node.is_arithmetic() and bool(node.variables())
 
 
 def _product_of(factors: list[Node]) -> Node:

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from rewards.latex.formulas import same_formula
+from rewards.latex.ordering import has_an_order, with_shared_names
 from rewards.latex.regions import same_region
 from rewards.latex.relations import defines, links, same_link
-from rewards.latex.scalars import rounds_to, same_formula, same_scalar
+from rewards.latex.scalars import clock_face, is_time_of_day, same_scalar
 from rewards.latex.solutions import Solution, as_tuples, label, parameters, solutions
 from rewards.latex.tree import Node, number, variable
 
@@ -22,20 +24,23 @@ def same(answer: Node, gold: Node) -> bool:
     answers, golds = solutions(answer), solutions(gold)
     if len(answers) == len(golds) == 1:
         return _same_solution(answers[0], golds[0], alone=True)
-    if _paired(answers, golds, _same_solution):
-        answer_tuples, gold_tuples = as_tuples(answers), as_tuples(golds)
+    is_one_value = answer.kind == "relation" and len({solution.value for solution in answers}) == 1
+    if is_one_value and len(golds) == 1 and not golds[0].name and _same_solution(answers[0], golds[0]):
+        return True  # AB = CD = 5
+    if not answers or not golds:
+        return not answers and not golds
+    if len(answers) == len(golds):
+        named = with_shared_names(answer, answers, gold, golds)
+        if not named or not _paired(*named, _same_solution):
+            return False
+        answer_tuples, gold_tuples = map(as_tuples, named)
         # x = 1, y = 2 or x = 3, y = 4 has the same values as x = 1, y = 4 or x = 3, y = 2.
         if not answer_tuples or not gold_tuples or len(gold_tuples) == 1:
             return True
         return _paired(answer_tuples, gold_tuples, _same_solution)
-    if _has_an_order(answer) and _same_in_order(answers, golds):
+    if has_an_order(answer) and _same_in_order(answers, golds):
         return True
-    return _has_an_order(gold) and _same_in_order(golds, answers, flipped=True)
-
-
-def _has_an_order(node: Node) -> bool:
-    """`1, 2` may be the point (1, 2), but neither {1, 2} nor `1 or 2` is."""
-    return node.kind != "set" and (node.kind != "or" or node.has("relation"))
+    return has_an_order(gold) and _same_in_order(golds, answers, flipped=True)
 
 
 def _joins_conditions(answer: Node, gold: Node) -> bool:
@@ -74,12 +79,14 @@ def _same_in_order(listed: list[Solution], other: list[Solution], flipped: bool 
                 and chain.parts == together.parts
             )
         # Some data sets list the entries of several tuples in one run.
-        size = len(listed) // len(other) if flipped and other else len(listed)
+        size = len(listed) // len(other) if flipped else len(listed)
         runs = (together._replace(parts=together.parts[i : i + size]) for i in range(0, len(listed), size))
         tuples = [Solution(None, run, run) for run in runs]
         if together.has("constant", "∞"):
             return False
-    answers, golds = (other, tuples or []) if flipped else (tuples or [], other)
+    if tuples is None:
+        return False
+    answers, golds = (other, tuples) if flipped else (tuples, other)
     return _paired(answers, golds, _same_solution)
 
 
@@ -90,18 +97,12 @@ def _same_solution(answer: Solution, gold: Solution, alone: bool = False) -> boo
     if not answer.name or not gold.name or _same_name(answer.name, gold.name, alone):
         if any(_same_value(value, accepted) for accepted in (gold.value, gold.rounded) if accepted):
             return True
-        if gold.source.text == "≈" and gold.value.kind == "number":  # p ≈ 0.35
-            is_number = value.is_arithmetic() and not value.variables()
-            return is_number and len(gold.value.text.strip("0.")) > 1 and rounds_to(value, gold.value)
+        if gold.source.text == "≈" and not gold.rounded:  # p ≈ 0.35
+            return same_scalar(value, gold.value, approximate=True)
     if gold.source.kind != "relation" or gold.source.text != "=":
         return False
     if answer.source.kind == "relation":
         return answer.source.text == "=" and same_link(answer.source, gold.source)
-    # a + b = 5 and sin 2α = 1 report what was asked for, whereas x + y = 5 is a line.
-    asked, result = gold.source.parts
-    reported = len(unknowns := asked.variables()) > 1 or asked.kind == "function"
-    if reported and unknowns and not unknowns & {"x", "y", "z"} and not result.variables():
-        return result != number(0) and same_scalar(answer.value, result)
     return defines(gold.source, "y", answer.value)
 
 
@@ -165,7 +166,7 @@ def _same_value(answer: Node, gold: Node) -> bool:
         return answer.text == gold.text and _same_value(answer.parts[0], gold.parts[0])
     for side, other in ((answer, gold), (gold, answer)):
         if side.kind == "unit" and side.parts[0].kind == other.kind in ("ratio", "brackets"):
-            return _same_value(side.parts[0], other)
+            return _same_value(*((side.parts[0], other) if side is answer else (other, side.parts[0])))
     return same_scalar(answer, gold)
 
 
@@ -222,12 +223,12 @@ def _is_sum_of_unit_vectors(formula: Node, vector: Node) -> bool:
 
 
 def _same_ratio(answer: Node, gold: Node) -> bool:
+    if is_time_of_day(gold):
+        return bool(clock_face(answer)) and _each(answer.parts, gold.parts, _same_value)
     if _each(answer.parts, gold.parts, _same_value):
         return True
     terms = answer.parts + gold.parts
     if len(answer.parts) != len(gold.parts) or not all(term.is_arithmetic() for term in terms):
         return False
-    if all(len(side.parts[1].text) == 2 and side.parts[1].kind == "number" for side in (answer, gold)):
-        return False  # times of day, such as 2:15 and 4:30
     quotients = [Node("div", pair) for pair in zip(answer.parts, gold.parts, strict=True)]
     return not same_formula(quotients[0], number(0)) and all(same_formula(quotients[0], q) for q in quotients)

@@ -15,6 +15,7 @@ _CLOSERS = {"(": (")", "]"), "[": (")", "]"), "{": ("}",), r"\{": (r"\}",), "⟨
 _MATRICES = ("pmatrix", "bmatrix", "matrix", "array", "smallmatrix")
 _SYSTEMS = ("cases", "aligned", "align", "align*", "gathered")
 _MAX_PERMUTED = 4
+_UNIT_SYMBOLS = frozenset("mgshLNJWVAKC")
 
 
 def parse(tokens: list[str]) -> Node:
@@ -113,6 +114,13 @@ class _Parser(ExpressionParser):
                 unit.append(self.take().removeprefix("§"))
             elif unit and self.skip("^"):
                 unit.append("^" + self._raw())
+            elif unit and self.next == "/" and after == "(":  # J/(mol·K)
+                unit.append(self.take())
+                self.take()
+                unit += self._deeper(self._unit)
+                self.take(")")
+            elif unit and _continues_a_unit(unit[-1], self.next, after):
+                unit.append(self.take())
             else:
                 return unit
 
@@ -191,6 +199,15 @@ class _Parser(ExpressionParser):
             raise UndecidedError("permutations of something else")
         orders = (order for own in tuples for order in itertools.permutations(own.parts))
         return Node("list", tuple(Node("brackets", order, "()") for order in dict.fromkeys(orders)))
+
+
+def _continues_a_unit(previous: str, token: str, after: str) -> bool:
+    """Whether a letter, or a sign before one, goes on with a unit, as the m of `kcal m⁻²` and `N m` does."""
+    if token in ("/", "*"):
+        return after in _UNIT_SYMBOLS
+    if token not in _UNIT_SYMBOLS or previous in ("times", "over", "to", "by", "of"):
+        return False
+    return after in ("^", "/") or len(previous) == 1 or previous[0] == "^" or previous in ("kg", "kn", "mol")
 
 
 def _joined(kind: str, parts: list[Node]) -> Node:

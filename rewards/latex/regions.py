@@ -6,9 +6,10 @@ The endpoints of both sides cut the line into cells, and a set is a bit mask of 
 import operator
 from functools import cmp_to_key, reduce
 
+from rewards.latex.formulas import points_for
 from rewards.latex.scalars import without_signs
 from rewards.latex.tree import Node
-from rewards.latex.values import POINTS, Value, equal, inexact, is_real, value
+from rewards.latex.values import Point, Value, equal, inexact, is_real, value
 
 MIRRORED = {"<": ">", ">": "<", "≤": "≥", "≥": "≤", "=": "=", "≠": "≠"}
 
@@ -36,7 +37,7 @@ def same_region(answer: Node, gold: Node) -> bool:
     if any(unknown.text in end.variables() for end in ends for unknown in unknowns[0] | unknowns[1]):
         return False
     agreed = False
-    for point in range(POINTS if symbolic else 1):
+    for point in points_for(*sorted(ends)) if symbolic else [0]:
         try:
             line = _Line(ends, point)
             cells = line.cells(answer)
@@ -70,7 +71,7 @@ def _order(a: Value, b: Value) -> int:
 class _Line:
     """Each distinct endpoint has an even bit, with -∞ at bit 0, and each gap between two an odd one."""
 
-    def __init__(self, ends: set[Node], point: int) -> None:
+    def __init__(self, ends: set[Node], point: Point) -> None:
         values = {end: value(end, point) for end in ends | {_INFINITY, Node("neg", (_INFINITY,))}}
         if not all(map(is_real, values.values())):
             raise _NotARegionError

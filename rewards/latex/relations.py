@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from rewards.latex.formulas import constant_value, same_formula
 from rewards.latex.regions import MIRRORED
-from rewards.latex.scalars import same_formula
 from rewards.latex.tree import Node, difference, number, variable
-from rewards.latex.values import equal, is_real, samples
+from rewards.latex.values import is_real
 
 
 def links(relation: Node) -> Iterator[Node]:
@@ -24,10 +24,8 @@ def same_link(answer: Node, gold: Node) -> bool:
     if not gold.variables() or (len(gold.variables()) == 1 and _solved(gold) and not _nearly_solved(answer)):
         return False  # 2x + 1 = 5 is the question to which x = 2 is the answer
     a, g = difference(*answer.parts), difference(*gold.parts)
-    ratio = Node("div", (a, g))
-    factors = [x for x in samples(ratio) if x is not None]
-    if len(factors) >= 3 and factors[0] != 0 and all(equal(x, factors[0]) for x in factors):
-        return answer.text in "=≠" or (is_real(factors[0]) and factors[0] > 0)
+    if factor := constant_value(Node("div", (a, g))):
+        return answer.text in "=≠" or (is_real(factor) and factor > 0)
     return answer.text == "=" and (_solves(answer, gold) or _solves(gold, answer))
 
 

@@ -1,19 +1,24 @@
 """Whether two single values are equal: numbers, formulas, percentages, angles and quantities."""
 
+import math
 from fractions import Fraction
 
+from rewards.latex.formulas import constant_value, drops_an_absolute_value, same_formula
 from rewards.latex.tree import Node, UndecidedError, difference, number, variable
 from rewards.latex.units import Unit, read_unit
-from rewards.latex.values import equal, inexact, is_real, samples, value
+from rewards.latex.values import inexact, is_real, value
 
-_ENOUGH_POINTS = 3
-_FOUR_DIGITS = 5e-4
-_SCHOOL_PI = ("3.14", "22/7")
-# Two places are too few to call a gold rounded, except for thirds, sixths and sevenths.
-_FAMILIAR = {f"{top / bottom:.2f}": f"{top}/{bottom}" for bottom in (6, 7) for top in range(1, bottom)}
+_ROUNDED_DIGITS = 4  # the fewest with which a decimal passes for an exact gold
+_FLOAT_DIGITS = range(15, 18)
+_FLOAT_ERROR = 1e-15
+_HALF_DAYS = ("am", "pm")
 
 
-def same_scalar(answer: Node, gold: Node) -> bool:
+def same_scalar(answer: Node, gold: Node, approximate: bool = False) -> bool:
+    """Whether the answer has the gold's value. An `approximate` gold takes any number that rounds to it."""
+    if is_time_of_day(gold):
+        return False  # it equals only another time, which `matching` compares
+    same_number = _rounds_to_gold if approximate else _same_or_rounded
     if "unit" in (answer.kind, gold.kind):
         answer, gold = _letter_as_unit(answer), _letter_as_unit(gold)
     (answer, answer_unit), (gold, gold_unit) = without_unit(answer), without_unit(gold)
@@ -23,39 +28,35 @@ def same_scalar(answer: Node, gold: Node) -> bool:
         if not answer_unit.measures_the_same(gold_unit):
             return False
         answer = _scaled(answer, answer_unit.size / gold_unit.size)
-    if _same_or_rounded(answer, gold) or _same_antiderivative(answer, gold):
+    if same_number(answer, gold) or _same_antiderivative(answer, gold):
         return True
-    if answer.has("function", "log") or gold.has("function", "log"):
-        return _same_or_rounded(answer.rewritten(_in_base_ten), gold.rewritten(_in_base_ten))
+    if (in_base_ten := answer.rewritten(_in_base_ten)) != answer:
+        return same_number(in_base_ten, gold.rewritten(_in_base_ten))
     # 25% may stand for 25, and 30° for 30, unless the other side says what it is measured in.
     signs = {node.kind for node in (answer, gold) for node in _outside_functions(node)} & {"%", "°"}
     lone_unit = None if answer_unit and gold_unit else answer_unit or gold_unit
     if len(signs) != 1 or (lone_unit and ("°" in signs or lone_unit.dimensions)):
         return False
-    return _same_or_rounded(without_signs(answer, signs), without_signs(gold, signs))
+    return same_number(without_signs(answer, signs), without_signs(gold, signs))
 
 
-def same_formula(a: Node, b: Node) -> bool:
-    """Whether the two agree at every sample point where both are defined."""
-    if not a.variables() and not b.variables():
-        try:
-            x, y = value(a), value(b)
-        except UndecidedError:
-            if a.rewritten(_sorted) == b.rewritten(_sorted):  # too large to work out, but the same terms
-                return True
-            raise
-        return x is not None and y is not None and equal(x, y)
-    if a.has("function", "abs") or b.has("function", "abs"):  # in |m|, m is no count
-        a, b = (side.substituted({name: variable(name + "‴") for name in "nmk"}) for side in (a, b))
-    agreements = 0
-    for x, y in zip(samples(a), samples(b), strict=True):
-        if x is not None and y is not None:
-            if not equal(x, y):
-                return False
-            agreements += 1
-    if agreements < _ENOUGH_POINTS:
-        raise UndecidedError("defined at too few points")
-    return True
+def clock_face(node: Node) -> list[str]:
+    """The hours, minutes and any seconds, if the node is written as a clock shows them. Otherwise nothing."""
+    if node.kind != "ratio" or len(node.parts) > 3:
+        return []
+    hours, *rest = terms = [(part.parts[0] if part.text in _HALF_DAYS else part).text for part in node.parts]
+    if not all(term.isdigit() and len(term) <= 2 for term in terms):
+        return []
+    return terms if int(hours) <= 24 and all(len(term) == 2 and int(term) < 60 for term in rest) else []
+
+
+def is_time_of_day(node: Node) -> bool:
+    """Whether a gold is a time and not a ratio: it has am or pm, round minutes or a common factor."""
+    if not (terms := clock_face(node)):
+        return False
+    is_padded = any(term[0] == "0" for term in terms)
+    is_round = int(terms[1]) % 5 == 0 or math.gcd(*map(int, terms)) > 1
+    return node.parts[-1].text in _HALF_DAYS or is_padded or is_round
 
 
 def without_unit(node: Node) -> tuple[Node, Unit | None]:
@@ -83,10 +84,6 @@ def without_signs(node: Node, signs: set[str]) -> Node:
     return parts[0] if node.kind in signs else node._replace(parts=parts)
 
 
-def _sorted(node: Node) -> Node:
-    return node._replace(parts=tuple(sorted(node.parts))) if node.kind in ("add", "mul") else node
-
-
 def _same_antiderivative(answer: Node, gold: Node) -> bool:
     """Whether both are a formula in x plus C, and they differ by a constant."""
     if not all(side.parts[-1:] == (variable("C"),) and side.kind == "add" for side in (answer, gold)):
@@ -94,8 +91,7 @@ def _same_antiderivative(answer: Node, gold: Node) -> bool:
     if not answer.variables() == gold.variables() == {"x", "C"}:
         return False
     gap = difference(*(Node("add", side.parts[:-1]) for side in (answer, gold)))
-    gaps = [x for x in samples(gap) if x is not None]
-    return len(gaps) >= _ENOUGH_POINTS and all(equal(x, gaps[0]) for x in gaps)
+    return constant_value(gap) is not None and not drops_an_absolute_value(answer, gold)
 
 
 def _letter_as_unit(node: Node) -> Node:
@@ -122,33 +118,30 @@ def _in_base_ten(node: Node) -> Node:
 
 
 def _same_or_rounded(answer: Node, gold: Node) -> bool:
+    """Whether the answer equals an exact gold, or is a long enough decimal that is rightly rounded."""
     if same_formula(answer, gold):
         return True
     if answer.variables() or gold.variables():
         return False
-    decimal, gold_decimal = _decimal(answer), _decimal(gold)
-    # A gold such as 0.375 or 12.5 is a fraction written out, and 0.458 is more likely a rounded one.
-    gold_is_rounded = _digits(gold_decimal) >= 3 and 32 % Fraction(gold_decimal).denominator != 0
-    if gold.kind == "number" and _digits(gold.text) >= 3 and answer.has("constant", "π"):
-        for school in (answer.at("π", number(pi)) for pi in _SCHOOL_PI):
-            if same_formula(school, gold) or (gold_is_rounded and rounds_to(school, gold)):
-                return True
-    if gold.kind == "number" and gold.text in _FAMILIAR:
-        return same_formula(answer, number(_FAMILIAR[gold.text]))
-    if decimal and _digits(decimal) > _digits(gold_decimal) > 0:
-        return gold_is_rounded and _digits(gold_decimal) >= 4 and rounds_to(answer, gold)
-    if decimal:
-        # 2.0 is no rounding of 2, nor 5.000×10⁵ of 500000.5.
-        whole = _is_whole(gold) or (_is_whole(answer) and not gold_is_rounded)
-        enough = _digits(decimal) >= (3 if gold_is_rounded else 4) and not whole
-        return enough and rounds_to(gold, answer, or_cut=_digits(decimal) >= 6 and not gold_decimal)
-    if not gold_is_rounded:
+    decimal = _decimal(answer)
+    if _is_printed_float(_decimal(gold)) and not _is_printed_float(decimal):
+        x, y = value(answer), value(gold)
+        if is_real(x) and is_real(y) and abs(inexact(x) - inexact(y)) <= _FLOAT_ERROR * abs(inexact(y)):
+            return True
+    # 2.000 is no rounding of 2.0001, nor 5.000×10⁵ of 500000.5.
+    if _digits(decimal) < _ROUNDED_DIGITS or _is_whole(gold) or _is_whole(answer):
         return False
-    if _digits(_numeral(answer)) >= 3 and not answer.has("mul"):
-        return (
-            rounds_to(gold, answer) and abs(inexact(value(Node("div", (answer, gold)))) - 1) <= _FOUR_DIGITS
-        )
-    return not _is_whole(answer) and rounds_to(answer, gold, or_cut=_places(gold_decimal) >= 2)
+    return rounds_to(gold, answer)
+
+
+def _rounds_to_gold(answer: Node, gold: Node) -> bool:
+    """Whether a number rounds to a gold of two digits or more. To one digit, too many numbers would."""
+    return not answer.variables() and _digits(_numeral(gold)) > 1 and rounds_to(answer, gold)
+
+
+def _is_printed_float(decimal: str) -> bool:
+    """Whether a program printed the decimal from a double, as 0.3333333333333333 or 23.999999999999996."""
+    return _digits(decimal) in _FLOAT_DIGITS and len(decimal.partition(".")[2]) >= 10
 
 
 def rounds_to(exact: Node, rounded: Node, or_cut: bool = False) -> bool:
@@ -174,10 +167,6 @@ def _decimal(node: Node) -> str:
 
 def _digits(decimal: str) -> int:
     return len(decimal.replace(".", "").lstrip("0"))
-
-
-def _places(decimal: str) -> int:
-    return len(decimal.partition(".")[2])
 
 
 def _is_whole(node: Node) -> bool:

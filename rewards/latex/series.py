@@ -3,7 +3,7 @@
 import math
 from fractions import Fraction
 
-from rewards.latex.scalars import same_formula
+from rewards.latex.formulas import same_formula
 from rewards.latex.solutions import solutions
 from rewards.latex.tree import DOTS, Node, number
 from rewards.latex.values import inexact, is_real, value

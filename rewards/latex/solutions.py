@@ -9,6 +9,8 @@ from rewards.latex.tree import DOTS, Node, UndecidedError, number, variable
 
 MAX_SOLUTIONS = 128
 _MAX_FREE_SIGNS = 4
+_RUNS_OF_LETTERS = ("xyz", "abcdef", "ABCDEF", "XYZ", "pqr", "mn", "uv", "αβγ")
+_COORDINATES = frozenset("xyzρ")
 
 _DENIAL = re.compile(
     r"\b(?:not?|never|wrong|incorrect|false|impossible|excluded?|except|twice|half|double)\b"
@@ -72,6 +74,9 @@ def label(name: Node) -> str:
         return name.text[:-1]
     if name.kind == "call" and parameters(name):
         return name.text + "()"
+    if name.kind in ("add", "neg", "div", "ratio", "pow"):
+        terms = sorted(map(label, name.parts)) if name.kind == "add" else map(label, name.parts)
+        return f"{name.kind.replace('ratio', 'div')}({','.join(terms)})"
     return name.text.removeprefix("∠") + "".join(map(label, name.parts))
 
 
@@ -93,10 +98,7 @@ def as_tuples(found: list[Solution]) -> list[Solution] | None:
     names = list(dict.fromkeys(solution.name for solution in found if solution.name))
     if len(names) < 2:
         return None
-    if not {name.text for name in names} <= set("xyz") and not {name.text for name in names} <= set("abcd"):
-        order = names
-    else:
-        order = sorted(names)
+    order = in_usual_order(names)
     tuples = []
     for start in range(0, len(found), len(names)):
         values = {solution.name: solution.value for solution in found[start : start + len(names)]}
@@ -105,6 +107,19 @@ def as_tuples(found: list[Solution]) -> list[Solution] | None:
         together = Node("brackets", tuple(values[name] for name in order), "()")
         tuples.append(Solution(Node("brackets", tuple(order), "()"), together, together))
     return tuples
+
+
+def in_usual_order(names: list[Node]) -> list[Node]:
+    """x, y, z or a₁, a₂ or f(1), f(2) in that order. Names that form no such run stay as they were given."""
+    labels = [label(name) for name in names]
+    numbered = [re.fullmatch(r"(\D+)(\d{1,9})", text) for text in labels]
+    if all(numbered) and len({match[1] for match in numbered if match}) == 1:
+        places = [int(match[2]) for match in numbered if match]
+    elif all(len(text) == 1 for text in labels) and any(set(labels) <= set(run) for run in _RUNS_OF_LETTERS):
+        places = list(map(ord, labels))
+    else:
+        return names
+    return [name for _, name in sorted(zip(places, names, strict=True))]
 
 
 def _named(chain: Node) -> list[Solution]:
@@ -117,6 +132,9 @@ def _named(chain: Node) -> list[Solution]:
     names: list[Node | None] = []
     while len(members) > 1 and _is_name(members[0]) and not _recurs(members[0], members[1]):
         names.append(members.pop(0))
+    if len(members) > 1 and _is_quantity_asked_for(members[0], members[-1]):
+        quantity = members.pop(0)
+        names = names or [quantity]
     first, *others = members
     rounded = others.pop() if others and chain.text.endswith("≈") else None
     if rounded and first.variables():
@@ -156,10 +174,24 @@ def _is_name(node: Node) -> bool:
     return False
 
 
+def _is_quantity_asked_for(formula: Node, result: Node) -> bool:
+    """Whether `formula = result` reports a quantity, as m + n = 157 and sin 2α = 1 do.
+
+    x + y = 5 is a line, and 2n = 5 and a + b - 4 = 0 are equations that are still to be solved.
+    """
+    unknowns = formula.variables()
+    if not formula.is_arithmetic() or result.variables() or unknowns & _COORDINATES:
+        return False
+    if result == number(0) and formula.kind == "add" and not all(term.variables() for term in formula.parts):
+        return False
+    applies_a_function = formula.has("call") or (formula.has("function") and bool(unknowns))
+    return len(unknowns) > 1 or applies_a_function
+
+
 def _recurs(name: Node, value: Node) -> bool:
     """Whether the name stands in its own value, as in x = 2x + 1."""
-    if name.kind == "call":
-        return value.has("call", name.text)
+    if calls := [node for node in name.walk() if node.kind == "call" and name.kind != "brackets"]:
+        return any(value.has("call", call.text) for call in calls)
     derivative = name.kind == "div" and "d" in name.variables()
     return name.kind != "brackets" and not derivative and bool(name.variables() & value.variables())
 

@@ -1,4 +1,4 @@
-"""The value of an expression at a sample point: an exact fraction where it can be, and otherwise 60 digits.
+"""The value of an expression at a sample point: an exact fraction where it can be, and otherwise 100 digits.
 
 Sizes are checked before each operation, so no expression takes long.
 """
@@ -16,19 +16,20 @@ import mpmath
 from rewards.latex.tree import Node, UndecidedError
 
 Value = Any  # a Fraction, or one of mpmath's real or complex numbers
+Point = int | tuple[tuple[str, Fraction], ...]  # one of the `POINTS` fixed points, or each variable's value
 
 POINTS = 12
 MAX_BITS = 50_000
 
 _MP = mpmath.MPContext()
-_MP.dps = 60
+_MP.dps = 100  # a sum may lose 38 digits, and 45 are compared
 _PRECISION_LOCK = threading.Lock()  # mpmath's functions raise the precision while they work
 _NOISE = _MP.mpf(10) ** -48
 _NEGLIGIBLE = _MP.mpf(10) ** -38
 _EXACT_BITS = 130
 _CONSTANTS = {"π": +_MP.pi, "e": +_MP.e, "i": _MP.j, "∞": _MP.inf}
 # These letters count things. Their values cover every remainder of 12, for the sake of floors and signs.
-_COUNTS = {
+COUNTS = {
     "n": (19, 12, 5, 2, 33, 10, 1, 16, 3, 102, 1007, 8),
     "m": (11, 5, 8, 1, 14, 4, 6, 7, 9, 39, 312, 22),
     "k": (5, 3, 2, 7, 12, 9, 1, 4, 10, 30, 107, 8),
@@ -37,7 +38,7 @@ _SCALES = (3, 1, 1, 10, 30, 3, 1000, 10, 1, 3, 10, 1)
 _FIRST_SIGNED = 8
 
 
-def value(node: Node, point: int = 0) -> Value | None:
+def value(node: Node, point: Point = 0) -> Value | None:
     """None where the expression is undefined. Raises `UndecidedError` where it is too large."""
     result = _cached(node, point)
     if result is UndecidedError:
@@ -81,7 +82,7 @@ def fingerprint(x: Value) -> str:
 
 
 @lru_cache(maxsize=8192)
-def _cached(node: Node, point: int) -> Value | None:
+def _cached(node: Node, point: Point) -> Value | None:
     try:
         with _PRECISION_LOCK:
             return _Evaluation(point, bool(node.variables())).of(node)
@@ -91,9 +92,10 @@ def _cached(node: Node, point: int) -> Value | None:
         return UndecidedError
 
 
-def _sample(name: str, point: int) -> Fraction:
-    if name in _COUNTS:
-        return Fraction(_COUNTS[name][point])
+def sample(name: str, point: int) -> Fraction:
+    """The value that a variable has at one of the fixed points."""
+    if name in COUNTS:
+        return Fraction(COUNTS[name][point])
     size = Fraction(zlib.crc32(f"{point}{name}{name}".encode(errors="replace")) % 3701 * 2 + 701, 8192)
     # All are negative at one point, and at the later ones neighbouring letters take different signs.
     bit = point - _FIRST_SIGNED - 1
@@ -102,8 +104,9 @@ def _sample(name: str, point: int) -> Fraction:
 
 
 class _Evaluation:
-    def __init__(self, point: int, has_variables: bool) -> None:
-        self._point, self._has_variables = point, has_variables
+    def __init__(self, point: Point, has_variables: bool) -> None:
+        self._index, self._given = (point, {}) if isinstance(point, int) else (0, dict(point))
+        self._has_variables = has_variables
         self._max_bits = MAX_BITS // POINTS if has_variables else MAX_BITS
 
     def of(self, node: Node) -> Value:
@@ -112,7 +115,7 @@ class _Evaluation:
             case "number":
                 return Fraction(int(node.text) if node.text.isdigit() else node.text)
             case "variable":
-                return _sample(node.text, self._point)
+                return self._given[node.text] if node.text in self._given else sample(node.text, self._index)
             case "constant":
                 return _CONSTANTS[node.text]
             case "neg":
@@ -132,7 +135,7 @@ class _Evaluation:
             case "function":
                 return self._function(node.text, parts)
             case "call":  # an unknown function, for which any fixed one without symmetries can stand
-                shift = _sample(node.text + "()", self._point)
+                shift = sample(node.text + "()", self._index)
                 return reduce(lambda x, y: self._add(1 / self._add(x, y), shift), parts, shift)
         raise UndecidedError(f"a {node.kind} is not a number")
 
@@ -214,7 +217,7 @@ _EXACT: dict[str, Callable[..., Any]] = {"abs": abs, "floor": math.floor, "ceil"
 _WHOLE: dict[str, Callable[..., int]] = {
     "factorial": math.factorial,
     "fac2": lambda n: math.prod(range(n, 0, -2)),
-    "binomial": math.comb,
+    "binomial": lambda n, k: math.comb(n, k) if n >= 0 else math.comb(k - n - 1, k) * (-1) ** k,
     "gcd": math.gcd,
     "lcm": math.lcm,
 }

@@ -9,6 +9,7 @@ from typing import Any
 from benchmarks.data.checks import faults
 from benchmarks.data.checks.cues import Cues, score_cues
 from benchmarks.data.checks.faults import Finding, counted
+from benchmarks.data.checks.golds import doubtful_golds
 from benchmarks.data.checks.overlap import find_overlap
 from benchmarks.data.checks.wording import prompt_text
 from benchmarks.data.problems import Reading, read_source
@@ -103,6 +104,7 @@ def check_data(
         found += _row_faults(reading)
         if questions := faults.questions_as_claims(reading):
             (found if questions[1] else warnings).append(questions[0])
+        warnings += doubtful_golds(reading)
         warnings += faults.two_labels(reading.source, reading.problems)
         warnings += [*faults.imbalance(reading.source, reading.problems), *cue(reading.source, summary.cues)]
     for other in (other for other in others if other.unusable):

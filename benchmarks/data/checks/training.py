@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from benchmarks.data.checks.cues import score_cues
 from benchmarks.data.checks.faults import imbalance, repeats, two_labels
+from benchmarks.data.checks.golds import two_readings
 from benchmarks.data.checks.overlap import find_overlap
 from benchmarks.data.checks.report import cue
 from sampling.records.problem import Problem
@@ -12,9 +13,11 @@ _MOST_CLAIMS = 4000  # enough to see any cue that is worth a warning
 
 
 def training_notes(train: Sequence[Problem], benchmarks: Mapping[str, Sequence[Problem]]) -> list[str]:
+    places = [f"id {problem.id}" for problem in train]
     notes = [
         f"data.train has {finding.message} The first: {finding.details[0][:200]}. `data check` lists them."
-        for finding in repeats(train, [f"id {problem.id}" for problem in train])
+        for check in (repeats, two_readings)
+        for finding in check(train, places)
     ]
     notes += [finding.message for check in (two_labels, imbalance) for finding in check("data.train", train)]
     for finding in cue("data.train", score_cues(train, _MOST_CLAIMS)):

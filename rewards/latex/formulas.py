@@ -1,0 +1,204 @@
+"""Whether two formulas are equal, decided by their values at well-chosen points.
+
+Smooth formulas that agree at a few arbitrary points are equal. Those with a floor, a maximum or the like
+may differ only at rare points, such as the multiples of a divisor or beyond a threshold, so these points
+are searched for.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from itertools import chain, combinations, islice
+
+from rewards.latex.tree import Node, UndecidedError, difference, variable
+from rewards.latex.values import COUNTS, POINTS, Point, Value, equal, inexact, is_real, sample, value
+
+_ENOUGH_POINTS = 3
+_ROUNDINGS = frozenset({"floor", "ceil"})
+_COMPARISONS = frozenset({"max", "min", "gcd", "lcm", "binomial"})  # they change where arguments meet
+_SMALL_INTEGERS = range(1, 25)
+_SEARCHED_BITS = 40
+# The search stops after evaluating this many nodes, so that no formula takes long.
+_MAX_WORK = 60_000
+
+
+def same_formula(answer: Node, gold: Node) -> bool:
+    """Whether the two agree at every point tried where both are defined."""
+    if not answer.variables() and not gold.variables():
+        try:
+            x, y = value(answer), value(gold)
+        except UndecidedError:
+            if answer.rewritten(_sorted) == gold.rewritten(_sorted):  # too large, but the same terms
+                return True
+            raise
+        return x is not None and y is not None and equal(x, y)
+    agreements = 0
+    for point in points_for(answer, gold):
+        x, y = _value_or_none(answer, point), _value_or_none(gold, point)
+        if x is not None and y is not None:
+            if not equal(x, y):
+                return False
+            agreements += 1
+    if agreements < _ENOUGH_POINTS:
+        raise UndecidedError("defined at too few points")
+    return not drops_an_absolute_value(answer, gold)
+
+
+def drops_an_absolute_value(answer: Node, gold: Node) -> bool:
+    """Whether the gold uses |…| to be defined where the answer is not, as ln |x| does beside ln x."""
+    if not gold.has("function", "abs") or answer.has("function", "abs"):
+        return False
+    points = islice(points_for(answer, gold), POINTS)
+    return any(_value_or_none(answer, at) is None and _value_or_none(gold, at) is not None for at in points)
+
+
+def constant_value(formula: Node) -> Value | None:
+    """The formula's value if it is the same wherever it is defined, and otherwise None."""
+    found: list[Value] = []
+    for point in points_for(formula):
+        if (x := _value_or_none(formula, point)) is not None:
+            if found and not equal(found[0], x):
+                return None
+            found.append(x)
+    return found[0] if len(found) >= _ENOUGH_POINTS else None
+
+
+def points_for(*formulas: Node) -> Iterator[Point]:
+    """The points at which to compare these formulas: the fixed ones, and then any that they call for."""
+    nodes = [node for formula in formulas for node in formula.walk()]
+    names = sorted({node.text for node in nodes if node.kind == "variable"})
+    pieces = list(dict.fromkeys(node for node in nodes if _is_piecewise(node)))
+    if not pieces:
+        yield from range(POINTS)
+        return
+    integers = _integer_variables(names, pieces)
+    has_abs = any(piece.text == "abs" for piece in pieces)
+    positive = set() if has_abs else set(COUNTS)  # in |m|, m is no count
+
+    def drawn(name: str, index: int) -> Fraction:
+        x = sample(name if name in positive else name + "′", index)
+        return Fraction(math.ceil(7 * x)) if name in integers - positive else x
+
+    fixed = [{name: drawn(name, index) for name in names} for index in range(POINTS)]
+    yield from (_as_point(values) for values in fixed) if has_abs or integers - positive else range(POINTS)
+
+    constants = _written_constants(nodes)
+    budget = iter(range(_MAX_WORK // len(nodes)))
+    for start in (dict.fromkeys(names, Fraction(1)), fixed[0]):
+        for name in names:
+
+            def at(x: Fraction, start: dict[str, Fraction] = start, name: str = name) -> Point:
+                return _as_point(start | {name: x})
+
+            switches = (x for piece in pieces for x in _switches(piece, name, at, budget))
+            seen: set[Fraction] = set()
+            for x in chain(switches, constants, map(Fraction, _SMALL_INTEGERS)):
+                for signed in {x, -x} - seen:
+                    seen.add(signed)
+                    if (signed > 0 or name not in positive) and (
+                        signed.denominator == 1 or name not in integers
+                    ):
+                        if next(budget, None) is None:
+                            return
+                        yield at(signed)
+
+
+def _is_piecewise(node: Node) -> bool:
+    """Whether the node may hide a jump or a corner, as √(x²) does."""
+    if node.kind == "pow":
+        return node.parts[1].kind != "number" and node.parts[0].has("pow") and bool(node.parts[0].variables())
+    return (
+        node.kind == "function"
+        and node.text in {"abs", *_ROUNDINGS, *_COMPARISONS}
+        and bool(node.variables())
+    )
+
+
+def _integer_variables(names: list[str], pieces: list[Node]) -> set[str]:
+    """The variables that stand for integers: n, m and k, and beside ⌊N/2⌋ any but x, y, z, t and Greek ones.
+
+    Nobody rounds an integer, so ⌊a + b⌋ shows that a and b are real.
+    """
+    counting = [piece for piece in pieces if piece.text in (*_ROUNDINGS, "gcd", "lcm")]
+    if not counting:
+        return set() if any(piece.text == "abs" for piece in pieces) else set(COUNTS)
+    real = {name for name in names if name[0] in "xyzt" or not name.isascii()}
+    for piece in counting:
+        if piece.text in _ROUNDINGS and _keeps_integers(piece.parts[0]):
+            real |= piece.variables()
+    return set(names) - real | set(COUNTS)
+
+
+def _keeps_integers(formula: Node) -> bool:
+    return all(
+        node.kind in ("variable", "add", "neg", "mul", "pow") or node.text.isdigit()
+        for node in formula.walk()
+    )
+
+
+def _written_constants(nodes: list[Node]) -> list[Fraction]:
+    """The numbers that the formulas hold, such as 2030 or 2¹⁰⁰, with their neighbours and their doubles."""
+    parts = (part for node in nodes if node.variables() for part in node.parts if not part.variables())
+    values = (_value_or_none(part, 0) for part in islice(dict.fromkeys(parts), 12))
+    numbers = [abs(x if isinstance(x, Fraction) else Fraction(int(x))) for x in values if _is_finite(x)]
+    return [near for x in numbers for near in (x, x + 1, x - 1, 2 * x, x * x)]
+
+
+def _switches(
+    piece: Node, name: str, at: Callable[[Fraction], Point], budget: Iterator[int]
+) -> Iterator[Fraction]:
+    """The values of one variable around the first place, above 1 and below -1, where the piece switches."""
+    is_rounding = piece.text in _ROUNDINGS
+    differences = [difference(a, b) for a, b in combinations(piece.parts[:4], 2)]
+    for inner in differences if piece.text in _COMPARISONS else piece.parts[:1]:
+        if variable(name) not in inner.walk():
+            continue
+
+        def side(x: int, inner: Node = inner) -> int | None:
+            y = _value_or_none(inner, at(Fraction(x))) if next(budget, None) is not None else None
+            return None if not _is_finite(y) else _floor(y) if is_rounding else int(y >= 0)
+
+        for direction in (1, -1):
+            if edge := _first_change(side, direction):
+                yield from map(Fraction, (edge - 1, edge, edge + 1))
+        # Where the argument is linear, the switch is found exactly, though it lie between integers.
+        y0, y1 = (_value_or_none(inner, at(Fraction(x))) for x in (0, 1))
+        if isinstance(y0, Fraction) and isinstance(y1, Fraction) and y0 != y1:
+            x = ((math.floor(y0) + 1 if is_rounding else 0) - y0) / (y1 - y0)
+            yield from (x, x / 2, 2 * x)
+
+
+def _first_change(side: Callable[[int], int | None], direction: int) -> int | None:
+    """An integer at which `side` stops being what it is at `direction` (1 or -1), found by bisection."""
+    first, low = side(direction), 1
+    for high in (2**bits for bits in range(1, _SEARCHED_BITS, 3)):
+        if side(direction * high) != first:
+            while high - low > 1:
+                middle = (low + high) // 2
+                low, high = (middle, high) if side(direction * middle) == first else (low, middle)
+            return direction * high
+        low = high
+    return None
+
+
+def _as_point(values: dict[str, Fraction]) -> Point:
+    return tuple(values.items())
+
+
+def _value_or_none(formula: Node, point: Point) -> Value | None:
+    try:
+        return value(formula, point)
+    except UndecidedError:
+        return None
+
+
+def _is_finite(x: Value | None) -> bool:
+    return is_real(x) and abs(inexact(x)) < 2**1000
+
+
+def _floor(x: Value) -> int:
+    return int(x) - (x < int(x))
+
+
+def _sorted(node: Node) -> Node:
+    return node._replace(parts=tuple(sorted(node.parts))) if node.kind in ("add", "mul") else node
