@@ -60,7 +60,8 @@ def _run(battery: Battery, sources: Sequence[Source], model_args: Mapping[str, A
     if unknown := [task for task in battery.tasks if task not in manager.all_tasks]:
         raise UsageError(f"lm-evaluation-harness has no task {unknown[0]}. `lm-eval ls tasks` lists them.")
     own_tasks = [own.read_bytes() for own in sorted(battery.folder.rglob("*.yaml"))] if battery.folder else []
-    settings = repr([battery.shots, battery.limit, sorted(model_args.items()), own_tasks])
+    arguments = sorted(item for item in model_args.items() if item[0] != "token")
+    settings = repr([battery.shots, battery.limit, arguments, own_tasks])
     files: list[Path] = []
     with sole_writer(out, out / ".lock"):
         for run, saved in models:

@@ -20,6 +20,8 @@ from benchmarks.data.rows import Row, iter_rows
 from benchmarks.data.writing import check_writable, write_rows
 from rewards.custom import Case, Reward, RewardProcess
 from rewards.grading import Grade, grade_all, read_answer
+from rewards.maths import is_placeholder
+from rewards.reasoning import stored_reply
 from rewards.user_code import RewardError, UserFunction
 from sampling.records.errors import UsageError
 from sampling.records.outputs import Outputs
@@ -51,10 +53,14 @@ class _Entry:
 
     row: Row
     completion: str = ""
-    gold: str | None = None
+    gold: Any = None
     grader: str | None = None
     doubt: str | None = None
     skipped: str | None = None
+
+    def reply(self, for_functions: bool = False) -> str:
+        """Return the completion as training would have read it."""
+        return stored_reply(self.row.values, self.completion, for_functions=for_functions)
 
 
 class _Tally:
@@ -160,10 +166,13 @@ def _entry(
     try:
         text = _completion(completion)
         if is_function:
-            return _Entry(row, text, str(gold) if has_gold else None)
+            # A list or an object reaches the function as it is, and a single value as text.
+            return _Entry(
+                row, text, (gold if isinstance(gold, list | dict) else str(gold)) if has_gold else None
+            )
         grader = grader or ("auto" if is_blank(row_grader) else str(row_grader).strip().lower())
         check_grader(grader)
-        if not has_gold:
+        if not has_gold or (grader in ("auto", "math") and is_placeholder(str(gold))):
             return _Entry(row, gold=None if is_blank(gold) else str(gold), skipped="no gold")
         if row.separator == ";":
             check_no_decimal_comma(gold)
@@ -209,9 +218,7 @@ def _graded(
         if function and process:
             grades = _function_grades(file, wanted, function, process)
         else:
-            grades = grade_all(
-                (entry.completion, entry.gold or "", entry.grader or "auto") for entry in wanted
-            )
+            grades = grade_all((entry.reply(), entry.gold or "", entry.grader or "auto") for entry in wanted)
         in_order = iter(grades)
         yield from ((entry, None if entry.skipped else next(in_order)) for entry in batch)
 
@@ -221,14 +228,20 @@ def _function_grades(
 ) -> list[Grade]:
     """Grade with the user's function. A row is correct where it gives 1 or more."""
     cases = [
-        Case(f"{file}, {e.row.place}", e.row.values.get("prompt") or "", e.completion, e.gold, e.row.values)
-        for e in entries
+        Case(
+            f"{file}, {entry.row.place}",
+            entry.row.values.get("prompt") or "",
+            entry.reply(for_functions=True),
+            entry.gold,
+            entry.row.values,
+        )
+        for entry in entries
     ]
     grades = []
-    for case, score in zip(cases, process.scores(cases), strict=True):
+    for entry, case, score in zip(entries, cases, process.scores(cases), strict=True):
         if score.value is None:
             raise RewardError(f"The reward {function} gave None for {case.place}. It must give a number.")
-        grades.append(Grade(read_answer(case.completion), score.value >= 1, score.value, "ok"))
+        grades.append(Grade(read_answer(entry.reply()), score.value >= 1, score.value, "ok"))
     return grades
 
 
@@ -238,7 +251,7 @@ def _refuse_many_missing_golds(file: str, tally: _Tally, row_count: int) -> None
         first = tally.first["no gold"][0]
         raise UsageError(
             f"{file}, {tally.places('no gold')}: the gold is missing"
-            + (f" ({first.gold!r} marks a cell with no value)" if first.gold else " or empty")
+            + (f" ({first.gold!r} only marks its absence)" if first.gold else " or empty")
             + ". Write the answer, remove the row, or name another column with --columns.gold=NAME."
         )
 

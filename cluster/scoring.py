@@ -21,6 +21,7 @@ from benchmarks.data.writing import check_writable
 from benchmarks.samples.columns import column_name
 from cluster.counter import counting
 from cluster.scored_samples import SampleRows
+from rewards.reasoning import stored_reply
 from sampling.records.errors import UsageError
 from sampling.records.outputs import Outputs
 from sampling.records.problem import Message
@@ -56,11 +57,9 @@ def score_samples(source: str, spec: ScorerSpec, out: Path) -> str:
 
 def _write_scored(samples: SampleRows, spec: ScorerSpec, out: Path) -> tuple[int, int, int]:
     """Return the numbers of rows, of distinct texts, and of texts that were too long for the scorer."""
-    # A language model continues the prompt as it was rendered. Other scorers should see no chat markup.
-    columns = ("prompt", "question") if spec.logprob else ("question", "prompt")
 
     def texts() -> Iterator[_Text]:
-        return (_text(row, columns, needs_prompt=spec.function is None) for row in samples.rows())
+        return (_text(row, spec) for row in samples.rows())
 
     digests, unasked = [], 0
     for text in texts():
@@ -104,7 +103,7 @@ def _score_each_once(texts: Iterable[_Text], scorer: Scorer, total: int) -> dict
     return scores
 
 
-def _text(row: Row, columns: Sequence[str], needs_prompt: bool) -> _Text:
+def _text(row: Row, spec: ScorerSpec) -> _Text:
     values = {column_name(heading): value for heading, value in row.values.items()}
     # A table cannot tell an empty completion from a missing one.
     completion = values.get("completion", ...)
@@ -112,7 +111,11 @@ def _text(row: Row, columns: Sequence[str], needs_prompt: bool) -> _Text:
         completion = ""
     if not isinstance(completion, str):
         raise UsageError(f"{row.place}: there is no completion to score. Give each row one, as text.")
-    asked = next(filter(None, map(values.get, columns)), None if needs_prompt else "")
+    # A language model continues the prompt as it was rendered. Other scorers should see no chat markup.
+    columns = ("prompt", "question") if spec.logprob else ("question", "prompt")
+    if not spec.logprob:
+        completion = stored_reply(values, completion, for_functions=True)
+    asked = next(filter(None, map(values.get, columns)), "" if spec.function else None)
     if (prompt := _question(asked)) is None:
         raise UsageError(
             f"{row.place}: a model cannot score a completion without its question. "

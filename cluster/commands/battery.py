@@ -38,7 +38,7 @@ def battery(
     base
         The model to evaluate as step 0, where a source has none.
     """
-    from cluster.recipes.inherited import inherited_recipe, split_overrides
+    from cluster.recipes.inherited import inherited_model_args, split_overrides
     from sampling.records.errors import UsageError
     from sampling.sources.finding import open_sources
 
@@ -49,7 +49,7 @@ def battery(
         raise UsageError("Give at least one task, --shots of 0 or more, and a positive limit and batch size.")
     paths, overrides = split_overrides(sources)
     opened = open_sources(paths, base)
-    model_args = inherited_recipe(opened, overrides).model_args
+    model_args = inherited_model_args(opened, overrides)
     from cluster.battery import Battery, run_battery
 
     print(run_battery(Battery(names, shots, limit, task_folder, batch_size), opened, model_args, out))

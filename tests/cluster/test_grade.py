@@ -91,6 +91,14 @@ def test_the_grader_flag_wins_over_the_column(run, flag, correct):
     assert graded[0]["correct"] is correct
 
 
+def test_a_users_function_gets_a_structured_gold_as_it_is(run, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "def compute_score(solution_str, ground_truth): return ground_truth['n'][0]"
+    )
+    graded, _ = run([{"completion": "a", "gold": {"n": [3]}}], str(tmp_path / "mine.py"))
+    assert graded[0]["reward"] == 3
+
+
 def test_a_users_function_grades_rows_that_name_a_grader_too(run, tmp_path):
     (tmp_path / "mine.py").write_text("def compute_score(solution_str, **_): return 0.25")
     graded, _ = run([{"completion": r"\boxed{1}", "gold": "1", "grader": "math"}], str(tmp_path / "mine.py"))
@@ -108,7 +116,7 @@ def test_a_totals_row_is_kept_and_not_counted(tmp_path, last):
     assert "line 4" in summary
 
 
-@pytest.mark.parametrize("missing", ["NaN", "nan", float("nan"), "#N/A", "<NA>", "#DIV/0!", None])
+@pytest.mark.parametrize("missing", ["NaN", "nan", float("nan"), "#N/A", "<NA>", "#DIV/0!", None, "notfound"])
 def test_a_missing_gold_is_never_a_wrong_answer(run, missing):
     right, unknown = ({"completion": r"\boxed{1}", "gold": gold} for gold in ("1", missing))
     with pytest.raises(UsageError, match="line 2: the gold is missing"):

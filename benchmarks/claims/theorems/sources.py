@@ -20,6 +20,7 @@ from benchmarks.claims.theorems.theorem import Skipped, Unreadable
 from benchmarks.data.formats import READERS, Row
 from benchmarks.data.rows import is_saved_set, iter_rows, suffix_of
 from benchmarks.data.sources import is_local, source_rows
+from sampling.records.credentials import hide_secrets
 from sampling.records.errors import UsageError
 
 __all__ = ["Source", "check_sources", "read_sources"]
@@ -77,7 +78,8 @@ def _distinct(paths: Sequence[str]) -> list[str]:
 
 def _named(name: str, column: str | None) -> _Sources:
     if not _is_on_disk(name):
-        return table_sources(name, iter_rows(name) if "://" in name else _published(name), column)
+        rows = iter_rows(name) if "://" in name else _published(name)
+        return table_sources(hide_secrets(name), rows, column)  # the name goes into the pairs and their card
     path = _path(name)
     return _in_folder(path, column) if path.is_dir() and not is_saved_set(path) else _in_file(path, column)
 
