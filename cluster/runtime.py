@@ -9,8 +9,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
+from rewards.supervisor import supervised
 from sampling.records.errors import UsageError
 
 # Ray puts the working directory first on its workers' import path, where a user's own rewards.py or
@@ -51,6 +53,7 @@ def _connected() -> Iterator[None]:
     with ExitStack() as stack:
         if is_embedded():
             stack.enter_context(_private_to_this_machine())
+            stack.enter_context(_workers_end_with_this_process())
         stack.callback(ray.shutdown)
         with chdir(_PACKAGES):
             # The libraries in the actors are talkative, and what goes wrong there is raised here.
@@ -93,4 +96,23 @@ def _private_to_this_machine() -> Iterator[None]:
         patch.object(node.Node, "start_monitor", lambda *_, **__: None),  # the autoscaler
         patch.object(node.Node, "start_log_monitor", lambda *_, **__: None),  # no log goes to the driver
     ):
+        yield
+
+
+@contextmanager
+def _workers_end_with_this_process() -> Iterator[None]:
+    """Put the raylet, from which every worker descends, under a supervisor.
+
+    Ray ties only its own daemons to this process. A worker that is busy or still starting would outlive a
+    kill, and keep its GPU memory, as would anything that a worker had started.
+    """
+    from ray._private import ray_constants, services
+
+    start = services.start_ray_process
+
+    def start_supervised(command: list[str], process_type: str, *args: Any, **kwargs: Any) -> Any:
+        is_raylet = process_type == ray_constants.PROCESS_TYPE_RAYLET
+        return start(supervised(command) if is_raylet else command, process_type, *args, **kwargs)
+
+    with patch.object(services, "start_ray_process", start_supervised):
         yield

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from rewards.supervisor import KILL_ALL, supervised
+
 
 class ChildDiedError(Exception):
     """The child ended before it replied. `status` is negative for a signal."""
@@ -21,19 +23,25 @@ class ChildDiedError(Exception):
 
 
 class Child:
-    """Runs `python -m module`, which calls `serve`. It is for one thread at a time."""
+    """Runs `python -m module`, which calls `serve`. It is for one thread at a time.
 
-    def __init__(self, module: str) -> None:
+    A user's code may start processes, or never return. With `supervise`, the child and all that it started
+    end when it dies, when it is closed, and when this process is killed.
+    """
+
+    def __init__(self, module: str, *, supervise: bool = False) -> None:
+        command = [sys.executable, "-P", "-m", module]
         # -P and this path order keep a user's own rewards.py from hiding the package.
         paths = [str(Path(__file__).resolve().parents[1]), os.environ.get("PYTHONPATH")]
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", module],
+            supervised(command) if supervise else command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))},
             start_new_session=True,  # Ctrl-C is the parent's to handle
         )
-        self.close = weakref.finalize(self, _end, self.process, os.getpid())
+        end_with = KILL_ALL if supervise else signal.SIGKILL
+        self.close = weakref.finalize(self, _end, self.process, os.getpid(), end_with)
 
     def is_alive(self) -> bool:
         return self.process.poll() is None
@@ -52,10 +60,10 @@ class Child:
             raise
 
 
-def _end(process: subprocess.Popen[bytes], owner: int) -> None:
+def _end(process: subprocess.Popen[bytes], owner: int, end_with: int) -> None:
     if os.getpid() == owner:
         with contextlib.suppress(BrokenPipeError), process:
-            process.kill()
+            process.send_signal(end_with)
 
 
 def serve(answer: Callable[[Any], object]) -> None:

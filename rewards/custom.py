@@ -63,7 +63,7 @@ class RewardProcess:
 
     def __init__(self, reward: Reward) -> None:
         self._reward = reward
-        self._child = Child("rewards.custom_worker")
+        self._child = Child("rewards.custom_worker", supervise=True)
         self._batched = self._ask(reward, "while it was loaded")
 
     def scores(self, cases: Sequence[Case]) -> list[Score]:
