@@ -128,7 +128,7 @@ class _Caller:
         return float(value)
 
     def _failure(self, error: BaseException, where: str) -> RewardError:
-        folder = str(self._reward.function.path.parent)
+        folder = str(self._reward.function.package or self._reward.function.path.parent)
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename != __file__]
         own = [frame for frame in frames if frame.filename.startswith(folder)][-1:]
         lines = [f"The reward {self._reward.function} raised {type(error).__name__} {where}: {error}"]

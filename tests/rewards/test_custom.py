@@ -1,4 +1,5 @@
 import pickle
+import shutil
 from contextlib import closing
 
 import pytest
@@ -109,3 +110,56 @@ def test_rewards_are_weighted_with_the_grader_and_correct_stays(reward):
         pytest.raises(RewardError, match="None for row 1"),
     ):
         alone.rewarded(CASES, grades)
+
+
+def write_files(folder, files):
+    for name, source in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(source)
+
+
+@pytest.mark.parametrize(
+    ("file", "imports", "others"),
+    [
+        (
+            "pkg/scores.py",
+            "from .helpers import HALF",
+            {"pkg/__init__.py": "", "pkg/helpers.py": "HALF = 0.5"},
+        ),
+        (
+            "no-init/scores.py",
+            "from .json import HALF",
+            {"no-init/json.py": "import json; HALF = json.loads('0.5')"},
+        ),
+        ("pkg/scores.py", "from . import HALF", {"pkg/__init__.py": "HALF = 0.5\nfrom .scores import f"}),
+        ("pkg/__init__.py", "from . import half\nHALF = half.VALUE", {"pkg/half.py": "VALUE = 0.5"}),
+        (
+            "rewards/maths/scores.py",
+            "from ..common.numbers import HALF",
+            {
+                "rewards/common/numbers.py": "from ..one import ONE\nHALF = ONE / 2",
+                "rewards/one.py": "ONE = 1",
+            },
+        ),
+        ("pkg/scores.py", "from pkg.half import HALF", {"pkg/__init__.py": "", "pkg/half.py": "HALF = 0.5"}),
+        (
+            "rewards/scores.py",
+            "from rewards import grade\nfrom rewards.half import HALF",
+            {"rewards/__init__.py": "", "rewards/half.py": "HALF = 0.5"},
+        ),
+    ],
+)
+def test_a_function_in_a_package_travels_with_what_it_imports(tmp_path, file, imports, others):
+    write_files(tmp_path / "project", {file: f"{imports}\n{VERL}return HALF"} | others)
+    packed = pickle.dumps(Reward(UserFunction.read(f"{tmp_path}/project/{file}:f")))
+    shutil.rmtree(tmp_path / "project")
+    assert scores(pickle.loads(packed)) == [Score(0.5)] * 2
+
+
+def test_the_digest_covers_a_packages_code_and_not_its_place(tmp_path):
+    def digest(folder, half):
+        files = {"sub/scores.py": f"from ..half import HALF\n{VERL}return HALF", "half.py": f"HALF = {half}"}
+        write_files(tmp_path / folder, files)
+        return RewardMix({"f": Reward(UserFunction.read(f"{tmp_path / folder}/sub/scores.py:f"))}).digest()
+
+    assert digest("a", 0.5) == digest("b", 0.5) != digest("c", 0.4)
