@@ -57,3 +57,36 @@ def in_turn(*answers):
     """The last is given for ever."""
     waiting = list(answers)
     return lambda _: waiting.pop(0) if len(waiting) > 1 else waiting[0]
+
+
+def reasoning_model(answer, reasoning_tokens=0):
+    """Answers as OpenAI's reasoning models do: it refuses one field at a time, and reasons unseen."""
+
+    def refuses(field, code, message):
+        error = {"message": message, "type": "invalid_request_error", "param": field, "code": code}
+        return 400, {"error": error}, {}
+
+    def respond(request):
+        if request.get("temperature", 1) != 1:
+            message = (
+                f"Unsupported value: 'temperature' does not support {request['temperature']} with this model."
+            )
+            return refuses(
+                "temperature", "unsupported_value", f"{message} Only the default (1) value is supported."
+            )
+        for field in sorted({"top_p", "stop", "max_tokens"} & request.keys()):
+            message = f"Unsupported parameter: '{field}' is not supported with this model."
+            return refuses(field, "unsupported_parameter", message)
+        if unknown := request.keys() - {"model", "messages", "temperature", "seed", "max_completion_tokens"}:
+            return refuses(min(unknown), "unknown_parameter", f"Unknown parameter: '{min(unknown)}'.")
+        spent = min(reasoning_tokens, request["max_completion_tokens"])
+        status, body, headers = (
+            says("", "length") if spent == request["max_completion_tokens"] else answer(request)
+        )
+        body["usage"] = {
+            "completion_tokens": spent + 3,
+            "completion_tokens_details": {"reasoning_tokens": spent},
+        }
+        return status, body, headers
+
+    return respond

@@ -11,6 +11,8 @@ import os
 import re
 import time
 from collections.abc import Container, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -18,6 +20,7 @@ import numpy as np
 import openai
 import tenacity
 
+from rewards.reasoning import END_THINK, THINK
 from sampling.engines.failures import NoReply, Refused, TooLong
 from sampling.engines.protocol import Sampling
 from sampling.engines.retrying import error_without, reply_without, retry_after
@@ -37,6 +40,14 @@ _WORTH_TELLING = 10
 _PATTERN = "structured_outputs"  # vLLM's
 _LIMIT = "max_completion_tokens"
 _OVERLONG = re.compile(r"context[ _](length|size|window)|(prompt|input) is too long", re.IGNORECASE)
+_NO_ROOM = re.compile(r"could not finish the message because", re.IGNORECASE)
+# These change the reply, so they are left out only where the model has no use for them, not for a bad value.
+_SAMPLING_FIELDS = ("temperature", "top_p", "stop")
+_UNSUPPORTED = re.compile(
+    r"unsupported|(not|n't) support|not allowed|deprecated|unrecognized|unknown param|cannot both",
+    re.IGNORECASE,
+)
+_REASONING_TOKENS = 25_000
 _BROKEN_OFF = ("abort", "error", "insufficient_system_resource")
 _REMEDIES = {
     401: "Check the key in the variable that api_key_env names.",
@@ -52,7 +63,18 @@ class _Passing(NoReply):
 
 
 class _Rejected(NoReply):
-    """The server will not take the request as it is."""
+    """The server will not take the request as it is. `field` is the one at fault, if it says which."""
+
+    def __init__(self, said: str, field: str | None) -> None:
+        super().__init__(said)
+        self.field = field
+
+
+class _OutOfRoom(Exception):
+    """Reasoning that the server does not show has used up the token limit."""
+
+    def __init__(self, completion: Completion) -> None:
+        self.completion = completion
 
 
 class Endpoint:
@@ -66,6 +88,7 @@ class Endpoint:
         self._name = f"{model} at {url}"
         self._closer: asyncio.Task[None] | None = None
         self._heard, self._failures, self._quiet_until = False, 0, 0.0
+        self._reasons_unseen = False
         self._fault: str | None = None
         self._unknown: set[str] = set()
         self._warned: set[str] = set()
@@ -74,22 +97,23 @@ class Endpoint:
         """The completion's token ids are zeros, as many as the server counted.
 
         Raises `NoReply` for this request's own fault, and `UsageError` for one that every request would meet.
-        A server may ignore `sampling.pattern`.
+        A server may ignore `sampling.pattern`, and one that refuses a temperature or a top-p uses its own.
         """
-        request: dict[str, Any] = {
-            "messages": [message.as_dict() for message in messages],
+        request = {"messages": [message.as_dict() for message in messages]}
+        extras: dict[str, Any] = {
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
-        } | ({"stop": list(sampling.stop)} if sampling.stop else {})
-        extras: dict[str, Any] = {"seed": seed % 2**31, _LIMIT: sampling.max_new_tokens}
-        if sampling.top_p == 1:  # some refuse it beside a temperature, and others have a lower default
-            extras["top_p"] = request.pop("top_p")
+            "seed": seed % 2**31,
+            _LIMIT: sampling.max_new_tokens,
+        }
+        if sampling.stop:
+            extras["stop"] = list(sampling.stop)
         if sampling.pattern:
             extras[_PATTERN] = {"regex": sampling.pattern}
         self._open()
         async with self._turns:
             try:
-                completion = await self._negotiate(request, extras)
+                completion = await self._with_room_to_reason(request, extras)
             except _Passing as error:
                 self._failures += 1
                 if self._failures >= _FAILURES_IN_A_ROW:
@@ -99,7 +123,7 @@ class Endpoint:
                     ) from None
                 raise
         self._failures = 0
-        return completion
+        return _until_stop(completion, sampling.stop) if "stop" in self._unknown else completion
 
     def _open(self) -> None:
         """Connections belong to an event loop, which cancels `_closer` as it ends."""
@@ -124,8 +148,22 @@ class Endpoint:
 
         self._turns, self._closer = asyncio.Semaphore(self._at_once), asyncio.create_task(close_at_the_end())
 
+    async def _with_room_to_reason(self, request: dict[str, Any], extras: dict[str, Any]) -> Completion:
+        """Hidden reasoning counts against the server's token limit, and ours is meant for the reply."""
+        if not self._reasons_unseen:
+            with suppress(_OutOfRoom):
+                return await self._negotiate(request, extras)
+        if not self._reasons_unseen:
+            self._reasons_unseen = True
+            message = "%s spends its tokens on hidden reasoning, so each reply may now take %s more."
+            _log.warning(message, self._name, f"{_REASONING_TOKENS:,}")
+        try:
+            return await self._negotiate(request, extras | {_LIMIT: extras[_LIMIT] + _REASONING_TOKENS})
+        except _OutOfRoom as error:
+            return error.completion
+
     async def _negotiate(self, request: dict[str, Any], extras: dict[str, Any]) -> Completion:
-        """Not every server takes the `extras`, nor does each say which one it minds."""
+        """Ask again without whichever `extras` the server refuses, as reasoning models do `temperature`."""
         extras = _without(self._unknown, extras)
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(_Passing),
@@ -136,7 +174,7 @@ class Endpoint:
         try:
             return await retrying(self._try, request, extras)
         except _Rejected as error:
-            named = [own for own in extras if own != "max_tokens" and re.search(rf"\b{own}\b", str(error))]
+            named = _refused_fields(extras, error)
             if not (dropped := named or [name for name in extras if name == _PATTERN]):
                 raise
         completion = await self._negotiate(request, _without(dropped, extras))
@@ -183,7 +221,9 @@ class Endpoint:
         if remedy := _REMEDIES.get(402 if error.code == "insufficient_quota" else status):
             return self._stop(f"answered {said}", remedy)
         if status < 500 and status not in (408, 409, 429):
-            return TooLong(said) if status == 413 or _OVERLONG.search(said) else _Rejected(said)
+            if _NO_ROOM.search(said):
+                return _OutOfRoom(Completion(np.zeros(0, np.int32), np.zeros(0, np.float32), "", True))
+            return TooLong(said) if status == 413 or _OVERLONG.search(said) else _Rejected(said, error.param)
         if (seconds := retry_after(error.response.headers)) > _LONGEST_WAIT:
             return self._stop(f"asks for a wait of {seconds / 3600:.3g} hours ({said})", "Come back then.")
         now = time.monotonic()
@@ -209,8 +249,13 @@ class Endpoint:
             elif text is None and ending == "length":  # hidden reasoning took all the tokens
                 text = ""
             text = reply_without(self._key, text.encode(errors="replace").decode())
-            zeros = np.zeros((response.get("usage") or {}).get("completion_tokens") or 0, dtype=np.float32)
-            return Completion(zeros.astype(np.int32), zeros, text, ending == "length")
+            usage = response.get("usage") or {}
+            zeros = np.zeros(usage.get("completion_tokens") or 0, dtype=np.float32)
+            completion = Completion(zeros.astype(np.int32), zeros, text, ending == "length")
+            has_reasoned = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
+            if completion.truncated and has_reasoned and not reasoning and THINK not in text:
+                raise _OutOfRoom(completion)
+            return completion
         except (AttributeError, LookupError, TypeError, ValueError):
             said = self._said(body[:2000].decode(errors="replace"))
         raise _Passing(f"a reply that is not a chat completion: {said}")
@@ -228,3 +273,28 @@ def _without(names: Container[str], extras: dict[str, Any]) -> dict[str, Any]:
     """The token limit is never dropped: it takes its older name."""
     kept = {name: own for name, own in extras.items() if name not in names}
     return kept | ({"max_tokens": extras[_LIMIT]} if _LIMIT in extras and _LIMIT in names else {})
+
+
+def _refused_fields(extras: dict[str, Any], error: _Rejected) -> list[str]:
+    """Those that the server names. The token limit's older name has nothing to take its place."""
+    if error.field in extras:
+        named = [error.field]
+    else:
+        named = [name for name in extras if re.search(rf"\b{name}\b", str(error))]
+    if {"temperature", "top_p"} <= set(named):  # some take either, but not both
+        named.remove("temperature")
+    changes_nothing = ["top_p"] if extras.get("top_p") == 1 else []
+    needed = set() if _UNSUPPORTED.search(str(error)) else set(_SAMPLING_FIELDS).difference(changes_nothing)
+    return [name for name in named if name not in {"max_tokens", *needed}]
+
+
+def _until_stop(completion: Completion, stops: Sequence[str]) -> Completion:
+    """The completion as a server that took `stop` would have ended it. Reasoning is not searched."""
+    text = completion.text
+    start = text.rfind(END_THINK)
+    if start < 0 and THINK in text:
+        return completion
+    answer = text[start + len(END_THINK) :].lstrip() if start >= 0 else text
+    if not (places := [answer.index(stop) for stop in stops if stop in answer]):
+        return completion
+    return replace(completion, text=text.removesuffix(answer) + answer[: min(places)], truncated=False)

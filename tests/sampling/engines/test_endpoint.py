@@ -26,7 +26,7 @@ from sampling.engines.protocol import Sampling
 from sampling.engines.retrying import retry_after
 from sampling.records.errors import UsageError
 from sampling.records.problem import Message
-from tests.stand_in import fails, in_turn, says, stand_in
+from tests.stand_in import fails, in_turn, reasoning_model, says, stand_in
 
 KEY = "sk-Zq81/madeUpForTests+Xv07"
 CHAT, SAMPLING = [Message("user", "hi")], Sampling(1, 8, 0.5)
@@ -79,6 +79,42 @@ def free_port():
 )
 def test_retry_after_is_seconds_or_a_date_by_the_servers_clock(headers, seconds):
     assert retry_after(headers) == seconds
+
+
+@pytest.mark.parametrize(
+    ("sampling", "text"),
+    [
+        (Sampling(1, 8, 0), "yes\nQ: more"),
+        (Sampling(1, 8, 0.6, 0.95, stop=("Q:", "\nQ")), "yes"),
+        (Sampling(1, 8, 0, pattern="yes|no"), "yes\nQ: more"),
+    ],
+)
+def test_a_reasoning_model_is_asked_without_what_it_refuses(sampling, text):
+    with stand_in(reasoning_model(lambda _: says("yes\nQ: more"))) as server:
+        client = connect(server.url)
+        assert [reply.text for reply in ask_many(client, 3, sampling)] == [text] * 3
+        before = len(server.requests)
+        assert ask(client, sampling).text == text
+    assert len(server.requests) == before + 1
+
+
+@pytest.mark.parametrize(("reasoning_tokens", "text"), [(3000, "yes"), (30_000, "")])
+def test_hidden_reasoning_gets_room_of_its_own(reasoning_tokens, text):
+    with stand_in(reasoning_model(lambda _: says("yes"), reasoning_tokens)) as server:
+        client = connect(server.url)
+        replies = [ask(client), ask(client)]
+    assert [(reply.text, reply.truncated) for reply in replies] == [(text, not text)] * 2
+    assert [request["max_completion_tokens"] for request in server.requests[-2:]] == [25_008] * 2
+
+
+def test_a_temperature_out_of_range_is_an_error_and_is_not_dropped():
+    with (
+        stand_in(
+            lambda r: fails(400, "temperature must be in [0, 2]") if "temperature" in r else says("yes")
+        ) as server,
+        pytest.raises(NoReply, match="must be in"),
+    ):
+        ask(connect(server.url), Sampling(1, 8, 3))
 
 
 @pytest.mark.parametrize("as_date", [False, True])
