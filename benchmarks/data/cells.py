@@ -62,6 +62,8 @@ def read_prompt(value: Any) -> str | tuple[Message, ...]:
         return intact(value, "prompt")
     if value is None or isinstance(value, str) or value == []:
         raise CellError("the prompt is missing or empty. Write one, or remove the row.")
+    if isinstance(value, list) and any(isinstance(t, dict) and isinstance(t.get("content"), list) for t in value):
+        raise CellError("a message has a part that is not text, such as an image. Remove the row.")
     if not isinstance(value, list) or not all(map(_is_message, value)):
         raise CellError(
             f"the prompt is {str(value)[:60]}. "
@@ -69,9 +71,16 @@ def read_prompt(value: Any) -> str | tuple[Message, ...]:
         )
     if not any(turn["content"].strip() for turn in value):
         raise CellError("the prompt's messages are empty. Write one, or remove the row.")
+    if value[-1].get("tool_calls"):
+        raise CellError("the prompt ends with a tool call. Add the tool's result, or remove that message.")
     if value[-1]["role"] == "assistant":
         raise CellError("the prompt ends with the assistant's reply. Remove that message.")
-    return tuple(Message(turn["role"], intact(turn["content"], "prompt")) for turn in value)
+    return tuple(map(read_message, value))
+
+
+def read_message(turn: dict[str, Any]) -> Message:
+    extras = {key: value for key, value in turn.items() if key not in ("role", "content")}
+    return Message(turn["role"], intact(turn["content"], "prompt"), extras)
 
 
 def read_gold(value: Any, grader: str) -> tuple[str, str]:

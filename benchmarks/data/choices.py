@@ -13,7 +13,7 @@ from sampling.seeds import derive_seed
 _Row = Mapping[str, Any]
 _Options = list[tuple[str, str]]  # each one's label in the file, and its text
 
-_LISTS = ("choices", "options", "endings", "question.choices", "answer_choices")
+OPTION_LISTS = ("choices", "options", "endings", "question.choices", "answer_choices")
 _OPTION_COLUMN = re.compile(
     r"(?:option|choice|answer|ending|sol|op)?([a-j])|(?:option|choice|ending|sol)(\d)"
 )
@@ -34,7 +34,7 @@ def find_choices(
     prompt, gold = found["prompt"], found.get("gold", "")
     passage = first_named(names, "context", "passage", "article")
     wrong = [name for name in names if _WRONG_COLUMN.fullmatch(letters(name))]
-    listed = first_named(names, *_LISTS)
+    listed = first_named(names, *OPTION_LISTS)
     spread = _option_columns([name for name in names if name not in found.values()])
 
     def as_typed(row: _Row) -> _Options:

@@ -16,6 +16,7 @@ USUAL_NAMES: Mapping[str, Sequence[Sequence[str]]] = {
         ["problem", "question", "messages", "statement", "claim", "query"],
         ["informal_theorem_qa", "ctx", "sentence", "instruction", "input"],
         ["question_stem"],
+        ["conversations", "conversation"],
     ],
     "gold": [
         ["gold"],
@@ -29,6 +30,7 @@ USUAL_NAMES: Mapping[str, Sequence[Sequence[str]]] = {
     "pair": [["pair"], ["pair_id"]],
     "grader": [["grader"]],
 }
+PART_FIELDS = ("system", "context", "tools")  # parts.py has their usual names
 _REQUIRED = ("prompt", "gold")
 _OTHER_NAMES = ("completion", "correct", "original_statement", "perturbed_statement", "original_problem")
 
@@ -57,7 +59,8 @@ def find_columns(
     A prompt or gold that is not `required` is left out where it is absent or ambiguous.
     """
     if unknown := [field for field in chosen if field not in USUAL_NAMES]:
-        raise UsageError(f"data.columns.{unknown[0]} is not a field. Choose from {', '.join(USUAL_NAMES)}.")
+        fields = ", ".join([*USUAL_NAMES, *PART_FIELDS])
+        raise UsageError(f"data.columns.{unknown[0]} is not a field. Choose from {fields}.")
     names = column_names(rows)
     unclaimed = [name for name in names if name not in chosen.values()]
     found = {}
@@ -104,9 +107,10 @@ def letters(name: str) -> str:
 
 
 def final_reply(messages: Any) -> Any:
-    """The content of a chat's last message, if that is the assistant's."""
+    """The content of a chat's last message, if that is the assistant's and calls no tool."""
     last = messages[-1] if isinstance(messages, list) and messages else None
-    return last.get("content") if isinstance(last, dict) and last.get("role") == "assistant" else None
+    is_reply = isinstance(last, dict) and last.get("role") == "assistant" and not last.get("tool_calls")
+    return last.get("content") if last and is_reply else None
 
 
 def _competes(value: Any) -> bool:

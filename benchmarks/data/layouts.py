@@ -1,6 +1,5 @@
 """Recognising how a file's rows hold their problems."""
 
-import logging
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,14 +14,11 @@ from benchmarks.data.papers import ARXIV_ID
 Cells = dict[str, Any]
 _Row = Mapping[str, Any]
 
+MULTIPLE_CHOICE = "multiple choice"
 SIDES = {"original": True, "perturbed": False}
 _PUBLISHED_IDS = ("problem_idx", "question_id", "qID", "Record ID")
 _ALPACA = ("instruction", "input", "output")
 _DOLLARS = re.compile(r"(?<!\\)\$+")
-_PARTS_OF_A_PROMPT = ("context", "passage", "article", "body", "choices", "options")
-_MAY_NEED_A_PART = ("question", "problem", "query", "claim", "statement", "instruction")
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -49,9 +45,11 @@ def find_layout(
         return twins
     if "prompt" not in found and set(_ALPACA) <= set(names):
         return Layout("Alpaca", {"prompt": "instruction", "gold": "output", **found}, _alpaca, ("input",))
+    if "prompt" not in found and (instruction := _instruction(source, names)):
+        chosen = {**chosen, "prompt": instruction}
     found = find_columns(source, rows, chosen, required=["prompt"])
     if grader in ("auto", "choice") and (choices := find_choices(source, rows, names, found, need_gold)):
-        return Layout("multiple choice", _with_id(rows, names, found), lambda row: [choices(row)])
+        return Layout(MULTIPLE_CHOICE, _with_id(rows, names, found), lambda row: [choices(row)])
     if not _has_gold(names, found) and (chat := _chat(rows, names, found)):
         return chat
     if not need_gold and any(final_reply(row.get(found["prompt"])) for row in rows):
@@ -61,23 +59,14 @@ def find_layout(
     gold = first_named([found.get("gold", "")], "final_answer")
     if gold and any(_answers(row.get(gold)) for row in rows):
         return Layout("OlympiadBench", found, lambda row: [_olympiad(row, found["prompt"], gold)])
-    if "prompt" not in chosen and grader in ("auto", "math", "verdict", "choice"):
-        _warn_of_parts_left_out(source, rows, names, found["prompt"])
     return Layout("prompt and gold" if "gold" in found else "prompts", found)
 
 
-def _warn_of_parts_left_out(source: object, rows: Sequence[_Row], names: Sequence[str], prompt: str) -> None:
-    """As BoolQ's passage would be. A column called `prompt` is taken to be complete."""
-    part = first_named(names, *_PARTS_OF_A_PROMPT)
-    if not part or not first_named([prompt], *_MAY_NEED_A_PART):
-        return
-    if any(
-        not is_blank(row.get(part)) and str(row[part]).strip() not in str(row.get(prompt)) for row in rows
-    ):
-        _log.warning(
-            "%s: the model will see %r and not %r. If it needs both, join them in a column called prompt.",
-            *(source, prompt, part),
-        )
+def _instruction(source: object, names: Sequence[str]) -> str | None:
+    """Return the column `instruction` where its only rival for the prompt is an `input`, which it is about."""
+    others = dict.fromkeys(name for name in names if name != first_named(names, "input"))
+    prompt = find_columns(source, [others], {}, required=()).get("prompt", "")
+    return first_named([prompt], "instruction") if len(others) < len(names) else None
 
 
 def _has_gold(names: Sequence[str], found: Mapping[str, str]) -> bool:

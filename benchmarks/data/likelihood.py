@@ -68,11 +68,11 @@ def form_of(source: str) -> str | None:
 
 
 def read_options(
-    source: str, form: str, columns: Mapping[Any, str] | None = None, *, prefix: str = ""
+    source: str, form: str, columns: Mapping[Any, str | None] | None = None, *, prefix: str = "", parts: bool = True
 ) -> list[Problem]:
     """The problems of any multiple-choice source, with their `options`."""
     rows = _mmlu_rows(Path(source)) if form == "mmlu" and Path(source).is_dir() else None
-    reading, problems = read_source(source, "auto", columns, prefix=prefix, rows=rows), []
+    reading, problems = read_source(source, "auto", columns, prefix=prefix, parts=parts, rows=rows), []
     for problem, row in zip(reading.usable(), reading.rows, strict=True):
         cells = reading.layout.cells(values := flatten(row.values))[0]
         try:

@@ -8,11 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from benchmarks.data.cells import AS_TAUGHT, CellError, check_grader, read_label, read_nested, read_prompt
-from benchmarks.data.columns import flatten
+from benchmarks.data.chats import standard_chat, without_nulls
+from benchmarks.data.columns import PART_FIELDS, flatten
 from benchmarks.data.golds import read_problem_gold
 from benchmarks.data.groups import with_groups, with_pairs
 from benchmarks.data.layouts import Cells, Layout, find_layout
-from benchmarks.data.rows import Row
+from benchmarks.data.parts import with_parts
+from benchmarks.data.rows import Row, suffix_of
 from benchmarks.data.sources import Source, is_built_in, source_rows
 from rewards.grading import GRADERS
 from sampling.records.errors import UsageError
@@ -24,7 +26,8 @@ TOLERATED_SHARE = 0.005
 _FAULTS_SHOWN = 5
 _VERL_INDEX = "extra_info.index"
 _NESTED = ("reward_model", "extra_info", "pos", "neg")  # verl's and DeepTheorem's
-_CHAT_AS_TEXT = re.compile(r"""\[\s*\{\s*["'](?:role|content)["']""")
+_TEXT_FILES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
+_CHAT_AS_TEXT = re.compile(r"""\[\s*\{\s*["'](?:role|content|from|value)["']""")
 
 _log = logging.getLogger(__name__)
 
@@ -62,33 +65,39 @@ class Reading:
 def read_problems(
     source: Source,
     grader: str = "auto",
-    columns: Mapping[Any, str] | None = None,
+    columns: Mapping[Any, str | None] | None = None,
     *,
     need_gold: bool = True,
     split: str = "test",
     prefix: str = "",
+    parts: bool = True,
 ) -> list[Problem]:
     """The problems of a file, a saved data set, a URL, a hub name or a built-in name, in their order.
 
-    `grader` applies to rows that name none. `columns` maps a field (id, prompt, gold, group, pair or
-    grader) to its column, dotted where it is nested. Without `need_gold`, a row with no usable gold
+    `grader` applies to rows that name none. `columns` maps a field (id, prompt, gold, group, pair,
+    grader, system, context or tools) to its column, dotted where it is nested. Without `parts`, a prompt is
+    only what its layout makes it: it gets no system message, context, tools or tool calls from its row.
+
+    Without `need_gold`, a row with no usable gold
     gets None. `split` is read where a set has several and `source` names none. In messages, `prefix`
     comes before the words `columns` and `grader`, such as `--` for a command's options.
 
     Unusable rows up to `TOLERATED_SHARE` of the source are left out with a warning, and every other
     mistake raises `UsageError`.
     """
-    return read_source(source, grader, columns, need_gold=need_gold, split=split, prefix=prefix).usable()
+    reading = read_source(source, grader, columns, need_gold=need_gold, split=split, prefix=prefix, parts=parts)
+    return reading.usable()
 
 
 def read_source(
     source: Source,
     grader: str = "auto",
-    columns: Mapping[Any, str] | None = None,
+    columns: Mapping[Any, str | None] | None = None,
     *,
     need_gold: bool = True,
     split: str = "test",
     prefix: str = "",
+    parts: bool = True,
     rows: Sequence[Row] | None = None,
 ) -> Reading:
     """As `read_problems`, but a row's faults are listed and not raised. `rows` may have been read already."""
@@ -100,7 +109,8 @@ def read_source(
         raise UsageError(f"There is no grader {grader!r}. Set {prefix}grader to auto, {', '.join(GRADERS)}.")
     rows = rows or source_rows(source, split)
     try:
-        reading = _understood(str(source), rows, grader, {} if is_built_in(source) else columns, need_gold)
+        chosen = {} if is_built_in(source) else columns or {}
+        reading = _understood(str(source), rows, grader, chosen, need_gold, parts)
     except UsageError as error:
         raise UsageError(reworded(str(error))) from None
     return replace(
@@ -117,12 +127,19 @@ def first_problems(problems: Sequence[Problem], limit: int | None) -> list[Probl
 
 
 def _understood(
-    source: str, rows: Sequence[Row], grader: str, chosen: Mapping[str, str] | None, need_gold: bool
+    source: str, rows: Sequence[Row], grader: str, chosen: Mapping[str, str | None], need_gold: bool, parts: bool
 ) -> Reading:
-    flat_rows = [flatten(_with_chats(row) if row.separator else row.values) for row in rows]
-    layout = find_layout(source, flat_rows, chosen or {}, grader, need_gold)
-    if "id" not in (chosen or {}) and layout.columns.get("id") == _VERL_INDEX and _repeats(flat_rows):
+    from_arrow = suffix_of(source) not in _TEXT_FILES
+    flat_rows = [flatten(_with_chats(row, parts, from_arrow)) for row in rows]
+    fields = {field: column for field, column in chosen.items() if column and field not in PART_FIELDS}
+    if "context" in chosen:  # some layouts would take a context by its usual name
+        unwanted = {"context", "passage", "article"} - {*str(chosen["context"]).split(","), *fields.values()}
+        flat_rows = [{name: row[name] for name in row if name not in unwanted} for row in flat_rows]
+    layout = find_layout(source, flat_rows, fields, grader, need_gold)
+    if "id" not in fields and layout.columns.get("id") == _VERL_INDEX and _repeats(flat_rows):
         layout = replace(layout, columns={f: c for f, c in layout.columns.items() if f != "id"})
+    if parts:
+        layout = with_parts(source, layout, flat_rows, chosen, grader)
     # A reward function may ask for the gold, or a paper's id, by its column's own name.
     taken = {column for field, column in layout.columns.items() if field == "prompt" or column == field}
     taken.update(layout.texts)
@@ -157,12 +174,21 @@ def _repeats(rows: Sequence[Mapping[str, Any]]) -> bool:
     return len({str(row.get(_VERL_INDEX)) for row in rows}) < len(rows)
 
 
-def _with_chats(row: Row) -> dict[str, Any]:
-    """A table's values, with chats and objects as they were before they were saved as text."""
-    return {
-        name: read_nested(value) if value and (name in _NESTED or _CHAT_AS_TEXT.match(value)) else value
-        for name, value in row.values.items()
-    }
+def _with_chats(row: Row, parts: bool, from_arrow: bool) -> dict[str, Any]:
+    """Return a row's values with its chats in one form, and a table's objects no longer as text."""
+    values = dict(row.values)
+    for name, value in values.items():
+        if row.separator and value and (name in _NESTED or _CHAT_AS_TEXT.match(str(value))):
+            values[name] = value = read_nested(value)
+        if not (isinstance(value, list) and value and all(isinstance(item, dict) for item in value)):
+            continue
+        if not parts and "role" in value[0]:
+            values[name] = [{key: turn.get(key) for key in ("role", "content")} for turn in value]
+        elif value[0].keys() & {"role", "from"}:
+            values[name] = standard_chat(without_nulls(value) if from_arrow else value)
+        elif from_arrow and value[0].keys() & {"function", "parameters"}:
+            values[name] = without_nulls(value)
+    return values
 
 
 def _problem(
@@ -181,4 +207,4 @@ def _problem(
     with suppress(*() if need_gold else [CellError]):
         gold, grader = read_problem_gold(cells.get("gold"), grader, row.separator)
     grader = "exact" if grader == AS_TAUGHT else grader  # there was no gold to choose by
-    return Problem(name, prompt, gold, grader, group or "", pair, meta)
+    return Problem(name, prompt, gold, grader, group or "", pair, meta, tools=cells.get("tools", ()))

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from benchmarks.data.cells import CellError, intact, is_blank, read_nested
+from benchmarks.data.chats import standard_chat
 from benchmarks.data.columns import final_reply, first_named
 from benchmarks.data.problems import TOLERATED_SHARE
 from rewards.boxed import extract_answer
@@ -62,9 +63,12 @@ def _reply(problem: Problem, column: str | None) -> str | None:
 
 def _in_chat(value: Any, problem: Problem) -> Any:
     """From TRL's list of one assistant message, or from a chat that begins with the prompt."""
-    chat = read_nested(value)
+    chat = standard_chat(read_nested(value))
     if not isinstance(chat, list) or not chat or not isinstance(chat[0], dict):
         return None
-    if chat[0].get("content") == problem.prompt and len(chat) > 1:
-        return final_reply(chat[:2])
+    # Columns beside the question may have joined it, so the prompt need only contain it.
+    asked = problem.prompt if isinstance(problem.prompt, str) else problem.prompt[-1].content
+    turns = [turn for turn in chat if turn.get("role") != "system"] if all(isinstance(t, dict) for t in chat) else []
+    if len(turns) > 1 and isinstance(question := turns[0].get("content"), str) and question in asked:
+        return final_reply(turns[:2])
     return final_reply(chat) if len(chat) == 1 else None

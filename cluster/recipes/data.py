@@ -6,7 +6,7 @@ from pydantic import Field
 
 from cluster.recipes.fields import Count, Section, Text
 
-Columns = dict[Literal["id", "prompt", "gold", "group", "pair", "grader"], Text]
+Columns = dict[Literal["id", "prompt", "gold", "group", "pair", "grader", "system", "context", "tools"], Text | None]
 GraderName = Literal["auto", "verdict", "math", "choice", "exact", "json", "word", "contains"]
 
 
@@ -16,7 +16,8 @@ class Data(Section):
     grader: GraderName = "auto"
     """For training rows that name no grader. `auto` chooses from each gold."""
     columns: Columns = {}
-    """The files' columns for `id`, `prompt`, `gold`, `group`, `pair` or `grader`, where they are unusual."""
+    """The files' [columns](data.md#columns) for `id`, `prompt`, `gold`, `group`, `pair`, `grader`, `system`,
+    `context` or `tools`, where they are unusual. `null` keeps one of the last three out of the prompt."""
     sample: Count | None = None
     """Train on only about so many problems: whole groups, picked at random, the same for every `seed`."""
     reply: Text | None = None

@@ -7,14 +7,15 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Message:
-    """One turn of a chat."""
+    """One turn of a chat. `extras` is what else a chat template reads, such as `tool_calls` or `name`."""
 
     role: str
     content: str
+    extras: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def as_dict(self) -> dict[str, Any]:
         """Return the message as chat templates, OpenAI's API and reward functions take it."""
-        return {"role": self.role, "content": self.content}
+        return {"role": self.role, "content": self.content, **self.extras}
 
 
 # Plain text, or a chat.
@@ -28,6 +29,7 @@ class Problem:
     Rows of one `group` come from one source, and are split and resampled together. A true claim and
     its false twin share a `pair`. `meta` holds the file's other columns. `reply` is one to imitate.
     A problem with `options`, each a context and its continuation, is answered by the likeliest of them.
+    `tools` are the JSON schemas of the functions that the prompt offers.
     """
 
     id: str
@@ -39,6 +41,7 @@ class Problem:
     meta: Mapping[str, Any] = field(default_factory=dict)
     reply: str | None = None
     options: tuple[tuple[str, str], ...] = ()
+    tools: tuple[Mapping[str, Any], ...] = ()
 
 
 def by_group(problems: Iterable[Problem]) -> list[list[Problem]]:
