@@ -3,11 +3,13 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from transformers import PreTrainedConfig
 
 from benchmarks.evaluation import Benchmark
+from cluster.inheritance import TrainingTask, recipe_for
 from cluster.inputs import read_chat_template
 from cluster.recipes.schema import Recipe
 from sampling.engines.protocol import Sampling
@@ -17,6 +19,7 @@ from sampling.prompts import PromptStyle, build_prompts
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
 from sampling.records.rollout import Prompt
+from sampling.records.samples import JUDGED
 from sampling.tokenizer import Tokenizer
 
 # vLLM's other arguments change its speed, not what it samples.
@@ -27,14 +30,30 @@ def prompt_style(recipe: Recipe) -> PromptStyle:
     asked = recipe.prompt
     examples = tuple((example.prompt, example.reply) for example in asked.examples)
     template = read_chat_template(asked.chat_template)
-    return PromptStyle(asked.system, asked.instruction, template, asked.chat_template_kwargs, examples)
+    return PromptStyle(
+        asked.system, asked.instruction, template, asked.chat_template_kwargs, examples, asked.VERSION
+    )
+
+
+def training_style(recipe: Recipe) -> PromptStyle:
+    """Return the style of training prompts, where `auto` adds nothing unless a built-in grader is rewarded."""
+    style = prompt_style(recipe)
+    is_unread = style.instruction == "auto" and not recipe.rewards.grader_weight and style.version > 1
+    return replace(style, instruction=None) if is_unread else style
 
 
 def prepare_benchmarks(
-    recipe: Recipe, problems: Mapping[str, Sequence[Problem]], tokenizer: Tokenizer, config: PreTrainedConfig
+    recipe: Recipe,
+    problems: Mapping[str, Sequence[Problem]],
+    tokenizer: Tokenizer,
+    config: PreTrainedConfig,
+    task: TrainingTask | None = None,
 ) -> tuple[list[Benchmark], int]:
-    """The benchmarks, and the most tokens that a prompt of theirs and its completion can come to."""
-    style, benchmarks, length = prompt_style(recipe), [], 0
+    """The benchmarks, and the most tokens that a prompt of theirs and its completion can come to.
+
+    Given the `task` that `recipe.prompt` was written for, benchmarks of other tasks do not inherit it.
+    """
+    benchmarks, length = [], 0
     for name, own in problems.items():
         if own[0].options:
             per_character, context = recipe.eval.benchmarks[name].per_character, context_of(config)
@@ -42,11 +61,31 @@ def prepare_benchmarks(
             prompts, sampling = [likelihood_prompt(p, tokenizer, per_character, room) for p in own], ONCE
             settings = f"likelihood{' per character' * per_character} model={_hash(_loading(recipe))}"
         else:
-            prompts, sampling = build_prompts(own, style, tokenizer), eval_sampling(recipe, name)
-            settings = settings_label(recipe, sampling)
+            asking = asking_for_proofs(own[0], recipe_for(recipe, own, task, name))
+            prompts = build_prompts(own, prompt_style(asking), tokenizer)
+            sampling = within_context(eval_sampling(asking, name), eval_sampling(recipe, name), prompts, config)
+            settings = settings_label(asking, sampling)
         benchmarks.append(Benchmark(name, prompts, sampling, settings, recipe.seed))
         length = max(length, longest_sequence(prompts, sampling, config, name))
     return benchmarks, length
+
+
+def asking_for_proofs(problem: Problem, recipe: Recipe) -> Recipe:
+    """A run's own instruction and examples ask for a verdict, which would give a false claim away."""
+    if problem.grader != JUDGED:
+        return recipe
+    prompt = recipe.prompt.model_copy(update={"instruction": problem.meta["instruction"], "examples": []})
+    return recipe.model_copy(update={"prompt": prompt})
+
+
+def within_context(
+    sampling: Sampling, stated: Sampling, prompts: Sequence[Prompt], config: PreTrainedConfig
+) -> Sampling:
+    """Lower a length limit that was raised above the `stated` one, as far as the model's context demands."""
+    if not (context := context_of(config)):
+        return sampling
+    room = context - max(len(prompt.token_ids) for prompt in prompts)
+    return replace(sampling, max_new_tokens=max(stated.max_new_tokens, min(sampling.max_new_tokens, room)))
 
 
 def context_of(config: PreTrainedConfig) -> int | None:
@@ -85,7 +124,8 @@ def eval_sampling(recipe: Recipe, benchmark: str | None = None) -> Sampling:
 
 def settings_label(recipe: Recipe, sampling: Sampling) -> str:
     """The `settings` column: the sampling settings in full, and a short hash of all else that matters."""
-    prompting = _hash([vars(prompt_style(recipe)), sampling.stop, *_loading(recipe)])
+    style = {key: value for key, value in vars(prompt_style(recipe)).items() if key != "version"}
+    prompting = _hash([style, sampling.stop, *_loading(recipe)])
     draw = f"T={sampling.temperature:g} top_p={sampling.top_p:g}" if sampling.temperature else "greedy"
     return f"{draw} max={sampling.max_new_tokens} prompt={prompting}"
 

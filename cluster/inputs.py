@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from pathlib import Path
 
 from benchmarks.data.checks.faults import questions_as_claims
@@ -12,12 +12,14 @@ from benchmarks.data.likelihood import form_of, read_options
 from benchmarks.data.problems import first_problems, read_problems, read_source
 from benchmarks.data.replies import with_replies
 from benchmarks.data.sentinel import read_sentinel
+from cluster.inheritance import GRADERS_KEY, TrainingTask, as_begun, training_graders, version_entry
 from cluster.recipes.evaluation import BenchmarkSource
+from cluster.recipes.rewards import check_grader_weight
 from cluster.recipes.schema import Recipe
 from rewards.user_code import RewardError, UserFunction
 from sampling.records.errors import UsageError
 from sampling.records.looks import GuardLog
-from sampling.records.problem import Problem
+from sampling.records.problem import Message, Problem
 from sampling.records.run import RunDirectory
 from sampling.seeds import derive_seed
 from sampling.sources.saved import Source
@@ -25,7 +27,11 @@ from sampling.sources.saved import Source
 
 @dataclass(frozen=True)
 class Inputs:
-    """`chat_template` is `auto`, a template's text or None. `functions` are the user's advantage and loss."""
+    """`chat_template` is `auto`, a template's text or None. `functions` are the user's advantage and loss.
+
+    `task` is None where every benchmark inherits the recipe's prompt. `asking` has the entries of `digests`
+    that say how the problems are asked.
+    """
 
     train: Sequence[Problem]
     benchmarks: Mapping[str, Sequence[Problem]]
@@ -35,6 +41,8 @@ class Inputs:
     functions: Mapping[str, UserFunction]
     teacher: Source | None
     doubts: Sequence[str]
+    task: TrainingTask | None
+    asking: Mapping[str, str]
 
     def digests(self) -> dict[str, str]:
         """By recipe key. They cover what was understood, so a file may move or be saved another way."""
@@ -46,7 +54,7 @@ class Inputs:
         }
         contents: dict[str, object] = {
             key: [
-                (p.id, p.prompt, p.gold, p.grader, p.group, p.pair, *filter(None, [p.reply, p.options]))
+                (p.id, p.prompt, p.gold, p.grader, p.group, p.pair, *filter(None, [p.reply, p.options, p.tools]))
                 for p in own
             ]
             for key, own in sets.items()
@@ -55,7 +63,7 @@ class Inputs:
         contents |= {f"train.{key}": (own.name, own.sources) for key, own in self.functions.items()}
         if self.teacher:
             contents["teacher.model"] = [saved.digest for saved in self.teacher.checkpoints]
-        return {key: content_digest(own) for key, own in contents.items()}
+        return {key: content_digest(own) for key, own in contents.items()} | dict(self.asking)
 
     def notes(self, recipe: Recipe) -> list[str]:
         """What `data check` would find, as warnings. Long prompts are counted where they are tokenised."""
@@ -92,12 +100,39 @@ class Inputs:
 
 
 def content_digest(contents: object) -> str:
-    return hashlib.sha256(json.dumps(contents, default=vars).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(contents, default=_as_json).encode()).hexdigest()
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, Message):
+        return value.as_dict()
+    return vars(value) if is_dataclass(value) else str(value)
+
+
+def asking_digests(recipe: Recipe) -> dict[str, str]:
+    """Return the version of the rules for prompts, and a digest of each benchmark's own `prompt`.
+
+    Comparing recipes would miss a template's text, and the difference between `null` and a key left out.
+    """
+    digests = version_entry(recipe)
+    for section, benchmarks in (("eval", recipe.eval), ("guard", recipe.as_guard().eval)):
+        for name, source in benchmarks.benchmarks.items():
+            keys = source.prompt.model_dump(exclude_unset=True) if source.prompt else {}
+            if "chat_template" in keys:
+                keys["chat_template"] = read_chat_template(keys["chat_template"])
+            if keys or recipe.prompt.VERSION > 1:
+                digests[f"{section}.benchmarks.{name}.prompt"] = content_digest(keys)
+    return digests
 
 
 def read_inputs(recipe: Recipe) -> Inputs:
     """Refuses what would waste the run: unusable rows, and questions that are labelled as true claims."""
-    train, doubts = [], []
+    recipe, train, doubts = as_begun(recipe), [], []
+    if not (is_current := recipe.prompt.VERSION > 1):
+        doubts.append(
+            "This run goes on with the prompts that retainrl 0.1.0 built for it, which may lack a row's context "
+            "or ask a benchmark under the training task's system message. A new out gets today's prompts."
+        )
     for number, source in enumerate(recipe.data.train):
         with blaming("data.train"):
             need_gold = recipe.train.method != "sft"
@@ -108,6 +143,7 @@ def read_inputs(recipe: Recipe) -> Inputs:
                 need_gold=need_gold,
                 split="train",
                 prefix="data.",
+                parts=is_current,
             )
             problems = reading.usable()
             if recipe.train.imitates and not recipe.teacher:
@@ -119,8 +155,12 @@ def read_inputs(recipe: Recipe) -> Inputs:
                 if too_many:
                     raise UsageError(finding.message)
                 doubts.append(finding.message)
+    train = _some(train, recipe.data.sample)
+    graders = training_graders(train)
+    if is_current:
+        check_grader_weight(recipe.rewards, train)
     return Inputs(
-        train=_some(train, recipe.data.sample),
+        train=train,
         benchmarks=read_benchmarks(recipe),
         guarded=read_benchmarks(recipe.as_guard(), "guard"),
         replay=_replay(recipe),
@@ -130,6 +170,8 @@ def read_inputs(recipe: Recipe) -> Inputs:
         },
         teacher=_teacher(recipe),
         doubts=doubts,
+        task=TrainingTask(graders) if is_current else None,
+        asking=asking_digests(recipe) | ({GRADERS_KEY: " ".join(graders)} if is_current else {}),
     )
 
 
@@ -149,7 +191,7 @@ def _replay(recipe: Recipe) -> list[Problem]:
         rows = []
         for source in replay.data:
             own = read_problems(
-                source, "auto", replay.columns, need_gold=False, split="train", prefix="train.replay."
+                source, "auto", replay.columns, need_gold=False, split="train", prefix="train.replay.", parts=recipe.prompt.VERSION > 1
             )
             rows += with_replies(own, source, replay.reply, needed=bool(replay.reply))
         return rows
@@ -186,16 +228,17 @@ def read_benchmarks(recipe: Recipe, section: str = "eval") -> dict[str, list[Pro
 
 def _benchmark(key: str, source: BenchmarkSource, recipe: Recipe) -> list[Problem]:
     columns = recipe.data.columns if source.columns is None else source.columns
+    parts = recipe.prompt.VERSION > 1
     with blaming(key):
         form = form_of(source.data) if source.likelihood == "auto" else source.likelihood
         if form == "sentinel":
             problems = read_sentinel(source.data)
         elif form:
-            problems = read_options(source.data, form, source.columns, prefix=f"{key}.")
+            problems = read_options(source.data, form, source.columns, prefix=f"{key}.", parts=parts)
         elif source.per_character:
             raise UsageError(f"per_character is for likelihood scores. Drop it, or set {key}.likelihood.")
         else:
-            problems = read_problems(source.data, recipe.grader(source.grader), columns, prefix=f"{key}.")
+            problems = read_problems(source.data, recipe.grader(source.grader), columns, prefix=f"{key}.", parts=parts)
     return first_problems(problems, source.limit or recipe.eval.limit)
 
 

@@ -75,10 +75,10 @@ def read_prompt(value: Any) -> str | tuple[Message, ...]:
         raise CellError("the prompt ends with a tool call. Add the tool's result, or remove that message.")
     if value[-1]["role"] == "assistant":
         raise CellError("the prompt ends with the assistant's reply. Remove that message.")
-    return tuple(map(read_message, value))
+    return tuple(map(_message, value))
 
 
-def read_message(turn: dict[str, Any]) -> Message:
+def _message(turn: dict[str, Any]) -> Message:
     extras = {key: value for key, value in turn.items() if key not in ("role", "content")}
     return Message(turn["role"], intact(turn["content"], "prompt"), extras)
 

@@ -93,6 +93,7 @@ def evaluate(
     variant
         Run only this one of the protocol's two variants.
     """
+    from cluster.inheritance import overridden_keys, task_of_run
     from cluster.recipes.inherited import eval_recipe, never_inherited, split_overrides
     from cluster.temporal import evaluate as job
     from sampling.sources.finding import open_sources
@@ -105,7 +106,10 @@ def evaluate(
     flags = {"temperature": 0, "samples": 1} if greedy else {}
     flags |= {} if samples is None else {"samples": samples}
     opened = open_sources(names, base, pool, never_inherited(overrides).model_args.get("revision"))
-    print(job.evaluate(opened, eval_recipe(opened, overrides, files, flags), out, variants))
+    recipe = eval_recipe(opened, overrides, files, flags)
+    recipe_file = next((source.recipe_file for source in opened if source.recipe_file), None)
+    overridden = overridden_keys(overrides) + (["eval.benchmarks"] if files else [])
+    print(job.evaluate(opened, recipe, out, variants, task_of_run(recipe_file, recipe, overridden)))
 
 
 @downloading()
@@ -142,6 +146,7 @@ def serve(
     api_key: Annotated[str | None, Parameter(env_var="RETAINRL_API_KEY")] = None,
     max_k: int = 64,
     max_context: int | None = None,
+    add_prompt: Annotated[bool, Parameter(negative=())] = False,
 ) -> None:
     """Serve temporal sampling behind an OpenAI-compatible API. A request may give its own k and t.
 
@@ -159,9 +164,11 @@ def serve(
         The most draws that one request may ask for, if -k is not larger.
     max_context
         The most tokens in a prompt with its completion. By default, enough for the recipe and at least 4096.
+    add_prompt
+        Add the run's system message, examples and instruction to each chat. By default nothing is added.
     """
     from cluster.recipes.inherited import split_overrides
     from cluster.serving import job
     from cluster.temporal.pool import open_pool
 
-    job.serve(open_pool(*split_overrides(sources), choosing), host, port, api_key, max_k, max_context)
+    job.serve(open_pool(*split_overrides(sources), choosing), host, port, api_key, max_k, max_context, add_prompt)

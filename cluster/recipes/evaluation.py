@@ -1,12 +1,13 @@
 """The recipe's `eval` and `guard` sections."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, field_serializer
 
 from cluster.recipes.data import Columns, GraderName
 from cluster.recipes.fields import Amount, Count, Section, Share, Text
+from cluster.recipes.prompting import PromptKeys
 
 
 def _benchmark_name(name: str) -> str:
@@ -22,6 +23,8 @@ class BenchmarkSource(Section):
     """For rows that name no grader."""
     columns: Columns | None = None
     """In place of `data.columns`."""
+    prompt: PromptKeys | None = None
+    """Keys of `prompt` for this benchmark. Those that it leaves out are [inherited or not](#prompts)."""
     samples: Count | None = None
     """In place of `eval.samples`."""
     temperature: Amount | None = None
@@ -38,6 +41,11 @@ class BenchmarkSource(Section):
     per_character: bool = False
     """Divide an option's log-likelihood by its length, as `acc_norm` does."""
 
+    @field_serializer("prompt")
+    def _only_given_keys(self, prompt: PromptKeys | None) -> dict[str, Any] | None:
+        """A key that is left out may be inherited, so it must not be saved with its default."""
+        return prompt.model_dump(exclude_unset=True) if prompt else None
+
 
 BenchmarkName = Annotated[str, AfterValidator(_benchmark_name)]
 Benchmarks = dict[BenchmarkName, BenchmarkSource]
@@ -53,7 +61,7 @@ class Eval(Section):
     top_p: Share = 0.95
     """Nucleus sampling."""
     max_new_tokens: Count | None = None
-    """`null` means `rollout.max_new_tokens`."""
+    """`null` means `rollout.max_new_tokens`, or at least 512 for a benchmark of [another task](#prompts)."""
     limit: Count | None = None
     """Only the first so many problems of each benchmark, with groups kept whole."""
 

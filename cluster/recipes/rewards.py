@@ -42,7 +42,7 @@ class Rewards(Section):
     functions: dict[Text, RewardFunction] = {}
     """Your own rewards, by name: `file.py:function`, or a table of the keys below."""
     grader_weight: Amount = 1
-    """The weight of each row's built-in grader beside them."""
+    """The weight of each row's built-in grader. Beside functions it must be given, if rows have golds."""
 
     @model_validator(mode="after")
     def _something_to_learn_from(self) -> Self:
@@ -84,6 +84,19 @@ def _named(functions: Any) -> dict[str, dict[str, Any]]:
             )
     kept = {name: own for name, own in functions.items() if own is not None}
     return {name: own if isinstance(own, dict) else {"function": own} for name, own in kept.items()}
+
+
+def check_grader_weight(section: Rewards, problems: Sequence["Problem"]) -> None:
+    """Refuse to guess whether reward functions take the built-in grader's place or add to it."""
+    is_rewarded = any(function.weight for function in section.functions.values())
+    has_golds = any(problem.gold is not None for problem in problems)
+    if is_rewarded and has_golds and "grader_weight" not in section.model_fields_set:
+        raise UsageError(
+            "The recipe has reward functions, and its rows have golds that the built-in grader could read. "
+            "Choose one:\n"
+            "  rewards.grader_weight=0  Your functions are the whole reward, as in verl and TRL.\n"
+            "  rewards.grader_weight=1  A right answer earns 1, and your functions are added to that."
+        )
 
 
 def load_rewards(section: Rewards, problems: Sequence["Problem"]) -> "RewardMix":

@@ -12,47 +12,16 @@ from cluster.recipes.evaluation import Eval, Guard
 from cluster.recipes.fields import Count, OptionalText, Section, Table, Text, Whole
 from cluster.recipes.hardware import Cluster
 from cluster.recipes.pairing import Reviewer, Writer
+from cluster.recipes.prompting import Prompting
 from cluster.recipes.rewards import Rewards
 from cluster.recipes.training import Teacher, Train
 from sampling.records.remote.folder import is_url
-
-
-def _stop_text(text: str) -> str:
-    if re.search(r"\\n(?![a-z])", text):
-        raise ValueError(r'\n is a line break only in double quotes, as in ["\n\n"]')
-    return text
 
 
 def _place(value: Any) -> Path | str:
     if not isinstance(value, str | Path) or not value:
         raise ValueError("it should be a folder or a URL")
     return value if is_url(value) else Path(value)
-
-
-class Example(Section):
-    prompt: Text
-    """What the user says."""
-    reply: Text
-    """What the model should say to it."""
-
-
-class Prompting(Section):
-    system: OptionalText = None
-    """A system message for prompts that have none."""
-    examples: list[Example] = []
-    """Worked examples, as earlier turns of the chat. Each is a table of the keys below."""
-    instruction: OptionalText = "auto"
-    """Added after a prompt that lacks it. `auto` asks for a boxed answer, unless the prompt already does."""
-    chat_template: Text | None = "auto"
-    """`auto` is the model's own, if it has one. Or a Jinja file, or `null` for plain text."""
-    chat_template_kwargs: Table = {}
-    """Passed to the chat template, such as `enable_thinking`."""
-    stop: list[Annotated[Text, AfterValidator(_stop_text)]] = []
-    """Texts that end a completion, besides the model's stop tokens."""
-    prove: OptionalText = None
-    """Comes before the statement in [BrokenArXiv's](brokenarxiv.md) prove variant. `null` is our wording."""
-    disprove: OptionalText = None
-    """The same for its disprove variant."""
 
 
 class Rollout(Section):

@@ -6,6 +6,8 @@ import socket
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from cluster.inheritance import TrainingTask
+from cluster.recipes.schema import Recipe
 from cluster.runtime import is_embedded, ray_session
 from cluster.temporal.pool import Pool
 from sampling.records.errors import UsageError
@@ -18,20 +20,24 @@ _log = logging.getLogger(__name__)
 _LEAST_CONTEXT = 4096
 
 
-def serve(pool: Pool, host: str, port: int, api_key: str | None, max_k: int, max_context: int | None) -> None:
+def serve(pool: Pool, host: str, port: int, api_key: str | None, max_k: int, max_context: int | None, add_prompt: bool = False) -> None:
     address = _check_address(host, port, api_key)
     _log.info("Checking %d checkpoint(s)…", len(pool.models))
-    from cluster.asking import eval_sampling, prompt_style
+    from cluster.announcing import announce_prompt
+    from cluster.asking import eval_sampling, training_style
     from cluster.serving.deployment import deployed
     from cluster.serving.questions import Asker
     from cluster.temporal.launch import launch_fleet
     from cluster.temporal.lineup import line_up
 
-    recipe, sampling = pool.recipe, eval_sampling(pool.recipe)
+    recipe = pool.recipe if add_prompt else as_clients_ask(pool)
+    sampling = eval_sampling(recipe)
     lineups = line_up(pool.models[::-1], recipe)
     context = _context(lineups, max_context, recipe.rollout.max_prompt_tokens + sampling.max_new_tokens)
     tokenizers = [lineup.tokenizer for lineup in lineups]
-    asker = Asker(pool, tokenizers, prompt_style(recipe), sampling, max(max_k, pool.strategy.k), context)
+    asker = Asker(pool, tokenizers, training_style(recipe), sampling, max(max_k, pool.strategy.k), context)
+    announce_prompt("A client's chat", asker.example())
+    _log.info("Votes are counted on the answers that the grader %s reads.", pool.grader("auto"))
     try:
         with (
             ray_session(),
@@ -45,6 +51,15 @@ def serve(pool: Pool, host: str, port: int, api_key: str | None, max_k: int, max
                 redeploy()
     except KeyboardInterrupt:
         _log.info("Stopped.")
+
+
+def as_clients_ask(pool: Pool) -> Recipe:
+    """Return the recipe that adds nothing to a chat but what the command's own `prompt` keys give."""
+    task = TrainingTask((), pool.overridden)
+    recipe = task.without_prompt(pool.recipe)
+    if task.sets("prompt.instruction"):
+        return recipe
+    return recipe.model_copy(update={"prompt": recipe.prompt.model_copy(update={"instruction": None})})
 
 
 def _check_address(host: str, port: int, api_key: str | None) -> str:

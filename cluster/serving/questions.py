@@ -10,7 +10,7 @@ from cluster.temporal.pool import Pool, check_strategy
 from sampling.engines.protocol import Sampling
 from sampling.prompts import PromptStyle, build_prompts
 from sampling.records.errors import UsageError
-from sampling.records.problem import Problem
+from sampling.records.problem import Message, Problem
 from sampling.records.rollout import Prompt
 from sampling.seeds import derive_seed
 from sampling.temporal.answering import Strategy
@@ -47,6 +47,11 @@ class Asker:
             questions += [Question(prompts, derive_seed(seed, i), sampling, strategy) for i in range(n)]
         return questions
 
+    def example(self) -> Prompt:
+        """Return the prompt that a chat of one message becomes."""
+        chat = (Message("user", "(the client's message)"),)
+        return self._prompt(Problem("request", chat, None, self.pool.grader("auto"), ""), self.tokenizers[0])
+
     def _strategy(self, request: ChatRequest | TextRequest) -> Strategy:
         usual = self.pool.strategy
         t, select = request.t or usual.t, request.select or usual.select
@@ -56,7 +61,7 @@ class Asker:
         return strategy
 
     def _prompt(self, problem: Problem, tokenizer: Tokenizer) -> Prompt:
-        """A chat is asked as the recipe says. Plain text is continued as it stands."""
+        """A chat goes through the chat template. Plain text is continued as it stands."""
         if not isinstance(problem.prompt, str):
             return build_prompts([problem], self.style, tokenizer)[0]
         bos = tokenizer.pretrained.bos_token

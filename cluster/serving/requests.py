@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from benchmarks.data.chats import standard_message
 from sampling.records.problem import Message
 from sampling.temporal.selection import Selection
 
@@ -18,14 +19,6 @@ _NOTHING = {"repetition_penalty": 1, "top_k": -1, "best_of": 1, "response_format
 
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
-
-
-def _joined(content: Any) -> Any:
-    if isinstance(content, list) and all(
-        isinstance(p, dict) and isinstance(p.get("text"), str) for p in content
-    ):
-        return "\n".join(part["text"] for part in content)
-    return content
 
 
 # Any constraint makes pydantic refuse half a character, which JSON can hold and a tokenizer cannot.
@@ -69,8 +62,17 @@ class Request(BaseModel):
 
 
 class Turn(BaseModel):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: Annotated[Text, BeforeValidator(_joined)]
+    """A message, with whatever else a chat template reads of it, such as the calls that it made."""
+
+    model_config = ConfigDict(extra="allow")
+
+    role: Literal["system", "user", "assistant", "tool"]
+    content: Text
+
+    @model_validator(mode="before")
+    @classmethod
+    def _standard(cls, turn: Any) -> Any:
+        return standard_message(turn) if isinstance(turn, dict) else turn
 
 
 class ChatRequest(Request):
@@ -78,7 +80,7 @@ class ChatRequest(Request):
 
     def prompts(self) -> list[tuple[Message, ...]]:
         return [
-            tuple(Message(turn.role.replace("developer", "system"), turn.content) for turn in self.messages)
+            tuple(Message(turn.role, turn.content, turn.model_extra or {}) for turn in self.messages)
         ]
 
 

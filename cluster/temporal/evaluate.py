@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cluster.inheritance import TrainingTask
 from cluster.inputs import read_benchmarks
 from cluster.recipes.schema import Recipe
 from cluster.reporting import report_run
 from cluster.resuming import check_out, recording_status, sole_writer
 from cluster.runtime import ray_session
 from cluster.temporal.judging import judge_proofs
-from cluster.temporal.proving import asking_for, open_proving
+from cluster.temporal.proving import open_proving
 from sampling.records.draws import KeptDraws
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
@@ -31,16 +32,17 @@ Problems = Mapping[str, Sequence[Problem]]
 Plan = tuple["Lineup", list["Evaluation"], int]
 
 
-def evaluate(sources: Sequence[Source], recipe: Recipe, out: Path | str, variants: Sequence[str] = ()) -> str:
+def evaluate(sources: Sequence[Source], recipe: Recipe, out: Path | str, variants: Sequence[str] = (), task: TrainingTask | None = None) -> str:
     """Evaluate each source's base model and checkpoints on `recipe.eval`. Gives the report's summary.
 
-    `variants` are those of the BrokenArXiv protocol to run as well.
+    `variants` are those of the BrokenArXiv protocol to run as well. `task` is what the recipe's `prompt`
+    section was written for, where that comes from a run.
     """
     with working_copy(out) as copy:
-        return copy.shown(_evaluate(sources, recipe, RunDirectory(copy.path.resolve()), variants))
+        return copy.shown(_evaluate(sources, recipe, RunDirectory(copy.path.resolve()), variants, task))
 
 
-def _evaluate(sources: Sequence[Source], recipe: Recipe, run: RunDirectory, variants: Sequence[str]) -> str:
+def _evaluate(sources: Sequence[Source], recipe: Recipe, run: RunDirectory, variants: Sequence[str], task: TrainingTask | None) -> str:
     check_out(run, kind="eval")
     if not recipe.eval.benchmarks:
         raise UsageError("There is nothing to evaluate on. Give files of problems or names with --data.")
@@ -48,7 +50,8 @@ def _evaluate(sources: Sequence[Source], recipe: Recipe, run: RunDirectory, vari
         raise UsageError("Only a protocol has a use for a judge. Add --protocol brokenarxiv, or drop judge.")
     proving = open_proving(recipe, variants) if variants else None
     recipe, problems = (proving.recipe, proving.problems) if proving else (recipe, read_benchmarks(recipe))
-    plans = _checked_plans(sources, recipe, problems)
+    plans = _checked_plans(sources, recipe, problems, task)
+    _announce(plans[0][1])
     for source in sources:
         fetch_samples(source)
 
@@ -86,13 +89,20 @@ def _make_room(sources: Sequence[Source], run: RunDirectory, kept: KeptDraws) ->
     run.update_info(runs=list(dict.fromkeys([*now, *others])), origins=before | now)
 
 
-def _checked_plans(sources: Sequence[Source], recipe: Recipe, problems: Problems) -> list[Plan]:
+def _announce(evaluations: Sequence["Evaluation"]) -> None:
+    from cluster.announcing import announce_benchmarks
+
+    benchmarks = {evaluation.benchmark.name: evaluation.benchmark for evaluation in evaluations}
+    announce_benchmarks({"Benchmark": list(benchmarks.values())})
+
+
+def _checked_plans(sources: Sequence[Source], recipe: Recipe, problems: Problems, task: TrainingTask | None = None) -> list[Plan]:
     models = [(source.name, saved) for source in sources for saved in _models(source)]
     _log.info("Checking %d model(s)…", len(models))
     from cluster.temporal.lineup import line_up
 
     lineups = line_up([saved for _, saved in models], recipe)
-    return [(lineup, *_plan(lineup, models, problems, recipe)) for lineup in lineups]
+    return [(lineup, *_plan(lineup, models, problems, recipe, task)) for lineup in lineups]
 
 
 def _carry_out(plans: Sequence[Plan], kept: KeptDraws, recipe: Recipe) -> None:
@@ -111,17 +121,13 @@ def _plan(
     models: Sequence[tuple[str, SavedModel]],
     problems: Problems,
     recipe: Recipe,
+    task: TrainingTask | None,
 ) -> tuple[list["Evaluation"], int]:
     """A model's benchmarks come together, so that it is loaded once. Rivals share a base model's draws."""
     from cluster.asking import prepare_benchmarks
     from cluster.temporal.evaluations import Evaluation
 
-    benchmarks, max_tokens = [], 0
-    for name, own in problems.items():
-        asking = asking_for(own[0], recipe)
-        [benchmark], length = prepare_benchmarks(asking, {name: own}, lineup.tokenizer, lineup.config)
-        benchmarks.append(benchmark)
-        max_tokens = max(max_tokens, length)
+    benchmarks, max_tokens = prepare_benchmarks(recipe, problems, lineup.tokenizer, lineup.config, task)
     names: dict[tuple[int, str], list[tuple[str, str]]] = {}
     distinct = {(saved.step, saved.digest): saved for _, saved in models}
     for run, saved in models:

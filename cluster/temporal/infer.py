@@ -12,7 +12,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from cluster.inheritance import recipe_for, task_of_run
 from cluster.outs import written_here
+from cluster.recipes.schema import Recipe
 from cluster.resuming import check_lasting, sole_writer
 from cluster.runtime import ray_session
 from cluster.temporal.answers_file import AnswersFile, Row, growing_names
@@ -39,12 +41,13 @@ def infer(pool: Pool, problems: Sequence[Problem], out: Path | str) -> str:
 def _infer(pool: Pool, problems: Sequence[Problem], out: Path) -> str:
     check_lasting(out)
     file = AnswersFile(out)
+    asking = recipe_for(pool.recipe, problems, task_of_run(pool.recipe_file, pool.recipe, pool.overridden))
     problems = [replace(problem, grader=pool.grader(problem.grader)) for problem in problems]
     _log.info("Checking %s…", ", ".join(saved.name for saved in pool.used()))
     from cluster.temporal.lineup import line_up
 
     lineups = line_up(pool.used(), pool.recipe)
-    questions, max_tokens = _questions(pool, lineups, problems)
+    questions, max_tokens = _questions(pool, asking, lineups, problems)
     with sole_writer(out, file.lock_file):
         rows, draws = file.resume(set(questions))
         if left := {
@@ -58,15 +61,21 @@ def _infer(pool: Pool, problems: Sequence[Problem], out: Path) -> str:
 
 
 def _questions(
-    pool: Pool, lineups: Sequence["Lineup"], problems: Sequence[Problem]
+    pool: Pool, recipe: Recipe, lineups: Sequence["Lineup"], problems: Sequence[Problem]
 ) -> tuple[dict[str, "Question"], list[int]]:
     """By key, with the most tokens that each lineup's engine must hold."""
     from actors.answerer import Question
-    from cluster.asking import eval_sampling, longest_sequence, prompt_style, settings_label
+    from cluster.announcing import announce_prompt, graders_of, warn_of_two_formats
+    from cluster.asking import eval_sampling, longest_sequence, prompt_style, settings_label, within_context
     from sampling.prompts import build_prompts
 
-    recipe, strategy, sampling = pool.recipe, pool.strategy, eval_sampling(pool.recipe)
+    strategy, sampling = pool.strategy, eval_sampling(recipe)
     prompts = [build_prompts(problems, prompt_style(recipe), own.tokenizer) for own in lineups]
+    for built, lineup in zip(prompts, lineups, strict=True):
+        sampling = within_context(sampling, eval_sampling(pool.recipe), built, lineup.config)
+    announce_prompt("The first prompt", prompts[0][0])
+    _log.info("Answers are read by %s, from replies of up to %d tokens.", graders_of(prompts[0]), sampling.max_new_tokens)
+    warn_of_two_formats("--data", prompts[0], "prompt.instruction=null")
     max_tokens = [
         longest_sequence(p, sampling, own.config, "--data") for p, own in zip(prompts, lineups, strict=True)
     ]

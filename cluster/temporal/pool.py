@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from cluster.commands.temporal import Choosing
+from cluster.inheritance import overridden_keys
 from cluster.recipes.inherited import inherited_recipe, never_inherited
 from cluster.recipes.schema import Recipe
 from cluster.recipes.teaching import TeachRecipe
@@ -26,13 +27,18 @@ _USUAL_K = _USUAL_T = 8
 
 @dataclass(frozen=True)
 class Pool:
-    """`models` are all the checkpoints, oldest first, whichever of them the strategy uses."""
+    """`models` are all the checkpoints, oldest first, whichever of them the strategy uses.
+
+    `recipe` comes from the run's `recipe_file`, if there is one, and the keys that the command has `overridden`.
+    """
 
     name: str
     recipe: Recipe
     models: Sequence[SavedModel]
     strategy: Strategy
     scorer: ScorerSpec | None
+    recipe_file: Path | None = None
+    overridden: Sequence[str] = ()
 
     def used(self) -> list[SavedModel]:
         return [self.models[place] for place in dict.fromkeys(self.strategy.members(len(self.models)))]
@@ -63,7 +69,7 @@ def open_pool(sources: Sequence[str], overrides: Sequence[str], options: Choosin
         strategy = _fitted(strategy, models, options.fit)
     if scorer:
         scorer.check()
-    return Pool(source.name, recipe, models, strategy, scorer)
+    return Pool(source.name, recipe, models, strategy, scorer, source.recipe_file, overridden_keys(overrides))
 
 
 def check_strategy(strategy: Strategy, count: int, scored: bool, max_k: int = MAX_K) -> None:

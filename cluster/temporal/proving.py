@@ -50,14 +50,6 @@ def open_proving(recipe: Recipe, variants: Sequence[str]) -> Proving:
     return Proving(recipe.model_copy(update={"eval": evaluation}), problems, judge, rubric, notes)
 
 
-def asking_for(problem: Problem, recipe: Recipe) -> Recipe:
-    """A run's own instruction and examples ask for a verdict, which would give the game away."""
-    if problem.grader != JUDGED:
-        return recipe
-    prompt = recipe.prompt.model_copy(update={"instruction": problem.meta["instruction"], "examples": []})
-    return recipe.model_copy(update={"prompt": prompt})
-
-
 def _pairs(name: str, recipe: Recipe, notes: list[str]) -> list[Problem]:
     source = recipe.eval.benchmarks[name]
     columns = recipe.data.columns if source.columns is None else source.columns

@@ -1,0 +1,127 @@
+"""Rendering a chat, so that no part of it is lost to a template that has no place for that part."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from jinja2 import TemplateError
+
+from sampling.records.problem import Message
+from sampling.tokenizer import Tokenizer
+
+Tools = Sequence[Mapping[str, Any]]
+
+_PROBE_CALL_ID = "call00001"  # Mistral's templates insist on nine characters
+
+
+@dataclass(frozen=True)
+class ChatTemplate:
+    """`template` is `auto` for the model's own, a template's text, or None for plain text."""
+
+    tokenizer: Tokenizer
+    template: str | None
+    arguments: Mapping[str, Any]
+
+    @property
+    def exists(self) -> bool:
+        return bool(self.tokenizer.pretrained.chat_template if self.template == "auto" else self.template)
+
+    def render(self, messages: Sequence[Message], tools: Tools = ()) -> str:
+        """Return the text that asks for the assistant's next message.
+
+        What the template would drop or refuse is written into the messages that it does show.
+        """
+        if tools and not self._shows_tools:
+            messages, tools = with_tools_as_text(messages, tools), ()
+        if any(map(_is_tool_use, messages)) and not self._shows_calls:
+            messages = with_calls_as_text(messages)
+        if self.exists and messages[0].role == "system" and not self._shows_system:
+            messages = _with_system_in_first_question(messages)
+        return self.apply(messages, tools)
+
+    def apply(self, messages: Sequence[Message], tools: Tools = ()) -> str:
+        """Return what the template makes of the chat, whether or not it shows all of it."""
+        if not self.exists:
+            return "\n\n".join(message.content for message in messages) + "\n"
+        offered = {"tools": list(tools)} if tools else {}
+        return self.tokenizer.pretrained.apply_chat_template(
+            [message.as_dict() for message in messages],
+            chat_template=None if self.template == "auto" else self.template,
+            add_generation_prompt=True,
+            tokenize=False,
+            **(dict(self.arguments) | offered),
+        )
+
+    def _shows(self, texts: Sequence[str], messages: Sequence[Message], tools: Tools = ()) -> bool:
+        try:
+            rendered = self.apply(messages, tools) if self.exists else ""
+        except (TemplateError, TypeError):
+            return False
+        return all(text in rendered for text in texts)
+
+    @cached_property
+    def _shows_system(self) -> bool:
+        chat = [Message("system", "probe_system"), Message("user", "probe_question")]
+        return self._shows(["probe_system", "probe_question"], chat)
+
+    @cached_property
+    def _shows_tools(self) -> bool:
+        argument = {"type": "string", "description": "An argument."}
+        parameters = {"type": "object", "properties": {"x": argument}, "required": ["x"]}
+        function = {"name": "probe_tool", "description": "A tool.", "parameters": parameters}
+        return self._shows(["probe_tool"], [Message("user", "?")], [{"type": "function", "function": function}])
+
+    @cached_property
+    def _shows_calls(self) -> bool:
+        function = {"name": "probe_tool", "arguments": {"x": "probe_argument"}}
+        call = {"id": _PROBE_CALL_ID, "type": "function", "function": function}
+        chat = [
+            Message("user", "?"),
+            Message("assistant", "", {"tool_calls": [call]}),
+            Message("tool", "probe_result", {"name": "probe_tool", "tool_call_id": _PROBE_CALL_ID}),
+        ]
+        return self._shows(["probe_argument", "probe_result"], chat)
+
+
+def with_tools_as_text(messages: Sequence[Message], tools: Tools) -> list[Message]:
+    """Return the chat with the tools' schemas listed at the end of its system message."""
+    if not tools:
+        return list(messages)
+    listed = "\n".join(["You may call these tools:", "<tools>", *map(_json, tools), "</tools>"])
+    if messages[0].role != "system":
+        return [Message("system", listed), *messages]
+    return [replace(messages[0], content=f"{messages[0].content}\n\n{listed}"), *messages[1:]]
+
+
+def with_calls_as_text(messages: Sequence[Message]) -> list[Message]:
+    """Return the chat with calls and their results written in Hermes's tags, as Qwen's template has them."""
+    chat: list[Message] = []
+    for previous, message in zip([None, *messages], messages, strict=False):
+        if calls := message.extras.get("tool_calls"):
+            functions = (call.get("function", call) if isinstance(call, dict) else call for call in calls)
+            tags = [f"<tool_call>\n{_json(function)}\n</tool_call>" for function in functions]
+            chat.append(Message(message.role, "\n".join([message.content, *tags]).lstrip("\n")))
+        elif message.role == "tool":
+            # The results of parallel calls share a turn, since many templates want the roles to alternate.
+            earlier = f"{chat.pop().content}\n" if previous and previous.role == "tool" else ""
+            chat.append(Message("user", f"{earlier}<tool_response>\n{message.content}\n</tool_response>"))
+        else:
+            chat.append(message)
+    return chat
+
+
+def _with_system_in_first_question(messages: Sequence[Message]) -> list[Message]:
+    system, *others = messages
+    if not others or others[0].role != "user":
+        return [Message("user", system.content), *others]
+    return [replace(others[0], content=f"{system.content}\n\n{others[0].content}"), *others[1:]]
+
+
+def _is_tool_use(message: Message) -> bool:
+    return message.role == "tool" or "tool_calls" in message.extras
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
