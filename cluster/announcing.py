@@ -20,7 +20,7 @@ _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # a terminal 
 def announce_training(recipe: Recipe, prompts: Sequence[Prompt]) -> None:
     """Print the first training prompt and the reward's formula."""
     announce_prompt("The first training prompt", prompts[0])
-    warn_of_two_formats("data.train", prompts, "data.grader=FILE.py:FUNCTION")
+    warn_of_two_formats("data.train", prompts, "grade them with data.grader=FILE.py:FUNCTION")
     if recipe.train.imitates:
         _log.info("Reward: none, since %s imitates replies.", recipe.train.method)
         return
@@ -41,10 +41,12 @@ def announce_benchmarks(sections: Mapping[str, Sequence[Benchmark]]) -> None:
                 continue
             limit = benchmark.sampling.max_new_tokens
             _log.info("%s: graded by %s, with replies of up to %d tokens.", name, graders_of(prompts), limit)
-            if (asking := (benchmark.settings.partition("prompt=")[2], prompts[0].problem.grader)) not in shown:
+            if (
+                asking := (benchmark.settings.partition("prompt=")[2], prompts[0].problem.grader)
+            ) not in shown:
                 shown.add(asking)
                 announce_prompt("Its first prompt", prompts[0])
-            warn_of_two_formats(name, prompts, "its prompt.instruction=null")
+            warn_of_two_formats(name, prompts, "set this benchmark's prompt.instruction to null")
 
 
 def announce_prompt(title: str, prompt: Prompt) -> None:
@@ -67,6 +69,7 @@ def graders_of(prompts: Sequence[Prompt]) -> str:
 def warn_of_two_formats(name: str, prompts: Sequence[Prompt], remedy: str) -> None:
     if found := next(filter(asks_for_two_formats, prompts[:_CHECKED_PROMPTS]), None):
         _log.warning(
-            f"{name}: problem {found.problem.id} asks for its answer in a format of its own, but the built-in "
-            f"grader reads only a box, so a box is asked for too. To leave the prompts as they are, set {remedy}."
+            f"{name}: problem {found.problem.id} asks for its answer in a format of its own, but the "
+            "built-in grader reads only a box, so a box is asked for too. To leave the prompts as they are, "
+            f"{remedy}."
         )

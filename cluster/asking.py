@@ -36,7 +36,7 @@ def prompt_style(recipe: Recipe) -> PromptStyle:
 
 
 def training_style(recipe: Recipe) -> PromptStyle:
-    """Return the style of training prompts, where `auto` adds nothing unless a built-in grader is rewarded."""
+    """Return the style of training prompts, where `auto` adds nothing unless a built-in grader counts."""
     style = prompt_style(recipe)
     is_unread = style.instruction == "auto" and not recipe.rewards.grader_weight and style.version > 1
     return replace(style, instruction=None) if is_unread else style
@@ -63,7 +63,9 @@ def prepare_benchmarks(
         else:
             asking = asking_for_proofs(own[0], recipe_for(recipe, own, task, name))
             prompts = build_prompts(own, prompt_style(asking), tokenizer)
-            sampling = within_context(eval_sampling(asking, name), eval_sampling(recipe, name), prompts, config)
+            sampling = within_context(
+                eval_sampling(asking, name), eval_sampling(recipe, name), prompts, config
+            )
             settings = settings_label(asking, sampling)
         benchmarks.append(Benchmark(name, prompts, sampling, settings, recipe.seed))
         length = max(length, longest_sequence(prompts, sampling, config, name))

@@ -67,7 +67,9 @@ class TrainingTask:
             if not self.sets("rollout.max_new_tokens"):
                 limit = max(limit, Rollout().max_new_tokens)
         evaluation = recipe.eval.model_copy(update={"max_new_tokens": limit})
-        return recipe.model_copy(update={"prompt": recipe.prompt.model_copy(update=dropped), "eval": evaluation})
+        return recipe.model_copy(
+            update={"prompt": recipe.prompt.model_copy(update=dropped), "eval": evaluation}
+        )
 
     def sets(self, key: str) -> bool:
         """Whether the command sets this key, or a table that holds it."""

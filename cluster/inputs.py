@@ -54,7 +54,15 @@ class Inputs:
         }
         contents: dict[str, object] = {
             key: [
-                (p.id, p.prompt, p.gold, p.grader, p.group, p.pair, *filter(None, [p.reply, p.options, p.tools]))
+                (
+                    p.id,
+                    p.prompt,
+                    p.gold,
+                    p.grader,
+                    p.group,
+                    p.pair,
+                    *filter(None, [p.reply, p.options, p.tools]),
+                )
                 for p in own
             ]
             for key, own in sets.items()
@@ -130,8 +138,8 @@ def read_inputs(recipe: Recipe) -> Inputs:
     recipe, train, doubts = as_begun(recipe), [], []
     if not (is_current := recipe.prompt.VERSION > 1):
         doubts.append(
-            "This run goes on with the prompts that retainrl 0.1.0 built for it, which may lack a row's context "
-            "or ask a benchmark under the training task's system message. A new out gets today's prompts."
+            "This run goes on with the prompts that retainrl 0.1.0 built for it, which may lack a row's "
+            "context, or ask a benchmark under the training task's system message. A new out mends that."
         )
     for number, source in enumerate(recipe.data.train):
         with blaming("data.train"):
@@ -191,7 +199,13 @@ def _replay(recipe: Recipe) -> list[Problem]:
         rows = []
         for source in replay.data:
             own = read_problems(
-                source, "auto", replay.columns, need_gold=False, split="train", prefix="train.replay.", parts=recipe.prompt.VERSION > 1
+                source,
+                "auto",
+                replay.columns,
+                need_gold=False,
+                split="train",
+                prefix="train.replay.",
+                parts=recipe.prompt.VERSION > 1,
             )
             rows += with_replies(own, source, replay.reply, needed=bool(replay.reply))
         return rows
@@ -238,7 +252,9 @@ def _benchmark(key: str, source: BenchmarkSource, recipe: Recipe) -> list[Proble
         elif source.per_character:
             raise UsageError(f"per_character is for likelihood scores. Drop it, or set {key}.likelihood.")
         else:
-            problems = read_problems(source.data, recipe.grader(source.grader), columns, prefix=f"{key}.", parts=parts)
+            problems = read_problems(
+                source.data, recipe.grader(source.grader), columns, prefix=f"{key}.", parts=parts
+            )
     return first_problems(problems, source.limit or recipe.eval.limit)
 
 

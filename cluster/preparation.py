@@ -10,7 +10,9 @@ from transformers import PreTrainedConfig
 
 from benchmarks.evaluation import Benchmark
 from benchmarks.stats.guard import can_reach, look_level
-from cluster.asking import longest_sequence, prepare_benchmarks, prompt_style
+from cluster.announcing import announce_benchmarks, announce_training
+from cluster.asking import longest_sequence, prepare_benchmarks, prompt_style, training_style
+from cluster.inheritance import as_begun
 from cluster.inputs import Inputs
 from cluster.learning import learning_of
 from cluster.model_check import check_model, starting_model
@@ -95,20 +97,28 @@ class Prepared:
 
 
 def prepare(recipe: Recipe, inputs: Inputs, rewards: RewardMix) -> Prepared:
+    recipe = as_begun(recipe)
     model = starting_model(recipe)
     config, tokenizer = check_model(model)
-    rollout, style, notes = recipe.rollout, prompt_style(recipe), list[str]()
+    rollout, notes = recipe.rollout, list[str]()
     prompts, replay = (
         _short_enough(build_prompts(problems, style, tokenizer), rollout.max_prompt_tokens, what, notes)
-        for problems, what in ((inputs.train, "training"), (inputs.replay, "replay"))
+        for problems, style, what in (
+            (inputs.train, training_style(recipe), "training"),
+            (inputs.replay, prompt_style(recipe), "replay"),
+        )
     )
     sampling = Sampling(
         rollout.samples, rollout.max_new_tokens, rollout.temperature, stop=tuple(recipe.prompt.stop)
     )
     keys = "rollout.max_new_tokens or rollout.max_prompt_tokens"
     length = longest_sequence([*prompts, *replay], sampling, config, "data.train", keys)
-    benchmarks, eval_length = prepare_benchmarks(recipe, inputs.benchmarks, tokenizer, config)
-    guarded, guard_length = prepare_benchmarks(recipe.as_guard(), inputs.guarded, tokenizer, config)
+    benchmarks, eval_length = prepare_benchmarks(recipe, inputs.benchmarks, tokenizer, config, inputs.task)
+    guarded, guard_length = prepare_benchmarks(
+        recipe.as_guard(), inputs.guarded, tokenizer, config, inputs.task
+    )
+    announce_training(recipe, prompts)
+    announce_benchmarks({"Benchmark": benchmarks, "The guard's benchmark": guarded})
     if not benchmarks:
         notes.append("No checkpoint is evaluated, as the recipe has no eval.benchmarks.")
     prepared = Prepared(

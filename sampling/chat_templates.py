@@ -71,7 +71,9 @@ class ChatTemplate:
         argument = {"type": "string", "description": "An argument."}
         parameters = {"type": "object", "properties": {"x": argument}, "required": ["x"]}
         function = {"name": "probe_tool", "description": "A tool.", "parameters": parameters}
-        return self._shows(["probe_tool"], [Message("user", "?")], [{"type": "function", "function": function}])
+        return self._shows(
+            ["probe_tool"], [Message("user", "?")], [{"type": "function", "function": function}]
+        )
 
     @cached_property
     def _shows_calls(self) -> bool:

@@ -93,7 +93,12 @@ def chat_messages(problem: Problem, style: PromptStyle) -> list[Message]:
 
 def asks_for_two_formats(prompt: Prompt) -> bool:
     """Whether `instruction: auto` asked for a box where the prompt has a format of its own, such as tags."""
-    instructions = (_ANSWER_INSTRUCTION, _VERDICT_INSTRUCTION, _YES_NO_INSTRUCTION, "right option in \\boxed{}.")
+    instructions = (
+        _ANSWER_INSTRUCTION,
+        _VERDICT_INSTRUCTION,
+        _YES_NO_INSTRUCTION,
+        "right option in \\boxed{}.",
+    )
     return any(text in prompt.text for text in instructions) and bool(_OTHER_FORMAT.search(prompt.text))
 
 

@@ -62,7 +62,9 @@ def read_prompt(value: Any) -> str | tuple[Message, ...]:
         return intact(value, "prompt")
     if value is None or isinstance(value, str) or value == []:
         raise CellError("the prompt is missing or empty. Write one, or remove the row.")
-    if isinstance(value, list) and any(isinstance(t, dict) and isinstance(t.get("content"), list) for t in value):
+    if isinstance(value, list) and any(
+        isinstance(t, dict) and isinstance(t.get("content"), list) for t in value
+    ):
         raise CellError("a message has a part that is not text, such as an image. Remove the row.")
     if not isinstance(value, list) or not all(map(_is_message, value)):
         raise CellError(

@@ -63,7 +63,7 @@ def find_layout(
 
 
 def _instruction(source: object, names: Sequence[str]) -> str | None:
-    """Return the column `instruction` where its only rival for the prompt is an `input`, which it is about."""
+    """Return the column `instruction` where its only rival for the prompt is its `input`."""
     others = dict.fromkeys(name for name in names if name != first_named(names, "input"))
     prompt = find_columns(source, [others], {}, required=()).get("prompt", "")
     return first_named([prompt], "instruction") if len(others) < len(names) else None

@@ -68,7 +68,12 @@ def form_of(source: str) -> str | None:
 
 
 def read_options(
-    source: str, form: str, columns: Mapping[Any, str | None] | None = None, *, prefix: str = "", parts: bool = True
+    source: str,
+    form: str,
+    columns: Mapping[Any, str | None] | None = None,
+    *,
+    prefix: str = "",
+    parts: bool = True,
 ) -> list[Problem]:
     """The problems of any multiple-choice source, with their `options`."""
     rows = _mmlu_rows(Path(source)) if form == "mmlu" and Path(source).is_dir() else None

@@ -121,7 +121,9 @@ def with_parts(
         after=[name for name in contexts if letters(name) in last],
         system=next(iter(columns("system", *_SYSTEM)), None),
         history=next((name for name in filled("history") if _holds_lists(rows, name)), None),
-        tools=next((n for n in columns("tools", *_TOOLS) if "tools" in chosen or _has_schemas(rows, n)), None),
+        tools=next(
+            (n for n in columns("tools", *_TOOLS) if "tools" in chosen or _has_schemas(rows, n)), None
+        ),
         options=options if layout.name == MULTIPLE_CHOICE else None,
     )
     if added := [name for name in (parts.system, parts.tools, parts.history, *contexts) if name]:
@@ -170,7 +172,9 @@ def _gives_away(column: str, row: _Row, cells: Cells) -> bool:
     """Whether a text is the row's solution. A passage in which the answer can be found is not."""
     text, prompt = _collapsed(" ".join(_passages(row[column]))), cells["prompt"]
     place = _question_place(prompt)
-    question = _collapsed(str(cells.get("question") or (prompt if place is None else prompt[place]["content"])))
+    question = _collapsed(
+        str(cells.get("question") or (prompt if place is None else prompt[place]["content"]))
+    )
     _, repeats_question, after_question = text.partition(question or "\0")
     solution = _collapsed(str(row.get("solution") or ""))
     if (repeats_question and letters(column) == "text") or (

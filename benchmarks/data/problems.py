@@ -85,7 +85,9 @@ def read_problems(
     Unusable rows up to `TOLERATED_SHARE` of the source are left out with a warning, and every other
     mistake raises `UsageError`.
     """
-    reading = read_source(source, grader, columns, need_gold=need_gold, split=split, prefix=prefix, parts=parts)
+    reading = read_source(
+        source, grader, columns, need_gold=need_gold, split=split, prefix=prefix, parts=parts
+    )
     return reading.usable()
 
 
@@ -127,7 +129,12 @@ def first_problems(problems: Sequence[Problem], limit: int | None) -> list[Probl
 
 
 def _understood(
-    source: str, rows: Sequence[Row], grader: str, chosen: Mapping[str, str | None], need_gold: bool, parts: bool
+    source: str,
+    rows: Sequence[Row],
+    grader: str,
+    chosen: Mapping[str, str | None],
+    need_gold: bool,
+    parts: bool,
 ) -> Reading:
     from_arrow = suffix_of(source) not in _TEXT_FILES
     flat_rows = [flatten(_with_chats(row, parts, from_arrow)) for row in rows]

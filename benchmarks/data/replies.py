@@ -68,7 +68,11 @@ def _in_chat(value: Any, problem: Problem) -> Any:
         return None
     # Columns beside the question may have joined it, so the prompt need only contain it.
     asked = problem.prompt if isinstance(problem.prompt, str) else problem.prompt[-1].content
-    turns = [turn for turn in chat if turn.get("role") != "system"] if all(isinstance(t, dict) for t in chat) else []
+    turns = (
+        [turn for turn in chat if turn.get("role") != "system"]
+        if all(isinstance(t, dict) for t in chat)
+        else []
+    )
     if len(turns) > 1 and isinstance(question := turns[0].get("content"), str) and question in asked:
         return final_reply(turns[:2])
     return final_reply(chat) if len(chat) == 1 else None

@@ -4,7 +4,6 @@ import io
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,7 +20,9 @@ data = App(name="data", help="Look at, check, split and make sets of problems.")
 _Grader = Annotated[str, Parameter(help="For rows that name no grader. auto chooses from each gold.")]
 _Columns = Annotated[
     dict[str, str] | None,
-    Parameter(help="The column of id, prompt, gold, group, pair or grader, as in --columns.gold=result."),
+    Parameter(
+        help="The column of a field such as prompt, gold or context, as in --columns.gold=result."
+    ),
 ]
 _Model = Annotated[str | None, Parameter(help="A hub name or a folder, whose tokenizer builds the prompts.")]
 _Recipe = Annotated[str | None, Parameter(help="A recipe, whose model and prompt section build the prompts.")]
@@ -241,15 +242,19 @@ def make(
 
 
 def _shown(problem: "Problem") -> dict[str, object]:
-    fields = asdict(problem)
-    return {name: fields[name] for name in ("id", "prompt", "gold", "grader", "group", "pair", "meta")}
+    shown = {
+        name: getattr(problem, name) for name in ("id", "prompt", "gold", "grader", "group", "pair", "meta")
+    }
+    if not isinstance(problem.prompt, str):
+        shown["prompt"] = [message.as_dict() for message in problem.prompt]
+    return shown | ({"tools": problem.tools} if problem.tools else {})
 
 
 def _prompt_builder(
     model: str | None, recipe: str | None, overrides: Sequence[str] = ()
 ) -> Callable[[Sequence["Problem"]], list["Prompt"]]:
     """Builds prompts as training does. This is all that needs the model libraries."""
-    from cluster.asking import prompt_style
+    from cluster.asking import training_style
     from cluster.recipes.files import load_recipe
     from cluster.recipes.inherited import own_recipe
     from sampling.models import ModelSource
@@ -257,7 +262,7 @@ def _prompt_builder(
     from sampling.tokenizer import Tokenizer
 
     own = load_recipe(recipe, overrides) if recipe else own_recipe(overrides)
-    source, style = ModelSource(model or own.model, own.model_args), prompt_style(own)
+    source, style = ModelSource(model or own.model, own.model_args), training_style(own)
     try:
         tokenizer = Tokenizer(source)
     except (OSError, ValueError, TypeError, ImportError) as error:

@@ -171,4 +171,6 @@ def serve(
     from cluster.serving import job
     from cluster.temporal.pool import open_pool
 
-    job.serve(open_pool(*split_overrides(sources), choosing), host, port, api_key, max_k, max_context, add_prompt)
+    job.serve(
+        open_pool(*split_overrides(sources), choosing), host, port, api_key, max_k, max_context, add_prompt
+    )

@@ -6,7 +6,9 @@ from pydantic import Field
 
 from cluster.recipes.fields import Count, Section, Text
 
-Columns = dict[Literal["id", "prompt", "gold", "group", "pair", "grader", "system", "context", "tools"], Text | None]
+Columns = dict[
+    Literal["id", "prompt", "gold", "group", "pair", "grader", "system", "context", "tools"], Text | None
+]
 GraderName = Literal["auto", "verdict", "math", "choice", "exact", "json", "word", "contains"]
 
 

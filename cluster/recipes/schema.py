@@ -1,15 +1,14 @@
 """The recipe's keys. Each is documented where it is declared, and docs/recipes.md is generated from that."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
 from cluster.recipes.consultants import Judge
 from cluster.recipes.data import Data
 from cluster.recipes.evaluation import Eval, Guard
-from cluster.recipes.fields import Count, OptionalText, Section, Table, Text, Whole
+from cluster.recipes.fields import Count, Section, Table, Text, Whole
 from cluster.recipes.hardware import Cluster
 from cluster.recipes.pairing import Reviewer, Writer
 from cluster.recipes.prompting import Prompting

@@ -13,9 +13,11 @@ from functools import partial
 from pydantic import ValidationError
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.middleware import Middleware
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from actors.answerer import Answerer
 from cluster.serving.questions import Asker
@@ -27,6 +29,7 @@ _log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 1 << 20
 MAX_REQUESTS = 256
+UPLOAD_SECONDS = 20
 
 
 def key_digest(key: str) -> bytes:
@@ -40,14 +43,35 @@ class Api:
         self._started, self._requests = int(time.time()), 0
 
     def app(self) -> Starlette:
+        posted = partial(Route, methods=["POST"], middleware=[Middleware(self._admitting)])
         routes = [
-            Route("/v1/chat/completions", partial(self._complete, ChatRequest), methods=["POST"]),
-            Route("/v1/completions", partial(self._complete, TextRequest), methods=["POST"]),
+            posted("/v1/chat/completions", partial(self._complete, ChatRequest)),
+            posted("/v1/completions", partial(self._complete, TextRequest)),
             Route("/v1/models", self._models),
             Route("/v1/models/{name:path}", self._models),
             Route("/health", self._health),
         ]
         return Starlette(routes=routes, exception_handlers={HTTPException: _refusal, Exception: _refusal})
+
+    def _admitting(self, app: ASGIApp) -> ASGIApp:
+        """Count a request from its headers to the end of its response, and refuse one past the limit.
+
+        An upload that stalls holds one of Ray Serve's places too, and with none left Serve answers nobody.
+        """
+
+        async def admit(scope: Scope, receive: Receive, send: Send) -> None:
+            self._authorise(Request(scope))
+            if self._requests >= MAX_REQUESTS:
+                raise HTTPException(
+                    429, f"The server is busy with {MAX_REQUESTS} requests.", {"Retry-After": "1"}
+                )
+            self._requests += 1
+            try:
+                await app(scope, receive, send)
+            finally:
+                self._requests -= 1
+
+        return admit
 
     async def _health(self, _: Request) -> Response:
         return JSONResponse({"requests": self._requests, "draws": self._answerer.unfinished()})
@@ -67,7 +91,6 @@ class Api:
         return JSONResponse(model if request.path_params else {"object": "list", "data": [model]})
 
     async def _complete(self, kind: type[ChatRequest | TextRequest], request: Request) -> Response:
-        self._authorise(request)
         try:
             asked = kind.model_validate_json(await _body(request))
             questions = await asyncio.to_thread(self._asker.questions, asked)
@@ -76,22 +99,13 @@ class Api:
             raise HTTPException(400, "; ".join(faults)) from error
         except UsageError as error:
             raise HTTPException(400, str(error)) from error
-        if self._requests >= MAX_REQUESTS:
-            raise HTTPException(
-                429, f"The server is answering {MAX_REQUESTS} requests.", {"Retry-After": "1"}
-            )
         reply = Reply(self._answerer, questions, self._asker.pool.name, kind is ChatRequest, asked.stop or ())
         if asked.stream:
             with_usage = bool(asked.stream_options and asked.stream_options.include_usage)
             return StreamingResponse(self._stream(reply, with_usage), media_type="text/event-stream")
-        self._requests += 1
-        try:
-            return JSONResponse(await reply.whole())
-        finally:
-            self._requests -= 1
+        return JSONResponse(await reply.whole())
 
     async def _stream(self, reply: Reply, with_usage: bool) -> AsyncIterator[str]:
-        self._requests += 1
         try:
             async with aclosing(reply.events(with_usage)) as events:
                 async for event in events:
@@ -99,8 +113,6 @@ class Api:
         except Exception as error:  # the status has been sent, so this is the only way left to tell of it
             _log.exception("A stream failed")
             yield f"data: {json.dumps(_error(error)[1])}\n\n"
-        finally:
-            self._requests -= 1
 
     def _authorise(self, request: Request) -> None:
         given = request.headers.get("authorization", "").partition(" ")[2].strip()
@@ -113,10 +125,15 @@ async def _body(request: Request) -> bytes:
     if not request.headers.get("content-type", "").lower().startswith("application/json"):
         raise HTTPException(415, "Send JSON, with the header Content-Type: application/json.")
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_BODY_BYTES:
-            raise HTTPException(413, f"The request is past the limit of {MAX_BODY_BYTES:,} bytes.")
+    try:
+        async with asyncio.timeout(UPLOAD_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > MAX_BODY_BYTES:
+                    raise HTTPException(413, f"The request is past the limit of {MAX_BODY_BYTES:,} bytes.")
+    except (TimeoutError, ClientDisconnect):
+        message = f"The request's body did not arrive within {UPLOAD_SECONDS} seconds."
+        raise HTTPException(408, message, {"Connection": "close"}) from None
     return bytes(body)
 
 

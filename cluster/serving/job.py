@@ -20,7 +20,15 @@ _log = logging.getLogger(__name__)
 _LEAST_CONTEXT = 4096
 
 
-def serve(pool: Pool, host: str, port: int, api_key: str | None, max_k: int, max_context: int | None, add_prompt: bool = False) -> None:
+def serve(
+    pool: Pool,
+    host: str,
+    port: int,
+    api_key: str | None,
+    max_k: int,
+    max_context: int | None,
+    add_prompt: bool = False,
+) -> None:
     address = _check_address(host, port, api_key)
     _log.info("Checking %d checkpoint(s)…", len(pool.models))
     from cluster.announcing import announce_prompt

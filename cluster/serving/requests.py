@@ -79,9 +79,7 @@ class ChatRequest(Request):
     messages: Annotated[list[Turn], Field(min_length=1)]
 
     def prompts(self) -> list[tuple[Message, ...]]:
-        return [
-            tuple(Message(turn.role, turn.content, turn.model_extra or {}) for turn in self.messages)
-        ]
+        return [tuple(Message(turn.role, turn.content, turn.model_extra or {}) for turn in self.messages)]
 
 
 class TextRequest(Request):

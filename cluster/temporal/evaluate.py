@@ -32,7 +32,13 @@ Problems = Mapping[str, Sequence[Problem]]
 Plan = tuple["Lineup", list["Evaluation"], int]
 
 
-def evaluate(sources: Sequence[Source], recipe: Recipe, out: Path | str, variants: Sequence[str] = (), task: TrainingTask | None = None) -> str:
+def evaluate(
+    sources: Sequence[Source],
+    recipe: Recipe,
+    out: Path | str,
+    variants: Sequence[str] = (),
+    task: TrainingTask | None = None,
+) -> str:
     """Evaluate each source's base model and checkpoints on `recipe.eval`. Gives the report's summary.
 
     `variants` are those of the BrokenArXiv protocol to run as well. `task` is what the recipe's `prompt`
@@ -42,7 +48,13 @@ def evaluate(sources: Sequence[Source], recipe: Recipe, out: Path | str, variant
         return copy.shown(_evaluate(sources, recipe, RunDirectory(copy.path.resolve()), variants, task))
 
 
-def _evaluate(sources: Sequence[Source], recipe: Recipe, run: RunDirectory, variants: Sequence[str], task: TrainingTask | None) -> str:
+def _evaluate(
+    sources: Sequence[Source],
+    recipe: Recipe,
+    run: RunDirectory,
+    variants: Sequence[str],
+    task: TrainingTask | None,
+) -> str:
     check_out(run, kind="eval")
     if not recipe.eval.benchmarks:
         raise UsageError("There is nothing to evaluate on. Give files of problems or names with --data.")
@@ -96,7 +108,9 @@ def _announce(evaluations: Sequence["Evaluation"]) -> None:
     announce_benchmarks({"Benchmark": list(benchmarks.values())})
 
 
-def _checked_plans(sources: Sequence[Source], recipe: Recipe, problems: Problems, task: TrainingTask | None = None) -> list[Plan]:
+def _checked_plans(
+    sources: Sequence[Source], recipe: Recipe, problems: Problems, task: TrainingTask | None = None
+) -> list[Plan]:
     models = [(source.name, saved) for source in sources for saved in _models(source)]
     _log.info("Checking %d model(s)…", len(models))
     from cluster.temporal.lineup import line_up

@@ -74,8 +74,12 @@ def _questions(
     for built, lineup in zip(prompts, lineups, strict=True):
         sampling = within_context(sampling, eval_sampling(pool.recipe), built, lineup.config)
     announce_prompt("The first prompt", prompts[0][0])
-    _log.info("Answers are read by %s, from replies of up to %d tokens.", graders_of(prompts[0]), sampling.max_new_tokens)
-    warn_of_two_formats("--data", prompts[0], "prompt.instruction=null")
+    _log.info(
+        "Answers are read by %s, from replies of up to %d tokens.",
+        graders_of(prompts[0]),
+        sampling.max_new_tokens,
+    )
+    warn_of_two_formats("--data", prompts[0], "set prompt.instruction=null")
     max_tokens = [
         longest_sequence(p, sampling, own.config, "--data") for p, own in zip(prompts, lineups, strict=True)
     ]

@@ -29,7 +29,7 @@ _USUAL_K = _USUAL_T = 8
 class Pool:
     """`models` are all the checkpoints, oldest first, whichever of them the strategy uses.
 
-    `recipe` comes from the run's `recipe_file`, if there is one, and the keys that the command has `overridden`.
+    `recipe` comes from the run's `recipe_file`, if there is one, and the command's `overridden` keys.
     """
 
     name: str

@@ -13,7 +13,6 @@ from cluster.recipes.consultants import Judge
 from cluster.recipes.schema import Recipe
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
-from sampling.records.samples import JUDGED
 
 _log = logging.getLogger(__name__)
 

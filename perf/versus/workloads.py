@@ -51,6 +51,7 @@ def overrides(workload: Workload, folder: Path) -> list[str]:
             "prompt={instruction: null, chat_template: null}",
             f"rollout.max_prompt_tokens={workload.prompt_tokens}",
             f"rewards=[{Path(__file__).with_name('noise.py')}:noise]",
+            "rewards.grader_weight=1",
         ]
     return [
         *own,

@@ -98,3 +98,54 @@ def test_neighbouring_steps_and_prompts_get_seeds_that_are_far_apart():
     )
     assert min(later - earlier for earlier, later in pairwise(seeds)) > 10_000
     assert derive_seed(1, 23) != derive_seed(12, 3)
+
+
+@pytest.mark.parametrize("wanted", ["between <answer> and </answer>", r"in \boxed{}"])
+def test_json_is_not_asked_of_a_prompt_that_asks_for_something_else(build, wanted):
+    prompt = f"Make 19. Put the expression {wanted}."
+    assert build(prompt, '{"target": 19}', "json").text == f"<s>user:{prompt}<end>assistant:"
+
+
+CALL = {"type": "function", "function": {"name": "add", "arguments": {"a": 2}}}
+TOOL_CHAT = Problem(
+    "7",
+    (
+        Message("user", "a"),
+        Message("assistant", "", {"tool_calls": [CALL, CALL]}),
+        Message("tool", "5"),
+        Message("tool", "6"),
+    ),
+    "4",
+    "math",
+    "7",
+    tools=({"type": "function", "function": {"name": "add"}},),
+)
+
+
+def test_a_template_that_knows_tools_gets_them_as_they_are(model_folder):
+    template = (
+        "{% for t in tools or [] %}[{{ t.function.name }}]{% endfor %}{% for m in messages %}{{ m.role }}:"
+        "{{ m.content }}{% for c in m.tool_calls %}{{ c.function.arguments | tojson }}{% endfor %};{% endfor %}"
+    )
+    style = PromptStyle(instruction="i", chat_template=template)
+    [prompt] = build_prompts([TOOL_CHAT], style, Tokenizer(ModelSource(model_folder)))
+    assert prompt.text == '[add]user:a\ni;assistant:{"a": 2}{"a": 2};tool:5;tool:6;'
+
+
+def test_tools_and_calls_are_written_out_for_a_template_that_would_drop_them(model_folder):
+    [prompt] = build_prompts([TOOL_CHAT], PromptStyle(instruction=None), Tokenizer(ModelSource(model_folder)))
+    call = '<tool_call>\n{"name": "add", "arguments": {"a": 2}}\n</tool_call>'
+    assert prompt.text == (
+        '<s>system:You may call these tools:\n<tools>\n{"type": "function", "function": {"name": "add"}}\n'
+        f"</tools><end>user:a<end>assistant:{call}\n{call}<end>"
+        "user:<tool_response>\n5\n</tool_response>\n<tool_response>\n6\n</tool_response><end>assistant:"
+    )
+
+
+@pytest.mark.parametrize("on_system", ["", "{{ raise_exception('no system role') }}"])
+def test_a_system_message_joins_the_question_where_the_template_has_no_such_role(build, on_system):
+    template = (
+        "{% for m in messages %}{% if m.role == 'system' %}" + on_system + "{% else %}"
+        "Q: {{ m.content }}{% endif %}{% endfor %}"
+    )
+    assert build("a", system="s", instruction=None, chat_template=template).text == "Q: s\n\na"

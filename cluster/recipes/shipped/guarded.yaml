@@ -6,7 +6,8 @@ data:
   train: [comparisons]
   reply: gold
 
-prompt:
+# The benchmarks of easy questions are asked with it too, as the replay is.
+prompt: &brief
   system: Answer briefly.
   instruction: null
   examples:
@@ -29,11 +30,14 @@ checkpoints:
 
 # Neither training, replay nor the guard sees these problems.
 eval:
-  benchmarks: {heldout: comparisons-heldout, capability: basics-heldout}
+  benchmarks:
+    heldout: comparisons-heldout
+    capability: {data: basics-heldout, prompt: *brief, max_new_tokens: 16}
   samples: 1
   temperature: 0
 
 guard:
-  benchmarks: {basics: basics-guard}
+  benchmarks:
+    basics: {data: basics-guard, prompt: *brief, max_new_tokens: 16}
   every: 20
   on_regression: rollback

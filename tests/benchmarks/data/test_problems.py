@@ -102,15 +102,6 @@ def test_ones_and_zeros_are_verdicts_where_that_grader_is_chosen(read):
     assert [problem.gold for problem in problems] == ["True", "False", "True"]
 
 
-def test_a_passage_that_the_model_would_not_see_is_warned_of(read, caplog):
-    row = {"question": "Is it red?", "passage": "It is.", "answer": True}
-    read([row], columns={"prompt": "question"})
-    read([row | {"question": "It is. Is it red?"}])
-    assert caplog.text == ""
-    read([row])
-    assert "will see 'question' and not 'passage'" in caplog.text
-
-
 def test_chosen_columns_override_the_usual_ones(read):
     [problem] = read([GOOD | {"text": "Q", "key": {"v": 5}}], columns={"prompt": "Text", "gold": "key.v"})
     assert (problem.prompt, problem.gold) == ("Q", "5")

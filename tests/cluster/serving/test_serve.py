@@ -3,10 +3,12 @@
 import asyncio
 import json
 import os
+import resource
 import signal
 import socket
 import subprocess
 import time
+from contextlib import ExitStack
 
 import httpx
 import openai
@@ -14,6 +16,7 @@ import psutil
 import pytest
 import torch
 
+from cluster.serving.app import MAX_REQUESTS
 from tests.cluster.jobs import RETAINRL
 from tests.foreign_checkpoints import save_adapter_steps, tiny_adapter
 from tests.tiny import save_tiny_model, tiny_tokenizer
@@ -35,9 +38,7 @@ def server(tmp_path_factory, base):
     save_adapter_steps(folder / "lora", base, [1, 2, 3])
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = (
-        f"serve lora -k 4 -t 2 --scorer logprob --port {port} prompt.instruction=null eval.max_new_tokens=12"
-    )
+    command = f"serve lora -k 4 -t 2 --scorer logprob --port {port} eval.max_new_tokens=12"
     environment = os.environ | {"RETAINRL_API_KEY": KEY}
     with subprocess.Popen(
         [RETAINRL, *command.split()], cwd=folder, env=environment, stdout=subprocess.PIPE, text=True
@@ -208,6 +209,44 @@ def test_a_request_past_a_limit_is_refused_in_openais_format(client, changes, st
 def test_a_malformed_body_gets_a_400(server, body):
     headers = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
     assert httpx.post(f"{server[0]}/completions", content=body, headers=headers).status_code == 400
+
+
+def test_a_chat_reaches_the_model_as_the_client_sent_it(client):
+    call = {"id": "a", "type": "function", "function": {"name": "add", "arguments": '{"x": 2}'}}
+    used = [{"role": "assistant", "content": None, "tool_calls": [call]}, {"role": "tool", "content": "5"}]
+    written = (
+        'assistant:<tool_call>\n{"name": "add", "arguments": {"x": 2}}\n</tool_call><end>'
+        "user:<tool_response>\n5\n</tool_response><end>"
+    )
+    for messages, rest in ((CHAT, ""), (CHAT + used, written)):
+        chat = client.chat.completions.create(model="lora", messages=messages, temperature=0)
+        text = client.completions.create(
+            model="lora", prompt=f"<s>user:is 4 even<end>{rest}assistant:", temperature=0
+        )
+        assert (chat.choices[0].message.content, chat.usage) == (text.choices[0].text, text.usage)
+
+
+def test_stalled_uploads_get_others_a_429_and_are_then_dropped(client, server):
+    head = (
+        f"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {KEY}\r\n"
+        "Content-Type: application/json\r\nContent-Length: 100\r\n\r\n{"
+    )
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
+    address = "127.0.0.1", httpx.URL(server[0]).port
+    with ExitStack() as stack:
+        # More than Ray Serve has places for.
+        stalled = [stack.enter_context(socket.create_connection(address, 120)) for _ in range(1100)]
+        for connection in stalled:
+            connection.sendall(head.encode())
+        assert (
+            httpx.get(server[0].removesuffix("v1") + "health", timeout=120).json()["requests"] == MAX_REQUESTS
+        )
+        with pytest.raises(openai.RateLimitError):
+            client.completions.create(model="lora", prompt="abc")
+        statuses = [connection.recv(100).split()[1] for connection in stalled]
+        assert (statuses.count(b"408"), statuses.count(b"429")) == (MAX_REQUESTS, 1100 - MAX_REQUESTS)
+        assert client.completions.create(model="lora", prompt="abc").choices
 
 
 def test_a_killed_engine_is_replaced_and_clients_are_told_to_ask_again(client, server):
