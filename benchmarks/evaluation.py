@@ -69,6 +69,7 @@ def sample_rows(
         benchmark.row(rollout.prompt, checkpoint.step, checkpoint.digest)
         | {"run": run, "checkpoint": checkpoint.name, "sample": sample}
         | completion_columns(completion)
+        | rollout.prompt.format_column(completion.text)
         | grade_columns(grade)
         for rollout in rollouts
         for sample, (completion, grade) in enumerate(zip(rollout.completions, rollout.grades, strict=True))

@@ -11,15 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from benchmarks.data.problems import read_problems
 from benchmarks.data.sources import is_built_in
+from benchmarks.generated import GENERATED, generate
 from cluster.recipes.evaluation import BenchmarkSource
 from cluster.recipes.prompting import Prompting, PromptingVersion1
 from cluster.recipes.schema import Recipe, Rollout
 from cluster.recipes.teaching import TeachRecipe
-from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
 from sampling.records.run import RunDirectory
+from sampling.records.samples import read_samples
 
 _log = logging.getLogger(__name__)
 
@@ -37,7 +37,8 @@ AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
 class TrainingTask:
     """What a recipe's `prompt` section was written for.
 
-    `graders` are the built-in graders of the training rows, or None where those can no longer be read.
+    `graders` are the built-in graders of the training rows, or None where the run does not say:
+    then only its own benchmarks, and problems with no grader, inherit.
     `overridden` are the keys that the present command sets itself, which hold for all of its problems.
     """
 
@@ -94,9 +95,10 @@ def recipe_for(
     return recipe
 
 
-def training_graders(problems: Sequence[Problem]) -> list[str]:
-    counts = Counter(problem.grader for problem in problems)
-    return sorted(name for name, count in counts.items() if count >= _LEAST_SHARE_OF_TRAINING * len(problems))
+def common_graders(graders: Sequence[str]) -> list[str]:
+    """Return the graders that make up a task, given that of each of its rows."""
+    counts = Counter(graders)
+    return sorted(name for name, count in counts.items() if count >= _LEAST_SHARE_OF_TRAINING * len(graders))
 
 
 def overridden_keys(overrides: Sequence[str]) -> list[str]:
@@ -107,24 +109,20 @@ def task_of_run(recipe_file: Path | None, recipe: Recipe, overridden: Collection
     """Return the task of the run that a command inherits `recipe` from, if it is a training run."""
     if recipe_file is None or isinstance(recipe, TeachRecipe):
         return None
-    recorded = (RunDirectory(recipe_file.parent).info() or {}).get("data", {}).get(GRADERS_KEY)
-    if recorded is not None:
-        return TrainingTask(recorded.split(), overridden)
-    try:
-        problems = [
-            problem
-            for source in recipe.data.train
-            for problem in read_problems(
-                source, recipe.data.grader, recipe.data.columns, need_gold=False, split="train", parts=False
-            )
-        ]
-    except UsageError:
-        _log.warning(
-            "The run's training data cannot be read, so only its own benchmarks are asked with its prompt. "
-            "To ask others in that way, give prompt.system=… and the like."
-        )
-        return TrainingTask(None, overridden)
-    return TrainingTask(training_graders(problems), overridden)
+    run = RunDirectory(recipe_file.parent)
+    digests = (run.info() or {}).get("data", {})
+    if GRADERS_KEY in digests:
+        return TrainingTask(digests[GRADERS_KEY].split(), overridden)
+    # A run of retainrl 0.1.0. It may be a stranger's, so its training files are not opened.
+    if recipe.data.train and all(source in GENERATED for source in recipe.data.train):
+        graders = [problem.grader for source in recipe.data.train for problem in generate(source)]
+        return TrainingTask(common_graders(graders), overridden)
+    first = next((key.split(".", 2)[2] for key in digests if key.startswith("eval.benchmarks.")), None)
+    if first and run.samples_file(first, 0).exists():
+        _log.info("The run does not record its graders, so its task is taken to be that of %s.", first)
+        graders = read_samples(run.samples_file(first, 0), ["grader"])["grader"].to_pylist()
+        return TrainingTask(common_graders(graders), overridden)
+    return TrainingTask(None, overridden)
 
 
 def as_begun(recipe: AnyRecipe) -> AnyRecipe:

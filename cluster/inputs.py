@@ -12,7 +12,7 @@ from benchmarks.data.likelihood import form_of, read_options
 from benchmarks.data.problems import first_problems, read_problems, read_source
 from benchmarks.data.replies import with_replies
 from benchmarks.data.sentinel import read_sentinel
-from cluster.inheritance import GRADERS_KEY, TrainingTask, as_begun, training_graders, version_entry
+from cluster.inheritance import GRADERS_KEY, TrainingTask, as_begun, common_graders, version_entry
 from cluster.recipes.evaluation import BenchmarkSource
 from cluster.recipes.rewards import check_grader_weight
 from cluster.recipes.schema import Recipe
@@ -127,7 +127,9 @@ def asking_digests(recipe: Recipe) -> dict[str, str]:
         for name, source in benchmarks.benchmarks.items():
             keys = source.prompt.model_dump(exclude_unset=True) if source.prompt else {}
             if "chat_template" in keys:
-                keys["chat_template"] = read_chat_template(keys["chat_template"])
+                # It has an entry of its own, by which `eval` knows the file to be the run's.
+                keys["chat_template"] = text = read_chat_template(keys["chat_template"])
+                digests[f"{section}.benchmarks.{name}.prompt.chat_template"] = content_digest(text)
             if keys or recipe.prompt.VERSION > 1:
                 digests[f"{section}.benchmarks.{name}.prompt"] = content_digest(keys)
     return digests
@@ -155,7 +157,9 @@ def read_inputs(recipe: Recipe) -> Inputs:
             )
             problems = reading.usable()
             if recipe.train.imitates and not recipe.teacher:
-                problems = with_replies(problems, source, recipe.data.reply, needed=True)
+                problems = with_replies(
+                    problems, source, recipe.data.reply, needed=True, reasoning=is_current
+                )
             # Groups of different files may have the same name.
             train += [replace(problem, group=f"{number}:{problem.group}") for problem in problems]
             if questions := questions_as_claims(reading):
@@ -164,7 +168,7 @@ def read_inputs(recipe: Recipe) -> Inputs:
                     raise UsageError(finding.message)
                 doubts.append(finding.message)
     train = _some(train, recipe.data.sample)
-    graders = training_graders(train)
+    graders = common_graders([problem.grader for problem in train])
     if is_current:
         check_grader_weight(recipe.rewards, train)
     return Inputs(
@@ -207,7 +211,9 @@ def _replay(recipe: Recipe) -> list[Problem]:
                 prefix="train.replay.",
                 parts=recipe.prompt.VERSION > 1,
             )
-            rows += with_replies(own, source, replay.reply, needed=bool(replay.reply))
+            rows += with_replies(
+                own, source, replay.reply, needed=bool(replay.reply), reasoning=recipe.prompt.VERSION > 1
+            )
         return rows
 
 

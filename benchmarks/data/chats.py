@@ -41,7 +41,16 @@ def standard_message(turn: dict[str, Any]) -> dict[str, Any]:
     message = {"role": role, "content": "" if content is None and calls else _joined_parts(content)}
     if calls := read_nested(calls):
         message["tool_calls"] = [_call(call) for call in (calls if isinstance(calls, list) else [calls])]
+    turn = turn | {"reasoning_content": turn.get("reasoning_content") or turn.get("reasoning")}
     return message | {key: turn[key] for key in _TEMPLATE_KEYS if not is_blank(turn.get(key))}
+
+
+def with_reasoning(message: Mapping[str, Any]) -> Any:
+    """Return an assistant's message as one text, with any reasoning that it keeps apart from its content."""
+    reasoning, content = message.get("reasoning_content") or message.get("thinking"), message["content"]
+    if not isinstance(reasoning, str) or not isinstance(content, str) or "</think>" in content:
+        return content
+    return f"<think>\n{reasoning.strip()}\n</think>\n\n{content}"
 
 
 def read_tools(value: Any) -> tuple[dict[str, Any], ...]:

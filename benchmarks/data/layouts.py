@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchmarks.data.cells import CellError, is_blank, read_nested
+from benchmarks.data.chats import with_reasoning
 from benchmarks.data.choices import find_choices
 from benchmarks.data.columns import column_names, final_reply, find_columns, first_named
 from benchmarks.data.papers import ARXIV_ID
@@ -141,13 +142,13 @@ def _chat(rows: Sequence[_Row], names: Sequence[str], found: Mapping[str, str]) 
 
     def split(row: _Row) -> list[Cells]:
         cells = _cut_reply(row.get(prompt))
-        return [cells and cells | {"gold": cells["reply"]}]
+        return [cells and cells | {"gold": final_reply(row.get(prompt))}]
 
     return Layout("conversation", found, split)
 
 
 def _cut_reply(messages: Any) -> Cells:
-    return {"prompt": messages[:-1], "reply": reply} if (reply := final_reply(messages)) else {}
+    return {"prompt": messages[:-1], "reply": with_reasoning(messages[-1])} if final_reply(messages) else {}
 
 
 def _alpaca(row: _Row) -> list[Cells]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from benchmarks.data.cells import CellError, intact, is_blank, read_nested
-from benchmarks.data.chats import standard_chat
+from benchmarks.data.chats import standard_chat, with_reasoning
 from benchmarks.data.columns import final_reply, first_named
 from benchmarks.data.problems import TOLERATED_SHARE
 from rewards.boxed import extract_answer
@@ -20,13 +20,21 @@ _log = logging.getLogger(__name__)
 
 
 def with_replies(
-    problems: Sequence[Problem], source: str, column: str | None = None, *, needed: bool
+    problems: Sequence[Problem],
+    source: str,
+    column: str | None = None,
+    *,
+    needed: bool,
+    reasoning: bool = True,
 ) -> list[Problem]:
-    """As with other faults, the few rows whose reply is broken, or `needed` and absent, are left out."""
+    """As with other faults, the few rows whose reply is broken, or `needed` and absent, are left out.
+
+    With `reasoning`, a reply includes the reasoning that its message keeps apart from its content.
+    """
     kept, faults = [], []
     for problem in problems:
         try:
-            if (reply := _reply(problem, column)) is None and needed:
+            if (reply := _reply(problem, column, reasoning)) is None and needed:
                 raise CellError(
                     f"there is no reply to imitate. Give it a `{column or 'completion'}`, name another "
                     "column with data.reply=NAME (train.replay.reply for replay), or set teacher=MODEL."
@@ -48,31 +56,33 @@ def gold_reply(problem: Problem) -> str:
     return f"\\boxed{{{problem.gold}}}" if boxed else str(problem.gold)
 
 
-def _reply(problem: Problem, column: str | None) -> str | None:
+def _reply(problem: Problem, column: str | None, reasoning: bool) -> str | None:
     names = list(problem.meta)
     if column == "gold" and problem.gold is not None:
         return gold_reply(problem)
     if name := first_named(names, *([column] if column else USUAL_COLUMNS)):
-        value = _in_chat(problem.meta[name], problem) or problem.meta[name]
+        value = _in_chat(problem.meta[name], problem, reasoning) or problem.meta[name]
     else:
-        value = None if column else _in_chat(problem.meta.get("messages"), problem)
+        value = None if column else _in_chat(problem.meta.get("messages"), problem, reasoning)
     if isinstance(value, list | dict):
         raise CellError(f"{name or 'the reply'} is neither text nor one assistant message. Mend it.")
     return None if is_blank(value) else intact(str(value), "reply")
 
 
-def _in_chat(value: Any, problem: Problem) -> Any:
-    """From TRL's list of one assistant message, or from a chat that begins with the prompt."""
+def _in_chat(value: Any, problem: Problem, reasoning: bool) -> Any:
+    """From TRL's list of one assistant message, or from a chat that begins with the problem's question."""
     chat = standard_chat(read_nested(value))
-    if not isinstance(chat, list) or not chat or not isinstance(chat[0], dict):
+    if not isinstance(chat, list) or not chat or not all(isinstance(turn, dict) for turn in chat):
         return None
-    # Columns beside the question may have joined it, so the prompt need only contain it.
-    asked = problem.prompt if isinstance(problem.prompt, str) else problem.prompt[-1].content
-    turns = (
-        [turn for turn in chat if turn.get("role") != "system"]
-        if all(isinstance(t, dict) for t in chat)
-        else []
-    )
-    if len(turns) > 1 and isinstance(question := turns[0].get("content"), str) and question in asked:
-        return final_reply(turns[:2])
-    return final_reply(chat) if len(chat) == 1 else None
+    if len(chat) > 1:
+        chat = chat[:2] if _is_question(chat[0].get("content"), problem) else []
+    if not (reply := final_reply(chat)):
+        return None
+    return with_reasoning(chat[-1]) if reasoning else reply
+
+
+def _is_question(text: Any, problem: Problem) -> bool:
+    """The row's context and system message may have joined the question in its prompt."""
+    prompt = problem.prompt
+    asked = [prompt] if isinstance(prompt, str) else [m.content for m in prompt if m.role != "system"]
+    return len(asked) == 1 and f"\n\n{text}\n\n" in f"\n\n{asked[0]}\n\n"

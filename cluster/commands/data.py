@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter
 
+from sampling.records.credentials import hide_secrets
 from sampling.records.errors import UsageError
 
 if TYPE_CHECKING:
@@ -20,9 +21,7 @@ data = App(name="data", help="Look at, check, split and make sets of problems.")
 _Grader = Annotated[str, Parameter(help="For rows that name no grader. auto chooses from each gold.")]
 _Columns = Annotated[
     dict[str, str] | None,
-    Parameter(
-        help="The column of a field such as prompt, gold or context, as in --columns.gold=result."
-    ),
+    Parameter(help="The column of a field such as prompt, gold or context, as in --columns.gold=result."),
 ]
 _Model = Annotated[str | None, Parameter(help="A hub name or a folder, whose tokenizer builds the prompts.")]
 _Recipe = Annotated[str | None, Parameter(help="A recipe, whose model and prompt section build the prompts.")]
@@ -135,7 +134,7 @@ def check(
         count_tokens=count_tokens if model or recipe else None,
         prefix="--",
     )
-    _print([as_json(found.as_dict()) if json else str(found)])
+    _print([hide_secrets(as_json(found.as_dict()) if json else str(found))])
     if not found.ok:
         sys.exit(1)
 

@@ -70,7 +70,8 @@ class Asker:
         )
         if not len(token_ids):
             raise UsageError("The prompt has no tokens.")
-        return Prompt(problem, problem.prompt, token_ids)
+        reply_format = tokenizer.reply_format(self.style.chat_template, self.style.chat_template_kwargs)
+        return Prompt(problem, problem.prompt, token_ids, reply_format=reply_format)
 
     def _sampling(self, request: ChatRequest | TextRequest, prompt_tokens: int) -> Sampling:
         usual, room = self.sampling, self.max_context - prompt_tokens

@@ -20,6 +20,7 @@ from cluster.runtime import ray_session
 from cluster.temporal.answers_file import AnswersFile, Row, growing_names
 from cluster.temporal.pool import Pool
 from rewards.grading import grade_all
+from rewards.reasoning import stored_reply
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
 from sampling.scorers.protocol import ScoreError
@@ -139,6 +140,7 @@ async def _answer_all(
             chosen = answer.draws[answer.chosen]
             row = {"id": problem.id, **answerer.describe(question, answer), "completion": chosen.text}
             row |= {"truncated": chosen.truncated, "tokens": answer.tokens, "key": key}
+            row |= {"reply_format": chosen.reply_format} if chosen.reply_format else {}
             rows[key] = await asyncio.to_thread(_graded, row, question)
             file.add(rows[key])
             answered(1)
@@ -151,7 +153,10 @@ def _graded(row: Row, question: "Question") -> Row:
     prompt = question.prompts[0]
     if (gold := prompt.problem.gold) is None:
         return {name: value for name, value in row.items() if name not in ("gold", "correct")}
-    [grade] = grade_all([(prompt.reply(row["completion"]), gold, prompt.problem.grader)])
+    # The chosen draw may be from a checkpoint with another tokenizer than this prompt's.
+    text = row["completion"]
+    reply = stored_reply(row, text) if row.get("reply_format") else prompt.reply(text)
+    [grade] = grade_all([(reply, gold, prompt.problem.grader)])
     return row | {"gold": gold, "correct": grade.correct}
 
 

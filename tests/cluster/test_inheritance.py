@@ -16,6 +16,8 @@ from cluster.temporal.pool import open_pool
 from rewards.custom import RewardMix
 from sampling.records.errors import UsageError
 from sampling.records.run import RunDirectory
+from sampling.records.samples import read_samples
+from tests.cluster.jobs import FORMAT_1
 from tests.saving import save
 from tests.tiny import save_tiny_model
 
@@ -228,7 +230,8 @@ def test_such_a_run_starts_afresh_if_it_had_saved_nothing():
 
 
 def test_eval_of_such_a_run_asks_other_questions_on_their_own(printed):
-    begin_run(*OLD_KEYS, digests=OLD_DIGESTS)
+    run = begin_run(*OLD_KEYS, digests=OLD_DIGESTS)
+    run.write_samples("heldout", 0, read_samples(FORMAT_1 / "samples/heldout-step-0.parquet"))
     said = printed(evaluate, out="evals")
     assert AS_TRAINED[0] in said
     assert ON_ITS_OWN[0] in said

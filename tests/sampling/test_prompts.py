@@ -125,7 +125,8 @@ TOOL_CHAT = Problem(
 def test_a_template_that_knows_tools_gets_them_as_they_are(model_folder):
     template = (
         "{% for t in tools or [] %}[{{ t.function.name }}]{% endfor %}{% for m in messages %}{{ m.role }}:"
-        "{{ m.content }}{% for c in m.tool_calls %}{{ c.function.arguments | tojson }}{% endfor %};{% endfor %}"
+        "{{ m.content }}{% for c in m.tool_calls %}{{ c.function.arguments | tojson }}{% endfor %};"
+        "{% endfor %}"
     )
     style = PromptStyle(instruction="i", chat_template=template)
     [prompt] = build_prompts([TOOL_CHAT], style, Tokenizer(ModelSource(model_folder)))

@@ -27,7 +27,10 @@ def asked(problem):
 @pytest.mark.parametrize(
     ("row", "prompt"),
     [
-        *((ROW | {name: CONTEXT}, JOINED) for name in ("context", "Passage", "story", "Body", "text", "premise")),
+        *(
+            (ROW | {name: CONTEXT}, JOINED)
+            for name in ("context", "Passage", "story", "Body", "text", "premise")
+        ),
         ({"instruction": "How many cats?", "context": CONTEXT, "response": "3"}, JOINED),
         ({"prompt": "How many cats?", "context": CONTEXT, "gold": 3}, JOINED),
         ({"input": "How many cats?", "context": CONTEXT, "answer": 3}, JOINED),
@@ -37,7 +40,10 @@ def asked(problem):
         (ROW | {"question": JOINED, "context": CONTEXT}, JOINED),
         (ROW | {"context": None, "passage": " "}, "How many cats?"),
         (ROW | {"documents": ["Ann has none.", CONTEXT]}, f"Ann has none.\n\n{JOINED}"),
-        (ROW | {"paragraphs": [{"title": "Tom", "text": CONTEXT, "is_supporting": True}]}, f"Tom\n\n{JOINED}"),
+        (
+            ROW | {"paragraphs": [{"title": "Tom", "text": CONTEXT, "is_supporting": True}]},
+            f"Tom\n\n{JOINED}",
+        ),
         (ROW | {"context": {"contexts": [CONTEXT], "prediction": "3"}}, JOINED),
         (ROW | {"table": [["cats"], [3]]}, '[["cats"], [3]]\n\nHow many cats?'),
         (ROW | {"options": "a ) 2 , b ) 3"}, "How many cats?\n\na ) 2 , b ) 3"),
@@ -58,7 +64,10 @@ def test_a_short_input_is_kept_where_the_question_holds_it_by_chance(read):
 @pytest.mark.parametrize(
     "column",
     [
-        *({name: "He has three, so 3."} for name in ("solution", "rationale", "explanation", "hint", "support")),
+        *(
+            {name: "He has three, so 3."}
+            for name in ("solution", "rationale", "explanation", "hint", "support")
+        ),
         {"context": "3"},
         {"context": r"Count them: $\boxed{3}$."},
         {"passage": "1 + 2 = 3\n#### 3"},
@@ -158,8 +167,20 @@ def test_a_sharegpt_chat_gives_a_prompt_and_a_reply(read):
     assert (asked(problem), problem.gold, problem.reply) == ([USER], "3", r"\boxed{3}")
 
 
+@pytest.mark.parametrize("key", ["reasoning_content", "reasoning", "thinking"])
+def test_a_reply_keeps_its_reasoning_and_its_gold_does_not(read, key):
+    reply = {"role": "assistant", "content": "3", key: "Count."}
+    for row in ({"messages": [USER, reply]}, {"prompt": [USER], "completion": [reply]}):
+        [problem] = with_replies(read([row], grader="exact"), "p", needed=True)
+        assert (problem.gold, problem.reply) == ("3", "<think>\nCount.\n</think>\n\n3")
+
+
 def test_a_reply_is_found_in_a_chat_beside_a_question_that_gained_parts(read):
-    row = ROW | {"system": "A", "context": CONTEXT, "messages": [USER, {"role": "assistant", "content": "3!"}]}
+    row = ROW | {
+        "system": "A",
+        "context": CONTEXT,
+        "messages": [USER, {"role": "assistant", "content": "3!"}],
+    }
     assert with_replies(read([row]), "p", needed=True)[0].reply == "3!"
 
 
