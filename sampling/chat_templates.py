@@ -4,12 +4,14 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import TemplateError
 
-from sampling.records.problem import Message
-from sampling.tokenizer import Tokenizer
+from sampling.records.problem import Message, Problem
+
+if TYPE_CHECKING:
+    from sampling.tokenizer import Tokenizer
 
 Tools = Sequence[Mapping[str, Any]]
 
@@ -20,7 +22,7 @@ _PROBE_CALL_ID = "call00001"  # Mistral's templates insist on nine characters
 class ChatTemplate:
     """`template` is `auto` for the model's own, a template's text, or None for plain text."""
 
-    tokenizer: Tokenizer
+    tokenizer: "Tokenizer"
     template: str | None
     arguments: Mapping[str, Any]
 
@@ -34,9 +36,9 @@ class ChatTemplate:
         What the template would drop or refuse is written into the messages that it does show.
         """
         if tools and not self._shows_tools:
-            messages, tools = with_tools_as_text(messages, tools), ()
+            messages, tools = _with_tools_as_text(messages, tools), ()
         if any(map(_is_tool_use, messages)) and not self._shows_calls:
-            messages = with_calls_as_text(messages)
+            messages = _with_calls_as_text(messages)
         if self.exists and messages[0].role == "system" and not self._shows_system:
             messages = _with_system_in_first_question(messages)
         return self.apply(messages, tools)
@@ -87,7 +89,16 @@ class ChatTemplate:
         return self._shows(["probe_argument", "probe_result"], chat)
 
 
-def with_tools_as_text(messages: Sequence[Message], tools: Tools) -> list[Message]:
+def tools_as_text(problem: Problem) -> Problem:
+    """Return the problem with its tools and calls written into its messages, for what takes only text."""
+    chat = [Message("user", problem.prompt)] if isinstance(problem.prompt, str) else problem.prompt
+    if not problem.tools and not any("tool_calls" in message.extras for message in chat):
+        return problem
+    written = _with_calls_as_text(_with_tools_as_text(chat, problem.tools))
+    return replace(problem, prompt=tuple(written), tools=())
+
+
+def _with_tools_as_text(messages: Sequence[Message], tools: Tools) -> list[Message]:
     """Return the chat with the tools' schemas listed at the end of its system message."""
     if not tools:
         return list(messages)
@@ -97,7 +108,7 @@ def with_tools_as_text(messages: Sequence[Message], tools: Tools) -> list[Messag
     return [replace(messages[0], content=f"{messages[0].content}\n\n{listed}"), *messages[1:]]
 
 
-def with_calls_as_text(messages: Sequence[Message]) -> list[Message]:
+def _with_calls_as_text(messages: Sequence[Message]) -> list[Message]:
     """Return the chat with calls and their results written in Hermes's tags, as Qwen's template has them."""
     chat: list[Message] = []
     for previous, message in zip([None, *messages], messages, strict=False):

@@ -2,6 +2,7 @@ from itertools import pairwise
 
 import pytest
 
+from sampling.chat_templates import tools_as_text
 from sampling.models import ModelSource
 from sampling.prompts import PromptStyle, build_prompts
 from sampling.records.errors import UsageError
@@ -141,6 +142,7 @@ def test_tools_and_calls_are_written_out_for_a_template_that_would_drop_them(mod
         f"</tools><end>user:a<end>assistant:{call}\n{call}<end>"
         "user:<tool_response>\n5\n</tool_response>\n<tool_response>\n6\n</tool_response><end>assistant:"
     )
+    assert "".join(f"{m.role}:{m.content}<end>" for m in tools_as_text(TOOL_CHAT).prompt) in prompt.text
 
 
 @pytest.mark.parametrize("on_system", ["", "{{ raise_exception('no system role') }}"])
