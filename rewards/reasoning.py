@@ -21,11 +21,12 @@ _FINAL_CHANNEL = re.compile(
     r"<\|(?:end\|><\|)?(?:start\|>assistant<\|)?channel\|>final\b"
     r"[^<>]*(?:<\|constrain\|>[^<>]*)?<\|message\|>"
 )
-# Other tools' logs may keep the token that ended a completion, and no tokenizer is at hand to name it.
+# For text whose tokenizer is not at hand, as in another tool's log.
 _STOP_TOKENS = (
-    *("<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|end_of_text|>", "<|return|>", "<|end|>", "</s>"),
-    *("<｜end▁of▁sentence｜>", "<end_of_turn>", "<turn|>", "<eos>", "<seed:eos>"),
+    *("<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|end_of_text|>", "<|return|>", "<|end|>"),
+    *("<｜end▁of▁sentence｜>", "<end_of_turn>", "<turn|>", "<eos>", "<seed:eos>", "<pad>"),
 )
+_USUAL_SPECIAL_TOKENS = (*_STOP_TOKENS, "<|im_start|>", "<|start|>", "<|channel|>", "<|message|>", "[THINK]")
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,9 @@ class ReplyFormat:
         become `<think>` tags, since without them the reasoning would run into the answer.
         """
         text = self._whole_reply(prompt, completion)
-        if not self.special_tokens:
+        if self.special_tokens == ():
             return text
-        special, markers = _any_of(self.special_tokens), self._markers_for(text)
+        special, markers = _any_of(self.special_tokens or _USUAL_SPECIAL_TOKENS), self._markers_for(text)
         if special.search(markers.opening + markers.closing):
             text = markers._with_think_tags(text)
         # The text on either side of a special token must not join into a tag that the model never wrote.
@@ -220,13 +221,15 @@ def _continued(opened: str, completion: str) -> str:
 
 
 def _without_stop_tokens(completion: str) -> str:
-    if not completion.rstrip().endswith(_STOP_TOKENS):
-        return completion
+    # After `<s>`, a `</s>` ends HTML's strikethrough.
+    stops = _STOP_TOKENS if "<s>" in completion else (*_STOP_TOKENS, "</s>")
     end = len(completion.rstrip())
-    while stop := next((token for token in _STOP_TOKENS if completion.endswith(token, 0, end)), None):
-        if stop == "</s>" and "<s>" in completion:  # HTML's strikethrough
-            break
-        end -= len(stop)
+    if not completion.endswith(stops, 0, end):
+        return completion
+    while completion.endswith(stops, 0, end):
+        end = completion.rindex("<", 0, end)
+        if completion.endswith("\n", 0, end) and completion.endswith(stops, 0, end - 1):
+            end -= 1
     return completion[:end]
 
 

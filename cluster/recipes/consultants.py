@@ -52,7 +52,7 @@ class Judge(Consultant):
     prompt: Text | None = None
     """A file with the [judge's prompt](brokenarxiv.md#the-judge). With ours, results are unofficial."""
     max_new_tokens: Count = 2048
-    """For the judge's reply. One that reasons first needs more."""
+    """For the judge's reply. One that shows its reasoning first needs more."""
     temperature: Amount = 0
     """Of the first try. A reply with no points in it is drawn again at 0.6 or more."""
     top_p: Share = 1

@@ -189,3 +189,19 @@ def test_a_target_whose_reasoning_never_ends_stays_reasoning(ask):
 def test_a_template_that_prints_whatever_it_is_given_has_no_markers(ask, content):
     template = "{% for m in messages %}<{{ m.role }}>{{ " + content + " }}{% endfor %}"
     assert ask("qwen2.5")[1].reply_format(template, {}).opening == ""
+
+
+@pytest.mark.parametrize(
+    ("completion", "seen"),
+    [
+        ("4<|im_end|>\n<|endoftext|><|endoftext|>", "4"),
+        ("a<|endoftext|>b</s>", "ab"),
+        (
+            "<|channel|>analysis<|message|>hm<|end|><|start|>assistant<|channel|>final<|message|>4",
+            "<think>hm</think>4",
+        ),
+        ("<|begin_of_thought|> <s>5</s>", "<|begin_of_thought|> <s>5</s>"),
+    ],
+)
+def test_with_no_tokenizer_a_function_loses_only_the_usual_special_tokens(completion, seen):
+    assert stored_reply({}, completion, for_functions=True) == seen
