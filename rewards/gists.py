@@ -3,6 +3,8 @@
 import re
 
 from rewards.latex.prose import WORD, without_text_commands
+from rewards.latex.tree import UndecidedError
+from rewards.latex.units import read_unit
 from rewards.verdict import plain_text, unstyled
 
 _OPTION = re.compile(r"\(?([A-E])(?:\)[.:]?|[.:] )\s*(?:\\[ ,;]\s*)?(\S.*)")
@@ -10,13 +12,22 @@ _DENIAL = re.compile(
     r"\b(?:not?|never|neither|cannot|wrong|incorrect|false|impossible|than|twice|half|double|except|los[et]\w*)\b|n't",
     re.I,
 )
-_SEVERAL = re.compile(r"\b(?:or|and|but|if|when)\b|;")
+_SEVERAL = re.compile(r"\b(?:or|and|but|if|when|maybe|perhaps)\b|;")
 _COPULA = re.compile(r"\b(?:is equal to|is|are|be|equals)\b:?(?: an?\b)?")
 _SUBJECT = re.compile(
     r"([a-z ]{2,}?) (?:will|can|should|must|wins|has|(?:is|was) (?:right|correct|[a-z]+er))\b[a-z ]*"
 )
 _VALUE = re.compile(r"\$[^$]+\$|(?<!\S)[(\[][^()\[\]]+,[^()\[\]]+[)\]]|(?<!\S)-?\d+(?:[.,/]\d+)*\\?%?")
-_PROPERTY = re.compile(r"\b(?:odd|even|prime|composite|increasing|decreasing|converges|diverges)\b")
+_PROPERTY = re.compile(
+    r"\b(?:odd|even|prime|composite|increasing|decreasing|converges|diverges)\b(?! (?:prime|power|multiple|divisor|factor|square|cube))"
+)
+# The only number in such a sentence is not its answer: `all divisors of 12`, `under 5 minutes`.
+_ABOUT_ITS_VALUE = re.compile(
+    r"\b(?:all|any|every|each|plus|minus|negative|(?:of|from|above|below|under|over|beyond|before|to) [$\d])",
+    re.I,
+)
+_NAME_OF_A_FIGURE = re.compile(r"\$ ?[A-Z ]+\$")
+_MEASURE = re.compile(r" (?:(?:square|cubic) )?[a-z]+(?: per [a-z]+)?")
 _CHANGE = re.compile(r"\b(increase|decrease|profit|loss|gain)[sd]?\b", re.I)
 _PART = re.compile(r"(?:^|(?:[,;]|\\\\|\\q?quad|\\ |\s)+)\(([a-d1-4]|i{1,3})\)\s(?![-+=])")
 _PARTS_IN_ORDER = (["a", "b", "c", "d"], ["1", "2", "3", "4"], ["i", "ii", "iii"])
@@ -73,6 +84,12 @@ def gists(text: str, is_gold: bool) -> list[str]:
     return list(dict.fromkeys(found + [deeper for own in found for deeper in _gists(own, is_gold)]))
 
 
+def with_statements_listed(text: str) -> str:
+    """`1, 3` for `(1)(3)`, which names those of some numbered statements that hold. Other text as it is."""
+    bare = unstyled(text)
+    return ", ".join(filter(str.isdigit, bare)) if _STATEMENTS.fullmatch(bare) else text
+
+
 def option_label(text: str) -> str | None:
     """The label of an option that is given with its value: `B` for `(B) 12`."""
     option = _OPTION.fullmatch(without_text_commands(text).strip("$ "))
@@ -103,17 +120,35 @@ def _of_a_sentence(text: str, is_gold: bool) -> list[str]:
     sides = _COPULA.split(text)
     if len(sides) == 2 and WORD.search(sides[0]) and (is_gold or ", " not in sides[0]):
         found.append(sides[1].strip())
-    for pattern in (_VALUE, _PROPERTY) if is_gold and not found else ():
-        if len(values := pattern.findall(text)) == 1:
-            return [" ".join(values + _CHANGE.findall(text)[:1])]  # a fall of 4% is not a rise of 4%
+    if is_gold and not found:
+        values, properties = list(_VALUE.finditer(text)), _PROPERTY.findall(text)
+        if len(values) == 1 and (stated := _value_stated(text, values[0])):
+            return [stated]
+        if len(properties) == 1 and not values:
+            return properties
     return found
+
+
+def _value_stated(sentence: str, value: re.Match[str]) -> str | None:
+    """A sentence's only value with its unit, or None if the sentence says something else by means of it."""
+    if change := _CHANGE.search(sentence):
+        return f"{value[0]} {change[1]}"  # a fall of 4% is not a rise of 4%
+    is_a_quantity = value.start() == 0  # the parser reads `5 years older`, words and all
+    if is_a_quantity or _ABOUT_ITS_VALUE.search(sentence) or _NAME_OF_A_FIGURE.fullmatch(value[0]):
+        return None
+    words = _MEASURE.match(sentence, value.end())
+    try:
+        unit = read_unit(words[0] if words else "")
+    except UndecidedError:
+        return None
+    return value[0] + words[0] if words and (unit.dimensions or unit.multiplier > 1) else value[0]
 
 
 def _in_other_notation(text: str, is_gold: bool) -> str | None:
     bare = unstyled(text)
     labels, parts = (pieces := _PART.split(text))[1::2], pieces[2::2]
-    if _STATEMENTS.fullmatch(bare):  # those of the numbered statements that hold
-        return ", ".join(filter(str.isdigit, bare))
+    if (listed := with_statements_listed(text)) != text:
+        return listed
     if not pieces[0] and len(labels) > 1 and any(labels == own[: len(labels)] for own in _PARTS_IN_ORDER):
         return f"({', '.join(parts)})"  # (a) 5; (b) 7
     if _OPTIONS.fullmatch(bare):

@@ -9,9 +9,9 @@ from itertools import accumulate, product
 from math import gcd
 
 from rewards.choice import read_label
-from rewards.gists import gists, option_label
+from rewards.gists import gists, option_label, with_statements_listed
 from rewards.latex.commas import with_decimal_points
-from rewards.latex.prose import same_wording
+from rewards.latex.prose import same_wording, without_text_commands
 from rewards.latex.tree import UndecidedError
 from rewards.symbolic_process import MAX_WORKERS, ComparisonError, SymbolicPool
 from rewards.verdict import plain_text, unstyled
@@ -24,6 +24,7 @@ _SIMPLE = re.compile(
     r"(-?)(?:([0-9]+)(?:\.([0-9]{1,5})|/([1-9][0-9]*))?|\\[dt]?frac\{([0-9]+)\}\{([1-9][0-9]*)\})"
 )
 _OPTION = re.compile(r"\(?[A-E]\)?")
+_DIGIT_GROUPS = re.compile(r"[0-9]+(?:[-–][0-9]+)+|[0-9]+/[0-9]+/[0-9]+")
 _LETTERS = re.compile(r"[^\W\d_]{3,}")
 _ONLY_WORDS = re.compile(r"[A-Za-z .]{3,}")
 _PLACEHOLDER = re.compile(
@@ -85,10 +86,13 @@ def settle(answer: str, gold: str) -> bool | None:
 
 @lru_cache(maxsize=65_536)
 def _settle_by_reading(answer: str, gold: str) -> bool | None:
-    answer, gold = with_decimal_points(answer), with_decimal_points(gold)
+    answer, gold = with_decimal_points(answer), with_statements_listed(with_decimal_points(gold))
+    if code := _digit_groups(gold):
+        return code == _digit_groups(answer)
     if settled := _compare(answer, gold):
         return True
-    if all(labels := (option_label(answer), option_label(gold))) and labels[0] != labels[1]:
+    labels = option_label(answer), read_label(gold) if _is_option(gold) else option_label(gold)
+    if all(labels) and labels[0] != labels[1]:
         return False
     answers, golds = gists(answer, is_gold=False), gists(gold, is_gold=True)
     values = [
@@ -102,7 +106,7 @@ def _compare(answer: str, gold: str) -> bool | None:
     from rewards.latex.answers import read, same_answer  # mpmath loads only where there is maths to do
 
     words, gold_words = unstyled(answer), unstyled(gold)
-    if _OPTION.fullmatch(gold_words.replace(" ", "")) and not words.islower() and read_label(answer):
+    if _is_option(gold) and not words.islower() and (read_label(answer) or read(answer).has_words()):
         return read_label(answer) == read_label(gold)
     if _LETTERS.fullmatch(words) and _LETTERS.fullmatch(gold_words):
         if words.casefold() == gold_words.casefold():
@@ -117,6 +121,16 @@ def _compare(answer: str, gold: str) -> bool | None:
         # math-verify reads words as products or drops them, and deep brackets take it past its deadline.
         hopeless = any(read(side).has_words() or _nesting(side) > MAX_NESTING for side in (answer, gold))
         return False if hopeless else None
+
+
+def _is_option(gold: str) -> bool:
+    return bool(_OPTION.fullmatch(unstyled(gold).replace(" ", "")))
+
+
+def _digit_groups(text: str) -> list[str]:
+    """The numbers of a date, a range or a score, such as `3/14/2020` or `3-4-5`, which is no arithmetic."""
+    bare = without_text_commands(text).strip("$ ")
+    return [group.lstrip("0") for group in re.split("[-–/]", bare)] if _DIGIT_GROUPS.fullmatch(bare) else []
 
 
 def _nesting(text: str) -> int:
@@ -139,11 +153,13 @@ def _signature(answer: str) -> tuple[str, bool]:
         return answer, True
     if simple := _simple(answer):
         return simple, True
+    if groups := _digit_groups(answer):
+        return "groups " + " ".join(groups), True
     if _LETTERS.fullmatch(words := unstyled(answer)) and (words.isupper() or len(words) > 3):
         return "text " + words.casefold(), True
     from rewards.latex.answers import signature
 
-    return signature(answer)
+    return signature(with_statements_listed(with_decimal_points(answer)))
 
 
 @lru_cache(maxsize=65_536)

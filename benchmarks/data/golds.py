@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from benchmarks.data.cells import CellError, check_no_decimal_comma, read_gold, read_nested
-from rewards.boxed import extract_answer, extract_reply
+from rewards.boxed import extract_all_answers, extract_answer, extract_reply
 from rewards.grading import equivalent
 from rewards.replies import typed_json
 from rewards.verdict import unstyled
@@ -13,10 +13,8 @@ _AS_VERDICT = {"1": True, "0": False, "1.0": True, "0.0": False}
 _LIST_OF_TEXTS = re.compile(r"""\[\s*['"]""")
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _SPOILT = re.compile(rf"\d\d?-{_MONTH}|{_MONTH}-\d\d|#(?:NAME\?|N/A|VALUE!|REF!|DIV/0!|NUM!|ERROR!)")
-_OTHER_BOX = re.compile(r"\\fbox(?=\s*\{)|\\boxed +([\w.]*\w)(?=\s*[$.]|\Z)")
-_BEFORE_A_BOX = re.compile(r"(?=\\boxed\b)")
 _OPTION_LABEL = re.compile(r"\(? ?([A-E]) ?\)?")
-_SECOND_PART = re.compile(r"(?<![\w\\)])\((?:2|b|ii|II|Ⅱ)\)")
+_SECOND_PART = re.compile(r"(?:^|(?<=[\s*]))\((?:2|b|ii|II|Ⅱ)\)(?![,.;]| (?:into|and|from|in|gives)\b)")
 _NEXT_SENTENCE = re.compile(r"(?:[.!?]\s+|\n\s*)[A-Z][a-z]*,? ")
 _WORD = re.compile(r"(?<![\\\w])[A-Za-z]{2,}\b")
 _WORDS_OF_A_SOLUTION = 8
@@ -43,16 +41,13 @@ def read_problem_gold(value: Any, grader: str, separator: str | None) -> tuple[s
 
 def boxed_answers(solution: str) -> list[str]:
     """What the boxes of a worked solution hold, in order. An answer that is only restated counts once."""
-    text = extract_reply(_with_braced_boxes(solution)) or ""
-    answers: list[str] = []
-    part: list[str] = []  # the answers since the last numbered part began: (1) 5 and (2) 5 are two
-    for piece in _BEFORE_A_BOX.split(text):
-        if (answer := extract_answer(piece)) and not any(equivalent(answer, seen, "math") for seen in part):
+    second_part = _SECOND_PART.search(extract_reply(solution) or "")
+    parts: tuple[list[str], list[str]] = [], []  # (1) 5 and (2) 5 are two answers
+    for position, answer in extract_all_answers(solution):
+        part = parts[bool(second_part and position > second_part.start())]
+        if not any(equivalent(answer, seen, "math") for seen in part):
             part.append(answer)
-            answers.append(answer)
-        if len(answers) == 1 and _SECOND_PART.search(piece):
-            part = []
-    return answers
+    return parts[0] + parts[1]
 
 
 def _as_meant(text: str) -> Any:
@@ -62,8 +57,7 @@ def _as_meant(text: str) -> Any:
     """
     if _LIST_OF_TEXTS.match(text) and isinstance(items := read_nested(text), list):
         return text if len(items) > 1 and typed_json(text) else items
-    text = _with_braced_boxes(text)
-    if text.count("\\boxed") < 2 or "####" in text.rstrip().rpartition("\n")[2] or not extract_answer(text):
+    if text.count("box") < 2 or "####" in text.rstrip().rpartition("\n")[2] or not extract_answer(text):
         return text
     answers = boxed_answers(text)
     labels = [label for answer in answers if (label := _OPTION_LABEL.fullmatch(unstyled(answer)))]
@@ -71,8 +65,3 @@ def _as_meant(text: str) -> Any:
         value = next(answer for answer in answers if not _OPTION_LABEL.fullmatch(unstyled(answer)))
         return f"({labels[0][1]}) {value}"
     return rf"\boxed{{{', '.join(answers)}}}" if len(answers) > 1 else text
-
-
-def _with_braced_boxes(text: str) -> str:
-    r"""The text with MATH's `\fbox{2}` and `\boxed 2` written as `\boxed{2}`."""
-    return _OTHER_BOX.sub(lambda box: "\\boxed" + (f"{{{box[1]}}}" if box[1] else ""), text)

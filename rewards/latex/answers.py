@@ -124,7 +124,8 @@ def _renamings(answer: ParsedAnswer, gold: ParsedAnswer) -> list[dict[str, Node]
     )
     own, golds = own - golds, golds - own
     names = own | golds
-    declared = own <= answer.free.keys() or golds <= gold.free.keys()
+    is_one_letter = all(solution.value.kind == "variable" for solution in solutions(gold.tree))
+    declared = golds <= gold.free.keys() or (own <= answer.free.keys() and not is_one_letter)
     periodic = names <= _COUNTS and (gold.tree.has("constant", "π") or gold.tree.has("°"))
     constants = all(name.partition("_")[0] in ("c", "C", "K") for name in names) or (
         {frozenset(name.upper() for name in own), frozenset(name.upper() for name in golds)} == _TWO_CONSTANTS

@@ -15,9 +15,9 @@ _T = TypeVar("_T")
 
 
 def same(answer: Node, gold: Node) -> bool:
-    if answer == gold or same_region(answer, gold):
+    if answer == gold or (regions_agree := same_region(answer, gold)):
         return True
-    if _joins_conditions(answer, gold):
+    if _joins_conditions(answer, gold, ("and", "list") if regions_agree is False else ("and",)):
         return False
     if {answer.kind, gold.kind} == {"when", "list"} and "mod" not in (answer.text, gold.text):
         return _each(answer.parts, gold.parts, same)  # a comma may bring in the condition
@@ -43,14 +43,14 @@ def same(answer: Node, gold: Node) -> bool:
     return has_an_order(gold) and _same_in_order(golds, answers, flipped=True)
 
 
-def _joins_conditions(answer: Node, gold: Node) -> bool:
-    """Whether one joins inequalities with "and", and the other with "or"."""
+def _joins_conditions(answer: Node, gold: Node, conjunctions: tuple[str, ...]) -> bool:
+    """Whether one joins inequalities with "or", and the other with one of the `conjunctions`."""
     joins = {
         side.kind
         for side in (answer, gold)
         if any(p.text.strip("= ≈") and p.kind == "relation" for p in side.parts)
     }
-    return {"and", "or"} <= joins
+    return "or" in joins and not joins.isdisjoint(conjunctions)
 
 
 def _paired(answers: Sequence[_T], golds: Sequence[_T], match: Callable[[_T, _T], bool]) -> bool:

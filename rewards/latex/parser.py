@@ -108,6 +108,8 @@ class _Parser(ExpressionParser):
 
     def _unit(self) -> list[str]:
         unit: list[str] = []
+        if self.skip("'"):  # feet and inches, or minutes and seconds
+            return ["doubleprime" if self.skip("'") else "prime"]
         while True:
             after = self.ahead(2)[-1]
             if self._word_follows() or (self.next in ("/", "*", "-") and is_word(after)):

@@ -21,21 +21,21 @@ class _NotARegionError(Exception):
     pass
 
 
-def same_region(answer: Node, gold: Node) -> bool:
-    """Whether both are sets of real numbers, and the same one."""
+def same_region(answer: Node, gold: Node) -> bool | None:
+    """Whether two sets of real numbers are the same. None if either side is no such set."""
     if not _speaks_of_a_set(answer) and not _speaks_of_a_set(gold):
-        return False
+        return None
     if answer.has("°") and gold.has("°"):
         answer, gold = without_signs(answer, {"°"}), without_signs(gold, {"°"})
     unknowns = [_unknowns(answer), _unknowns(gold)]
     if any(len(own) > 1 for own in unknowns):
-        return False
+        return None
     if all(unknowns) and unknowns[0] != unknowns[1] and not (answer.has("builder") or gold.has("builder")):
-        return False
+        return None
     ends = {leaf for side in (answer, gold) for leaf in side.leaves()} - unknowns[0] - unknowns[1]
     symbolic = any(end.variables() for end in ends)
     if any(unknown.text in end.variables() for end in ends for unknown in unknowns[0] | unknowns[1]):
-        return False
+        return None
     agreed = False
     for point in points_for(*sorted(ends)) if symbolic else [0]:
         try:
@@ -46,7 +46,7 @@ def same_region(answer: Node, gold: Node) -> bool:
             agreed |= bool(cells) or not symbolic
         except _NotARegionError:
             continue
-    return agreed
+    return agreed or None
 
 
 def _speaks_of_a_set(node: Node) -> bool:

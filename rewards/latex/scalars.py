@@ -4,7 +4,7 @@ import math
 from fractions import Fraction
 
 from rewards.latex.formulas import constant_value, drops_an_absolute_value, same_formula
-from rewards.latex.tree import Node, UndecidedError, difference, number, variable
+from rewards.latex.tree import DOTS, Node, UndecidedError, difference, number, variable
 from rewards.latex.units import Unit, read_unit
 from rewards.latex.values import inexact, is_real, value
 
@@ -24,6 +24,9 @@ def same_scalar(answer: Node, gold: Node, approximate: bool = False) -> bool:
     (answer, answer_unit), (gold, gold_unit) = without_unit(answer), without_unit(gold)
     if not answer.is_arithmetic() or not gold.is_arithmetic():
         return False
+    if DOTS in answer.walk() or DOTS in gold.walk():  # what dots stand for depends on the terms around them
+        alike = (answer.kind, answer.text, len(answer.parts)) == (gold.kind, gold.text, len(gold.parts))
+        return alike and all(map(same_scalar, answer.parts, gold.parts))
     if answer_unit and gold_unit:
         if not answer_unit.measures_the_same(gold_unit):
             return False

@@ -13,7 +13,7 @@ _RUNS_OF_LETTERS = ("xyz", "abcdef", "ABCDEF", "XYZ", "pqr", "mn", "uv", "αβγ
 _COORDINATES = frozenset("xyzρ")
 
 _DENIAL = re.compile(
-    r"\b(?:not?|never|wrong|incorrect|false|impossible|excluded?|except|twice|half|double)\b"
+    r"\b(?:not?|never|wrong|incorrect|false|impossible|excluded?|except|but|negative|minus|twice|half|double)\b"
 )
 
 

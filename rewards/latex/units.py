@@ -45,13 +45,16 @@ _MULTIPLIERS = {
     "crore": 10**7,
     "billion": 10**9,
     "trillion": 10**12,
+    "quadrillion": 10**15,
+    "mn": 10**6,
+    "bn": 10**9,
 }
 _POWER_BEFORE = {"square": 2, "sq": 2, "cubic": 3, "cu": 3}
 _POWER_AFTER = {"squared": 2, "cubed": 3} | {f"^{power}": power for power in range(-4, 5)}
 # Words that change a value or withdraw it, and so are no unit.
 _NO_UNIT = re.compile(
     r"not?|never|wrong|incorrect|false|impossible|maybe|perhaps|unless|except|than|least|most|plus|minus|"
-    r"factorial|root|twice|tens|permille|hal(f|ve)|third|quarter|"
+    r"factorial|root|twice|doubled|tripled|tens|permille|hal(f|ved?)|third|quarter|"
     r"(four|fif|six|seven|eigh|nin|ten|hundred|thousand|million)th|"
     r".*[不百千万亿].*|below|"
     r"negative|onward|upward|etc|multiple|mod(ulo)?"

@@ -156,6 +156,8 @@ class _Evaluation:
         return _cleaned(self._inexact(a) * self._inexact(b))
 
     def _power(self, base: Value, exponent: Value) -> Value:
+        if base == 0 and exponent == 0:
+            raise ValueError("undefined")
         exact = isinstance(base, Fraction)
         if isinstance(exponent, Fraction) and exponent.denominator == 1 and exact:
             bits = math.log2(max(abs(base.numerator), base.denominator))

@@ -19,6 +19,9 @@ balanced = st.recursive(
         (r"\boxed{\left\{ x \right.}", r"\left\{ x \right."),
         (r"<think>\boxed{1</think>\boxed{2}", "2"),
         (r"\boxed{3}, in the \boxed form", "3"),
+        (r"\boxed{3}, no: \fbox{4}", "4"),
+        (r"\fbox{3}, no: $\boxed 12$.", "12"),
+        (r"So \boxed -2.5.", "-2.5"),
     ],
 )
 def test_the_answer_is_the_last_box_after_the_reasoning(completion, answer):
@@ -33,6 +36,8 @@ def test_the_answer_is_the_last_box_after_the_reasoning(completion, answer):
         r"\boxed{4} \boxed{}",
         r"\boxed{4} \boxed{5",
         r"\boxed{4} \boxed",
+        r"\boxed{4} \fbox{5",
+        r"\boxed{4} $\boxed 2+3$",
         r"<think>\boxed{4}",
         r"\boxed{4}</think>",
         r"<think></think><think>\boxed{4}",
