@@ -19,7 +19,8 @@ _SUBJECT = re.compile(
 )
 _VALUE = re.compile(r"\$[^$]+\$|(?<!\S)[(\[][^()\[\]]+,[^()\[\]]+[)\]]|(?<!\S)-?\d+(?:[.,/]\d+)*\\?%?")
 _PROPERTY = re.compile(
-    r"\b(?:odd|even|prime|composite|increasing|decreasing|converges|diverges)\b(?! (?:prime|power|multiple|divisor|factor|square|cube))"
+    r"\b(?:odd|even|prime|composite|increasing|decreasing|converges|diverges)\b"
+    r"(?! (?:prime|power|multiple|divisor|factor|square|cube))"
 )
 # The only number in such a sentence is not its answer: `all divisors of 12`, `under 5 minutes`.
 _ABOUT_ITS_VALUE = re.compile(

@@ -69,7 +69,9 @@ def accepts(answer, gold):
 def bare(gold):
     """The gold less what may be left out of an answer: a name, a unit, styling and thousands separators."""
     gold = re.sub(
-        r"\\(?:text|mbox|mathrm)\{[ ~][^{}]*\}(?:\^\{?\d\}?)?|\^\{?\\circ\}?|\\mathrm\{C\}", "", gold
+        r"\\(?:text|mbox|mathrm)\{[ ~](?!and|or|OR)[^{}]*\}(?:\^\{?\d\}?)?|\^\{?\\circ\}?|\\mathrm\{C\}",
+        "",
+        gold,
     )
     gold = re.sub(r"\\text\{(.*?)\}", r"\1", gold.replace(r"\dfrac", r"\frac").replace(r"\tfrac", r"\frac"))
     gold = re.sub(r"\\?[$%]|\\!|\\left|\\right|\s|th Day", "", gold)
@@ -143,6 +145,10 @@ def have_one_value(a, b):
     from math_verify import parse, verify
 
     if bare(a).casefold().strip("()") == bare(b).casefold().strip("()"):
+        return True
+    if bare(a).isalpha() and f" {bare(a)} number" in b:  # "odd" for "any odd number of …"
+        return True
+    if all(re.fullmatch(r"f\((\w)\)=\1", bare(gold)) for gold in (a, b)):
         return True
     if rational_values(a) and rational_values(b):
         return bool(rational_values(a) & rational_values(b))
