@@ -15,6 +15,7 @@ from benchmarks.claims.pairs.rules.signs import states_an_equation
 from benchmarks.claims.pairs.rules.words import moves_the_wrong_way
 from benchmarks.claims.pairs.verifier import MALFORMED, Fault
 from benchmarks.packaged import packaged
+from rewards.boxed import extract_reply
 from sampling.records.problem import Message
 
 _ATTEMPTS = 3
@@ -49,7 +50,7 @@ async def write_span(writer: Model, statement: str, span: Edit, rejected: Counte
         if reply is None:
             rejected["no reply from the writer"] += 1
             return None
-        text = reply.text.strip()
+        text = extract_reply(reply.text) or ""
         # An endpoint may have ignored the mask.
         fits = not reply.truncated and text and _fits(pattern, text)
         outcome = vetted(statement, replace(span, text=text)) if fits else Fault(MALFORMED)

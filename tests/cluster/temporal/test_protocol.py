@@ -8,7 +8,7 @@ import pytest
 
 from cluster import cli, runtime
 from sampling.records.errors import UsageError
-from tests.stand_in import fails, in_turn, says, stand_in
+from tests.stand_in import fails, in_turn, reasoning_model, says, stand_in
 from tests.tiny import save_byte_model
 
 KEY = "made-up-for-this-test"
@@ -90,6 +90,12 @@ def test_a_hosted_judge_is_asked_again_only_for_what_it_has_not_marked(
         server.answer = in_turn(says("<points>0</points>"))
         assert "nofficial" not in evaluate(f"{hosted} judge.prompt=own.txt")
         assert [(row["completion"], 0) for row in first] == [(r["completion"], r["reward"]) for r in proofs()]
+
+        server.answer = reasoning_model(lambda _: says("<points>2</points>"), reasoning_tokens=3000)
+        evaluate(f"judge.model=reasoner judge.url={server.url}")
+        assert [row["reward"] for row in proofs() if not row["judgement"].startswith("Not put")] == [1] * len(
+            asked
+        )
     assert not any(KEY.encode() in own.read_bytes() for own in (tmp_path / "out").rglob("*") if own.is_file())
 
 

@@ -39,6 +39,11 @@ def made(statement, method="rules", keep_unverified=False, **models):
     return asyncio.run(maker.pairs([draft_of(Theorem("t", statement), Counter())])), maker
 
 
+def test_a_writers_reasoning_is_no_part_of_its_span():
+    twin, rejected, _ = written(AREA, r"\pi r^2", ["<think>\nThe perimeter.\n</think>\n\n2 \\pi r"])
+    assert (twin, rejected) == (AREA.replace(r"\pi r^2", r"2 \pi r"), {})
+
+
 def test_decoding_goes_back_to_an_unbound_symbol_and_keeps_what_came_before():
     twin, rejected, asked = written(AREA, r"\pi r^2", [r"2 \pi (r + h)", r"2 \pi r"])
     assert (twin, rejected) == (AREA.replace(r"\pi r^2", r"2 \pi r"), {UNBOUND: 1})
