@@ -14,22 +14,21 @@ from cluster.recipes.rewards import load_rewards
 from cluster.recipes.schema import Recipe
 from cluster.reporting import report_run
 from cluster.resuming import (
-    check_out,
     check_resume,
     differences,
     is_finished,
+    locked_run,
     on_its_ranks,
     record_start,
     recording_status,
-    sole_writer,
     start_afresh,
 )
 from cluster.retention import tidy_checkpoints
 from cluster.runtime import is_embedded, ray_session
 from rewards.custom import RewardMix
+from sampling.records.catching_up import catch_up
 from sampling.records.errors import UsageError
 from sampling.records.files import no_room
-from sampling.records.looks import GuardLog
 from sampling.records.remote.copy import WorkingCopy, working_copy
 from sampling.records.run import RunDirectory
 from sampling.sources.downloads import downloading
@@ -47,13 +46,18 @@ def train(recipe: Recipe) -> str:
     A mistake in the recipe, its files or its model raises `UsageError` before Ray starts.
     """
     check_conflicts(recipe)
-    with naming_a_full_disk(), downloading(), working_copy(recipe.out) as copy:
+    with (
+        naming_a_full_disk(),
+        downloading(),
+        working_copy(recipe.out) as copy,
+        locked_run(RunDirectory(copy.path)),
+    ):
         return copy.shown(_train(recipe.model_copy(update={"out": copy.path}), copy))
 
 
 def _train(recipe: Recipe, copy: WorkingCopy) -> str:
     run = RunDirectory(copy.path)
-    check_out(run)
+    catch_up(run, is_local=not copy.url)
     inputs = read_inputs(recipe)
     rewards = load_rewards(recipe.rewards, inputs.train)
     digests = inputs.digests() | ({"rewards": rewards.digest()} if rewards.functions else {})
@@ -65,13 +69,12 @@ def _train(recipe: Recipe, copy: WorkingCopy) -> str:
         return report_run(run, run.path)
 
     prepared = checked(on_its_ranks(recipe, run), inputs, rewards)
-    with sole_writer(run.path, run.lock_file):
-        if changes:
-            start_afresh(run)
-        begin(run, prepared, digests, list(inputs.steering(recipe)))
-        with recording_status(run):
-            train_on_ray(prepared, copy)
-        return report_run(run, run.path)
+    if changes:
+        start_afresh(run)
+    begin(run, prepared, digests, list(inputs.steering(recipe)))
+    with recording_status(run):
+        train_on_ray(prepared, copy)
+    return report_run(run, run.path)
 
 
 @contextmanager
@@ -112,7 +115,6 @@ def checked(recipe: Recipe, inputs: Inputs, rewards: RewardMix) -> "Prepared":
 
 def begin(run: RunDirectory, prepared: "Prepared", digests: Mapping[str, str], steered: list[str]) -> None:
     record_start(run, prepared.recipe, data=digests, notes=prepared.notes, steered=steered)
-    GuardLog(run).rewind()
 
 
 def train_on_ray(

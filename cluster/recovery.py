@@ -20,7 +20,8 @@ _log = logging.getLogger(__name__)
 def train_to_the_end(prepared: Prepared, actors: Actors, copy: WorkingCopy, progress: Progress) -> None:
     stop = Stop()
     training = Training(prepared, actors, copy, progress, stop)
-    with stop.listening():
+    # A hung engine would hold up a transfer of weights, and with it the learner. Saving needs no engine.
+    with stop.listening(), stop.when_overdue(actors.samplers.end):
         try:
             _restarting(training, actors, progress, stop)
         except KeyboardInterrupt:

@@ -35,8 +35,8 @@ class Training:
     def run(self) -> None:
         """With a new learner, go on from the last saved state to the last step."""
         run, recipe = self._run, self._recipe
-        self._looks.rewind()
         base = base_model(run, self._actors.learners.digest())
+        self._looks.rewind()  # it deletes, so it comes after the last reason to refuse the run
         if recipe.rolls_back and not self._looks.good():
             self.saves.save(0)
         with self._stop.allowed():  # a resumed run first catches up on its evaluations

@@ -12,7 +12,6 @@ import torch.distributed as dist
 from torch import Tensor
 
 from rl.batches import Batch, Trajectory
-from rl.digest import digest_of
 from rl.losses import kl_penalty, mismatch_weight
 from rl.objectives import IMITATION
 from rl.packing import Costs, pack
@@ -22,6 +21,7 @@ from rl.zero import ZeroOptimiser, frozen, state_files, whole_weights
 from sampling.models import ModelSource
 from sampling.records.metrics import Update
 from sampling.records.rollout import Rollout
+from sampling.sources.digests import digest_of
 
 # What a rank with nothing left to do runs, at weight 0, to keep up with the others' collectives.
 _FILLER = Trajectory(np.zeros(2, dtype=np.int32), 1, 0.0, np.zeros(1, dtype=np.float32), weight=0.0)

@@ -28,6 +28,10 @@ THRIFT = (
 Hire = Callable[[], tuple[ActorHandle, ActorHandle]]
 
 
+class EnginesEnded(Exception):
+    """The engines were killed so that the job could stop."""
+
+
 @dataclass(eq=False)
 class Member:
     """`holds` numbers its weights: 0 is the base model, and None is none that can be trusted."""
@@ -62,6 +66,13 @@ class Crew:
 
     def close(self) -> None:
         self._fail(RuntimeError("the job is ending"))
+
+    def end(self) -> None:
+        """Kill every worker for good. Calls that wait for one, in any thread, then raise `EnginesEnded`."""
+        self._fail(EnginesEnded())
+        for member in self.members:
+            for actor in filter(None, (member.worker, member.grader)):
+                ray.kill(actor)
 
     def wait_until_started(self) -> None:
         with self._changed:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future, wait
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 
@@ -11,7 +12,7 @@ from ray.actor import ActorHandle
 from ray.exceptions import RayError
 
 from actors.failures import TRIES, given_up
-from actors.teams.crew import THRIFT, Crew, Member
+from actors.teams.crew import THRIFT, Crew, EnginesEnded, Member
 from sampling.engines.protocol import Sampling
 from sampling.records.rollout import Prompt
 
@@ -74,8 +75,13 @@ class Samplers:
         wait([shard for shard in self._asked.copy() if not shard.cancel()])
 
     def load_weights(self) -> None:
-        """The learner's."""
-        self._change(self._from_learner)
+        """Send the learner's current weights to every engine, unless `end` cuts that short."""
+        with suppress(EnginesEnded):
+            self._change(self._from_learner)
+
+    def end(self) -> None:
+        """Kill the engines of a job that is stopping, so that no thread waits for a hung one."""
+        self.crew.end()
 
     def load_checkpoint(self, store: ActorHandle, step: int) -> None:
         self._change(lambda members: _failures(members, "load_checkpoint", store, step))

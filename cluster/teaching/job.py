@@ -15,17 +15,17 @@ from cluster.recipes.schema import Recipe
 from cluster.recipes.teaching import TeachRecipe
 from cluster.reporting import report_run
 from cluster.resuming import (
-    check_out,
     differences,
+    locked_run,
     record_start,
     recording_status,
     refuse_changes,
-    sole_writer,
 )
 from cluster.runtime import is_embedded
 from cluster.teaching.crossing import is_read
 from cluster.teaching.lessons import Material, doubts, read_lessons
 from cluster.teaching.preparing import prepare_facts
+from sampling.records.catching_up import catch_up
 from sampling.records.errors import UsageError
 from sampling.records.remote.copy import WorkingCopy, working_copy
 from sampling.records.run import RunDirectory
@@ -55,8 +55,9 @@ def teach(recipe: Recipe, *, prepare: bool = False) -> str:
         raise UsageError("\n".join(conflicts))
     with naming_a_full_disk(), downloading(), working_copy(recipe.out) as copy:
         recipe = recipe.model_copy(update={"out": copy.path})
-        check_out(run := RunDirectory(copy.path), kind="teach")
-        return copy.shown(_prepare(recipe, run) if prepare else _teach(recipe, run, copy))
+        with locked_run(run := RunDirectory(copy.path), kind="teach"):
+            catch_up(run, is_local=not copy.url)
+            return copy.shown(_prepare(recipe, run) if prepare else _teach(recipe, run, copy))
 
 
 def _prepare(recipe: TeachRecipe, run: RunDirectory) -> str:
@@ -110,17 +111,14 @@ def _teach(recipe: TeachRecipe, run: RunDirectory, copy: WorkingCopy) -> str:
     if is_embedded():
         download_weights(course.model)
     spans = [own | {"digest": read.digest} for read, own in zip(lessons, course.described(), strict=True)]
-    with sole_writer(run.path, run.lock_file):
-        _drop_stale(run, lessons, afresh=bool(changes))
-        method = {"method": recipe.teach.method, "adapters": teaching_of(recipe).adapters}
-        record_start(
-            run, course.recipe, kind="teach", **method, lessons=spans, data=digests, notes=course.notes
-        )
-        with recording_status(run):
-            from cluster.teaching.launch import teach_on_ray
+    _drop_stale(run, lessons, afresh=bool(changes))
+    method = {"method": recipe.teach.method, "adapters": teaching_of(recipe).adapters}
+    record_start(run, course.recipe, kind="teach", **method, lessons=spans, data=digests, notes=course.notes)
+    with recording_status(run):
+        from cluster.teaching.launch import teach_on_ray
 
-            teach_on_ray(course, copy)
-        return report_run(run, run.path)
+        teach_on_ray(course, copy)
+    return report_run(run, run.path)
 
 
 def _is_finished(run: RunDirectory, recipe: TeachRecipe, cross: Sequence[CrossQuestion]) -> bool:

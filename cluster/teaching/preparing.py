@@ -22,7 +22,6 @@ from cluster.consulting import check_consultants, writing
 from cluster.counter import counting
 from cluster.inputs import blaming, content_digest
 from cluster.recipes.teaching import Lesson, TeachRecipe
-from cluster.resuming import sole_writer
 from cluster.teaching.worksheet import Worksheet
 from sampling.records.errors import UsageError
 from sampling.records.memo import Memo
@@ -44,7 +43,10 @@ class Prepared:
 
 
 def prepare_facts(recipe: TeachRecipe, run: RunDirectory) -> dict[str, Prepared]:
-    """By lesson. Only what the run's files lack is written, so a model is started only if it has work."""
+    """By lesson. Only what the run's files lack is written, so a model is started only if it has work.
+
+    The caller holds the run's lock.
+    """
     sources = []
     for lesson in (own for own in recipe.lessons if own.is_facts):
         with blaming(f"the lesson {lesson.name}"):
@@ -53,7 +55,7 @@ def prepare_facts(recipe: TeachRecipe, run: RunDirectory) -> dict[str, Prepared]
     if not sources:
         return {}
     prepared = {}
-    with sole_writer(run.path, run.lock_file), ExitStack() as stack:
+    with ExitStack() as stack:
         if run.info() is None:
             run.update_info(kind="teach", status="prepared", lessons=[], data={})
         preparer = _Preparer(recipe, run, stack)

@@ -6,7 +6,6 @@ from pathlib import Path
 import torch
 
 from rl.batches import Trajectory, depth_first
-from rl.digest import digest_of
 from rl.objectives import IMITATION
 from rl.policy import Policy
 from rl.settings import Teaching
@@ -17,6 +16,7 @@ from sampling.models import ModelSource, compute_dtype
 from sampling.prompts import PromptStyle
 from sampling.records.example import Example, Expert, Learned
 from sampling.records.topic import Topic
+from sampling.sources.digests import digest_of
 from sampling.tokenizer import Tokenizer
 
 _STATE = "pupil.pt"

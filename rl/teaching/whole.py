@@ -8,12 +8,12 @@ from typing import Any
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from rl.digest import digest_of
 from rl.teaching.optimiser import Optimiser
 from sampling.models import ModelSource
 from sampling.records.example import Expert
 from sampling.records.problem import Asked
 from sampling.records.topic import Topic
+from sampling.sources.digests import digest_of
 
 
 class WholeModel:

@@ -1,6 +1,5 @@
 """The guard's part of a run directory: its log, its samples, and what its rollbacks abandoned."""
 
-import json
 import re
 import shutil
 from collections.abc import Mapping
@@ -8,8 +7,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from sampling.records.errors import UsageError
 from sampling.records.files import write_whole
-from sampling.records.run import RunDirectory, json_lines
+from sampling.records.logs import Line, json_lines, read_lines
+from sampling.records.run import RunDirectory
 
 Action = Literal["pass", "warn", "stop", "rollback"]
 
@@ -43,13 +44,33 @@ class Look:
         return f"At step {self.step} the guard {found} {figures}. {deeds[self.action]}"
 
 
+def _is_look(line: Line) -> bool:
+    """Whether a line of guard.jsonl has just the fields of a `Look`, with values that make sense."""
+    try:
+        look = Look(**line)
+        look.sentence()
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return False
+    return all(isinstance(number, int) for number in (look.step, look.attempt, look.good))
+
+
 class GuardLog:
     def __init__(self, run: RunDirectory) -> None:
         self._run, self._file = run, run.path / "guard.jsonl"
 
     def looks(self) -> list[Look]:
-        lines = self._file.read_text().splitlines() if self._file.exists() else []
-        return [Look(**json.loads(line)) for line in lines]
+        """A damaged line raises `UsageError`: it may be the one that stopped or rolled back the run."""
+        lines, damaged = read_lines(self._file, _is_look, is_appended=False)
+        if damaged:
+            raise UsageError(
+                f"Line {damaged[0]} of {self._file} is damaged. Restore the file, or mend that line."
+            )
+        return [Look(**line) for line in lines]
+
+    def unfinished_rollback(self) -> Look | None:
+        """The newest rollback, if it has been logged and run.json does not say that it was carried out."""
+        rollbacks = [look for look in self.looks() if look.action == "rollback"]
+        return rollbacks[-1] if (self._run.info() or {}).get("rollbacks", 0) < len(rollbacks) else None
 
     def add(self, look: Look) -> None:
         self._write([*self.looks(), look])
@@ -69,13 +90,13 @@ class GuardLog:
 
         A kill may fall anywhere: it is safe to call this again.
         """
-        run, rollbacks = self._run, [look for look in self.looks() if look.action == "rollback"]
-        if (run.info() or {}).get("rollbacks", 0) < len(rollbacks):
-            self._abandon(rollbacks[-1])
-            run.update_info(rollbacks=len(rollbacks))
+        run, rollbacks = self._run, self.rollbacks()
+        if rollback := self.unfinished_rollback():
+            self._abandon(rollback)
+            run.update_info(rollbacks=rollbacks)
         looks, step = self.looks(), run.saved_step()
         if looks:
-            self._write([look for look in looks if look.step <= step or look.attempt < len(rollbacks)])
+            self._write([look for look in looks if look.step <= step or look.attempt < rollbacks])
         for file in self._after(step):
             if file.is_file():
                 file.unlink()

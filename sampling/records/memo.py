@@ -18,7 +18,7 @@ class Memo:
         """None where there is no result. A key is anything that JSON can hold, and is kept only as a hash."""
         try:
             return json.loads(self._file(key).read_bytes())
-        except FileNotFoundError:
+        except (FileNotFoundError, ValueError):  # a damaged result is got again
             return None
 
     def put(self, key: object, result: object) -> None:

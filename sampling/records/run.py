@@ -4,7 +4,6 @@ A folder is filled under a hidden name and then renamed, so it is either whole o
 """
 
 import json
-import math
 import os
 import shutil
 import threading
@@ -19,7 +18,8 @@ from sampling.records.checkpoint import Checkpoint
 from sampling.records.credentials import hide_secrets
 from sampling.records.errors import UsageError
 from sampling.records.files import write_whole
-from sampling.records.manifest import MANIFEST, read_manifest
+from sampling.records.logs import Log, json_lines, read_log
+from sampling.records.manifest import MANIFEST, damaged, read_manifest
 from sampling.records.samples import SCHEMA, TEXTS, write_samples
 
 FORMAT = 1
@@ -27,8 +27,6 @@ FORMAT = 1
 Part = Literal["checkpoints", "state"]
 # The guard also looks between checkpoints, so its samples are kept out of the temporal pool.
 Shelf = Literal["samples", "guard"]
-# A line for each step, and in a taught run one for each held-out loss and each cross-lesson answer.
-Log = Literal["metrics", "panel-losses", "cross-lesson"]
 
 INFO = "run.json"
 # In the order in which they are uploaded: what is moved must arrive before it leaves its old place.
@@ -59,6 +57,12 @@ OUR_NAMES = (
 )
 # A run only adds files of new names to these.
 _SHARED_NAMES = ("earlier", "pending", "tensorboard")
+_INFO_TYPES = {
+    **dict.fromkeys(("step", "state_step", "rollbacks", "rows"), int),
+    **dict.fromkeys(("notes", "lessons", "lineage", "runs"), list),
+    **dict.fromkeys(("data", "origins", "base_files"), dict),
+    **dict.fromkeys(("name", "base_digest"), str),
+}
 _UPDATING = threading.Lock()
 
 
@@ -80,6 +84,12 @@ class RunDirectory:
             raise UsageError(f"{file} does not describe a retainrl run. Choose another folder.") from error
         if not readable:
             raise UsageError(f"{self.path} is a run of format {info['format']}. Upgrade retainrl to open it.")
+        if wrong := [
+            key for key, kind in _INFO_TYPES.items() if key in info and not isinstance(info[key], kind)
+        ]:
+            raise UsageError(
+                f"{file} is damaged: its {wrong[0]} is of the wrong type. Restore it from a backup."
+            )
         return info
 
     def name(self) -> str:
@@ -99,10 +109,7 @@ class RunDirectory:
         return [] if self.info() else [name for name in ours if (self.path / name).exists()]
 
     def metrics(self, log: Log = "metrics") -> list[dict[str, Any]]:
-        file = self.path / f"{log}.jsonl"
-        text = file.read_text() if file.exists() else ""
-        # What follows the last newline is nothing, or a line that a kill cut short.
-        return [json.loads(line) for line in text.split("\n")[:-1]]
+        return read_log(self.path / f"{log}.jsonl", log)
 
     def append_metrics(self, line: Mapping[str, Any], log: Log = "metrics") -> None:
         with (self.path / f"{log}.jsonl").open("ab") as file:
@@ -110,12 +117,20 @@ class RunDirectory:
 
     def checkpoints(self) -> list[Checkpoint]:
         """The committed checkpoints, oldest first, without the base model."""
-        manifests = filter(
-            None, map(read_manifest, filter(Path.is_dir, self.path.glob("checkpoints/step-*")))
+        checkpoints = []
+        for folder in filter(Path.is_dir, self.path.glob("checkpoints/step-*")):
+            if manifest := read_manifest(folder):
+                if not (isinstance(manifest.get("step"), int) and manifest.keys() >= {"digest", "parent"}):
+                    raise damaged(folder / MANIFEST)
+                checkpoints.append(Checkpoint(manifest["step"], manifest["digest"], manifest["parent"]))
+        return sorted(checkpoints, key=lambda checkpoint: checkpoint.step)
+
+    def state_steps(self) -> list[int]:
+        """The steps of the states that have been written whole, oldest first, committed or not."""
+        numbers = (
+            file.parent.name.removeprefix("step-") for file in self.path.glob(f"state/step-*/{MANIFEST}")
         )
-        return sorted(
-            (Checkpoint(m["step"], m["digest"], m["parent"]) for m in manifests), key=lambda c: c.step
-        )
+        return sorted(int(number) for number in numbers if number.isdecimal())
 
     def lineage(self) -> list[dict[str, Any]]:
         """Every checkpoint that a taught run has made, oldest first, even if it has been deleted."""
@@ -209,12 +224,3 @@ class RunDirectory:
         for folder in list(self.path.glob("state/step-*")):
             if (number := folder.name.removeprefix("step-")).isdecimal() and int(number) not in steps:
                 self.discard("state", int(number))
-
-
-def json_lines(lines: Iterable[Mapping[str, Any]]) -> bytes:
-    """JSON has no NaN or infinity, so they become null."""
-    finite = (
-        {key: None if isinstance(v, float) and not math.isfinite(v) else v for key, v in line.items()}
-        for line in lines
-    )
-    return "".join(json.dumps(line) + "\n" for line in finite).encode()

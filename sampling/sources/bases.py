@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sampling.records.errors import UsageError
-from sampling.records.remote.folder import is_url
+from sampling.records.remote.folder import is_url, is_users_store
 from sampling.sources import verl
 from sampling.sources.digests import weights_digest
 from sampling.sources.folders import plain_folder
@@ -16,8 +16,13 @@ from sampling.sources.saved import ADAPTED, SavedModel
 from sampling.sources.steps import at_step, saved_in
 
 
-def recorded_model(name: str, revision: str | None = None) -> SavedModel | None:
-    """Step 0 as a recipe or an adapter names it, or None where it is no longer to be found."""
+def recorded_model(name: str, revision: str | None = None, is_given: bool = False) -> SavedModel | None:
+    """Step 0 as a recipe or an adapter names it, or None where it is no longer to be found.
+
+    Unless the name `is_given` by the user, it may be a stranger's, and cannot choose a server to contact.
+    """
+    if is_url(name) and not (is_given or is_users_store(name)):
+        return None
     try:
         name = str(outline(name)) if is_url(name) else name
         if name and Path(name).is_dir():
@@ -34,7 +39,8 @@ def recorded_model(name: str, revision: str | None = None) -> SavedModel | None:
 def with_bases(models: Sequence[SavedModel], given: SavedModel | None) -> list[SavedModel]:
     """`given` is `--base`, or the base of the models' run."""
     names = {saved.architecture for saved in models if saved.layout in ADAPTED}
-    recorded = {name: recorded_model(name) for name in names}
+    # A run knows its base by its contents, whatever is now at the path that its adapters name.
+    recorded = {name: given if given and given.expected else recorded_model(name) for name in names}
     attached = []
     for saved in models:
         try:

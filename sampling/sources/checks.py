@@ -22,6 +22,7 @@ from sampling.sources.files import (
     unreadable,
 )
 from sampling.sources.remote import fetch_verified
+from sampling.sources.run_base import difference_from_run
 from sampling.sources.saved import SavedModel
 from sampling.sources.tensors import Stored, lora_modules, without_peft_prefix
 from sampling.sources.weights import own_tensors, skeleton, whole_tensors
@@ -65,6 +66,8 @@ def _check(saved: SavedModel, model_args: Mapping[str, Any]) -> None:
         _check_adapter(saved, model, without_peft_prefix(own_tensors(saved, folder)))
     elif not saved.revision:
         _check_whole(saved, model, whole_tensors(saved, folder))
+    if difference := difference_from_run(saved, model_args):
+        raise UsageError(difference)
     if not saved.tokenizer:
         raise UsageError(f"{folder} has no tokenizer. Give the model that it came from with --base.")
 
@@ -87,6 +90,11 @@ def _causal_skeleton(saved: SavedModel, model_args: Mapping[str, Any]) -> PreTra
     try:
         model = skeleton(saved, model_args, Path(saved.location))
     except (OSError, ImportError, KeyError, StrictDataclassError, TypeError, ValueError) as error:
+        if "trust_remote_code" in str(error):
+            raise UsageError(
+                f"{saved.location} runs code of its own. If you trust it, add "
+                "model_args.trust_remote_code=true."
+            ) from error
         reason = str(error).splitlines()[0]
         raise UsageError(f"{saved.location} cannot be built as a causal language model: {reason}") from error
     # A reward model or an encoder can be built as a causal model, but was not saved as one.

@@ -1,4 +1,4 @@
-"""Hashing a saved model's files."""
+"""Hashing a model's files, or its tensors."""
 
 import hashlib
 import json
@@ -7,9 +7,13 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sampling.sources.downloads import fetch
 from sampling.sources.files import ADAPTER_CONFIG, TENSOR_SUFFIXES, read_json, unreadable
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # Part of every digest: another size would orphan every cached generation.
 _PIECE_BYTES = 16 << 20
@@ -32,6 +36,17 @@ def weights_digest(folder: Path, files: Iterable[str]) -> str:
     return folder_digest(
         folder, [own for own in files if own.endswith(TENSOR_SUFFIXES) or own == "config.json"], ""
     )
+
+
+def digest_of(weights: Iterable[tuple[str, "Tensor"]]) -> str:
+    """Return the SHA-256 of tensors' names and bytes, by which a run knows its models."""
+    import torch
+
+    digest = hashlib.sha256()
+    for name, tensor in weights:
+        digest.update(name.encode())
+        digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 def file_digest(file: Path) -> str:

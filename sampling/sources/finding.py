@@ -18,6 +18,7 @@ from sampling.sources.folders import has_any_weights, own_tokenizer
 from sampling.sources.hub import hub_model, is_hub_name
 from sampling.sources.pooling import as_pool, as_rivals
 from sampling.sources.remote import outline
+from sampling.sources.run_base import difference_from_run, recorded_base
 from sampling.sources.saved import ADAPTED, SavedModel, Source, broken
 from sampling.sources.steps import at_step, is_model, saved_in, step_of, steps_in
 
@@ -106,8 +107,9 @@ def _open_folder(folder: Path, step: int | None, given: SavedModel | None) -> So
             raise UsageError(_nothing_in(folder, run))
         models = [saved_in(folder)]
     if run:
-        base = _base_of_run(run, given)
-        if base is given:  # the digest that the run recorded for an adapter covers the base that has gone
+        base = _base_of_run(run, given, models)
+        if given and base.location == given.location and base.known_digest == given.known_digest:
+            # The digest that the run recorded for an adapter covers the base that has gone.
             models = [replace(own, known_digest=None) if own.layout in ADAPTED else own for own in models]
         source = _source(run.name(), str(run.path), models, base)
         source = replace(source, recipe_file=run.recipe_file if run.recipe_file.exists() else None)
@@ -161,17 +163,36 @@ def _run(folder: Path) -> RunDirectory | None:
     return run if run.recipe_file.exists() and run.info() else None
 
 
-def _base_of_run(run: RunDirectory, given: SavedModel | None) -> SavedModel:
+def _base_of_run(run: RunDirectory, given: SavedModel | None, models: list[SavedModel]) -> SavedModel:
+    """The model that the run began with, or `--base` where that has gone or changed.
+
+    Adapters mean nothing on another model, so for them `--base` too must be the one that the run recorded.
+    """
     try:
         recipe = YAML(typ="safe", pure=True).load(run.recipe_file.read_bytes())
         name, revision = str(recipe["model"]), (recipe.get("model_args") or {}).get("revision")
-    except (YAMLError, KeyError, TypeError) as error:
+    except (YAMLError, AttributeError, KeyError, TypeError) as error:
         raise UsageError(f"{run.recipe_file} does not name a model. Restore it.") from error
-    base = recorded_model(str(run.path / name) if (run.path / name).is_dir() else name, revision)
-    if base is not None:
-        return replace(base, known_digest=(run.info() or {}).get("base_digest"))
-    gone = broken(name, f"is the base model of {run.path}, and cannot be found. Give it with --base.")
-    return given or at_step(gone, 0)
+    adapter = next((saved for saved in reversed(models) if saved.layout in ADAPTED), None)
+    info, expected = run.info() or {}, recorded_base(run, adapter)
+    name = str(run.path / name) if os.path.isdir(run.path / name) else name  # noqa: PTH112 (it never raises)
+    if base := recorded_model(name, info.get("base_commit") or revision):
+        base = replace(base, known_digest=info.get("base_digest"), expected=expected)
+        if given is None or _is_unchanged(base):
+            return base
+    if given is None:
+        return at_step(
+            broken(name, f"is the base model of {run.path}, and cannot be found. Give it with --base."), 0
+        )
+    # Its tokenizer or settings may differ, so only the weights are compared, and it has a digest of its own.
+    return replace(given, expected=expected and replace(expected, settings_files=())) if adapter else given
+
+
+def _is_unchanged(base: SavedModel) -> bool:
+    try:
+        return not (base.fault or difference_from_run(base, {}))
+    except (UsageError, OSError, ValueError):  # it cannot be read
+        return False
 
 
 def _nothing_in(folder: Path, run: RunDirectory | None) -> str:

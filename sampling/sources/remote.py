@@ -7,6 +7,7 @@ Weights come only once their model is known to be used.
 import re
 from pathlib import Path
 
+from sampling.records.errors import UsageError
 from sampling.records.manifest import check_files, read_manifest
 from sampling.sources import downloads
 from sampling.sources.files import SETTINGS_FILES, VERL_TRACKER, matching
@@ -49,9 +50,17 @@ def fetch_verified(saved: SavedModel) -> None:
         return
     folder = Path(saved.location)
     manifest = read_manifest(folder)
-    listed = manifest.get("files", {}) if manifest.keys() >= {"step", "digest", "parent"} else {}
+    is_ours = manifest.keys() >= {"step", "digest", "parent"}
+    listed = manifest.get("files", {}) if is_ours else {}
     downloads.fetch(folder / name for name in (*saved.files, *listed))
     for unused in downloads.awaited(folder):  # loaders would take an empty *.safetensors for weights
         if unused.parent == folder:
             unused.unlink(missing_ok=True)
     check_files(folder, listed, folder)
+    if is_ours:
+        # A run writes no links. In somebody else's, one could pass a file of the user's off as a template.
+        for file in (folder / name for name in saved.files if name not in listed):
+            if not file.resolve().is_relative_to(folder.resolve()):
+                raise UsageError(
+                    f"{file} leads out of its checkpoint, and the manifest does not list it. Remove it."
+                )

@@ -19,6 +19,21 @@ ADAPTED = ("adapter", "bank")
 
 
 @dataclass(frozen=True)
+class RunBase:
+    """What the run in the folder `run` recorded of the model that it began with."""
+
+    run: str
+    # Of the tensors as the learner held them: on this device, and with a new adapter like this one merged in.
+    digest: str
+    device: str
+    merged_adapter: "SavedModel | None"
+    # The digest of each file of a folder, or the commit of a hub model. A run may have neither.
+    weight_files: tuple[tuple[str, str], ...]
+    settings_files: tuple[tuple[str, str], ...]
+    commit: str | None
+
+
+@dataclass(frozen=True)
 class SavedModel:
     """One set of weights, not yet read."""
 
@@ -44,6 +59,8 @@ class SavedModel:
     # Kept for `check_models`, so that a broken checkpoint blocks only the jobs that use it.
     fault: str | None = None
     known_digest: str | None = None
+    # Set where this stands for a run's base model. `check_models` makes sure that it still is that model.
+    expected: RunBase | None = None
 
     @cached_property
     def digest(self) -> str:

@@ -1,11 +1,16 @@
+import json
 import shutil
 
 import pytest
 
+from cluster import train
 from cluster.inputs import read_inputs
 from cluster.recipes.files import dump_recipe, load_recipe
-from cluster.resuming import check_resume, differences, on_its_device, on_its_ranks
+from cluster.resuming import check_resume, differences, locked_run, on_its_device, on_its_ranks
+from sampling.records.catching_up import catch_up
 from sampling.records.errors import UsageError
+from sampling.records.looks import GuardLog, Look
+from sampling.records.manifest import file_names
 from sampling.records.run import RunDirectory
 from tests.saving import save
 
@@ -80,3 +85,71 @@ def test_a_run_whose_checkpoints_were_moved_away_is_not_started_again(run, job):
     shutil.rmtree(run.path / "checkpoints")
     with pytest.raises(UsageError, match="got to step 2"):
         check_resume(run, load_recipe(job), [])
+
+
+def contents(run):
+    return {name: (run.path / name).read_bytes() for name in file_names(run.path) if name != ".lock"}
+
+
+@pytest.mark.parametrize("is_local", [True, False])
+@pytest.mark.parametrize(("recorded", "newest_has_checkpoint"), [(0, True), (2, True), (2, False)])
+def test_a_run_goes_on_from_its_newest_save_whatever_an_old_run_json_says(
+    run, job, recorded, newest_has_checkpoint, is_local
+):
+    save(run, 4)
+    save(run, 6, checkpoint=newest_has_checkpoint)
+    before = run.info()
+    run.update_info(step=recorded, state_step=recorded)
+    catch_up(run, is_local)
+    check_resume(run, load_recipe(job), [])
+    GuardLog(run).rewind()
+    assert (run.saved_step(), run.state_steps(), run.info()["step"]) == (6, [6], before["step"])
+    assert [checkpoint.step for checkpoint in run.checkpoints()] == [2, 4, 6][: 2 + newest_has_checkpoint]
+
+
+def test_a_taught_runs_lineage_is_restored_with_its_step(run):
+    run.update_info(kind="teach", trainable=5, lineage=[{"step": 2}])
+    save(run, 4)
+    (run.folder("checkpoints", 4) / "router.json").write_text(json.dumps({"adapters": {"adapter-1": "a"}}))
+    run.update_info(step=2, state_step=2)
+    catch_up(run, is_local=True)
+    assert run.lineage() == [
+        {"step": 2},
+        {"step": 4, "digest": "digest-4", "parent": None, "trainable": 5, "adapters": {"adapter-1": "a"}},
+    ]
+
+
+def test_what_a_rollback_abandoned_is_not_taken_for_the_newest_save(run):
+    save(run, 4, keep_state=2)
+    GuardLog(run).add(Look(5, 0, "rollback", 2, 0.01, {}))
+    run.update_info(step=2, state_step=2)  # and then the job was killed
+    catch_up(run, is_local=True)
+    assert (run.saved_step(), GuardLog(run).unfinished_rollback().good) == (2, 2)
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        ("no state", "cannot go on without"),
+        ("damaged state", "not what was saved"),
+        ("seed=1", "another recipe"),
+    ],
+)
+def test_a_run_with_an_old_run_json_that_cannot_go_on_loses_nothing(run, job, fault, said):
+    save(run, 4)
+    run.update_info(step=0, state_step=0)
+    if fault == "no state":
+        shutil.rmtree(run.path / "state")
+    if fault == "damaged state":
+        (run.folder("state", 4) / "weights").write_text("damaged")
+    before = contents(run)
+    with pytest.raises(UsageError, match=said):
+        train(load_recipe(job, [f"out={run.path}", *[fault] * ("=" in fault)]))
+    assert contents(run) | {"run.json": b""} == before | {"run.json": b""}
+
+
+def test_a_second_job_is_turned_away_before_it_reads_or_changes_the_run(run, job):
+    before = contents(run)
+    with locked_run(run), pytest.raises(UsageError, match="Another job is writing"):
+        train(load_recipe(job, [f"out={run.path}", "seed=1", "data.train=missing.jsonl"]))
+    assert contents(run) == before

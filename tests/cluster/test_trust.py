@@ -1,18 +1,29 @@
 """What somebody else's run may do to the commands that read it, and what a run keeps of secrets."""
 
 import shutil
+import subprocess
+import threading
+import time
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import psutil
 import pytest
 from ruamel.yaml import YAML
 
+from cluster.cli import app
 from cluster.inputs import read_inputs
 from cluster.recipes.files import dump_recipe, load_recipe
 from cluster.recipes.inherited import eval_recipe, inherited_model_args, inherited_recipe
 from cluster.resuming import differences
 from sampling.records.errors import UsageError
 from sampling.records.files import write_whole
+from sampling.records.manifest import file_names
 from sampling.records.run import RunDirectory
+from sampling.sources.checks import check_models
 from sampling.sources.finding import open_sources
+from tests.cluster.jobs import RETAINRL, retainrl
+from tests.tiny import save_tiny_model
 
 SECRET = "hunter2"
 
@@ -141,3 +152,76 @@ def test_a_mistake_in_a_recipe_does_not_print_its_secret(job, override):
     with pytest.raises(UsageError) as refusal:
         load_recipe(job, [override])
     assert SECRET not in str(refusal.value)
+
+
+# It runs in the learner, so the worker hangs just before it is sent the new weights.
+HANGING_ADVANTAGE = """\
+import pathlib, psutil
+
+def advantage(rewards):
+    flag = pathlib.Path({flag!r})
+    if flag.exists():
+        [worker] = (p for p in psutil.Process().parent().children() if p.name().startswith("ray::Rollout"))
+        worker.suspend()
+        flag.rename(flag.with_name(f"hung-{{worker.pid}}"))
+    return rewards - rewards.mean()
+"""
+
+
+@pytest.fixture
+def served(job):
+    """The host and port of a web server that has the job's files."""
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=job.parent)
+    ) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.mark.slow
+def test_a_run_with_secrets_saves_past_a_hung_worker_and_resumes_with_an_old_run_json(
+    job, served, model_folder
+):
+    folder, run = job.parent, RunDirectory(job.parent / "run")
+    base = shutil.copytree(model_folder, folder / "base")
+    (folder / "hanging.py").write_text(HANGING_ADVANTAGE.format(flag=str(folder / "hang")))
+
+    def command(secret):
+        return [
+            *("train", job, f"out={run.path}", f"model={base}", f"model_args.token={secret}"),
+            f"data.train=http://me:{secret}@{served}/train.jsonl",
+            f"eval.benchmarks.heldout=http://{served}/train.jsonl?X-Amz-Signature={secret}",
+            *("train.lora={}", f"train.advantage={folder}/hanging.py:advantage", "checkpoints.every=9"),
+        ]
+
+    (folder / "hang").touch()
+    with subprocess.Popen(
+        [RETAINRL, *map(str, command(SECRET))], stderr=subprocess.PIPE, text=True
+    ) as driver:
+        try:
+            while not (hung := list(folder.glob("hung-*"))) and driver.poll() is None:
+                time.sleep(0.1)
+            assert hung, driver.stderr.read()
+            worker = psutil.Process(int(hung[0].name.removeprefix("hung-")))
+            time.sleep(3)  # for the transfer to begin; an earlier signal would skip it
+            old_info = (run.path / "run.json").read_bytes()
+            driver.terminate()
+            said = driver.communicate(timeout=120)[1]
+        finally:
+            driver.kill()
+    assert (driver.returncode, run.saved_step(), len(run.metrics())) == (130, 1, 1), said
+    assert not psutil.wait_procs([worker], timeout=30)[1]
+
+    (run.path / "run.json").write_bytes(old_info)
+    resumed = retainrl(*command(f"{SECRET}-renewed"))
+    assert "Going on from step 1" in resumed.stderr
+    assert [line["step"] for line in run.metrics()] == list(range(1, 10))
+    assert SECRET not in said + resumed.stdout + resumed.stderr
+    assert [name for name in file_names(run.path) if SECRET.encode() in (run.path / name).read_bytes()] == []
+
+    run.update_info(base_files={})  # as the first release left it, with only the learner's digest
+    check_models(sources(run)[0].checkpoints, {})
+    save_tiny_model(base, seed=5)
+    with pytest.raises(UsageError, match="is not the base model"):
+        app(["eval", str(run.path), "--data", str(folder / "heldout.jsonl"), "--out", str(folder / "eval")])

@@ -119,11 +119,16 @@ class Mirror:
     def _listing(self) -> dict[str, _Stamp]:
         found = {}
         for top in self._names:
-            for file in sorted([self._path / top, *(self._path / top).rglob("*")]):
+            for file in sorted([self._path / top, *(self._path / top).rglob("*")], key=_by_step):
                 name = file.relative_to(self._path).as_posix()
                 if ".partial/" not in f"{name}/" and file.is_file():
                     found[name] = _stamp(file)
         return found
+
+
+def _by_step(file: Path) -> str:
+    """A key that sorts step-2 before step-10, so that a checkpoint arrives only after all earlier ones."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), str(file))
 
 
 def _folder(name: str) -> str:

@@ -1,3 +1,4 @@
+import logging
 import math
 from itertools import count
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 from cluster.recipes.files import load_recipe
 from sampling.records import run as run_module
 from sampling.records.errors import UsageError
+from sampling.records.looks import GuardLog
 from sampling.records.run import RunDirectory
 from tests.saving import save
 
@@ -89,3 +91,38 @@ def test_a_run_of_format_1_opens_whole():
     assert written.shape == (3 * 8 * 4, 21)
     assert run.samples().select(written.column_names).equals(written)
     assert load_recipe(run.recipe_file).train.steps == 4
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        b'{"step": 2, "lo',
+        b"\xff\x00\x00",
+        b"[2]",
+        b'{"loss": 1}',
+        b'{"step": "2"}',
+        b'{"step": 2, "loss": "x"}',
+    ],
+)
+def test_a_damaged_line_of_metrics_is_named_and_left_out(tmp_path, caplog, monkeypatch, damage):
+    monkeypatch.setattr(logging.getLogger("sampling"), "propagate", True)
+    (tmp_path / "metrics.jsonl").write_bytes(b'\xef\xbb\xbf{"step": 1}\r\n' + damage + b'\n\n{"step": 3}')
+    assert RunDirectory(tmp_path).metrics() == [{"step": 1}, {"step": 3}]
+    assert f"Line 2 of {tmp_path / 'metrics.jsonl'} is damaged" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "said"),
+    [
+        ("guard.jsonl", '{"step": 2, "att', "Line 1 of .*guard.jsonl is damaged"),
+        ("guard.jsonl", '{"step": 2}\n', "Line 1 of .*guard.jsonl is damaged"),
+        ("run.json", '{"format": 1, "state_step": "2"}', "run.json is damaged: its state_step"),
+        ("checkpoints/step-2/manifest.json", '{"step": 2}', "manifest.json is missing, or is not what"),
+    ],
+)
+def test_a_damaged_record_that_says_where_the_run_is_stops_it_before_it_deletes(tmp_path, name, text, said):
+    save(run := RunDirectory(tmp_path), 2)
+    (tmp_path / name).write_text(text)
+    with pytest.raises(UsageError, match=said):
+        GuardLog(run).rewind()
+    assert run.state_steps() == [2]

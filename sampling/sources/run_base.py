@@ -1,0 +1,103 @@
+"""Recording a run's base model, and noticing when the folder or hub name has come to hold another."""
+
+import re
+from collections.abc import Iterable, Mapping
+from itertools import filterfalse
+from pathlib import Path
+from typing import Any
+
+from sampling.records.run import RunDirectory
+from sampling.sources.bases import recorded_model
+from sampling.sources.digests import digest_of, file_digest
+from sampling.sources.downloads import fetch
+from sampling.sources.files import SETTINGS_FILES
+from sampling.sources.remote import fetch_verified
+from sampling.sources.saved import RunBase, SavedModel
+
+
+def describe_base(name: str, revision: str | None) -> dict[str, Any]:
+    """Return the keys of run.json that identify the model with which a run begins."""
+    base = recorded_model(name, revision, is_given=True)
+    return {"base_files": _digests(base, base.files) if base else {}, "base_commit": base and base.revision}
+
+
+def recorded_base(run: RunDirectory, adapter: SavedModel | None) -> RunBase | None:
+    """Return what the run knows of its base model, or None if it has no SHA-256 of the weights.
+
+    `adapter` is one of the run's checkpoints, if those are adapters.
+    """
+    info = run.info() or {}
+    if not re.fullmatch(r"[0-9a-f]{64}", info.get("base_digest", "")):
+        return None
+    files = info.get("base_files", {}).items()
+    return RunBase(
+        run=str(run.path),
+        digest=info["base_digest"],
+        device=info.get("device", "cpu"),
+        merged_adapter=adapter if info.get("kind") != "teach" else None,
+        weight_files=tuple(file for file in files if not _is_setting(file[0])),
+        settings_files=tuple(file for file in files if _is_setting(file[0])),
+        commit=info.get("base_commit"),
+    )
+
+
+def changed_settings(base: SavedModel, recorded: Mapping[str, str]) -> list[str]:
+    """Name the configs and tokenizer files that are new, gone or other than `recorded`."""
+    now = _digests(base, filter(_is_setting, base.files))
+    return sorted(
+        name for name in filter(_is_setting, {*recorded, *now}) if now.get(name) != recorded.get(name)
+    )
+
+
+def difference_from_run(base: SavedModel, model_args: Mapping[str, Any]) -> str | None:
+    """Say how the model differs from the base that it is `expected` to be, if it does.
+
+    Files that are as recorded settle it. Otherwise the tensors are read, since they may only have been saved
+    in another way, or the run may have recorded no files.
+    """
+    if (expected := base.expected) is None or (base.revision and base.revision == expected.commit):
+        return None
+    fetch_verified(base)
+    weight_files = _digests(base, filterfalse(_is_setting, base.files)) if expected.weight_files else None
+    if expected.settings_files and (changed := changed_settings(base, dict(expected.settings_files))):
+        how = f"its {changed[0]} has changed"
+    elif weight_files != dict(expected.weight_files) and not _has_weights(base, expected, model_args):
+        how = "it has other weights"
+    else:
+        return None
+    return (
+        f"{base.location} is not the base model that {expected.run} was trained from: {how}. Restore that "
+        "model, or give a copy of it with --base."
+    )
+
+
+def _is_setting(name: str) -> bool:
+    return any(map(Path(name).match, SETTINGS_FILES))
+
+
+def _digests(model: SavedModel, names: Iterable[str]) -> dict[str, str]:
+    files = {name: Path(model.location, name) for name in names}
+    fetch(files.values())
+    return {name: file_digest(file) for name, file in files.items()}
+
+
+def _has_weights(base: SavedModel, expected: RunBase, model_args: Mapping[str, Any]) -> bool:
+    """Whether the tensors have the digest that the learner took, in a precision that it may have used."""
+    import torch
+
+    from sampling.sources.tensors import lora_modules, without_peft_prefix
+    from sampling.sources.weights import own_tensors, read_weights
+
+    # Merging in a new adapter adds zeros, which turns each -0.0 of its layers into 0.0.
+    adapted = set()
+    if adapter := expected.merged_adapter:
+        fetch_verified(adapter)
+        tensors = without_peft_prefix(own_tensors(adapter, Path(adapter.location)))
+        adapted = {f"{module}.weight" for module in lora_modules(tensors)}
+
+    def digest(dtype: torch.dtype) -> str:
+        weights = read_weights(base, base.location, dtype, model_args)
+        return digest_of((name, tensor + 0 if name in adapted else tensor) for name, tensor in weights)
+
+    dtypes = (torch.bfloat16, torch.float32) if expected.device == "cuda" else (torch.float32,)
+    return any(digest(dtype) == expected.digest for dtype in dtypes)
