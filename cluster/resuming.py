@@ -26,6 +26,7 @@ _LIBRARIES = ("retainrl", "torch", "transformers", "deepspeed", "ray", "vllm", "
 _FREE_KEYS = (
     "out",
     "checkpoints.*",
+    "cluster.check_fit",
     "cluster.colocate",
     "cluster.evaluators",
     "cluster.learners",
@@ -63,6 +64,7 @@ _FREE_KEYS = (
     "train.loss",
     "train.micro_batch_tokens",
     "train.offload",
+    "train.offload_idle",
     "train.prefix_trees",
     "train.replay.data",
     "writer*",

@@ -30,6 +30,9 @@ class _Upload:
     place: str
     path: Path
     contents: _Contents
+    # The folder whose layout the job's copy keeps, and the job's name for it.
+    root: Path
+    root_name: str
 
 
 class Uploads:
@@ -67,7 +70,7 @@ class Uploads:
         file, path = match[1], _absolute(match[1], folder)
         if path.is_symlink():  # its imports are looked for beside what it points to
             file = str(path.resolve())
-        return self._add(place, file, folder, _code) + (match[2] or "")
+        return self._add(place, file, folder, _code, _package_of(path)) + (match[2] or "")
 
     def model(self, place: str, text: str, folder: Path) -> str:
         """A hub name, or a folder that may be followed by a step."""
@@ -87,10 +90,10 @@ class Uploads:
         """By their names in the job. Raises `UsageError` as soon as they come to more than `LIMIT`."""
         files: dict[str, Path] = {}
         size = 0
-        for name, upload in self._uploads.items():
+        for upload in self._uploads.values():
             try:
                 for file in _listed(upload):
-                    inside = Path(name).parent / file.relative_to(upload.path.parent)
+                    inside = upload.root_name / file.relative_to(upload.root)
                     if inside.as_posix() not in files:
                         files[inside.as_posix()] = file
                         size += file.stat().st_size
@@ -103,7 +106,9 @@ class Uploads:
                 raise UsageError(f"In {upload.place}: {error}") from None
         return files
 
-    def _add(self, place: str, text: str, folder: Path, contents: _Contents) -> str:
+    def _add(
+        self, place: str, text: str, folder: Path, contents: _Contents, package: Path | None = None
+    ) -> str:
         if not text or "://" in text:
             return text
         path = _absolute(text, folder)
@@ -112,10 +117,11 @@ class Uploads:
         if text.startswith(("/", "~")) and not os.path.exists(path):  # noqa: PTH110 (it never raises)
             return text
         # Files keep their own and their folder's names, after which benchmarks and runs are called.
-        number = self._folders.setdefault(path.parent, len(self._folders))
-        parent = re.sub(r"[^\w.+@ -]", "_", path.parent.name) or "_"
-        name = f"uploads/{number}/{parent}/{path.name}"
-        self._uploads[name] = _Upload(place, path, contents)
+        path, root = (path.resolve(), package) if package else (path, path.parent)
+        number = self._folders.setdefault(root, len(self._folders))
+        root_name = f"uploads/{number}/" + (re.sub(r"[^\w.+@ -]", "_", root.name) or "_")
+        name = f"{root_name}/{path.relative_to(root).as_posix()}"
+        self._uploads[name] = _Upload(place, path, contents, root, root_name)
         return name
 
 
@@ -163,9 +169,22 @@ def _results(path: Path) -> Iterable[Path]:
     return files
 
 
+def _package_of(path: Path) -> Path | None:
+    """The package from which a user's file imports. A file that cannot be read is refused by `_code`."""
+    try:
+        return UserFunction.read(str(path)).package
+    except RewardError:
+        return None
+
+
 def _code(path: Path) -> Iterable[Path]:
-    UserFunction.read(str(path))  # for its message about a file that is not Python
-    return sorted(with_imports(path))
+    """A user's file, and those beside it or in its package that it imports."""
+    function, files = UserFunction.read(str(path)), with_imports(path)
+    if package := function.package:
+        files |= function.files().keys()
+        folders = {folder for file in files for folder in file.parents if folder.is_relative_to(package)}
+        files |= set(filter(Path.is_file, (folder / "__init__.py" for folder in folders)))
+    return sorted(files)
 
 
 def _refuse_model(path: Path) -> Iterable[Path]:

@@ -23,7 +23,7 @@ TOKENIZER_FILES = (
     "chat_template.*",
     "additional_chat_templates/*",
 )
-SETTINGS_FILES = (*TOKENIZER_FILES, "config.json", "generation_config.json", "*.py")
+SETTINGS_FILES = (*TOKENIZER_FILES, "config.json", "generation_config.json", "*processor_config.json", "*.py")
 
 UNFINISHED = "If training is still saving it, wait. Otherwise copy it again, or move it out of the way."
 

@@ -27,6 +27,7 @@ from cluster.submitting.bundle import PACKAGES, write_bundle
 from cluster.submitting.command import PATH_PARAMETERS, cluster_command
 from cluster.submitting.job import entrypoint, exit_status
 from cluster.submitting.uploads import LIMIT, Uploads
+from rewards.user_code import UserFunction
 from sampling.records.errors import UsageError
 from sampling.records.run import RunDirectory
 from tests.cluster.jobs import CHECKOUT, FORMAT_1, retainrl
@@ -365,3 +366,19 @@ def test_ctrl_c_stops_the_job_and_gives_it_time_to_save(head):
         assert "saved\n" in submit.stdout
         assert submit.wait(60) == 130
     assert [own["status"] for own in jobs(head).values() if "trap" in own["entrypoint"]] == ["STOPPED"]
+
+
+def test_a_function_takes_along_what_it_imports_from_its_package(tmp_path):
+    package = {"__init__": "TWO = 2", "common": "ONE = 1", "scores/__init__": "", "unused": ""}
+    package["scores/mine"] = "from .. import TWO\nfrom ..common import ONE\ndef score():\n  return ONE + TWO"
+    for name, text in package.items():
+        Path(f"pack/{name}.py").parent.mkdir(parents=True, exist_ok=True)
+        Path(f"pack/{name}.py").write_text(text)
+    command = unpacked(
+        tmp_path / "node", "grade", "graded.jsonl", "--grader", "pack/scores/mine.py:score", "--out", "/o"
+    )
+    shutil.rmtree("pack")
+    [reference] = (word.removeprefix("--grader=") for word in command if word.startswith("--grader"))
+    sent = UserFunction.read(str(tmp_path / "node" / reference))
+    assert sorted(sent.files().values()) == sorted(filter(None, package.values()))
+    assert not list((tmp_path / "node/uploads").rglob("unused.py"))

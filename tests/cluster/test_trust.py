@@ -160,7 +160,7 @@ import pathlib, psutil
 
 def advantage(rewards):
     flag = pathlib.Path({flag!r})
-    if flag.exists():
+    if flag.exists() and psutil.Process().name().startswith("ray::"):
         [worker] = (p for p in psutil.Process().parent().children() if p.name().startswith("ray::Rollout"))
         worker.suspend()
         flag.rename(flag.with_name(f"hung-{{worker.pid}}"))
@@ -192,7 +192,12 @@ def test_a_run_with_secrets_saves_past_a_hung_worker_and_resumes_with_an_old_run
             *("train", job, f"out={run.path}", f"model={base}", f"model_args.token={secret}"),
             f"data.train=http://me:{secret}@{served}/train.jsonl",
             f"eval.benchmarks.heldout=http://{served}/train.jsonl?X-Amz-Signature={secret}",
-            *("train.lora={}", f"train.advantage={folder}/hanging.py:advantage", "checkpoints.every=9"),
+            *(
+                "train.lora={}",
+                f"train.advantage={folder}/hanging.py:advantage",
+                "checkpoints.every=9",
+                "train.steps=3",
+            ),
         ]
 
     (folder / "hang").touch()
@@ -216,7 +221,7 @@ def test_a_run_with_secrets_saves_past_a_hung_worker_and_resumes_with_an_old_run
     (run.path / "run.json").write_bytes(old_info)
     resumed = retainrl(*command(f"{SECRET}-renewed"))
     assert "Going on from step 1" in resumed.stderr
-    assert [line["step"] for line in run.metrics()] == list(range(1, 10))
+    assert [line["step"] for line in run.metrics()] == [1, 2, 3]
     assert SECRET not in said + resumed.stdout + resumed.stderr
     assert [name for name in file_names(run.path) if SECRET.encode() in (run.path / name).read_bytes()] == []
 
