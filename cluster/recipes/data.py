@@ -18,8 +18,7 @@ class Data(Section):
     grader: GraderName = "auto"
     """For training rows that name no grader. `auto` chooses from each gold."""
     columns: Columns = {}
-    """The files' [columns](data.md#columns) for `id`, `prompt`, `gold`, `group`, `pair`, `grader`, `system`,
-    `context` or `tools`, where they are unusual. `null` keeps one of the last three out of the prompt."""
+    """The files' [columns](data.md#columns) for `prompt`, `gold`, `context` and so on, if unusual."""
     sample: Count | None = None
     """Train on only about so many problems: whole groups, picked at random, the same for every `seed`."""
     reply: Text | None = None
