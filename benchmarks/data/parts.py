@@ -25,9 +25,10 @@ _TOOLS = ("tools", "functions")
 _BEFORE_THE_QUESTION = (
     *("instruction", "instructions", "background", "context", "contexts", "passage", "passages", "article"),
     *("document", "documents", "paragraph", "paragraphs", "story", "body", "text", "dialogue", "schema"),
-    *("sql_context", "table", "premise", "premises", "sentence"),
+    *("sql_context", "table", "premise", "premises", "hypothesis", "sentence", "sentence1", "sentence2"),
 )
 _AFTER_THE_QUESTION = ("input", "starter_code")
+_QUESTIONS = ("question", "problem", "query")
 _MEDIA = ("image", "images", "video", "videos", "audio", "audios")
 # Of a passage that is an object, only these are shown. The rest may say which passage holds the answer.
 _TEXT_KEYS = (
@@ -111,10 +112,11 @@ def with_parts(
                 f"{grader}. To show them, choose the grader auto or name that column as the context."
             )
             unread = []
-        contexts = _needed(source, layout, rows, [*contexts, *unread])
+        questions = [name for name in filled(*_QUESTIONS) if _is_shared(rows, layout, name)]
+        contexts = _needed(source, layout, rows, [*contexts, *questions, *unread])
     if media := filled(*_MEDIA):
         _log.warning(f"{source}: models are given only text, so they will not see {media[0]!r}.")
-    last = {letters(name) for name in (*_AFTER_THE_QUESTION, *OPTION_LISTS)}
+    last = {letters(name) for name in (*_AFTER_THE_QUESTION, *_QUESTIONS, *OPTION_LISTS)}
     parts = _Parts(
         layout,
         before=[name for name in contexts if letters(name) not in last],
@@ -143,6 +145,13 @@ def _chosen_columns(source: str, names: Sequence[str], field: str, choice: str |
             )
         columns.append(column)
     return columns
+
+
+def _is_shared(rows: Sequence[_Row], layout: Layout, question: str) -> bool:
+    """Whether the prompt's column is only an instruction, which many of this column's questions share."""
+    columns = (layout.columns.get("prompt", question), question)
+    prompts, questions = ({str(row.get(column)) for row in rows} for column in columns)
+    return 2 * len(prompts) <= len(questions)
 
 
 def _needed(source: str, layout: Layout, rows: Sequence[_Row], columns: Sequence[str]) -> list[str]:

@@ -56,6 +56,13 @@ def test_what_the_question_is_about_joins_it_once(read, row, prompt):
     assert asked(read([row])[0]) == prompt
 
 
+def test_a_question_joins_a_prompt_that_is_only_an_instruction(read):
+    rows = [{"prompt": "Be exact.", "question": f"{n}+1?", "answer": n + 1} for n in (1, 2)]
+    assert [problem.prompt for problem in read(rows)] == ["Be exact.\n\n1+1?", "Be exact.\n\n2+1?"]
+    reworded = [row | {"prompt": f"Add one to {n}."} for n, row in enumerate(rows, start=1)]
+    assert read(reworded)[0].prompt == "Add one to 1."
+
+
 def test_a_short_input_is_kept_where_the_question_holds_it_by_chance(read):
     rows = [{"instruction": "Multiply by 3.", "input": n, "answer": 3 * n} for n in (3, 0)]
     assert [problem.prompt for problem in read(rows)] == ["Multiply by 3.\n\n3", "Multiply by 3.\n\n0"]
