@@ -10,7 +10,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from sampling.records.credentials import hide_secrets
 from sampling.records.errors import UsageError
+from sampling.records.outputs import FileInTheWayError
 from sampling.records.remote.copy import WorkingCopy, working_copy
 from sampling.records.remote.folder import is_url
 from sampling.records.run import RunDirectory
@@ -29,7 +31,10 @@ def report_run(run: RunDirectory, out: Path) -> str:
     from benchmarks.report.options import Options
     from benchmarks.samples.grading import Grading
 
-    return report_inputs([run.path], out, Options(), Grading())
+    try:
+        return report_inputs([run.path], out, Options(), Grading())
+    except FileInTheWayError as error:
+        return f"The job's results are saved, but its report was not written. {error}"
 
 
 def report_inputs(
@@ -71,7 +76,7 @@ def _read(paths: Sequence[Path], grading: "Grading", scratch: Path) -> "Samples"
     from benchmarks.samples.inputs import read_samples
 
     samples = read_samples(list(map(_located, paths)), grading, scratch)
-    return replace(samples, notes=list(map(shown, samples.notes)))
+    return replace(samples, notes=[hide_secrets(shown(note)) for note in samples.notes])
 
 
 def _located(path: Path) -> Path:

@@ -2,9 +2,26 @@
 
 from collections.abc import Sequence
 
-from benchmarks.report.cells import UNDEFINED, Cell, Table, rate, share, sides, signed, table
+from benchmarks.report.cells import (
+    UNDEFINED,
+    Cell,
+    Table,
+    rate,
+    reward,
+    reward_sides,
+    share,
+    sides,
+    signed,
+    table,
+)
+from benchmarks.report.findings import has_separate_reward
 from benchmarks.report.judged_wording import judged_table
-from benchmarks.report.temporal_tables import compared_pools, forgetting_tables, temporal_tables
+from benchmarks.report.temporal_tables import (
+    base_pass_table,
+    compared_pools,
+    forgetting_tables,
+    temporal_tables,
+)
 from benchmarks.report.wording import Json, points, points_range
 
 Named = Sequence[tuple[Cell, Json]]
@@ -26,11 +43,16 @@ def report_tables(benchmark: Json) -> list[Table]:
     ends = named[:1] + named[1:][-1:]
     return [
         *(judged_table(benchmark, named) if benchmark["judged"] else _accuracy(named)),
-        *(_change(benchmark["change"], [name.text for name, _ in ends]) if benchmark["change"] else []),
+        *(
+            _change(benchmark, benchmark["change"], [name.text for name, _ in ends])
+            if benchmark["change"]
+            else []
+        ),
         *_verdicts(named),
         *_confusion(ends),
+        *base_pass_table(benchmark),
         *temporal_tables(benchmark),
-        *(forgetting_tables(benchmark) if len(named) > 1 and not benchmark["judged"] else []),
+        *(forgetting_tables(benchmark) if len(named) > 1 and benchmark["metric"] == "accuracy" else []),
     ]
 
 
@@ -46,10 +68,11 @@ def comparison_tables(benchmark: Json) -> list[Table]:
         "lost_by_chance": "Either, by chance alone",
     }
     return [
-        *_change(benchmark | (benchmark["verdicts"] or {}), ["A", "B"]),
+        *_change(benchmark, benchmark | (benchmark["verdicts"] or {}), ["A", "B"]),
         *table(
             "Lost and gained",
-            "Shares of problems, with one draw from each side. The chance level compares A with itself.",
+            "Shares of problems, with one draw from each side. The chance level compares A with itself, "
+            "and is no test: gains lower the share lost, however many problems are ruined.",
             ["Problems that are", "Share"],
             [[Cell(name), rate(benchmark[key])] for key, name in swaps.items()],
         ),
@@ -61,22 +84,24 @@ def comparison_tables(benchmark: Json) -> list[Table]:
 
 
 def _accuracy(named: Named) -> list[Table]:
-    graded = any(own["reward"] != own["accuracy"] for _, own in named)
+    graded = any(has_separate_reward(row) for _, row in named)
     cut = any(own["truncated"] for _, own in named)
     note = (
         " A sample that was cut off at the token limit is graded as it stands, and is usually wrong. "
         "Accuracy when finished leaves those samples out."
     )
+    has_accuracy = any(row["accuracy"] for _, row in named)
     return table(
-        "Accuracy",
-        "Shares of samples, with the same weight for each problem." + note * cut,
+        "Accuracy" if has_accuracy else "Reward",
+        f"{'Shares of' if has_accuracy else 'Means over'} samples, with the same weight for each problem."
+        + note * (cut and has_accuracy),
         ["Checkpoint", "Accuracy", "Accuracy when finished", "Reward", "Answered", "Cut off", "Samples"],
         [
             [
                 name,
                 rate(own["accuracy"]),
                 rate(own["accuracy_finished"] if cut else None),
-                rate(own["reward"] if graded else None),
+                reward(own["reward"] if graded else None),
                 *map(share, [own["answered"], own["truncated"]]),
                 Cell(f"{own['samples']:,}"),
             ]
@@ -85,15 +110,22 @@ def _accuracy(named: Named) -> list[Table]:
     )
 
 
-def _change(change: Json, names: list[str]) -> list[Table]:
+def _change(benchmark: Json, change: Json, names: list[str]) -> list[Table]:
+    def cells(key: str) -> list[Cell]:
+        if key == "reward" and not benchmark["judged"]:
+            return reward_sides(change[key])
+        return sides(change.get(key), in_points=key == "gap")
+
     rows = [
-        [Cell(title), *sides(change.get(key), in_points=key == "gap")]
+        [Cell(title), *cells(key)]
         for key, title in _CHANGES.items()
         if key not in ("accuracy_finished", "reward") or _figures(change[key]) != _figures(change["accuracy"])
     ]
     for key in ("format", "judgement"):
         rows.append([Cell(f"Accuracy from {key}"), UNDEFINED, UNDEFINED, signed(change.get(f"{key}_gain"))])
-    note = "Differences are in points and paired by problem, and the significant ones are bold."
+    note = (
+        "Differences are paired by problem, those of rates are in points, and the significant ones are bold."
+    )
     return table("Change", note, ["Figure", *names, "Difference"], rows)
 
 

@@ -6,6 +6,7 @@ from statistics import fmean
 from benchmarks.report.headlines import outcome
 from benchmarks.report.wording import (
     Json,
+    amount,
     counted,
     direction,
     label,
@@ -25,7 +26,7 @@ _GAIN_WORTH_SEEING = 0.05
 
 
 def benchmark_warnings(benchmark: Json, last_step: int, *, trained: bool) -> Iterator[str]:
-    """`last_step` is the newest at which the run was sampled. A `trained` run has a recipe to mend."""
+    """`last_step` is the newest that the run reached. A `trained` run has a recipe to mend."""
     checkpoints, change = benchmark["checkpoints"], benchmark["change"]
     first, last = checkpoints[0], checkpoints[-1]
     yield from model_warnings(last, label(last), trained=trained and last["step"] > 0)
@@ -137,7 +138,7 @@ def grader_faults(checkpoints: Sequence[Json]) -> Iterator[str]:
 
 
 def _never_right(checkpoints: Sequence[Json]) -> bool:
-    return not any(own["accuracy"]["value"] for own in checkpoints)
+    return all(row["accuracy"] and not row["accuracy"]["value"] for row in checkpoints)
 
 
 def _format(change: Json, before: Sequence[Json], after: Sequence[Json], who: str | None) -> Iterator[str]:
@@ -146,7 +147,7 @@ def _format(change: Json, before: Sequence[Json], after: Sequence[Json], who: st
     if who and cut_before >= HEAVY_TRUNCATION > cut_after:
         yield (
             f"{percent(cut_before)} of completions from {who} were cut off at the token limit, against "
-            f"{percent(cut_after)} from {label(after[0])}, so part of any gain in accuracy is from finishing "
+            f"{percent(cut_after)} from {label(after[0])}, so part of any gain is from finishing "
             "in time. Raise eval.max_new_tokens to tell the two apart."
         )
     accuracy = change["accuracy"]
@@ -171,18 +172,21 @@ def _format(change: Json, before: Sequence[Json], after: Sequence[Json], who: st
 def _evidence(benchmark: Json, change: Json, checkpoints: Sequence[Json]) -> Iterator[str]:
     if outcome(change) != 0:
         return
-    accuracy = change["accuracy"]
-    if accuracy["difference"] < 0 and accuracy["p"] < SIGNIFICANCE:
+    metric = benchmark["metric"]
+    if (moved := change[metric]["difference"]) < 0 and change[metric]["p"] < SIGNIFICANCE:
+        how_far = f"{points(moved)} points" if metric == "accuracy" else amount(moved)
         yield (
-            f"A possible regression: accuracy changed by {points(accuracy['difference'])} points, which is "
-            "significant alone but not among all the benchmarks. Sample it again, on more problems."
+            f"A possible regression: {metric} changed by {how_far}, which is significant alone but not "
+            "among all the benchmarks. Sample it again, on more problems."
         )
     name = "gap" if change["gap"] else "accuracy"
     remedy = "Evaluate on more problems (eval.benchmarks, eval.limit)."
     if benchmark["groups"] < FEWEST_GROUPS:
         yield f"Too few problems to tell: with {size(benchmark)}, no change can be significant. {remedy}"
-    elif change[name]["high"] - change[name]["low"] > 2 * _GAIN_WORTH_SEEING and not _never_right(
-        checkpoints
+    elif (
+        change[name]
+        and change[name]["high"] - change[name]["low"] > 2 * _GAIN_WORTH_SEEING
+        and not _never_right(checkpoints)
     ):
         seeds = "sides" in benchmark and len(checkpoints) > 2
         yield (

@@ -2,7 +2,17 @@
 
 from dataclasses import dataclass
 
-from benchmarks.report.wording import Json, direction, p_values, percent, percent_range, points, points_range
+from benchmarks.report.wording import (
+    Json,
+    amount,
+    amount_range,
+    direction,
+    p_values,
+    percent,
+    percent_range,
+    points,
+    points_range,
+)
 
 
 @dataclass(frozen=True)
@@ -60,6 +70,23 @@ def difference(figure: Json | None) -> Cell:
         return UNDEFINED
     detail = f"{points_range(figure)}, {p_values(figure)}"
     return Cell(points(figure["difference"]), detail, strong=bool(direction(figure)))
+
+
+def reward(figure: Json | None) -> Cell:
+    return Cell(amount(figure["value"]), amount_range(figure)) if figure else UNDEFINED
+
+
+def reward_difference(figure: Json | None) -> Cell:
+    if not figure:
+        return UNDEFINED
+    detail = f"{amount_range(figure, signed=True)}, {p_values(figure)}"
+    return Cell(amount(figure["difference"], signed=True), detail, strong=bool(direction(figure)))
+
+
+def reward_sides(change: Json | None) -> list[Cell]:
+    if not change:
+        return [UNDEFINED] * 3
+    return [Cell(amount(change["a"])), Cell(amount(change["b"])), reward_difference(change)]
 
 
 def sides(change: Json | None, *, in_points: bool = False) -> list[Cell]:

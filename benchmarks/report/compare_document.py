@@ -9,10 +9,18 @@ from benchmarks.report.benchmark_warnings import comparison_warnings
 from benchmarks.report.changes import GAINS, RATES, VERDICT_RATES, change, correct_across, correct_grid, plain
 from benchmarks.report.figures import checkpoint_rows, extent
 from benchmarks.report.findings import comparison_findings
-from benchmarks.report.headlines import comparison_headline
+from benchmarks.report.headlines import comparison_headline, unsampled_end
 from benchmarks.report.judged import judged_block, other_judges
 from benchmarks.report.judged_wording import judged_findings, judged_warnings, with_balance
+from benchmarks.report.mismatches import (
+    MISMATCH_REMEDY,
+    differing_golds,
+    mismatch_sentence,
+    mismatched_problems,
+)
 from benchmarks.report.options import Options, unmet_cells
+from benchmarks.report.recipes import recipe_differences, same_recipe_sentence, unlike_seeds
+from benchmarks.report.regressions import correct_regressions, side_regressions
 from benchmarks.report.teaching.figures import as_worded
 from benchmarks.report.wording import Json, counted, listed
 from benchmarks.samples.sides import Seed, Side
@@ -23,7 +31,6 @@ from benchmarks.stats.pairing import aligned, counterpart, ending_at, unshared
 from benchmarks.stats.rates import checkpoint_rates
 from benchmarks.stats.seeds import compare_seeds
 from benchmarks.stats.temporal_grid import SELECTIONS, temporal_grid
-from rewards.grading import equivalent
 from sampling.records.errors import UsageError
 
 
@@ -48,6 +55,7 @@ def compare_document(a: Side, b: Side, options: Options) -> tuple[Json, list[Pai
     with_balance(benchmarks)
     changes = {name: own.pop("change") for name, own in benchmarks.items()}
     correct_across(changes.values())
+    correct_regressions(benchmarks.values())
 
     taught = [seed.samples.taught[seed.run] for seed in a.seeds + b.seeds if seed.run in seed.samples.taught]
     warnings = []
@@ -69,13 +77,36 @@ def compare_document(a: Side, b: Side, options: Options) -> tuple[Json, list[Pai
         warnings += [f"{name}: {sentence}" for sentence in doubts]
     notes += [note for seed in a.seeds + b.seeds for note in seed.samples.notes]
     first = next(iter(pairings.values()))
+    recipes = [[seed.samples.recipes.get(seed.run) for seed in side.seeds] for side in (a, b)]
+    known = [[recipe for recipe in side if recipe] for side in recipes]
+    differences = recipe_differences(*known) if known == recipes else None
+    notes += [*unlike_seeds("A", known[0]), *unlike_seeds("B", known[1])]
     return {
-        "headline": comparison_headline(changes, seeds=(len(a.seeds), len(b.seeds))),
+        "headline": _headline(a, b, benchmarks, changes, differences),
         "warnings": [*warnings, *dict.fromkeys(notes)],
+        "recipe_differences": differences,
         "a": _described(a, first.a),
         "b": _described(b, first.b),
         "benchmarks": benchmarks,
     }, list(pairings.values())
+
+
+def _headline(a: Side, b: Side, benchmarks: Json, changes: Json, differences: list[Json] | None) -> str:
+    """The result, after whatever a reader must know first: missing samples, or that only the seed differs."""
+    seeds = len(a.seeds), len(b.seeds)
+    text = comparison_headline(benchmarks, changes, seeds)
+    steps = {seed.step for seed in a.seeds + b.seeds}
+    if differences is not None and 0 not in steps:
+        if len(steps) == 1 and (same := same_recipe_sentence(differences, "A", "B")):
+            text = f"{same} {text}"
+        elif differences and seeds == (1, 1):
+            text += " Each side is one run, so the luck of its seed may be part of a difference."
+    cut_short = [
+        unsampled_end(name if len(side.seeds) == 1 else f"{name} ({seed.name})", seed.wanted_step, seed.step)
+        for name, side in [("A", a), ("B", b)]
+        for seed in side.seeds
+    ]
+    return "".join([*cut_short, text])
 
 
 def _described(side: Side, evaluations: list[Evaluation]) -> Json:
@@ -107,6 +138,16 @@ def _pairings(a: Side, b: Side, common: bool, notes: list[str]) -> Iterator[Pair
     for match in (match for match in matched if not other_judges(match)):
         name = next((own.name for own in match if own.name != "default"), "default")
         parts = [replace(own, name=name) for own in aligned(match)]
+        mismatched = (
+            mismatched_problems(parts, [seed.samples.table for seed in a.seeds + b.seeds]) if parts else []
+        )
+        if mismatched:
+            fault = mismatch_sentence(mismatched, name, "the sides")
+            if not (parts := aligned(parts, without=mismatched)):
+                raise UsageError(f"{fault} {MISMATCH_REMEDY}")
+            if not common:
+                raise UsageError(f"{fault} {MISMATCH_REMEDY} --common compares only the rest.")
+            notes.append(f"{fault} The figures are of the rest.")
         if lacking := unshared(match):
             fault = (
                 f"{counted(len(lacking), 'problem')} of {name} {'is' if len(lacking) == 1 else 'are'} on "
@@ -121,28 +162,17 @@ def _pairings(a: Side, b: Side, common: bool, notes: list[str]) -> Iterator[Pair
                     f"{fault} Give --common to compare the {len(parts[0].problems.id):,} that are on both."
                 )
             notes.append(f"{fault} The figures are of the rest.")
-        notes += _differing_golds(parts)
+        if ids := differing_golds(parts):
+            notes.append(
+                f"{name}: The sides have different golds for {listed(ids)}. Check that an id names the same "
+                "problem on both."
+            )
         yield Pairing(parts[: len(a.seeds)], parts[len(a.seeds) :])
 
 
 def _evaluations(seed: Seed, evaluations: list[Evaluation]) -> list[Evaluation]:
     ended = (ending_at(own, seed.step) for own in evaluations if own.run == seed.run)
     return [replace(own, run=seed.name) for own in ended if own]
-
-
-def _differing_golds(parts: list[Evaluation]) -> Iterator[str]:
-    first = parts[0].problems
-    golds = zip(first.id, first.gold, *(own.problems.gold for own in parts[1:]), strict=True)
-    ids = [
-        id_
-        for id_, gold, *rest in golds
-        if gold and any(own and own != gold and not equivalent(gold, own, "auto") for own in rest)
-    ]
-    if ids:
-        yield (
-            f"{parts[0].name}: The sides have different golds for {listed(ids)}. Check that an id names the "
-            "same problem on both."
-        )
 
 
 def _figures(pairing: Pairing, options: Options) -> Json:
@@ -159,12 +189,14 @@ def _figures(pairing: Pairing, options: Options) -> Json:
         np.mean([own.accuracy for own in side], axis=0) for side in (rates[:seeds], rates[seeds:])
     )
     chance = np.mean([chance_loss(own.samples[:, 0], own.right[:, 0]) for own in last[:seeds]], axis=0)
-    chance = np.where(np.isnan(before), np.nan, chance)  # a judged benchmark has no accuracy
+    chance = np.where(np.isnan(before), np.nan, chance)  # where there is no accuracy
     swaps = {"lost": before * (1 - after), "gained": (1 - before) * after, "lost_by_chance": chance}
     return {
         **extent(last, moved["accuracy"]),
+        "metric": last[0].metric,
         "settings": {"a": pairing.a[0].settings, "b": pairing.b[0].settings},
         "change": moved,
+        **side_regressions(last[:seeds], last[seeds:]),
         **plain(estimate({name: Figure.mean(own) for name, own in swaps.items()}, groups)),
         "temporal": _temporal(pairing, options),
         "sides": {"a": rows[:seeds], "b": rows[seeds:]},

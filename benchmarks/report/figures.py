@@ -6,9 +6,10 @@ from dataclasses import asdict
 
 import numpy as np
 
-from benchmarks.report.changes import change, correct_grid, plain
+from benchmarks.report.changes import change, correct_family, correct_grid, plain
 from benchmarks.report.judged import mark_counts
 from benchmarks.report.options import Options
+from benchmarks.report.regressions import run_regressions
 from benchmarks.report.wording import Json
 from benchmarks.stats.evaluations import Evaluation
 from benchmarks.stats.forgetting import forgetting, lost_at_k, transition
@@ -16,6 +17,7 @@ from benchmarks.stats.intervals import Figure, compare, estimate
 from benchmarks.stats.rates import Rates, checkpoint_rates
 from benchmarks.stats.significance import detectable
 from benchmarks.stats.temporal_grid import SELECTIONS, estimable, powers_of_two, samples_saved, temporal_grid
+from sampling.temporal.pass_at_k import pass_at_k
 
 
 def benchmark_figures(sampled: Evaluation, evaluation: Evaluation, options: Options) -> Json:
@@ -28,12 +30,15 @@ def benchmark_figures(sampled: Evaluation, evaluation: Evaluation, options: Opti
     return {
         # With one model, the other is taken to be as uncertain, and unrelated.
         **extent([evaluation], accuracy, 1 if moved else math.sqrt(2)),
+        "metric": evaluation.metric,
         "settings": evaluation.settings,
         "left_out": [own.name for own in sampled.checkpoints if own.step not in kept],
         "left_out_problems": sorted(set(sampled.problems.id) - set(evaluation.problems.id)),
         "mixture": _is_mixture(evaluation),
         "checkpoints": checkpoints,
         "change": moved,
+        **run_regressions(evaluation, mixture=_is_mixture(evaluation)),
+        "pass_at_k": _against_base(evaluation, options),
         **_temporal(evaluation, options),
         **_forgetting(evaluation, options),
     }
@@ -50,12 +55,14 @@ def extent(evaluations: Sequence[Evaluation], accuracy: Json | None, widening: f
 def checkpoint_rows(evaluation: Evaluation, rates: Sequence[Rates], base_rate: float) -> list[Json]:
     figures = [own.figures() | own.verdict_figures() for own in rates]
     draws, samples = evaluation.draws, evaluation.samples
+    # A reward function may read the whole reply, so a reply with no box is no fault.
+    answered = draws.answered if evaluation.has_accuracy else np.full(len(draws.row), np.nan)
     totals = {
         "samples": samples.sum(axis=0),
         "fewest_samples": samples.min(axis=0),
         "most_samples": samples.max(axis=0),
         "truncated": evaluation.mean(draws.truncated).mean(axis=0),
-        "answered": evaluation.mean(draws.answered).mean(axis=0),
+        "answered": evaluation.mean(answered).mean(axis=0),
         "timeouts": evaluation.count(draws.status == "timeout").sum(axis=0),
         "errors": evaluation.count(draws.status == "error").sum(axis=0),
     }
@@ -78,9 +85,7 @@ def checkpoint_rows(evaluation: Evaluation, rates: Sequence[Rates], base_rate: f
             }
         rows.append(row)
     if evaluation.is_judged:
-        return [
-            row | {"answered": None} | own for row, own in zip(rows, mark_counts(evaluation), strict=True)
-        ]
+        return [row | marks for row, marks in zip(rows, mark_counts(evaluation), strict=True)]
     return rows
 
 
@@ -119,15 +124,39 @@ def _temporal(evaluation: Evaluation, options: Options) -> Json:
     }
 
 
+def _ks_against_base(evaluation: Evaluation, options: Options) -> list[int]:
+    """The numbers of draws that both the base model and the last checkpoint have samples for."""
+    if not (evaluation.has_accuracy and evaluation.has_base and len(evaluation.checkpoints) > 1):
+        return []
+    fewest = int(evaluation.samples[:, [0, -1]].min())
+    return [k for k in sorted({*options.ks}) or powers_of_two(fewest) if k <= fewest]
+
+
+def _against_base(evaluation: Evaluation, options: Options) -> list[Json]:
+    """Pass@k of the base model and of the last checkpoint. Training often trades a high k for k = 1."""
+    ks, samples, right = _ks_against_base(evaluation, options), evaluation.samples, evaluation.right
+    blocks = [
+        {
+            name: Figure.mean(pass_at_k(samples[:, [j]], right[:, [j]], k))
+            for name, j in [("base", 0), ("last", -1)]
+        }
+        for k in ks
+    ]
+    sides = {k: (block["base"], block["last"]) for k, block in zip(ks, blocks, strict=True)}
+    changes = plain(compare(sides, evaluation.problems.group))
+    correct_family(changes.values())
+    estimates = _estimates(blocks, evaluation)
+    return [{"k": k, **both, "change": changes[k]} for k, both in zip(ks, estimates, strict=True)]
+
+
 def _forgetting(evaluation: Evaluation, options: Options) -> Json:
     samples, right = evaluation.samples, evaluation.right
     names = [own.name for own in evaluation.checkpoints]
-    fewest = int(samples[:, [0, -1]].min()) if evaluation.has_base and len(names) > 1 else 0
-    ks = [k for k in sorted({*options.ks}) or powers_of_two(fewest) if k <= fewest]
+    ks = _ks_against_base(evaluation, options)
     blocks = [forgetting(samples, right, has_base=evaluation.has_base)]
     blocks += [lost_at_k(samples, right, k) for k in ks]
     blocks += [transition(samples[:, j : j + 2], right[:, j : j + 2]) for j in range(len(names) - 1)]
-    if evaluation.is_judged:
+    if not evaluation.has_accuracy:
         return {"forgetting": dict.fromkeys(blocks[0]), "lost_at_k": [], "transitions": []}
     scores, *rest = _estimates(blocks, evaluation)
     return {

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 
+from benchmarks.report.regressions import regression_findings
 from benchmarks.report.wording import (
     Json,
+    amount,
+    amount_range,
     direction,
     label,
     p_values,
@@ -14,12 +17,20 @@ from benchmarks.report.wording import (
 )
 
 GUESSING = "With two possible verdicts, Pass@k also rewards guessing."
+_NO_ACCURACY = "The scores are not simply right or wrong, so there is no accuracy."
+_MEANINGS = {1: "a significant gain", 0: "not significant", -1: "a significant loss"}
 _GAP = "The gap (how much more often a false claim is called False than a true one)"
 
 
 def findings(benchmark: Json) -> list[str]:
-    """Accuracy, the gap, temporal sampling and losses, a sentence or two for each."""
+    """Accuracy or reward, the gap, what got worse, and Pass@k, a sentence or two for each."""
     ends, change = _ends(benchmark), benchmark["change"]
+    if benchmark["metric"] == "reward":
+        return [
+            _reward(ends, change),
+            *regression_findings(benchmark, change),
+            _no_accuracy(ends[-1]["reward"]),
+        ]
     sentences = [
         progress(
             "Accuracy",
@@ -31,28 +42,30 @@ def findings(benchmark: Json) -> list[str]:
     if all(gaps):
         course = [f"{points(gap['value'])} points ({points_range(gap)})" for gap in gaps]
         sentences.append(progress(_GAP, course, change and change["gap"]))
+    sentences += regression_findings(benchmark, change)
+    sentences += _base_pass(benchmark)
+    if all(end["reward"] for end in ends) and any(has_separate_reward(end) for end in ends):
+        sentences.append(_reward(ends, change))
     if change:
         sentences += _explained(benchmark, change, ends)
-    lost = benchmark["forgetting"]
-    return [
-        *sentences,
-        *_temporal(benchmark),
-        *_saved(benchmark),
-        *_lost(lost, "at the base model", "at the end"),
-    ]
+    return [*sentences, *_temporal(benchmark), *_saved(benchmark)]
 
 
 def comparison_findings(benchmark: Json, change: Json) -> list[str]:
-    accuracy, gap = change["accuracy"], change["gap"]
+    accuracy, gap, reward = change["accuracy"], change["gap"], change["reward"]
+    checkpoints = benchmark["sides"]["a"] + benchmark["sides"]["b"]
+    rewards = []
+    if reward and any(map(has_separate_reward, checkpoints)):
+        rewards = [_reward_progress([f"{amount(reward[side])} in {side.upper()}" for side in "ab"], reward)]
+    if benchmark["metric"] == "reward":
+        return [*rewards, *regression_findings(benchmark, change), _NO_ACCURACY]
     sentences = [
         progress("Accuracy", [f"{percent(accuracy[side])} in {side.upper()}" for side in "ab"], accuracy)
     ]
     if gap:
         sentences.append(progress(_GAP, [f"{points(gap[side])} points" for side in "ab"], gap))
-    sentences += _explained(benchmark, change, benchmark["sides"]["a"] + benchmark["sides"]["b"])
-    sentences += _lost(
-        benchmark, "in A", "in B", f", and {percent(benchmark['gained']['value'])} the reverse"
-    )
+    sentences += [*regression_findings(benchmark, change), *rewards]
+    sentences += _explained(benchmark, change, checkpoints)
     if cell := _largest(benchmark["temporal"]):
         key = "maj" if gap and cell["k"] > 2 and cell["maj"] else "pass"
         pool = f" over each side's last {cell['t']} checkpoints" * (cell["t"] > 1)
@@ -60,6 +73,45 @@ def comparison_findings(benchmark: Json, change: Json) -> list[str]:
         sentences.append(progress(f"{key.title()}@{cell['k']}{pool}", course, cell[key]))
         sentences += [GUESSING] * bool(benchmark["verdicts"] and key == "pass")
     return sentences
+
+
+def has_separate_reward(checkpoint: Json) -> bool:
+    """Whether the mean reward says anything that the accuracy does not."""
+    reward, accuracy = checkpoint["reward"], checkpoint["accuracy"]
+    return bool(reward) and (not accuracy or abs(reward["value"] - accuracy["value"]) > 1e-9)
+
+
+def _reward(ends: list[Json], change: Json | None) -> str:
+    course = [
+        f"{amount(end['reward']['value'])} ({amount_range(end['reward'])}) at {label(end)}" for end in ends
+    ]
+    return _reward_progress(course, change and change["reward"])
+
+
+def _reward_progress(course: list[str], change: Json | None) -> str:
+    if change is None:
+        return progress("Mean reward", course, None)
+    return (
+        f"Mean reward went from {course[0]} to {course[1]}. That is "
+        f"{amount(change['difference'], signed=True)} "
+        f"({amount_range(change, signed=True)}, {p_values(change)}), {_MEANINGS[direction(change)]}."
+    )
+
+
+def _no_accuracy(reward: Json) -> str:
+    """Tools such as lm-evaluation-harness print a mean of scores from 0 to 1 as a percentage."""
+    if 0 <= reward["low"] <= reward["high"] <= 1:
+        mean = reward["value"]
+        return f"{_NO_ACCURACY} A tool that prints percentages gives {amount(mean)} as {percent(mean)}."
+    return _NO_ACCURACY
+
+
+def _base_pass(benchmark: Json) -> Iterator[str]:
+    for cell in benchmark["pass_at_k"][-1:]:
+        if cell["k"] > 1:
+            ends = zip((cell["base"], cell["last"]), _ends(benchmark), strict=True)
+            course = [f"{ranged(figure)} at {label(end)}" for figure, end in ends]
+            yield progress(f"Pass@{cell['k']}", course, cell["change"])
 
 
 def _explained(benchmark: Json, change: Json, checkpoints: list[Json]) -> Iterator[str]:
@@ -96,6 +148,8 @@ def _temporal(benchmark: Json) -> Iterator[str]:
     for key in ("pass", "maj", "best"):
         if not cell[key] or (key == "maj" and k == 2):  # two draws cannot outvote the first
             continue
+        if t == 1 and key == "pass" and k in [row["k"] for row in benchmark["pass_at_k"][-1:]]:
+            continue  # it has been given beside the base model's
         if t == 1:
             yield f"{key.title()}@{k} of {label(benchmark['checkpoints'][-1])} is {ranged(cell[key])}."
             continue
@@ -124,19 +178,6 @@ def _saved(benchmark: Json) -> Iterator[str]:
             )
 
 
-def _lost(figures: Json, before: str, after: str, reverse: str = "") -> Iterator[str]:
-    lost, chance = figures["lost"], figures["lost_by_chance"]
-    if lost and lost["value"]:
-        sentence = (
-            f"With one draw each, {percent(lost['value'])} of problems are right {before} and wrong "
-            f"{after}{reverse}"
-        )
-        if chance:
-            yield f"{sentence}; sampling alone would give {percent(chance['value'])}."
-        else:
-            yield f"{sentence}. Unless decoding was greedy, some of that is chance."
-
-
 def _ends(benchmark: Json) -> list[Json]:
     first, *later = benchmark["checkpoints"]
     return [first, *later[-1:]]
@@ -153,7 +194,7 @@ def ranged(figure: Json) -> str:
 
 
 def _difference(difference: Json) -> str:
-    meaning = {1: "a significant gain", 0: "not significant", -1: "a significant loss"}[direction(difference)]
+    meaning = _MEANINGS[direction(difference)]
     return (
         f"{points(difference['difference'])} points ({points_range(difference)}, {p_values(difference)}), "
         f"{meaning}"

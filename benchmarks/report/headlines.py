@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from benchmarks.report.regressions import regression_headline
 from benchmarks.report.wording import (
     Json,
     counted,
@@ -14,7 +15,7 @@ def outcome(change: Json) -> int:
     """1 if the model got significantly better, −1 if worse, and otherwise 0.
 
     On true and false claims only the gap shows a gain: accuracy also rises when the model merely
-    learns to give a verdict. A judged benchmark has only its reward.
+    learns to give a verdict. A benchmark with no accuracy has only its reward.
     """
     if change["accuracy"] is None:
         return direction(change["reward"])
@@ -27,10 +28,21 @@ def accuracy_moved(benchmark: Json) -> bool:
 
 
 def headline(benchmarks: Mapping[str, Json]) -> str:
-    """One sentence on the whole run."""
+    """Whether the run gained, and whether anything got worse."""
+    changes = {name: benchmark["change"] for name, benchmark in benchmarks.items() if benchmark["change"]}
+    return _net_change(benchmarks, changes) + regression_headline(benchmarks, changes)
+
+
+def unsampled_end(run: str, reached: int, sampled: int | None) -> str:
+    """The start of a headline, with a space after it, if a run's samples stop short of its last step."""
+    if sampled is None or sampled >= reached:
+        return ""
+    return f"{run} reached step {reached}, but its samples end at step {sampled}, and so do these figures. "
+
+
+def _net_change(benchmarks: Mapping[str, Json], changes: Mapping[str, Json]) -> str:
     if not benchmarks:
         return "No benchmark has been sampled, so there are no figures. Name one in eval.benchmarks."
-    changes = {name: own["change"] for name, own in benchmarks.items() if own["change"]}
     if not changes:
         return "Only one model has been evaluated, so there is no change to measure."
     if mixture := next((own for own in benchmarks.values() if own["mixture"]), None):
@@ -43,9 +55,9 @@ def headline(benchmarks: Mapping[str, Json]) -> str:
     return "The run shows no significant gain on any benchmark."
 
 
-def rivalry(first: str, rivals: Mapping[str, Mapping[str, Json]], judged: bool = False) -> Iterator[str]:
+def rivalry(first: str, rivals: Mapping[str, Mapping[str, Json]], by_reward: bool = False) -> Iterator[str]:
     """Sentences on the later runs against the first. Runs that fare alike share one."""
-    words = ("better", "worse") if judged else ("more accurate", "less accurate")
+    words = ("better", "worse") if by_reward else ("more accurate", "less accurate")
     alike: dict[tuple[tuple[str, int], ...], list[str]] = {}
     for run, differences in rivals.items():
         if differences:
@@ -60,11 +72,14 @@ def rivalry(first: str, rivals: Mapping[str, Mapping[str, Json]], judged: bool =
             yield f"{run} shares no problems with {first}, so they cannot be compared."
 
 
-def comparison_headline(changes: Mapping[str, Json], seeds: tuple[int, int]) -> str:
+def comparison_headline(
+    benchmarks: Mapping[str, Json], changes: Mapping[str, Json], seeds: tuple[int, int]
+) -> str:
     outcomes = {name: outcome(own) for name, own in changes.items()}
     sentence = _against("B", "A", outcomes)
     if not any(outcomes.values()) and any(direction(own["accuracy"]) for own in changes.values()):
         sentence = "B is more accurate than A, but not measurably better at telling true claims from false."
+    sentence += regression_headline(benchmarks, changes)
     if seeds == (1, 1):
         return sentence
     alone = " A side of one run adds none." if 1 in seeds else ""

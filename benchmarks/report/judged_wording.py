@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from benchmarks.report.cells import UNDEFINED, Cell, Table, rate, share, table
 from benchmarks.report.findings import progress, ranged
+from benchmarks.report.regressions import regression_findings
 from benchmarks.report.wording import Json, counted, direction, label, percent
 
 _CONSTANT = "Every statement here is false, so always saying False would score 100%."
@@ -31,9 +32,10 @@ def judged_findings(benchmark: Json, change: Json | None) -> list[str]:
         score = progress(subject, sides, change["reward"])
     else:
         score = f"{subject} is {' and '.join(_at(ranged(row['reward']), who) for who, row in ends)}."
+    worse = regression_findings(benchmark, change)
     balanced = [(who, own) for who, row in ends if (own := row["balanced"]) and own["gap"]]
     if not balanced:
-        return [score, f"{_CONSTANT} No verdicts on the same pairs are here to set beside it."]
+        return [score, f"{_CONSTANT} No verdicts on the same pairs are here to set beside it.", *worse]
     accuracy, rejected = (
         " and ".join(_at(ranged(own[key]), who) for who, own in balanced)
         for key in ("balanced_accuracy", "true_rejected")
@@ -42,6 +44,7 @@ def judged_findings(benchmark: Json, change: Json | None) -> list[str]:
         score,
         f"{_CONSTANT} On both claims of each pair it would score 50%, and there balanced accuracy is "
         f"{accuracy}. The share of true claims called False is {rejected}.",
+        *worse,
     ]
 
 

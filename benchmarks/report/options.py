@@ -21,7 +21,7 @@ class Options:
 
     def cells(self, evaluations: Sequence[Evaluation]) -> list[Cell]:
         """The cells that are asked for, and that every one of the evaluations can estimate."""
-        if evaluations[0].is_judged:  # a vote among marks picks no reply
+        if not evaluations[0].has_accuracy:  # Pass, Maj and Best count right answers
             return []
         sizes = [len(own.pool) for own in evaluations]
         shallowest = evaluations[sizes.index(min(sizes))]
@@ -31,7 +31,7 @@ class Options:
 
 def unmet_cells(options: Options, benchmarks: Mapping[str, Sequence[Evaluation]]) -> Iterator[str]:
     """A warning for each benchmark that lacks a cell which was asked for. A cell that all lack is refused."""
-    benchmarks = {name: own for name, own in benchmarks.items() if not own[0].is_judged}
+    benchmarks = {name: own for name, own in benchmarks.items() if own[0].has_accuracy}
     if not (options.ks or options.ts) or not benchmarks:
         return
     cells = {name: options.cells(own) for name, own in benchmarks.items()}

@@ -8,10 +8,18 @@ from benchmarks.report.changes import correct_across, correct_family, plain
 from benchmarks.report.figures import benchmark_figures
 from benchmarks.report.findings import findings
 from benchmarks.report.guard import guard_warnings
-from benchmarks.report.headlines import accuracy_moved, headline, outcome, rivalry
+from benchmarks.report.headlines import accuracy_moved, headline, outcome, rivalry, unsampled_end
 from benchmarks.report.judged import judged_block, other_judges
 from benchmarks.report.judged_wording import judged_findings, judged_warnings, with_balance
+from benchmarks.report.mismatches import (
+    MISMATCH_REMEDY,
+    changed_questions,
+    mismatch_sentence,
+    mismatched_problems,
+)
 from benchmarks.report.options import Options, unmet_cells
+from benchmarks.report.recipes import recipe_differences, same_recipe_sentence
+from benchmarks.report.regressions import correct_regressions
 from benchmarks.report.teaching.figures import as_worded, teaching_figures
 from benchmarks.report.teaching.sentences import (
     side_by_side_headline,
@@ -23,8 +31,9 @@ from benchmarks.report.training_warnings import Metrics, reward_trend, training_
 from benchmarks.report.wording import Json, counted
 from benchmarks.samples.inputs import Samples
 from benchmarks.stats.evaluations import Evaluation, split_evaluations
-from benchmarks.stats.intervals import Figure, Floats, compare
+from benchmarks.stats.intervals import compare
 from benchmarks.stats.pairing import aligned, counterpart, unshared
+from benchmarks.stats.rates import checkpoint_rates
 from sampling.records.errors import UsageError
 
 
@@ -32,13 +41,8 @@ def report_document(samples: Samples, options: Options) -> tuple[Json, list[Eval
     """The report, and the evaluations that its figures are of."""
     several = len(samples.runs) > 1
     sampled = split_evaluations(samples.table)
-    whole = [own.whole(common=options.common) for own in sampled]
-    for own in whole:
-        if not len(own.problems.id):
-            raise UsageError(
-                f"No problem of {own.name} was sampled at every checkpoint of {own.run}. Check that a "
-                "problem has the same problem_id throughout."
-            )
+    notes: list[str] = []
+    whole = [_comparable(evaluation, samples, options.common, notes) for evaluation in sampled]
     unmet = list(unmet_cells(options, {f"{own.run}, " * several + own.name: [own] for own in whole}))
 
     runs: dict[str, dict[str, Json]] = {run: {} for run in samples.runs}
@@ -58,6 +62,7 @@ def report_document(samples: Samples, options: Options) -> tuple[Json, list[Eval
     }
     for run, benchmarks in runs.items():
         correct_across(own["change"] for own in benchmarks.values())
+        correct_regressions(benchmarks.values())
         with_balance(benchmarks)
         if run in taught:
             runs[run] = _word_teaching(taught[run], benchmarks)
@@ -66,13 +71,15 @@ def report_document(samples: Samples, options: Options) -> tuple[Json, list[Eval
         runs[run] = {name: {"findings": _findings(own), **own} for name, own in benchmarks.items()}
         warnings += [
             f"{run}, " * several + own
-            for own in _warnings(benchmarks, samples.training.get(run, []), several)
+            for own in _warnings(
+                benchmarks, samples.training.get(run, []), samples.reached.get(run, 0), several
+            )
         ]
 
     first = samples.runs[0]
     headlines = {
-        run: teaching_headline(taught[run]["teaching"]) if run in taught else headline(own)
-        for run, own in runs.items()
+        run: _headline(benchmarks, taught.get(run), samples.reached.get(run, 0))
+        for run, benchmarks in runs.items()
     }
     document: Json = {
         "headline": headlines[first],
@@ -83,20 +90,55 @@ def report_document(samples: Samples, options: Options) -> tuple[Json, list[Eval
         "guard": {run: list(map(asdict, looks)) for run, looks in samples.guard.items()},
     }
     if several:
-        rivals = _rivals({run: [own for own in whole if own.run == run] for run in runs}, warnings)
+        rivals = _rivals({run: [own for own in whole if own.run == run] for run in runs}, samples, warnings)
         moved = [
             f"{run}: {headlines[run]}"
             for run, own in runs.items()
-            if any(one["change"] for one in own.values())
+            if run in samples.reached or any(one["change"] for one in own.values())
         ]
-        against = rivalry(first, rivals, any(own.is_judged for own in whole))
-        if len(taught) == len(runs):
-            document["headline"] = side_by_side_headline(taught)
-        else:
-            document["headline"] = " ".join([*against, *moved])
+        against = rivalry(first, rivals, not all(evaluation.has_accuracy for evaluation in whole))
+        said = [side_by_side_headline(taught)] if len(taught) == len(runs) else [*against, *moved]
+        document["headline"] = " ".join([*_same_recipes(samples, runs), *said])
         each = {run: taught.get(run, {}) | {"benchmarks": own} for run, own in runs.items()}
         document |= {"runs": each, "rivals": rivals}
-    return document | {"warnings": [*warnings, *unmet, *samples.notes]}, whole
+    return document | {"warnings": [*warnings, *notes, *unmet, *samples.notes]}, whole
+
+
+def _comparable(sampled: Evaluation, samples: Samples, common: bool, notes: list[str]) -> Evaluation:
+    """The part of an evaluation in which every checkpoint was asked the same problems."""
+    whole = sampled.whole(common=common)
+    if not len(whole.problems.id):
+        raise UsageError(
+            f"No problem of {whole.name} was sampled at every checkpoint of {whole.run}. Check that a "
+            "problem has the same problem_id throughout."
+        )
+    if not (changed := changed_questions(whole, samples.table)):
+        return whole
+    fault = mismatch_sentence(changed, whole.name, f"the checkpoints of {whole.run}")
+    if not common or not (rest := aligned([whole], without=changed)):
+        raise UsageError(f"{fault} {MISMATCH_REMEDY}")
+    notes.append(f"{fault} The figures are of the rest.")
+    return rest[0]
+
+
+def _headline(benchmarks: Mapping[str, Json], taught: Json | None, reached: int) -> str:
+    cut_short = unsampled_end("The run", reached, _last_sampled(benchmarks))
+    if taught:  # its headline already opens with how many lessons the figures cover
+        return f"{teaching_headline(taught['teaching'])} {cut_short}".rstrip()
+    return cut_short + headline(benchmarks)
+
+
+def _last_sampled(benchmarks: Mapping[str, Json]) -> int | None:
+    return max((benchmark["checkpoints"][-1]["step"] for benchmark in benchmarks.values()), default=None)
+
+
+def _same_recipes(samples: Samples, runs: Mapping[str, Mapping[str, Json]]) -> Iterator[str]:
+    """Name the later runs that differ from the first in nothing but their seed."""
+    first, *later = runs
+    for run in later:
+        if {first, run} <= samples.recipes.keys() and _last_sampled(runs[run]) == _last_sampled(runs[first]):
+            differences = recipe_differences([samples.recipes[first]], [samples.recipes[run]])
+            yield from filter(None, [same_recipe_sentence(differences, first, run)])
 
 
 def _findings(benchmark: Json) -> list[str]:
@@ -114,8 +156,10 @@ def _word_teaching(run: Json, benchmarks: Mapping[str, Json]) -> dict[str, Json]
     }
 
 
-def _rivals(runs: Mapping[str, list[Evaluation]], warnings: list[str]) -> dict[str, dict[str, Json]]:
-    """The accuracy, or judged score, of each later run's last checkpoint, against the first run's."""
+def _rivals(
+    runs: Mapping[str, list[Evaluation]], samples: Samples, warnings: list[str]
+) -> dict[str, dict[str, Json]]:
+    """The accuracy, or else the reward, of each later run's last checkpoint, against the first run's."""
     (first, own), *later = runs.items()
     rivals: dict[str, dict[str, Json]] = {run: {} for run, _ in later}
     for run, theirs in later:
@@ -134,20 +178,22 @@ def _rivals(runs: Mapping[str, list[Evaluation]], warnings: list[str]) -> dict[s
                 warnings.append(
                     f"{run}, {b.name}: Its settings ({b.settings}) are not those of {first} ({a.settings})."
                 )
-            if pair := aligned([a, b]):
-                left, right = (Figure.mean(_last_rates(one)) for one in pair)
+            pair = aligned([a, b])
+            if pair and (mismatched := mismatched_problems(pair, [samples.table] * 2)):
+                fault = mismatch_sentence(mismatched, b.name, f"{first} and {run}")
+                warnings.append(f"{fault} Those are not compared. {MISMATCH_REMEDY}")
+                pair = aligned(pair, without=mismatched)
+            if pair:
+                metric = pair[0].metric
+                left, right = (checkpoint_rates(side)[-1].figures()[metric] for side in pair)
                 if difference := plain(compare({0: (left, right)}, pair[0].problems.group))[0]:
-                    rivals[run][b.name] = difference
+                    rivals[run][b.name] = difference | {"metric": metric}
     correct_family(difference for own in rivals.values() for difference in own.values())
     return rivals
 
 
-def _last_rates(own: Evaluation) -> Floats:
-    return (own.mean(own.draws.reward) if own.is_judged else own.right / own.samples)[:, -1]
-
-
-def _warnings(benchmarks: Mapping[str, Json], metrics: Metrics, several: bool) -> Iterator[str]:
-    last_step = max((own["checkpoints"][-1]["step"] for own in benchmarks.values()), default=0)
+def _warnings(benchmarks: Mapping[str, Json], metrics: Metrics, reached: int, several: bool) -> Iterator[str]:
+    last_step = max(reached, _last_sampled(benchmarks) or 0)
     if metrics:
         yield from (
             "training: " * several + own for own in _training_warnings(benchmarks, metrics, last_step)

@@ -4,11 +4,23 @@ from dataclasses import dataclass
 from typing import Literal
 
 from benchmarks.report.benchmark_tables import comparison_tables, report_tables
-from benchmarks.report.cells import UNDEFINED, Cell, Table, difference, rate, share, table
+from benchmarks.report.cells import (
+    UNDEFINED,
+    Cell,
+    Table,
+    difference,
+    rate,
+    reward,
+    reward_difference,
+    reward_sides,
+    share,
+    table,
+)
 from benchmarks.report.guard import guard_tables
+from benchmarks.report.recipes import recipe_table
 from benchmarks.report.teaching.figures import as_worded
 from benchmarks.report.teaching.tables import side_by_side, teaching_tables
-from benchmarks.report.wording import Json, counted, percent, size
+from benchmarks.report.wording import Json, counted, p_value, size
 from benchmarks.stats.intervals import SIGNIFICANCE
 from benchmarks.stats.resampling import RESAMPLES, SEED
 
@@ -19,7 +31,9 @@ METHOD = (
     "Wilson's where fewer than ten problems' worth are right or wrong. p is from a paired sign-flip test "
     f"over groups. A difference is significant when p < {SIGNIFICANCE} after Holm's correction, over the "
     "benchmarks or over one benchmark's temporal cells. The spread between training seeds is allowed for "
-    "only where a side of a comparison has several. A dash marks a figure that the samples do not define."
+    "only where a side of a comparison has several. Whether any problem got worse is tested on the problems "
+    "that fell, against how far they would have fallen had their samples been dealt to the two checkpoints "
+    "at random. A dash marks a figure that the samples do not define."
 )
 
 
@@ -82,7 +96,12 @@ def taught_runs(document: Json) -> dict[str, Json]:
 def overview(document: Json) -> list[Table]:
     taught = taught_runs(document)
     retention = side_by_side(taught) if len(taught) > 1 else []
-    return [*retention, *_spanning(document), *guard_tables(document.get("guard", {}))]
+    return [
+        *recipe_table(document),
+        *retention,
+        *_spanning(document),
+        *guard_tables(document.get("guard", {})),
+    ]
 
 
 def _spanning(document: Json) -> list[Table]:
@@ -107,6 +126,15 @@ def _spanning(document: Json) -> list[Table]:
                 for name, own in document["benchmarks"].items()
                 if own["accuracy"]
             ],
+        ) + table(
+            "Reward by benchmark",
+            "Mean rewards, each on its own scale. The significant differences are bold.",
+            ["Benchmark", "A", "B", "B − A", "Problems"],
+            [
+                [Cell(name), *reward_sides(benchmark["reward"]), Cell(f"{benchmark['problems']:,}")]
+                for name, benchmark in document["benchmarks"].items()
+                if _is_raw_reward(benchmark)
+            ],
         )
     runs = _runs(document)
     names = list(dict.fromkeys(name for benchmarks in runs.values() for name in benchmarks))
@@ -121,11 +149,13 @@ def _spanning(document: Json) -> list[Table]:
             name = Cell(f"{run}: {title.lower()}" if len(runs) > 1 else title)
             rows[kind].append([name, *(column.get(figure, UNDEFINED) for column in columns)])
     rivals = [
-        [Cell(run), *(difference(own.get(name)) for name in names)]
-        for run, own in document.get("rivals", {}).items()
+        [Cell(run), *(_rival(differences.get(name), runs[run].get(name)) for name in names)]
+        for run, differences in document.get("rivals", {}).items()
     ]
-    judged = any(own["judged"] for own in document["benchmarks"].values())
-    in_points = "Differences are in points, and the significant ones are bold."
+    by_reward = any(
+        moved["metric"] == "reward" for row in document.get("rivals", {}).values() for moved in row.values()
+    )
+    in_points = "Differences of rates are in points, and the significant ones are bold."
     return [
         *table(
             "Runs by benchmarks",
@@ -135,7 +165,8 @@ def _spanning(document: Json) -> list[Table]:
         ),
         *table(
             f"Accuracy against {document['run']}",
-            f"At each run's last checkpoint. {in_points}" + " A judged benchmark gives its score." * judged,
+            f"At each run's last checkpoint. {in_points}"
+            + " A benchmark with no accuracy gives its reward." * by_reward,
             ["Run", *names],
             rivals,
         ),
@@ -143,11 +174,22 @@ def _spanning(document: Json) -> list[Table]:
             "Forgetting by benchmark",
             "Shares of problems, with one draw from each checkpoint. Temporal forgetting is right at some "
             "trained checkpoint and wrong at the last; lost is right at the base model and wrong at the "
-            "last.",
+            "last. Sampling alone makes both large, so go by the test of whether problems got worse.",
             ["Figure", *names],
             rows["forgetting"],
         ),
     ]
+
+
+def _is_raw_reward(benchmark: Json) -> bool:
+    """A judge's score is a share of its points, and so is written as a percentage."""
+    return benchmark["metric"] == "reward" and not benchmark["judged"]
+
+
+def _rival(moved: Json | None, benchmark: Json | None) -> Cell:
+    if moved and benchmark and moved["metric"] == "reward" and not benchmark["judged"]:
+        return reward_difference(moved)
+    return difference(moved)
 
 
 def _summary(benchmark: Json) -> dict[tuple[str, str], Cell]:
@@ -158,19 +200,30 @@ def _summary(benchmark: Json) -> dict[tuple[str, str], Cell]:
             {("accuracy", "Change"): difference(benchmark["change"]["reward"])} if benchmark["change"] else {}
         )
         return {("accuracy", score): rate(last["reward"]), **moved}
+    tested = {}
+    if (p := benchmark["regressions"]["p"]) is not None:
+        significant = benchmark["regression_summary"]["p_holm"] < SIGNIFICANCE
+        tested["accuracy", "Problems got worse"] = Cell(
+            "yes" if significant else "no sign", p_value(p), significant
+        )
+    if _is_raw_reward(benchmark):
+        return {
+            ("accuracy", "Base model"): reward(None if first["step"] or first is last else first["reward"]),
+            ("accuracy", "Reward"): reward(last["reward"]),
+            ("accuracy", "Change"): reward_difference(benchmark["change"] and benchmark["change"]["reward"]),
+        } | tested
     if not benchmark["change"]:
         return {("accuracy", "Accuracy"): rate(last["accuracy"])}
     cells = {
         ("accuracy", "Base model"): rate(None if first["step"] else first["accuracy"]),
         ("accuracy", "Accuracy"): rate(last["accuracy"]),
         ("accuracy", "Change"): difference(benchmark["change"]["accuracy"]),
-    }
+    } | tested
     figures = benchmark["forgetting"]
     for key in ("final", "ever_correct", "temporal_forgetting", "lost"):
-        cell, chance = share(figures[key] and figures[key]["value"]), figures.get(f"{key}_by_chance")
-        if figures[key] and chance:
-            cell = Cell(cell.text, f"by chance {percent(chance['value'])}")
-        cells["forgetting", key.replace("_", " ").capitalize()] = cell
+        cells["forgetting", key.replace("_", " ").capitalize()] = share(
+            figures[key] and figures[key]["value"]
+        )
     return cells
 
 

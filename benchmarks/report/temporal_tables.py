@@ -47,6 +47,22 @@ def temporal_tables(benchmark: Json) -> list[Table]:
     )
 
 
+def base_pass_table(benchmark: Json) -> list[Table]:
+    cells = benchmark["pass_at_k"]
+    if not any(cell["k"] > 1 for cell in cells):
+        return []
+    return table(
+        "Pass@k against the base model",
+        "The chance that any of k draws from one model is right. Differences are in points, and the "
+        "significant ones are bold.",
+        ["Draws", "Base model", "Last checkpoint", "Difference"],
+        [
+            [Cell(f"k = {cell['k']}"), rate(cell["base"]), rate(cell["last"]), difference(cell["change"])]
+            for cell in cells
+        ],
+    )
+
+
 def compared_pools(benchmark: Json) -> list[Table]:
     cells = [cell for cell in _distinct(benchmark["temporal"]) if cell["k"] > 1]
     return table(
@@ -78,8 +94,9 @@ def forgetting_tables(benchmark: Json) -> list[Table]:
     note = "Shares of problems, with one draw from each checkpoint. "
     if figures["temporal_forgetting_by_chance"]:
         note += (
-            "Identical checkpoints would disagree through sampling alone, so only an excess over the "
-            "chance level suggests forgetting."
+            "Identical checkpoints would disagree through sampling alone, by the chance level. It is no "
+            "test: where most problems improve, a share falls below it though others are ruined. The "
+            "findings say whether anything got worse."
         )
     else:
         note += (

@@ -58,7 +58,7 @@ def _signal(metrics: Metrics) -> Iterator[str]:
         cause = f"Only {percent(mixed)} of rollouts had differing rewards, so training had little signal"
     else:
         cause = "No rollout had differing rewards, so training had no signal"
-    if reward is not None and not _RARELY <= reward <= 1 - _RARELY:
+    if reward is not None and _is_accuracy(metrics) and not _RARELY <= reward <= 1 - _RARELY:
         remedy = "Train on problems that the model gets right some of the time."
     else:
         remedy = "Raise rollout.temperature or rollout.samples."
@@ -66,6 +66,8 @@ def _signal(metrics: Metrics) -> Iterator[str]:
 
 
 def _rewards(metrics: Metrics) -> Iterator[str]:
+    if not _is_accuracy(metrics):
+        return
     answered, reward = _mean(metrics, "answered"), _mean(metrics, "reward")
     if answered is not None and answered < FEW_ANSWERS:
         yield missing_answers("training completions", answered, _mean(metrics, "truncated") or 0)
@@ -84,6 +86,11 @@ def _rewards(metrics: Metrics) -> Iterator[str]:
             f"In training the model was right on {percent(reward)} of completions, so there was little "
             "to learn. Use harder problems (data.train)."
         )
+
+
+def _is_accuracy(metrics: Metrics) -> bool:
+    """Whether the training reward is a built-in grader's alone. A user's function has a scale of its own."""
+    return not any(line.get("rewards") for line in metrics)
 
 
 def reward_trend(metrics: Metrics) -> str:

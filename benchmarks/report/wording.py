@@ -20,6 +20,16 @@ def points(difference: float) -> str:
     return "0.0" if float(text) == 0 else text
 
 
+def amount(reward: float, *, signed: bool = False) -> str:
+    """A reward on any scale, to three significant digits or to the nearest whole number."""
+    rounded = round(reward) if abs(reward) >= 100 else float(f"{round(reward, 12):.3g}")
+    return f"{rounded:{'+' if signed else ''},}".removesuffix(".0") if rounded else "0"
+
+
+def amount_range(figure: Json, *, signed: bool = False) -> str:
+    return f"{amount(figure['low'], signed=signed)} to {amount(figure['high'], signed=signed)}"
+
+
 def percent_range(figure: Json) -> str:
     return f"{100 * figure['low']:.1f} to {100 * figure['high']:.1f}"
 

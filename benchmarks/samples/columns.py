@@ -12,7 +12,8 @@ import pyarrow as pa
 from sampling.records.errors import UsageError
 from sampling.records.samples import SCHEMA
 
-TEXTS = ("prompt", "completion")
+# These stay on disk once the samples have their grades.
+TEXTS = ("prompt", "completion", "question", "reply_format")
 # The columns that a report reads. A file's others may hold anything.
 COLUMNS = pa.schema(
     SCHEMA.field(name)

@@ -18,14 +18,21 @@ from benchmarks.samples.coded import with_columns
 from benchmarks.samples.columns import COLUMNS, TEXTS, Batch, column_name, typed_batch
 from benchmarks.samples.grading import Grading, graded
 from benchmarks.samples.layouts import Layout, LayoutError, Values, foreign_layout
+from benchmarks.samples.questions import question_digests
 from benchmarks.samples.texts import TEXT_SCHEMA, not_whole, parquet_batches
 from sampling.records.errors import UsageError
 from sampling.records.samples import JUDGED
 
-# `answered` is null where the answers are unknown, which a null `answer` cannot say. The last three
-# lead back to the file that the user named, and to the row's texts.
+# `answered` is null where the answers are unknown, which a null `answer` cannot say. The next three
+# lead back to the file that the user named, and to the row's texts. The last is a hash of what was asked.
 _FILE = pa.dictionary(pa.int32(), pa.string())
-_ADDED = [("answered", pa.bool_()), ("file", _FILE), ("text_file", _FILE), ("text_row", pa.int64())]
+_ADDED = [
+    ("answered", pa.bool_()),
+    ("file", _FILE),
+    ("text_file", _FILE),
+    ("text_row", pa.int64()),
+    ("question_digest", pa.int64()),
+]
 READ_SCHEMA = pa.schema([*(field for field in COLUMNS if field.name not in TEXTS), *_ADDED])
 
 _OURS = Layout(lambda row: iter([row]))
@@ -82,30 +89,29 @@ def _finished(
     table: pa.Table, present: frozenset[str], path: Path, text_file: str, notes: list[str]
 ) -> pa.Table:
     rows = len(table)
+    table = with_columns(table, reward=pc.if_else(pc.is_finite(table["reward"]), table["reward"], None))
     answered = table["answer"].is_valid()
     # Where right samples have no answer, whoever graded them read answers that the file does not give.
-    of_right = answered.filter(table["correct"])
+    of_right = answered.filter(pc.coalesce(table["correct"], pc.equal(table["reward"], 1)))
     enough = pc.any if "answer" in present else pc.all
     if not present & {"answer", "completion"} or enough(of_right).as_py() is False:
         answered, table = pa.nulls(rows, pa.bool_()), with_columns(table, answer=pa.nulls(rows, pa.string()))
-        if "completion" in present and "answer" not in present:
+        if "completion" in present and "answer" not in present and not table["correct"].null_count:
             notes.append("Some right samples have no boxed answer, so Maj is left out. Add an answer column.")
-    if pc.any(pc.or_(pc.less(table["reward"], 0), pc.greater(table["reward"], 1))).as_py():
-        table = with_columns(table, reward=pa.nulls(rows, pa.float64()))
-        notes.append("Its rewards do not all lie from 0 to 1, so the mean reward is left out.")
     files = [
         pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), [own])
         for own in (printable(path), text_file)
     ]
-    table = pa.table([*table.columns, answered, *files, np.arange(rows)], schema=READ_SCHEMA)
+    added = [answered, *files, np.arange(rows), question_digests(text_file, rows)]
+    table = pa.table([*table.columns, *added], schema=READ_SCHEMA)
 
     # What a judge failed to mark stays, to be counted as missing.
     judged = pc.and_(pc.equal(table["grader"], JUDGED).fill_null(False), table["status"].is_valid())
-    kept = pc.or_(table["correct"].is_valid(), judged)
+    kept = pc.or_(pc.or_(table["correct"].is_valid(), table["reward"].is_valid()), judged)
     if ungraded := rows - (pc.sum(kept).as_py() or 0):
         if ungraded == rows and pc.all(table["status"].is_null()).as_py():
             raise UsageError(
-                f"{path} has no grades. Give it a correct column, or gold with completion or answer."
+                f"{path} has no grades. Give it correct, reward, or gold with completion or answer."
             )
         first = table["problem_id"].filter(pc.invert(kept))[0]
         notes.append(
@@ -135,7 +141,7 @@ def _parquet(path: Path, grading: Grading) -> Iterator[Batch]:
         headings = set(map(column_name, pq.read_schema(path).names))
         grades = [own["correct"] for own in parquet_batches(path, ["correct"])]
         complete = {"correct", "answer"} <= headings and not any(own.null_count for own in grades)
-        unread = TEXTS if complete and not grading.regrade else ("prompt",)
+        unread = TEXTS if complete and not grading.regrade else ("question",)
         for columns in parquet_batches(path, [name for name in COLUMNS.names if name not in unread]):
             rows = len(columns["problem_id"])
             yield typed_batch(columns, rows, lambda row, start=start: f"{path}, row {start + row + 1}")  # type: ignore[misc]

@@ -1,7 +1,8 @@
 """Filling in the answers and grades that a samples file lacks, or replacing those that it has."""
 
+import re
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import pyarrow as pa
 
@@ -9,8 +10,13 @@ from benchmarks.data.cells import CellError, read_gold
 from benchmarks.samples.coded import with_columns
 from benchmarks.samples.columns import Batch
 from rewards.grading import GRADERS, grade_all, grade_answer, read_answer
+from rewards.reasoning import stored_reply
 from sampling.records.errors import UsageError
 from sampling.records.samples import JUDGED
+
+# What spreadsheets, pandas and databases write for a missing value. `None` and `NA` can be real golds.
+NO_VALUE = re.compile(r"-?(?:nan|NaN|NAN)|NaT|<NA>|NULL|\\N|#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!)")
+SUMMARY_LABEL = re.compile(r"(?:(?:grand |sub-?)?totals?|sum|average|mean|overall|count):?", re.IGNORECASE)
 
 _OURS = {None, "auto", *GRADERS}
 _GRADE = ("answer", "correct", "reward", "status")
@@ -29,8 +35,9 @@ class Grading:
 def graded(batch: Batch, grading: Grading) -> pa.Table:
     """The batch with a grade wherever one is due and can be given."""
     table = batch.table
+    replies = cache(lambda: _replies(batch.table))
     if "completion" in batch.present and "answer" not in batch.present:
-        texts = zip(table["completion"].to_pylist(), table["grader"].to_pylist(), strict=True)
+        texts = zip(replies(), table["grader"].to_pylist(), strict=True)
         ours = ((text, grading.grader or (own if own in GRADERS else "auto")) for text, own in texts)
         table = with_columns(table, answer=[read_answer(text or "", own) for text, own in ours])
     if not (grading.regrade or table["correct"].null_count):
@@ -40,11 +47,10 @@ def graded(batch: Batch, grading: Grading) -> pa.Table:
             raise UsageError(f"{batch.place(0)}: there is no completion or answer to grade. Drop --regrade.")
         return table
 
-    columns = {name: table[name].to_pylist() for name in (*_GRADE, "gold", "grader")}
-    completions = table["completion"].to_pylist()
+    columns = {name: table[name].to_pylist() for name in (*_GRADE, "gold", "grader", "problem_id")}
     trust_answer = "answer" in batch.present and not grading.regrade
     whole, grades = {}, {}
-    for row, completion in enumerate(completions):
+    for row, completion in enumerate(replies()):
         gold, grader, answer = (
             columns["gold"][row],
             grading.grader or columns["grader"][row],
@@ -52,7 +58,12 @@ def graded(batch: Batch, grading: Grading) -> pa.Table:
         )
         if columns["grader"][row] == JUDGED:  # no rule can stand in for the judge
             continue
-        if not grading.regrade and (columns["correct"][row] is not None or not gold or grader not in _OURS):
+        # A reward is a grade too, unless one of our graders is named.
+        has_grade = columns["correct"][row] is not None or (columns["reward"][row] is not None and not grader)
+        if not grading.regrade and (has_grade or not gold or grader not in _OURS):
+            continue
+        is_totals = not (completion or answer) and SUMMARY_LABEL.fullmatch(columns["problem_id"][row])
+        if is_totals or NO_VALUE.fullmatch(gold or ""):
             continue
         try:
             gold, grader = columns["gold"][row], columns["grader"][row] = _gold(gold, grader or "auto")
@@ -67,3 +78,9 @@ def graded(batch: Batch, grading: Grading) -> pa.Table:
             if grading.regrade or name != "reward" or columns[name][row] is None:
                 columns[name][row] = getattr(grade, name)
     return with_columns(table, **columns)
+
+
+def _replies(table: pa.Table) -> list[str | None]:
+    """Each completion as a grader should read it, marking any reasoning that its prompt opened."""
+    rows = table.select(["prompt", "reply_format", "completion"]).to_pylist()
+    return [row["completion"] and stored_reply(row, row["completion"]) for row in rows]

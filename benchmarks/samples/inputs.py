@@ -15,12 +15,15 @@ from benchmarks.samples.coded import with_columns
 from benchmarks.samples.files import READ_SCHEMA, SamplesFile, printable, read_file
 from benchmarks.samples.grading import Grading
 from benchmarks.samples.keys import keyed
+from benchmarks.samples.metric import with_metric_settled
+from benchmarks.samples.recipes import RecipeValues, recipe_values
 from benchmarks.samples.taught import Taught
 from sampling.records.errors import UsageError
 from sampling.records.looks import GuardLog, Look
 from sampling.records.run import RunDirectory
 
 IN_A_FOLDER = re.compile(r"samples_.*\.jsonl|\d+\.jsonl|.*\.parquet")
+_BY_RUN = ("training", "guard", "steered", "taught", "reached", "recipes")
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,8 @@ class Samples:
     """`table` has `READ_SCHEMA`. `runs` is in the order given, and `training` has their metrics lines.
 
     `guard` has each run's looks, and `steered` its benchmarks that had a say in its training.
-    `taught` has the runs of `teach`, whose lines in `training` are averaged.
+    `taught` has the runs of `teach`, whose lines in `training` are averaged. `reached` has the step
+    to which each run was trained, sampled or not, and `recipes` its settings by dotted key.
     """
 
     table: pa.Table
@@ -39,6 +43,8 @@ class Samples:
     guard: dict[str, list[Look]] = field(default_factory=dict)
     steered: dict[str, list[str]] = field(default_factory=dict)
     taught: dict[str, Taught] = field(default_factory=dict)
+    reached: dict[str, int] = field(default_factory=dict)
+    recipes: dict[str, RecipeValues] = field(default_factory=dict)
 
 
 def read_samples(paths: Sequence[Path], grading: Grading, scratch: Path) -> Samples:
@@ -90,8 +96,11 @@ def _run(run: RunDirectory, grading: Grading, scratch: Path) -> Samples:
     sampled = table["run"].unique().to_pylist()
     runs = list(dict.fromkeys([*(own for own in info.get("runs", []) if own in sampled), *sampled])) or [name]
     taught = Taught.of(run) if info.get("kind") == "teach" else None
+    training = taught.curve() if taught else run.metrics()
     records = {
-        "training": taught.curve() if taught else run.metrics(),
+        "training": training,
+        "reached": max(info.get("step") or 0, run.last_step(), *(line["step"] for line in training[-1:])),
+        "recipes": recipe_values(run, notes),
         "guard": GuardLog(run).looks(),
         "steered": info.get("steered"),
         "taught": taught,
@@ -148,7 +157,7 @@ def _joined(parts: list[tuple[Path | None, Samples]]) -> Samples:
     places = {(place, run) for place, own in parts for run in own.runs}
     shared = Counter(run for _, run in places)
     tables, runs, notes = [], [], []
-    by_run: dict[str, dict[str, Any]] = {"training": {}, "guard": {}, "steered": {}, "taught": {}}
+    by_run: dict[str, dict[str, Any]] = {key: {} for key in _BY_RUN}
     digests: dict[str, str] = {}
     for place, own in parts:
         names = [
@@ -169,7 +178,8 @@ def _joined(parts: list[tuple[Path | None, Samples]]) -> Samples:
             key if len(parts) == 1 else f"{', '.join(names)}: {key}": value
             for key, value in own.digests.items()
         }
-    table, more = keyed(pa.concat_tables(tables))
+    table, more = keyed(pa.concat_tables(tables), keep_ids=by_run["taught"])
+    table = with_metric_settled(table)
     return Samples(table, list(dict.fromkeys(runs)), [*notes, *more], digests=digests, **by_run)
 
 

@@ -1,7 +1,7 @@
 """Completing each sample's key, and finding the samples that share one."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from benchmarks.samples.coded import Coded, combinations, with_columns
+from benchmarks.samples.repeats import with_repeats_joined
 from sampling.records.errors import UsageError
 
 _CELL = ("run", "benchmark", "settings", "step", "problem_id")
@@ -20,14 +21,19 @@ _STEP = re.compile(
 _NUMBERED = re.compile(r"(.*\D)(\d{1,15})")
 
 
-def keyed(table: pa.Table) -> tuple[pa.Table, list[str]]:
-    """The table with a whole key on every row and no key twice, and warnings of what that took."""
+def keyed(table: pa.Table, keep_ids: Collection[str] = ()) -> tuple[pa.Table, list[str]]:
+    """The table with a whole key on every row and no key twice, and warnings of what that took.
+
+    Copies of a question may become one problem, except in the runs of `keep_ids`.
+    """
     if not table.num_rows:
         return table, []
     notes: list[str] = []
     table = _with_steps(with_columns(table, benchmark=table["benchmark"].fill_null("default")), notes)
     table = _without_copies(_with_sample_numbers(table), notes)
-    return table, [*notes, *_disagreements(table)]
+    notes += _disagreements(table)
+    table, repeats = with_repeats_joined(table, keep_ids)
+    return _with_sample_numbers(table), [*notes, *repeats]
 
 
 def _with_steps(table: pa.Table, notes: list[str]) -> pa.Table:

@@ -11,6 +11,7 @@ from typing import Any
 Values = dict[str, Any]
 
 _HARNESS_FILE = re.compile(r"samples_(.+)_\d{4}-\d\d-\d\dT")
+_ID_FIELD = re.compile(r"(.*_)?(u?u?id|idx|ind|index)", re.IGNORECASE)
 _HARNESS_METRICS = (
     "exact_match",
     "acc",
@@ -63,7 +64,7 @@ def _harness(first: Values, path: Path, metric: str | None, regrade: bool) -> La
         label = row.get("filter") or (f"filter {times}" if times > 1 else None)
         request = next(iter(row["arguments"].values())) if isinstance(row.get("arguments"), dict) else {}
         sample = {"benchmark": task and task[1], "problem_id": row["doc_id"], "gold": row.get("target")}
-        sample["prompt"] = request.get("arg_0")
+        sample |= {"prompt": request.get("arg_0"), "question": _document_text(row.get("doc"))}
         # A likelihood task has a request for each option, and no completion.
         replies = row["resps"][0] if isinstance(row["resps"][0][0], str) else []
         if regrade and replies:
@@ -81,6 +82,12 @@ def _harness(first: Values, path: Path, metric: str | None, regrade: bool) -> La
     return Layout(samples, True, note if len(metrics) > 1 and not (metric or regrade) else None)
 
 
+def _document_text(document: Any) -> str | None:
+    """A document's fields but for its ids, a line for each. Unlike the prompt, it has no examples in it."""
+    fields = document.items() if isinstance(document, dict) else ()
+    return "\n".join(str(value) for name, value in sorted(fields) if not _ID_FIELD.fullmatch(name)) or None
+
+
 def _verl(first: Values, metric: str | None) -> Layout:
     """verl writes STEP.jsonl, with a row for each sample and nothing but the prompt to name its problem."""
     metrics = [key for key, value in first.items() if key != "step" and isinstance(value, int | float)]
@@ -90,6 +97,8 @@ def _verl(first: Values, metric: str | None) -> Layout:
         sample = {"problem_id": _digest(row["input"]), "benchmark": row.get("data_source")}
         sample |= {"step": row.get("step"), "prompt": row["input"], "completion": row["output"]}
         sample |= {"gold": row.get("gts")} | _grade(row, chosen, metrics)
+        if not metric and sample["correct"] is not None:  # beside acc, score is the reward
+            sample["reward"] = _grade(row, "score", metrics)["reward"]
         if "pred" in row:
             sample["answer"] = None if row["pred"] == "[INVALID]" else row["pred"]
         yield sample
@@ -109,6 +118,8 @@ def _qwen(row: Values) -> Iterator[Values]:
         sample = dict(zip(lists, values, strict=True))
         if isinstance(sample.get("score"), list):  # a score for each step has no agreed total
             sample["score"] = sample["score"][0] if len(sample["score"]) == 1 else None
+        if isinstance(sample.get("correct"), float):
+            sample |= _marked(sample["correct"])
         yield sample | {
             "problem_id": row["idx"],
             "sample": number,
@@ -137,13 +148,15 @@ def _is_solution(value: Any) -> bool:
 
 
 def _grade(row: Values, metric: str | None, metrics: list[str]) -> Values:
-    """Only full marks are right: reward functions give −1, or a little for the format, to wrong answers."""
+    """The metric's raw value is the reward. Only a value of 1 or 0 says by itself what is right or wrong."""
     if not isinstance(mark := row.get(metric or ""), int | float):
         choices = f"Choose --metric from {', '.join(metrics)}, or give" if metrics else "Give"
         raise LayoutError(f"there is no number for the metric {metric or ''}. {choices} --regrade.")
-    if mark != mark:
-        return {"correct": None}
-    return {"correct": mark >= 1, "reward": min(max(float(mark), 0.0), 1.0)}
+    return _marked(mark)
+
+
+def _marked(mark: float) -> Values:
+    return {"correct": mark == 1 if mark in (0, 1) else None, "reward": float(mark) if mark == mark else None}
 
 
 def _digest(prompt: Any) -> str:

@@ -6,7 +6,7 @@ from benchmarks.samples.inputs import IN_A_FOLDER
 from sampling.records.remote.folder import is_url
 from sampling.sources import downloads
 
-_OF_A_RUN = ("run.json", "metrics.jsonl", "guard.jsonl", "panel-losses.jsonl")
+_OF_A_RUN = ("run.json", "recipe.yaml", "metrics.jsonl", "guard.jsonl", "panel-losses.jsonl")
 
 
 def fetched(place: Path | str) -> Path:

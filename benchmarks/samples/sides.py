@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from benchmarks.samples.inputs import Samples
 from benchmarks.samples.remote import fetched
+from sampling.records.credentials import hide_secrets
 from sampling.records.errors import UsageError
 from sampling.records.remote.folder import is_url
 from sampling.sources import downloads
@@ -16,12 +17,16 @@ from sampling.sources import downloads
 
 @dataclass(frozen=True)
 class Seed:
-    """One run in some samples, up to the checkpoint that is compared. `name` is unique on its side."""
+    """One run in some samples, up to the checkpoint that is compared. `name` is unique on its side.
+
+    `wanted_step` is later than `step` where the run's last checkpoint was asked for, and has no samples.
+    """
 
     samples: Samples
     run: str
     step: int
     name: str
+    wanted_step: int
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ def read_side(text: str, read: Callable[[Path], Samples]) -> Side:
         raise UsageError(f"{text} names one run twice. Seeds must be separate runs.")
     if len({seed.run for seed in seeds}) < len(seeds):
         seeds = [replace(seed, name=f"{seed.run} ({number})") for number, seed in enumerate(seeds, start=1)]
-    return Side(text, seeds)
+    return Side(hide_secrets(text), seeds)
 
 
 def _split(text: str) -> tuple[str, str]:
@@ -68,9 +73,10 @@ def _seeds(path: str, selector: str, samples: Samples) -> list[Seed]:
             f"{path}:seeds if they are seeds of one recipe."
         )
     checkpoint = selector if name is None else selector[len(name) + 1 :]
+    steps = {run: _step(path, samples, run, checkpoint) for run in ([name] if name in runs else runs)}
     return [
-        Seed(samples, run, _step(path, samples, run, checkpoint), run)
-        for run in ([name] if name in runs else runs)
+        Seed(samples, run, step, run, step if checkpoint else max(step, samples.reached.get(run, 0)))
+        for run, step in steps.items()
     ]
 
 

@@ -33,33 +33,33 @@ def not_whole(path: Path | str, error: Exception) -> UsageError:
     return UsageError(f"{path} is not a whole Parquet file. Write it again. ({error})")
 
 
-def fetch_texts(places: pa.Table, rows: Sequence[int]) -> pa.Table:
+def fetch_texts(
+    places: pa.Table, rows: Sequence[int], names: Sequence[str] = ("prompt", "completion")
+) -> pa.Table:
     """The texts of some rows, in the order asked. `places` has each row's `text_file` and `text_row`."""
     if not len(rows):
-        return TEXT_SCHEMA.empty_table()
+        return TEXT_SCHEMA.empty_table().select(names)
     wanted = places.take(pa.array(rows, pa.int64()))
     files, numbers = Coded(wanted["text_file"].cast(pa.string())), wanted["text_row"].to_numpy()
     order = np.lexsort((numbers, files.codes))
     parts: list[pa.Table] = []
     for code, file in enumerate(files.values):
-        parts += _read(file, numbers[order[files.codes[order] == code]])
+        parts += _read(file, numbers[order[files.codes[order] == code]], names)
     return pa.concat_tables(parts).take(np.argsort(order))
 
 
-def _read(file: str | None, numbers: Indices) -> Iterator[pa.Table]:
+def _read(file: str | None, numbers: Indices, names: Sequence[str]) -> Iterator[pa.Table]:
     start = 0
-    for columns in parquet_batches(file, TEXTS) if file else ():
+    for columns in parquet_batches(file, names) if file else ():
         end = start + len(next(iter(columns.values())))
         here, numbers = np.split(numbers, [np.searchsorted(numbers, end)])
         if len(here):
-            yield _table({name: own.take(here - start) for name, own in columns.items()}, len(here))
+            yield _table({name: own.take(here - start) for name, own in columns.items()}, len(here), names)
         if not len(numbers):
             return
         start = end
-    yield _table({}, len(numbers))
+    yield _table({}, len(numbers), names)
 
 
-def _table(columns: dict[str, pa.Array], rows: int) -> pa.Table:
-    return pa.table(
-        [typed(columns.get(name, [None] * rows), name, str) for name in TEXTS], schema=TEXT_SCHEMA
-    )
+def _table(columns: dict[str, pa.Array], rows: int, names: Sequence[str]) -> pa.Table:
+    return pa.table({name: typed(columns.get(name, [None] * rows), name, str) for name in names})

@@ -1,10 +1,11 @@
 """The samples table, arranged as one grid of problems by checkpoints for each run and benchmark."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +13,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from benchmarks.samples.coded import Coded
 from benchmarks.stats.intervals import Floats
+from benchmarks.stats.regressions import Scores
 from sampling.records.errors import UsageError
 from sampling.records.samples import JUDGED
 
 Counts = NDArray[np.int64]
 Texts = NDArray[np.object_]
 
+_DETERMINISTIC = re.compile(r"^(greedy|likelihood)\b|\b(T|t|temp|temperature)=0(\.0*)?(?![\d.])")
 _NEARLY_ALL = 0.9
 _MOST_EMPTY_CELLS = 10**7
 
@@ -59,7 +62,8 @@ class Evaluation:
     """One run on one benchmark under one set of settings. Checkpoints are oldest first.
 
     The draws are in order of `cell`, which is `problem × len(checkpoints) + checkpoint`. A cell may be
-    empty until `whole` or `select` has been through it.
+    empty until `whole` or `select` has been through it. Without `has_accuracy`, the samples are not
+    right or wrong, and only their rewards count.
     """
 
     run: str
@@ -70,6 +74,17 @@ class Evaluation:
     problems: Problems
     draws: Draws
     cell: Counts
+    has_accuracy: bool
+
+    @property
+    def metric(self) -> Literal["accuracy", "reward"]:
+        """The figure that says how good a checkpoint is."""
+        return "accuracy" if self.has_accuracy else "reward"
+
+    @property
+    def is_deterministic(self) -> bool:
+        """Whether the settings say that answers were greedy, or chosen by likelihood."""
+        return bool(_DETERMINISTIC.search(self.settings or ""))
 
     @property
     def has_base(self) -> bool:
@@ -92,6 +107,27 @@ class Evaluation:
     @cached_property
     def right(self) -> Counts:
         return self.count(self.draws.correct)
+
+    @cached_property
+    def first_rows(self) -> Counts:
+        """The row in the table of each cell's first sample, with shape [problems, checkpoints]."""
+        return self.draws.row[np.searchsorted(self.cell, np.arange(self.samples.size))].reshape(
+            self.samples.shape
+        )
+
+    def scores(self, checkpoint: int) -> Scores:
+        """One checkpoint's samples as 0 and 1, or as rewards where there is no accuracy."""
+        problem, column = np.divmod(self.cell, len(self.checkpoints))
+        values = self.draws.correct if self.has_accuracy else self.draws.reward
+        rows = np.flatnonzero((column == checkpoint % len(self.checkpoints)) & np.isfinite(values))
+        return Scores(values[rows].astype(np.float64), problem[rows], len(self.problems.id))
+
+    def without_accuracy(self) -> "Evaluation":
+        """The same samples, scored by their rewards. One that has none gets 1 if right and 0 if wrong."""
+        if not self.has_accuracy:
+            return self
+        reward = np.where(np.isnan(self.draws.reward), self.draws.correct, self.draws.reward)
+        return replace(self, draws=replace(self.draws, reward=reward), has_accuracy=False)
 
     def count(self, where: NDArray[np.bool_]) -> Counts:
         return self._total(where).astype(np.int64)
@@ -190,4 +226,5 @@ def _arrange(columns: dict[str, Any], rows: Counts, variants: Counter[tuple[str,
             *(columns[name][rows] for name in _NUMBERS[1:]),
         ),
         cell=problem * len(steps) + checkpoint,
+        has_accuracy=bool(np.isfinite(columns["correct"][rows]).all() and (grader != JUDGED).all()),
     )

@@ -4,8 +4,8 @@ Each function takes many figures at once, because drawing the resamples costs mo
 """
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import TypeVar
 
@@ -20,6 +20,7 @@ _WILSON_BELOW = 10
 _ROUNDING = 1e-12
 _FIGURES_AT_ONCE = 256
 
+Range = tuple[float, float]
 Key = TypeVar("Key", bound=Hashable)
 
 
@@ -49,15 +50,17 @@ class Figure:
     """A weighted sum of means over problems: `Σ_i weights[i] · mean(terms[i])`.
 
     `terms` has shape [terms, problems], and NaN leaves a problem out of that term's mean. Accuracy has
-    one term. The gap has two, over the false and over the true claims, with weights 1 and −1.
+    one term. The gap has two, over the false and over the true claims, with weights 1 and −1. A term is
+    a rate, unless `reward_range` gives the least and the greatest of the rewards that it is a mean of.
     """
 
     terms: Floats
     weights: tuple[float, ...]
+    reward_range: Range | None = None
 
     @classmethod
-    def mean(cls, values: ArrayLike) -> "Figure":
-        return cls(np.asarray(values, dtype=np.float64)[None], (1.0,))
+    def mean(cls, values: ArrayLike, reward_range: Range | None = None) -> "Figure":
+        return cls(np.asarray(values, dtype=np.float64)[None], (1.0,), reward_range)
 
     @property
     def counts(self) -> NDArray[np.int64]:
@@ -72,12 +75,31 @@ class Figure:
         return float(np.nanmean(self.terms, axis=1) @ self.weights)
 
     def without(self, entries: NDArray[np.bool_]) -> "Figure":
-        return Figure(np.where(entries, np.nan, self.terms), self.weights)
+        return replace(self, terms=np.where(entries, np.nan, self.terms))
+
+    @property
+    def bounds(self) -> Range:
+        """The least and the greatest value of a term."""
+        return self.reward_range or (0.0, 1.0)
 
     @property
     def limits(self) -> tuple[float, float]:
-        """The least and the greatest value, given that every term is a rate."""
-        return sum(min(w, 0.0) for w in self.weights), sum(max(w, 0.0) for w in self.weights)
+        """The least and the greatest value of the whole figure."""
+        ends = np.outer(self.weights, self.bounds)
+        return float(ends.min(axis=1).sum()), float(ends.max(axis=1).sum())
+
+    @property
+    def scale(self) -> float:
+        """The width of a term's range."""
+        return self.bounds[1] - self.bounds[0]
+
+    def minus(self, other: "Figure") -> "Figure":
+        """The change from `other`, problem by problem, on a scale that covers both."""
+        return Figure(self.terms - other.terms, self.weights, widest_range([self, other]))
+
+
+def widest_range(figures: Sequence[Figure]) -> Range:
+    return min(figure.bounds[0] for figure in figures), max(figure.bounds[1] for figure in figures)
 
 
 def estimate(figures: Mapping[Key, Figure], groups: ArrayLike) -> dict[Key, Estimate | None]:
@@ -85,7 +107,8 @@ def estimate(figures: Mapping[Key, Figure], groups: ArrayLike) -> dict[Key, Esti
 
     The interval is the 2.5th to the 97.5th percentile over resamples of whole groups. That is too
     confident on small counts, so a rate with fewer than ten problems' worth right, or wrong, gets
-    Wilson's interval. Any other interval of no width becomes `±(1 − 0.025^(1/groups))`.
+    Wilson's interval. Any other interval of no width becomes `±(1 − 0.025^(1/groups))`. A reward is
+    treated as a rate within its range.
     """
     defined = {key: figure for key, figure in figures.items() if figure.defined}
     estimates: dict[Key, Estimate | None] = dict.fromkeys(figures)
@@ -94,8 +117,12 @@ def estimate(figures: Mapping[Key, Figure], groups: ArrayLike) -> dict[Key, Esti
         least, greatest = figure.limits
         # Kish's effective size: the number of problems, unless the terms are of unequal sizes.
         n = float(1 / (np.square(figure.weights) / figure.counts).sum())
-        if least == 0 and round(n * min(figure.value, 1 - figure.value), 9) < _WILSON_BELOW:
-            low, high = _wilson(figure.value, n)
+        rate = (figure.value - least) / figure.scale
+        if (
+            min(figure.weights) > 0
+            and round(n * min(rate, 1 - rate) * _steadiness(figure, rate), 9) < _WILSON_BELOW
+        ):
+            low, high = (least + figure.scale * end for end in _wilson(rate, n))
         estimates[key] = Estimate(figure.value, max(low, least), min(high, greatest))
     return estimates
 
@@ -108,9 +135,9 @@ def compare(sides: Mapping[Key, tuple[Figure, Figure]], groups: ArrayLike) -> di
     is the difference after swapping the two sides of each group with probability one half.
     """
     numbers = _group_numbers(groups)
-    changes = {key: Figure(b.terms - a.terms, a.weights) for key, (a, b) in sides.items()}
+    changes = {key: b.minus(a) for key, (a, b) in sides.items()}
     changes = {key: change for key, change in changes.items() if change.defined}
-    p_values = _sign_flip(changes, numbers)
+    p_values = sign_flip_test(changes, numbers)
     differences: dict[Key, Difference | None] = dict.fromkeys(sides)
     for key, (low, high) in _bootstrap(changes, numbers).items():
         change = changes[key]
@@ -119,6 +146,12 @@ def compare(sides: Mapping[Key, tuple[Figure, Figure]], groups: ArrayLike) -> di
         span = greatest - least
         differences[key] = Difference(a, b, change.value, max(low, -span), min(high, span), p_values[key])
     return differences
+
+
+def _steadiness(figure: Figure, rate: float) -> float:
+    """How many right-or-wrong problems each is worth: rewards that vary little are no small count."""
+    variance = float(np.nanvar(figure.terms)) / figure.scale**2
+    return rate * (1 - rate) / variance if figure.reward_range and variance > _ROUNDING else 1.0
 
 
 def _wilson(rate: float, n: float) -> tuple[float, float]:
@@ -135,10 +168,10 @@ def _bootstrap(figures: Mapping[Key, Figure], groups: NDArray[np.intp]) -> dict[
         figures.items(), _resampled(list(figures.values()), groups), strict=True
     ):
         low, high = _percentiles(values)
-        if high - low < _ROUNDING:
+        if high - low < _ROUNDING * figure.scale:
             # The largest share of groups that could differ from the rest with none of them sampled.
             unseen = 1 - 0.025 ** (1 / len(np.unique(groups[~np.isnan(figure.terms).all(axis=0)])))
-            low, high = figure.value - unseen, figure.value + unseen
+            low, high = figure.value - unseen * figure.scale, figure.value + unseen * figure.scale
         intervals[key] = (low, high)
     return intervals
 
@@ -172,13 +205,15 @@ def _resampled(figures: list[Figure], groups: NDArray[np.intp]) -> Iterator[Floa
         )
 
 
-def _sign_flip(changes: Mapping[Key, Figure], groups: NDArray[np.intp]) -> dict[Key, float]:
+def sign_flip_test(changes: Mapping[Key, Figure], groups: ArrayLike) -> dict[Key, float]:
+    """The two-sided p that each paired change is 0, from giving each group's share a random sign."""
     if not changes:
         return {}
     shares = _by_group(
-        (change.weights / change.counts @ np.nan_to_num(change.terms) for change in changes.values()), groups
+        (change.weights / change.counts @ np.nan_to_num(change.terms) for change in changes.values()),
+        _group_numbers(groups),
     )
-    observed = np.abs(shares.sum(axis=0)) - _ROUNDING
+    observed = np.abs(shares.sum(axis=0)) - [_ROUNDING * change.scale for change in changes.values()]
     as_large = sum((np.abs(own) >= observed[:, None]).sum(axis=1) for own in flipped_sums(shares))
     return dict(zip(changes, ((1 + np.asarray(as_large)) / (RESAMPLES + 1)).tolist(), strict=True))
 

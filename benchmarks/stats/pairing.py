@@ -1,6 +1,6 @@
 """Matching the evaluations of several runs, benchmark by benchmark and problem by problem."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -37,11 +37,16 @@ def unshared(evaluations: Sequence[Evaluation]) -> list[str]:
     return sorted(set.union(*ids) - set.intersection(*ids))
 
 
-def aligned(evaluations: Sequence[Evaluation]) -> list[Evaluation]:
-    """The evaluations on their common problems, all with the same groups. None is left if none is common."""
-    common = set.intersection(*(set(own.problems.id) for own in evaluations))
+def aligned(evaluations: Sequence[Evaluation], without: Collection[str] = ()) -> list[Evaluation]:
+    """The evaluations on their common problems but for `without`, with the same groups and the same metric.
+
+    The list is empty if that leaves no problem.
+    """
+    common = set.intersection(*(set(own.problems.id) for own in evaluations)) - set(without)
     if not common:
         return []
+    if not all(evaluation.has_accuracy for evaluation in evaluations):
+        evaluations = [evaluation.without_accuracy() for evaluation in evaluations]
     parts = [
         own.select([id_ in common for id_ in own.problems.id], [True] * len(own.checkpoints))
         for own in evaluations

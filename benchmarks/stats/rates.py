@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from benchmarks.stats.evaluations import Evaluation
-from benchmarks.stats.intervals import Figure, Floats
+from benchmarks.stats.intervals import Figure, Floats, Range
 from benchmarks.stats.verdicts import Verdicts
 from rewards.verdict import read_verdict
 
@@ -18,10 +18,13 @@ class Rates:
     accuracy_finished: Floats
     reward: Floats
     verdicts: Verdicts | None
+    reward_range: Range | None
 
     def figures(self) -> dict[str, Figure]:
         return {
-            name: Figure.mean(getattr(self, name)) for name in ("accuracy", "accuracy_finished", "reward")
+            "accuracy": Figure.mean(self.accuracy),
+            "accuracy_finished": Figure.mean(self.accuracy_finished),
+            "reward": Figure.mean(self.reward, self.reward_range),
         }
 
     def verdict_figures(self) -> dict[str, Figure]:
@@ -36,13 +39,27 @@ class Rates:
 
 
 def checkpoint_rates(evaluation: Evaluation) -> list[Rates]:
-    draws = evaluation.draws
-    if evaluation.is_judged:
+    draws, scale = evaluation.draws, reward_range(evaluation)
+    rewards = evaluation.mean(draws.reward).T
+    if not evaluation.has_accuracy:
         undefined = np.full(len(evaluation.problems.id), np.nan)
-        return [Rates(undefined, undefined, own, None) for own in evaluation.mean(draws.reward).T]
+        return [Rates(undefined, undefined, reward, None, scale) for reward in rewards]
     accuracy = evaluation.right / evaluation.samples
     finished = evaluation.mean(np.where(draws.truncated == 0, draws.correct, np.nan))
-    return list(map(Rates, accuracy.T, finished.T, evaluation.mean(draws.reward).T, _verdicts(evaluation)))
+    columns = zip(accuracy.T, finished.T, rewards, _verdicts(evaluation), strict=True)
+    return [Rates(*column, scale) for column in columns]
+
+
+def reward_range(evaluation: Evaluation) -> Range | None:
+    """The least and the greatest reward, or None if they are rates: all 0 or 1, or a judge's shares.
+
+    One value alone has no range, so it is stretched to reach 0 and 1.
+    """
+    rewards = evaluation.draws.reward[np.isfinite(evaluation.draws.reward)]
+    if evaluation.is_judged or ((rewards == 0) | (rewards == 1)).all():
+        return None
+    least, greatest = float(rewards.min()), float(rewards.max())
+    return (least, greatest) if least < greatest else (min(least, 0.0), max(greatest, 1.0))
 
 
 def _verdicts(evaluation: Evaluation) -> list[Verdicts | None]:

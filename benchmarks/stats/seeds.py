@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri, stdtrit
 
-from benchmarks.stats.intervals import Difference, Figure, Key, compare
+from benchmarks.stats.intervals import Difference, Figure, Key, compare, widest_range
 from benchmarks.stats.resampling import RESAMPLES
 
 Seeds = Sequence[Figure]
@@ -31,18 +31,19 @@ def compare_seeds(
 
 
 def _mean(seeds: Seeds) -> Figure:
-    return Figure(np.mean([seed.terms for seed in seeds], axis=0), seeds[0].weights)
+    return Figure(np.mean([seed.terms for seed in seeds], axis=0), seeds[0].weights, widest_range(seeds))
 
 
 def _widen(change: Difference, a: Seeds, b: Seeds) -> Difference:
-    unshared = np.isnan(_mean([*a, *b]).terms)
+    both = _mean([*a, *b])
+    unshared = np.isnan(both.terms)
     variances = [
         (np.var([seed.without(unshared).value for seed in side], ddof=1) / len(side), len(side) - 1)
         for side in (a, b)
         if len(side) > 1
     ]
     variance = sum(own for own, _ in variances)
-    if variance < 1e-24:
+    if variance < 1e-24 * both.scale**2:
         return change
     freedom = variance**2 / sum(own**2 / df for own, df in variances)
     d, error = change.difference, math.sqrt(variance)
@@ -51,6 +52,6 @@ def _widen(change: Difference, a: Seeds, b: Seeds) -> Difference:
     towards_zero = (below if d > 0 else above) / ndtri(0.975)
     arms = np.hypot(towards_zero * ndtri(1 - _LEVELS / 2), error * stdtrit(freedom, 1 - _LEVELS / 2))
     p = float(_LEVELS[arms <= abs(d)].min(initial=1))
-    span = float(np.abs(a[0].weights).sum())
+    span = float(np.abs(both.weights).sum()) * both.scale
     low, high = max(d - math.hypot(below, spread), -span), min(d + math.hypot(above, spread), span)
     return replace(change, low=low, high=high, p=max(p, change.p))

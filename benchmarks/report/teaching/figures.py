@@ -76,7 +76,9 @@ def as_worded(benchmark: Json, *, is_panel: bool) -> Json:
     Checkpoints of different lessons are no pool, forgetting counts from a lesson's own end, and a panel's
     replies are cut off on purpose once they are far longer than their golds.
     """
-    worded: Json = benchmark | {key: [] for key in ("temporal", "samples_saved", "transitions", "lost_at_k")}
+    worded: Json = benchmark | {
+        key: [] for key in ("temporal", "samples_saved", "transitions", "lost_at_k", "pass_at_k")
+    }
     if "forgetting" in benchmark:
         worded["forgetting"] = dict.fromkeys(benchmark["forgetting"])
     if not is_panel:

@@ -122,12 +122,6 @@ def test_grader_failures_missing_checkpoints_and_notes_are_passed_on(report, cla
     assert warnings.endswith("Two prompts were dropped.")
 
 
-def test_sampled_losses_stand_beside_their_chance_level(report, sampled):
-    result = report([row for step in (0, 1) for row in sampled(step, ["1"], [["1", "1", None, None]])])
-    assert "25.0% of problems are right at the base model" in result.summary
-    assert "sampling alone would give 33.3%" in result.summary
-
-
 def test_checkpoints_with_no_base_model_are_told_how_to_add_it(report, claims):
     assert "--base MODEL" in report(claims(10, ["TF"]) + claims(20, ["TF"])).warnings
 

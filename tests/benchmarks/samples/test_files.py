@@ -79,10 +79,15 @@ def test_answers_are_not_read_from_completions_that_were_graded_without_a_box(re
     assert "Maj is left out" in samples.notes
 
 
-def test_rewards_that_are_not_rates_are_left_out(read, saved):
-    samples = read(saved([{"problem_id": 1, "correct": False, "reward": -1}]))
-    assert samples.reward == [None]
-    assert "mean reward is left out" in samples.notes
+def test_a_reward_keeps_its_value_on_any_scale(read, saved):
+    samples = read(saved([{"problem_id": 1, "correct": False, "reward": value} for value in (-7, "inf")]))
+    assert (samples.reward, samples.correct) == ([-7, None], [False, False])
+
+
+def test_a_totals_row_and_a_missing_gold_are_no_wrong_answers(read, saved):
+    text = "problem_id,gold,completion\n1,2,\\boxed{2}\n2,NaN,\\boxed{2}\n3,5,\nTotal,7,\n"
+    samples = read(saved(text, "samples.csv"))
+    assert (samples.problem_id, samples.correct) == (["1", "3"], [True, False])
 
 
 @pytest.mark.parametrize(

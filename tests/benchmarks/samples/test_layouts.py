@@ -48,7 +48,7 @@ def test_a_likelihood_task_has_grades_from_the_chosen_metric_and_no_answers(read
 
 
 def test_verls_dumps_are_one_run_whose_problems_are_matched_by_prompt(read, saved, tmp_path):
-    for step, marks in [(0, {"A": -1.0, "B": 0.1}), (100, {"B": 1.0, "A": 1.0})]:
+    for step, marks in [(0, {"A": -1.0, "B": -1.0}), (100, {"B": 1.0, "A": 1.0})]:
         rows = [
             {"input": key, "output": "\\boxed{2}", "gts": "2", "score": marks[key], "step": step}
             for key in marks
@@ -65,6 +65,7 @@ def test_verls_acc_outranks_a_score_that_has_a_penalty_in_it(read, saved):
     row = {"input": "A", "output": "Answer: 2", "score": 0.4, "step": 5, "acc": True, "pred": "2"}
     samples = read(saved([row, row | {"acc": False, "pred": "[INVALID]"}]))
     assert (samples.correct, samples.answer) == ([True, False], ["2", None])
+    assert samples.reward == [0.4, 0.4]
 
 
 def test_a_row_that_breaks_its_layout_is_refused_by_line(read, saved):

@@ -1,0 +1,102 @@
+"""Telling whether two samples answer the same question, whatever their ids say."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from benchmarks.samples.coded import Indices
+from benchmarks.samples.columns import typed
+from benchmarks.samples.texts import fetch_texts, parquet_batches
+
+_ASKED = ("question", "prompt")
+_TEMPLATE_TOKEN = re.compile(r"<[|｜][^<>]*[|｜]>|\[/?INST\]|</?(?:s|bos|eos|(?:start|end)_of_turn)>")
+# Scripts that are written without spaces count a word for each character.
+_WORD = re.compile(r"[^\W\u2e80-\ud7ff]+|\S")
+
+
+@dataclass(frozen=True)
+class Questions:
+    """The questions of some problems: for each, one of its `rows` in a table from `read_samples`."""
+
+    table: pa.Table
+    rows: Indices
+
+    def digests(self) -> pa.ChunkedArray:
+        return self.table["question_digest"].take(self.rows)
+
+    def texts(self) -> list[str]:
+        found = fetch_texts(self.table.select(["text_file", "text_row"]), self.rows.tolist(), _ASKED)
+        return [_plain(row["question"] or "") or _plain(row["prompt"] or "") for row in found.to_pylist()]
+
+
+def question_digests(file: Path | str, rows: int) -> pa.Array:
+    """Hash each row's `question` in a Parquet file, or else its `prompt`. A row with neither gets null."""
+    digests = pa.nulls(rows, pa.int64())
+    for name in _ASKED:
+        if digests.null_count and (batches := list(_digests(file, name))):
+            digests = pc.coalesce(digests, pa.concat_arrays(batches))
+    return digests
+
+
+def different_questions(a: Questions, b: Questions) -> NDArray[np.bool_]:
+    """Mark the problems that ask one thing in `a` and another in `b`. Those with no text are not marked.
+
+    The same question may come in another chat template, under another system message, or with examples
+    or an instruction added. So what all of one side's problems have in common is set aside.
+    """
+    differ = np.array(pc.not_equal(a.digests(), b.digests()).fill_null(False).to_pylist(), dtype=bool)
+    if not differ.any():
+        return differ
+    left, right = _distinctive_words(a.texts()), _distinctive_words(b.texts())
+    frame = _words_of_all(left) | _words_of_all(right)
+    for problem in np.flatnonzero(differ):
+        differ[problem] = not _is_same_question(left[problem], right[problem], frame)
+    return differ
+
+
+def _digests(file: Path | str, name: str) -> Iterator[pa.Array]:
+    for batch in parquet_batches(file, [name]):
+        encoded = typed(batch[name], name, str).dictionary_encode()
+        texts = (" ".join(_plain(text).split()).encode() for text in encoded.dictionary.to_pylist())
+        hashes = [int.from_bytes(hashlib.sha256(text).digest()[:7]) if text else None for text in texts]
+        yield pa.array(hashes, pa.int64()).take(encoded.indices)
+
+
+def _plain(text: str) -> str:
+    """The contents of a JSON list of messages, a line for each, or else the text as it is."""
+    if not text.startswith("[{"):
+        return text.strip()
+    try:
+        contents = [message["content"] for message in json.loads(text)]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return text
+    return "\n".join(map(str, contents)).encode(errors="replace").decode().strip()
+
+
+def _distinctive_words(texts: Sequence[str]) -> list[list[str]]:
+    """The words of each text, without a chat template's tokens and the lines that every text has."""
+    lines = [[line.strip() for line in _TEMPLATE_TOKEN.sub("\n", text).splitlines()] for text in texts]
+    shared = _words_of_all(lines)
+    distinctive = ([line for line in text if line not in shared] or text for text in lines)
+    return [_WORD.findall(" ".join(text)) for text in distinctive]
+
+
+def _words_of_all(texts: Sequence[list[str]]) -> set[str]:
+    return set.intersection(*(set(text) for text in texts if text))
+
+
+def _is_same_question(a: list[str], b: list[str], frame: set[str]) -> bool:
+    """Whether one holds the other whole, or they are mostly alike and differ only in words of `frame`."""
+    shorter, longer = sorted((a, b), key=len)
+    if f" {' '.join(shorter)} " in f" {' '.join(longer)} ":
+        return True
+    left, right = ([word for word in words if word not in frame] for words in (a, b))
+    return left == right and 2 * len(set(shorter) & set(longer)) > len(set(shorter))
