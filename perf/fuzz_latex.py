@@ -112,6 +112,8 @@ class Expression:
             raise Skipped
         if self.head == "power" and operands[0] <= 0 and not operands[1].is_Integer:
             raise Skipped  # the grader takes real roots, and SymPy principal ones
+        if self.head == "power" and operands == [0, 0]:
+            raise Skipped  # the grader leaves 0⁰ undefined
         result = OPERATIONS[self.head][0](*operands)
         approximate = result.evalf(20)
         if not (approximate.is_Float or approximate == 0) or abs(approximate) > 1e300:
@@ -198,7 +200,8 @@ def check_respelling(rng: random.Random, case: dict[str, str]) -> str | None:
     expression = random_expression(rng, rng.randint(1, 3), list(SYMBOLS))
     sympy_value(expression, {X: sympy.Rational(7, 5), N: 5})
     answer = Expression("subtract", (Expression("add", (Expression("1"), expression)), Expression("1")))
-    return "false reject" if graded(answer.latex(rng), expression.latex(rng), case) is False else None
+    gold = f"0 + {expression.latex(rng)}"  # alone, 3-5 would be a range
+    return "false reject" if graded(answer.latex(rng), gold, case) is False else None
 
 
 def check_change(rng: random.Random, case: dict[str, str]) -> str | None:

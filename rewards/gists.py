@@ -5,6 +5,7 @@ import re
 from rewards.latex.prose import WORD, without_text_commands
 from rewards.latex.tree import UndecidedError
 from rewards.latex.units import read_unit
+from rewards.notation import with_statements_listed
 from rewards.verdict import plain_text, unstyled
 
 _OPTION = re.compile(r"\(?([A-E])(?:\)[.:]?|[.:] )\s*(?:\\[ ,;]\s*)?(\S.*)")
@@ -32,7 +33,6 @@ _MEASURE = re.compile(r" (?:(?:square|cubic) )?[a-z]+(?: per [a-z]+)?")
 _CHANGE = re.compile(r"\b(increase|decrease|profit|loss|gain)[sd]?\b", re.I)
 _PART = re.compile(r"(?:^|(?:[,;]|\\\\|\\q?quad|\\ |\s)+)\(([a-d1-4]|i{1,3})\)\s(?![-+=])")
 _PARTS_IN_ORDER = (["a", "b", "c", "d"], ["1", "2", "3", "4"], ["i", "ii", "iii"])
-_STATEMENTS = re.compile(r"(?:\([1-9]\) ?){2,}")
 _OPTIONS = re.compile(r"[A-F](?:(?:,|,? and) ?[A-F])+")
 _AFTERNOON = re.compile(r"([1-9]|1[01])(:[0-5]\d)? ?p\.?m")
 _INTEGERS = r"(?i:(?:all |any |the |positive |integers? |numbers? |\$?n\$? +|is |must be |an? )*)"
@@ -83,12 +83,6 @@ def gists(text: str, is_gold: bool) -> list[str]:
     """Shorter answers that say the same. A gold is trusted further, as it is not trying to be accepted."""
     found = _gists(text, is_gold)
     return list(dict.fromkeys(found + [deeper for own in found for deeper in _gists(own, is_gold)]))
-
-
-def with_statements_listed(text: str) -> str:
-    """`1, 3` for `(1)(3)`, which names those of some numbered statements that hold. Other text as it is."""
-    bare = unstyled(text)
-    return ", ".join(filter(str.isdigit, bare)) if _STATEMENTS.fullmatch(bare) else text
 
 
 def option_label(text: str) -> str | None:

@@ -9,10 +9,10 @@ from itertools import accumulate, product
 from math import gcd
 
 from rewards.choice import read_label
-from rewards.gists import gists, option_label, with_statements_listed
-from rewards.latex.commas import with_decimal_points
-from rewards.latex.prose import same_wording, without_text_commands
+from rewards.gists import gists, option_label
+from rewards.latex.prose import same_wording
 from rewards.latex.tree import UndecidedError
+from rewards.notation import digit_groups, with_decimal_points, with_statements_listed
 from rewards.symbolic_process import MAX_WORKERS, ComparisonError, SymbolicPool
 from rewards.verdict import plain_text, unstyled
 
@@ -24,7 +24,6 @@ _SIMPLE = re.compile(
     r"(-?)(?:([0-9]+)(?:\.([0-9]{1,5})|/([1-9][0-9]*))?|\\[dt]?frac\{([0-9]+)\}\{([1-9][0-9]*)\})"
 )
 _OPTION = re.compile(r"\(?[A-E]\)?")
-_DIGIT_GROUPS = re.compile(r"[0-9]+(?:[-–][0-9]+)+|[0-9]+/[0-9]+/[0-9]+")
 _LETTERS = re.compile(r"[^\W\d_]{3,}")
 _ONLY_WORDS = re.compile(r"[A-Za-z .]{3,}")
 _PLACEHOLDER = re.compile(
@@ -87,8 +86,8 @@ def settle(answer: str, gold: str) -> bool | None:
 @lru_cache(maxsize=65_536)
 def _settle_by_reading(answer: str, gold: str) -> bool | None:
     answer, gold = with_decimal_points(answer), with_statements_listed(with_decimal_points(gold))
-    if code := _digit_groups(gold):
-        return code == _digit_groups(answer)
+    if code := digit_groups(gold):
+        return code == digit_groups(answer)
     if settled := _compare(answer, gold):
         return True
     labels = option_label(answer), read_label(gold) if _is_option(gold) else option_label(gold)
@@ -127,12 +126,6 @@ def _is_option(gold: str) -> bool:
     return bool(_OPTION.fullmatch(unstyled(gold).replace(" ", "")))
 
 
-def _digit_groups(text: str) -> list[str]:
-    """The numbers of a date, a range or a score, such as `3/14/2020` or `3-4-5`, which is no arithmetic."""
-    bare = without_text_commands(text).strip("$ ")
-    return [group.lstrip("0") for group in re.split("[-–/]", bare)] if _DIGIT_GROUPS.fullmatch(bare) else []
-
-
 def _nesting(text: str) -> int:
     return max(accumulate((sign in "([{") - (sign in ")]}") for sign in text), default=0)
 
@@ -153,7 +146,7 @@ def _signature(answer: str) -> tuple[str, bool]:
         return answer, True
     if simple := _simple(answer):
         return simple, True
-    if groups := _digit_groups(answer):
+    if groups := digit_groups(answer):
         return "groups " + " ".join(groups), True
     if _LETTERS.fullmatch(words := unstyled(answer)) and (words.isupper() or len(words) > 3):
         return "text " + words.casefold(), True

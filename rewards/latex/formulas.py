@@ -8,7 +8,8 @@ are searched for.
 import math
 from collections.abc import Callable, Iterator
 from fractions import Fraction
-from itertools import chain, combinations, islice
+from functools import partial
+from itertools import chain, combinations, islice, product
 
 from rewards.latex.tree import Node, UndecidedError, difference, variable
 from rewards.latex.values import COUNTS, POINTS, Point, Value, equal, inexact, is_real, sample, value
@@ -16,7 +17,7 @@ from rewards.latex.values import COUNTS, POINTS, Point, Value, equal, inexact, i
 _ENOUGH_POINTS = 3
 _ROUNDINGS = frozenset({"floor", "ceil"})
 _COMPARISONS = frozenset({"max", "min", "gcd", "lcm", "binomial"})  # they change where arguments meet
-_SMALL_INTEGERS = range(1, 25)
+_SMALL_INTEGERS = [Fraction(n) for n in range(1, 25)]
 _SEARCHED_BITS = 40
 # The search stops after evaluating this many nodes, so that no formula takes long.
 _MAX_WORK = 60_000
@@ -33,12 +34,12 @@ def same_formula(answer: Node, gold: Node) -> bool:
             raise
         return x is not None and y is not None and equal(x, y)
     agreements = 0
-    for point in points_for(answer, gold):
+    for tried, point in enumerate(points_for(answer, gold)):
         x, y = _value_or_none(answer, point), _value_or_none(gold, point)
         if x is not None and y is not None:
             if not equal(x, y):
                 return False
-            agreements += 1
+            agreements += tried < POINTS  # the later points can only refute: at 1, all powers agree
     if agreements < _ENOUGH_POINTS:
         raise UndecidedError("defined at too few points")
     return not drops_an_absolute_value(answer, gold)
@@ -54,53 +55,44 @@ def drops_an_absolute_value(answer: Node, gold: Node) -> bool:
 
 def constant_value(formula: Node) -> Value | None:
     """The formula's value if it is the same wherever it is defined, and otherwise None."""
-    found: list[Value] = []
-    for point in points_for(formula):
-        if (x := _value_or_none(formula, point)) is not None:
-            if found and not equal(found[0], x):
-                return None
-            found.append(x)
-    return found[0] if len(found) >= _ENOUGH_POINTS else None
+    values = (_value_or_none(formula, point) for point in points_for(formula))
+    fixed = [x for x in islice(values, POINTS) if x is not None]
+    if len(fixed) < _ENOUGH_POINTS:
+        return None
+    return fixed[0] if all(x is None or equal(fixed[0], x) for x in chain(fixed, values)) else None
 
 
 def points_for(*formulas: Node) -> Iterator[Point]:
     """The points at which to compare these formulas: the fixed ones, and then any that they call for."""
     nodes = [node for formula in formulas for node in formula.walk()]
-    names = sorted({node.text for node in nodes if node.kind == "variable"})
     pieces = list(dict.fromkeys(node for node in nodes if _is_piecewise(node)))
     if not pieces:
         yield from range(POINTS)
         return
+    names = sorted({node.text for node in nodes if node.kind == "variable"})
     integers = _integer_variables(names, pieces)
-    has_abs = any(piece.text == "abs" for piece in pieces)
-    positive = set() if has_abs else set(COUNTS)  # in |m|, m is no count
+    positive = set() if any(piece.text == "abs" for piece in pieces) else integers  # in |m|, m is no count
 
     def drawn(name: str, index: int) -> Fraction:
-        x = sample(name if name in positive else name + "′", index)
-        return Fraction(math.ceil(7 * x)) if name in integers - positive else x
+        if name in positive and name in COUNTS:
+            return sample(name, index)
+        x = sample(name + "′" * (name in COUNTS), index)
+        return Fraction(math.ceil(7 * (abs(x) if name in positive else x))) if name in integers else x
 
     fixed = [{name: drawn(name, index) for name in names} for index in range(POINTS)]
-    yield from (_as_point(values) for values in fixed) if has_abs or integers - positive else range(POINTS)
+    yield from (tuple(values.items()) for values in fixed)
 
-    constants = _written_constants(nodes)
     budget = iter(range(_MAX_WORK // len(nodes)))
-    for start in (dict.fromkeys(names, Fraction(1)), fixed[0]):
-        for name in names:
-
-            def at(x: Fraction, start: dict[str, Fraction] = start, name: str = name) -> Point:
-                return _as_point(start | {name: x})
-
-            switches = (x for piece in pieces for x in _switches(piece, name, at, budget))
-            seen: set[Fraction] = set()
-            for x in chain(switches, constants, map(Fraction, _SMALL_INTEGERS)):
-                for signed in {x, -x} - seen:
-                    seen.add(signed)
-                    if (signed > 0 or name not in positive) and (
-                        signed.denominator == 1 or name not in integers
-                    ):
-                        if next(budget, None) is None:
-                            return
-                        yield at(signed)
+    functions = [piece for piece in pieces if piece.kind == "function"]
+    likely = _written_constants(nodes) + (_SMALL_INTEGERS if functions else [])
+    for start, name in product((dict.fromkeys(names, Fraction(1)), fixed[0]), names):
+        at = partial(_moved, start, name)  # one variable is moved at a time
+        switches = [x for piece in functions for x in _switches(piece, name, at, budget)]
+        for x in dict.fromkeys(signed for size in switches + likely for signed in (size, -size)):
+            if (x > 0 or name not in positive) and (x.denominator == 1 or name not in integers):
+                if next(budget, None) is None:
+                    return
+                yield at(x)
 
 
 def _is_piecewise(node: Node) -> bool:
@@ -181,8 +173,8 @@ def _first_change(side: Callable[[int], int | None], direction: int) -> int | No
     return None
 
 
-def _as_point(values: dict[str, Fraction]) -> Point:
-    return tuple(values.items())
+def _moved(start: dict[str, Fraction], name: str, x: Fraction) -> Point:
+    return tuple((start | {name: x}).items())
 
 
 def _value_or_none(formula: Node, point: Point) -> Value | None:

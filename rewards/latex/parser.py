@@ -209,7 +209,12 @@ def _continues_a_unit(previous: str, token: str, after: str) -> bool:
         return after in _UNIT_SYMBOLS
     if token not in _UNIT_SYMBOLS or previous in ("times", "over", "to", "by", "of"):
         return False
-    return after in ("^", "/") or len(previous) == 1 or previous[0] == "^" or previous in ("kg", "kn", "mol")
+    return (
+        after in ("^", "/")
+        or len(previous) == 1
+        or previous.startswith("^")
+        or previous in ("kg", "kn", "mol")
+    )
 
 
 def _joined(kind: str, parts: list[Node]) -> Node:

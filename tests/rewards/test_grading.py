@@ -37,6 +37,21 @@ def test_each_worked_case_gets_its_grade(case):
                 r"\boxed{B - 1}",
             ],
         ),
+        (
+            "choice",
+            "B",
+            [r"\boxed{B. A red one}", r"\boxed{B: x^2 + C}", r"\boxed{B) 25°C}", r"\boxed{B. I and II only}"],
+            [
+                r"\boxed{B. Actually D}",
+                r"\boxed{B. I think it is D}",
+                r"\boxed{B. A is right}",
+                r"\boxed{B. Hmm, c}",
+                r"\boxed{B. 3 C. 4}",
+                r"\boxed{B. Only D}",
+                r"\boxed{B. Not B}",
+            ],
+        ),
+        ("choice", "2", [r"\boxed{2. 3}"], [r"\boxed{2. Actually 3}"]),
         ("choice", "D", [r"\boxed{(D) both (A) and (B)}"], [r"\boxed{(A) and (D)}"]),
         ("choice", "1", [r"\boxed{(1)}"], [r"\boxed{1.5}", r"\boxed{12}", r"\boxed{1:2}"]),
         ("exact", "JUMP LEFT", [" JUMP\n LEFT ", "<think>no</think>JUMP LEFT"], ["jump left", "JUMP LEFT."]),
@@ -78,6 +93,11 @@ def test_each_grader_accepts_and_refuses_what_it_should(grader, gold, right, wro
         (" ", "exact", "empty"),
         ("So " + "we add the two and " * 4, "math", "whole solution"),
         (r"\frac{1}{2", "auto", "braces"),
+        ("notfound", "auto", "no final answer"),
+        (r"\text{See the solution.}", "math", "no final answer"),
+        ("证明见解析", "auto", "no final answer"),
+        ("def double(n):\n    return 2 * n", "auto", "program"),
+        ("#include <cstdio>\nint main() {}", "auto", "program"),
         ("42", "verdict", "not a verdict"),
         ("Paris", "choice", "label"),
         ("{'a': 1}", "json", "not JSON"),
@@ -86,6 +106,17 @@ def test_each_grader_accepts_and_refuses_what_it_should(grader, gold, right, wro
 )
 def test_a_gold_that_nothing_could_match_is_explained(gold, grader, fault):
     assert fault in gold_fault(gold, grader)
+
+
+@pytest.mark.parametrize(
+    "gold", ["None", "NA", "Unknown", r"\int(x+1)dx", "max(a, b)", "class 3", "f(x) = x"]
+)
+def test_an_answer_that_only_resembles_a_placeholder_or_a_program_is_a_gold(gold):
+    assert gold_fault(gold) is None
+
+
+def test_repeating_a_placeholder_earns_nothing():
+    assert not grade(r"\boxed{proof}", "proof").correct
 
 
 def test_with_no_gold_the_answer_is_the_box_or_the_whole_reply():

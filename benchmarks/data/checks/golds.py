@@ -6,7 +6,7 @@ from benchmarks.data.checks.faults import Finding, counted
 from benchmarks.data.columns import flatten
 from benchmarks.data.golds import boxed_answers
 from benchmarks.data.problems import Reading
-from rewards.latex.ambiguity import chosen_reading
+from rewards.ambiguity import chosen_reading
 from sampling.records.problem import Problem
 
 

@@ -3,14 +3,14 @@
 import re
 
 from rewards.latex.answers import read
-from rewards.latex.commas import with_decimal_points
 from rewards.latex.scalars import clock_face, is_time_of_day
 from rewards.latex.tree import Node
+from rewards.notation import digit_groups, with_decimal_points, with_statements_listed
 
 _TWO_NUMBERS = re.compile(r"\$?(?:[a-z] ?= ?)?-?\d+,\d+\$?")
 _THOUSANDS_OR_LIST = re.compile(r"\$?(?:[a-z] ?= ?)?-?[1-9]\d{0,2}(?:,[1-9]\d\d)+\$?")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},0\d\d\b")
-_SIGNS_OF_AMBIGUITY = re.compile(r"\d,\d|\d ?: ?\d|\[|log|±|\\pm")
+_SIGNS_OF_AMBIGUITY = re.compile(r"\d[,\-–/]\d|\) ?\(|\d ?: ?\d|\[|log|±|\\pm")
 
 
 def chosen_reading(gold: str) -> str | None:
@@ -19,6 +19,10 @@ def chosen_reading(gold: str) -> str | None:
         return None
     if with_decimal_points(gold) != gold:
         return "is read with a decimal comma. Write a decimal as 7.5, and a list as 7, 5"
+    if digit_groups(gold):
+        return "is read as a date, a range or a score. If it is arithmetic, write its value"
+    if with_statements_listed(gold) != gold:
+        return "is read as a list of numbered statements. If it is a product, write its value"
     if _THOUSANDS_OR_LIST.fullmatch(gold):
         return "is read as one number. Write a number as 1250, and a list as 1, 250"
     if _TWO_NUMBERS.fullmatch(gold) and not _THOUSANDS.search(gold):
