@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from benchmarks.report.compare_document import compare_document
 from benchmarks.report.markdown import render_markdown
@@ -25,7 +26,7 @@ from benchmarks.stats.evaluations import Evaluation
 from benchmarks.stats.intervals import SIGNIFICANCE
 from benchmarks.stats.resampling import RESAMPLES, SEED
 from sampling.records.files import write_whole
-from sampling.records.samples import SCHEMA
+from sampling.records.samples import JUDGED, SCHEMA
 
 FORMAT = 1
 
@@ -76,7 +77,11 @@ def _document(kind: str, title: str, body: Json, sources: Mapping[str, Samples])
 def _rows(samples: Samples, evaluation: Evaluation, rows: Sequence[int] | np.ndarray) -> pa.Table:
     names = {"benchmark": evaluation.name, "run": evaluation.run}
     table = samples.table.take(rows)
-    table = table.filter(table["correct"].is_valid())  # the page would show a missing mark as wrong
+    # A sample needs a mark or a reward to be shown. The page would show one that awaits its judge as wrong.
+    table = with_columns(table, reward=pc.coalesce(table["reward"], table["correct"].cast(pa.float64())))
+    is_judged = pc.equal(table["grader"].cast(pa.string()), JUDGED).fill_null(False)
+    has_reward = pc.and_not(pc.is_finite(table["reward"]).fill_null(False), is_judged)
+    table = table.filter(pc.or_(table["correct"].is_valid(), has_reward))
     return with_columns(table, **{key: pa.repeat(own, len(table)) for key, own in names.items()})
 
 

@@ -72,6 +72,7 @@ def test_a_job_that_broke_off_resumes_and_writes_pairs_that_train(papers):
     assert "2505.00001.tar.gz" in result.stderr
     assert "3 reviewed (model-labelled)" in result.stdout
 
+    (papers / ".pairs.csv.retainrl").unlink()  # the card alone shows that the pairs are ours
     result = retainrl("pairs", papers.parent / "main.tex", "--out", out, status=2)
     assert "--keep-unverified" in result.stderr
     assert read_problems(out) == problems

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
+from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -16,7 +17,7 @@ from benchmarks.report.page.embedding import Room, embed, size
 from benchmarks.report.page.evidence import Evidence
 from benchmarks.report.page.explorer import explorer_data
 from benchmarks.report.page.exports import csv_table, latex_table
-from benchmarks.report.page.grids import MOVE, split_grids
+from benchmarks.report.page.grids import MOVE, Grid, split_grids
 from benchmarks.report.page.plots import COLOURS, Chart, problem_map
 from benchmarks.report.page.training import heldout_chart, training_charts
 from benchmarks.report.tables import Section, Table, overview, sections, taught_runs
@@ -28,12 +29,17 @@ LIMIT = 24_000_000
 SENTENCES = 2_000_000
 FIGURES = 8_000_000
 _RANGE = re.compile(r"(\([-+−]?[\d.]+ to [-+−]?\d[^()]{0,60}\))")
-_SCRIPTS = ("dom", "exports", "links", "charts", "reader", "explorer")
+_SCRIPTS = ("dom", "exports", "links", "keyboard", "fitting", "charts", "reader", "search", "explorer")
 
 
 def render_page(document: Json, evidence: Evidence | None = None) -> str:
     """report.html or compare.html, from the contents of the JSON file of the same name."""
-    grids = list(split_grids(evidence.samples, _own_ends(document))) if evidence else []
+    shown_sections = sections(document)
+    regressions = {(each.run, each.name): each.benchmark.get("regressions") for each in shown_sections}
+    grids = [
+        grid.with_suspects(regressions.get((grid.run, grid.benchmark)))
+        for grid in (split_grids(evidence.samples, _own_ends(document)) if evidence else ())
+    ]
     maps = {(grid.run, grid.benchmark): grid for grid in grids if len(grid.columns) > 1}
 
     def charts(section: Section) -> Iterator[Chart]:
@@ -47,7 +53,8 @@ def render_page(document: Json, evidence: Evidence | None = None) -> str:
     sentences, figures = Room(SENTENCES), Room(FIGURES)
     context = {
         "document": document,
-        "sections": sections(document),
+        "sections": shown_sections,
+        "grids": maps,
         "overview": {"charts": list(overview_charts(document)), "tables": overview(document)},
         "training": list(training_charts(document["training"])),
         "charts": charts,
@@ -69,7 +76,7 @@ def render_page(document: Json, evidence: Evidence | None = None) -> str:
         explorer=explorer,
         unshown=unshown,
         settings={"colours": COLOURS, "move": round(100 * MOVE), "kind": document["kind"]},
-        style=Markup(_static("page.css") + _static("explorer.css")),
+        style=Markup("".join(_static(f"{name}.css") for name in ("page", "explorer", "print"))),
         scripts=scripts,
         hashes=[base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts],
     )
@@ -109,9 +116,16 @@ def _templates() -> Environment:
         "embed": embed,
         "exports": _exports,
         "counted": counted,
+        "suspects_link": _suspects_link,
         "split_ranges": _RANGE.split,
     }
     return environment
+
+
+def _suspects_link(grid: Grid) -> str:
+    """Return the link to the worst suspect, as `linkTo` in links.js would make it."""
+    names = {"run": grid.run, "benchmark": grid.benchmark, "problem": grid.problems[grid.suspects[0]]}
+    return "#" + urlencode({key: name for key, name in names.items() if name is not None}, errors="replace")
 
 
 def _exports(table: Table) -> dict[str, str]:

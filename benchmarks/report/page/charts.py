@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from benchmarks.report.findings import GUESSING
-from benchmarks.report.page.plots import COLOURS, Chart, estimates, forest, lines, plain
+from benchmarks.report.page.plots import COLOURS, GREY, Chart, estimates, forest, lines, plain
 from benchmarks.report.wording import Json
 
 _B_MINUS_A = "B − A, points"
@@ -31,7 +31,9 @@ def overview_charts(document: Json) -> Iterator[Chart]:
         figure = forest(rows, "Last checkpoint − first, points")
         yield Chart("Change in accuracy", _FOREST, figure, wide=True)
     rivals = document.get("rivals") or {}
-    if rows := [(_row(run, name), d) for run, own in rivals.items() for name, d in own.items() if d]:
+    differences = [(_row(run, name), d) for run, own in rivals.items() for name, d in own.items() if d]
+    # Rewards have scales of their own, and so no place on an axis of points.
+    if rows := [(label, d) for label, d in differences if d.get("metric") != "reward"]:
         figure = forest(rows, f"Run − {plain(document['run'])}, points")
         yield Chart("Accuracy against the first run", _FOREST, figure, wide=True)
 
@@ -41,7 +43,17 @@ def _row(run: str | None, benchmark: str) -> str:
     return "<br>".join(plain(name, 28) for name in names)
 
 
+def _has_raw_rewards(benchmark: Json) -> bool:
+    """A judge's score is a reward too, but is shown in per cent."""
+    return benchmark["metric"] == "reward" and not benchmark["judged"]
+
+
 def comparison_charts(benchmark: Json) -> Iterator[Chart]:
+    if _has_raw_rewards(benchmark):
+        if benchmark["reward"]:
+            figure = forest([("Mean reward", benchmark["reward"])], "B − A", raw=True)
+            yield Chart("Differences", _FOREST, figure, wide=True)
+        return
     verdicts = benchmark["verdicts"] or {}
     rows = [("Score", benchmark["reward"]) if benchmark["judged"] else ("Accuracy", benchmark["accuracy"])]
     if any(own["truncated"] for side in benchmark["sides"].values() for own in side):
@@ -72,7 +84,19 @@ def report_charts(benchmark: Json) -> Iterator[Chart]:
     ]:
         cells = [cell for cell in benchmark["temporal"] if cell[key] and cell["t"] <= cell["k"]]
         if len(cells) > 1:
-            yield Chart(f"{key.title()}@k|t", note, _temporal(cells, key))
+            figure = _temporal(cells, key)
+            if key == "pass" and (base := _base_pass(benchmark)):
+                figure["data"].append(base)
+            yield Chart(f"{key.title()}@k|t", note, figure)
+
+
+def _base_pass(benchmark: Json) -> Json | None:
+    """Return the line of the base model's Pass@k, where it was sampled."""
+    cells = [cell for cell in benchmark["pass_at_k"] if cell["base"]]
+    if not cells:
+        return None
+    ks, figures = [cell["k"] for cell in cells], [cell["base"] for cell in cells]
+    return estimates("Base model", ks, figures, line={"color": GREY, "dash": "dot"})
 
 
 def _by_checkpoint(benchmark: Json) -> Iterator[Chart]:
@@ -85,6 +109,10 @@ def _by_checkpoint(benchmark: Json) -> Iterator[Chart]:
         axis = {"tickvals": x, "ticktext": [plain(own["name"], 24) for own in checkpoints]}
         style = {"mode": "markers"}
 
+    if _has_raw_rewards(benchmark):
+        traces = [estimates("Mean reward", x, [own["reward"] for own in checkpoints], raw=True, **style)]
+        yield Chart("Reward by checkpoint", "Bars are 95% intervals.", lines(traces, axis, "Mean reward"))
+        return
     if benchmark["judged"]:
         balanced = [own["balanced"] and own["balanced"]["balanced_accuracy"] for own in checkpoints]
         traces = [

@@ -15,7 +15,7 @@ _IN_MEMORY = 100_000_000
 _LENGTHS = (200_000, 50_000, 12_000)
 _PROBE = 32
 _TEXTS = ("prompt", "gold", "completion", "answer")
-_DETAILS = ("sample", "run", "correct", "truncated", "status", "tokens", "score", "grader")
+_DETAILS = ("sample", "run", "correct", "reward", "truncated", "status", "tokens", "score", "grader")
 
 
 def excerpts(evidence: Evidence, rows: Sequence[int], problems: Sequence[int], bare: int) -> Iterator[Json]:

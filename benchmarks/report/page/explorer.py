@@ -11,10 +11,10 @@ from benchmarks.report.page.embedding import embed, size
 from benchmarks.report.page.evidence import Evidence
 from benchmarks.report.page.excerpts import excerpts
 from benchmarks.report.page.frames import Frame
-from benchmarks.report.page.grids import Grid
+from benchmarks.report.page.grids import MOVE, Grid
 from benchmarks.report.page.maths import typeset, typeset_answer
 from benchmarks.report.page.priority import problems_by_priority, samples_by_priority
-from benchmarks.report.wording import Json
+from benchmarks.report.wording import Json, amount
 from sampling.records.samples import JUDGED
 
 PROBLEMS = 5000
@@ -45,7 +45,10 @@ def explorer_data(grids: Sequence[Grid], evidence: Evidence, room: int) -> tuple
         entry = _counts(grids[index], problem) | {"preview": "", "packed": None}
         if own:
             frame = frames[index]
-            entry |= {"preview": frame.preview(own[0]["prompt"] or ""), "packed": _pack(own, frame)}
+            entry |= {
+                "preview": frame.preview(own[0]["prompt"] or ""),
+                "packed": _pack(own, frame, grids[index]),
+            }
         needed = size(embed([entry] if index in listed else [entry, heads[index]]))
         if needed <= room:
             room -= needed
@@ -65,22 +68,26 @@ def _head(grid: Grid) -> Json:
         "run": grid.run,
         "columns": grid.columns,
         **({"ownEnd": grid.own_end} if grid.own_end else {}),
+        **({"suspectsFrom": grid.suspects_from} if grid.suspects else {}),
+        **({"rewardMove": amount(MOVE * float(np.ptp(grid.reward_range)))} if grid.reward_range else {}),
         "totals": totals | {"all": len(grid.problems)},
         "problems": [],
     }
 
 
 def _counts(grid: Grid, problem: int) -> Json:
+    means = ("–" if np.isnan(mean) else amount(mean) for mean in grid.mean_rewards[problem])
     return {
         "id": grid.problems[problem],
         "kinds": {kind: round(own[problem], 6) for kind, own in grid.kinds.items() if own[problem]},
         "samples": grid.samples[problem].tolist(),
-        "right": grid.right[problem].tolist(),
+        "right": grid.right[problem].round(3).tolist(),
+        **({"means": list(means)} if grid.reward_range else {}),
         "cut": grid.cut[problem].tolist(),
     }
 
 
-def _pack(samples: list[Json], frame: Frame) -> str:
+def _pack(samples: list[Json], frame: Frame, grid: Grid) -> str:
     """A problem's texts, compressed. The browser unpacks one problem at a time."""
     prompts = list(dict.fromkeys(sample["prompt"] or "" for sample in samples))
     gold = samples[0]["gold"]
@@ -91,6 +98,7 @@ def _pack(samples: list[Json], frame: Frame) -> str:
             {key: own[key] for key in ("column", "sample", "run", "correct", "truncated", "status", "tokens")}
             | {
                 "score": None if own["score"] is None else f"{own['score']:.3g}",
+                "reward": amount(own["reward"]) if grid.reward_range else None,
                 "judged": own["grader"] == JUDGED,
                 "prompt": prompts.index(own["prompt"] or ""),
                 "answer": None if own["answer"] is None else typeset_answer(own["answer"]),

@@ -1,7 +1,7 @@
 """The samples as counts of problems by checkpoints, and what became of each problem."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
-# The change in a problem's share of right samples that counts as a loss or a gain.
+# The change that counts as a loss or a gain: in a problem's share of right samples, or as a share of the
+# rewards' range.
 MOVE = 0.25
 
 
@@ -31,10 +32,32 @@ class Grid:
     truncated: Flags
     # Counts, with shape [problems, columns].
     samples: Integers
-    right: Integers
+    right: NDArray[Any]
     cut: Integers
     # The column from which losses and gains count, if not the first: a taught panel's own end.
     own_end: int = 0
+    # The lowest and highest reward, where samples are not right or wrong. A sample then counts in `right` by
+    # how far its reward lies between the two, and is `correct` in the upper half.
+    reward_range: tuple[float, float] | None = None
+    # The problems that the regression test names, worst first, and the column from which they fell.
+    suspects: tuple[int, ...] = ()
+    suspects_from: int = 0
+
+    def with_suspects(self, regressions: Mapping[str, Any] | None) -> "Grid":
+        """Return the grid with the suspects of its benchmark's `regressions` field."""
+        if not regressions:
+            return self
+        places = {name: place for place, name in enumerate(self.problems)}
+        suspects = tuple(places[name] for name in map(str, regressions["suspects"]) if name in places)
+        earlier = self.columns[:-1]
+        column = earlier.index(regressions["from"]) if regressions["from"] in earlier else 0
+        return replace(self, suspects=suspects, suspects_from=column)
+
+    @cached_property
+    def mean_rewards(self) -> NDArray[np.float64]:
+        """The rates on the rewards' own scale."""
+        low, high = self.reward_range or (0, 1)
+        return low + (high - low) * self.rates
 
     @cached_property
     def rates(self) -> NDArray[np.float64]:
@@ -61,11 +84,18 @@ class Grid:
         def moved(change: NDArray[np.float64]) -> NDArray[np.float64]:
             return np.where(change >= MOVE - 1e-9, change, 0)
 
-        return {
+        suspicion = np.zeros(len(self.problems))
+        suspicion[list(self.suspects)] = np.arange(len(self.suspects), 0, -1)
+        kinds = {
+            "suspects": suspicion,
             "lost": moved(-self.change),
             "gained": moved(self.change),
             "truncated": self.cut.sum(axis=1) / samples,
             "peaked": moved(peak - self.rates[:, -1]),
+        }
+        if self.reward_range:
+            return kinds
+        return kinds | {
             "mixed": np.where(right > 0, 1 - right / samples, 0),
             "unsolved": (right == 0).astype(np.float64),
         }
@@ -88,6 +118,9 @@ def split_grids(samples: pa.Table, own_ends: Mapping[tuple[str, str], int] | Non
         np.array(values, dtype=bool)[codes]
         for values, codes in (_encode(samples, key) for key in ("correct", "truncated"))
     )
+    unmarked = samples["correct"].is_null().to_numpy(zero_copy_only=False)
+    has_rewards = unmarked.any() and "reward" in samples.column_names
+    rewards = samples["reward"].cast(pa.float64()).to_numpy(zero_copy_only=False) if has_rewards else None
 
     def label(code: int) -> str:
         at, called = steps[code // len(names)], names[code % len(names)]
@@ -101,6 +134,11 @@ def split_grids(samples: pa.Table, own_ends: Mapping[tuple[str, str], int] | Non
         cell, shape = across * len(columns) + down, (len(problems), len(columns))
         own_end = (own_ends or {}).get((runs[run[rows[0]]], benchmarks[benchmark[rows[0]]]))
         at = [steps[code // len(names)] for code in columns]
+        marks, right, reward_range = correct[rows], _count(cell[correct[rows]], shape), None
+        if rewards is not None and unmarked[rows].any():
+            low, high = reward_range = _reward_range(rewards[rows])
+            shares = (rewards[rows] - low) / (high - low)
+            marks, right = shares >= 0.5, _count(cell, shape, shares)
         yield Grid(
             benchmark=benchmarks[benchmark[rows[0]]] or "default",
             run=runs[run[rows[0]]],
@@ -108,17 +146,28 @@ def split_grids(samples: pa.Table, own_ends: Mapping[tuple[str, str], int] | Non
             problems=[str(ids[code]) for code in problems],
             rows=rows,
             cell=cell,
-            correct=correct[rows],
+            correct=marks,
             truncated=truncated[rows],
             samples=_count(cell, shape),
-            right=_count(cell[correct[rows]], shape),
+            right=right,
             cut=_count(cell[truncated[rows]], shape),
             own_end=at.index(own_end) if own_end and own_end in at else 0,
+            reward_range=reward_range,
         )
 
 
-def _count(cells: Integers, shape: tuple[int, int]) -> Integers:
-    return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
+def _reward_range(rewards: NDArray[np.float64]) -> tuple[float, float]:
+    """Rewards that all lie from 0 to 1 are taken to be on that scale."""
+    low, high = float(rewards.min()), float(rewards.max())
+    if low >= 0 and high <= 1:
+        return 0.0, 1.0
+    return (low, high) if low < high else (min(low, 0.0), max(high, 0.0))
+
+
+def _count(
+    cells: Integers, shape: tuple[int, int], weights: NDArray[np.float64] | None = None
+) -> NDArray[Any]:
+    return np.bincount(cells, weights, minlength=shape[0] * shape[1]).reshape(shape)
 
 
 def _encode(samples: pa.Table, name: str | None) -> tuple[list[Any], Integers]:

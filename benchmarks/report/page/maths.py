@@ -28,7 +28,8 @@ _FORMULA = re.compile(
 # Definitions can grow without bound, and labels and references would put ids and links on the page.
 _REFUSED = re.compile(r"\\(?:[egx]?def|let|\w*command|Declare\w*|label|\w*ref)(?![a-zA-Z])")
 _CONVERTER = LatexToMathML(
-    macros={"mbox": r"\text{#1}", "textnormal": r"\text{#1}"},
+    macros=dict.fromkeys(["hbox", "mbox", "textmd", "textnormal", "textup"], r"\text{#1}")
+    | {"textsl": r"\textit{#1}"},
     allow_unreliable_rendering=True,
     fancy_error=False,
 )

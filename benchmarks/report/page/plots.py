@@ -3,16 +3,18 @@
 import html
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from benchmarks.report.page.grids import MOVE, Grid
-from benchmarks.report.wording import Json, direction, one_line, p_values, points, points_range
+from benchmarks.report.wording import Json, amount, direction, one_line, p_values, points, points_range
 
 # Okabe and Ito's palette, which survives colour blindness.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
-_GREY = "#7d8793"
+GREY = "#7d8793"
 _MAP_CELLS = 20_000
+_RAW_DIGITS = 12  # a reward's scale may be tiny
 
 
 @dataclass(frozen=True)
@@ -31,17 +33,21 @@ def plain(text: str, longest: int = 40) -> str:
     return html.escape(text, quote=False)
 
 
-def estimates(name: str, x: Sequence[float], figures: Sequence[Json | None], **style: object) -> Json:
-    """A line of rates with their intervals, in per cent."""
+def estimates(
+    name: str, x: Sequence[float], figures: Sequence[Json | None], *, raw: bool = False, **style: Any
+) -> Json:
+    """A line of rates with their intervals, in per cent, or with `raw` of rewards on their own scale."""
+    scale, shown = (1, amount) if raw else (100, "{:.1f}".format)
     known = [(at, own) for at, own in zip(x, figures, strict=True) if own]
-    value, low, high = (100 * np.array([own[key] for _, own in known]) for key in ("value", "low", "high"))
+    value, low, high = (scale * np.array([own[key] for _, own in known]) for key in ("value", "low", "high"))
+    digits = _RAW_DIGITS if raw else 3
     return {
         "name": name,
         "x": [at for at, _ in known],
-        "y": _rounded(value),
-        "error_y": _bars(value, low, high),
+        "y": _rounded(value, digits),
+        "error_y": _bars(value, low, high, digits),
         "mode": "lines+markers",
-        "text": [f"{v:.1f} ({a:.1f} to {b:.1f})" for v, a, b in zip(value, low, high, strict=True)],
+        "text": [f"{shown(v)} ({shown(a)} to {shown(b)})" for v, a, b in zip(value, low, high, strict=True)],
         "hovertemplate": "%{x}: %{text}",
         **style,
     }
@@ -52,25 +58,26 @@ def lines(traces: Sequence[Json], x_axis: Json, y_title: str, height: int = 300)
     return {"data": [trace for trace in traces if trace["x"]], "layout": layout}
 
 
-def forest(differences: Sequence[tuple[str, Json]], x_title: str) -> Json:
-    """A row for each difference. A significant one is filled and coloured."""
+def forest(differences: Sequence[tuple[str, Json]], x_title: str, *, raw: bool = False) -> Json:
+    """A row for each difference, in points or with `raw` in reward. A significant one is filled."""
+    scale, digits = (1, _RAW_DIGITS) if raw else (100, 3)
     traces = []
     for sign, name, colour in [
         (1, "Significant rise", COLOURS[0]),
         (-1, "Significant fall", COLOURS[1]),
-        (0, "Not significant", _GREY),
+        (0, "Not significant", GREY),
     ]:
         rows = {row: own for row, (_, own) in enumerate(differences) if direction(own) == sign}
         value, low, high = (
-            100 * np.array([own[key] for own in rows.values()]) for key in ("difference", "low", "high")
+            scale * np.array([own[key] for own in rows.values()]) for key in ("difference", "low", "high")
         )
-        texts = [f"{points(d['difference'])} ({points_range(d)}, {p_values(d)})" for d in rows.values()]
+        texts = [_worded(difference, raw) for difference in rows.values()]
         traces.append(
             {
                 "name": name,
-                "x": _rounded(value),
+                "x": _rounded(value, digits),
                 "y": list(rows),
-                "error_x": _bars(value, low, high) | {"color": colour},
+                "error_x": _bars(value, low, high, digits) | {"color": colour},
                 "mode": "markers",
                 "marker": {"color": colour, "size": 9, "symbol": "square" if sign else "square-open"},
                 "text": texts,
@@ -80,13 +87,20 @@ def forest(differences: Sequence[tuple[str, Json]], x_title: str) -> Json:
     labels = [label for label, _ in differences]
     zero = {"type": "line", "x0": 0, "x1": 0, "yref": "paper", "y0": 0, "y1": 1}
     layout = {
-        "xaxis": {"title": {"text": x_title}, "autorangeoptions": {"include": [-1, 1]}},
+        "xaxis": {"title": {"text": x_title}, "autorangeoptions": {"include": [0] if raw else [-1, 1]}},
         "yaxis": _rows(labels),
-        "shapes": [zero | {"line": {"color": _GREY, "width": 1.5, "dash": "dot"}}],
+        "shapes": [zero | {"line": {"color": GREY, "width": 1.5, "dash": "dot"}}],
         "showlegend": True,
         "height": 110 + 34 * len(labels),
     }
     return {"data": [trace for trace in traces if trace["x"]], "layout": layout}
+
+
+def _worded(difference: Json, raw: bool) -> str:
+    if not raw:
+        return f"{points(difference['difference'])} ({points_range(difference)}, {p_values(difference)})"
+    size, low, high = (amount(difference[key]) for key in ("difference", "low", "high"))
+    return f"{size} ({low} to {high}, {p_values(difference)})"
 
 
 def problem_map(grid: Grid) -> Chart:
@@ -108,6 +122,14 @@ def problem_map(grid: Grid) -> Chart:
         "colorbar": {"thickness": 10, "ticksuffix": "%", "tickvals": [0, 50, 100], "outlinewidth": 0},
         "hovertemplate": "%{x}<br>%{z}% right<extra></extra>",
     }
+    if grid.reward_range:
+        trace |= {
+            "z": [_rounded(row, _RAW_DIGITS) for row in grid.mean_rewards[order].T],
+            "zmin": grid.reward_range[0],
+            "zmax": grid.reward_range[1],
+            "colorbar": {"thickness": 10, "outlinewidth": 0},
+            "hovertemplate": "%{x}<br>Mean reward %{z:.3~g}<extra></extra>",
+        }
     names = {"tickvals": list(range(len(ids))), "ticktext": [plain(name) for name in ids], "showgrid": False}
     layout = {
         "xaxis": names
@@ -116,18 +138,19 @@ def problem_map(grid: Grid) -> Chart:
         "height": min(600, 100 + 26 * len(grid.columns)),
     }
     links = {"benchmark": grid.benchmark, "run": grid.run, "problems": ids}
+    shown = "Mean reward" if grid.reward_range else "Share of right samples"
     figure = {"data": [trace], "layout": layout, "links": links}
-    return Chart("Share of right samples, by problem", note, figure, wide=True)
+    return Chart(f"{shown}, by problem", note, figure, wide=True)
 
 
 def _rows(labels: Sequence[str]) -> Json:
     return {"tickvals": list(range(len(labels))), "ticktext": labels, "range": [len(labels) - 0.5, -0.5]}
 
 
-def _bars(value: np.ndarray, low: np.ndarray, high: np.ndarray) -> Json:
+def _bars(value: np.ndarray, low: np.ndarray, high: np.ndarray, digits: int) -> Json:
     return {
-        "array": _rounded(high - value),
-        "arrayminus": _rounded(value - low),
+        "array": _rounded(high - value, digits),
+        "arrayminus": _rounded(value - low, digits),
         "thickness": 1.2,
         "width": 3,
     }

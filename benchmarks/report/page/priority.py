@@ -16,8 +16,8 @@ _EVEN = 10
 def problems_by_priority(grids: Sequence[Grid], limit: int) -> list[tuple[int, int]]:
     """Up to `limit` pairs of grid and problem.
 
-    The lost, gained and truncated come first, strongest first. Kinds and benchmarks take turns, so that
-    no large one crowds out a small one. Then come those that peaked, and then the rest.
+    The suspects come first, then the lost, gained and truncated, strongest first. Kinds and benchmarks take
+    turns, so that no large one crowds out a small one. Then come those that peaked, and then the rest.
     """
 
     def queue(index: int, strength: NDArray[np.float64]) -> list[tuple[int, int]]:
@@ -26,7 +26,7 @@ def problems_by_priority(grids: Sequence[Grid], limit: int) -> list[tuple[int, i
 
     tiers = [
         [queue(index, grid.kinds[kind]) for index, grid in enumerate(grids) for kind in kinds]
-        for kinds in (_FIRST, ["peaked"])
+        for kinds in (["suspects"], _FIRST, ["peaked"])
     ]
     tiers.append([queue(index, np.ones(len(grid.problems))) for index, grid in enumerate(grids)])
     turns = chain.from_iterable(turn for queues in tiers for turn in zip_longest(*queues))
@@ -54,9 +54,11 @@ def _ranked(grid: Grid, places: Integers, limit: int) -> Integers:
     """Rows of tier, place, column and position."""
     problem, column = np.divmod(grid.cell, len(grid.columns))
     first, last = np.isin(column, [0, grid.own_end]), column == len(grid.columns) - 1
+    suspect = (grid.kinds["suspects"] > 0)[problem]
+    first |= suspect & (column == grid.suspects_from)
     peak = (grid.kinds["peaked"] > 0)[problem] & (column == grid.peak[problem])
     # The telling sample shows the change: right before a loss and wrong after it. Otherwise it is typical.
-    change = grid.change[problem]
+    change = np.where(suspect, -1, grid.change[problem])
     expected = np.where(
         (first | last) & (change != 0), (change > 0) == last, peak | (grid.rates.ravel()[grid.cell] >= 0.5)
     )

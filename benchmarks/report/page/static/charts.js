@@ -8,7 +8,6 @@ function themed({ data, layout }, dark) {
   const axis = { gridcolor: rule, ticks: "", zeroline: false, automargin: true, fixedrange: true, title: { standoff: 8 } };
   const theme = {
     font: { family: "Helvetica, Arial, sans-serif", size: 12, color: ink },
-    colorway: settings.colours,
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     margin: { l: 10, r: 10, t: 10, b: 10 },
@@ -18,13 +17,35 @@ function themed({ data, layout }, dark) {
     xaxis: axis,
     yaxis: { ...axis, exponentformat: "e", ticklabelstandoff: 4 },
   };
-  return { data, layout: { ...layout, template: { layout: theme } } };
+  // Each line's colour is fixed, so that it does not pass to the next when one is left out.
+  const coloured = data.map((trace, at) => {
+    const color = trace.line?.color ?? settings.colours[at % settings.colours.length];
+    return { ...trace, marker: { color, ...trace.marker } };
+  });
+  return { data: coloured, layout: { ...layout, template: { layout: theme } } };
+}
+
+// The chart's data, in which each line that the reader has hidden has `visible` set to `hiddenAs`.
+function asShown(figure, hiddenAs) {
+  const chart = dataOf(figure);
+  const drawn = figure.querySelector(".plot").data ?? [];
+  const data = chart.data.map((trace, at) => (drawn[at]?.visible === "legendonly" ? { ...trace, visible: hiddenAs } : trace));
+  return { ...chart, data, layout: { showlegend: data.length > 1, ...chart.layout } };
+}
+
+// With a view box, the drawing shrinks to the paper's width in print.
+function makeScalable(plot) {
+  for (const svg of plot.querySelectorAll(".main-svg")) {
+    svg.setAttribute("viewBox", `0 0 ${svg.getAttribute("width")} ${svg.getAttribute("height")}`);
+  }
 }
 
 async function draw(figure) {
-  const chart = dataOf(figure);
+  const chart = asShown(figure, "legendonly");
   const config = { displayModeBar: false, responsive: true, showTips: false };
   const plot = await Plotly.newPlot(figure.querySelector(".plot"), { ...themed(chart, darkScheme.matches), config });
+  makeScalable(plot);
+  plot.on("plotly_afterplot", () => makeScalable(plot));
   if (chart.links) {
     plot.classList.add("linked");
     plot.on("plotly_click", ({ points }) => {
@@ -38,7 +59,7 @@ async function draw(figure) {
 
 // The file is for print, so it is light and of one width whatever the screen is like.
 async function exportChart(figure) {
-  const chart = themed(dataOf(figure), false);
+  const chart = themed(asShown(figure, false), false);
   const width = figure.classList.contains("wide") ? 800 : 480;
   const options = { format: "svg", width, height: chart.layout.height, imageDataOnly: true };
   download(figure, "svg", await Plotly.toImage(chart, options));

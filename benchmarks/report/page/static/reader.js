@@ -6,19 +6,24 @@ async function unpack(packed) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
 }
 
-// The converter escapes text. This is a second lock: anything but plain MathML is shown as its source.
+// What the converter makes of \textbf and its like.
+const TEXT_STYLES = "mtext :is(b, i, em, code, span, s, u)";
+
+// The converter escapes text. This is a second lock: anything but MathML and styled text is shown as its source.
 function formula([source, mathml]) {
   const { content } = element("template", { innerHTML: mathml });
   const plain = [...content.querySelectorAll("*")].every(
-    (node) => node instanceof MathMLElement && !node.getAttributeNames().some((name) => /^on|^id$|href|src/.test(name)),
+    (node) =>
+      (node instanceof MathMLElement || node.matches(TEXT_STYLES)) &&
+      !node.getAttributeNames().some((name) => /^on|^id$|href|src/.test(name)),
   );
   if (!plain) return source;
   const className = content.firstChild.getAttribute("display") === "block" ? "formula block scroll" : "formula";
   return element("span", { className }, content, element("span", { className: "source" }, source));
 }
 
-function typeset(parts, className = "") {
-  return element("span", { className }, parts.map((part) => (typeof part === "string" ? part : formula(part))));
+function typeset(parts, className = "", properties = {}) {
+  return element("span", { className, ...properties }, parts.map((part) => (typeof part === "string" ? part : formula(part))));
 }
 
 function promptBox([opening, rest]) {
@@ -29,7 +34,11 @@ function promptBox([opening, rest]) {
   );
 }
 
-const outcomeOf = (sample) => (sample.correct ? "right" : "wrong");
+// Where rewards are not right or wrong, a sample has only its reward, and a problem its means.
+const outcomeOf = (sample) => (sample.reward ? "reward" : sample.correct ? "right" : "wrong");
+const verdictOf = (sample) => (sample.reward ? `Reward ${sample.reward}` : sample.correct ? "Right" : "Wrong");
+const result = (problem, at) =>
+  problem.means ? `mean reward ${problem.means[at]}` : `${problem.right[at]} of ${problem.samples[at]} right`;
 
 function describe(sample, { prompts, samples }) {
   const facts = [
@@ -44,14 +53,14 @@ function describe(sample, { prompts, samples }) {
     element(
       "p",
       { className: "verdict" },
-      element("b", { className: outcomeOf(sample) }, sample.correct ? "Right" : "Wrong"),
+      element("b", { className: outcomeOf(sample) }, verdictOf(sample)),
       sample.answer && [sample.judged ? " · points: " : " · answered ", typeset(sample.answer, "answer")],
       element("span", { className: "note" }, facts.filter(Boolean).map((fact) => ` · ${fact}`)),
     ),
     sample.prompt > 0 &&
       element("details", {}, element("summary", {}, "Its prompt differs"), promptBox(prompts[sample.prompt])),
     sample.completion
-      ? typeset(sample.completion, "text completion")
+      ? typeset(sample.completion, "text completion", { tabIndex: 0 })
       : element("p", { className: "note" }, "The input has no completion for this sample."),
   ];
 }
@@ -61,7 +70,7 @@ function pane(grid, problem, contents, first) {
   const select = element(
     "select",
     { ariaLabel: "Checkpoint", disabled: grid.columns.length === 1, onchange: () => show(select.selectedIndex) },
-    grid.columns.map((name, at) => new Option(`${name}: ${problem.right[at]} of ${problem.samples[at]} right`)),
+    grid.columns.map((name, at) => new Option(`${name}: ${result(problem, at)}`)),
   );
 
   function show(column, wanted) {
@@ -72,14 +81,15 @@ function pane(grid, problem, contents, first) {
         "button",
         {
           className: outcomeOf(sample),
-          title: `Sample ${sample.sample ?? ""}: ${outcomeOf(sample)}${sample.truncated ? ", cut off" : ""}`,
+          title: `Sample ${sample.sample ?? ""}: ${verdictOf(sample).toLowerCase()}${sample.truncated ? ", cut off" : ""}`,
           ariaPressed: sample === shown,
+          tabIndex: sample === shown ? 0 : -1,
           onclick: () => {
             show(column, sample);
             buttons.querySelector("[aria-pressed=true]").focus();
           },
         },
-        (sample.correct ? "✓" : "✗") + (sample.truncated ? "…" : ""),
+        (sample.reward ?? (sample.correct ? "✓" : "✗")) + (sample.truncated ? "…" : ""),
       );
     const missing = problem.samples[column] - own.length;
     select.selectedIndex = column;
@@ -90,6 +100,7 @@ function pane(grid, problem, contents, first) {
     body.replaceChildren(element("div", {}, shown && describe(shown, contents)));
   }
 
+  moveWithArrows(buttons, "button", (button) => button.click());
   show(first.column, first.sample);
   return element("div", { className: "pane" }, select, buttons, body);
 }
@@ -100,7 +111,7 @@ function openingPair(grid, problem, samples, filter) {
   const at = (column) => ({ column, sample: samples.find((sample) => sample.column === column) });
   const rates = problem.right.map((right, column) => (column % last ? right / problem.samples[column] || 0 : -1));
   const cut = filter === "truncated" && samples.findLast((sample) => sample.truncated);
-  const since = (["lost", "gained"].includes(filter) && grid.ownEnd) || 0;
+  const since = { suspects: grid.suspectsFrom, lost: grid.ownEnd, gained: grid.ownEnd }[filter] ?? 0;
   const left = at(filter === "peaked" ? rates.indexOf(Math.max(...rates)) : since);
   const right = cut ? { column: cut.column, sample: cut } : at(last);
   if (left.sample !== right.sample || left.column !== right.column) return [left, right];

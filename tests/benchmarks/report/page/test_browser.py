@@ -2,9 +2,11 @@
 
 import csv
 import io
+import re
 import shutil
 from xml.etree import ElementTree
 
+import pypdf
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -42,6 +44,8 @@ def visit(tab):
 
     def open_page(path, link="", width=1280):
         opened.append(path.as_uri())
+        tab.goto("about:blank")
+        tab.emulate_media(media="null")
         tab.set_viewport_size({"width": width, "height": 800})
         tab.goto(path.as_uri() + link)
         return tab
@@ -112,7 +116,8 @@ def test_the_charts_draw_the_figures_of_the_json_and_export_as_svg(visit, run):
     assert (accuracy["x"], accuracy["y"]) == ([0, 5, 9], [75, 75, 75])
     low = run.bench["checkpoints"][0]["accuracy"]["low"]
     assert 75 - accuracy["error_y"]["arrayminus"][0] == pytest.approx(100 * low, abs=0.001)
-    _, (one, two) = drawn(page, "Pass@k|t")
+    _, (one, two, base) = drawn(page, "Pass@k|t")
+    assert (base["name"], base["y"][-1]) == ("Base model", 75)
     assert (one["x"], one["y"], two["x"], two["y"]) == ([1, 2], [75, 75], [2, 4], [87.5, 100])
     assert [trace["name"] for trace in drawn(page, "Maj@k|t")[1]] == ["t = 1", "t = 2"]
     assert drawn(page, "Reward")[1][0]["y"] == [step / 10 for step in range(1, 10)]
@@ -186,7 +191,6 @@ def test_names_and_completions_stay_text(visit, report, rows):
 
     page.get_by_role("button", name="Gained").click()
     expect(page.locator("#problem h3")).to_have_text(f"Problem p1{MARKUP}")
-    page.locator("#problem h3 a").click()
     page.reload()
     expect(page.locator("#problem h3")).to_have_text(f"Problem p1{MARKUP}")
 
@@ -237,3 +241,169 @@ def test_a_file_of_two_columns_and_a_run_with_no_samples_give_working_pages(visi
     page = visit(report([], metrics=[{"step": 1, "reward": 0.5, "kl": None}]).page)
     assert drawn(page, "Reward")[1][0]["y"] == [0.5]
     assert page.locator("#evidence").count() == 0
+
+
+def test_the_address_names_the_open_problem_however_it_was_reached(visit, report, rows):
+    other = [row | {"benchmark": "other"} for row in rows]
+    page = visit(report(rows + other).page)
+    heading = page.locator("#problem h3")
+    for act, benchmark, problem in [
+        (page.get_by_role("button", name="Gained").click, "bench", "p1"),
+        (page.get_by_role("button", name="All 4").click, "bench", "p0"),
+        (lambda: page.get_by_role("searchbox").fill("p3"), "bench", "p3"),
+        (lambda: page.get_by_label("Benchmark", exact=True).select_option("other"), "other", "p3"),
+        (page.get_by_role("link", name="Method").click, "other", "p3"),
+    ]:
+        act()
+        expect(heading).to_have_text(f"Problem {problem}")
+        expect(page).to_have_url(re.compile(f"benchmark={benchmark}&problem={problem}"))
+    page.reload()
+    expect(heading).to_have_text("Problem p3")
+    expect(page.locator("#method")).to_be_in_viewport()
+    page.get_by_role("searchbox").fill("nothing has this")
+    expect(heading).to_have_count(0)
+    assert "problem=" not in page.url
+
+
+def test_search_reads_whole_prompts_beyond_a_filter_that_the_reader_did_not_pick(visit, report, rows):
+    def prompt(row):
+        return f"{row['problem_id']}. " + "Some words. " * 100 + f"Find\n$z_{row['problem_id'][1]}$ now."
+
+    long = [row | {"prompt": prompt(row)} for row in rows]
+    page = visit(report(long + [row | {"benchmark": "other"} for row in rows]).page)
+    listed, search = page.locator("#problems b"), page.get_by_role("searchbox")
+    expect(listed).to_have_text(["p0"])
+    search.fill("find $z_3$ NOW")
+    expect(listed).to_have_text(["p3"])
+    search.fill("")
+    expect(listed).to_have_text(["p0"])
+
+    page.get_by_role("button", name="Gained").click()
+    search.fill("some words")
+    expect(page.locator("#filter-note")).to_contain_text("finds 1 among 1")
+    page.get_by_role("button", name="3 more outside this filter").click()
+    expect(listed).to_have_count(4)
+    search.fill("in p2?")
+    page.get_by_role("button", name="1 more in other").click()
+    expect(page).to_have_url(re.compile("benchmark=other&problem=p2"))
+
+
+def test_styled_text_in_a_formula_is_typeset(visit, report, sampled):
+    completion = r"$\boxed{\textbf{(C) } 5}$ $\textit{a} \texttt{b} \textsf{c} \textrm{d} \emph{e}$"
+    completion += r" $\textbf{<img src=x>}$"
+    page = visit(report(sampled(0, "1", "1", completion=completion)).page)
+    expect(page.locator(".completion math")).to_have_count(3)
+    expect(page.locator(".completion math b")).to_have_text(["(C) ", "<img src=x>"])
+    expect(page.locator(".completion math b").first).to_have_css("font-weight", "700")
+    assert "\\" not in page.inner_text(".completion")
+
+
+def test_a_saved_chart_lacks_the_hidden_line_and_the_other_keeps_its_colour(visit, run):
+    page = visit(run.page)
+    chart, _ = drawn(page, "Maj@k|t")
+    chart.locator(".legendtoggle").first.click()
+    expect(chart.locator(".scatterlayer .trace")).to_have_count(1)
+    colour = chart.locator(".scatterlayer .js-line").evaluate("line => line.style.stroke")
+    svg = ElementTree.fromstring(downloaded(page, chart.get_by_role("button", name="SVG"))[1])
+    [line] = svg.iterfind(".//*[@class='scatterlayer mlayer']//*[@class='js-line']")
+    assert f"stroke: {colour}" in line.get("style")
+    assert {"t = 1", "t = 2"} & set(svg.itertext()) == {"t = 2"}
+
+
+def test_the_keyboard_goes_from_a_row_to_its_completion_and_back(visit, report, sampled):
+    page = visit(report(sampled(0, "1" * 150, ["1" * 16] * 150, completion="So it is.")).page)
+    page.locator("#problems a").first.focus()
+    page.keyboard.press("ArrowDown")
+    expect(page.locator("#problem h3")).to_have_text("Problem p1")
+    page.keyboard.press("Enter")
+    expect(page.locator(".completion").first).to_be_focused()
+    page.keyboard.press("Escape")
+    expect(page.locator("#problems a").nth(1)).to_be_focused()
+    for _ in range(4):
+        page.keyboard.press("Tab")
+    expect(page.locator(".completion").first).to_be_focused()
+    page.keyboard.press("Shift+Tab")
+    page.keyboard.press("End")
+    expect(page.get_by_title("Sample 15").first).to_have_attribute("aria-pressed", "true")
+
+
+@pytest.fixture
+def wide(report, claims):
+    """A report with tables of nine columns, long ids, a long completion and a long formula."""
+    formula = "+".join(f"x_{{{n}}}" for n in range(100, 160))
+    completion = (
+        "\n".join(f"Line {n}." for n in range(120)) + f"\n$${formula}$$ $\\sqrt{{{formula}}}$ The end."
+    )
+    rows = claims(0, ["TF", "TT", "FF"], 4) + claims(123456, ["TF", "FT", "TF"], 4)
+    long = {"completion": completion, "prompt": "Read on.\n" * 40 + "The question."}
+    return report([row | long | {"problem_id": f"a-long-name-{row['problem_id']}-123456"} for row in rows])
+
+
+# The text of every figure, id and completion that reaches outside the page or a box that clips it.
+CLIPPED = """() =>
+  [...document.querySelectorAll("td, th, dd, li, #problems b, .ends, .scroll, .main-svg, .text")]
+  .filter((node) => node.checkVisibility())
+  .filter((node) => node.getBoundingClientRect().right > innerWidth || node.scrollWidth > node.clientWidth)
+  .map((node) => node.textContent)"""
+
+
+@pytest.mark.parametrize("width", [320, 700])
+def test_a_phone_clips_no_figure(visit, wide, width):
+    page = visit(wide.page, width=width)
+    expect(page.locator(".completion").first).to_be_visible()
+    assert page.evaluate(CLIPPED) == []
+    last = figure(page, "Verdicts").locator("td").last
+    heading = figure(page, "Verdicts").locator("thead th").last.text_content()
+    assert last.evaluate("cell => getComputedStyle(cell, '::before').content") == f'"{heading}"'
+
+
+def test_print_has_every_column_and_the_whole_completion(visit, wide):
+    page = visit(wide.page)
+    expect(page.locator(".completion").first).to_be_visible()
+    pdf = pypdf.PdfReader(io.BytesIO(page.pdf(format="A4", margin={"left": "1in", "right": "1in"})))
+    text = "".join("".join(sheet.extract_text().split()) for sheet in pdf.pages)
+    assert [text.count(part) for part in ("Line0.", "Line119.", "x_{159}", "Theend.")] == [2] * 4
+    assert text.count("159") >= 4  # the formula that wraps, and the one that is printed as source
+    assert "Thequestion." in text
+    assert "Searchids" not in text
+
+    drawn(page, "Share of right samples, by problem")
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 600, "height": 800})
+    assert page.evaluate(CLIPPED) == []
+
+
+def test_suspects_are_one_click_away_and_show_the_checkpoint_that_they_fell_from(visit, report, sampled):
+    wrong, right = ["0" * 8], ["1" * 8]
+    answers = {0: wrong * 20, 5: right * 6 + wrong * 14, 9: wrong * 6 + right * 14}
+    rows = [row for step, own in answers.items() for row in sampled(step, "1" * 20, own, completion="So.")]
+    written = report(rows)
+    regressions = written.bench["regressions"]
+    assert (regressions["from"], sorted(regressions["suspects"])) == ("step-5", [f"p{n}" for n in range(6)])
+    page = visit(written.page)
+    page.get_by_role("link", name="Read the 6 suspects").click()
+    expect(page.locator("#problem h3")).to_be_in_viewport()
+    expect(page.locator("#problems b")).to_have_text(regressions["suspects"])
+    expect(page.locator(".ends").first).to_have_text("0/8 → 8/8 → 0/8")
+    expect(page.locator(".pane option:checked")).to_have_text(
+        ["step-5: 8 of 8 right", "step-9: 0 of 8 right"]
+    )
+
+
+def test_rewards_are_shown_on_their_own_scale_and_never_as_wrong(visit, report, comparison):
+    def side(step, *rewards):
+        return [
+            {"problem_id": f"p{n}", "step": step, "sample": sample, "reward": reward, "completion": "So."}
+            for n, reward in enumerate(rewards)
+            for sample in range(2)
+        ]
+
+    before, after = side(0, 7.5, -2.5, 2.5), side(4, 1.5, -2.5, 2.5)
+    page = visit(report(before + after).page)
+    assert drawn(page, "Reward by checkpoint")[1][0]["y"] == pytest.approx([2.5, 0.5])
+    assert [row[0] for row in drawn(page, "Mean reward, by problem")[1][0]["z"]] == [7.5, 1.5]
+    expect(page.locator("#problems b")).to_have_text(["p0"])
+    expect(page.locator(".verdict b")).to_contain_text(["Reward 7.5", "Reward 1.5"])
+    page = visit(comparison(before, after).page)
+    assert drawn(page, "Differences")[1][0]["x"] == pytest.approx([-2])
+    expect(page.locator(".verdict b")).to_contain_text(["Reward 7.5", "Reward 1.5"])

@@ -166,3 +166,12 @@ def test_the_seeds_of_a_side_share_its_column():
     (grid,), _ = explore(rows)
     assert (grid["columns"], grid["problems"][0]["right"]) == (["A", "B"], [3, 0])
     assert grid["totals"]["lost"] == 1
+
+
+def test_a_suspect_and_the_samples_that_show_its_fall_are_kept_first(monkeypatch):
+    monkeypatch.setattr(explorer, "PROBLEMS", 1)
+    monkeypatch.setattr(explorer, "SAMPLES", 4)
+    table = pa.Table.from_pylist(rows_of({"lost": "RRRR RRRR RRRR WWWW", "fell": "WWWW RRRR WRRR RWWW"}))
+    grids = [grid.with_suspects({"from": "step-2", "suspects": ["fell"]}) for grid in split_grids(table)]
+    (grid,), _ = explorer.explorer_data(grids, Evidence(table, table.take), 10**7)
+    assert {"fell 2 1", "fell 3 1"} <= set(completions(grid["problems"][0]))

@@ -76,7 +76,7 @@ def test_the_deepest_nesting_that_is_converted_does_not_crash():
 
 PIECES = [
     *["$", "$$", r"\(", r"\)", r"\[", r"\]", *"{}\\^_&%x1<>"],
-    *[r"\text{", r"\boxed{", r"\operatorname{", r"\tag{", r"\color{", r"\frac"],
+    *[r"\text{", r"\textbf{", r"\boxed{", r"\operatorname{", r"\tag{", r"\color{", r"\frac"],
     *['"', " ", "\n", "<script>", "</math>", "<img src=x>", r"\begin{align}", r"\end{align}"],
 ]
 
@@ -88,7 +88,7 @@ def test_parts_add_up_to_the_text_and_hold_only_mathml(bodies):
     assert "".join(part if isinstance(part, str) else part[0] for part in parts) == text
     for _, mathml in (part for part in parts if not isinstance(part, str)):
         for node in ElementTree.fromstring(mathml).iter():
-            assert node.tag.startswith("m")
+            assert node.tag.startswith("m") or node.tag == "b"
             assert not {"href", "src", "id"} & set(node.attrib)
 
 
