@@ -5,6 +5,7 @@ Earlier versions saved every state so, and a learner that offloads to NVMe still
 
 from collections.abc import Iterable
 from pathlib import Path, PurePath
+from pickle import UnpicklingError
 
 import torch
 import torch.distributed as dist
@@ -14,6 +15,13 @@ from rl.group import from_every_rank
 from sampling.records.errors import UsageError
 
 _TAG = "deepspeed"
+# What DeepSpeed pickles besides the tensors and containers that torch knows to be safe.
+_DEEPSPEED_CLASSES = {
+    "deepspeed.runtime.fp16.loss_scaler.DynamicLossScaler",
+    "deepspeed.runtime.fp16.loss_scaler.LossScaler",
+    "deepspeed.runtime.zero.config.ZeroStageEnum",
+    "deepspeed.utils.tensor_fragment.fragment_address",
+}
 
 
 def save(engine: DeepSpeedEngine, folder: Path, has_frozen: bool) -> None:
@@ -33,6 +41,7 @@ def is_in(folder: Path) -> bool:
 
 
 def load(engine: DeepSpeedEngine, folder: Path, has_frozen: bool) -> None:
+    from_every_rank(lambda: _refuse_code(folder))
     from_every_rank(lambda: _check_layout(engine, folder) if dist.get_rank() == 0 else None)
     # DeepSpeed wants the other ranks' optimiser files to exist, though it never opens them.
     for own in list(folder.glob(f"{_TAG}/*{_shard(dist.get_rank())}*optim_states.pt")):
@@ -40,6 +49,24 @@ def load(engine: DeepSpeedEngine, folder: Path, has_frozen: bool) -> None:
             own.with_name(own.name.replace(_shard(dist.get_rank()), _shard(rank))).touch()
     if engine.load_checkpoint(folder, tag=_TAG, load_module_strict=not has_frozen)[0] is None:
         raise FileNotFoundError(f"DeepSpeed found no state in {folder}")
+
+
+def _refuse_code(folder: Path) -> None:
+    """DeepSpeed unpickles its files with no restriction, and the run may be somebody else's."""
+    for file in folder.glob(f"{_TAG}/*.pt"):
+        try:
+            names = (
+                set(torch.serialization.get_unsafe_globals_in_checkpoint(file))
+                if file.stat().st_size
+                else set()
+            )
+        except (UnpicklingError, RuntimeError, ValueError) as error:
+            raise UsageError(f"The saved state's {file.name} is damaged. Restore it from a copy.") from error
+        if foreign := sorted(names - _DEEPSPEED_CLASSES):
+            raise UsageError(
+                f"The saved state's {file.name} would run {foreign[0]} as it loads, so it is not loaded. "
+                "Start a new run from one of the checkpoints."
+            )
 
 
 def _check_layout(engine: DeepSpeedEngine, folder: Path) -> None:

@@ -101,12 +101,13 @@ def test_all_that_a_recipe_names_is_sent_and_nothing_else():
 def test_the_job_resumes_a_run_that_began_with_the_same_files_elsewhere(tmp_path):
     Path("mine.yaml").write_text(RECIPE.replace("s3://bucket/run", str(tmp_path / "run")))
     override = f"eval.benchmarks.more={tmp_path}/data/guard.jsonl"
-    local, run = load_recipe("mine.yaml", [override]), RunDirectory(tmp_path / "run")
+    overrides = override, "rewards.grader_weight=1"
+    local, run = load_recipe("mine.yaml", overrides), RunDirectory(tmp_path / "run")
     run.path.mkdir()
     run.update_info(data=read_inputs(local).digests())
     run.recipe_file.write_text(local.model_dump_json())
 
-    _, recipe, *overrides = unpacked(tmp_path / "node", "train", "mine.yaml", override)
+    _, recipe, *overrides = unpacked(tmp_path / "node", "train", "mine.yaml", *overrides)
     shutil.rmtree(tmp_path / "data")
     with chdir(tmp_path / "node"):
         there = load_recipe(recipe, overrides)

@@ -1,5 +1,6 @@
 """Saving a learner and going on, with ranks that share no folder."""
 
+import os
 import shutil
 from dataclasses import replace
 
@@ -247,3 +248,20 @@ def test_deepspeeds_own_state_is_refused_on_every_rank_of_another_layout(
     groups[saved[0]](save_new_natively, model_folder, replace(learning, zero=saved[1]), tmp_path)
     for message in groups[now[0]](refusal_when_new, model_folder, replace(learning, zero=now[1]), tmp_path):
         assert f"Resume once with cluster.learners={saved[0]} and cluster.zero={saved[1]}" in message
+
+
+class MakesAFolder:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.folder),)
+
+
+def test_a_state_that_would_run_code_is_not_loaded(one_rank, model_folder, tmp_path):
+    learning = replace(LEARNING, reference=False)
+    one_rank(save_new_natively, model_folder, learning, tmp_path)
+    torch.save(MakesAFolder(tmp_path / "made"), next(tmp_path.rglob("*model_states.pt")))
+    [message] = one_rank(refusal_when_new, model_folder, learning, tmp_path)
+    assert "would run posix.mkdir" in message
+    assert not (tmp_path / "made").exists()
