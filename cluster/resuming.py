@@ -112,7 +112,7 @@ def locked_run(run: RunDirectory, kind: str = "train") -> Iterator[None]:
 def record_start(run: RunDirectory, recipe: Recipe, **info: Any) -> None:
     run.drop_staged()  # first, since it may be what filled the disk
     if not run.saved_step():
-        info |= describe_base(recipe.model, recipe.model_args.get("revision"))
+        info |= describe_base(recorded_model(recipe.model, recipe.model_args.get("revision"), is_given=True))
     run.update_info(
         name=run.name(),
         status="running",
@@ -168,7 +168,7 @@ def differences(run: RunDirectory, recipe: Recipe, digests: Mapping[str, str]) -
         and not recipe.train.warmup_share
         and _steps(run, recipe) >= run.saved_step()
     ):
-        before |= {key: after[key] for key in ("train.steps", "train.epochs")}
+        before |= {key: after[key] for key in ("train.steps", "train.epochs") if key in after}
     if old.guard and after.get("guard.on_regression") == "warn":  # to go on past a stop
         before["guard.on_regression"] = "warn"
     changed = [

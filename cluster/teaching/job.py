@@ -11,6 +11,7 @@ from benchmarks.facts.cross import CrossQuestion, read_cross_panel
 from benchmarks.report.wording import counted, listed
 from cluster.inputs import blaming, content_digest, read_benchmarks, read_chat_template
 from cluster.job import naming_a_full_disk
+from cluster.recipes.files import saved_form, saved_recipe
 from cluster.recipes.schema import Recipe
 from cluster.recipes.teaching import TeachRecipe
 from cluster.reporting import report_run
@@ -89,6 +90,7 @@ def _teach(recipe: TeachRecipe, run: RunDirectory, copy: WorkingCopy) -> str:
     # The rollout section says only how answers are generated, and each panel has its own limit.
     changes = [own for own in differences(run, recipe, digests) if not own.startswith("rollout.")]
     changes += _other_lessons(run, lessons)
+    changes += _other_unrecorded_lessons(run, recipe)
     refuse_changes(run, changes, "teach")
     if not changes and _is_finished(run, recipe, cross):
         _log.info("%s has had all its lessons.", copy.url or run.path)
@@ -174,6 +176,15 @@ def _other_lessons(run: RunDirectory, lessons: Sequence[Material]) -> Iterator[s
                 yield f"lesson {place + 1} was {old['name']}; new lessons go after those that it has had"
             elif lessons[place].digest != old["digest"]:
                 yield f"lesson {place + 1}, {old['name']}, has other examples or another panel"
+
+
+def _other_unrecorded_lessons(run: RunDirectory, recipe: TeachRecipe) -> Iterator[str]:
+    """An old run.json may lack lessons that have since been begun. Only recipe.yaml knows those."""
+    recorded = (run.info() or {}).get("lessons", [])
+    if recorded and recorded[-1]["end"] < run.saved_step():
+        before, after = (saved_form(each)["lessons"] for each in (saved_recipe(run.recipe_file), recipe))
+        if before[len(recorded) :] != after[len(recorded) : len(before)]:
+            yield f"the lessons after {recorded[-1]['name']} are not those of recipe.yaml"
 
 
 def _drop_stale(run: RunDirectory, lessons: Sequence[Material], afresh: bool) -> None:

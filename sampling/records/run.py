@@ -63,6 +63,7 @@ _INFO_TYPES = {
     **dict.fromkeys(("data", "origins", "base_files"), dict),
     **dict.fromkeys(("name", "base_digest"), str),
 }
+_BASE_KEYS = ("base_digest", "base_files", "base_commit", "device", "kind")
 _UPDATING = threading.Lock()
 
 
@@ -157,7 +158,9 @@ class RunDirectory:
         return self.path / part / f".step-{step}{token}.partial"
 
     def publish(self, part: Part, step: int, token: str = "", **manifest: Any) -> None:
-        staged = self.staging(part, step, token)
+        staged, info = self.staging(part, step, token), self.info() or {}
+        if part == "checkpoints" and "base_files" in info:  # so that a copy of an adapter knows its base
+            manifest["base"] = {key: info[key] for key in _BASE_KEYS if key in info}
         write_whole(staged / MANIFEST, json.dumps({"step": step} | manifest, indent=2).encode() + b"\n")
         for file in filter(Path.is_file, staged.rglob("*")):
             with file.open("rb") as written:

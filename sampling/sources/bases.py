@@ -12,6 +12,7 @@ from sampling.sources.digests import weights_digest
 from sampling.sources.folders import plain_folder
 from sampling.sources.hub import hub_model, is_hub_name
 from sampling.sources.remote import outline
+from sampling.sources.run_base import base_of_adapter, in_place_of
 from sampling.sources.saved import ADAPTED, SavedModel
 from sampling.sources.steps import at_step, saved_in
 
@@ -73,6 +74,9 @@ def _attach(saved: SavedModel, own: SavedModel | None, given: SavedModel | None)
     if saved.layout not in ADAPTED:
         return saved
     name = saved.architecture
+    if not (given and given.expected) and (expected := base_of_adapter(saved)):
+        given = given and in_place_of(given, expected)
+        own = given or (own and replace(own, expected=expected))
     if given and not given.fault and not _stands_for(given, name, own):
         raise UsageError(
             f"{_another_base(saved, name, given)} Leave out --base or, if they are one model, set "

@@ -18,7 +18,7 @@ from sampling.sources.folders import has_any_weights, own_tokenizer
 from sampling.sources.hub import hub_model, is_hub_name
 from sampling.sources.pooling import as_pool, as_rivals
 from sampling.sources.remote import outline
-from sampling.sources.run_base import difference_from_run, recorded_base
+from sampling.sources.run_base import difference_from_run, in_place_of, recorded_base
 from sampling.sources.saved import ADAPTED, SavedModel, Source, broken
 from sampling.sources.steps import at_step, is_model, saved_in, step_of, steps_in
 
@@ -174,7 +174,7 @@ def _base_of_run(run: RunDirectory, given: SavedModel | None, models: list[Saved
     except (YAMLError, AttributeError, KeyError, TypeError) as error:
         raise UsageError(f"{run.recipe_file} does not name a model. Restore it.") from error
     adapter = next((saved for saved in reversed(models) if saved.layout in ADAPTED), None)
-    info, expected = run.info() or {}, recorded_base(run, adapter)
+    info, expected = run.info() or {}, recorded_base(run.path, run.info() or {}, adapter)
     name = str(run.path / name) if os.path.isdir(run.path / name) else name  # noqa: PTH112 (it never raises)
     if base := recorded_model(name, info.get("base_commit") or revision):
         base = replace(base, known_digest=info.get("base_digest"), expected=expected)
@@ -184,8 +184,7 @@ def _base_of_run(run: RunDirectory, given: SavedModel | None, models: list[Saved
         return at_step(
             broken(name, f"is the base model of {run.path}, and cannot be found. Give it with --base."), 0
         )
-    # Its tokenizer or settings may differ, so only the weights are compared, and it has a digest of its own.
-    return replace(given, expected=expected and replace(expected, settings_files=())) if adapter else given
+    return in_place_of(given, expected) if adapter else given
 
 
 def _is_unchanged(base: SavedModel) -> bool:

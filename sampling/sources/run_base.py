@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
+from sampling.records.manifest import MANIFEST, read_manifest
 from sampling.records.run import RunDirectory
-from sampling.sources.bases import recorded_model
 from sampling.sources.digests import digest_of, file_digest
 from sampling.sources.downloads import fetch
 from sampling.sources.files import SETTINGS_FILES
@@ -15,30 +16,45 @@ from sampling.sources.remote import fetch_verified
 from sampling.sources.saved import RunBase, SavedModel
 
 
-def describe_base(name: str, revision: str | None) -> dict[str, Any]:
+def describe_base(base: SavedModel | None) -> dict[str, Any]:
     """Return the keys of run.json that identify the model with which a run begins."""
-    base = recorded_model(name, revision, is_given=True)
     return {"base_files": _digests(base, base.files) if base else {}, "base_commit": base and base.revision}
 
 
-def recorded_base(run: RunDirectory, adapter: SavedModel | None) -> RunBase | None:
-    """Return what the run knows of its base model, or None if it has no SHA-256 of the weights.
+def recorded_base(place: Path, record: Mapping[str, Any], adapter: SavedModel | None) -> RunBase | None:
+    """Read what a run or a checkpoint knows of its base model. None if it has no SHA-256 of the weights.
 
-    `adapter` is one of the run's checkpoints, if those are adapters.
+    `record` has the keys of run.json, and `adapter` is one of the run's checkpoints, if those are adapters.
     """
-    info = run.info() or {}
-    if not re.fullmatch(r"[0-9a-f]{64}", info.get("base_digest", "")):
+    if not re.fullmatch(r"[0-9a-f]{64}", str(record.get("base_digest"))):
         return None
-    files = info.get("base_files", {}).items()
+    files = record.get("base_files", {}).items()
     return RunBase(
-        run=str(run.path),
-        digest=info["base_digest"],
-        device=info.get("device", "cpu"),
-        merged_adapter=adapter if info.get("kind") != "teach" else None,
+        run=str(place),
+        digest=record["base_digest"],
+        device=record.get("device", "cpu"),
+        merged_adapter=adapter if record.get("kind") != "teach" else None,
         weight_files=tuple(file for file in files if not _is_setting(file[0])),
         settings_files=tuple(file for file in files if _is_setting(file[0])),
-        commit=info.get("base_commit"),
+        commit=record.get("base_commit"),
     )
+
+
+def base_of_adapter(adapter: SavedModel) -> RunBase | None:
+    """The same for an adapter of ours that is opened alone: a copy of a checkpoint, or a part of a bank."""
+    folder = Path(adapter.location)
+    checkpoint = folder.parent.parent if folder.parent.name == "adapters" else folder
+    if isinstance(record := read_manifest(checkpoint).get("base"), dict):
+        return recorded_base(checkpoint, record, adapter)
+    if checkpoint.parent.name == "checkpoints" and (checkpoint / MANIFEST).exists():
+        run = RunDirectory(checkpoint.parent.parent)
+        return recorded_base(run.path, run.info() or {}, adapter)
+    return None
+
+
+def in_place_of(given: SavedModel, expected: RunBase | None) -> SavedModel:
+    """Make `--base` stand for a run's base. It must have the same weights, and may have other settings."""
+    return replace(given, expected=expected and replace(expected, settings_files=()))
 
 
 def changed_settings(base: SavedModel, recorded: Mapping[str, str]) -> list[str]:

@@ -20,7 +20,7 @@ ADAPTED = ("adapter", "bank")
 
 @dataclass(frozen=True)
 class RunBase:
-    """What the run in the folder `run` recorded of the model that it began with."""
+    """What the run or checkpoint in the folder `run` recorded of the model that it began with."""
 
     run: str
     # Of the tensors as the learner held them: on this device, and with a new adapter like this one merged in.

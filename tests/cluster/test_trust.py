@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 
 from cluster.cli import app
 from cluster.inputs import read_inputs
-from cluster.recipes.files import dump_recipe, load_recipe
+from cluster.recipes.files import SHIPPED, dump_recipe, load_recipe
 from cluster.recipes.inherited import eval_recipe, inherited_model_args, inherited_recipe
 from cluster.resuming import differences
 from sampling.records.errors import UsageError
@@ -22,6 +22,7 @@ from sampling.records.manifest import file_names
 from sampling.records.run import RunDirectory
 from sampling.sources.checks import check_models
 from sampling.sources.finding import open_sources
+from sampling.sources.saved import Source
 from tests.cluster.jobs import RETAINRL, retainrl
 from tests.tiny import save_tiny_model
 
@@ -92,6 +93,19 @@ def test_a_setting_that_would_change_the_results_must_come_from_the_command(make
         wanted.rollout.vllm,
     )
     assert recipe.eval.benchmarks["heldout"].data == wanted.eval.benchmarks["heldout"].data
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_a_run_of_a_shipped_recipe_is_asked_as_it_was_trained(tmp_path, name):
+    trained = load_recipe(name, ["data.train=claims"])
+    (file := tmp_path / "recipe.yaml").write_bytes(dump_recipe(trained))
+    recipe = inherited_recipe([Source("run", None, (), file)], [], with_benchmarks=True)
+    keys = {"prompt", "eval", "model_args", "seed", "data"}
+    without = {"data": {"sample", "reply"}}
+    assert type(recipe) is type(trained)
+    assert recipe.model_dump(include=keys, exclude=without) == trained.model_dump(
+        include=keys, exclude=without
+    )
 
 
 def test_a_template_is_inherited_only_while_it_is_the_one_that_the_run_was_trained_with(make_run, job):

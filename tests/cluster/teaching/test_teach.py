@@ -19,6 +19,8 @@ from cluster.teaching.preparing import prepare_facts
 from cluster.teaching.reading import Reader
 from sampling.records.errors import UsageError
 from sampling.records.run import RunDirectory
+from sampling.sources.checks import check_models
+from sampling.sources.finding import open_sources
 from tests.cluster.jobs import RETAINRL
 from tests.cluster.teaching.lessons import ROWS, lessons, rows, write, write_lessons
 from tests.tiny import save_byte_model
@@ -120,6 +122,20 @@ def test_a_finished_run_is_left_alone_and_refuses_other_lessons(run, folder):
         taught(folder, "run", lessons(folder, "up", "far", "down"))
     with pytest.raises(UsageError, match=r"teach\.adapters was 3 and is now 4"):
         taught(folder, "run", lessons(folder, "up", "down", "far"), "teach.adapters=4")
+
+
+def test_an_old_run_json_loses_no_lesson_and_the_base_is_known_by_the_learners_digest(run, folder):
+    copy, info = RunDirectory(shutil.copytree(run.path, folder / "stale")), run.info()
+    before_far = {"step": 2 * ROWS, "state_step": 2 * ROWS, "lessons": info["lessons"][:2]}
+    copy.update_info(**before_far, lineage=info["lineage"][:8], base_files={})
+    with pytest.raises(UsageError, match="lessons after down are not those"):
+        taught(folder, "stale", lessons(folder, "up", "down", "up"))
+    assert (copy.saved_step(), copy.lineage(), copy.checkpoints()) == (
+        3 * ROWS,
+        run.lineage(),
+        run.checkpoints(),
+    )
+    check_models(open_sources([str(copy.path)])[0].checkpoints, {})
 
 
 def test_infer_answers_from_the_last_checkpoint_in_free_text(run, folder):

@@ -37,7 +37,7 @@ def run(request, tmp_path, base):
     learner = Adapter(AutoModelForCausalLM.from_pretrained(base), Lora(4, 8, (), 0))
     run.update_info(base_digest=digest_of(learner.merged()))
     if request.param == "with file digests":
-        run.update_info(**describe_base(str(base), None))
+        run.update_info(**describe_base(newest(base)))
     run.recipe_file.write_text(f"model: {base}\n")
     save_adapter(run.staging("checkpoints", 1), base)
     run.publish("checkpoints", 1, digest="digest-1", parent=None)
@@ -63,8 +63,20 @@ def test_other_weights_are_refused_until_base_gives_the_right_ones(run, base, tm
     assert_reads_as(newest(run.path, base=copy), tiny_adapter(copy).merge_and_unload(), atol=1e-6)
 
 
+def test_an_adapter_that_is_opened_alone_still_knows_its_base(run, base, tmp_path):
+    checkpoint, copy = run.folder("checkpoints", 1), shutil.copytree(base, tmp_path / "copy")
+    adapters = [save_adapter(checkpoint / "adapters/adapter-1", base)]
+    if "base_files" in run.info():
+        adapters.append(shutil.copytree(checkpoint, tmp_path / "alone"))
+    check_models([newest(adapter) for adapter in adapters], {})
+    save_tiny_model(base, seed=5)
+    for adapter in adapters:
+        assert "other weights" in refusal(adapter)
+        check_models([newest(adapter, base=copy)], {})
+
+
 def test_another_configuration_is_refused_by_name(run, base):
-    run.update_info(**describe_base(str(base), None))
+    run.update_info(**describe_base(newest(base)))
     edit_json(base / "config.json", rms_norm_eps=0.5)
     assert "its config.json has changed" in refusal(run.path)
 
