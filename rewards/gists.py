@@ -18,7 +18,7 @@ _COPULA = re.compile(r"\b(?:is equal to|is|are|be|equals)\b:?(?: an?\b)?")
 _SUBJECT = re.compile(
     r"([a-z ]{2,}?) (?:will|can|should|must|wins|has|(?:is|was) (?:right|correct|[a-z]+er))\b[a-z ]*"
 )
-_VALUE = re.compile(r"\$[^$]+\$|(?<!\S)[(\[][^()\[\]]+,[^()\[\]]+[)\]]|(?<!\S)-?\d+(?:[.,/]\d+)*\\?%?")
+_VALUE = re.compile(r"\$[^$]+\$|(?<!\S)[(\[][^()\[\]]+,[^()\[\]]+[)\]]|(?<!\S)-?\d+(?:[.,/:]\d+)*\\?%?")
 _PROPERTY = re.compile(
     r"\b(?:odd|even|prime|composite|increasing|decreasing|converges|diverges)\b"
     r"(?! (?:prime|power|multiple|divisor|factor|square|cube))"
@@ -36,7 +36,7 @@ _PARTS_IN_ORDER = (["a", "b", "c", "d"], ["1", "2", "3", "4"], ["i", "ii", "iii"
 _OPTIONS = re.compile(r"[A-F](?:(?:,|,? and) ?[A-F])+")
 _AFTERNOON = re.compile(r"([1-9]|1[01])(:[0-5]\d)? ?p\.?m")
 _INTEGERS = r"(?i:(?:all |any |the |positive |integers? |numbers? |\$?n\$? +|is |must be |an? )*)"
-_ASKED_FOR = re.compile(r"\\(?:lim|sum|prod|int|max|min|det)(?![a-z]).*=.*|[PE] *=[^a-z]*")
+_ASKED_FOR = re.compile(r"\\(?:lim|sum|prod|int|max|min|det)(?![a-z]).*=.*|(?:[PE]|Var|Cov) *=[^a-z]*")
 _BRACKETED = re.compile(r"(?:\\left)?\([^()]*\)|\[[^\[\]]*\]|\{[^{}]*\}|\\,|\\[a-z]*frac|\\sqrt")
 _SEPARATOR = re.compile(r"[,;]|\b(?:and|or|at|when|where|for|if)\b|quad|\\\\")
 _CONDITIONAL = r"(?!.*\b(?:for(?! example)|when|if|only)\b|.*[,;] ?(?:yes|no)\b(?! [a-z]))"

@@ -11,7 +11,7 @@ from fractions import Fraction
 from functools import partial
 from itertools import chain, combinations, islice, product
 
-from rewards.latex.tree import Node, UndecidedError, difference, variable
+from rewards.latex.tree import Node, UndecidedError, difference
 from rewards.latex.values import COUNTS, POINTS, Point, Value, equal, inexact, is_real, sample, value
 
 _ENOUGH_POINTS = 3
@@ -85,11 +85,14 @@ def points_for(*formulas: Node) -> Iterator[Point]:
     budget = iter(range(_MAX_WORK // len(nodes)))
     functions = [piece for piece in pieces if piece.kind == "function"]
     likely = _written_constants(nodes) + (_SMALL_INTEGERS if functions else [])
-    for start, name in product((dict.fromkeys(names, Fraction(1)), fixed[0]), names):
-        at = partial(_moved, start, name)  # one variable is moved at a time
-        switches = [x for piece in functions for x in _switches(piece, name, at, budget)]
+    # The variables are moved all together, and then one at a time.
+    groups = dict.fromkeys([frozenset(names), *(frozenset([name]) for name in names)])
+    for start, group in product((dict.fromkeys(names, Fraction(1)), fixed[0]), groups):
+        at = partial(_moved, start, group)
+        moving = [piece for piece in functions if piece.variables() & group]
+        switches = [x for piece in moving for x in _switches(piece, at, budget)]
         for x in dict.fromkeys(signed for size in switches + likely for signed in (size, -size)):
-            if (x > 0 or name not in positive) and (x.denominator == 1 or name not in integers):
+            if (x > 0 or not group & positive) and (x.denominator == 1 or not group & integers):
                 if next(budget, None) is None:
                     return
                 yield at(x)
@@ -132,23 +135,22 @@ def _written_constants(nodes: list[Node]) -> list[Fraction]:
     """The numbers that the formulas hold, such as 2030 or 2¹⁰⁰, with their neighbours and their doubles."""
     parts = (part for node in nodes if node.variables() for part in node.parts if not part.variables())
     values = (_value_or_none(part, 0) for part in islice(dict.fromkeys(parts), 12))
-    numbers = [abs(x if isinstance(x, Fraction) else Fraction(int(x))) for x in values if _is_finite(x)]
+    finite = [x for x in values if x is not None and _is_finite(x)]
+    numbers = [abs(x if isinstance(x, Fraction) else Fraction(int(x))) for x in finite]
     return [near for x in numbers for near in (x, x + 1, x - 1, 2 * x, x * x)]
 
 
-def _switches(
-    piece: Node, name: str, at: Callable[[Fraction], Point], budget: Iterator[int]
-) -> Iterator[Fraction]:
-    """The values of one variable around the first place, above 1 and below -1, where the piece switches."""
+def _switches(piece: Node, at: Callable[[Fraction], Point], budget: Iterator[int]) -> Iterator[Fraction]:
+    """Values of the moving variables at which the piece jumps or turns a corner, and their neighbours."""
     is_rounding = piece.text in _ROUNDINGS
     differences = [difference(a, b) for a, b in combinations(piece.parts[:4], 2)]
     for inner in differences if piece.text in _COMPARISONS else piece.parts[:1]:
-        if variable(name) not in inner.walk():
-            continue
 
         def side(x: int, inner: Node = inner) -> int | None:
             y = _value_or_none(inner, at(Fraction(x))) if next(budget, None) is not None else None
-            return None if not _is_finite(y) else _floor(y) if is_rounding else int(y >= 0)
+            if y is None or not _is_finite(y):
+                return None
+            return _floor(y) if is_rounding else int(y >= 0)
 
         for direction in (1, -1):
             if edge := _first_change(side, direction):
@@ -158,6 +160,14 @@ def _switches(
         if isinstance(y0, Fraction) and isinstance(y1, Fraction) and y0 != y1:
             x = ((math.floor(y0) + 1 if is_rounding else 0) - y0) / (y1 - y0)
             yield from (x, x / 2, 2 * x)
+            if is_rounding:
+                yield _whole_at(y0, y1 - y0)
+
+
+def _whole_at(start: Fraction, slope: Fraction) -> Fraction:
+    """A positive integer n for which `start + slope * n` is whole, if there is one."""
+    period = slope.denominator
+    return Fraction(int(-start * period) * pow(slope.numerator, -1, period) % period or period)
 
 
 def _first_change(side: Callable[[int], int | None], direction: int) -> int | None:
@@ -173,8 +183,8 @@ def _first_change(side: Callable[[int], int | None], direction: int) -> int | No
     return None
 
 
-def _moved(start: dict[str, Fraction], name: str, x: Fraction) -> Point:
-    return tuple((start | {name: x}).items())
+def _moved(start: dict[str, Fraction], names: frozenset[str], x: Fraction) -> Point:
+    return tuple((name, x if name in names else fixed) for name, fixed in start.items())
 
 
 def _value_or_none(formula: Node, point: Point) -> Value | None:
@@ -184,7 +194,7 @@ def _value_or_none(formula: Node, point: Point) -> Value | None:
         return None
 
 
-def _is_finite(x: Value | None) -> bool:
+def _is_finite(x: Value) -> bool:
     return is_real(x) and abs(inexact(x)) < 2**1000
 
 

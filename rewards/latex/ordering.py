@@ -6,7 +6,7 @@ from rewards.latex.solutions import Solution, as_tuples, label
 from rewards.latex.tree import Node
 from rewards.latex.values import inexact, is_real, value
 
-_NUMBERED_ROOT = re.compile(r"([xyztrλ])_\d+")
+_NUMBERED_ROOT = re.compile(r"([xyztrλP])_\d+")
 
 
 def has_an_order(node: Node) -> bool:
@@ -23,7 +23,8 @@ def with_shared_names(
     named by position. None means that the answer has no order though the gold needs one.
     """
     answer_style, gold_style = _naming_style(answers), _naming_style(golds)
-    if answer_style == gold_style:
+    has_equations = any(solution.value.kind == "relation" for solution in answers + golds)
+    if answer_style == gold_style or has_equations:  # the lines x = 1 and 2x - y = 0 have no order
         return answers, golds
     if not gold_style and (not has_an_order(gold) or gold.has("±") or _are_extremes(answers)):
         return answers, golds
@@ -37,8 +38,6 @@ def _naming_style(found: list[Solution]) -> str:
     """What tells the values apart: `symbols`, `words`, `units`, or nothing, as for the roots x₁ and x₂."""
     names = [solution.name for solution in found if solution.name]
     if len({_NUMBERED_ROOT.sub(r"\1", label(name)) for name in names}) > 1:
-        if all(solution.value.kind == "brackets" for solution in found):
-            return ""  # the points A(1, 2) and B(3, 4)
         return "words" if any(name.kind == "words" for name in names) else "symbols"
     units = {solution.value.text.removesuffix("s") for solution in found if solution.value.kind == "unit"}
     return "units" if len(units) > 1 else ""

@@ -15,7 +15,7 @@ _CLOSERS = {"(": (")", "]"), "[": (")", "]"), "{": ("}",), r"\{": (r"\}",), "⟨
 _MATRICES = ("pmatrix", "bmatrix", "matrix", "array", "smallmatrix")
 _SYSTEMS = ("cases", "aligned", "align", "align*", "gathered")
 _MAX_PERMUTED = 4
-_UNIT_SYMBOLS = frozenset("mgshLNJWVAKC")
+_UNIT_SYMBOLS = frozenset("mgshdLNJWVAKC")
 
 
 def parse(tokens: list[str]) -> Node:
@@ -209,12 +209,7 @@ def _continues_a_unit(previous: str, token: str, after: str) -> bool:
         return after in _UNIT_SYMBOLS
     if token not in _UNIT_SYMBOLS or previous in ("times", "over", "to", "by", "of"):
         return False
-    return (
-        after in ("^", "/")
-        or len(previous) == 1
-        or previous.startswith("^")
-        or previous in ("kg", "kn", "mol")
-    )
+    return after in ("^", "/") or len(previous) <= 2 or previous.startswith("^") or previous == "mol"
 
 
 def _joined(kind: str, parts: list[Node]) -> Node:

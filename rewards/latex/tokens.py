@@ -11,7 +11,7 @@ from rewards.latex.spelling import BARE_UNITS, FUNCTIONS, NUMBER_WORDS, SHORT_WO
 
 _DOMAINS = dict(zip("RZNQC", "ℝℤℕℚℂ", strict=True))
 _TEXT = r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|mbox|mathrm|operatorname|emph)\s*\{((?:[^{}]|\{[^{}]*\})*)\}"
-_UNIT_NAMES = {"M": "molar", "T": "tesla", "F": "farad"}
+_UNIT_NAMES = {"M": "molar", "T": "tesla", "F": "farad", "C": "coulomb", "Å": "angstrom"}
 _TENS = ("twen", "thir", "for", "fif", "six", "seven", "eigh", "nine")
 _Repair = tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]
 
@@ -90,7 +90,7 @@ _LATEX = repairs(
     (_TEXT, _mark_words),
     (r"(?<=\d)[\s\\,;~]*(?:\\mu\s*§|§?μ§?)([mgsLAFV])\b", r" §micro\1"),
     (r"(?<=\d)[\s\\,;~]*(?:§(k)\s*)?(?:\\Omega|Ω)\s*$", r" §\1ohm"),
-    (r"(?<=\d)[\s\\,;~]+§([MTF])\s*$", lambda match: " §" + _UNIT_NAMES[match[1]]),
+    (r"(?<=\d)[\s\\,;~]+(?:§|(?=Å))([MTFCÅ])\s*$", lambda match: " §" + _UNIT_NAMES[match[1]]),
     (r"(?<![_^])\{\s*([A-Za-z]|\\[a-z]+)\s*\}(?=[_'])", r" \1"),  # {a}_{n}, as equation editors write it
     (rf"(?<![_^])\{{\s*(\\(?:{'|'.join(sorted(FUNCTIONS))}))\s*\}}", r" \1 "),
 )
