@@ -211,8 +211,9 @@ def _from_cell(cell: str) -> tuple[ReplyFormat, str] | None:
         return None
     if not all(isinstance(text, str) for text in texts):
         return None
-    markers = (opening, closing) if opening.strip() and closing.strip() else ("", "")
-    return ReplyFormat(*markers, special_tokens=tuple(special)), opened
+    if not (opening.strip() and closing.strip()):
+        opening = closing = ""
+    return ReplyFormat(opening, closing, special_tokens=tuple(special)), opened
 
 
 def _continued(opened: str, completion: str) -> str:

@@ -34,7 +34,7 @@ def find_reply_format(
     special = tuple(token.content for token in tokenizer.added_tokens_decoder.values() if token.special)
     markers = _declared_markers(getattr(tokenizer, "response_template", None))
     if not template:
-        return ReplyFormat(*markers or (), special_tokens=special)
+        return replace(ReplyFormat(*markers or ()), special_tokens=special)
 
     def render(messages: list[dict[str, Any]], invite_reply: bool) -> str:
         try:

@@ -13,30 +13,9 @@ from sampling.scorers.protocol import Question, ScoreError, plain_question
 
 
 class FunctionScorer:
-    """Runs the function in a process of its own, so that whatever it starts ends with the job."""
+    """Calls `function(prompt, completion)` with two texts, by name if it has a parameter `completion`."""
 
     shortened = 0
-
-    def __init__(self, function: UserFunction) -> None:
-        self._name, self._child = str(function), Child(__name__, supervise=True)
-        self._ask(function)
-
-    def score(self, prompts: Sequence[Question], completions: Sequence[str]) -> list[float]:
-        pairs = zip(map(plain_question, prompts), completions, strict=True)
-        return [self._ask(pair, index) for index, pair in enumerate(pairs)]
-
-    def _ask(self, request: UserFunction | tuple[str, str], index: int = 0) -> Any:
-        try:
-            reply = self._child.ask(request)
-        except ChildDiedError as death:
-            raise ScoreError(f"{self._name} crashed: {death}. Mend the function.", index) from None
-        if isinstance(reply, UsageError):
-            raise ScoreError(str(reply), index)
-        return reply
-
-
-class _Caller:
-    """Calls `function(prompt, completion)` with two texts, by name if it has a parameter `completion`."""
 
     def __init__(self, function: UserFunction) -> None:
         self._name = str(function)
@@ -58,30 +37,57 @@ class _Caller:
         except TypeError as error:
             raise UsageError(f"{function} takes {signature}. A scorer takes (prompt, completion).") from error
 
-    def score(self, **texts: str) -> float:
+    def score(self, prompts: Sequence[Question], completions: Sequence[str]) -> list[float]:
+        pairs = zip(map(plain_question, prompts), completions, strict=True)
+        return [self._score(index, prompt=pair[0], completion=pair[1]) for index, pair in enumerate(pairs)]
+
+    def _score(self, index: int, **texts: str) -> float:
         try:
             if self._names:
                 value = self._function(**{name: texts[name] for name in self._names})
             else:
                 value = self._function(*texts.values())
         except (Exception, SystemExit) as error:
-            raise UsageError(f"{self._name} raised {error!r}. Mend the function.") from error
+            raise ScoreError(f"{self._name} raised {error!r}. Mend the function.", index) from error
         with suppress(TypeError, ValueError, OverflowError, RuntimeError):  # torch raises the last
             if math.isfinite(value):
                 return float(value)
-        raise UsageError(f"{self._name} returned {value!r:.80}. It must return a finite number.")
+        raise ScoreError(f"{self._name} returned {value!r:.80}. It must return a finite number.", index)
+
+
+class SupervisedFunctionScorer:
+    """A `FunctionScorer` in a process of its own, so that whatever the function starts ends with the job."""
+
+    shortened = 0
+
+    def __init__(self, function: UserFunction) -> None:
+        self._name, self._child = str(function), Child(__name__, supervise=True)
+        self._ask(function)
+
+    def score(self, prompts: Sequence[Question], completions: Sequence[str]) -> list[float]:
+        pairs = zip(prompts, completions, strict=True)
+        return [self._ask(pair, index) for index, pair in enumerate(pairs)]
+
+    def _ask(self, request: UserFunction | tuple[Question, str], index: int = 0) -> Any:
+        try:
+            reply = self._child.ask(request)
+        except ChildDiedError as death:
+            raise ScoreError(f"{self._name} crashed: {death}. Mend the function.", index) from None
+        if isinstance(reply, UsageError):
+            raise ScoreError(str(reply), index)
+        return reply
 
 
 def main() -> None:
     """The first request is the function, and each later one a prompt and a completion."""
-    caller = None
+    scorer = None
 
     def answer(request: Any) -> object:
-        nonlocal caller
+        nonlocal scorer
         try:
-            if caller:
-                return caller.score(prompt=request[0], completion=request[1])
-            caller = _Caller(request)
+            if scorer:
+                return scorer.score([request[0]], [request[1]])[0]
+            scorer = FunctionScorer(request)
         except UsageError as error:
             return error
         return None

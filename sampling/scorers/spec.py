@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from rewards.user_code import RewardError, UserFunction
 from sampling.records.errors import UsageError
-from sampling.scorers.function import FunctionScorer
+from sampling.scorers.function import SupervisedFunctionScorer
 from sampling.scorers.protocol import Aggregation, Scorer
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class ScorerSpec:
     def check(self) -> None:
         """Raise `UsageError` for whatever can be found wrong without loading weights."""
         if self.function is not None:
-            FunctionScorer(self.function)
+            SupervisedFunctionScorer(self.function)
         elif self.model is not None:
             from sampling.scorers.checks import checked_kind
 
@@ -70,7 +70,7 @@ class ScorerSpec:
     ) -> Scorer:
         """Load the scorer on a device, by default the GPU if there is one. `locate` finds it on this node."""
         if self.function is not None:
-            return FunctionScorer(self.function)
+            return SupervisedFunctionScorer(self.function)
         if self.model is None:
             raise UsageError(
                 "Samples do not keep their log-probabilities. Name a model: --scorer logprob:MODEL."

@@ -231,5 +231,7 @@ def test_a_mixture_of_unrelated_models_answers_prompts_with_no_gold_by_a_users_s
     rows = lines(tmp_path / "out.jsonl")
     assert (log.count("Replacing the scorer"), len(rows)) == (1, 30)
     assert len({row["checkpoint"] for row in rows}) == 2
-    assert all(row["score"] == -len(row["completion"]) and "correct" not in row for row in rows)
+    special = r"<s>|</s>|<end>|\\boxed\{\w+\}"  # the tiny tokenizer's, which a scorer does not see
+    assert [row["score"] for row in rows] == [-len(re.sub(special, "", row["completion"])) for row in rows]
+    assert not any("correct" in row for row in rows)
     assert fmean(row["truncated"] for row in rows) < 0.3  # most draws are cut off, but not the shortest
