@@ -3,11 +3,9 @@
 import logging
 from dataclasses import asdict
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from benchmarks.evaluation import Benchmark
 from benchmarks.stats import guard as test
+from benchmarks.stats.evaluations import Evaluation
 from cluster.evaluating import Evaluations
 from cluster.preparation import Prepared
 from cluster.stopping import Stop
@@ -33,9 +31,10 @@ class Watch:
         """The engines must hold the base model."""
         self._evaluations.look(base, self._benchmarks)
         for benchmark in self._benchmarks:
-            rates, sampling = self._rates(benchmark, 0)["correct_mean"].to_numpy(), benchmark.sampling
+            sampled, sampling = self._evaluation(benchmark, 0), benchmark.sampling
+            rates, samples = sampled.scores(0).means, int(sampled.samples.min())
             drop = test.detectable_drop(
-                rates, sampling.samples, sampling.temperature > 0, self._guard.tolerance, self._level
+                rates, samples, sampling.temperature > 0, self._guard.tolerance, self._level
             )
             start = f"{benchmark.name} starts at {rates.mean():.1%}"
             if drop < rates.mean():
@@ -74,11 +73,9 @@ class Watch:
         return "stop" if spent else self._guard.on_regression
 
     def _read(self, benchmark: Benchmark, step: int) -> test.Reading:
-        base, now = self._rates(benchmark, 0), self._rates(benchmark, step)
-        before, after = (own["correct_mean"].to_numpy() for own in (base, now))
-        return test.read(before, after, base["group"].to_numpy(), self._guard.tolerance, self._level)
+        base, now = self._evaluation(benchmark, 0), self._evaluation(benchmark, step)
+        before, after = base.scores(0).means, now.scores(0).means
+        return test.read(before, after, base.problems.group, self._guard.tolerance, self._level)
 
-    def _rates(self, benchmark: Benchmark, step: int) -> pa.Table:
-        file = self._run.samples_file(benchmark.name, step, "guard")
-        table = pq.read_table(file, columns=["problem_id", "group", "correct"])
-        return table.group_by(["problem_id", "group"]).aggregate([("correct", "mean")]).sort_by("problem_id")
+    def _evaluation(self, benchmark: Benchmark, step: int) -> Evaluation:
+        return test.read_evaluation(self._run.samples_file(benchmark.name, step, "guard"))

@@ -102,7 +102,9 @@ def _headline(a: Side, b: Side, benchmarks: Json, changes: Json, differences: li
         elif differences and seeds == (1, 1):
             text += " Each side is one run, so the luck of its seed may be part of a difference."
     cut_short = [
-        unsampled_end(name if len(side.seeds) == 1 else f"{name} ({seed.name})", seed.wanted_step, seed.step)
+        unsampled_end(
+            name if len(side.seeds) == 1 else f"{name} ({seed.name})", seed.wanted_step, {"": seed.step}
+        )
         for name, side in [("A", a), ("B", b)]
         for seed in side.seeds
     ]

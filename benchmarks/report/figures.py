@@ -38,7 +38,6 @@ def benchmark_figures(sampled: Evaluation, evaluation: Evaluation, options: Opti
         "checkpoints": checkpoints,
         "change": moved,
         **run_regressions(evaluation, mixture=_is_mixture(evaluation)),
-        "pass_at_k": _against_base(evaluation, options),
         **_temporal(evaluation, options),
         **_forgetting(evaluation, options),
     }
@@ -97,13 +96,22 @@ def _is_mixture(evaluation: Evaluation) -> bool:
 
 
 def _temporal(evaluation: Evaluation, options: Options) -> Json:
+    """The temporal cells, and Pass@k against the base model. They share their resamples, which are slow."""
     cells, groups = options.cells([evaluation]), evaluation.problems.group
     alone = estimable(evaluation, [k for k, _ in cells], [1]) if cells else []
     grid = temporal_grid(evaluation, sorted({*cells, *alone}))
     paired = [(k, t) for k, t in cells if t > 1 and (k, 1) in alone]
-    estimates = plain(estimate(grid, groups))
     sides = {(k, t, name): (grid[k, 1, name], grid[k, t, name]) for k, t in paired for name in SELECTIONS}
-    differences = plain(compare(sides, groups))
+    ks, samples, right = _ks_against_base(evaluation, options), evaluation.samples, evaluation.right
+    ends = {
+        (k, 1, end): Figure.mean(pass_at_k(samples[:, [j]], right[:, [j]], k))
+        for k in ks
+        for end, j in [("base", 0), ("last", -1)]
+    }
+    sides |= {(k, 1, "change"): (ends[k, 1, "base"], ends[k, 1, "last"]) for k in ks}
+    estimates, differences = plain(estimate(grid | ends, groups)), plain(compare(sides, groups))
+    changes = {k: differences.pop((k, 1, "change")) for k in ks}
+    correct_family(changes.values())
     correct_grid(differences)
 
     def cell_of(results: Mapping[tuple[int, int, str], Json | None], k: int, t: int) -> Json:
@@ -111,6 +119,10 @@ def _temporal(evaluation: Evaluation, options: Options) -> Json:
 
     savings = [samples_saved(evaluation, t) for t in sorted({t for _, t in cells} - {1})]
     return {
+        "pass_at_k": [
+            {"k": k, "base": estimates[k, 1, "base"], "last": estimates[k, 1, "last"], "change": changes[k]}
+            for k in ks
+        ],
         "temporal": [
             {"k": k, "t": t, **cell_of(estimates, k, t)}
             | {"over_final": cell_of(differences, k, t) if (k, t) in paired else None}
@@ -130,23 +142,6 @@ def _ks_against_base(evaluation: Evaluation, options: Options) -> list[int]:
         return []
     fewest = int(evaluation.samples[:, [0, -1]].min())
     return [k for k in sorted({*options.ks}) or powers_of_two(fewest) if k <= fewest]
-
-
-def _against_base(evaluation: Evaluation, options: Options) -> list[Json]:
-    """Pass@k of the base model and of the last checkpoint. Training often trades a high k for k = 1."""
-    ks, samples, right = _ks_against_base(evaluation, options), evaluation.samples, evaluation.right
-    blocks = [
-        {
-            name: Figure.mean(pass_at_k(samples[:, [j]], right[:, [j]], k))
-            for name, j in [("base", 0), ("last", -1)]
-        }
-        for k in ks
-    ]
-    sides = {k: (block["base"], block["last"]) for k, block in zip(ks, blocks, strict=True)}
-    changes = plain(compare(sides, evaluation.problems.group))
-    correct_family(changes.values())
-    estimates = _estimates(blocks, evaluation)
-    return [{"k": k, **both, "change": changes[k]} for k, both in zip(ks, estimates, strict=True)]
 
 
 def _forgetting(evaluation: Evaluation, options: Options) -> Json:

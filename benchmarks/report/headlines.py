@@ -8,6 +8,7 @@ from benchmarks.report.wording import (
     counted,
     direction,
     label,
+    listed,
 )
 
 
@@ -33,11 +34,16 @@ def headline(benchmarks: Mapping[str, Json]) -> str:
     return _net_change(benchmarks, changes) + regression_headline(benchmarks, changes)
 
 
-def unsampled_end(run: str, reached: int, sampled: int | None) -> str:
-    """The start of a headline, with a space after it, if a run's samples stop short of its last step."""
-    if sampled is None or sampled >= reached:
+def unsampled_end(run: str, reached: int, last_steps: Mapping[str, int]) -> str:
+    """The start of a headline, with a space after it, if a benchmark's samples stop short of the run."""
+    short = {name: step for name, step in last_steps.items() if step < reached}
+    if not short:
         return ""
-    return f"{run} reached step {reached}, but its samples end at step {sampled}, and so do these figures. "
+    if short == last_steps and len(set(short.values())) == 1:
+        ends = f"step {min(short.values())}"
+    else:
+        ends = listed([f"step {step} on {name}" for name, step in short.items()])
+    return f"{run} reached step {reached}, but samples are missing, so these figures end at {ends}. "
 
 
 def _net_change(benchmarks: Mapping[str, Json], changes: Mapping[str, Json]) -> str:

@@ -1,9 +1,10 @@
 """Problems whose ids agree though they are not the same problem, and so must not be paired."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from benchmarks.report.wording import counted, listed
 from benchmarks.samples.questions import Questions, different_questions
@@ -15,39 +16,42 @@ _MOST_CORRECTED_GOLDS = 0.2
 
 
 def mismatched_problems(evaluations: Sequence[Evaluation], tables: Sequence[pa.Table]) -> list[str]:
-    """The ids that name different problems in evaluations that `aligned` gave, each split from its table.
-
-    Their questions decide. Where a side has none, so many different golds that they cannot be corrections
-    show that no id can be trusted.
-    """
-    ids = evaluations[0].problems.id
-    first, *others = (
-        Questions(table, evaluation.first_rows[:, -1])
-        for evaluation, table in zip(evaluations, tables, strict=True)
-    )
-    no_text = any(side.digests().null_count == len(ids) for side in (first, *others))
-    if no_text and len(differing_golds(evaluations)) > max(1, _MOST_CORRECTED_GOLDS * len(ids)):
-        return ids.tolist()
-    return ids[np.any([different_questions(first, other) for other in others], axis=0)].tolist()
+    """The ids that name different problems in evaluations that `aligned` gave, each split from its table."""
+    sides = [
+        Questions(table, side.first_rows[:, -1]) for side, table in zip(evaluations, tables, strict=True)
+    ]
+    return evaluations[0].problems.id[_mismatched(sides)].tolist()
 
 
 def changed_questions(evaluation: Evaluation, table: pa.Table) -> list[str]:
-    """The ids that ask another question at a later checkpoint of an evaluation that has no gaps."""
-    first, *later = (Questions(table, rows) for rows in evaluation.first_rows.T)
-    changed = np.zeros(len(evaluation.problems.id), dtype=bool)
-    for questions in later:
-        changed |= different_questions(first, questions)
-    return evaluation.problems.id[changed].tolist()
+    """The ids that name another problem at a later checkpoint of an evaluation that has no gaps."""
+    return evaluation.problems.id[
+        _mismatched([Questions(table, rows) for rows in evaluation.first_rows.T])
+    ].tolist()
 
 
 def differing_golds(evaluations: Sequence[Evaluation]) -> list[str]:
     """The ids whose golds are not equivalent in evaluations that `aligned` gave."""
-    golds = zip(evaluations[0].problems.id, *(side.problems.gold for side in evaluations), strict=True)
-    return [
-        id_
-        for id_, gold, *others in golds
-        if gold and any(other and other != gold and not equivalent(gold, other, "auto") for other in others)
-    ]
+    first, *others = (side.problems for side in evaluations)
+    return first.id[np.any([_golds_differ(first.gold, other.gold) for other in others], axis=0)].tolist()
+
+
+def _mismatched(sides: Sequence[Questions]) -> NDArray[np.bool_]:
+    """The questions decide. Without them, too many different golds show that no id can be trusted."""
+    first, *others = sides
+    mismatched = np.zeros(len(first.rows), dtype=bool)
+    for other in others:
+        if first.have_text() and other.have_text():
+            mismatched |= different_questions(first, other)
+        elif sum(_golds_differ(first.golds(), other.golds())) > max(
+            1, _MOST_CORRECTED_GOLDS * len(mismatched)
+        ):
+            mismatched[:] = True
+    return mismatched
+
+
+def _golds_differ(a: Iterable[str | None], b: Iterable[str | None]) -> list[bool]:
+    return [bool(x and y and x != y and not equivalent(x, y, "auto")) for x, y in zip(a, b, strict=True)]
 
 
 def mismatch_sentence(ids: Sequence[str], benchmark: str, where: str) -> str:

@@ -20,7 +20,7 @@ def recipe_differences(a: Sequence[RecipeValues], b: Sequence[RecipeValues]) -> 
     """
     runs = [*a, *b]
     keys = dict.fromkeys(key for run in runs for key in run.settings)
-    values = {key: [run.settings.get(key) for run in runs] for key in keys}
+    values: dict[str, list[Any]] = {key: [run.settings.get(key) for run in runs] for key in keys}
     values = {key: row for key, row in values.items() if _varies(row)}
     for key in sorted(set.intersection(*(set(run.contents) for run in runs)) - values.keys()):
         if _varies(digests := [run.contents[key][:_DIGEST_LENGTH] for run in runs]):

@@ -98,6 +98,8 @@ def regression_headline(benchmarks: Mapping[str, Json], changes: Mapping[str, Js
 
 def _tested(earlier: Mapping[str, Scores], last: Scores, evaluation: Evaluation, sampled: bool) -> Json:
     """Holm's correction multiplies the smallest p by the number of checkpoints that are tested."""
+    p: float | None
+    deciding: float | None
     if sampled:
         tests = {name: drop_test(before, last) for name, before in earlier.items()}
         source = min(tests, key=lambda name: (tests[name].p, -tests[name].z))

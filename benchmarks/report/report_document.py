@@ -45,6 +45,13 @@ def report_document(samples: Samples, options: Options) -> tuple[Json, list[Eval
     whole = [_comparable(evaluation, samples, options.common, notes) for evaluation in sampled]
     unmet = list(unmet_cells(options, {f"{own.run}, " * several + own.name: [own] for own in whole}))
 
+    reached = {
+        run: max(
+            [samples.reached.get(run, 0), *(part.checkpoints[-1].step for part in sampled if part.run == run)]
+        )
+        for run in samples.runs
+    }
+
     runs: dict[str, dict[str, Json]] = {run: {} for run in samples.runs}
     for all_of_it, own in zip(sampled, whole, strict=True):
         steered = own.name in samples.steered.get(own.run, ())
@@ -71,15 +78,12 @@ def report_document(samples: Samples, options: Options) -> tuple[Json, list[Eval
         runs[run] = {name: {"findings": _findings(own), **own} for name, own in benchmarks.items()}
         warnings += [
             f"{run}, " * several + own
-            for own in _warnings(
-                benchmarks, samples.training.get(run, []), samples.reached.get(run, 0), several
-            )
+            for own in _warnings(benchmarks, samples.training.get(run, []), reached[run], several)
         ]
 
     first = samples.runs[0]
     headlines = {
-        run: _headline(benchmarks, taught.get(run), samples.reached.get(run, 0))
-        for run, benchmarks in runs.items()
+        run: _headline(benchmarks, taught.get(run), reached[run]) for run, benchmarks in runs.items()
     }
     document: Json = {
         "headline": headlines[first],
@@ -122,10 +126,12 @@ def _comparable(sampled: Evaluation, samples: Samples, common: bool, notes: list
 
 
 def _headline(benchmarks: Mapping[str, Json], taught: Json | None, reached: int) -> str:
-    cut_short = unsampled_end("The run", reached, _last_sampled(benchmarks))
-    if taught:  # its headline already opens with how many lessons the figures cover
-        return f"{teaching_headline(taught['teaching'])} {cut_short}".rstrip()
-    return cut_short + headline(benchmarks)
+    last_steps = {name: benchmark["checkpoints"][-1]["step"] for name, benchmark in benchmarks.items()}
+    if not taught:
+        return unsampled_end("The run", reached, last_steps) + headline(benchmarks)
+    # Its panels are not all read at every step, and its headline opens with the lessons that it covers.
+    cut_short = unsampled_end("The run", reached, {"": max(last_steps.values(), default=reached)})
+    return f"{teaching_headline(taught['teaching'])} {cut_short}".rstrip()
 
 
 def _last_sampled(benchmarks: Mapping[str, Json]) -> int | None:
@@ -192,8 +198,9 @@ def _rivals(
     return rivals
 
 
-def _warnings(benchmarks: Mapping[str, Json], metrics: Metrics, reached: int, several: bool) -> Iterator[str]:
-    last_step = max(reached, _last_sampled(benchmarks) or 0)
+def _warnings(
+    benchmarks: Mapping[str, Json], metrics: Metrics, last_step: int, several: bool
+) -> Iterator[str]:
     if metrics:
         yield from (
             "training: " * several + own for own in _training_warnings(benchmarks, metrics, last_step)

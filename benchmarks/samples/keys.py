@@ -31,6 +31,7 @@ def keyed(table: pa.Table, keep_ids: Collection[str] = ()) -> tuple[pa.Table, li
     notes: list[str] = []
     table = _with_steps(with_columns(table, benchmark=table["benchmark"].fill_null("default")), notes)
     table = _without_copies(_with_sample_numbers(table), notes)
+    _check_one_problem_an_id(table)
     notes += _disagreements(table)
     table, repeats = with_repeats_joined(table, keep_ids)
     return _with_sample_numbers(table), [*notes, *repeats]
@@ -133,6 +134,23 @@ def _describe(table: pa.Table, row: int) -> tuple[str, str]:
     return own[
         "file"
     ], f"sample {own['sample']} of problem {own['problem_id']} ({own['benchmark']}, {own['checkpoint']})"
+
+
+def _check_one_problem_an_id(table: pa.Table) -> None:
+    """Prompts alone may vary between a problem's samples, and so may the way in which its gold is written."""
+    if table["question_digest"].null_count == len(table):
+        return
+    counts = table.group_by(_CELL).aggregate(
+        [(name, "count_distinct") for name in ("question_digest", "gold")]
+    )
+    torn = counts.filter(
+        (pc.field("question_digest_count_distinct") > 1) & (pc.field("gold_count_distinct") > 1)
+    )
+    if torn.num_rows:
+        raise UsageError(
+            f"In {torn['benchmark'][0]}, the rows of problem {torn['problem_id'][0]} have different questions "
+            "and golds. Give each problem its own problem_id, or tell data sets apart with a benchmark column."
+        )
 
 
 def _disagreements(table: pa.Table) -> Iterator[str]:

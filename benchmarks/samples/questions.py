@@ -32,6 +32,12 @@ class Questions:
     def digests(self) -> pa.ChunkedArray:
         return self.table["question_digest"].take(self.rows)
 
+    def have_text(self) -> bool:
+        return self.digests().null_count < len(self.rows)
+
+    def golds(self) -> list[str | None]:
+        return self.table["gold"].take(self.rows).to_pylist()
+
     def texts(self) -> list[str]:
         found = fetch_texts(self.table.select(["text_file", "text_row"]), self.rows.tolist(), _ASKED)
         return [_plain(row["question"] or "") or _plain(row["prompt"] or "") for row in found.to_pylist()]

@@ -2,11 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
+from benchmarks.samples.grading import Grading
+from benchmarks.samples.inputs import read_samples
+from benchmarks.stats.evaluations import Evaluation, split_evaluations
 from benchmarks.stats.intervals import SIGNIFICANCE
 from benchmarks.stats.resampling import RESAMPLES, Floats, flipped_sums
 from benchmarks.stats.significance import POWER
@@ -22,6 +27,13 @@ class Reading:
     accuracy: float
     p: float
     regressed: bool
+
+
+def read_evaluation(file: Path) -> Evaluation:
+    """Read one benchmark's samples at one step as a report would, so that a repeated question counts once."""
+    with TemporaryDirectory(prefix="retainrl-") as scratch:
+        [evaluation] = split_evaluations(read_samples([file], Grading(), Path(scratch)).table)
+    return evaluation
 
 
 def look_level(tests: int) -> float:

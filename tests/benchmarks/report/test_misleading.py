@@ -265,10 +265,24 @@ def test_common_leaves_out_the_few_problems_that_differ(comparison):
     assert comparison(a, b, common=True).bench["problems"] == 9
 
 
-def test_with_no_questions_many_different_golds_are_refused(comparison):
+def test_two_data_sets_that_share_ids_are_not_taken_for_samples_of_one(report):
+    with pytest.raises(UsageError, match="different questions and golds"):
+        report(asking(SUMS, gold="1") + asking(SUMS[::-1], gold="2"))
+
+
+def test_with_no_questions_many_different_golds_are_refused(comparison, report):
     a, b = ([{"problem_id": n, "gold": n + shift, "correct": True} for n in range(10)] for shift in (0, 100))
     with pytest.raises(UsageError, match="the ids agree"):
         comparison(a, b)
+    with pytest.raises(UsageError, match="the ids agree"):
+        report([row | {"step": step} for step, rows in enumerate([a, b]) for row in rows])
+
+
+def test_the_headline_names_a_benchmark_whose_last_checkpoint_is_half_sampled(report):
+    rows = rows_of(0, [[0]] * 8) + rows_of(5, [[1]] * 8) + rows_of(9, [[0]] * 4)
+    headline = report(rows + rows_of(9, [[1]], benchmark="other")).json["headline"]
+    assert headline.startswith("The run reached step 9, but")
+    assert "end at step 5 on bench." in headline
 
 
 def test_a_run_that_lacks_its_last_samples_does_not_read_as_ended_earlier(example, reported, comparison):
@@ -276,7 +290,9 @@ def test_a_run_that_lacks_its_last_samples_does_not_read_as_ended_earlier(exampl
     assert "reached" not in reported(run)["headline"]
     (run / "samples" / "heldout-step-18.parquet").unlink()
     result = reported(run)
-    assert result["headline"].startswith("The run reached step 18, but its samples end at step 12")
+    assert result["headline"].startswith(
+        "The run reached step 18, but samples are missing, so these figures end at step 12"
+    )
     assert not any("only 12 steps" in warning for warning in result["warnings"])
     assert comparison(f"{run}:base", str(run)).json["headline"].startswith("B reached step 18, but")
     assert "reached" not in comparison(f"{run}:base", f"{run}:step-12").json["headline"]

@@ -1,4 +1,6 @@
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from scipy.stats import permutation_test
 
@@ -56,3 +58,14 @@ def test_a_drop_must_be_both_significant_and_past_the_tolerance():
         True,
         False,
     ]
+
+
+def test_two_lost_questions_are_no_regression_however_often_they_are_repeated(tmp_path):
+    question, ids = np.arange(160) % 10, np.arange(160).astype(str)
+    sides = []
+    for lost in (0, 2):
+        table = {"problem_id": ids, "group": ids, "question": question, "correct": question >= lost}
+        pq.write_table(pa.table(table), tmp_path / "look.parquet")
+        sides.append(guard.read_evaluation(tmp_path / "look.parquet"))
+    reading = guard.read(*(side.scores(0).means for side in sides), sides[0].problems.group, TOLERANCE, LEVEL)
+    assert (reading.accuracy, reading.p, reading.regressed) == (0.8, pytest.approx(0.25, abs=0.01), False)
