@@ -89,10 +89,7 @@ def regression_headline(benchmarks: Mapping[str, Json], changes: Mapping[str, Js
         return f" Whether some problems got worse on {', '.join(doubtful)} is in doubt."
     untested = [name for name, benchmark in rest.items() if benchmark["regressions"]["p"] is None]
     if flipped := sum(rest[name]["regression_summary"]["fell"] for name in untested):
-        return (
-            f" Nothing got significantly worse overall, though {counted(flipped, 'problem')} fell that the "
-            "samples are too few to test one by one."
-        )
+        return f" Nothing got significantly worse overall, though {counted(flipped, 'problem')} scored lower."
     return " There is no sign that any problem got worse."
 
 

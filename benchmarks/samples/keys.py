@@ -148,8 +148,9 @@ def _check_one_problem_an_id(table: pa.Table) -> None:
     )
     if torn.num_rows:
         raise UsageError(
-            f"In {torn['benchmark'][0]}, the rows of problem {torn['problem_id'][0]} have different questions "
-            "and golds. Give each problem its own problem_id, or tell data sets apart with a benchmark column."
+            f"In {torn['benchmark'][0]}, the rows of problem {torn['problem_id'][0]} have different "
+            "questions and golds. Give each problem its own problem_id, or tell data sets apart with a "
+            "benchmark column."
         )
 
 
