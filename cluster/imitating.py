@@ -22,6 +22,7 @@ from cluster.recipes.training import Teacher
 from cluster.temporal.evaluate import sample_sources
 from cluster.temporal.evaluations import Evaluation, fill
 from rewards.reasoning import stored_reply
+from sampling.chat_templates import tools_as_text
 from sampling.engines.failures import NoReply, Refused
 from sampling.engines.protocol import Draw
 from sampling.prompts import chat_messages
@@ -112,7 +113,7 @@ async def _ask_endpoint(
 
     endpoint = endpoint_of(teacher)
     style, sampling = prompt_style(recipe), eval_sampling(recipe)
-    chats = [chat_messages(problem, style) for problem in problems]
+    chats = [chat_messages(tools_as_text(problem), style) for problem in problems]
     # In place of tokens, a prompt holds its chat's number.
     prompts = [
         Prompt(problem, "\n\n".join(turn.content for turn in chat), np.array([place], dtype=np.int32))

@@ -27,6 +27,7 @@ from cluster.teaching.facts import (
 )
 from cluster.teaching.preparing import Prepared
 from rewards.replies import collapsed
+from sampling.chat_templates import tools_as_text
 from sampling.records.errors import UsageError
 from sampling.records.example import Example
 from sampling.records.problem import Problem, by_group
@@ -140,8 +141,10 @@ def _material(
     def read(source: str, split: str) -> list[Problem]:
         grader = "word" if prepared and lesson.grader == "auto" else recipe.grader(lesson.grader)
         columns = lesson.columns or recipe.data.columns
+        if (parts := recipe.prompt.VERSION > 1) and prepared:  # facts are recalled, not read from a passage
+            columns = {"context": None, **columns}
         try:
-            return read_problems(source, grader, columns, split=split)
+            return list(map(tools_as_text, read_problems(source, grader, columns, split=split, parts=parts)))
         except UsageError as error:  # an item of a list cannot be overridden
             raise UsageError(re.sub(r"\bcolumns\.(\w+)=(\w+)", r"columns: {\1: \2}", str(error))) from None
 

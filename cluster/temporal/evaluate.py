@@ -10,7 +10,7 @@ from cluster.inheritance import TrainingTask
 from cluster.inputs import read_benchmarks
 from cluster.recipes.schema import Recipe
 from cluster.reporting import report_run
-from cluster.resuming import check_out, recording_status, sole_writer
+from cluster.resuming import check_out, locked_run, recording_status
 from cluster.runtime import ray_session
 from cluster.temporal.judging import judge_proofs
 from cluster.temporal.proving import open_proving
@@ -67,7 +67,7 @@ def _evaluate(
     for source in sources:
         fetch_samples(source)
 
-    with sole_writer(run.path, run.lock_file):
+    with locked_run(run, "eval"):
         run.update_info(
             kind="eval", name=run.name(), status="running", notes=proving.notes if proving else []
         )
