@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from benchmarks.data.rows import Row, iter_rows
 from benchmarks.samples.coded import with_columns
 from benchmarks.samples.columns import COLUMNS, TEXTS, Batch, column_name, typed_batch
-from benchmarks.samples.grading import Grading, graded
+from benchmarks.samples.grading import SUMMARY_LABEL, Grading, graded
 from benchmarks.samples.layouts import Layout, LayoutError, Values, foreign_layout
 from benchmarks.samples.questions import question_digests
 from benchmarks.samples.texts import TEXT_SCHEMA, not_whole, parquet_batches
@@ -89,7 +89,8 @@ def _finished(
     table: pa.Table, present: frozenset[str], path: Path, text_file: str, notes: list[str]
 ) -> pa.Table:
     rows = len(table)
-    table = with_columns(table, reward=pc.if_else(pc.is_finite(table["reward"]), table["reward"], None))
+    counts = pc.and_(pc.is_finite(table["reward"]), np.arange(rows) < rows - _summary_rows(table))
+    table = with_columns(table, reward=pc.if_else(counts, table["reward"], None))
     answered = table["answer"].is_valid()
     # Where right samples have no answer, whoever graded them read answers that the file does not give.
     of_right = answered.filter(pc.coalesce(table["correct"], pc.equal(table["reward"], 1)))
@@ -119,6 +120,17 @@ def _finished(
             "first)."
         )
     return table.filter(kept) if ungraded else table
+
+
+def _summary_rows(table: pa.Table) -> int:
+    """How many rows at the end are a spreadsheet's totals or means, whose rewards are no sample's."""
+    ids, found = table["problem_id"], 0
+    for row in reversed(range(len(table))):
+        is_label = SUMMARY_LABEL.fullmatch(ids[row].as_py()) and not table["answer"][row].is_valid
+        if not is_label or pc.sum(pc.equal(ids, ids[row])).as_py() > 1:
+            break
+        found += 1
+    return found
 
 
 def printable(path: Path | str) -> str:

@@ -66,6 +66,7 @@ def test_guessing_in_the_right_format_is_not_a_gain(report, claims):
             "too hard",
         ),
         ({"answered": 0.02, "reward": 0.01}, "Only 2.0% .*held an answer.*prompt.instruction", "too hard"),
+        ({"reward": 7.5, "rewards": {"mine": 7.5}}, "reward did not rise", "was right on"),
         ({"lr": 0}, "learning rate was 0", "did not rise"),
         ({"skipped": True}, "skipped at 100 of 100 steps", "signal"),
         ({"logprob_gap": 0.5}, "log-probabilities differed by as much as 0.50", "signal"),

@@ -88,6 +88,8 @@ def test_a_totals_row_and_a_missing_gold_are_no_wrong_answers(read, saved):
     text = "problem_id,gold,completion\n1,2,\\boxed{2}\n2,NaN,\\boxed{2}\n3,5,\nTotal,7,\n"
     samples = read(saved(text, "samples.csv"))
     assert (samples.problem_id, samples.correct) == (["1", "3"], [True, False])
+    rewards = read(saved("problem_id,reward\nsum,0.5\n2,0.25\nTotal,0.75\nMean,0.375\n", "rewards.csv"))
+    assert rewards.reward == [0.5, 0.25]
 
 
 @pytest.mark.parametrize(
