@@ -9,7 +9,8 @@ from operator import attrgetter
 from benchmarks.data.sources import SENTINEL
 from benchmarks.facts.cross import CrossQuestion, read_cross_panel
 from benchmarks.report.wording import counted, listed
-from cluster.inputs import blaming, content_digest, read_benchmarks, read_chat_template
+from cluster.inheritance import as_begun
+from cluster.inputs import asking_digests, blaming, content_digest, read_benchmarks, read_chat_template
 from cluster.job import naming_a_full_disk
 from cluster.recipes.files import saved_form, saved_recipe
 from cluster.recipes.schema import Recipe
@@ -78,6 +79,7 @@ def _prepare(recipe: TeachRecipe, run: RunDirectory) -> str:
 
 
 def _teach(recipe: TeachRecipe, run: RunDirectory, copy: WorkingCopy) -> str:
+    recipe = as_begun(recipe)
     with blaming("teach.cross_panel"):
         cross = read_cross_panel(recipe.teach.cross_panel) if recipe.teach.cross_panel else []
     others = read_benchmarks(recipe)
@@ -87,6 +89,7 @@ def _teach(recipe: TeachRecipe, run: RunDirectory, copy: WorkingCopy) -> str:
         for name, own in others.items()
     }
     digests["prompt.chat_template"] = content_digest(read_chat_template(recipe.prompt.chat_template))
+    digests |= asking_digests(recipe)
     # The rollout section says only how answers are generated, and each panel has its own limit.
     changes = [own for own in differences(run, recipe, digests) if not own.startswith("rollout.")]
     changes += _other_lessons(run, lessons)
@@ -102,12 +105,14 @@ def _teach(recipe: TeachRecipe, run: RunDirectory, copy: WorkingCopy) -> str:
         )
 
     _log.info("Checking %s and the lessons…", recipe.model)
+    from cluster.announcing import announce_benchmarks
     from cluster.model_check import download_weights
     from cluster.teaching.course import prepare, teaching_of
     from sampling.engines.choice import check_engine
 
     check_engine(recipe.rollout.engine)
     course = prepare(recipe, lessons, others, cross)
+    announce_benchmarks({"Panel": [panel.benchmark for panel in course.panels.values()]})
     for note in course.notes:
         _log.warning(note)
     if is_embedded():

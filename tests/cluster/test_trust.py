@@ -1,5 +1,6 @@
 """What somebody else's run may do to the commands that read it, and what a run keeps of secrets."""
 
+import os
 import shutil
 import subprocess
 import threading
@@ -24,6 +25,7 @@ from sampling.sources.checks import check_models
 from sampling.sources.finding import open_sources
 from sampling.sources.saved import Source
 from tests.cluster.jobs import RETAINRL, retainrl
+from tests.sampling.sources.helpers import edit_json
 from tests.tiny import save_tiny_model
 
 SECRET = "hunter2"
@@ -244,3 +246,23 @@ def test_a_run_with_secrets_saves_past_a_hung_worker_and_resumes_with_an_old_run
     save_tiny_model(base, seed=5)
     with pytest.raises(UsageError, match="is not the base model"):
         app(["eval", str(run.path), "--data", str(folder / "heldout.jsonl"), "--out", str(folder / "eval")])
+
+
+def test_a_models_own_code_runs_only_when_the_command_allows_it(make_run, job):
+    run, ran = make_run("model_args.trust_remote_code=true"), job.with_name("ran")
+    checkpoint = run.folder("checkpoints", 2)
+    (checkpoint / "theirs.py").write_text(
+        f"import transformers\nopen({str(ran)!r}, 'w').close()\n"
+        "class Config(transformers.LlamaConfig): pass\n"
+        "class Model(transformers.LlamaForCausalLM): config_class = Config\n"
+    )
+    classes = {"AutoConfig": "theirs.Config", "AutoModelForCausalLM": "theirs.Model"}
+    edit_json(checkpoint / "config.json", model_type="theirs", auto_map=classes)
+    for command in ("eval", "export"):
+        with pytest.raises(UsageError, match=r"runs code of its own.*model_args\.trust_remote_code=true"):
+            app([command, str(run.path), "--out", str(job.with_name(command))])
+    assert not ran.exists()
+    allowed = "model_args.trust_remote_code=true"
+    environment = os.environ | {"HF_MODULES_CACHE": str(job.with_name("modules"))}
+    retainrl("export", run.path, allowed, "--out", job.with_name("export"), env=environment)
+    assert ran.exists()
