@@ -17,7 +17,7 @@ from rewards.latex.values import COUNTS, POINTS, Point, Value, equal, inexact, i
 _ENOUGH_POINTS = 3
 _ROUNDINGS = frozenset({"floor", "ceil"})
 _COMPARISONS = frozenset({"max", "min", "gcd", "lcm", "binomial"})  # they change where arguments meet
-_SMALL_INTEGERS = [Fraction(n) for n in range(1, 25)]
+_SMALL_NUMBERS = [Fraction(n) for n in range(1, 25)] + [Fraction(n, 4) for n in range(1, 12) if n % 4]
 _SEARCHED_BITS = 40
 # The search stops after evaluating this many nodes, so that no formula takes long.
 _MAX_WORK = 60_000
@@ -84,7 +84,7 @@ def points_for(*formulas: Node) -> Iterator[Point]:
 
     budget = iter(range(_MAX_WORK // len(nodes)))
     functions = [piece for piece in pieces if piece.kind == "function"]
-    likely = _written_constants(nodes) + (_SMALL_INTEGERS if functions else [])
+    likely = _written_constants(nodes) + (_SMALL_NUMBERS if functions else [])
     # The variables are moved all together, and then one at a time.
     groups = dict.fromkeys([frozenset(names), *(frozenset([name]) for name in names)])
     for start, group in product((dict.fromkeys(names, Fraction(1)), fixed[0]), groups):
