@@ -33,15 +33,21 @@ def same_formula(answer: Node, gold: Node) -> bool:
                 return True
             raise
         return x is not None and y is not None and equal(x, y)
-    agreements = 0
+    agreements, met_large_values = 0, False
     for tried, point in enumerate(points_for(answer, gold)):
-        x, y = _value_or_none(answer, point), _value_or_none(gold, point)
+        try:
+            x, y = value(answer, point), value(gold, point)
+        except UndecidedError:
+            met_large_values = True
+            continue
         if x is not None and y is not None:
             if not equal(x, y):
                 return False
             agreements += tried < POINTS  # the later points can only refute: at 1, all powers agree
     if agreements < _ENOUGH_POINTS:
         raise UndecidedError("defined at too few points")
+    if met_large_values and _extremes(answer) != _extremes(gold):
+        raise UndecidedError("too large where a maximum or a minimum may switch")
     return not drops_an_absolute_value(answer, gold)
 
 
@@ -96,6 +102,11 @@ def points_for(*formulas: Node) -> Iterator[Point]:
                 if next(budget, None) is None:
                     return
                 yield at(x)
+
+
+def _extremes(formula: Node) -> set[tuple[str, frozenset[Node]]]:
+    found = (node for node in formula.walk() if node.text in ("max", "min") and node.variables())
+    return {(node.text, frozenset(node.parts)) for node in found}
 
 
 def _is_piecewise(node: Node) -> bool:
