@@ -18,6 +18,7 @@ from benchmarks.data.columns import column_names, first_named, flatten
 from benchmarks.data.problems import TOLERATED_SHARE
 from benchmarks.data.rows import Row, iter_rows
 from benchmarks.data.writing import check_writable, write_rows
+from benchmarks.samples.grading import NO_VALUE, SUMMARY_LABEL
 from rewards.custom import Case, Reward, RewardProcess
 from rewards.grading import Grade, grade_all, read_answer
 from rewards.maths import is_placeholder
@@ -32,15 +33,13 @@ _T = TypeVar("_T")
 
 _BATCH = 256  # rows graded together, and so in one call of a user's function, which has a deadline
 _PLACES_SHOWN = 10
+_RIGHT_OR_WRONG = (1, 0, -1)  # any other reward is a score, which says nothing of being correct
 _USUAL_NAMES = {
     "completion": ("completion", "response", "output", "generation"),
     "gold": ("gold", "reward_model.ground_truth", "ground_truth"),
     "grader": ("grader",),
 }
-# What pandas, NumPy, databases and spreadsheets write in a cell that has no value.
-_NO_VALUE = re.compile(r"-?(?:nan|NaN|NAN)|NaT|<NA>|NULL|\\N|#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!)")
 _TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?", re.IGNORECASE)
-_STATISTIC = re.compile(r"(?:sum|average|mean|overall|count):?", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+−]?[\d.,' ]+(?:[eE][-+]?\d+)? ?%?")
 
 
@@ -68,6 +67,7 @@ class _Tally:
 
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
+        self.total_reward = 0.0
         self.first: defaultdict[str, list[_Entry]] = defaultdict(list)
 
     def add(self, entry: _Entry, grade: Grade | None) -> None:
@@ -75,6 +75,8 @@ class _Tally:
             outcomes = [entry.skipped]
         else:
             outcomes = ["graded", grade.status, "doubted" if entry.doubt else None]
+            self.total_reward += grade.reward
+            self.counts.update(scores=int(grade.reward not in _RIGHT_OR_WRONG))
             self.counts.update(correct=int(grade.correct), unanswered=int(grade.answer is None))
         for outcome in filter(None, outcomes):
             self.counts[outcome] += 1
@@ -162,7 +164,7 @@ def _entry(
     completion, gold, row_grader = (values.get(names[field] or "") for field in _USUAL_NAMES)
     if _is_totals(row, completion):
         return _Entry(row, skipped="totals")
-    has_gold = not is_blank(gold) and not _NO_VALUE.fullmatch(str(gold).strip())
+    has_gold = not is_blank(gold) and not NO_VALUE.fullmatch(str(gold).strip())
     try:
         text = _completion(completion)
         if is_function:
@@ -192,7 +194,7 @@ def _is_totals(row: Row, completion: Any) -> bool:
     words = list(islice((cell for cell in cells if not _NUMBER.fullmatch(cell)), 2))
     if len(words) != 1:
         return False
-    return bool(_TOTAL.fullmatch(words[0]) or (_STATISTIC.fullmatch(words[0]) and is_blank(completion)))
+    return bool(_TOTAL.fullmatch(words[0]) or (SUMMARY_LABEL.fullmatch(words[0]) and is_blank(completion)))
 
 
 def _for_this_command(error: CellError) -> str:
@@ -226,7 +228,7 @@ def _graded(
 def _function_grades(
     file: str, entries: Sequence[_Entry], function: UserFunction, process: RewardProcess
 ) -> list[Grade]:
-    """Grade with the user's function. A row is correct where it gives 1 or more."""
+    """Grade with the user's function. A row is correct where it gives 1."""
     cases = [
         Case(
             f"{file}, {entry.row.place}",
@@ -241,7 +243,7 @@ def _function_grades(
     for entry, case, score in zip(entries, cases, process.scores(cases), strict=True):
         if score.value is None:
             raise RewardError(f"The reward {function} gave None for {case.place}. It must give a number.")
-        grades.append(Grade(read_answer(entry.reply()), score.value >= 1, score.value, "ok"))
+        grades.append(Grade(read_answer(entry.reply()), score.value == 1, score.value, "ok"))
     return grades
 
 
@@ -259,12 +261,17 @@ def _refuse_many_missing_golds(file: str, tally: _Tally, row_count: int) -> None
 def _with_grade(row: Row, grade: Grade | None, gold_column: str | None, has_reward: bool) -> dict[str, Any]:
     rescued = {"gold": row.values.get("answer")} if gold_column == "answer" else {}
     added = ["answer", "correct", "reward"] if has_reward else ["answer", "correct"]
-    return row.values | rescued | {name: getattr(grade, name) if grade else None for name in added}
+    values = {name: getattr(grade, name) if grade else None for name in added}
+    if grade and grade.reward not in _RIGHT_OR_WRONG:
+        values["correct"] = None
+    return row.values | rescued | values
 
 
 def _summary(tally: _Tally, out: Path) -> str:
     graded, correct, unanswered = (tally.counts[name] for name in ("graded", "correct", "unanswered"))
     lines = [f"{correct:,} of {graded:,} correct ({correct / graded:.1%}), {unanswered:,} with no answer."]
+    if tally.counts["scores"]:
+        lines = [f"Mean reward {tally.total_reward / graded:.4g} over {graded:,} rows."]
     for outcome, sentence in [
         ("timeout", "The grader timed out on {:,}, which count as wrong"),
         ("error", "The grader failed on {:,}, which count as wrong"),

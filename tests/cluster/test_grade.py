@@ -55,8 +55,9 @@ def test_timeouts_are_counted_and_placed(run):
 
 def test_a_users_function_gives_the_reward(run, tmp_path):
     (tmp_path / "mine.py").write_text("def compute_score(solution_str, **_): return len(solution_str) / 2")
-    graded, _ = run([{"completion": "a"}, {"completion": "ab"}], str(tmp_path / "mine.py"))
-    assert [(row["reward"], row["correct"]) for row in graded] == [(0.5, False), (1, True)]
+    graded, summary = run([{"completion": text} for text in ("", "a", "ab")], str(tmp_path / "mine.py"))
+    assert [(row["reward"], row["correct"]) for row in graded] == [(0, False), (0.5, None), (1, True)]
+    assert summary.startswith("Mean reward 0.5 over 3 rows.")
 
 
 @pytest.mark.parametrize(
@@ -102,7 +103,7 @@ def test_a_users_function_gets_a_structured_gold_as_it_is(run, tmp_path):
 def test_a_users_function_grades_rows_that_name_a_grader_too(run, tmp_path):
     (tmp_path / "mine.py").write_text("def compute_score(solution_str, **_): return 0.25")
     graded, _ = run([{"completion": r"\boxed{1}", "gold": "1", "grader": "math"}], str(tmp_path / "mine.py"))
-    assert (graded[0]["reward"], graded[0]["correct"]) == (0.25, False)
+    assert (graded[0]["reward"], graded[0]["correct"]) == (0.25, None)
 
 
 @pytest.mark.parametrize(

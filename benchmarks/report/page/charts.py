@@ -103,7 +103,7 @@ def _by_checkpoint(benchmark: Json) -> Iterator[Chart]:
     checkpoints = benchmark["checkpoints"]
     x = [own["step"] for own in checkpoints]
     axis: Json = {"title": {"text": "Step"}} | ({"tickvals": x} if len(x) <= 10 else {})
-    style = {}
+    style: Json = {}
     if benchmark["mixture"] or len(set(x)) < len(x):
         x = list(range(len(x)))
         axis = {"tickvals": x, "ticktext": [plain(own["name"], 24) for own in checkpoints]}
