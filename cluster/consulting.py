@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakValueDictionary
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from benchmarks.asking import Model
 from cluster.recipes.consultants import Consultant
+from cluster.recipes.fields import Section
 from cluster.recipes.pairing import Reviewer, Writer
 from cluster.recipes.schema import Recipe
 from sampling.engines.failures import NoReply, TooLong
@@ -36,6 +38,7 @@ __all__ = [
     "endpoint_of",
     "identity",
     "longest_prompt",
+    "stated_limit",
     "writing",
 ]
 
@@ -82,7 +85,9 @@ def consulting(
         # One endpoint for two roles, so that they keep to one limit.
         hosted = {_connection(own): endpoint_of(own).reply for own in consultants if own.url}
         yield [
-            _Remembered(own.model, identity(own), hosted[_connection(own)], memo)
+            _Remembered(
+                own.model, identity(own), partial(hosted[_connection(own)], token_cap=stated_limit(own)), memo
+            )
             if own.url
             else _Remembered(own.model, local[own.model].digest, running[local[own.model].digest], memo)
             for own in consultants
@@ -124,6 +129,11 @@ def endpoint_of(consultant: Consultant) -> "Endpoint":
 
     limits = consultant.model_dump(include={"timeout", "retries", "at_once"})
     return Endpoint(consultant.url or "", consultant.model, _api_key(consultant), **limits)
+
+
+def stated_limit(section: Section) -> int | None:
+    """The section's `max_new_tokens` if a recipe or command sets it. Only a default may be exceeded."""
+    return section.model_dump(exclude_unset=True).get("max_new_tokens")
 
 
 class _Remembered:

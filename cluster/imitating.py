@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.evaluation import Benchmark
 from cluster.asking import eval_sampling, prompt_style, settings_label
-from cluster.consulting import endpoint_of
+from cluster.consulting import endpoint_of, stated_limit
 from cluster.counter import counting
 from cluster.preparation import Prepared, with_demonstrations
 from cluster.recipes.evaluation import BenchmarkSource, Eval
@@ -122,7 +122,9 @@ async def _ask_endpoint(
 
     async def reply(own: Draw) -> Completion:
         try:
-            return await endpoint.reply(chats[own.prompt[0]], sampling, own.seed + own.sample)
+            return await endpoint.reply(
+                chats[own.prompt[0]], sampling, own.seed + own.sample, token_cap=stated_limit(recipe.rollout)
+            )
         except Refused:  # as an unfinished reply, it is never imitated
             return Completion(np.zeros(0, np.int32), np.zeros(0, np.float32), "", truncated=True)
         except NoReply as error:

@@ -93,11 +93,14 @@ class Endpoint:
         self._unknown: set[str] = set()
         self._warned: set[str] = set()
 
-    async def reply(self, messages: Sequence[Message], sampling: Sampling, seed: int) -> Completion:
+    async def reply(
+        self, messages: Sequence[Message], sampling: Sampling, seed: int, *, token_cap: int | None = None
+    ) -> Completion:
         """The completion's token ids are zeros, as many as the server counted.
 
         Raises `NoReply` for this request's own fault, and `UsageError` for one that every request would meet.
         A server may ignore `sampling.pattern`, and one that refuses a temperature or a top-p uses its own.
+        Hidden reasoning may take a request past `sampling.max_new_tokens`, but never past `token_cap`.
         """
         request = {"messages": [message.as_dict() for message in messages]}
         extras: dict[str, Any] = {
@@ -113,7 +116,7 @@ class Endpoint:
         self._open()
         async with self._turns:
             try:
-                completion = await self._with_room_to_reason(request, extras)
+                completion = await self._with_room_to_reason(request, extras, token_cap)
             except _Passing as error:
                 self._failures += 1
                 if self._failures >= _FAILURES_IN_A_ROW:
@@ -148,17 +151,20 @@ class Endpoint:
 
         self._turns, self._closer = asyncio.Semaphore(self._at_once), asyncio.create_task(close_at_the_end())
 
-    async def _with_room_to_reason(self, request: dict[str, Any], extras: dict[str, Any]) -> Completion:
+    async def _with_room_to_reason(
+        self, request: dict[str, Any], extras: dict[str, Any], token_cap: int | None
+    ) -> Completion:
         """Hidden reasoning counts against the server's token limit, and ours is meant for the reply."""
-        if not self._reasons_unseen:
+        raised = token_cap or extras[_LIMIT] + _REASONING_TOKENS
+        if raised > extras[_LIMIT] and not self._reasons_unseen:
             with suppress(_OutOfRoom):
                 return await self._negotiate(request, extras)
-        if not self._reasons_unseen:
-            self._reasons_unseen = True
-            message = "%s spends its tokens on hidden reasoning, so each reply may now take %s more."
-            _log.warning(message, self._name, f"{_REASONING_TOKENS:,}")
+            if not self._reasons_unseen:  # another request may have found out meanwhile
+                self._reasons_unseen = True
+                message = "%s spends its tokens on hidden reasoning, so a reply may now take %s. %s"
+                _log.warning(message, self._name, f"{raised:,}", "A max_new_tokens that you set is the most.")
         try:
-            return await self._negotiate(request, extras | {_LIMIT: extras[_LIMIT] + _REASONING_TOKENS})
+            return await self._negotiate(request, extras | {_LIMIT: raised})
         except _OutOfRoom as error:
             return error.completion
 

@@ -15,7 +15,7 @@ from sampling.engines.protocol import Sampling
 from sampling.records.errors import UsageError
 from sampling.records.memo import Memo
 from sampling.records.problem import Message
-from tests.stand_in import fails, in_turn, says, stand_in
+from tests.stand_in import fails, in_turn, reasoning_model, says, stand_in
 
 CHAT, SAMPLING = [Message("user", "hi")], Sampling(1, 8)
 
@@ -123,3 +123,16 @@ def test_local_models_share_an_engine_inside_an_open_session(tmp_path, caplog):
     assert held.text in ("yes", "no")
     assert plain.text == again.text != other.text
     assert caplog.text.count("1 model(s) on") == 1
+
+
+@pytest.mark.parametrize(
+    ("limit", "asked", "sent", "text"),
+    [(None, 2048, [2048, 27_048], "yes"), (2048, 2048, [2048], ""), (4000, 30, [30, 4000], "yes")],
+)
+def test_hidden_reasoning_never_takes_more_tokens_than_the_user_allowed(tmp_path, limit, asked, sent, text):
+    with stand_in(reasoning_model(lambda _: says("yes"), 3000)) as server:
+        keys = ["judge.model=a", f"judge.url={server.url}", *[f"judge.max_new_tokens={limit}"] * bool(limit)]
+        recipe = own_recipe(keys)
+        with consulting([recipe.judge], recipe, Memo(tmp_path), 0) as [ask]:
+            assert asyncio.run(ask(CHAT, Sampling(1, asked), 0)).text == text
+    assert [request["max_completion_tokens"] for request in server.requests if "top_p" not in request] == sent
