@@ -66,6 +66,10 @@ class ReplyFormat:
         plain = [_THINK_TAG.sub(" ", special.sub("", piece)) for piece in pieces]
         return "".join(piece + tag for piece, tag in zip(plain, [*_THINK_TAG.findall(text), ""], strict=True))
 
+    def has_special_markers(self) -> bool:
+        """Whether the markers hold special tokens, which are for the model and mean nothing to a reader."""
+        return any(token in self.opening + self.closing for token in self.special_tokens or ())
+
     def target(self, prompt: str, reply: str) -> str:
         """What this model must write after the prompt to give `reply`, which may be in any model's format."""
         opened = self.opened_reasoning(prompt)

@@ -14,6 +14,8 @@ from sampling.temporal.answering import Answer
 Json = dict[str, Any]
 
 _KEEP_ALIVE_SECONDS = 5
+# Characters. A marker of several tokens, such as a header of gpt-oss, reads as text until it is whole.
+_LONGEST_MARKER = 100
 
 
 class Reply:
@@ -33,7 +35,7 @@ class Reply:
         answers = await asyncio.gather(*map(self._answerer.answer, self._questions))
         choices = []
         for index, answer in enumerate(answers):
-            text = self._until_stop(answer.draws[answer.chosen].text)
+            text = self._text(index, answer)
             content = {"message": {"role": "assistant", "content": text}} if self._chat else {"text": text}
             choices.append({"index": index, **content, "logprobs": None, **self._ending(index, answer)})
         kind = "chat.completion" if self._chat else "text_completion"
@@ -44,7 +46,7 @@ class Reply:
         texts, sent, changed = dict[int, str](), [0] * len(self._questions), asyncio.Event()
 
         def watch(index: int, text: str) -> None:
-            texts[index] = self._certain(text)
+            texts[index] = self._readable(index, self._certain(text), finished=False)
             changed.set()
 
         tasks = [
@@ -77,7 +79,7 @@ class Reply:
                     ending: Json = {"finish_reason": None}
                     if tasks[index].done():
                         answer = unfinished.pop(index).result()
-                        texts[index] = self._until_stop(answer.draws[answer.chosen].text)
+                        texts[index] = self._text(index, answer)
                         ending = self._ending(index, answer)
                     if (new := texts.get(index, "")[sent[index] :]) or ending["finish_reason"]:
                         sent[index] += len(new)
@@ -102,6 +104,17 @@ class Reply:
         prompt = sum(len(question.prompts[0].token_ids) for question in self._questions)
         drawn = sum(answer.tokens for answer in answers)
         return {"prompt_tokens": prompt, "completion_tokens": drawn, "total_tokens": prompt + drawn}
+
+    def _text(self, index: int, answer: Answer) -> str:
+        return self._readable(index, self._until_stop(answer.draws[answer.chosen].text), finished=True)
+
+    def _readable(self, index: int, text: str, *, finished: bool) -> str:
+        """In a chat, reasoning that the model marks with special tokens comes in `<think>` tags instead."""
+        prompts = self._questions[index].prompts
+        prompt = next((prompt for prompt in prompts if prompt.reply_format.has_special_markers()), None)
+        if not (self._chat and prompt):
+            return text
+        return prompt.plain_reply(text)[: None if finished else -_LONGEST_MARKER]
 
     def _until_stop(self, text: str) -> str:
         return text[: min((place for stop in self._stop if (place := text.find(stop)) >= 0), default=None)]
