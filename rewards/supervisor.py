@@ -30,6 +30,7 @@ def supervised(command: Sequence[str]) -> list[str]:
 
 def _main(parent: int, command: Sequence[str]) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if the job ignores it, `wait` would report no child's end
     _prctl(_PR_SET_PDEATHSIG, 0)  # Ray would have the kernel kill us at the moment that we are needed
     with suppress(PermissionError):  # it has a session already
         os.setsid()  # a signal to the job's process group must miss us

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from contextlib import closing, suppress
+from functools import partial
 
 import psutil
 import pytest
@@ -98,3 +99,9 @@ def test_sigterm_reaches_the_command():
         process.stdout.readline()
         process.terminate()
         assert process.wait(timeout=60) == 5
+
+
+def test_a_job_that_ignores_its_childrens_ends_is_still_cleaned_up_after():
+    command = supervised(["sh", "-c", "sleep 30 & exit 7"])
+    ignore = partial(signal.signal, signal.SIGCHLD, signal.SIG_IGN)
+    assert subprocess.run(command, preexec_fn=ignore, capture_output=True, check=False).returncode == 7
