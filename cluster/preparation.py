@@ -9,7 +9,7 @@ import numpy as np
 from transformers import PreTrainedConfig
 
 from benchmarks.evaluation import Benchmark
-from benchmarks.stats.guard import can_reach, look_level
+from benchmarks.stats.guard import can_reach, independent_groups, look_level
 from cluster.announcing import announce_benchmarks, announce_training
 from cluster.asking import longest_sequence, prepare_benchmarks, prompt_style, training_style
 from cluster.inheritance import as_begun
@@ -184,7 +184,7 @@ def _check_guard(prepared: Prepared) -> None:
         looks = len(guard.steps(prepared.steps))
         level = look_level(looks * len(prepared.guarded))
         for benchmark in prepared.guarded:
-            if not can_reach(level, groups := len({prompt.problem.group for prompt in benchmark.prompts})):
+            if not can_reach(level, groups := independent_groups(benchmark.prompts)):
                 raise UsageError(
                     f"With {groups} groups of problems and {looks} looks, no drop on guard.benchmarks."
                     f"{benchmark.name} could be significant. Give it more problems, or raise guard.every."

@@ -37,15 +37,15 @@ def differing_golds(evaluations: Sequence[Evaluation]) -> list[str]:
 
 
 def _mismatched(sides: Sequence[Questions]) -> NDArray[np.bool_]:
-    """The questions decide. Without them, too many different golds show that no id can be trusted."""
+    """The questions decide. Where too many golds differ, no id is trusted unless its question is verbatim."""
     first, *others = sides
     mismatched = np.zeros(len(first.rows), dtype=bool)
     for other in others:
+        changed_golds = sum(_golds_differ(first.golds(), other.golds()))
+        golds_disagree = changed_golds > max(1, _MOST_CORRECTED_GOLDS * len(mismatched))
         if first.have_text() and other.have_text():
-            mismatched |= different_questions(first, other)
-        elif sum(_golds_differ(first.golds(), other.golds())) > max(
-            1, _MOST_CORRECTED_GOLDS * len(mismatched)
-        ):
+            mismatched |= different_questions(first, other, strict=golds_disagree)
+        elif golds_disagree:
             mismatched[:] = True
     return mismatched
 

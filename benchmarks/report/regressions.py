@@ -53,7 +53,8 @@ def regression_findings(benchmark: Json, change: Json | None) -> Iterator[str]:
     elif _is_significant(summary):
         never = ""
         if benchmark["metric"] == "accuracy" and summary["never_right"]:
-            never = f" {summary['never_right']:,} went from sometimes right to never right."
+            when = ", at some checkpoint," if len(benchmark.get("checkpoints", ())) > 2 else ""
+            never = f" {summary['never_right']:,} went from sometimes right{when} to never right."
         yield (
             f"Some problems got worse: they score lower {after} than {before}, by more than sampling can "
             f"explain ({p_value(summary['p'])}).{never}{to_read}"
@@ -108,16 +109,20 @@ def _tested(earlier: Mapping[str, Scores], last: Scores, evaluation: Evaluation,
     else:
         p, (source, deciding) = None, _strongest_net_loss(earlier, last, evaluation)
     before = earlier[source]
+    to_read = suspects(before, last).tolist()
+    # A problem may have been lost before the checkpoint with the strongest evidence.
+    ever = Scores.pooled(list(earlier.values())).means
+    never_right = np.flatnonzero((ever > 0) & (last.means == 0) & evaluation.has_accuracy)
+    if sampled and deciding is not None and deciding < SIGNIFICANCE:
+        to_read += never_right[np.argsort(-ever[never_right], kind="stable")].tolist()
     summary = {
         "p": deciding,
         "p_holm": None,
         "fell": int(np.count_nonzero(drops(before, last))),
         "rose": int(np.count_nonzero(drops(last, before))),
-        "never_right": int(((before.means > 0) & (last.means == 0)).sum())
-        if evaluation.has_accuracy
-        else None,
+        "never_right": len(never_right) if evaluation.has_accuracy else None,
     }
-    ids = evaluation.problems.id[suspects(before, last)].tolist()
+    ids = evaluation.problems.id[list(dict.fromkeys(to_read))].tolist()
     return {"regressions": _field(p, source, ids), "regression_summary": summary}
 
 

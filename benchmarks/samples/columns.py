@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -36,6 +36,7 @@ COLUMNS = pa.schema(
     )
 )
 
+_PROMPT_HEADINGS = ("problem", "query", "input")
 _NOTHING = {"", "na", "n/a", "#n/a", "nan", "none", "null"}
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 
@@ -51,6 +52,15 @@ class Batch:
 
 def column_name(heading: str) -> str:
     return "_".join(heading.lower().split())
+
+
+def names_by_heading(headings: Iterable[str]) -> dict[str, str]:
+    """The column that each heading names. With no `prompt` or `question`, a usual synonym is the prompt."""
+    names = {heading: column_name(heading) for heading in headings}
+    if {"prompt", "question"}.isdisjoint(names.values()):
+        synonym = next((name for name in _PROMPT_HEADINGS if name in names.values()), None)
+        return {heading: "prompt" if name == synonym else name for heading, name in names.items()}
+    return names
 
 
 def typed_batch(columns: Mapping[str, Any], rows: int, place: Callable[[int], str]) -> Batch:

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.data.rows import Row, iter_rows
 from benchmarks.samples.coded import with_columns
-from benchmarks.samples.columns import COLUMNS, TEXTS, Batch, column_name, typed_batch
+from benchmarks.samples.columns import COLUMNS, TEXTS, Batch, column_name, names_by_heading, typed_batch
 from benchmarks.samples.grading import SUMMARY_LABEL, Grading, graded
 from benchmarks.samples.layouts import Layout, LayoutError, Values, foreign_layout
 from benchmarks.samples.questions import question_digests
@@ -72,7 +72,7 @@ def read_file(path: Path, grading: Grading, scratch: Path) -> SamplesFile:
             parts.append(part.drop_columns(list(TEXTS)))
     if not parts:
         raise UsageError(f"{path} has no samples. Give it at least one.")
-    table = pa.concat_tables(parts)
+    table = _with_whole_ids(pa.concat_tables(parts))
     notes = [layout.note] if layout.note else []
     if changed:
         notes.append(f"Regrading changed {changed:,} of its {len(table):,} grades.")
@@ -83,6 +83,13 @@ def read_file(path: Path, grading: Grading, scratch: Path) -> SamplesFile:
         )
     table = _finished(table, present, path, text_file, notes)
     return SamplesFile(path, table, layout.by_folder, notes)
+
+
+def _with_whole_ids(table: pa.Table) -> pa.Table:
+    """If every id is a whole number, `7.0` is problem 7: pandas writes them so once a column has a gap."""
+    if not pc.all(pc.match_substring_regex(table["problem_id"], r"^\d+(\.0)?$")).as_py():
+        return table
+    return with_columns(table, problem_id=pc.replace_substring(table["problem_id"], ".0", ""))
 
 
 def _finished(
@@ -203,8 +210,8 @@ def _batches(path: Path, rows: Iterable[Row], layout: Layout) -> Iterator[Batch]
 
 def _batch(path: Path, samples: list[Values], places: list[str]) -> Batch:
     headings: dict[str, str] = {}
-    for heading in sorted(set().union(*samples)):
-        if (name := column_name(heading)) in COLUMNS.names and headings.setdefault(name, heading) != heading:
+    for heading, name in names_by_heading(sorted(set().union(*samples))).items():
+        if name in COLUMNS.names and headings.setdefault(name, heading) != heading:
             raise UsageError(f"{path} has the columns {headings[name]!r} and {heading!r}. Keep one of them.")
     columns = {name: [sample.get(heading) for sample in samples] for name, heading in headings.items()}
     return typed_batch(columns, len(samples), lambda row: f"{path}, {places[row]}")

@@ -124,7 +124,7 @@ def _qwen(row: Values) -> Iterator[Values]:
             "problem_id": row["idx"],
             "sample": number,
             "gold": row["gt"],
-            "prompt": row.get("question"),
+            "prompt": row.get("question") or row.get("problem"),
         }
 
 

@@ -33,7 +33,8 @@ class Questions:
         return self.table["question_digest"].take(self.rows)
 
     def have_text(self) -> bool:
-        return self.digests().null_count < len(self.rows)
+        """One text for all the problems is only an instruction: the rest may be an image."""
+        return pc.count_distinct(self.digests()).as_py() >= min(2, len(self.rows))
 
     def golds(self) -> list[str | None]:
         return self.table["gold"].take(self.rows).to_pylist()
@@ -52,19 +53,25 @@ def question_digests(file: Path | str, rows: int) -> pa.Array:
     return digests
 
 
-def different_questions(a: Questions, b: Questions) -> NDArray[np.bool_]:
+def different_questions(a: Questions, b: Questions, *, strict: bool = False) -> NDArray[np.bool_]:
     """Mark the problems that ask one thing in `a` and another in `b`. Those with no text are not marked.
 
     The same question may come in another chat template, under another system message, or with examples
-    or an instruction added. So what all of one side's problems have in common is set aside.
+    or an instruction added. So what all of one side's problems have in common is set aside. That can
+    set aside too much, as with `2 + 7` and `2 * 7`, so with `strict` one must hold all the other's lines.
     """
     differ = np.array(pc.not_equal(a.digests(), b.digests()).fill_null(False).to_pylist(), dtype=bool)
     if not differ.any():
         return differ
-    left, right = _distinctive_words(a.texts()), _distinctive_words(b.texts())
-    frame = _words_of_all(left) | _words_of_all(right)
+    lines = _distinctive_lines(a.texts()), _distinctive_lines(b.texts())
+    left, right = ([_WORD.findall(" ".join(text)) for text in side] for side in lines)
+    frame = _common_to_all(left) | _common_to_all(right)
     for problem in np.flatnonzero(differ):
-        differ[problem] = not _is_same_question(left[problem], right[problem], frame)
+        if strict:
+            in_a, in_b = (set(filter(None, side[problem])) for side in lines)
+            differ[problem] = not (in_a <= in_b or in_b <= in_a)
+        else:
+            differ[problem] = not _is_same_question(left[problem], right[problem], frame)
     return differ
 
 
@@ -87,15 +94,14 @@ def _plain(text: str) -> str:
     return "\n".join(map(str, contents)).encode(errors="replace").decode().strip()
 
 
-def _distinctive_words(texts: Sequence[str]) -> list[list[str]]:
-    """The words of each text, without a chat template's tokens and the lines that every text has."""
+def _distinctive_lines(texts: Sequence[str]) -> list[list[str]]:
+    """The lines of each text, without a chat template's tokens and the lines that every text has."""
     lines = [[line.strip() for line in _TEMPLATE_TOKEN.sub("\n", text).splitlines()] for text in texts]
-    shared = _words_of_all(lines)
-    distinctive = ([line for line in text if line not in shared] or text for text in lines)
-    return [_WORD.findall(" ".join(text)) for text in distinctive]
+    shared = _common_to_all(lines)
+    return [[line for line in text if line not in shared] or text for text in lines]
 
 
-def _words_of_all(texts: Sequence[list[str]]) -> set[str]:
+def _common_to_all(texts: Sequence[list[str]]) -> set[str]:
     return set.intersection(*(set(text) for text in texts if text))
 
 

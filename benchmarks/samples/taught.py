@@ -80,5 +80,5 @@ class Taught:
 
 
 def _mean(lines: list[Line], key: str) -> float | None:
-    values = [line[key] for line in lines if line[key] is not None]
+    values = [line[key] for line in lines if line.get(key) is not None]
     return fmean(values) if values else None

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.samples.coded import Coded, Indices
-from benchmarks.samples.columns import TEXTS, column_name, typed
+from benchmarks.samples.columns import TEXTS, names_by_heading, typed
 from sampling.records.errors import UsageError
 from sampling.records.samples import SCHEMA
 
@@ -22,9 +22,10 @@ def parquet_batches(path: Path | str, names: Sequence[str]) -> Iterator[dict[str
         with pq.ParquetFile(
             path, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
         ) as file:
-            headings = [heading for heading in file.schema_arrow.names if column_name(heading) in names]
+            name_of = names_by_heading(file.schema_arrow.names)
+            headings = [heading for heading, name in name_of.items() if name in names]
             for batch in file.iter_batches(size, columns=headings, use_threads=False) if headings else ():
-                yield {column_name(heading): batch[heading] for heading in headings}
+                yield {name_of[heading]: batch[heading] for heading in headings}
     except (OSError, pa.ArrowException) as error:
         raise not_whole(path, error) from None
 

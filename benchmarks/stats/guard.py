@@ -1,6 +1,7 @@
 """The guard's test: has accuracy dropped by more than is tolerated, and by more than chance would?"""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,6 +16,7 @@ from benchmarks.stats.evaluations import Evaluation, split_evaluations
 from benchmarks.stats.intervals import SIGNIFICANCE
 from benchmarks.stats.resampling import RESAMPLES, Floats, flipped_sums
 from benchmarks.stats.significance import POWER
+from sampling.records.rollout import Prompt
 
 _ROUNDING = 1e-12
 
@@ -39,6 +41,17 @@ def read_evaluation(file: Path) -> Evaluation:
 def look_level(tests: int) -> float:
     """The level of each test, if all of them together may raise a false alarm one time in twenty."""
     return SIGNIFICANCE / tests
+
+
+def independent_groups(prompts: Iterable[Prompt]) -> int:
+    """Count the groups of problems, taking as one any that share a question and its gold."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    links = [(prompt.problem.group, (prompt.text, prompt.problem.gold)) for prompt in prompts]
+    linked = DisjointSet(end for link in links for end in link)
+    for group, question in links:
+        linked.merge(group, question)
+    return int(linked.n_subsets)
 
 
 def can_reach(level: float, groups: int) -> bool:

@@ -7,6 +7,7 @@ from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
@@ -68,7 +69,9 @@ def test_the_demos_hidden_loss_is_on_the_first_screen_with_the_base_models_pass_
     found = result["only"]["regressions"]
     assert found["p"] < 1e-6
     assert (found["from"], found["confirmed"], found["slices"]) == ("step-6", None, [])
-    assert set(found["suspects"]) == set(right.index[right[6] - right[18] >= 2])
+    never_right = (right[18] == 0) & right.any(axis=1)  # 23 false claims from step 12 on, and four others
+    assert set(found["suspects"]) == set(right.index[(right[6] - right[18] >= 2) | never_right])
+    assert f"{never_right.sum()} went from sometimes right" in result["summary"]
     assert result["only"]["pass_at_k"][-1]["base"]["value"] == pytest.approx((right[0] > 0).mean())
     for text in (
         result["summary"],
@@ -325,3 +328,44 @@ def test_compare_shows_how_recipes_differ_and_no_secret(example, comparison):
     for text in (result.summary, result.markdown, result.page.read_text(), json.dumps(result.json)):
         assert "train.lr" in text
         assert "hunter2" not in text
+
+
+@pytest.mark.parametrize("heading", ["problem", "Query", "input"])
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_repeats_are_found_under_the_usual_headings_of_a_question(reported, tmp_path, heading, kind):
+    rows = [{"problem_id": i, heading: f"What is {i % 10} + 1?", "correct": i % 10 < 5} for i in range(80)]
+    getattr(pd.DataFrame(rows), f"to_{kind}")(file := tmp_path / f"samples.{kind}", index=False)
+    assert reported(file)["only"]["problems"] == 10
+
+
+@pytest.mark.parametrize(("later", "problems"), [(["0.0", "1.0"], 2), (["0.0", "1.1"], None)])
+def test_whole_ids_that_were_written_as_decimals_name_the_same_problems(reported, tmp_path, later, problems):
+    lines = ["problem_id,step,correct", "0,0,1", "1,0,0", *(f"{name},5,1" for name in later)]
+    (tmp_path / "samples.csv").write_text("\n".join(lines))
+    change = (found := reported(tmp_path / "samples.csv")["only"])["change"]
+    assert (change and found["problems"]) == problems
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_same"),
+    [
+        ("What is {} + 7?", "What is {} * 7?", False),
+        ("What is {} + 7", "What is {} + 7 * 3", False),
+        ("Read the image.", "Read the image.", False),
+        ("What is {} + 7?", "Be brief.\nWhat is {} + 7?", True),  # only the golds' notation differs
+    ],
+)
+def test_where_the_golds_disagree_questions_that_merely_look_alike_are_not_paired(
+    reported, tmp_path, before, after, is_same
+):
+    rows = [
+        {"problem_id": i, "step": step, "prompt": text.format(i), "gold": i + 100 * step, "correct": True}
+        for step, text in enumerate([before, after])
+        for i in range(10)
+    ]
+    pd.DataFrame(rows).to_parquet(file := tmp_path / "samples.parquet")
+    if is_same:
+        assert reported(file)["only"]["problems"] == 10
+    else:
+        with pytest.raises(UsageError, match="the ids agree but the questions or golds do not"):
+            reported(file)

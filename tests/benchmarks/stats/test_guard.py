@@ -5,6 +5,8 @@ import pytest
 from scipy.stats import permutation_test
 
 from benchmarks.stats import guard
+from sampling.records.problem import Problem
+from sampling.records.rollout import Prompt
 
 PROBLEMS, SAMPLES, LOOKS, TOLERANCE = 200, 4, 8, 0.05
 LEVEL = guard.look_level(LOOKS)
@@ -69,3 +71,11 @@ def test_two_lost_questions_are_no_regression_however_often_they_are_repeated(tm
         sides.append(guard.read_evaluation(tmp_path / "look.parquet"))
     reading = guard.read(*(side.scores(0).means for side in sides), sides[0].problems.group, TOLERANCE, LEVEL)
     assert (reading.accuracy, reading.p, reading.regressed) == (0.8, pytest.approx(0.25, abs=0.01), False)
+
+
+def test_copies_of_a_question_add_no_groups_to_the_check_of_a_guards_size():
+    def prompts(*rows):
+        return [Prompt(Problem(group, text, "1", "math", group), text, np.zeros(1)) for group, text in rows]
+
+    assert guard.independent_groups(prompts(*((str(i), f"{i % 3}?") for i in range(60)))) == 3
+    assert guard.independent_groups(prompts(("a", "1?"), ("a", "2?"), ("b", "2?"), ("c", "3?"))) == 2
