@@ -21,6 +21,7 @@ from cluster.resuming import (
     on_its_ranks,
     record_start,
     recording_status,
+    relabel_samples,
     start_afresh,
 )
 from cluster.retention import tidy_checkpoints
@@ -114,6 +115,7 @@ def checked(recipe: Recipe, inputs: Inputs, rewards: RewardMix) -> "Prepared":
 
 
 def begin(run: RunDirectory, prepared: "Prepared", digests: Mapping[str, str], steered: list[str]) -> None:
+    relabel_samples(run, prepared.benchmarks)
     record_start(run, prepared.recipe, data=digests, notes=prepared.notes, steered=steered)
 
 

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from copy import deepcopy
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,8 @@ _Raw = dict[str, Any]
 
 _SHIPPED_DATA = "shipped://"
 _CONSULTANTS = ("teacher", "judge", "writer", "reviewer")
+# Secrets that a saved recipe can do without, as their libraries fall back on HF_TOKEN and WANDB_API_KEY.
+_ALSO_IN_ENVIRONMENT = ("model_args.token", "rollout.vllm.hf_token", "track.wandb.settings.api_key")
 # An override of one clears the other.
 _ALTERNATIVES = (
     {"checkpoints.count", "checkpoints.every"},
@@ -95,8 +98,8 @@ def validated(table: _Raw, recipe: str | Path) -> Recipe:
 def saved_form(recipe: Recipe) -> _Raw:
     """The recipe's keys as they may be saved, compared or sent to a tracker: without any secret."""
     table = without_secrets(recipe.model_dump(mode="json", exclude=set(recipe.UNUSED)))
-    # The Hub's libraries fall back on HF_TOKEN, so the saved recipe can do without these.
-    for arguments, name in ((table["model_args"], "token"), (table["rollout"]["vllm"], "hf_token")):
+    for *sections, name in (key.split(".") for key in _ALSO_IN_ENVIRONMENT):
+        arguments = reduce(lambda inner, section: inner.get(section) or {}, sections, table)
         if arguments.get(name) == HIDDEN:
             del arguments[name]
     return table

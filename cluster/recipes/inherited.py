@@ -89,7 +89,7 @@ def _inheriting(saved: dict[str, Any], file: Path, overrides: Sequence[str]) -> 
     withheld: dict[str, Any] = {}
 
     def permitted(table: dict[str, Any], command: Any, prefix: str) -> dict[str, Any]:
-        kept = {}
+        kept: dict[str, Any] = {}
         for name, value in table.items():
             key = prefix + str(name).replace(".", "_")  # a benchmark's name may hold a dot
             is_given = isinstance(command, dict) and name in command

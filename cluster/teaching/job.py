@@ -22,6 +22,7 @@ from cluster.resuming import (
     record_start,
     recording_status,
     refuse_changes,
+    relabel_samples,
 )
 from cluster.runtime import is_embedded
 from cluster.teaching.crossing import is_read
@@ -119,6 +120,7 @@ def _teach(recipe: TeachRecipe, run: RunDirectory, copy: WorkingCopy) -> str:
         download_weights(course.model)
     spans = [own | {"digest": read.digest} for read, own in zip(lessons, course.described(), strict=True)]
     _drop_stale(run, lessons, afresh=bool(changes))
+    relabel_samples(run, [panel.benchmark for panel in course.panels.values()])
     method = {"method": recipe.teach.method, "adapters": teaching_of(recipe).adapters}
     record_start(run, course.recipe, kind="teach", **method, lessons=spans, data=digests, notes=course.notes)
     with recording_status(run):

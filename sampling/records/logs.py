@@ -1,5 +1,6 @@
 """Reading and writing a run's logs, which have a JSON object on each line."""
 
+import hashlib
 import json
 import logging
 import math
@@ -7,8 +8,9 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from types import NoneType
 from typing import Any, Literal
+
+from sampling.records.files import write_whole
 
 _log = logging.getLogger(__name__)
 
@@ -16,12 +18,12 @@ _log = logging.getLogger(__name__)
 Log = Literal["metrics", "panel-losses", "cross-lesson"]
 Line = dict[str, Any]
 
-_FIGURE = int | float | NoneType
+_FIGURE = int | float | None
 _REQUIRED: dict[Log, dict[str, Any]] = {
     "metrics": {"step": int},
     "panel-losses": {"step": int, "lesson": str, "loss": _FIGURE},
     "cross-lesson": {"step": int, "key": str, "way": str, "correct": bool, "steps": list}
-    | {"values": int, "values_right": int, "decision_right": bool | NoneType},
+    | {"values": int, "values_right": int, "decision_right": bool | None},
 }
 # Those fields of the metrics with which a report or a resumed run calculates.
 _FIGURES = (
@@ -37,7 +39,7 @@ def read_lines(
 
     In a log that `is_appended` to, an unfinished last line is neither: it is being written, or a kill cut it.
     """
-    texts = file.read_bytes().split(b"\n") if file.exists() else []
+    texts = file.read_bytes().splitlines(keepends=True) if file.exists() else []
     lines, damaged = [], []
     for number, text in enumerate(texts, start=1):
         line = None
@@ -45,7 +47,7 @@ def read_lines(
             line = json.loads(text)
         if isinstance(line, dict) and is_sound(line):
             lines.append(line)
-        elif text.strip() and not (is_appended and number == len(texts)):
+        elif text.strip() and (text.endswith((b"\n", b"\r")) or not is_appended):
             damaged.append(number)
     return lines, damaged
 
@@ -57,6 +59,18 @@ def read_log(file: Path, log: Log) -> list[Line]:
         more = f", and so are {len(damaged) - 1} more" if damaged[1:] else ""
         _warn_once(f"Line {damaged[0]} of {file} is damaged and is left out{more}.")
     return lines
+
+
+def rewrite_log(file: Path, log: Log, wanted: Callable[[Line], bool]) -> None:
+    """Keep only the `wanted` lines. A log with damaged lines, which would be lost, is first copied aside."""
+    lines, damaged = read_lines(file, partial(_is_line_of, log), is_appended=True)
+    if damaged:
+        copy = file.parent / "earlier" / f"{log}-{hashlib.sha256(file.read_bytes()).hexdigest()[:8]}.jsonl"
+        write_whole(copy, file.read_bytes())
+        _log.warning(
+            "Line %d of %s is damaged and is removed. %s is the file as it was.", damaged[0], file, copy
+        )
+    write_whole(file, json_lines(filter(wanted, lines)))
 
 
 @cache

@@ -18,7 +18,7 @@ from sampling.records.checkpoint import Checkpoint
 from sampling.records.credentials import hide_secrets
 from sampling.records.errors import UsageError
 from sampling.records.files import write_whole
-from sampling.records.logs import Log, json_lines, read_log
+from sampling.records.logs import Log, json_lines, read_log, rewrite_log
 from sampling.records.manifest import MANIFEST, damaged, read_manifest
 from sampling.records.samples import SCHEMA, TEXTS, write_samples
 
@@ -195,7 +195,7 @@ class RunDirectory:
         self.keep_metrics(lambda line: line["step"] <= step)
 
     def keep_metrics(self, wanted: Callable[[dict[str, Any]], bool], log: Log = "metrics") -> None:
-        write_whole(self.path / f"{log}.jsonl", json_lines(own for own in self.metrics(log) if wanted(own)))
+        rewrite_log(self.path / f"{log}.jsonl", log, wanted)
 
     def samples_file(self, benchmark: str, step: int, shelf: Shelf = "samples") -> Path:
         return self.path / shelf / f"{benchmark}-step-{step}.parquet"

@@ -12,11 +12,12 @@ import psutil
 import pytest
 from ruamel.yaml import YAML
 
+from benchmarks.evaluation import Benchmark
 from cluster.cli import app
 from cluster.inputs import read_inputs
 from cluster.recipes.files import SHIPPED, dump_recipe, load_recipe
 from cluster.recipes.inherited import eval_recipe, inherited_model_args, inherited_recipe
-from cluster.resuming import differences
+from cluster.resuming import differences, relabel_samples
 from sampling.records.errors import UsageError
 from sampling.records.files import write_whole
 from sampling.records.manifest import file_names
@@ -24,7 +25,7 @@ from sampling.records.run import RunDirectory
 from sampling.sources.checks import check_models
 from sampling.sources.finding import open_sources
 from sampling.sources.saved import Source
-from tests.cluster.jobs import RETAINRL, retainrl
+from tests.cluster.jobs import FORMAT_1, RETAINRL, retainrl
 from tests.sampling.sources.helpers import edit_json
 from tests.tiny import save_tiny_model
 
@@ -136,13 +137,15 @@ def test_secrets_are_not_saved_and_may_change_when_the_run_resumes(make_run, job
             f"eval.benchmarks.heldout.data=https://host.invalid/b.jsonl?Expires={len(secret)}&Signature={secret}",
             f"rewards.functions.mine={{function: a.py:f, kwargs: {{api_key: {secret}}}}}",
             "rewards.grader_weight=0",
+            f"track.wandb.settings.api_key={secret}",
         ]
 
     run = make_run(*keys(SECRET))
     assert SECRET not in run.recipe_file.read_text()
     assert differences(run, load_recipe(job, keys("renewed-secret")), {}) == []
     with pytest.raises(
-        UsageError, match=r"secrets in data\.train, rewards\.functions\.mine\.kwargs\.api_key"
+        UsageError,
+        match=r"secrets in data\.train, rewards\.functions\.mine\.kwargs\.api_key, eval[\w.]+ Give",
     ):
         load_recipe(run.recipe_file)
     assert load_recipe(run.recipe_file, keys(SECRET)).model_args == {"token": SECRET}
@@ -150,6 +153,18 @@ def test_secrets_are_not_saved_and_may_change_when_the_run_resumes(make_run, job
     # The first release saved them.
     YAML().dump(load_recipe(job, keys(SECRET)).model_dump(mode="json"), run.recipe_file)
     assert differences(run, load_recipe(job, keys("renewed-secret")), {}) == []
+
+
+@pytest.mark.parametrize("has_token", [True, False])
+def test_samples_whose_label_held_the_token_join_those_of_the_resumed_run(tmp_path, has_token):
+    run = RunDirectory(shutil.copytree(FORMAT_1, tmp_path / "run"))
+    if has_token:
+        run.recipe_file.write_text(run.recipe_file.read_text().replace("args: {}", "args: {token: hunter2}"))
+    before = run.samples()
+    relabel_samples(run, [Benchmark("heldout", [], None, "today's", 0)])
+    assert run.samples().drop_columns("settings").equals(before.drop_columns("settings"))
+    wanted = {"today's"} if has_token else set(before["settings"].to_pylist())
+    assert set(run.samples()["settings"].to_pylist()) == wanted
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ from sampling.records.remote.folder import RemoteFolder
 from sampling.records.run import RunDirectory
 from sampling.records.samples import write_samples
 from sampling.sources.checks import check_models
+from sampling.sources.digests import digest_of
 from sampling.sources.downloads import downloading
 from tests.cluster.jobs import FORMAT_1
 from tests.foreign_checkpoints import save_adapter_steps, save_trl_steps, save_verl_steps, tiny_adapter
@@ -115,6 +116,7 @@ def test_a_run_starts_from_a_checkpoint_at_a_url_and_finds_it_again_as_its_base(
 
     second = shutil.copytree(run, Path("second").resolve())
     (second / "recipe.yaml").write_text(f"model: {url}")
+    RunDirectory(second).update_info(base_digest=digest_of(model.state_dict().items()))
     assert_reads_as(opened(second).base, tiny_model(seed=2))
 
 

@@ -109,6 +109,9 @@ def test_a_damaged_line_of_metrics_is_named_and_left_out(tmp_path, caplog, monke
     (tmp_path / "metrics.jsonl").write_bytes(b'\xef\xbb\xbf{"step": 1}\r\n' + damage + b'\n\n{"step": 3}')
     assert RunDirectory(tmp_path).metrics() == [{"step": 1}, {"step": 3}]
     assert f"Line 2 of {tmp_path / 'metrics.jsonl'} is damaged" in caplog.text
+    RunDirectory(tmp_path).keep_metrics(lambda line: line["step"] < 3)
+    assert (tmp_path / "metrics.jsonl").read_text() == '{"step": 1}\n'
+    assert damage in next(tmp_path.glob("earlier/*")).read_bytes()
 
 
 @pytest.mark.parametrize(
