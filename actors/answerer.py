@@ -88,7 +88,7 @@ class Answerer:
             completion = await future
             drawn = Drawn(
                 completion.text,
-                read_answer(prompt.reply(completion.text), prompt.problem.grader),
+                read_answer(prompt.reply(completion.text), prompt.problem.grader, prompt.text),
                 completion.truncated,
                 len(completion.token_ids),
                 float(completion.logprobs.mean()),

@@ -19,11 +19,15 @@ class Grader:
 
     def grade(self, rollouts: list[Rollout]) -> list[Rollout]:
         """Grades with each problem's built-in grader. With no gold, a grade holds the answer and is wrong."""
-        replies = [(r.prompt.reply(c.text), r.prompt.problem) for r in rollouts for c in r.completions]
-        graded = iter(grade_all((text, p.gold, p.grader) for text, p in replies if p.gold is not None))
+        replies = [
+            (r.prompt.reply(c.text), r.prompt.problem, r.prompt.text) for r in rollouts for c in r.completions
+        ]
+        graded = iter(
+            grade_all((text, p.gold, p.grader, asked) for text, p, asked in replies if p.gold is not None)
+        )
         grades = (
-            Grade(read_answer(text, p.grader), False, 0.0, "ok") if p.gold is None else next(graded)
-            for text, p in replies
+            Grade(read_answer(text, p.grader, asked), False, 0.0, "ok") if p.gold is None else next(graded)
+            for text, p, asked in replies
         )
         return _with_grades(rollouts, grades)
 

@@ -7,20 +7,17 @@ from collections.abc import Mapping, Sequence
 
 from benchmarks.evaluation import Benchmark
 from cluster.recipes.schema import Recipe
-from sampling.prompts import asks_for_two_formats
 from sampling.records.rollout import Prompt
 
 _log = logging.getLogger(__name__)
 
 _SHOWN_CHARACTERS = 4000
-_CHECKED_PROMPTS = 1000
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # a terminal would obey it
 
 
 def announce_training(recipe: Recipe, prompts: Sequence[Prompt]) -> None:
     """Print the first training prompt and the reward's formula."""
     announce_prompt("The first training prompt", prompts[0])
-    warn_of_two_formats("data.train", prompts, "grade them with data.grader=FILE.py:FUNCTION")
     if recipe.train.imitates:
         _log.info("Reward: none, since %s imitates replies.", recipe.train.method)
         return
@@ -46,7 +43,6 @@ def announce_benchmarks(sections: Mapping[str, Sequence[Benchmark]]) -> None:
             ) not in shown:
                 shown.add(asking)
                 announce_prompt("Its first prompt", prompts[0])
-            warn_of_two_formats(name, prompts, "set this benchmark's prompt.instruction to null")
 
 
 def announce_prompt(title: str, prompt: Prompt) -> None:
@@ -64,12 +60,3 @@ def graders_of(prompts: Sequence[Prompt]) -> str:
     if len(counts) == 1:
         return counts[0][0]
     return ", ".join(f"{name} for {count:,} of {len(prompts):,}" for name, count in counts)
-
-
-def warn_of_two_formats(name: str, prompts: Sequence[Prompt], remedy: str) -> None:
-    if found := next(filter(asks_for_two_formats, prompts[:_CHECKED_PROMPTS]), None):
-        _log.warning(
-            f"{name}: problem {found.problem.id} asks for its answer in a format of its own, but the "
-            "built-in grader reads only a box, so a box is asked for too. To leave the prompts as they are, "
-            f"{remedy}."
-        )

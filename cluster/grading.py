@@ -19,6 +19,7 @@ from benchmarks.data.problems import TOLERATED_SHARE
 from benchmarks.data.rows import Row, iter_rows
 from benchmarks.data.writing import check_writable, write_rows
 from benchmarks.samples.grading import NO_VALUE, SUMMARY_LABEL
+from rewards.answer_format import prompt_of
 from rewards.custom import Case, Reward, RewardProcess
 from rewards.grading import Grade, grade_all, read_answer
 from rewards.maths import is_placeholder
@@ -220,7 +221,10 @@ def _graded(
         if function and process:
             grades = _function_grades(file, wanted, function, process)
         else:
-            grades = grade_all((entry.reply(), entry.gold or "", entry.grader or "auto") for entry in wanted)
+            grades = grade_all(
+                (entry.reply(), entry.gold or "", entry.grader or "auto", prompt_of(entry.row.values))
+                for entry in wanted
+            )
         in_order = iter(grades)
         yield from ((entry, None if entry.skipped else next(in_order)) for entry in batch)
 
@@ -243,7 +247,14 @@ def _function_grades(
     for entry, case, score in zip(entries, cases, process.scores(cases), strict=True):
         if score.value is None:
             raise RewardError(f"The reward {function} gave None for {case.place}. It must give a number.")
-        grades.append(Grade(read_answer(entry.reply()), score.value == 1, score.value, "ok"))
+        grades.append(
+            Grade(
+                read_answer(entry.reply(), prompt=prompt_of(entry.row.values)),
+                score.value == 1,
+                score.value,
+                "ok",
+            )
+        )
     return grades
 
 

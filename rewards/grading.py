@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Literal
 
 from rewards import golds, maths, replies
+from rewards.answer_format import requested_formats
 from rewards.boxed import extract_answer, extract_reply
 from rewards.choice import read_label, same_label
 from rewards.symbolic_process import ComparisonError
@@ -74,21 +75,22 @@ def gold_fault(gold: str, grader: str = "auto") -> str | None:
     return _rule(grader, gold).fault(gold.strip())
 
 
-def read_answer(completion: str, grader: str = "auto") -> str | None:
-    """The completion's answer, read with no gold: its last box, or for some graders its whole reply."""
-    return _rule(grader).read(completion)
+def read_answer(completion: str, grader: str = "auto", prompt: str = "") -> str | None:
+    """The completion's answer, read with no gold.
+
+    It is where `prompt` asks for it. Failing that it is the last box, or for some graders the whole reply.
+    """
+    return _read(_rule(grader), completion, prompt)
 
 
-def grade(completion: str, gold: str, grader: str = "auto") -> Grade:
-    """Grades a completion. No completion makes this raise or hang, on any thread."""
-    rule = _rule(grader, gold)
-    return _graded(rule, rule.read(completion), gold)
+def grade(completion: str, gold: str, grader: str = "auto", prompt: str = "") -> Grade:
+    """Grades a completion to `prompt`. No completion makes this raise or hang, on any thread."""
+    return _graded(*_read_case(completion, gold, grader, prompt))
 
 
-def grade_all(cases: Iterable[tuple[str, str, str]]) -> list[Grade]:
-    """Grades each `(completion, gold, grader)`, sharing hard comparisons among several processes."""
-    ruled = ((_rule(grader, gold), completion, gold) for completion, gold, grader in cases)
-    read = [(rule, rule.read(completion), gold) for rule, completion, gold in ruled]
+def grade_all(cases: Iterable[tuple[str, ...]]) -> list[Grade]:
+    """Grades each tuple of `grade`'s arguments, sharing hard comparisons among several processes."""
+    read = [_read_case(*case) for case in cases]
     maths.compare_ahead(
         (answer, gold.strip()) for rule, answer, gold in read if answer and rule is GRADERS["math"]
     )
@@ -118,6 +120,22 @@ def _rule(name: str, gold: str = "") -> Rule:
     if name != "auto" and name not in GRADERS:
         raise ValueError(f"There is no grader {name!r}. Choose from auto, {', '.join(GRADERS)}.")
     return GRADERS[choose_grader(gold) if name == "auto" else name]
+
+
+def _read_case(completion: str, gold: str, grader: str, prompt: str = "") -> tuple[Rule, str | None, str]:
+    rule = _rule(grader, gold)
+    return rule, _read(rule, completion, prompt, gold), gold
+
+
+def _read(rule: Rule, completion: str, prompt: str, gold: str = "") -> str | None:
+    formats = requested_formats(prompt)
+    # A gold that is itself written in the requested format stands for the whole reply.
+    if rule.read is extract_reply and any(place.read(gold) for place in formats):
+        formats = ()
+    if rule is GRADERS["json"]:  # a key in the prompt describes the object, and is no place for it
+        formats = tuple(place for place in formats if not place.opening.startswith("{"))
+    reply = (extract_reply(completion) or "") if formats else ""
+    return next(filter(None, (place.read(reply) for place in formats)), None) or rule.read(completion)
 
 
 def _graded(rule: Rule, answer: str | None, gold: str) -> Grade:

@@ -1,12 +1,18 @@
 """Turning problems into the exact prompts that a model sees."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jinja2 import TemplateError
 
+from rewards.answer_format import (
+    REQUEST_FOR_A_BOX,
+    VERDICT_BOX,
+    other_format,
+    requested_formats,
+    unreadable_request,
+)
 from rewards.verdict import plain_text
 from sampling.chat_templates import ChatTemplate
 from sampling.records.errors import UsageError
@@ -19,17 +25,6 @@ _YES_NO_INSTRUCTION = r"End with \boxed{Yes} or \boxed{No}."
 _ANSWER_INSTRUCTION = r"Work step by step, and put the final answer in \boxed{}."
 _CHOICE_INSTRUCTION = r"Work step by step, and put the {label} of the right option in \boxed{{}}."
 _JSON_INSTRUCTION = "Reply with JSON only, and no code fence."
-_VERDICT_BOX = re.compile(r"\\boxed\{+(\\text\{)?(true|false|yes|no)\b", re.IGNORECASE)
-# A puzzle may hold a box of its own, as in `3 + \boxed{x} = 5`, so not every box is a request for one.
-_REQUEST_FOR_A_BOX = re.compile(
-    r"\b(answer|result|verdict|reply|respond|put|output)[^.\n]{0,80}\\boxed|\\boxed\{+(\}|answer)",
-    re.IGNORECASE,
-)
-_OTHER_FORMAT = re.compile(
-    r"<(answer|solution|result|final\w*)>|[\"'`]####|#### ?[<\[{]|\b(in|as|with) (an? )?json\b"
-    r"|\b(form|format|after|with|line)\W{1,4}(the |final )*answer( is|:)",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -91,17 +86,6 @@ def chat_messages(problem: Problem, style: PromptStyle) -> list[Message]:
     return [*messages[:opening], *examples, *messages[opening:]]
 
 
-def asks_for_two_formats(prompt: Prompt) -> bool:
-    """Whether `instruction: auto` asked for a box where the prompt has a format of its own, such as tags."""
-    instructions = (
-        _ANSWER_INSTRUCTION,
-        _VERDICT_INSTRUCTION,
-        _YES_NO_INSTRUCTION,
-        "right option in \\boxed{}.",
-    )
-    return any(text in prompt.text for text in instructions) and bool(_OTHER_FORMAT.search(prompt.text))
-
-
 def _missing_instruction(problem: Problem, messages: list[Message], style: PromptStyle) -> str | None:
     text, instruction = "\n".join(message.content for message in messages), style.instruction
     if instruction != "auto":
@@ -110,19 +94,35 @@ def _missing_instruction(problem: Problem, messages: list[Message], style: Promp
         return None
     if problem.gold is None and problem.grader == "auto":  # general data, with no answer to read
         return None
+    if problem.grader in ("exact", "word", "contains"):  # these need no box
+        return None
     if problem.grader == "json":
-        has_format = style.version > 1 and (_OTHER_FORMAT.search(text) or _REQUEST_FOR_A_BOX.search(text))
+        has_format = style.version > 1 and requested_formats(text)
         return None if has_format or "json" in text.casefold() else _JSON_INSTRUCTION
-    if problem.grader in ("exact", "word", "contains"):  # these read the whole reply
+    if REQUEST_FOR_A_BOX.search(VERDICT_BOX.sub("", text)):
         return None
-    if _REQUEST_FOR_A_BOX.search(_VERDICT_BOX.sub("", text)):
+    if problem.gold is None and VERDICT_BOX.search(text):
         return None
-    if problem.gold is None and _VERDICT_BOX.search(text):
+    if style.version > 1 and _has_its_own_format(problem, text):
         return None
     if problem.grader == "choice":
         return _CHOICE_INSTRUCTION.format(label="number" if (problem.gold or "").isdigit() else "letter")
     if problem.grader != "verdict":
         return _ANSWER_INSTRUCTION
-    if _VERDICT_BOX.search(text):
+    if VERDICT_BOX.search(text):
         return None
     return _YES_NO_INSTRUCTION if plain_text(problem.gold or "") in ("yes", "no") else _VERDICT_INSTRUCTION
+
+
+def _has_its_own_format(problem: Problem, text: str) -> bool:
+    """Whether the prompt asks for something other than a box. Refuse one that could then not be graded."""
+    request = unreadable_request(text)
+    if request and problem.gold is not None:
+        raise UsageError(
+            f"Problem {problem.id} says {request!r}, and the grader {problem.grader} cannot tell where in "
+            "such a reply the answer is. Choose one:\n"
+            '  Name the place in the prompt, as in {"answer": ...} or <answer></answer>.\n'
+            "  Set prompt.instruction (a benchmark may have its own) to a request for \\boxed{}.\n"
+            "  For training rows, grade with your own function: data.grader=FILE.py:FUNCTION."
+        )
+    return bool(request or other_format(text))

@@ -9,6 +9,7 @@ from benchmarks.data.cells import CellError, intact, is_blank, read_nested
 from benchmarks.data.chats import standard_chat, with_reasoning
 from benchmarks.data.columns import final_reply, first_named
 from benchmarks.data.problems import TOLERATED_SHARE
+from rewards.answer_format import BOX, requested_formats
 from rewards.boxed import extract_answer
 from rewards.grading import GRADERS
 from sampling.records.errors import UsageError
@@ -51,15 +52,19 @@ def with_replies(
 
 
 def gold_reply(problem: Problem) -> str:
-    """The shortest reply that the problem's grader takes."""
-    boxed = GRADERS[problem.grader].read is extract_answer
-    return f"\\boxed{{{problem.gold}}}" if boxed else str(problem.gold)
+    """The shortest reply that the problem's grader takes, in the format that its prompt asks for."""
+    if GRADERS[problem.grader].read is not extract_answer:
+        return str(problem.gold)
+    prompt = problem.prompt
+    text = prompt if isinstance(prompt, str) else "\n".join(message.content for message in prompt)
+    place = next(iter(requested_formats(text)), BOX)
+    return f"{place.opening}{problem.gold}{place.closing}"
 
 
 def _reply(problem: Problem, column: str | None, reasoning: bool) -> str | None:
     names = list(problem.meta)
     if column == "gold" and problem.gold is not None:
-        return gold_reply(problem)
+        return gold_reply(problem if reasoning else replace(problem, prompt=""))  # 0.1.0 always wrote a box
     if name := first_named(names, *([column] if column else USUAL_COLUMNS)):
         value = _in_chat(problem.meta[name], problem, reasoning) or problem.meta[name]
     else:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from benchmarks.data.cells import CellError, read_gold
 from benchmarks.samples.coded import with_columns
 from benchmarks.samples.columns import Batch
+from rewards.answer_format import prompt_of
 from rewards.grading import GRADERS, grade_all, grade_answer, read_answer
 from rewards.reasoning import stored_reply
 from sampling.records.errors import UsageError
@@ -36,10 +37,17 @@ def graded(batch: Batch, grading: Grading) -> pa.Table:
     """The batch with a grade wherever one is due and can be given."""
     table = batch.table
     replies = cache(lambda: _replies(batch.table))
+    prompts = cache(
+        lambda: [prompt_of(row) for row in batch.table.select(["prompt", "question"]).to_pylist()]
+    )
     if "completion" in batch.present and "answer" not in batch.present:
-        texts = zip(replies(), table["grader"].to_pylist(), strict=True)
-        ours = ((text, grading.grader or (own if own in GRADERS else "auto")) for text, own in texts)
-        table = with_columns(table, answer=[read_answer(text or "", own) for text, own in ours])
+        graders = (
+            grading.grader or (name if name in GRADERS else "auto") for name in table["grader"].to_pylist()
+        )
+        cases = zip(replies(), graders, prompts(), strict=True)
+        table = with_columns(
+            table, answer=[read_answer(text or "", name, asked) for text, name, asked in cases]
+        )
     if not (grading.regrade or table["correct"].null_count):
         return table
     if not batch.present & {"completion", "answer"}:
@@ -72,7 +80,7 @@ def graded(batch: Batch, grading: Grading) -> pa.Table:
         if completion is None or (trust_answer and answer):
             grades[row] = grade_answer(answer, gold, grader)
         else:
-            whole[row] = (completion, gold, grader)
+            whole[row] = (completion, gold, grader, prompts()[row])
     for row, grade in (grades | dict(zip(whole, grade_all(whole.values()), strict=True))).items():
         for name in _GRADE:
             if grading.regrade or name != "reward" or columns[name][row] is None:

@@ -60,7 +60,7 @@ class Reader:
             for prompt, row in zip(benchmark.prompts, rows, strict=True)
         ]
         cases = [
-            (prompt.reply(row["completion"]), row["gold"], row["grader"])
+            (prompt.reply(row["completion"]), row["gold"], row["grader"], prompt.text)
             for prompt, row in zip(benchmark.prompts, rows, strict=True)
         ]
         grades = await asyncio.to_thread(grade_all, cases)

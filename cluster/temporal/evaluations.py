@@ -50,7 +50,7 @@ class Evaluation:
             for sample, draw in enumerate(self._draws()):
                 rows.append(found[draw_key(row | {"sample": draw})] | row | {"sample": sample})
                 rows[-1] |= prompt.format_column(rows[-1]["completion"])
-                cases.append((prompt.reply(rows[-1]["completion"]), row["gold"], row["grader"]))
+                cases.append((prompt.reply(rows[-1]["completion"]), row["gold"], row["grader"], prompt.text))
         grades = iter(grade_all(case for case in cases if case[1] is not None))
         rows = [row if row["gold"] is None else row | grade_columns(next(grades)) for row in rows]
         for run, checkpoint in self.names:

@@ -66,7 +66,7 @@ def _questions(
 ) -> tuple[dict[str, "Question"], list[int]]:
     """By key, with the most tokens that each lineup's engine must hold."""
     from actors.answerer import Question
-    from cluster.announcing import announce_prompt, graders_of, warn_of_two_formats
+    from cluster.announcing import announce_prompt, graders_of
     from cluster.asking import eval_sampling, longest_sequence, prompt_style, settings_label, within_context
     from sampling.prompts import build_prompts
 
@@ -80,7 +80,6 @@ def _questions(
         graders_of(prompts[0]),
         sampling.max_new_tokens,
     )
-    warn_of_two_formats("--data", prompts[0], "set prompt.instruction=null")
     max_tokens = [
         longest_sequence(p, sampling, own.config, "--data") for p, own in zip(prompts, lineups, strict=True)
     ]
@@ -156,7 +155,7 @@ def _graded(row: Row, question: "Question") -> Row:
     # The chosen draw may be from a checkpoint with another tokenizer than this prompt's.
     text = row["completion"]
     reply = stored_reply(row, text) if row.get("reply_format") else prompt.reply(text)
-    [grade] = grade_all([(reply, gold, prompt.problem.grader)])
+    [grade] = grade_all([(reply, gold, prompt.problem.grader, prompt.text)])
     return row | {"gold": gold, "correct": grade.correct}
 
 

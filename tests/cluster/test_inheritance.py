@@ -3,10 +3,16 @@
 import json
 import logging
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
+from actors.grader import Grader
+from benchmarks.evaluation import sample_rows
 from cluster.commands.temporal import Choosing, evaluate, infer
+from cluster.grading import grade_file
 from cluster.inputs import read_inputs
 from cluster.preparation import prepare
 from cluster.recipes.files import dump_recipe, load_recipe
@@ -15,6 +21,7 @@ from cluster.serving.job import as_clients_ask
 from cluster.temporal.pool import open_pool
 from rewards.custom import RewardMix
 from sampling.records.errors import UsageError
+from sampling.records.rollout import Completion, Rollout
 from sampling.records.run import RunDirectory
 from sampling.records.samples import read_samples
 from tests.cluster.jobs import FORMAT_1
@@ -134,11 +141,28 @@ def test_a_benchmark_with_a_grader_of_its_own_is_not_graded_as_a_function_grades
     assert [b.prompts[0].text.startswith("<s>system:Judge.") for b in job.benchmarks] == [True, False]
 
 
-def test_a_box_that_rivals_the_prompts_own_format_is_pointed_out(caplog):
-    prepared("prompt={}")
-    assert "format of its own" not in caplog.text
-    prepared("data.train=lined.jsonl", "prompt={}")
-    assert "data.train: problem 1 asks for its answer in a format of its own" in caplog.text
+@pytest.mark.parametrize("grader", ["auto", "reward.py:score"])
+def test_a_prompt_with_a_format_of_its_own_stays_as_it_is_and_is_graded_in_that_format(grader):
+    job = prepared(
+        "data.train=lined.jsonl", f"data.grader={grader}", "prompt={}", "eval.benchmarks.heldout=lined.jsonl"
+    )
+    prompt = job.benchmarks[0].prompts[0]
+    assert job.prompts[0].text == prompt.text == PLAIN.format(FILES["lined"]["prompt"])
+
+    texts = ("2 and 2.\nAnswer: 4", "Not 4.\nAnswer: 5")
+    completions = tuple(Completion(prompt.token_ids, np.zeros(0), text, False) for text in texts)
+    [rollout] = Grader().grade([Rollout(prompt, completions)])
+    assert [grade.reward for grade in rollout.grades] == [1, 0]
+
+    stored = sample_rows(
+        job.benchmarks[0], "run", SimpleNamespace(step=0, digest="d", name="base"), [rollout]
+    )
+    pq.write_table(stored, "samples.parquet")
+    grade_file("samples.parquet", Path("graded.jsonl"), None, {})
+    assert [json.loads(line)["answer"] for line in Path("graded.jsonl").read_text().splitlines()] == [
+        "4",
+        "5",
+    ]
 
 
 def test_functions_beside_golds_need_a_grader_weight():

@@ -152,3 +152,11 @@ def test_a_system_message_joins_the_question_where_the_template_has_no_such_role
         "Q: {{ m.content }}{% endif %}{% endfor %}"
     )
     assert build("a", system="s", instruction=None, chat_template=template).text == "Q: s\n\na"
+
+
+def test_a_format_with_no_known_place_for_the_answer_is_refused(build):
+    asked = "What is 2+2? Reply in YAML."
+    with pytest.raises(UsageError, match="Problem 7 says 'Reply in YAML'"):
+        build(asked)
+    assert build(asked, gold=None, chat_template=None).text == f"{asked}\n"
+    assert build(asked, instruction="Box it.", chat_template=None).text == f"{asked}\nBox it.\n"

@@ -1,0 +1,149 @@
+"""Finding where a prompt asks for its answer, and reading a reply there.
+
+Only the prompt's text is needed, so a stored sample is graded again just as it was in training.
+"""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+from rewards.boxed import extract_answer
+
+VERDICT_BOX = re.compile(r"\\boxed\{+(\\text\{)?(true|false|yes|no)\b", re.IGNORECASE)
+# A puzzle may hold a box of its own, as in `3 + \boxed{x} = 5`, so not every box is a request for one.
+REQUEST_FOR_A_BOX = re.compile(
+    r"\b(answer|result|verdict|reply|respond|put|output)[^.\n]{0,80}\\boxed|\\boxed\{+(\}|answer)",
+    re.IGNORECASE,
+)
+
+_ANSWER = r"(?:answer|result|verdict|solution|output|label|choice|option|letter|number|conclusion|prediction)"
+_WRITE = r"(?:put|give|write|provide|return|output|reply|respond|answer|print|state|format|wrap|enclose)"
+_LABEL = rf"(?:(?:final|correct|best|exact) )?{_ANSWER}(?: is\b|:)|final:"
+_QUOTE = r"[\"'`“‘]"
+_SENTENCE = r"[^.?\n]{0,60}"
+
+_TAGS = re.compile(
+    r"(<(?:final[_ -]?)?(?:answer|ans)>|\[(?:final_)?answer\](?=[^\[]{0,80}\[/))"
+    rf"|\b{_ANSWER}\b[^.?\n<]{{0,60}}\b(?:in|inside|within|between|with|using|into|as|form|format)\b"
+    r"[a-z :\"'`]{0,20}(<(?!think|reason)[a-z_]{2,30}>)"
+    rf"|(<(?:final\w*|{_ANSWER})>)(?=[\s.…]*</|`? tags?\b| and </)",
+    re.IGNORECASE,
+)
+_HASHES = re.compile(
+    rf"{_QUOTE}####|#### ?[<\[{{$]|\b(?:after|with|by|as|form|format|write|writing):?\s+(?:a |the )?####",
+    re.IGNORECASE,
+)
+_LABELLED_LINE = re.compile(
+    rf"(?:{_QUOTE}(?:[a-z]+,? ){{0,3}}?|\b(?:form|format|after|with|line|as|by|write|writing)\W{{1,5}}(?:the )?)"
+    rf"({_LABEL})|\b({_LABEL})\** ?(?:<[a-z]|\[[a-z]{{3}}|\{{[a-z]{{3}}|\$(?:answer|letter))",
+    re.IGNORECASE,
+)
+_JSON_KEY = re.compile(rf"[\"']((?:final_?)?{_ANSWER})[\"'] ?:", re.IGNORECASE)
+_DOUBLE_BRACKETS = re.compile(
+    rf"\b{_ANSWER}\b{_SENTENCE}(?:double (?:square )?brackets|\[\[[a-z. ]{{1,20}}\]\])", re.IGNORECASE
+)
+_NOTHING_ELSE = re.compile(
+    rf"\b{_WRITE} (?:with |using )?(?:(?:only|just) (?:with )?(?:[\w'’]+ ){{0,3}}?"
+    rf"(?:{_ANSWER}|word|integer|digits?|yes|true)\b|(?:a single|one) (?:word|letter|number)\b"
+    rf"|(?:[\w'’]+ ){{0,3}}?(?:{_ANSWER}|no|false),? (?:only(?=[.:\n]|$)|and nothing else))",
+    re.IGNORECASE,
+)
+_UNREADABLE = re.compile(
+    rf"\b{_WRITE}\b{_SENTENCE}\b(?:in|as|with|inside|within) (?:an? )?(?:valid )?"
+    r"(?:json|yaml|xml|code block|code fence|bold)\b",
+    re.IGNORECASE,
+)
+_JSON_VALUE = re.compile(r'\s*("(?:[^"\\]|\\.)*"|[^,}\n]*)')
+_PROMPT_COLUMNS = ("prompt", "question", "problem", "input", "messages")
+
+
+@dataclass(frozen=True)
+class AnswerFormat:
+    """A place for the answer. `read` takes what follows the reasoning, and gives None if it lacks that place.
+
+    `opening` and `closing` are what a reply writes on either side of its answer.
+    """
+
+    read: Callable[[str], str | None]
+    opening: str = ""
+    closing: str = ""
+
+
+BOX = AnswerFormat(extract_answer, r"\boxed{", "}")
+WHOLE_REPLY = AnswerFormat(lambda reply: extract_answer(reply) or reply)
+
+
+@lru_cache(maxsize=1024)
+def requested_formats(prompt: str) -> tuple[AnswerFormat, ...]:
+    """Return the places where the prompt asks for its answer, in the order in which to look."""
+    box = [BOX] if REQUEST_FOR_A_BOX.search(prompt) or VERDICT_BOX.search(prompt) else []
+    return (*box, *filter(None, [other_format(prompt)]))
+
+
+def other_format(prompt: str) -> AnswerFormat | None:
+    """Return the place other than a box where the prompt asks for its answer, if there is one."""
+    if tags := list(_TAGS.finditer(prompt)):
+        # `<answer>` outranks other tags, as in a request for a `<solution>` and then an `<answer>`.
+        named = [tag[1] for tag in tags if tag[1]] or [tag[2] or tag[3] for tag in tags]
+        return _between(named[-1], f"{named[-1][0]}/{named[-1][1:]}")
+    if _HASHES.search(prompt):
+        return AnswerFormat(partial(_rest_of_line, re.compile("#{4,}")), "#### ")
+    if key := _JSON_KEY.search(prompt):
+        pattern = re.compile(f'"{key[1]}" ?:', re.IGNORECASE)
+        return AnswerFormat(partial(_json_value, pattern), f'{{"{key[1]}": "', '"}')
+    if _DOUBLE_BRACKETS.search(prompt):
+        return _between("[[", "]]")
+    if lines := _LABELLED_LINE.findall(prompt):
+        label = "".join(lines[-1])
+        marker = re.escape(label).replace(":", r"\**:") + (r"\b\**:?" if label[-1] != ":" else "")
+        return AnswerFormat(partial(_rest_of_line, re.compile(rf"\b{marker}", re.IGNORECASE)), f"{label} ")
+    return WHOLE_REPLY if _NOTHING_ELSE.search(prompt) else None
+
+
+def unreadable_request(prompt: str) -> str | None:
+    """Return the prompt's words if it asks for a format, such as JSON, without saying where the answer goes."""
+    request = _UNREADABLE.search(prompt)
+    return request[0] if request and not requested_formats(prompt) else None
+
+
+def prompt_of(row: Mapping[str, Any]) -> str:
+    """Return the text of a stored row's prompt, which may be a chat, or "" if it has none."""
+    prompt = next(filter(None, map(row.get, _PROMPT_COLUMNS)), "")
+    if isinstance(prompt, list):
+        return "\n".join(str(turn.get("content")) for turn in prompt if isinstance(turn, dict))
+    return str(prompt)
+
+
+def _between(opening: str, closing: str) -> AnswerFormat:
+    pattern = re.compile(re.escape(opening), re.IGNORECASE)
+
+    def read(reply: str) -> str | None:
+        inside, *after = re.split(re.escape(closing), _after_last(pattern, reply), flags=re.IGNORECASE)
+        return extract_answer(inside) or inside.strip() or None if after else None
+
+    return AnswerFormat(read, opening, closing)
+
+
+def _rest_of_line(marker: re.Pattern[str], reply: str) -> str | None:
+    rest = _after_last(marker, reply)
+    line = rest.lstrip("* \t\r\n").partition("\n")[0]
+    return extract_answer(rest) or line.strip("*` \t\r") or None
+
+
+def _json_value(key: re.Pattern[str], reply: str) -> str | None:
+    match = _JSON_VALUE.match(_after_last(key, reply))
+    value = match[1].strip() if match else ""
+    if value.startswith('"'):
+        with suppress(ValueError):
+            # JSON would read the LaTeX `\frac` or `\times`, with one backslash, as a control character.
+            value = text if (text := json.loads(value)).isprintable() else value
+    return extract_answer(value) or value.strip('" ') or None
+
+
+def _after_last(marker: re.Pattern[str], reply: str) -> str:
+    _, *pieces = marker.split(reply)
+    return pieces[-1] if pieces else ""

@@ -1,0 +1,92 @@
+import pytest
+
+from rewards.answer_format import other_format, requested_formats, unreadable_request
+from rewards.grading import grade
+
+# A request, and a reply in that format with @ for the answer.
+FORMATS = [
+    ("Put the result between <answer> and </answer>.", "Maybe 7.\n<answer> @ </answer>"),
+    (
+        "Respond in this format:\n<reasoning>\n...\n</reasoning>\n<answer>\n...\n</answer>",
+        "<answer>\n@\n</answer>",
+    ),
+    ("Write <solution></solution> and then <answer></answer>.", "<solution>7</solution><answer>@</answer>"),
+    ("Wrap your final answer in <out> tags.", "<out>$@$</out>"),
+    ("Give it as [ANSWER]x[/ANSWER].", "[ANSWER]@[/ANSWER]"),
+    ("请把答案放在<answer></answer>中。", r"<answer>\boxed{@}</answer>"),
+    ('Let\'s think step by step and output the final answer after "####".', "#### Step 1\n7\n#### @"),
+    ("End with #### followed by the number.", "####@\nThanks."),
+    ("The last line of your response should be of the form Answer: $Answer.", "So 7?\n**Answer:** @."),
+    ("Finish with a line 'Final Answer: X'.", "Answer: 7\n**Final answer**:\n@"),
+    ('End with "Therefore, the answer is X".', "Therefore, the answer is: **@**."),
+    ("Your reply must end in\nRESULT: <number>", "RESULT: @"),
+    ('Reply in JSON, as {"steps": "...", "answer": ...}.', '```json\n{"steps": "7", "answer": @}\n```'),
+    ('Use the answer field, e.g., "answer": "C".', '"answer": "@"'),
+    ("Put your answer in double square brackets.", "It is [[@]]."),
+    ("Reply with only the number.", "@"),
+    ("Give the final answer and nothing else.", "<think>7</think>@."),
+]
+
+
+@pytest.mark.parametrize(("request_", "reply"), FORMATS)
+def test_the_answer_is_read_where_the_prompt_asks_for_it(request_, reply):
+    prompt = f"What is 6 times 7? {request_}"
+    place = other_format(prompt)
+    assert grade(f"{place.opening}42{place.closing}", "42", prompt=prompt).correct
+    answers = ["42", "41", "41 or 42", ""]
+    rewards = [grade(reply.replace("@", answer), "42", prompt=prompt).reward for answer in answers]
+    assert rewards == [1, 0, 0, 0]
+    assert not grade(
+        f"<think>{reply.replace('@', '42').replace('</think>', '')}", "42", prompt=prompt
+    ).correct
+
+
+@pytest.mark.parametrize(
+    ("reply", "gold", "grader", "correct"),
+    [
+        (r"\boxed{4}", "4", "math", True),
+        (r"<answer>5</answer> \boxed{4}", "4", "math", False),
+        ("<answer>4</answer> <answer>5</answer>", "4", "math", False),
+        ("<answer>4", "4", "math", False),
+        ("<answer>(B)</answer>", "B", "choice", True),
+        ("<answer>yes</answer>", "Yes", "verdict", True),
+        ("So <answer>a b</answer>", "a b", "exact", True),
+        ("<answer>a b</answer>", "<answer>a b</answer>", "exact", True),
+        ('So <answer>{"a": 1}</answer>', '{"a": 1}', "json", True),
+        ("Paris? <answer>Rome</answer>", "Paris", "word", False),
+    ],
+)
+def test_every_grader_reads_one_answer_in_the_tags(reply, gold, grader, correct):
+    assert grade(reply, gold, grader, "Use <answer> tags.").correct is correct
+
+
+def test_a_box_comes_first_where_both_are_asked_for():
+    assert grade(
+        r"\boxed{4} <answer>It is four</answer>", "4", prompt=r"Put it in <answer> and \boxed{}"
+    ).correct
+
+
+def test_json_is_read_whole_though_the_prompt_shows_its_keys():
+    assert grade('{"answer": 1}', '{"answer": 1.0}', prompt='Reply as {"answer": N}.').correct
+
+
+def test_latex_in_a_json_string_keeps_its_backslash():
+    for reply in (r'{"answer": "\frac12"}', r'{"answer": "\\frac12"}'):
+        assert grade(reply, "0.5", prompt='Reply as {"answer": N}.').correct
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Express your answer as a ratio: a:b.",
+        "Find the number of x with 1 <x> 0.",
+        "Is this right? <solution>x = 2</solution>",
+        "#### Problem\nWhat is 2+2?",
+        "Question: 2+2?\nAnswer:",
+        "Write your answer in the form a+bi, using only integers.",
+        "Find the number of paths in the grid [[1, 2], [3, 4]].",
+        "A file is stored as JSON. How many bytes has it?",
+    ],
+)
+def test_a_problems_own_words_are_no_request_for_a_format(prompt):
+    assert (requested_formats(prompt), unreadable_request(prompt)) == ((), None)
