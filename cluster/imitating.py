@@ -50,7 +50,7 @@ def with_replies(prepared: Prepared, run: RunDirectory) -> Prepared:
         _log.info("Asking the starting model for its replies to train.replay…")
         [source] = open_sources([recipe.model], revision=recipe.model_args.get("revision"))
         itself = Teacher(model=recipe.model, temperature=recipe.eval.temperature, top_p=recipe.eval.top_p)
-        replies = _replies(prompts, replace(source, base=None), itself, recipe, run, "replay")
+        replies = _replies(prompts, replace(source, base=None), itself, prepared.replay_recipe, run, "replay")
         replayed = [(prompts[reply.problem], reply.text) for reply in accepted(replies, itself.keep)]
         _log.info("It finished, and got right, a reply to %d of %d rows.", len(replayed), len(prompts))
     return with_demonstrations(prepared, taught, replayed, final=True)

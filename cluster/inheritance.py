@@ -95,6 +95,20 @@ def recipe_for(
     return recipe
 
 
+def recipe_for_replay(recipe: Recipe, problems: Sequence[Problem], task: TrainingTask | None) -> Recipe:
+    """Return the recipe whose `prompt` is that of these rows of `train.replay`.
+
+    Replay keeps what the model does when it is asked as usual. So it inherits only where most of its rows
+    have golds, and the built-in grader of training.
+    """
+    if task is None:
+        return recipe
+    alike = sum(problem.gold is not None and problem.grader in (task.graders or ()) for problem in problems)
+    if recipe.rewards.grader_weight and 2 * alike > len(problems):
+        return recipe
+    return recipe.model_copy(update={"prompt": task.without_prompt(recipe).prompt})
+
+
 def common_graders(graders: Sequence[str]) -> list[str]:
     """Return the graders that make up a task, given that of each of its rows."""
     counts = Counter(graders)

@@ -10,9 +10,9 @@ from transformers import PreTrainedConfig
 
 from benchmarks.evaluation import Benchmark
 from benchmarks.stats.guard import can_reach, independent_groups, look_level
-from cluster.announcing import announce_benchmarks, announce_training
+from cluster.announcing import announce_benchmarks, announce_prompt, announce_training
 from cluster.asking import longest_sequence, prepare_benchmarks, prompt_style, training_style
-from cluster.inheritance import as_begun
+from cluster.inheritance import as_begun, recipe_for_replay
 from cluster.inputs import Inputs
 from cluster.learning import learning_of
 from cluster.model_check import check_model, starting_model
@@ -39,6 +39,7 @@ class Prepared:
     """All that a run needs before Ray starts. `max_tokens` bounds any prompt with its completion.
 
     The `teacher`'s replies, and those to the `unanswered` rows of replay, are added once it has.
+    `replay_recipe` has the `prompt` section with which replay is asked.
     """
 
     recipe: Recipe
@@ -53,6 +54,7 @@ class Prepared:
     guarded: Sequence[Benchmark]
     max_tokens: int
     notes: Sequence[str]
+    replay_recipe: Recipe
     teacher: Source | None = None
     unanswered: Sequence[Prompt] = ()
     demonstrations: Sequence[Rollout] = ()
@@ -101,11 +103,12 @@ def prepare(recipe: Recipe, inputs: Inputs, rewards: RewardMix) -> Prepared:
     model = starting_model(recipe)
     config, tokenizer = check_model(model)
     rollout, notes = recipe.rollout, list[str]()
+    replay_recipe = recipe_for_replay(recipe, inputs.replay, inputs.task)
     prompts, replay = (
         _short_enough(build_prompts(problems, style, tokenizer), rollout.max_prompt_tokens, what, notes)
         for problems, style, what in (
             (inputs.train, training_style(recipe), "training"),
-            (inputs.replay, prompt_style(recipe), "replay"),
+            (inputs.replay, prompt_style(replay_recipe), "replay"),
         )
     )
     sampling = Sampling(
@@ -118,6 +121,8 @@ def prepare(recipe: Recipe, inputs: Inputs, rewards: RewardMix) -> Prepared:
         recipe.as_guard(), inputs.guarded, tokenizer, config, inputs.task
     )
     announce_training(recipe, prompts)
+    if replay:
+        announce_prompt("The first prompt of train.replay", replay[0])
     announce_benchmarks({"Benchmark": benchmarks, "The guard's benchmark": guarded})
     if not benchmarks:
         notes.append("No checkpoint is evaluated, as the recipe has no eval.benchmarks.")
@@ -134,6 +139,7 @@ def prepare(recipe: Recipe, inputs: Inputs, rewards: RewardMix) -> Prepared:
         guarded=guarded,
         max_tokens=max(length, eval_length, guard_length),
         notes=notes + inputs.notes(recipe),
+        replay_recipe=replay_recipe,
         teacher=inputs.teacher,
         unanswered=[prompt for prompt in replay if prompt.problem.reply is None],
     )

@@ -21,9 +21,13 @@ REQUEST_FOR_A_BOX = re.compile(
 )
 
 _ANSWER = r"(?:answer|result|verdict|solution|output|label|choice|option|letter|number|conclusion|prediction)"
-_WRITE = r"(?:put|give|write|provide|return|output|reply|respond|answer|print|state|format|wrap|enclose)"
-_LABEL = rf"(?:(?:final|correct|best|exact) )?{_ANSWER}(?: is\b|:)|final:"
-_QUOTE = r"[\"'`“‘]"
+# Only an order counts, since the people in a puzzle may write one number on a board.
+_WRITE = (
+    r"(?:(?<![a-z] )|(?<=please )|(?<=must )|(?<=should )|(?<=then ))"
+    r"(?:put|give|write|provide|return|output|reply|respond|answer|print|state|format|wrap|enclose)"
+)
+_LABEL = rf"(?:(?:final|correct|best|exact) )?(?:answer is\b|{_ANSWER}:)|final:"
+_QUOTE = r"(?<![\w.?!])[\"'`“‘]"
 _SENTENCE = r"[^.?\n]{0,60}"
 
 _TAGS = re.compile(
@@ -38,7 +42,8 @@ _HASHES = re.compile(
     re.IGNORECASE,
 )
 _LABELLED_LINE = re.compile(
-    rf"(?:{_QUOTE}(?:[a-z]+,? ){{0,3}}?|\b(?:form|format|after|with|line|as|by|write|writing)\W{{1,5}}(?:the )?)"
+    rf"(?:{_QUOTE}(?:[a-z]+,? ){{0,3}}?"
+    rf"|\b(?:form|format|after|with|line|as|by|write|writing)\W{{1,5}}(?:the )?)"
     rf"({_LABEL})|\b({_LABEL})\** ?(?:<[a-z]|\[[a-z]{{3}}|\{{[a-z]{{3}}|\$(?:answer|letter))",
     re.IGNORECASE,
 )
@@ -48,13 +53,13 @@ _DOUBLE_BRACKETS = re.compile(
 )
 _NOTHING_ELSE = re.compile(
     rf"\b{_WRITE} (?:with |using )?(?:(?:only|just) (?:with )?(?:[\w'’]+ ){{0,3}}?"
-    rf"(?:{_ANSWER}|word|integer|digits?|yes|true)\b|(?:a single|one) (?:word|letter|number)\b"
+    rf"(?:{_ANSWER}|word|integer|digits?|yes|true)\b|(?<=with )(?:a single|one) (?:word|letter|number)\b"
     rf"|(?:[\w'’]+ ){{0,3}}?(?:{_ANSWER}|no|false),? (?:only(?=[.:\n]|$)|and nothing else))",
     re.IGNORECASE,
 )
 _UNREADABLE = re.compile(
     rf"\b{_WRITE}\b{_SENTENCE}\b(?:in|as|with|inside|within) (?:an? )?(?:valid )?"
-    r"(?:json|yaml|xml|code block|code fence|bold)\b",
+    r"(?:json|yaml|xml|code block|code fence|(?<=answer in )bold)\b",
     re.IGNORECASE,
 )
 _JSON_VALUE = re.compile(r'\s*("(?:[^"\\]|\\.)*"|[^,}\n]*)')
@@ -105,7 +110,7 @@ def other_format(prompt: str) -> AnswerFormat | None:
 
 
 def unreadable_request(prompt: str) -> str | None:
-    """Return the prompt's words if it asks for a format, such as JSON, without saying where the answer goes."""
+    """Return the prompt's words if it asks for a format, such as JSON, with no place for the answer."""
     request = _UNREADABLE.search(prompt)
     return request[0] if request and not requested_formats(prompt) else None
 
@@ -131,7 +136,7 @@ def _between(opening: str, closing: str) -> AnswerFormat:
 def _rest_of_line(marker: re.Pattern[str], reply: str) -> str | None:
     rest = _after_last(marker, reply)
     line = rest.lstrip("* \t\r\n").partition("\n")[0]
-    return extract_answer(rest) or line.strip("*` \t\r") or None
+    return extract_answer(rest) or line.rstrip().removesuffix("**.").removesuffix("**").strip("` ") or None
 
 
 def _json_value(key: re.Pattern[str], reply: str) -> str | None:

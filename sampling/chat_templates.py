@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from jinja2 import TemplateError
@@ -14,8 +15,6 @@ if TYPE_CHECKING:
     from sampling.tokenizer import Tokenizer
 
 Tools = Sequence[Mapping[str, Any]]
-
-_PROBE_CALL_ID = "call00001"  # Mistral's templates insist on nine characters
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,10 @@ class ChatTemplate:
             messages, tools = _with_tools_as_text(messages, tools), ()
         if any(map(_is_tool_use, messages)) and not self._shows_calls:
             messages = _with_calls_as_text(messages)
+        elif (
+            any(len(m.extras.get("tool_calls", ())) > 1 for m in messages) and not self._shows_parallel_calls
+        ):
+            messages = _with_one_call_at_a_time(messages)
         if self.exists and messages[0].role == "system" and not self._shows_system:
             messages = _with_system_in_first_question(messages)
         return self.apply(messages, tools)
@@ -79,14 +82,24 @@ class ChatTemplate:
 
     @cached_property
     def _shows_calls(self) -> bool:
-        function = {"name": "probe_tool", "arguments": {"x": "probe_argument"}}
-        call = {"id": _PROBE_CALL_ID, "type": "function", "function": function}
-        chat = [
-            Message("user", "?"),
-            Message("assistant", "", {"tool_calls": [call]}),
-            Message("tool", "probe_result", {"name": "probe_tool", "tool_call_id": _PROBE_CALL_ID}),
-        ]
-        return self._shows(["probe_argument", "probe_result"], chat)
+        return self._shows(["probe_argument0", "probe_result0"], _probe_calls(1))
+
+    @cached_property
+    def _shows_parallel_calls(self) -> bool:
+        return self._shows(["probe_argument1", "probe_result1"], _probe_calls(2))
+
+
+def _probe_calls(count: int) -> list[Message]:
+    """Return a chat in which the assistant makes this many calls at once, and gets their results."""
+    calls, results = [], []
+    for number in range(count):
+        call_id = f"call{number:05}"  # Mistral's templates insist on nine characters
+        function = {"name": "probe_tool", "arguments": {"x": f"probe_argument{number}"}}
+        calls.append({"id": call_id, "type": "function", "function": function})
+        results.append(
+            Message("tool", f"probe_result{number}", {"name": "probe_tool", "tool_call_id": call_id})
+        )
+    return [Message("user", "?"), Message("assistant", "", {"tool_calls": calls}), *results]
 
 
 def tools_as_text(problem: Problem) -> Problem:
@@ -122,6 +135,27 @@ def _with_calls_as_text(messages: Sequence[Message]) -> list[Message]:
             chat.append(Message("user", f"{earlier}<tool_response>\n{message.content}\n</tool_response>"))
         else:
             chat.append(message)
+    return chat
+
+
+def _with_one_call_at_a_time(messages: Sequence[Message]) -> list[Message]:
+    """Return the chat with each of a message's calls in a message of its own, followed by its result."""
+    chat, rest = [], list(messages)
+    while rest:
+        message = rest.pop(0)
+        if not (calls := message.extras.get("tool_calls")):
+            chat.append(message)
+            continue
+        results = list(takewhile(lambda turn: turn.role == "tool", rest))
+        del rest[: len(results)]
+        ids = [call.get("id") for call in calls if isinstance(call, dict)]
+        if all(result.extras.get("tool_call_id") in ids for result in results):
+            results.sort(key=lambda result: ids.index(result.extras.get("tool_call_id")))
+        for call in calls:
+            chat.append(replace(message, extras={**message.extras, "tool_calls": [call]}))
+            chat += [results.pop(0)] if results else []
+            message = Message(message.role, "")
+        chat += results
     return chat
 
 

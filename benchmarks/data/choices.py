@@ -1,19 +1,21 @@
 """Multiple choice: the options join the prompt under letters, and the gold becomes the right letter."""
 
-import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
+from itertools import cycle
 from string import ascii_uppercase
 from typing import Any
 
 from benchmarks.data.cells import CellError, is_blank, read_nested
 from benchmarks.data.columns import first_named, letters
+from sampling.records.errors import UsageError
 from sampling.seeds import derive_seed
 
 _Row = Mapping[str, Any]
 _Options = list[tuple[str, str]]  # each one's label in the file, and its text
 
 OPTION_LISTS = ("choices", "options", "endings", "question.choices", "answer_choices")
+_CHOICE_GRADERS = ("auto", "choice")
 _OPTION_COLUMN = re.compile(
     r"(?:option|choice|answer|ending|sol|op)?([a-j])|(?:option|choice|ending|sol)(\d)"
 )
@@ -21,15 +23,21 @@ _WRONG_COLUMN = re.compile(r"(?:incorrectanswer|distractor)\d")
 _LABELLED = re.compile(r"\(?([A-Z])[.):]\s*(.+)")
 _QUESTIONS = {"ctx": "Which option continues the text?", "sentence": "Which option fills the blank?"}
 
-_log = logging.getLogger(__name__)
-
 
 def find_choices(
-    source: object, rows: Sequence[_Row], names: Sequence[str], found: Mapping[str, str], need_gold: bool
+    source: object,
+    rows: Sequence[_Row],
+    names: Sequence[str],
+    found: Mapping[str, str],
+    need_gold: bool,
+    grader: str = "auto",
+    *,
+    parts: bool = True,
 ) -> Callable[[_Row], dict[str, Any]] | None:
     """A function from a row to its prompt, gold and grader, and its bare question and options.
 
-    None, unless these rows are multiple choice.
+    None, unless these rows are multiple choice. Under a grader other than `choice`, a row keeps its gold, and
+    its options are listed to suit that gold. Without `parts` they are then left out, as in retainrl 0.1.0.
     """
     prompt, gold = found["prompt"], found.get("gold", "")
     passage = first_named(names, "context", "passage", "article")
@@ -47,29 +55,42 @@ def find_choices(
     def options(row: _Row) -> _Options:
         return [(label, text.strip()) for label, text in as_typed(row)]
 
+    if not (parts or grader in _CHOICE_GRADERS):
+        return None
     if not (wrong or listed or spread) or (need_gold and not gold):
         return None
     cases = [(own, row.get(gold)) for row in rows if len(own := options(row)) > 1]
-    pick = _by_text if wrong else _best_reading(source, cases, gold)
     if not cases:
         return None
     # Columns called a and b may as well hold the numbers of a sum.
     if not (wrong or listed) and len(spread[0][1]) == 1 and gold and _fitting(_by_label, cases) < 0.5:
         return None
 
+    pick, *rivals = [_by_text] if wrong else _best_readings(cases)
+    # MMLU's and HellaSwag's layouts count from 0, whichever positions a few rows happen to have.
+    could_be_text = _by_text in rivals and any(isinstance(value, str) for _, value in cases)
+    counts_from_zero = listed in ("choices", "endings") and pick is _from_zero and not could_be_text
+    if rivals and parts and pick is not _by_label and not counts_from_zero:
+        if grader in _CHOICE_GRADERS:
+            readings = " or ".join(_READINGS[reading] for reading in (pick, *rivals))
+            raise UsageError(
+                f"{source}: the golds in {gold!r} could be {readings}. Write the options' letters there."
+            )
+        pick = _by_text if _by_text in rivals else pick
+
     def cells(row: _Row) -> dict[str, Any]:
         own, question = options(row), row.get(prompt)
         if len(own) < 2 or not isinstance(question, str) or not question.strip():
             return {}
-        if _text(row.get(found.get("grader", ""))).lower() not in ("", "auto", "choice"):
-            return {}
+        if (_text(row.get(found.get("grader", ""))).lower() or grader) not in _CHOICE_GRADERS:
+            return {"prompt": _with_list(question, own, pick)} if parts else {}
         if len(own) > len(ascii_uppercase):
             raise CellError(f"there are {len(own)} options. Give at most 26.")
         index = pick(own, row.get(gold))
         if index is None and need_gold:
             raise CellError(
                 f"the gold {_text(row.get(gold))[:60]!r} is none of the {len(own)} options. "
-                "Write the right one's letter, or choose a grader other than choice to leave the options out."
+                "Write the right one's letter, or choose a grader other than choice."
             )
         if passage and not is_blank(row.get(passage)) and str(row[passage]) not in question:
             question = f"{row[passage]}\n\n{question}"
@@ -93,6 +114,18 @@ def _with_options(question: str, texts: Sequence[str], request: str | None) -> s
         return question
     lines = [request] if request else []
     return "\n".join([question.rstrip(), "", *lines, *(f"{letter}. {text}" for letter, text in lettered)])
+
+
+def _with_list(question: str, options: _Options, reading: "_Reading") -> str:
+    """List the options so that a gold which is read in this way is a natural answer to them."""
+    if reading is _by_label:
+        marks = [f"{label or letter}." for (label, _), letter in zip(options, cycle(ascii_uppercase))]
+    elif reading is _by_text:
+        marks = ["-"] * len(options)
+    else:
+        marks = [f"{place + (reading is _from_one)}." for place in range(len(options))]
+    lines = [f"{mark} {text}" for mark, (_, text) in zip(marks, options, strict=True)]
+    return question if all(line in question for line in lines) else "\n".join([question.rstrip(), "", *lines])
 
 
 def _text(value: Any) -> str:
@@ -172,14 +205,8 @@ def _fitting(reading: _Reading, cases: Sequence[tuple[_Options, Any]]) -> float:
     return sum(reading(*case) is not None for case in cases) / max(len(cases), 1)
 
 
-def _best_reading(source: object, cases: Sequence[tuple[_Options, Any]], column: str) -> _Reading:
-    """The one way of reading golds that suits most rows, since a lone `2` could be any of four things."""
+def _best_readings(cases: Sequence[tuple[_Options, Any]]) -> list[_Reading]:
+    """The way of reading golds that suits most rows, then any that suit as many and give other answers."""
     shares = {reading: _fitting(reading, cases) for reading in _READINGS}
     best, *rivals = [reading for reading, share in shares.items() if share == max(shares.values())]
-    rivals = [rival for rival in rivals if any(rival(*case) != best(*case) for case in cases)]
-    if rivals and best is not _by_label:
-        _log.warning(
-            "%s: %r was read as %s, but could be %s. If it is, write the right options' letters there.",
-            *(source, column, _READINGS[best], " or ".join(_READINGS[rival] for rival in rivals)),
-        )
-    return best
+    return [best, *(rival for rival in rivals if any(rival(*case) != best(*case) for case in cases))]

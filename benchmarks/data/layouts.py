@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from benchmarks.data.cells import CellError, is_blank, read_nested
+from benchmarks.data.cells import AS_TAUGHT, CellError, is_blank, read_nested
 from benchmarks.data.chats import with_reasoning
 from benchmarks.data.choices import find_choices
 from benchmarks.data.columns import column_names, final_reply, find_columns, first_named
@@ -37,7 +37,13 @@ class Layout:
 
 
 def find_layout(
-    source: object, rows: Sequence[_Row], chosen: Mapping[str, str], grader: str, need_gold: bool
+    source: object,
+    rows: Sequence[_Row],
+    chosen: Mapping[str, str],
+    grader: str,
+    need_gold: bool,
+    *,
+    parts: bool = True,
 ) -> Layout:
     """The layout of these flattened rows. Raises `UsageError` where a column is missing or ambiguous."""
     names = column_names(rows)
@@ -49,7 +55,9 @@ def find_layout(
     if "prompt" not in found and (instruction := _instruction(source, names)):
         chosen = {**chosen, "prompt": instruction}
     found = find_columns(source, rows, chosen, required=["prompt"])
-    if grader in ("auto", "choice") and (choices := find_choices(source, rows, names, found, need_gold)):
+    if grader != AS_TAUGHT and (
+        choices := find_choices(source, rows, names, found, need_gold, grader, parts=parts)
+    ):
         return Layout(MULTIPLE_CHOICE, _with_id(rows, names, found), lambda row: [choices(row)])
     if not _has_gold(names, found) and (chat := _chat(rows, names, found)):
         return chat

@@ -12,20 +12,29 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from benchmarks.data.cells import AS_TAUGHT, CellError, is_blank, read_gold, read_nested
+from benchmarks.data.cells import CellError, is_blank, read_gold, read_nested
 from benchmarks.data.chats import read_tools, standard_chat
 from benchmarks.data.choices import OPTION_LISTS
 from benchmarks.data.columns import column_names, first_named, letters
 from benchmarks.data.layouts import MULTIPLE_CHOICE, Cells, Layout
 from sampling.records.errors import UsageError
 
-_SYSTEM = ("system", "system_prompt", "system_message", "system_instruction", "sys_prompt")
+_SYSTEM = (
+    "system",
+    "system_prompt",
+    "system_message",
+    "system_instruction",
+    "sys_prompt",
+    "sys",
+    "developer",
+)
 _TOOLS = ("tools", "functions")
 # In the order in which they are joined.
 _BEFORE_THE_QUESTION = (
-    *("instruction", "instructions", "background", "context", "contexts", "passage", "passages", "article"),
-    *("document", "documents", "paragraph", "paragraphs", "story", "body", "text", "dialogue", "schema"),
-    *("sql_context", "table", "premise", "premises", "hypothesis", "sentence", "sentence1", "sentence2"),
+    *("instruction", "instructions", "background", "scenario", "context", "contexts", "ctxs", "passage"),
+    *("passages", "article", "excerpt", "document", "documents", "paragraph", "paragraphs", "story", "body"),
+    *("text", "dialogue", "transcript", "schema", "sql_context", "pre_text", "table", "post_text"),
+    *("premise", "premises", "hypothesis", "sentence", "sentence1", "sentence2"),
 )
 _AFTER_THE_QUESTION = ("input", "starter_code")
 _QUESTIONS = ("question", "problem", "query")
@@ -85,9 +94,7 @@ class _Parts:
         return cells | {"prompt": _with_system(chat, system)}
 
 
-def with_parts(
-    source: str, layout: Layout, rows: Sequence[_Row], chosen: Mapping[str, str | None], grader: str
-) -> Layout:
+def with_parts(source: str, layout: Layout, rows: Sequence[_Row], chosen: Mapping[str, str | None]) -> Layout:
     """Return the layout with the rows' other parts in its prompts.
 
     `chosen` names the columns of some of `PART_FIELDS` in place of the usual names. None means no column.
@@ -104,14 +111,10 @@ def with_parts(
 
     options = next(iter(filled(*OPTION_LISTS)), None)
     contexts = columns("context", *_BEFORE_THE_QUESTION, *_AFTER_THE_QUESTION)
+    if layout.name == MULTIPLE_CHOICE:  # it lists the options itself
+        contexts = [name for name in contexts if name != options]
     if "context" not in chosen:
         unread = [options] if options and layout.name != MULTIPLE_CHOICE else []
-        if unread and grader not in ("auto", "choice", AS_TAUGHT):
-            _log.warning(
-                f"{source}: the options in {options!r} are left out of the prompt, as the grader is "
-                f"{grader}. To show them, choose the grader auto or name that column as the context."
-            )
-            unread = []
         questions = [name for name in filled(*_QUESTIONS) if _is_shared(rows, layout, name)]
         contexts = _needed(source, layout, rows, [*contexts, *questions, *unread])
     if media := filled(*_MEDIA):
@@ -223,6 +226,12 @@ def _passages(value: Any) -> list[str]:
     if isinstance(value, list) and all(isinstance(item, str) or _text_keys(item) for item in value):
         return [text for item in value for text in _passages(item)]
     if keys := _text_keys(value):
+        fields = [value[key] for key in keys]
+        # Arrow holds a list of passages as a list of titles beside a list of texts.
+        if all(isinstance(field, list) and len(field) == len(fields[0]) for field in fields):
+            return [
+                text for passage in zip(*fields, strict=True) for part in passage for text in _passages(part)
+            ]
         return [text for key in keys for text in _passages(value[key])]
     return [json.dumps(value, ensure_ascii=False, default=str)]
 

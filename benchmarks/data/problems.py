@@ -9,6 +9,7 @@ from typing import Any
 
 from benchmarks.data.cells import AS_TAUGHT, CellError, check_grader, read_label, read_nested, read_prompt
 from benchmarks.data.chats import standard_chat, without_nulls
+from benchmarks.data.choices import OPTION_LISTS
 from benchmarks.data.columns import PART_FIELDS, flatten
 from benchmarks.data.golds import read_problem_gold
 from benchmarks.data.groups import with_groups, with_pairs
@@ -16,9 +17,10 @@ from benchmarks.data.layouts import Cells, Layout, find_layout
 from benchmarks.data.parts import with_parts
 from benchmarks.data.rows import Row, suffix_of
 from benchmarks.data.sources import Source, is_built_in, source_rows
+from rewards.answer_format import other_format
 from rewards.grading import GRADERS
 from sampling.records.errors import UsageError
-from sampling.records.problem import Problem
+from sampling.records.problem import Asked, Problem, prompt_text
 
 # Large published sets have a few broken rows (DeepScaleR has empty golds), which are not their user's
 # to mend. More than this share is a mistake in the file or in the choice of columns.
@@ -28,6 +30,7 @@ _VERL_INDEX = "extra_info.index"
 _NESTED = ("reward_model", "extra_info", "pos", "neg")  # verl's and DeepTheorem's
 _TEXT_FILES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 _CHAT_AS_TEXT = re.compile(r"""\[\s*\{\s*["'](?:role|content|from|value)["']""")
+_MAY_BE_MARKED = re.compile(r"</|\[/|\]\]|:| is ")  # it spares most rows the search of their prompt
 
 _log = logging.getLogger(__name__)
 
@@ -140,13 +143,17 @@ def _understood(
     flat_rows = [flatten(_with_chats(row, parts, from_arrow)) for row in rows]
     fields = {field: column for field, column in chosen.items() if column and field not in PART_FIELDS}
     if "context" in chosen:  # some layouts would take a context by its usual name
-        unwanted = {"context", "passage", "article"} - {*str(chosen["context"]).split(","), *fields.values()}
+        options = () if grader in ("auto", "choice") else OPTION_LISTS
+        unwanted = {"context", "passage", "article", *options} - {
+            *str(chosen["context"]).split(","),
+            *fields.values(),
+        }
         flat_rows = [{name: row[name] for name in row if name not in unwanted} for row in flat_rows]
-    layout = find_layout(source, flat_rows, fields, grader, need_gold)
+    layout = find_layout(source, flat_rows, fields, grader, need_gold, parts=parts)
     if "id" not in fields and layout.columns.get("id") == _VERL_INDEX and _repeats(flat_rows):
         layout = replace(layout, columns={f: c for f, c in layout.columns.items() if f != "id"})
     if parts:
-        layout = with_parts(source, layout, flat_rows, chosen, grader)
+        layout = with_parts(source, layout, flat_rows, chosen)
     # A reward function may ask for the gold, or a paper's id, by its column's own name.
     taken = {column for field, column in layout.columns.items() if field == "prompt" or column == field}
     taken.update(layout.texts)
@@ -157,7 +164,9 @@ def _understood(
     for number, (row, flat) in enumerate(zip(rows, flat_rows, strict=True), start=1):
         meta = {name: value for name, value in row.values.items() if name not in taken}
         try:
-            own = [_problem({"id": number} | c, row, grader, need_gold, meta) for c in layout.cells(flat)]
+            own = [
+                _problem({"id": number} | c, row, grader, need_gold, meta, parts) for c in layout.cells(flat)
+            ]
         except CellError as fault:
             unusable.append(f"{source}, {row.place}: {fault}")
             continue
@@ -199,7 +208,7 @@ def _with_chats(row: Row, parts: bool, from_arrow: bool) -> dict[str, Any]:
 
 
 def _problem(
-    cells: Cells, row: Row, default_grader: str, need_gold: bool, meta: Mapping[str, Any]
+    cells: Cells, row: Row, default_grader: str, need_gold: bool, meta: Mapping[str, Any], parts: bool
 ) -> Problem:
     name, group, pair, own_grader = (read_label(cells.get(f), f) for f in ("id", "group", "pair", "grader"))
     if name is None:
@@ -211,7 +220,18 @@ def _problem(
     prompt = read_prompt(cells["prompt"])
     gold, grader = None, (own_grader or default_grader).lower()
     check_grader(grader)
+    written = cells.get("gold")
+    if parts and isinstance(written, str) and grader in ("auto", "math", "verdict", "choice"):
+        written = _marked_answer(written, prompt)
     with suppress(*() if need_gold else [CellError]):
-        gold, grader = read_problem_gold(cells.get("gold"), grader, row.separator)
+        gold, grader = read_problem_gold(written, grader, row.separator)
     grader = "exact" if grader == AS_TAUGHT else grader  # there was no gold to choose by
     return Problem(name, prompt, gold, grader, group or "", pair, meta, tools=cells.get("tools", ()))
+
+
+def _marked_answer(gold: str, prompt: Asked) -> str:
+    """Return the answer alone, where a gold is a whole reply in the format that its prompt asks for."""
+    if not _MAY_BE_MARKED.search(gold) or gold.lstrip().startswith("{"):  # an object is wanted whole
+        return gold
+    place = other_format(prompt_text(prompt))
+    return (place.read(gold) if place and place.opening else None) or gold

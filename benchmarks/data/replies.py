@@ -13,7 +13,7 @@ from rewards.answer_format import BOX, requested_formats
 from rewards.boxed import extract_answer
 from rewards.grading import GRADERS
 from sampling.records.errors import UsageError
-from sampling.records.problem import Problem
+from sampling.records.problem import Problem, prompt_text
 
 USUAL_COLUMNS = ("completion", "response", "reply", "output", "solution")
 
@@ -55,9 +55,7 @@ def gold_reply(problem: Problem) -> str:
     """The shortest reply that the problem's grader takes, in the format that its prompt asks for."""
     if GRADERS[problem.grader].read is not extract_answer:
         return str(problem.gold)
-    prompt = problem.prompt
-    text = prompt if isinstance(prompt, str) else "\n".join(message.content for message in prompt)
-    place = next(iter(requested_formats(text)), BOX)
+    place = next(iter(requested_formats(prompt_text(problem.prompt))), BOX)
     return f"{place.opening}{problem.gold}{place.closing}"
 
 

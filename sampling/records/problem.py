@@ -22,6 +22,11 @@ class Message:
 Asked = str | tuple[Message, ...]
 
 
+def prompt_text(prompt: Asked) -> str:
+    """Return the text, or that of all the chat's messages."""
+    return prompt if isinstance(prompt, str) else "\n".join(message.content for message in prompt)
+
+
 @dataclass(frozen=True)
 class Problem:
     """One row of a data file, as it was understood.

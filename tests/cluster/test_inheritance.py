@@ -105,6 +105,9 @@ def printed(caplog, monkeypatch):
 
 
 def test_only_benchmarks_graded_as_training_is_inherit_its_prompt():
+    for name in ("claims", "general"):  # a guard needs many different problems
+        rows = [FILES[name], *(FILES[name] | {"prompt": str(number)} for number in range(29))]
+        Path(f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
     job = prepared("guard={benchmarks: [claims.jsonl, general.jsonl]}")
     assert asking(job.benchmarks) == asking(job.guarded) == [AS_TRAINED, ON_ITS_OWN]
 
@@ -163,6 +166,15 @@ def test_a_prompt_with_a_format_of_its_own_stays_as_it_is_and_is_graded_in_that_
         "4",
         "5",
     ]
+
+
+def test_only_replay_of_the_training_task_inherits_its_prompt():
+    Path("chat.jsonl").write_text(json.dumps({"prompt": "Hello"}))
+    texts = [
+        prepared(f"train.replay={{data: {name}.jsonl, weight: 1}}").unanswered[0].text
+        for name in ("claims", "general", "chat")
+    ]
+    assert texts == [AS_TRAINED[0], ON_ITS_OWN[0], PLAIN.format("Hello")]
 
 
 def test_functions_beside_golds_need_a_grader_weight():

@@ -134,6 +134,16 @@ def test_a_template_that_knows_tools_gets_them_as_they_are(model_folder):
     assert prompt.text == '[add]user:a\ni;assistant:{"a": 2}{"a": 2};tool:5;tool:6;'
 
 
+def test_parallel_calls_take_turns_where_the_template_shows_only_the_first(model_folder):
+    template = (
+        "{% for m in messages %}{{ m.role }}:{{ m.content }}"
+        "{% if m.tool_calls %}{{ m.tool_calls[0].function.arguments | tojson }}{% endif %};{% endfor %}"
+    )
+    style = PromptStyle(instruction=None, chat_template=template)
+    [prompt] = build_prompts([TOOL_CHAT], style, Tokenizer(ModelSource(model_folder)))
+    assert prompt.text.endswith('user:a;assistant:{"a": 2};tool:5;assistant:{"a": 2};tool:6;')
+
+
 def test_tools_and_calls_are_written_out_for_a_template_that_would_drop_them(model_folder):
     [prompt] = build_prompts([TOOL_CHAT], PromptStyle(instruction=None), Tokenizer(ModelSource(model_folder)))
     call = '<tool_call>\n{"name": "add", "arguments": {"a": 2}}\n</tool_call>'

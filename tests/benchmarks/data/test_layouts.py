@@ -134,7 +134,28 @@ def test_the_whole_file_decides_where_positions_start(read, caplog):
 
     assert (golds(1, 0), golds(1, 3), caplog.text) == (["B", "A"], ["A", "C"], "")
     assert golds(1, 2) == ["B", "C"]
-    assert "read as a position from 0, but could be a position from 1" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("row", "rival"),
+    [
+        ({"options": TEXTS, "answer": 1}, "a position from 1"),
+        ({"choices": ["2", "4", "8"], "answer": "2"}, "an option's text"),
+    ],
+)
+def test_golds_that_could_be_read_in_two_ways_are_refused(read, row, rival):
+    with pytest.raises(UsageError, match=f"could be a position from 0 or .*{rival}"):
+        read([{"question": "Q"} | row])
+
+
+@pytest.mark.parametrize(
+    ("gold", "listed"), [("y", "- x\n- y"), ("B", "A. x\nB. y"), (0, "0. x\n1. y"), (2, "1. x\n2. y")]
+)
+def test_under_another_grader_the_options_are_listed_to_suit_the_gold(read, gold, listed):
+    rows = [{"question": "Q", "options": ["x", "y"], "answer": gold}]
+    [problem] = read(rows, grader="exact")
+    assert (problem.prompt, problem.gold, problem.grader) == (f"Q\n\n{listed}", str(gold), "exact")
+    assert read(rows, grader="exact", columns={"context": None})[0].prompt == "Q"
 
 
 def test_a_gold_that_is_no_option_is_named(read):
@@ -142,9 +163,13 @@ def test_a_gold_that_is_no_option_is_named(read):
         read([{"question": "Q", "choices": TEXTS, "answer": gold} for gold in "AE"])
 
 
-def test_a_row_that_names_another_grader_keeps_its_prompt_and_gold(read):
+def test_a_row_that_names_another_grader_keeps_its_gold(read):
     [problem] = read([{"question": "Q", "choices": TEXTS, "answer": "Blood", "grader": "exact"}])
-    assert (problem.prompt, problem.gold, problem.grader) == ("Q", "Blood", "exact")
+    assert (problem.prompt, problem.gold, problem.grader) == (
+        "Q\n\n- Coal\n- Blood\n- None",
+        "Blood",
+        "exact",
+    )
 
 
 def test_columns_called_a_and_b_need_not_be_options(read):

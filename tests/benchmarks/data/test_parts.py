@@ -201,3 +201,14 @@ def test_a_reply_is_found_in_a_chat_beside_a_question_that_gained_parts(read):
 def test_what_cannot_be_shown_is_refused_and_not_dropped(read, chat, fault):
     with pytest.raises(UsageError, match=f"line 1: .*{fault}"):
         read([{"messages": chat}], need_gold=False)
+
+
+def test_each_title_stays_with_its_passage(read):
+    [problem] = read([ROW | {"context": {"title": ["A", "B"], "sentences": [["a1", "a2"], ["b1"]]}}])
+    assert problem.prompt.split("\n\n") == ["A", "a1", "a2", "B", "b1", ROW["question"]]
+
+
+def test_golds_and_replies_follow_the_format_that_the_prompt_asks_for(read):
+    problems = read([{"prompt": "2+2? Use <answer> tags.", "completion": "Two and two. <answer>4</answer>"}])
+    [problem] = with_replies(problems, "p.jsonl", "gold", needed=True)
+    assert (problem.gold, problem.reply) == ("4", "<answer>4</answer>")
