@@ -21,17 +21,22 @@ _PROGRAM = re.compile(
 )
 
 
-def maths_fault(gold: str) -> str | None:
+def not_maths_fault(gold: str) -> str | None:
+    """Why the gold is not for the maths grader at all, though a user's function may have a use for it."""
     if is_placeholder(gold):
         return (
             f"the gold {gold[:60]!r} only marks a problem that has no final answer. "
-            "Remove the row, or grade it with a function of your own."
+            "Remove the row, or train on it with a function of your own."
         )
     if _PROGRAM.search(gold[:MAX_ANSWER_CHARACTERS]):
         return (
             f"the gold {gold[:60]!r} is a program, which cannot be compared as mathematics. "
-            "Grade it with a function of your own, as file.py:function."
+            "Train on it with a function of your own: data.grader=file.py:function."
         )
+    return None
+
+
+def maths_fault(gold: str) -> str | None:
     if len(gold) > MAX_ANSWER_CHARACTERS or _PROSE.search(gold):
         return f"the gold {gold[:60]!r}… is a whole solution. Keep only the final answer."
     if extract_answer(rf"\boxed{{{gold}}}") != gold:

@@ -5,6 +5,7 @@ from typing import Any
 
 from benchmarks.data.cells import CellError, check_no_decimal_comma, read_gold, read_nested
 from rewards.boxed import extract_all_answers, extract_answer, extract_reply
+from rewards.golds import not_maths_fault
 from rewards.grading import equivalent
 from rewards.replies import typed_json
 from rewards.verdict import unstyled
@@ -20,15 +21,23 @@ _WORD = re.compile(r"(?<![\\\w])[A-Za-z]{2,}\b")
 _WORDS_OF_A_SOLUTION = 8
 
 
-def read_problem_gold(value: Any, grader: str, separator: str | None) -> tuple[str, str]:
-    """As `read_gold`. `separator` is that of the table that the value came from, if any."""
+def read_problem_gold(
+    value: Any, grader: str, separator: str | None, *, graded: bool = True, join_boxes: bool = True
+) -> tuple[str, str]:
+    """As `read_gold`. `separator` is that of the table that the value came from, if any.
+
+    Unless a built-in grader will read the gold (`graded`), it may be a program or a placeholder.
+    Without `join_boxes`, a solution's gold is its last box.
+    """
     if separator == ";":
         check_no_decimal_comma(value)
     if grader == "verdict":
         value = _AS_VERDICT.get(str(value).strip(), value)
     elif grader in ("auto", "math") and isinstance(value, str):
-        value = _as_meant(value)
+        value = _as_meant(value, join_boxes)
     gold, grader = read_gold(value, grader)
+    if grader == "math" and graded and (fault := not_maths_fault(gold)):
+        raise CellError(fault)
     if grader == "math" and separator and _SPOILT.fullmatch(gold):
         raise CellError(
             f"the gold {gold!r} is a spreadsheet's date or error, as 1/2 or -x becomes. "
@@ -50,14 +59,16 @@ def boxed_answers(solution: str) -> list[str]:
     return parts[0] + parts[1]
 
 
-def _as_meant(text: str) -> Any:
+def _as_meant(text: str, join_boxes: bool) -> Any:
     """A list of answers that was saved as text is that list, and a solution's boxes together are its gold.
 
     JSON with several items stays text, as it may be the reply that is wanted.
     """
     if _LIST_OF_TEXTS.match(text) and isinstance(items := read_nested(text), list):
         return text if len(items) > 1 and typed_json(text) else items
-    if text.count("box") < 2 or "####" in text.rstrip().rpartition("\n")[2] or not extract_answer(text):
+    if not join_boxes or text.count("box") < 2:
+        return text
+    if "####" in text.rstrip().rpartition("\n")[2] or not extract_answer(text):
         return text
     answers = boxed_answers(text)
     labels = [label for answer in answers if (label := _OPTION_LABEL.fullmatch(unstyled(answer)))]

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rewards import Grade, grade
+from rewards.golds import not_maths_fault
 from rewards.grading import choose_grader, equivalent, gold_fault, read_answer
 
 # Model-labelled.
@@ -93,11 +94,6 @@ def test_each_grader_accepts_and_refuses_what_it_should(grader, gold, right, wro
         (" ", "exact", "empty"),
         ("So " + "we add the two and " * 4, "math", "whole solution"),
         (r"\frac{1}{2", "auto", "braces"),
-        ("notfound", "auto", "no final answer"),
-        (r"\text{See the solution.}", "math", "no final answer"),
-        ("证明见解析", "auto", "no final answer"),
-        ("def double(n):\n    return 2 * n", "auto", "program"),
-        ("#include <cstdio>\nint main() {}", "auto", "program"),
         ("42", "verdict", "not a verdict"),
         ("Paris", "choice", "label"),
         ("{'a': 1}", "json", "not JSON"),
@@ -112,7 +108,21 @@ def test_a_gold_that_nothing_could_match_is_explained(gold, grader, fault):
     "gold", ["None", "NA", "Unknown", r"\int(x+1)dx", "max(a, b)", "class 3", "f(x) = x"]
 )
 def test_an_answer_that_only_resembles_a_placeholder_or_a_program_is_a_gold(gold):
-    assert gold_fault(gold) is None
+    assert not_maths_fault(gold) is None
+
+
+@pytest.mark.parametrize(
+    ("gold", "fault"),
+    [
+        ("notfound", "no final answer"),
+        (r"\text{See the solution.}", "no final answer"),
+        ("证明见解析", "no final answer"),
+        ("def double(n):\n    return 2 * n", "program"),
+        ("#include <cstdio>\nint main() {}", "program"),
+    ],
+)
+def test_a_placeholder_or_a_program_is_no_maths_gold(gold, fault):
+    assert fault in not_maths_fault(gold)
 
 
 def test_repeating_a_placeholder_earns_nothing():
