@@ -22,10 +22,11 @@ REQUEST_FOR_A_BOX = re.compile(
 
 _ANSWER = r"(?:answer|result|verdict|solution|output|label|choice|option|letter|number|conclusion|prediction)"
 # Only an order counts, since the people in a puzzle may write one number on a board.
+_ORDER = r"(?:(?<![a-z] )|(?<=please )|(?<=must )|(?<=should )|(?<=then ))"
 _WRITE = (
-    r"(?:(?<![a-z] )|(?<=please )|(?<=must )|(?<=should )|(?<=then ))"
-    r"(?:put|give|write|provide|return|output|reply|respond|answer|print|state|format|wrap|enclose)"
+    rf"{_ORDER}(?:put|give|write|provide|return|output|reply|respond|answer|print|state|format|wrap|enclose)"
 )
+_END = rf"{_ORDER}(?:end|finish|conclude)"
 _LABEL = rf"(?:(?:final|correct|best|exact) )?(?:answer is\b|{_ANSWER}:)|final:"
 _QUOTE = r"(?<![\w.?!])[\"'`“‘]"
 _SENTENCE = r"[^.?\n]{0,60}"
@@ -47,6 +48,14 @@ _LABELLED_LINE = re.compile(
     rf"({_LABEL})|\b({_LABEL})\** ?(?:<[a-z]|\[[a-z]{{3}}|\{{[a-z]{{3}}|\$(?:answer|letter))",
     re.IGNORECASE,
 )
+_OTHER_LABEL = re.compile(
+    rf"\b{_END}\b{_SENTENCE}\bwith:?\s+(?:{_QUOTE}([a-z][\w ]{{0,20}}[:=])|(?-i:([A-Z_]{{2,20}}[:=])))",
+    re.IGNORECASE,
+)
+_LAST_LINE = re.compile(
+    rf"\b{_WRITE}\b{_SENTENCE}\b(?:on|in|as) (?:the|your) (?:last|final) line", re.IGNORECASE
+)
+_BOLD = re.compile(r"\b(?:answer|result) (?:in|between|with) \**(?:bold|double asterisks)", re.IGNORECASE)
 _JSON_KEY = re.compile(rf"[\"']((?:final_?)?{_ANSWER})[\"'] ?:", re.IGNORECASE)
 _DOUBLE_BRACKETS = re.compile(
     rf"\b{_ANSWER}\b{_SENTENCE}(?:double (?:square )?brackets|\[\[[a-z. ]{{1,20}}\]\])", re.IGNORECASE
@@ -54,12 +63,15 @@ _DOUBLE_BRACKETS = re.compile(
 _NOTHING_ELSE = re.compile(
     rf"\b{_WRITE} (?:with |using )?(?:(?:only|just) (?:with )?(?:[\w'’]+ ){{0,3}}?"
     rf"(?:{_ANSWER}|word|integer|digits?|yes|true)\b|(?<=with )(?:a single|one) (?:word|letter|number)\b"
-    rf"|(?:[\w'’]+ ){{0,3}}?(?:{_ANSWER}|no|false),? (?:only(?=[.:\n]|$)|and nothing else))",
+    rf"|(?:[\w'’]+ ){{0,3}}?(?:{_ANSWER}|no|false),? (?:only(?=[.:\n]|$)|and nothing else)"
+    rf"|the option\b{_SENTENCE} directly)",
     re.IGNORECASE,
 )
 _UNREADABLE = re.compile(
     rf"\b{_WRITE}\b{_SENTENCE}\b(?:in|as|with|inside|within) (?:an? )?(?:valid )?"
-    r"(?:json|yaml|xml|code block|code fence|(?<=answer in )bold)\b",
+    r"(?:json|yaml|xml|code block|code fence)\b"
+    rf"|\b{_ORDER}(?:enclose|wrap|surround) (?:the|your) (?:final )?answer (?:in|with|between)\b{_SENTENCE}"
+    rf"|\b{_END} (?:the|your) (?:reply|response) with\b{_SENTENCE}",
     re.IGNORECASE,
 )
 _JSON_VALUE = re.compile(r'\s*("(?:[^"\\]|\\.)*"|[^,}\n]*)')
@@ -97,15 +109,19 @@ def other_format(prompt: str) -> AnswerFormat | None:
         return _between(named[-1], f"{named[-1][0]}/{named[-1][1:]}")
     if _HASHES.search(prompt):
         return AnswerFormat(partial(_rest_of_line, re.compile("#{4,}")), "#### ")
-    if key := _JSON_KEY.search(prompt):
-        pattern = re.compile(f'"{key[1]}" ?:', re.IGNORECASE)
-        return AnswerFormat(partial(_json_value, pattern), f'{{"{key[1]}": "', '"}')
+    if key := _json_key(prompt):
+        pattern = re.compile(f'"{key}" ?:', re.IGNORECASE)
+        return AnswerFormat(partial(_json_value, pattern), f'{{"{key}": "', '"}')
     if _DOUBLE_BRACKETS.search(prompt):
         return _between("[[", "]]")
-    if lines := _LABELLED_LINE.findall(prompt):
+    if lines := _LABELLED_LINE.findall(prompt) or _OTHER_LABEL.findall(prompt):
         label = "".join(lines[-1])
-        marker = re.escape(label).replace(":", r"\**:") + (r"\b\**:?" if label[-1] != ":" else "")
+        marker = re.escape(label).replace(":", r"\**:") + (r"\b\**:?" if label[-1].isalpha() else "")
         return AnswerFormat(partial(_rest_of_line, re.compile(rf"\b{marker}", re.IGNORECASE)), f"{label} ")
+    if _BOLD.search(prompt):
+        return AnswerFormat(_last_bold, "**", "**")
+    if _LAST_LINE.search(prompt):
+        return AnswerFormat(lambda reply: extract_answer(reply) or reply.rpartition("\n")[2].strip("* "))
     return WHOLE_REPLY if _NOTHING_ELSE.search(prompt) else None
 
 
@@ -116,11 +132,18 @@ def unreadable_request(prompt: str) -> str | None:
 
 
 def prompt_of(row: Mapping[str, Any]) -> str:
-    """Return the text of a stored row's prompt, which may be a chat, or "" if it has none."""
+    """Return the text of a stored row's system message and prompt, which may be a chat."""
     prompt = next(filter(None, map(row.get, _PROMPT_COLUMNS)), "")
     if isinstance(prompt, list):
-        return "\n".join(str(turn.get("content")) for turn in prompt if isinstance(turn, dict))
-    return str(prompt)
+        prompt = "\n".join(str(turn.get("content")) for turn in prompt if isinstance(turn, dict))
+    return "\n".join(map(str, filter(None, [row.get("system"), row.get("system_prompt"), prompt])))
+
+
+def _json_key(prompt: str) -> str | None:
+    """Any key but `answer` may be in the problem's own data, so it counts only where JSON is asked for."""
+    keys = _JSON_KEY.findall(prompt)
+    named = [key for key in keys if "answer" in key.lower()]
+    return next(reversed(named or (keys if keys and _UNREADABLE.search(prompt) else [])), None)
 
 
 def _between(opening: str, closing: str) -> AnswerFormat:
@@ -137,6 +160,11 @@ def _rest_of_line(marker: re.Pattern[str], reply: str) -> str | None:
     rest = _after_last(marker, reply)
     line = rest.lstrip("* \t\r\n").partition("\n")[0]
     return extract_answer(rest) or line.rstrip().removesuffix("**.").removesuffix("**").strip("` ") or None
+
+
+def _last_bold(reply: str) -> str | None:
+    spans = reply.split("**")[1:-1:2]
+    return extract_answer(reply) or (spans[-1].strip() if spans else None)
 
 
 def _json_value(key: re.Pattern[str], reply: str) -> str | None:

@@ -130,7 +130,7 @@ def _read_case(completion: str, gold: str, grader: str, prompt: str = "") -> tup
 def _read(rule: Rule, completion: str, prompt: str, gold: str = "") -> str | None:
     formats = requested_formats(prompt)
     # A gold that is itself written in the requested format stands for the whole reply.
-    if rule.read is extract_reply and any(place.read(gold) for place in formats):
+    if rule.read is extract_reply and any(place.read(gold) not in (None, gold.strip()) for place in formats):
         formats = ()
     if rule is GRADERS["json"]:  # a key in the prompt describes the object, and is no place for it
         formats = tuple(place for place in formats if not place.opening.startswith("{"))

@@ -103,7 +103,7 @@ def _missing_instruction(problem: Problem, messages: list[Message], style: Promp
         return None
     if problem.gold is None and VERDICT_BOX.search(text):
         return None
-    if style.version > 1 and _has_its_own_format(problem, text):
+    if style.version > 1 and _has_its_own_format(problem, messages):
         return None
     if problem.grader == "choice":
         return _CHOICE_INSTRUCTION.format(label="number" if (problem.gold or "").isdigit() else "letter")
@@ -114,8 +114,9 @@ def _missing_instruction(problem: Problem, messages: list[Message], style: Promp
     return _YES_NO_INSTRUCTION if plain_text(problem.gold or "") in ("yes", "no") else _VERDICT_INSTRUCTION
 
 
-def _has_its_own_format(problem: Problem, text: str) -> bool:
+def _has_its_own_format(problem: Problem, messages: list[Message]) -> bool:
     """Whether the prompt asks for something other than a box. Refuse one that could then not be graded."""
+    text = "\n".join(message.content for message in messages if message.role in ("system", "user"))
     request = unreadable_request(text)
     if request and problem.gold is not None:
         raise UsageError(

@@ -1,6 +1,6 @@
 import pytest
 
-from rewards.answer_format import other_format, requested_formats, unreadable_request
+from rewards.answer_format import other_format, prompt_of, requested_formats, unreadable_request
 from rewards.grading import grade
 
 # A request, and a reply in that format with @ for the answer.
@@ -21,8 +21,14 @@ FORMATS = [
     ('End with "Therefore, the answer is X".', "Therefore, the answer is: **@**."),
     ("Your reply must end in\nRESULT: <number>", "RESULT: @"),
     ('Reply in JSON, as {"steps": "...", "answer": ...}.', '```json\n{"steps": "7", "answer": @}\n```'),
+    ('Respond in JSON, such as {"result": 0}.', '{"result": @}'),
     ('Use the answer field, e.g., "answer": "C".', '"answer": "@"'),
     ("Put your answer in double square brackets.", "It is [[@]]."),
+    ('Finish with "A: <number>".', "7\nA: @"),
+    ("End your reply with a line that starts with OUT= and the number.", "7\nOUT=@"),
+    ("Put the final answer on the last line.", "Not 7.\n@"),
+    ("Give your answer in bold.", "**Step 1** It is **@**."),
+    ("Answer with the option's number from the choices directly.", "@"),
     ("Reply with only the number.", "@"),
     ("Give the final answer and nothing else.", "<think>7</think>@."),
 ]
@@ -85,8 +91,20 @@ def test_latex_in_a_json_string_keeps_its_backslash():
         "Question: 2+2?\nAnswer:",
         "Write your answer in the form a+bi, using only integers.",
         "Find the number of paths in the grid [[1, 2], [3, 4]].",
+        "They write one number on the last line, and end with A: 3.",
+        'Double the value in {"number": 5}.',
         "A file is stored as JSON. How many bytes has it?",
     ],
 )
 def test_a_problems_own_words_are_no_request_for_a_format(prompt):
     assert (requested_formats(prompt), unreadable_request(prompt)) == ((), None)
+
+
+def test_a_stored_row_may_ask_for_the_format_in_its_system_message():
+    row = {"system": "Use <answer> tags.", "prompt": [{"role": "user", "content": "2+2?"}]}
+    assert grade("<answer>4</answer>", "4", prompt=prompt_of(row)).correct
+
+
+@pytest.mark.parametrize("prompt", ["Wrap your answer in «».", "End your reply with a star and the sum."])
+def test_a_format_that_is_not_known_is_told_from_none(prompt):
+    assert unreadable_request(prompt) == prompt.rstrip(".")

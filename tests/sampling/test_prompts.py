@@ -170,3 +170,8 @@ def test_a_format_with_no_known_place_for_the_answer_is_refused(build):
         build(asked)
     assert build(asked, gold=None, chat_template=None).text == f"{asked}\n"
     assert build(asked, instruction="Box it.", chat_template=None).text == f"{asked}\nBox it.\n"
+
+
+def test_a_tools_result_is_no_request_for_a_format(build):
+    chat = (Message("user", "2+2?"), Message("tool", '{"answer": 4}'))
+    assert "boxed" in build(chat).text
