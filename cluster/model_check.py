@@ -3,6 +3,7 @@
 import inspect
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 import sampling.libraries
 
@@ -21,6 +22,7 @@ from cluster.recipes.schema import Recipe
 from sampling.models import ModelSource
 from sampling.records.errors import UsageError
 from sampling.records.remote.folder import is_url
+from sampling.rope import long_rope_threshold
 from sampling.sources.remote import fetch_verified, outline
 from sampling.sources.steps import saved_in
 from sampling.tokenizer import Tokenizer
@@ -35,10 +37,12 @@ _LOADING_ARGUMENTS = (
     "trust_remote_code",
     "use_kernels",
 )
+_SPACED_TEXT = "a 1 b"
 _REMEDY = (
     "Set model to a hub name, such as HuggingFaceTB/SmolLM2-135M-Instruct, or to a folder with config.json, "
     "weights and a tokenizer. A gated model needs HF_TOKEN."
 )
+_TRUST = "It runs code of its own. If you trust it, add model_args.trust_remote_code=true."
 
 
 def starting_model(recipe: Recipe, weights: bool = True) -> ModelSource:
@@ -64,11 +68,12 @@ def check_model(model: ModelSource) -> tuple[PreTrainedConfig, Tokenizer]:
     try:
         config, tokenizer = model.config(), Tokenizer(model)
         has_weights = not model.has_weights or any(
-            has_file(model.name, file, revision=model.args.get("revision")) for file in _WEIGHT_FILES
+            has_file(model.name, file, **model.download_args) for file in _WEIGHT_FILES
         )
     except (OSError, ValueError, TypeError, ImportError) as error:
+        remedy = _TRUST if "trust_remote_code" in str(error) else _REMEDY
         raise UsageError(
-            f"Cannot load the model {model.name}: {str(error).splitlines()[0]}\n{_REMEDY}"
+            f"Cannot load the model {model.name}: {str(error).splitlines()[0]}\n{remedy}"
         ) from error
     remote = "AutoModelForCausalLM" in getattr(config, "auto_map", {})
     # BERT can be built as a causal model, and GPT-NeoX is one though its `is_decoder` is false.
@@ -78,9 +83,8 @@ def check_model(model: ModelSource) -> tuple[PreTrainedConfig, Tokenizer]:
         raise UsageError(f"{model.name} ({config.model_type}) is not a causal language model.\n{_REMEDY}")
     if not has_weights:
         raise UsageError(f"The model {model.name} has no weights that transformers can load.\n{_REMEDY}")
-    # For a folder with no tokenizer files, `transformers` makes up a tokenizer with no vocabulary.
-    if not tokenizer.decode(tokenizer.encode(["a 1"], templated=True)[0].tolist()).count("1"):
-        raise UsageError(f"The model {model.name} has no tokenizer.\n{_REMEDY}")
+    check_unquantised(model, config)
+    _check_tokenizer(model, tokenizer)
     _check_arguments(model, config)
     for file in folder.glob("*.safetensors"):
         try:
@@ -90,6 +94,42 @@ def check_model(model: ModelSource) -> tuple[PreTrainedConfig, Tokenizer]:
                 f"{file} is cut short, or is only a Git LFS pointer. Download it again."
             ) from error
     return config, tokenizer
+
+
+def check_unquantised(model: ModelSource, config: PreTrainedConfig) -> None:
+    """Refuse a quantised model: its weights have no gradient, and an engine could not be sent new ones."""
+    if "quantization_config" in model.args:
+        raise UsageError("retainrl trains only unquantised weights. Drop model_args.quantization_config.")
+    if settings := getattr(config, "quantization_config", None):
+        raise UsageError(
+            f"{model.name} is quantised ({settings.get('quant_method', 'bitsandbytes')}), and retainrl "
+            "trains only unquantised weights, with or without LoRA. Set model to its bf16 version."
+        )
+
+
+def check_length(config: PreTrainedConfig, longest: int) -> None:
+    """Refuse sequences of `longest` tokens if the learner and an engine would give them other positions."""
+    if (threshold := long_rope_threshold(config)) and longest > threshold:
+        raise UsageError(
+            f"A prompt and its completion may come to {longest:,} tokens, but past {threshold:,} this "
+            "model's LongRoPE changes its frequencies, and the learner and the engine would change at "
+            "different points. Lower rollout.max_prompt_tokens, rollout.max_new_tokens or "
+            "eval.max_new_tokens, or use the long frequencies throughout: set "
+            "model_args.rope_parameters.short_factor to the model's long_factor."
+        )
+
+
+def _check_tokenizer(model: ModelSource, tokenizer: Tokenizer) -> None:
+    decoded = tokenizer.decode(tokenizer.encode([_SPACED_TEXT], templated=True)[0].tolist())
+    # For a folder with no tokenizer files, `transformers` makes up a tokenizer with no vocabulary.
+    if "1" not in decoded:
+        raise UsageError(f"The model {model.name} has no tokenizer.\n{_REMEDY}")
+    if len(decoded.split()) != len(_SPACED_TEXT.split()):
+        raise UsageError(
+            f"The tokenizer of {model.name} turns {_SPACED_TEXT!r} into {decoded!r}, so the model would be "
+            "trained on garbled text. Check its tokenizer.json, and the tokenizer_class in its "
+            "tokenizer_config.json."
+        )
 
 
 def _check_arguments(model: ModelSource, config: PreTrainedConfig) -> None:
@@ -116,9 +156,10 @@ def download_weights(model: ModelSource) -> None:
     """Fetch a hub model here, where the user sees the progress, for actors that share this machine."""
     if Path(model.name).is_dir() or is_offline_mode():
         return
-    revision = resolve_revision(model.name, revision=model.args.get("revision")).resolved
-    if has_file(model.name, SAFE_WEIGHTS_NAME, revision=revision):
+    revision = resolve_revision(model.name, **model.download_args).resolved
+    pinned: dict[str, Any] = model.download_args | {"revision": revision}
+    if has_file(model.name, SAFE_WEIGHTS_NAME, **pinned):
         # By name: `snapshot_download` silently fetches nothing from a mirror that does not list its files.
-        hf_hub_download(model.name, SAFE_WEIGHTS_NAME, revision=revision)
+        hf_hub_download(model.name, SAFE_WEIGHTS_NAME, **pinned)
     else:
-        snapshot_download(model.name, revision=revision, allow_patterns="model*.safetensors*")
+        snapshot_download(model.name, **pinned, allow_patterns="model*.safetensors*")

@@ -1,5 +1,6 @@
 """Naming a model and loading it with `transformers`, the same way in the learner and the engines."""
 
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,9 +18,16 @@ from transformers import (
     PreTrainedConfig,
     PreTrainedModel,
     PreTrainedTokenizerBase,
+    TokenizersBackend,
 )
+from transformers.utils import cached_file
 
-HUB_ARGUMENTS = ("revision", "trust_remote_code")
+from sampling.records.credentials import hide_secrets
+from sampling.rope import ROPE_ARGUMENTS, intended_rope, rope_of
+
+HUB_ARGUMENTS = ("revision", "token", "trust_remote_code")
+_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json")
+_ROUND_TRIP_TEXT = "Let x ∈ ℝ and n ≥ 2.\nThen  x² > 0."
 
 
 @dataclass(frozen=True)
@@ -39,24 +47,25 @@ class ModelSource:
     @property
     def hub_args(self) -> dict[str, Any]:
         """The arguments that choose the files, which tokenizers and vLLM need too."""
-        return {key: self.args[key] for key in HUB_ARGUMENTS if key in self.args}
+        given = {key: self.args[key] for key in HUB_ARGUMENTS if self.args.get(key) is not None}
+        return {"trust_remote_code": False} | given  # left open, `transformers` would ask on stdin
+
+    @property
+    def download_args(self) -> dict[str, Any]:
+        """The arguments for fetching one of a hub model's files."""
+        return {key: self.args.get(key) for key in ("revision", "token")}
 
     @cached_property
     def _arguments(self) -> dict[str, Any]:
         """Rope settings are merged into the model's own, since `transformers` would replace them whole."""
-        arguments = dict(self.args)
-        rope = {
-            **(arguments.pop("rope_scaling", None) or {}),
-            **(arguments.pop("rope_parameters", None) or {}),
-        }
-        if "type" in rope:  # the older name, which many model cards still give
-            rope["rope_type"] = rope.pop("type")
-        if "rope_theta" in arguments:
-            rope["rope_theta"] = arguments.pop("rope_theta")
-        if rope:
-            own = getattr(AutoConfig.from_pretrained(self.name, **self.hub_args), "rope_parameters", None)
-            arguments["rope_parameters"] = {**(own or {}), **rope}
-        return arguments
+        arguments = {key: value for key, value in self.args.items() if key not in ROPE_ARGUMENTS}
+        arguments |= self.hub_args
+        config = AutoConfig.from_pretrained(self.name, **self.hub_args)
+        if (rope := intended_rope(rope_of(config), self.args)) == rope_of(config):
+            return arguments
+        if config.get_text_config() is config:
+            return arguments | {"rope_parameters": rope}
+        return arguments | {"text_config": {**arguments.get("text_config", {}), "rope_parameters": rope}}
 
     def skeleton(self) -> PreTrainedModel:
         """The architecture without weights, which costs no memory."""
@@ -64,7 +73,7 @@ class ModelSource:
             return self._untrained()
 
     def _untrained(self, **arguments: Any) -> PreTrainedModel:
-        trusted = self.args.get("trust_remote_code")
+        trusted = self.hub_args["trust_remote_code"]
         return AutoModelForCausalLM.from_config(self.config(), trust_remote_code=trusted, **arguments)
 
     def config(self) -> PreTrainedConfig:
@@ -80,11 +89,21 @@ class ModelSource:
         if not self.has_weights:
             return self._untrained(dtype=dtype).eval()
         model = AutoModelForCausalLM.from_pretrained(self.name, **self._arguments, dtype=dtype).eval()
-        model.name_or_path = self.copy_of or self.name  # PEFT records this as an adapter's base
+        model.name_or_path = hide_secrets(self.copy_of or self.name)  # PEFT records this as an adapter's base
         return model
 
     def tokenizer(self) -> PreTrainedTokenizerBase:
-        return AutoTokenizer.from_pretrained(self.tokenizer_name or self.name, **self.hub_args)
+        """Load the tokenizer, as its `tokenizer.json` has it if the class that it names would garble text.
+
+        `transformers` rebuilds a named class's rules around the file's vocabulary. DeepSeek-R1-0528-Qwen3-8B
+        names Llama's for a byte-level vocabulary, and so would lose every space and symbol.
+        """
+        name = self.tokenizer_name or self.name
+        tokenizer = AutoTokenizer.from_pretrained(name, **self.hub_args)
+        if _keeps_text(tokenizer) or not self._file(name, "tokenizer.json"):
+            return tokenizer
+        as_saved = TokenizersBackend.from_pretrained(name, **self.download_args)
+        return as_saved if _keeps_text(as_saved) else tokenizer
 
     def save(self, model: PreTrainedModel, weights: dict[str, torch.Tensor], folder: Path) -> None:
         """Write a folder that is this model in all but its weights."""
@@ -96,6 +115,25 @@ class ModelSource:
             model.generation_config = GenerationConfig(eos_token_id=stops)
         model.save_pretrained(folder, state_dict=weights)
         self.tokenizer().save_pretrained(folder)
+        if model.config.get_text_config() is not model.config:  # vLLM wants these with a vision tower
+            for name in _PROCESSOR_FILES:
+                if file := self._file(self.name, name):
+                    shutil.copyfile(file, folder / name)
+
+    def _file(self, repository: str, name: str) -> str | None:
+        """Return the path of a folder's or a hub model's file, or None if it has no such file."""
+        return cached_file(
+            repository,
+            name,
+            **self.download_args,
+            _raise_exceptions_for_missing_entries=False,
+            _raise_exceptions_for_connection_errors=False,
+        )
+
+
+def _keeps_text(tokenizer: PreTrainedTokenizerBase) -> bool:
+    token_ids = tokenizer.encode(_ROUND_TRIP_TEXT, add_special_tokens=False)
+    return tokenizer.decode(token_ids, clean_up_tokenization_spaces=False).strip() == _ROUND_TRIP_TEXT
 
 
 def compute_dtype(device: torch.device) -> torch.dtype:

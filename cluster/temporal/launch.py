@@ -72,10 +72,13 @@ def launch_fleet(
     engines = len(seats) - scores_on_a_model
     names = []
     for lineup in lineups:
-        name, reason = choose_engine(recipe.rollout.engine, device, lineup.config)
+        kin = lineup.kin
+        swaps = len(kin.models.keys() - kin.adapters) > 1 or not kin.source.has_weights
+        merges = any(saved.base and digest not in kin.adapters for digest, saved in kin.models.items())
+        name, reason = choose_engine(recipe.rollout.engine, device, lineup.config, swaps or merges)
         check_tensor_parallel(name, lineup.config, cluster.tensor_parallel)
         names.append(name)
-        _log.info("%d model(s) on %s share the %s engine: %s.", len(lineup.kin.models), device, name, reason)
+        _log.info("%d model(s) on %s share the %s engine: %s.", len(kin.models), device, name, reason)
 
     with ExitStack() as cleanup:
         cleanup.enter_context(shipping())

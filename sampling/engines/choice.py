@@ -4,6 +4,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import metadata
+from importlib.util import find_spec
 from typing import Any, Literal
 
 import torch
@@ -11,6 +12,8 @@ from transformers import PreTrainedConfig
 
 from sampling.engines.protocol import Engine
 from sampling.engines.transformers_engine import TransformersEngine
+from sampling.engines.vllm_model import runs_without_towers
+from sampling.gpus import check_gpus
 from sampling.models import ModelSource, compute_dtype
 from sampling.records.errors import UsageError
 
@@ -18,6 +21,7 @@ EngineName = Literal["vllm", "transformers"]
 
 # From `CPUAttentionBackend.get_supported_head_sizes`.
 _CPU_HEAD_SIZES = (32, 64, 80, 96, 112, 128, 160, 192, 224, 256, 512)
+_EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,8 @@ class EngineSpec:
     def start(self) -> Engine:
         device = torch.device(self.device)
         sleeps = self.sleeps and device.type == "cuda"
+        if device.type == "cuda":
+            check_gpus(triton=self.name == "vllm")
         if self.name == "transformers":
             return TransformersEngine(self.model, device, sleeps)
         from sampling.engines.vllm_engine import VllmEngine
@@ -71,12 +77,22 @@ def check_engine(wanted: str) -> None:
 
 
 def choose_engine(
-    wanted: EngineName | Literal["auto"], device: str, config: PreTrainedConfig
+    wanted: EngineName | Literal["auto"],
+    device: str,
+    config: PreTrainedConfig,
+    new_weights: bool = True,
+    installed: bool = True,
 ) -> tuple[EngineName, str]:
-    """The engine for this device and model, and the reason."""
+    """Return the engine for this device and model, and the reason.
+
+    `new_weights` is whether its weights will be replaced. Unless the choice is for what is `installed` here,
+    vLLM is taken to be there in a build for the device.
+    """
     if wanted == "transformers":
         return wanted, "as the recipe asks"
-    obstacle = _obstacle_to_vllm(device, config.get_text_config())
+    obstacle = (installed and _obstacle_in_install(device, config)) or _obstacle_in_model(
+        device, config, new_weights
+    )
     if obstacle is None:
         return "vllm", "as the recipe asks" if wanted == "vllm" else f"its build fits the {device} device"
     if wanted == "vllm":
@@ -104,13 +120,29 @@ def check_tensor_parallel(engine_name: EngineName, config: PreTrainedConfig, n: 
         )
 
 
-def _obstacle_to_vllm(device: str, config: PreTrainedConfig) -> str | None:
+def _obstacle_in_install(device: str, config: PreTrainedConfig) -> str | None:
     built_for = vllm_device()
     if built_for is None:
         return "vLLM is not installed (it comes with the `vllm` extra)"
     if built_for != device:
         return f"the installed vLLM is built for {built_for} and this run is on {device}"
-    head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    if device == "cpu" and head_size not in _CPU_HEAD_SIZES:
+    if device == "cuda" and config.model_type.startswith("qwen3_5") and not find_spec("torchvision"):
+        return "vLLM's Qwen3.5 needs torchvision, which is not installed"
+    return None
+
+
+def _obstacle_in_model(device: str, config: PreTrainedConfig, new_weights: bool) -> str | None:
+    text = config.get_text_config()
+    reloads = new_weights or runs_without_towers(config)
+    if reloads and text.model_type == "gpt_oss":
+        return "vLLM drops gpt-oss's experts and attention sinks from new weights"
+    if device != "cpu":
+        return None
+    if reloads and any(getattr(text, count, None) for count in _EXPERT_COUNTS):
+        return "vLLM's CPU build garbles a mixture of experts that is given new weights"
+    if "linear_attention" in (getattr(text, "layer_types", None) or ()):
+        return "on a CPU, vLLM cannot run linear attention with seeded samples and a prefix cache"
+    head_size = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
+    if head_size not in _CPU_HEAD_SIZES:
         return f"vLLM has no CPU kernel for attention heads of size {head_size}"
     return None

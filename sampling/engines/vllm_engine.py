@@ -9,14 +9,13 @@ from unittest.mock import patch
 
 import torch
 from transformers import PreTrainedModel
-from transformers.conversion_mapping import get_model_conversion_mapping
-from transformers.core_model_loading import revert_weight_conversion
 
 from sampling.engines.buckets import pack, share
 from sampling.engines.feed import Weights
 from sampling.engines.memory import CPU_CACHE_BYTES, is_out_of_memory
 from sampling.engines.nucleus import outside_nucleus
 from sampling.engines.protocol import Draw
+from sampling.engines.vllm_model import VllmModel
 from sampling.models import ModelSource, compute_dtype
 from sampling.records.errors import UsageError
 from sampling.records.rollout import Completion
@@ -86,32 +85,31 @@ class VllmEngine:
         sleeps: bool = False,
     ) -> None:
         """`max_tokens` bounds a prompt with its completion. `arguments` go to `vllm.LLM`, over ours."""
-        self._tokenizer, self._skeleton = Tokenizer(model), model.skeleton()
+        self._tokenizer = Tokenizer(model)
+        self._model = VllmModel(model, self._tokenizer.pretrained)
         ours = {
             "dtype": compute_dtype(device),
             "max_model_len": max_tokens,
             "enable_prefix_caching": True,
             # After the temperature, as the learner takes them.
             "logprobs_mode": "processed_logprobs",
-            "hf_overrides": model.config_overrides(),
-            "tokenizer": model.tokenizer_name or model.name,
-            "load_format": "auto" if model.has_weights else "dummy",
             "enable_sleep_mode": sleeps and device.type == "cuda",
             "tensor_parallel_size": tensor_parallel,
             **(_SPLIT_ARGUMENTS if tensor_parallel > 1 else {}),
-            **model.hub_args,
-            **(_lora_arguments(adapter_ranks, device, self._skeleton) if adapter_ranks else {}),
+            **self._model.arguments,
+            **(_lora_arguments(adapter_ranks, device, self._model.skeleton) if adapter_ranks else {}),
             **(CPU_ARGUMENTS if device.type == "cpu" else {}),
         }
-        self._llm = _start(model.name, {**ours, **arguments}, device)
+        self._llm = _start(self._model.name, {**ours, **arguments}, device)
         self._split, self._sleeps = tensor_parallel > 1, sleeps
         self._asleep: set[str] = set()
-        self._converts = bool(get_model_conversion_mapping(self._skeleton, add_legacy=False))
         eager = self._llm.llm_engine.model_config.enforce_eager
         self._sampler = quick_sampler if device.type == "cpu" and eager else nullcontext
-        self._adapters: dict[str, int] = {}
+        self._adapters: dict[str, LoRARequest] = {}
         self._tokens: dict[int, Sequence[int]] = {}
         self._given: dict[int, list[int]] = {}
+        if self._model.needs_weights:
+            self.load_weights(model.load(compute_dtype(device)).state_dict().items())
 
     def add(self, draws: Sequence[Draw]) -> None:
         if self._asleep:  # vLLM would take the draws and never run them
@@ -159,7 +157,7 @@ class VllmEngine:
     def load_weights(self, weights: Iterable[tuple[str, torch.Tensor]]) -> None:
         self._wake("weights")
         # One call for all of them: vLLM finalises any layer that a call leaves half loaded.
-        with _errors_held_back(self._as_saved(weights) if self._converts else weights) as saved:
+        with _errors_held_back(self._model.as_saved(weights)) as saved:
             if self._split:
                 self._load_split(saved)
             else:
@@ -220,13 +218,10 @@ class VllmEngine:
         """vLLM caches adapters by number and prefixes by name, so each folder has its own of both."""
         if draw.adapter is None:
             return None
-        number = self._adapters.setdefault(draw.adapter, len(self._adapters) + 1)
-        return LoRARequest(draw.adapter, number, draw.adapter)
-
-    def _as_saved(self, weights: Iterable[tuple[str, torch.Tensor]]) -> Iterator[tuple[str, torch.Tensor]]:
-        """vLLM wants a checkpoint's layout, and `transformers` fuses or renames some tensors in memory."""
-        for name, tensor in weights:
-            yield from revert_weight_conversion(self._skeleton, {name: tensor}).items()
+        if draw.adapter not in self._adapters:
+            number, folder = len(self._adapters) + 1, self._model.adapter(draw.adapter)
+            self._adapters[draw.adapter] = LoRARequest(draw.adapter, number, folder)
+        return self._adapters[draw.adapter]
 
     def _completion(self, tokens: list[int], ranks: Sequence[Any], truncated: bool) -> Completion:
         logprobs = [ranked[token].logprob for token, ranked in zip(tokens, ranks, strict=True)]
