@@ -14,6 +14,7 @@ from torch import Tensor
 from rl.batches import Batch, Trajectory
 from rl.losses import kl_penalty, mismatch_weight
 from rl.objectives import IMITATION
+from rl.offload import Offloaded
 from rl.packing import Costs, pack
 from rl.policy import Policy
 from rl.settings import Dials, Learning
@@ -38,7 +39,9 @@ class Learner:
 
         self._source, self._learning, self._adapter = source, learning, None
         self._device = device
-        self._reference = frozen(load(), learning) if learning.reference and not learning.lora else None
+        self._reference, self._reference_weights = None, Offloaded()
+        if learning.reference and not learning.lora:
+            self._reference, self._reference_weights = frozen(load(), learning)
         self.policy = load()
         if learning.lora:
             from rl.lora import Adapter
@@ -66,13 +69,14 @@ class Learner:
             for n, own in enumerate(shares)
         ]
         replayed = self._share(IMITATION.trajectories(replay)) if replay else []
-        with torch.no_grad():  # what teaches nothing is only measured
+        with torch.no_grad():  # what teaches nothing is only measured, and there is then no reference
             idle = self._share([trajectory for _, own in parts for trajectory in own])
             sums = [self._accumulate(batch, None, 0) for batch in idle] * learning.passes
 
         replay_loss, norms = torch.zeros(1, device=self.policy.model.device), []
         for share, own in [*zip(shares, olds, strict=True)] * learning.passes:
-            sums += [self._accumulate(batch, old, dials.kl) for batch, old in zip(share, own, strict=True)]
+            with self._reference_weights.on_device():
+                sums += [self._accumulate(b, old, dials.kl) for b, old in zip(share, own, strict=True)]
             for batch in replayed:
                 replay_loss += self._replay(batch, dials.replay)
             norms.append(self._optimiser.step(dials.lr))

@@ -33,6 +33,7 @@ class Learning:
     gradient_checkpointing: bool = False
     zero: int = 0
     offload: Literal["optimizer", "all"] | None = None
+    offload_idle: bool = False
     deepspeed: Mapping[str, Any] = field(default_factory=dict)
 
 

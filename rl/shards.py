@@ -5,9 +5,9 @@ first step, and at stage 3 cannot set a parameter whose size the number of ranks
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -41,12 +41,28 @@ class Shard:
         rows = self._rows() if self.steps else self._rows()[:1]
         return torch.stack([row[start : start + len(span)].cpu() for row in rows]).float()
 
-    def restart(self, steps: int) -> None:
-        """Set Adam's count, giving it the moments that it would otherwise make at its first step."""
-        if steps and not self.adam:
+    @property
+    def tensors(self) -> list[Tensor]:
+        """The master weights, and Adam's moments once it has them."""
+        return [self.master, *(self.adam[moment] for moment in _MOMENTS if self.adam)]
+
+    def make_moments(self) -> None:
+        """Give Adam the state that it would make at its first step, unless it has one."""
+        if not self.adam:
             # Fused Adam wants its count in fp32, on the device of the weights.
             self.adam["step"] = self.master.new_zeros((), dtype=torch.float32)
             self.adam.update({moment: torch.zeros_like(self.master) for moment in _MOMENTS})
+
+    def through(self, view: Callable[[Tensor], Tensor]) -> "Shard":
+        """Return this shard with a `view` of each of the optimiser's tensors in its place."""
+        if not self.adam:  # `restart` must be able to give the optimiser itself its moments
+            return self
+        return replace(self, master=view(self.master), adam={key: view(t) for key, t in self.adam.items()})
+
+    def restart(self, steps: int) -> None:
+        """Set Adam's count, giving it the moments that it would otherwise make at its first step."""
+        if steps:
+            self.make_moments()
         if self.adam:
             self.adam["step"].fill_(steps)
 
@@ -58,8 +74,7 @@ class Shard:
             _copy_overlap(row.narrow(0, self.offset, len(self.held)), self.held.start, source, span.start)
 
     def _rows(self) -> list[Tensor]:
-        moments = [self.adam[moment] for moment in _MOMENTS if self.adam]
-        return [own.detach().view(-1) for own in (self.master, *moments)]
+        return [tensor.detach().view(-1) for tensor in self.tensors]
 
 
 def locate(engine: DeepSpeedEngine, parameters: Mapping[str, Tensor]) -> dict[str, Shard]:

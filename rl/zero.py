@@ -12,6 +12,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from rl import native_state, shards, state
+from rl.offload import Offloaded
 from rl.settings import Learning
 from sampling.records.errors import UsageError
 
@@ -48,6 +49,9 @@ class ZeroOptimiser:
             self._adamw.state.clear()
             # A lone rank would copy all its gradients only to send them to itself.
             self.engine.enable_backward_allreduce = dist.get_world_size() > 1
+        self._idle = Offloaded()
+        if learning.offload_idle and not self.engine.zero_offload_optimizer():
+            self._idle = Offloaded(self._idle_between_updates(module))
 
     def backward(self, loss: Tensor) -> None:
         """Add this rank's share of the step's loss. DeepSpeed averages over ranks, and we want the sum."""
@@ -57,7 +61,8 @@ class ZeroOptimiser:
         """Update the weights. Gives the norm before clipping, or None if it was not finite: no update."""
         for group in self._adamw.param_groups:
             group["lr"] = lr
-        self.engine.step()
+        with self._idle.on_device():
+            self.engine.step()
         if not self.engine.was_step_applied():
             return None
         norm = self._norm if self._clips_itself else float(self.engine.get_global_grad_norm())
@@ -68,18 +73,30 @@ class ZeroOptimiser:
         if shards.on_nvme(self.engine):
             native_state.save(self.engine, folder, self._has_frozen)
         else:
-            state.save(shards.locate(self.engine, self._trained), folder, self._replicated)
+            state.save(self._shards(), folder, self._replicated)
 
     def load(self, folder: Path) -> None:
         """`folder` need hold only this rank's `state_files`."""
         if native_state.is_in(folder):
-            native_state.load(self.engine, folder, self._has_frozen)
+            with self._idle.on_device():
+                native_state.load(self.engine, folder, self._has_frozen)
         elif shards.on_nvme(self.engine):
             raise UsageError("This state was saved without offloading to NVMe. Drop it from train.deepspeed.")
         else:
-            own = shards.locate(self.engine, self._trained)
             with shards.rewriting(self.engine):
-                state.load(own, folder, self._replicated, self.engine.device)
+                state.load(self._shards(), folder, self._replicated, self.engine.device)
+
+    def _shards(self) -> dict[str, shards.Shard]:
+        located = shards.locate(self.engine, self._trained)
+        return {name: shard.through(self._idle.on_host) for name, shard in located.items()}
+
+    def _idle_between_updates(self, module: torch.nn.Module) -> list[Tensor]:
+        """Return Adam's moments, and the master weights where the passes have weights of their own."""
+        in_use = {tensor.untyped_storage() for tensor in _held_weights(module)}
+        located = shards.locate(self.engine, self._trained).values()
+        for shard in located:
+            shard.make_moments()
+        return [t for shard in located for t in shard.tensors if t.untyped_storage() not in in_use]
 
     def _clip_or_drop(self, parameters: list[torch.nn.Parameter]) -> None:
         self._norm = float(torch.nn.utils.clip_grad_norm_(parameters, self._max_norm))
@@ -87,12 +104,25 @@ class ZeroOptimiser:
             self._adamw.zero_grad(set_to_none=True)
 
 
-def frozen(module: torch.nn.Module, learning: Learning) -> torch.nn.Module:
-    """The module for inference alone: sharded over the ranks at stage 3, and otherwise whole."""
+def frozen(module: torch.nn.Module, learning: Learning) -> tuple[torch.nn.Module, Offloaded]:
+    """Return the module for inference alone, and the weights to bring to the device before it runs.
+
+    It is sharded over the ranks at stage 3, and otherwise whole.
+    """
     module.requires_grad_(False)
-    if learning.zero < 3:
-        return module
-    return deepspeed.initialize(model=module, config=_config(module, learning))[0]
+    if learning.zero == 3:
+        module = deepspeed.initialize(model=module, config=_config(module, learning))[0]
+    if not learning.offload_idle or learning.offload == "all":
+        return module, Offloaded()
+    for parameter in module.parameters():
+        if not parameter.untyped_storage().resizable():  # on a CPU, it may be a mapping of the model's file
+            parameter.data = parameter.data.clone()
+    return module, Offloaded(_held_weights(module), constant=True)
+
+
+def _held_weights(module: torch.nn.Module) -> list[Tensor]:
+    """Return the weights that this rank holds between passes: at stage 3, its shard of each."""
+    return [getattr(parameter, "ds_tensor", parameter) for parameter in module.parameters()]
 
 
 def gathered(tensors: list[Tensor]) -> AbstractContextManager[None]:
