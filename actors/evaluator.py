@@ -22,8 +22,12 @@ class Evaluator:
     def outcome(self, *shards: list[Rollout]) -> Outcome:
         return Outcome.of(list(chain(*shards)))
 
-    def tabulate(self, benchmark: Benchmark, checkpoint: Checkpoint, rollouts: list[Rollout]) -> pa.Table:
-        return sample_rows(benchmark, self._run.name(), checkpoint, rollouts)
+    def tabulate(
+        self, benchmark: Benchmark, checkpoint: Checkpoint, rollouts: list[Rollout], part: slice
+    ) -> tuple[pa.Table, int]:
+        """Return the samples of this benchmark's `part` of the rollouts, and how many are right."""
+        right = sum(grade.correct for rollout in rollouts[part] for grade in rollout.grades)
+        return sample_rows(benchmark, self._run.name(), checkpoint, rollouts[part]), right
 
     def write_samples(self, benchmark: str, step: int, shelf: Shelf, *tables: pa.Table) -> None:
         self._run.write_samples(benchmark, step, pa.concat_tables(tables), shelf)

@@ -15,6 +15,7 @@ from actors.transfer import Sender
 from rl.group import Rendezvous, join_group, open_rendezvous
 from rl.objectives import informative
 from rl.settings import Dials, Learning
+from sampling.gpus import check_gpus
 from sampling.models import ModelSource, compute_dtype
 from sampling.records.metrics import Update
 from sampling.records.rollout import Rollout
@@ -36,10 +37,13 @@ class LearnerRank(Sender):
         """Load the model. Gives the reason, if it cannot use prefix trees."""
         self._scratch = scratch.claim(f"learner-{os.getpid()}")
         place = torch.device(device)
+        if place.type == "cuda":
+            check_gpus(triton=False)
         join_group(rendezvous, self._rank, self._ranks, place)
         from rl.learner import Learner
 
         self._learner = Learner(here(model), learning, place, compute_dtype(place))
+        self._learner.rest()  # an engine may be about to start on this GPU
         return self._learner.policy.why_plain
 
     def train(self, dials: Dials, replay: list[Rollout], keep: int | None, *shards: list[Rollout]) -> Update:

@@ -23,6 +23,7 @@ from sampling.sources import scratch
 from sampling.sources.steps import saved_in
 
 if TYPE_CHECKING:
+    from actors.transfer.link import Address
     from sampling.engines.choice import EngineSpec
 
 
@@ -42,6 +43,10 @@ class RolloutWorker(Receiver):
         else:
             rollouts = self._sampled(prompts, seeds, sampling, grade)
         return rollouts, sum(own.correct for rollout in rollouts for own in rollout.grades)
+
+    def begin_receiving(self, device: str) -> "tuple[str | None, Address | None]":
+        self.rest()  # on a shared GPU, the new weights need the room that the KV cache has
+        return super().begin_receiving(device)
 
     def rest(self) -> None:
         self._engine.rest()

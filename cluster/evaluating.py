@@ -9,7 +9,7 @@ from queue import SimpleQueue
 import ray
 
 from actors.failures import again_if_lost
-from actors.teams.samplers import Samplers
+from actors.teams.samplers import Samplers, Shard
 from benchmarks.evaluation import Benchmark
 from cluster.launch import Actors
 from cluster.progress import Headway, Progress
@@ -54,8 +54,7 @@ class Evaluations:
     def look(self, model: Checkpoint, benchmarks: Sequence[Benchmark]) -> None:
         """For the guard. The rollout engines must hold `model`."""
         with self._progress.doing(f"The guard is looking at step {model.step}", announce=False):
-            for benchmark in self._missing(model, benchmarks, "guard"):
-                again_if_lost(partial(self._sample, self._actors.samplers, model, benchmark, "guard"))
+            again_if_lost(partial(self._sample, self._actors.samplers, model, benchmarks, "guard"))
 
     def _on_own_engine(self, checkpoint: Checkpoint) -> None:
         team = self._free.get()
@@ -68,26 +67,55 @@ class Evaluations:
         with self._progress.doing(f"Evaluating step {checkpoint.step}", announce=False):
             if load and checkpoint.step:
                 team.load_checkpoint(self._actors.store, checkpoint.step)
-            for benchmark in self._missing(checkpoint, self._benchmarks, "samples"):
-                again_if_lost(partial(self._sample, team, checkpoint, benchmark, "samples"))
+            again_if_lost(partial(self._sample, team, checkpoint, self._benchmarks, "samples"))
 
     def _missing(self, model: Checkpoint, benchmarks: Sequence[Benchmark], shelf: Shelf) -> list[Benchmark]:
         return [own for own in benchmarks if not self._run.samples_file(own.name, model.step, shelf).exists()]
 
-    def _sample(self, team: Samplers, model: Checkpoint, benchmark: Benchmark, shelf: Shelf) -> None:
-        evaluator, total = self._actors.evaluator, len(benchmark.prompts)
-        seeds = [benchmark.seed_for(prompt, model.step) for prompt in benchmark.prompts]
-        shards, heading = (
-            team.sample(benchmark.prompts, seeds, benchmark.sampling),
-            replace(benchmark, prompts=()),
-        )
-        tables, done, right = [], 0, 0
-        while shards:
-            shard = shards.pop(0).result()
-            tables.append(evaluator.tabulate.remote(heading, model, shard.rollouts))
-            done, right = done + shard.prompts, right + shard.right
-            if done == total:
-                ray.get(evaluator.write_samples.remote(benchmark.name, model.step, shelf, *tables))
-            if len(shards) % len(team.crew.members) == 0:
-                accuracy = right / (done * benchmark.sampling.samples)
-                self._progress.evaluated(Headway(benchmark.name, model.step, done, total, accuracy), shelf)
+    def _sample(
+        self, team: Samplers, model: Checkpoint, benchmarks: Sequence[Benchmark], shelf: Shelf
+    ) -> None:
+        """Sample the missing benchmarks side by side, so that engines do not idle as each one ends.
+
+        Those that are sampled alike share the engines' batches, and the others queue right behind them.
+        """
+        alike: dict[object, list[Benchmark]] = {}
+        for benchmark in self._missing(model, benchmarks, shelf):
+            alike.setdefault((benchmark.sampling, bool(benchmark.prompts[0].options)), []).append(benchmark)
+        asked = []
+        for group in alike.values():
+            prompts = [prompt for benchmark in group for prompt in benchmark.prompts]
+            seeds = [benchmark.seed_for(p, model.step) for benchmark in group for p in benchmark.prompts]
+            asked.append((group, team.sample(prompts, seeds, group[0].sampling)))
+        for group, shards in asked:
+            self._collect(group, shards, model, shelf, len(team.crew.members))
+
+    def _collect(
+        self,
+        group: Sequence[Benchmark],
+        shards: list[Future[Shard]],
+        model: Checkpoint,
+        shelf: Shelf,
+        engines: int,
+    ) -> None:
+        """Write each benchmark's samples as its last shard arrives. The shards hold them end to end."""
+        evaluator, shard, used = self._actors.evaluator, shards.pop(0).result(), 0
+        for benchmark in group:
+            heading, total = replace(benchmark, prompts=()), len(benchmark.prompts)
+            tables, done, right = [], 0, 0
+            while done < total:
+                if used == shard.prompts:
+                    shard, used = shards.pop(0).result(), 0
+                part = slice(used, used := min(shard.prompts, used + total - done))
+                table, correct = evaluator.tabulate.options(num_returns=2).remote(
+                    heading, model, shard.rollouts, part
+                )
+                tables.append(table)
+                done, right = done + part.stop - part.start, right + ray.get(correct)
+                if done == total:
+                    ray.get(evaluator.write_samples.remote(benchmark.name, model.step, shelf, *tables))
+                if done == total or len(shards) % engines == 0:
+                    accuracy = right / (done * benchmark.sampling.samples)
+                    self._progress.evaluated(
+                        Headway(benchmark.name, model.step, done, total, accuracy), shelf
+                    )

@@ -69,7 +69,7 @@ def _train(recipe: Recipe, copy: WorkingCopy) -> str:
         tidy_checkpoints(recipe, run)
         return report_run(run, run.path)
 
-    prepared = checked(on_its_ranks(recipe, run), inputs, rewards)
+    prepared = checked(on_its_ranks(recipe, run), inputs, rewards, copy.url)
     if changes:
         start_afresh(run)
     begin(run, prepared, digests, list(inputs.steering(recipe)))
@@ -92,14 +92,16 @@ def naming_a_full_disk() -> Iterator[None]:
         ) from error
 
 
-def checked(recipe: Recipe, inputs: Inputs, rewards: RewardMix) -> "Prepared":
+def checked(recipe: Recipe, inputs: Inputs, rewards: RewardMix, url: str | None = None) -> "Prepared":
     _log.info("Checking %s and its prompts…", recipe.model)
     from cluster.model_check import download_weights
+    from cluster.planning.preflight import preflight
     from cluster.preparation import prepare
     from sampling.engines.choice import check_engine
 
     prepared = prepare(recipe, inputs, rewards)
     check_engine(recipe.rollout.engine)
+    preflight(prepared, url)
     if inputs.teacher:
         from sampling.sources.checks import check_models
 

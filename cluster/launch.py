@@ -11,6 +11,7 @@ import ray
 from ray.actor import ActorHandle
 
 from actors.evaluator import Evaluator
+from actors.failures import wait_for_all
 from actors.grader import Grader
 from actors.learner import LearnerRank
 from actors.rollout import EvaluationWorker, RolloutWorker
@@ -20,12 +21,16 @@ from actors.teams.crew import Crew
 from actors.teams.learners import Learners
 from actors.teams.samplers import Samplers
 from actors.transfer import Courier
-from cluster.learning import zero_stage
-from cluster.placement import COLOCATED_MEMORY, Placement, Seat
+from cluster.learning import with_memory_settings
+from cluster.placement import Placement, Seat
+from cluster.planning.machines import Machines, Probe, least_of, this_machine
+from cluster.planning.plan import Plan
+from cluster.planning.preflight import describe, needs_triton, plan_run
 from cluster.preparation import Prepared
 from cluster.resuming import on_its_device
-from cluster.starter import REVIVED, reserve
-from sampling.engines.choice import EngineSpec, check_tensor_parallel, choose_engine
+from cluster.runtime import is_embedded
+from cluster.starter import REVIVED, Starter, reserve
+from sampling.engines.choice import EngineSpec, choose_engine
 from sampling.records.remote.copy import WorkingCopy
 from sampling.records.run import RunDirectory
 
@@ -46,7 +51,10 @@ class Actors:
         """`cleanup` ends the actors, which frees the `threads` that wait for them."""
         self._prepared, self._threads, self._cleanup = prepared, threads, cleanup
         placement, self._starter = reserve(on_its_device(prepared.recipe, RunDirectory(copy.path)), cleanup)
-        self.engine = _engine(prepared, placement)
+        plan = plan_run(prepared, _measured(prepared, placement, self._starter), placement, copy.url)
+        self.engine = _engine(prepared, plan)
+        _log.info(describe(plan))
+        RunDirectory(copy.path).update_info(plan=plan.as_json())
         beside_driver, options = self._starter.beside_driver, {"max_concurrency": 8, **REVIVED}
         self.store = beside_driver(CheckpointStore, copy.path, copy.url, **options)
         self.evaluator = beside_driver(Evaluator, copy.path, **options)
@@ -55,7 +63,7 @@ class Actors:
         self.learners = Learners(
             lambda: [self._starter.seated(seat, LearnerRank, r, len(seats)) for r, seat in enumerate(seats)],
             prepared.model,
-            replace(prepared.learning, zero=zero_stage(prepared.recipe, placement.device)),
+            with_memory_settings(prepared.learning, plan.recipe, placement.device),
             Courier(placement.route, placement.device),
             self.store,
             self._starter.patience,
@@ -112,13 +120,32 @@ class Actors:
         return Samplers(crew, self.threads(len(seats)), engine.device, size, self.learners.push)
 
 
-def _engine(prepared: Prepared, placement: Placement) -> EngineSpec:
-    rollout, width = prepared.recipe.rollout, prepared.recipe.cluster.tensor_parallel
-    name, reason = choose_engine(rollout.engine, placement.device, prepared.config)
-    check_tensor_parallel(name, prepared.config, width)
+def _measured(prepared: Prepared, placement: Placement, starter: Starter) -> Machines:
+    """Try the GPUs that were reserved, and measure them and their nodes."""
+    if placement.device == "cpu":
+        here = this_machine(with_gpus=False)  # the run directory is here, wherever the actors are
+        return (
+            here if is_embedded() else replace(here, main_memory=None, scratch_disk=None, is_this_one=False)
+        )
+    seats = [Seat("probe", bundle, tuple(range(gpus)), 1) for bundle, gpus in enumerate(placement.bundles)]
+    probes, triton = [starter.seated(seat, Probe) for seat in seats], needs_triton(prepared)
+    try:
+        return least_of(wait_for_all([probe.measure.remote(triton) for probe in probes]))
+    finally:
+        for probe in probes:
+            ray.kill(probe)
+
+
+def _engine(prepared: Prepared, plan: Plan) -> EngineSpec:
+    recipe, placement = plan.recipe, plan.setup.placement
+    name, reason = choose_engine(recipe.rollout.engine, placement.device, prepared.config)
     _log.info("Running on %s with the %s engine: %s.", placement.device, name, reason)
-    shares_a_gpu = placement.colocated and placement.device == "cuda"
-    arguments = ({"gpu_memory_utilization": COLOCATED_MEMORY} if shares_a_gpu else {}) | rollout.vllm
     return EngineSpec(
-        name, prepared.model, placement.device, prepared.max_tokens, arguments, (), width, shares_a_gpu
+        name,
+        prepared.model,
+        placement.device,
+        prepared.max_tokens,
+        recipe.rollout.vllm,
+        tensor_parallel=recipe.cluster.tensor_parallel,
+        sleeps=placement.colocated and placement.device == "cuda",
     )

@@ -35,11 +35,21 @@ def learning_of(recipe: Recipe, functions: Mapping[str, UserFunction], model: Mo
         mini_batch_prompts=train.mini_batch_prompts,
         passes=train.passes,
         lora=lora,
-        micro_batch_tokens=train.micro_batch_tokens,
         prefix_trees=train.prefix_trees,
-        gradient_checkpointing=train.gradient_checkpointing,
-        offload=train.offload,
         deepspeed=train.deepspeed,
+    )
+
+
+def with_memory_settings(learning: Learning, recipe: Recipe, device: str) -> Learning:
+    """Return `learning` with the settings that trade memory for time, from a recipe that has been planned."""
+    train = recipe.train
+    return replace(
+        learning,
+        zero=zero_stage(recipe, device),
+        micro_batch_tokens=train.micro_batch_tokens or Learning.micro_batch_tokens,
+        gradient_checkpointing=bool(train.gradient_checkpointing),
+        offload=train.offload,
+        offload_idle=bool(train.offload_idle),
     )
 
 

@@ -12,7 +12,7 @@ from sampling.records.errors import UsageError
 
 Route = Literal["store", "broadcast", "ipc"]
 
-# vLLM's share of a GPU that a learner is on too.
+# vLLM's share of the GPU in `teach`, where it stays awake beside the learner.
 COLOCATED_MEMORY = 0.3
 
 

@@ -37,7 +37,12 @@ def smoke(recipe: Recipe) -> str:
     check_conflicts(recipe)
     memory: list[str] = []
     with job.naming_a_full_disk(), downloading(), _scratch_run(recipe.out) as copy:
-        run, recipe = RunDirectory(copy.path), recipe.model_copy(update={"out": copy.path})
+        # It measures what the plan only estimates, so the plan does not stop it.
+        cluster = recipe.cluster.model_copy(update={"check_fit": False})
+        run, recipe = (
+            RunDirectory(copy.path),
+            recipe.model_copy(update={"out": copy.path, "cluster": cluster}),
+        )
         with sole_writer(run.path, run.lock_file):
             inputs = read_inputs(recipe)
             prepared = _one_step(job.checked(recipe, inputs, load_rewards(recipe.rewards, inputs.train)))

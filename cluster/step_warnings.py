@@ -2,16 +2,39 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from cluster.recipes.schema import Recipe
+from sampling.records.errors import UsageError
+
+if TYPE_CHECKING:
+    from sampling.engines.choice import EngineSpec
 
 # Rounding alone gives a gap that depends on the precision, so growth is judged against the first step.
 _LARGE_GAP = 0.1
 _NOTICEABLE_GAP = 1e-3
 _GAP_GROWTH = 10
+# Far beyond rounding, which gives about 1e-6 in fp32 and a few hundredths in bf16.
+_BROKEN_GAP_IN_FP32, _BROKEN_GAP = 0.05, 0.3
 WINDOW = 3
 _CONSTANT = 0.95
 _ENTROPY_LEFT = 0.1
 _TRUNCATION_RISE = 0.2
+
+
+def check_logprob_gap(gap: float, step: int, recipe: Recipe, engine: "EngineSpec") -> None:
+    """Stop a run whose engines, with the learner's weights, give other probabilities than the learner."""
+    rounds = engine.device == "cuda" or engine.vllm.keys() & {"dtype", "kv_cache_dtype", "quantization"}
+    # A temperature below 1 magnifies the logits' rounding errors.
+    limit = (_BROKEN_GAP if rounds else _BROKEN_GAP_IN_FP32) / min(1, recipe.rollout.temperature)
+    if not gap > limit:  # a gap of NaN comes with a gradient of NaN, whose update is skipped
+        return
+    remedy = "Check rollout.vllm and model_args, or set rollout.engine=transformers."
+    raise UsageError(
+        f"At step {step}, the {engine.name} engine's and the learner's log-probabilities differ by {gap:.2g} "
+        f"a token, where rounding explains at most {limit:.2g}. They are not running the same model, so the "
+        f"step was not kept. {remedy if engine.name == 'vllm' else 'Check model_args.'}"
+    )
 
 
 def step_warnings(history: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, str]]:

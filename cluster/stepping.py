@@ -13,6 +13,7 @@ from actors.failures import again_if_lost
 from actors.teams.samplers import Shard
 from cluster.launch import Actors
 from cluster.preparation import Prepared
+from cluster.step_warnings import check_logprob_gap
 from cluster.stopping import Stop
 from rl.settings import Dials
 from sampling.records.metrics import Outcome
@@ -53,6 +54,8 @@ class Stepper:
             if train.imitates:
                 rollouts, graded = [ray.put(prepared.demonstrated(step))], dict[str, Any](reward=None)
             else:
+                if step == 1:  # the engines have the same weights, but so the first step checks a push
+                    actors.samplers.load_weights()
                 rollouts, outcome, staleness = again_if_lost(lambda: self._rollouts(step))
                 graded = asdict(outcome) | {"staleness": staleness}
             if actors.engine.sleeps:
@@ -63,6 +66,8 @@ class Stepper:
             rollouts, dials, replay, train.prompts_per_step if train.resample else None
         )
         learned = time.perf_counter()
+        if graded.get("staleness") == 0:
+            check_logprob_gap(update.logprob_gap or 0, step, prepared.recipe, actors.engine)
         if evaluating or not (train.imitates or self._can_wait()):
             self._push(step)
         ended = time.perf_counter()

@@ -1,6 +1,7 @@
 """`plan`."""
 
 import sys
+from json import dumps
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -12,8 +13,9 @@ def plan(
     *overrides: Annotated[str, Parameter(allow_leading_hyphen=True)],
     gpus: str | None = None,
     gpu_memory: float | None = None,
+    json: Annotated[bool, Parameter(negative="")] = False,
 ) -> None:
-    """Show the placement, memory and disk that a recipe needs, without starting it. Exit 1 if it won't fit.
+    """Show the placement, settings, memory and disk of a run, without starting it. Exit 1 if it won't fit.
 
     Parameters
     ----------
@@ -25,6 +27,8 @@ def plan(
         The GPUs of one node (8), or nodes and the GPUs of each (4x8). By default, this machine's.
     gpu_memory
         The gigabytes of each GPU. With --gpus it is 80 unless given.
+    json
+        Print the plan as JSON.
     """
     from cluster.recipes.files import load_recipe
 
@@ -33,7 +37,7 @@ def plan(
     from cluster.planning import job
     from cluster.planning.machines import find_machines
 
-    text, fits = job.plan(loaded, find_machines(gpus, gpu_memory))
-    print(text)
-    if not fits:
+    verdict = job.plan(loaded, find_machines(gpus, gpu_memory))
+    print(dumps(verdict.as_json(), indent=2) if json else verdict.as_text())
+    if not verdict.fits:
         sys.exit(1)

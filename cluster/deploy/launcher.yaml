@@ -34,7 +34,7 @@ available_node_types:
   head:
     resources: {}
     node_config: &machine
-      InstanceType: r6i.4xlarge
+      InstanceType: r6i.8xlarge  # smaller ones keep up this disk speed only in bursts
       # One with Docker, the AWS CLI and NVIDIA's driver and container toolkit.
       ImageId: AMI
       IamInstanceProfile: {Name: HEAD_PROFILE}
@@ -43,7 +43,8 @@ available_node_types:
       MetadataOptions: {HttpTokens: required}
       BlockDeviceMappings:
         - DeviceName: /dev/sda1
-          Ebs: {VolumeSize: 1000, VolumeType: gp3, Encrypted: true}
+          # Each save of an 8B model writes 107 GiB, which takes 15 minutes at gp3's default of 125 MiB/s.
+          Ebs: {VolumeSize: 1000, VolumeType: gp3, Throughput: 1000, Iops: 16000, Encrypted: true}
   gpu:
     min_workers: 1
     max_workers: 1

@@ -20,6 +20,7 @@ spec:
       automountServiceAccountToken: false
       securityContext: &pod-security
         runAsNonRoot: true
+        fsGroup: 1000
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: submitter
@@ -57,9 +58,22 @@ spec:
                 limits: {cpu: "8", memory: 128Gi}
               volumeMounts: &mounts
                 - {name: shm, mountPath: /dev/shm}
+                - {name: scratch, mountPath: /tmp}
+                - {name: scratch, mountPath: /home/ubuntu/.cache, subPath: cache}
           volumes:
             - name: shm
               emptyDir: {medium: Memory, sizeLimit: 64Gi}
+            # Each save of an 8B model writes 107 GiB here, and the driver holds two. Name a class of
+            # 1 GB/s or more: at a cloud disk's usual 125 MB/s, a save outlasts the grace period.
+            - &scratch
+              name: scratch
+              ephemeral:
+                volumeClaimTemplate:
+                  spec:
+                    accessModes: [ReadWriteOnce]
+                    storageClassName: FAST_STORAGE_CLASS
+                    resources:
+                      requests: {storage: 500Gi}
     workerGroupSpecs:
       - groupName: gpu
         replicas: 1
@@ -88,6 +102,7 @@ spec:
               # Ray's object store takes 30% of the memory, and NCCL needs room beside it.
               - name: shm
                 emptyDir: {medium: Memory, sizeLimit: 256Gi}
+              - *scratch
 ---
 # Whoever can use Ray's ports can run code. `kubectl port-forward` does not pass through this policy.
 apiVersion: networking.k8s.io/v1

@@ -2,10 +2,12 @@
 
 import shutil
 from pathlib import Path
+from tempfile import gettempdir
 
 from cluster.nodes import counted
 from cluster.planning.budget import Budget, Item, readable
 from cluster.planning.learner import WIDTH
+from cluster.planning.machines import Machines
 from cluster.planning.shape import Shape
 from cluster.recipes.schema import Recipe
 
@@ -21,15 +23,35 @@ def state_bytes(shape: Shape) -> int:
     return _STATE_BYTES * shape.trained
 
 
-def run_directory(recipe: Recipe, shape: Shape, device: str, here: bool) -> Budget:
+def disk_budgets(
+    recipe: Recipe, shape: Shape, device: str, ranks_there: float, machines: Machines
+) -> list[Budget]:
+    """`ranks_there` is the greatest share of the learner's ranks that one node has."""
+    run = _run_directory(recipe, shape, device, machines.are_measured)
+    budgets, drivers_folder = [run], Path(recipe.out)
+    if isinstance(recipe.out, str):  # a URL, to which each save is uploaded from a working copy
+        held = [run.items[1], Item("a checkpoint", checkpoint_bytes(shape, device))]
+        free = shutil.disk_usage(drivers_folder := Path(gettempdir())).free if machines.are_measured else None
+        budgets.append(run := Budget("driver_disk", "TMPDIR of the driver's node", held, free))
+    staged = [
+        Item("its ranks' part of a state", state_bytes(shape) * ranks_there),
+        Item("a checkpoint", checkpoint_bytes(shape, device)),
+    ]
+    room: float | None = machines.scratch_disk
+    if run.room and machines.is_this_one and _disk_of(drivers_folder) == _disk_of(Path(gettempdir())):
+        room = max(0, run.room - run.total.size)
+    stored = getattr(getattr(shape.config, "dtype", None), "itemsize", 4) * shape.parameters
+    note = f"Each node also holds the model as it is downloaded: ~{readable(stored)}."
+    return [*budgets, Budget("scratch_disk", "TMPDIR of the node with the most learners", staged, room, note)]
+
+
+def _run_directory(recipe: Recipe, shape: Shape, device: str, measured: bool) -> Budget:
     """At its fullest: a new state is whole before the last one goes, and so is a new checkpoint."""
     checkpoint, state = checkpoint_bytes(shape, device), state_bytes(shape)
-    checkpoints, states = _checkpoints(recipe), 4 if recipe.rolls_back else 2
+    checkpoints, states = _checkpoints(recipe), 4 if recipe.rolls_back else min(2, recipe.train.steps or 2)
     notes = []
     if checkpoints is None:
         notes.append("Each further checkpoint adds to it: with train.epochs, the data decides their number.")
-    if isinstance(recipe.out, str):
-        notes.append("The driver's node keeps a working copy of what is at the URL.")
     if recipe.rolls_back:
         notes.append("The checkpoints that a rollback abandons are kept too.")
     items = [
@@ -39,19 +61,8 @@ def run_directory(recipe: Recipe, shape: Shape, device: str, here: bool) -> Budg
         ),
         Item(f"{counted(states, 'state')} of {readable(state)}", states * state),
     ]
-    room = _free_space(recipe.out) if here else None
-    return Budget("Disk of the run directory", items, room, " ".join(notes))
-
-
-def busiest_node(shape: Shape, device: str, ranks_there: float) -> Budget:
-    """`ranks_there` is the greatest share of the learner's ranks that one node has."""
-    stored = getattr(getattr(shape.config, "dtype", None), "itemsize", 4)
-    items = [
-        Item("the model as it is downloaded", stored * shape.parameters, estimated=True),
-        Item("its ranks' part of a state, in TMPDIR", state_bytes(shape) * ranks_there),
-        Item("a checkpoint, in TMPDIR", checkpoint_bytes(shape, device)),
-    ]
-    return Budget("Other disk of the node with the most learners", items)
+    room = _room_for_saves(recipe.out) if measured and isinstance(recipe.out, Path) else None
+    return Budget("run_disk", "Disk of the run directory", items, room, " ".join(notes))
 
 
 def _checkpoints(recipe: Recipe) -> int | None:
@@ -66,8 +77,19 @@ def _checkpoints(recipe: Recipe) -> int | None:
     return min(held, made or held)
 
 
-def _free_space(out: Path | str) -> int | None:
-    """None for a URL, and for a run that has begun and holds some of this already."""
-    if isinstance(out, str) or (out / "run.json").exists():
-        return None
-    return shutil.disk_usage(next(own for own in (out, *out.parents) if own.exists())).free
+def _room_for_saves(out: Path) -> int:
+    """Return the free space, with what a run that has begun holds already."""
+    held = (
+        sum(file.stat().st_size for file in out.rglob("*") if file.is_file())
+        if (out / "run.json").exists()
+        else 0
+    )
+    return shutil.disk_usage(_existing(out)).free + held
+
+
+def _disk_of(path: Path) -> int:
+    return _existing(path).stat().st_dev
+
+
+def _existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.parents) if folder.exists())

@@ -7,6 +7,7 @@ from cluster.planning.budget import GIB, Item
 from cluster.planning.shape import Shape
 from cluster.recipes.schema import Recipe
 from rl.head import CHUNK_LOGITS, KEPT_CHUNKS
+from rl.settings import Learning
 
 # A process with its libraries: on a GPU, CUDA's context and NCCL's buffers.
 PROCESS = {"cuda": 1.5 * GIB, "cpu": 0.75 * GIB}
@@ -18,62 +19,76 @@ _BUCKET, _GATHERED, _SUB_GROUP = 5e8, 1e9, 1e9
 
 @dataclass(frozen=True)
 class LearnerMemory:
-    """`kept` stays between steps, `working` comes on top during one, and `offloaded` is in main memory.
+    """`kept` stays between steps, and `offloaded` is in main memory.
 
-    `loading` is the peak at the start, when the model is still whole.
+    On top of what is kept come `passing`, during the forward and backward passes, or `updating`, during
+    Adam's step, or `sending`, while the weights are read out. `loading` is the peak at the start.
     """
 
     kept: list[Item]
-    working: list[Item]
+    passing: list[Item]
+    updating: list[Item]
+    sending: list[Item]
     offloaded: list[Item]
     loading: list[Item]
+
+    @property
+    def working(self) -> list[Item]:
+        return max(self.passing, self.updating, key=lambda items: sum(item.size for item in items))
 
 
 def learner_memory(recipe: Recipe, shape: Shape, device: str, ranks: int) -> LearnerMemory:
     train, stage, width = recipe.train, zero_stage(recipe, device), WIDTH[device]
-    sharded, offload = stage == 3, train.offload if device == "cuda" else None
-    own = shape.trained / (ranks if stage else 1)  # the elements that this rank's Adam steps
+    sharded = stage == 3
+    offload, offload_idle = (train.offload, train.offload_idle) if device == "cuda" else (None, False)
+    stepped = shape.trained / (ranks if stage else 1)  # the elements that this rank's Adam steps
     model = width * shape.parameters
 
-    weights = [Item("weights", (model + width * shape.adapter) / (ranks if sharded else 1))]
-    if train.kl and not train.lora:
-        weights.append(Item("KL reference", model / (ranks if sharded else 1)))
-    if width == 4 and stage in (0, 3):  # the weights are their own master copy
-        optimiser = [Item("Adam's moments", 8 * own)]
-    else:
-        optimiser = [Item("fp32 weights and Adam's moments", 12 * own)]
-    summed = Item("gradients", 4 * own)
-    whole = Item("gradients", width * shape.trained)
-
     process = Item("the process itself", PROCESS[device], estimated=True)
-    kept, working, offloaded = [process], list[Item](), list[Item]()
-    (offloaded if offload == "all" else kept).extend(weights)
-    (offloaded if offload else kept).extend(optimiser)
-    if offload:  # stage 3 has a second buffer of gradients there, and the others one of bf16 weights
-        offloaded += [summed, Item("buffers", (4 if sharded else width) * own, estimated=True)]
-    if not sharded:
-        working.append(summed if stage == 2 else whole)
-    elif not offload:
-        kept.append(summed)
-
-    buffers = width * min(_BUCKET, shape.trained) if stage else 0.0
-    if sharded:
-        buffers += width * min(_GATHERED + shape.largest, shape.parameters)
-    # For Adam's step, DeepSpeed makes a flat fp32 copy of the gradients where it has none.
-    copied = min(own, _SUB_GROUP) if sharded else 0 if stage == 2 or (stage, width) == (0, 4) else own
-    tokens = pass_tokens(recipe, ranks)
-    passing = activations(shape, tokens, width, train.gradient_checkpointing) + _head(shape, tokens, device)
-    stepping = 0 if offload else 4 * copied
-    if passing >= stepping:
-        working.append(Item(f"activations of {tokens:,} tokens", passing, estimated=True))
-    else:
-        working.append(Item("a copy of the gradients for Adam", stepping, estimated=True))
-    working.append(Item("DeepSpeed's buffers", buffers, estimated=True))
-
+    kept, passing, updating, offloaded = [process], list[Item](), list[Item](), list[Item]()
     loading = [process, Item("the whole model", model)]
-    if offload != "all":
-        loading += weights[1:]
-    return LearnerMemory(kept, working, offloaded, loading)
+
+    weights = Item("weights", (model + width * shape.adapter) / (ranks if sharded else 1))
+    (offloaded if offload == "all" else kept).append(weights)
+    if train.kl and not train.lora:
+        reference = Item("KL reference", model / (ranks if sharded else 1))
+        places = (
+            [offloaded] if offload == "all" else [offloaded, passing] if offload_idle else [kept, loading]
+        )
+        for place in places:
+            place.append(reference)
+
+    if width == 4 and stage in (0, 3):  # the weights are their own master copy
+        optimiser = Item("Adam's moments", 8 * stepped)
+    else:
+        optimiser = Item("fp32 weights and Adam's moments", 12 * stepped)
+    for place in [offloaded] if offload else [offloaded, updating] if offload_idle else [kept]:
+        place.append(optimiser)
+
+    gradients = Item("gradients", 4 * stepped if stage >= 2 else width * shape.trained)
+    if offload:  # stage 3 has a second buffer of gradients there, and the others one of bf16 weights
+        offloaded.append(Item("gradients", 4 * stepped))
+        offloaded.append(Item("buffers", (4 if sharded else width) * stepped, estimated=True))
+    for place in [passing, updating] if not sharded else [] if offload else [kept]:
+        place.append(gradients)
+
+    tokens = pass_tokens(recipe, ranks)
+    saved = activations(shape, tokens, width, bool(train.gradient_checkpointing))
+    passing.append(Item(f"activations of {tokens:,} tokens", saved + _head(shape, tokens, device), True))
+    bucket = Item("DeepSpeed's bucket of gradients", width * min(_BUCKET, shape.trained) * bool(stage), True)
+    kept.append(bucket)
+    if sharded:
+        gathered = width * min(_GATHERED + shape.largest, shape.parameters)
+        passing.append(Item("gathered weights", gathered, estimated=True))
+
+    # For Adam's step, DeepSpeed makes a flat fp32 copy of the gradients where it has none.
+    copied = min(stepped, _SUB_GROUP) if sharded else 0 if stage == 2 or (stage, width) == (0, 4) else stepped
+    # Before that, it takes the norm of each gradient on a copy in fp64.
+    scratch = max(4 * copied, 8 * min(shape.largest, stepped) * bool(stage))
+    updating.append(Item("a copy of gradients for the update", 0 if offload else scratch, estimated=True))
+    whole = width * shape.largest if sharded or shape.adapter else 0
+    sending = [Item("a tensor being gathered or merged", whole, estimated=True)]
+    return LearnerMemory(kept, passing, updating, sending, offloaded, loading)
 
 
 def pass_tokens(recipe: Recipe, ranks: int) -> int:
@@ -83,7 +98,10 @@ def pass_tokens(recipe: Recipe, ranks: int) -> int:
     sequences = (train.mini_batch_prompts or train.prompts_per_step) * (
         1 if train.imitates else rollout.samples
     )
-    return max(longest, min(train.micro_batch_tokens, -(-sequences // ranks) * longest))
+    return max(
+        longest,
+        min(train.micro_batch_tokens or Learning.micro_batch_tokens, -(-sequences // ranks) * longest),
+    )
 
 
 def activations(shape: Shape, tokens: int, width: int, recomputed: bool) -> int:

@@ -1,93 +1,103 @@
-"""A recipe's placement on some machines, and every budget of memory and disk that follows from it."""
+"""The budgets of memory that follow from a recipe's settings, once it has been placed on some machines."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from cluster.placement import Placement, place
-from cluster.planning import disk
-from cluster.planning.budget import Budget, Item
+from cluster.placement import Placement
+from cluster.planning.budget import GIB, Budget, Item
 from cluster.planning.engine import EngineMemory, engine_memory
 from cluster.planning.learner import WIDTH, LearnerMemory, learner_memory
 from cluster.planning.machines import Machines
 from cluster.planning.shape import Shape
 from cluster.recipes.schema import Recipe
-from sampling.engines.choice import EngineName, check_tensor_parallel, choose_engine
+from sampling.engines.choice import EngineName
+
+# The main memory of a rank and its engine, with CUDA's libraries loaded.
+_HOST_PROCESSES = 6 * GIB
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that decides a run's memory, but for the recipe's settings. `longest` bounds any sequence."""
+
+    shape: Shape
+    machines: Machines
+    placement: Placement
+    engine: EngineName
+    longest: int
+
+    @property
+    def most_ranks_on_a_node(self) -> int:
+        """Learners are packed onto the nodes with the most GPUs, and on CPUs they are spread."""
+        ranks, nodes = len(self.placement.learners), self.machines.gpus
+        return min(ranks, max(nodes)) if self.placement.device == "cuda" else -(-ranks // len(nodes))
 
 
 @dataclass(frozen=True)
 class Needs:
-    placement: Placement
-    engine: EngineName
+    """`engine` is the memory of one rollout worker."""
+
     memory: Sequence[Budget]
-    disk: Sequence[Budget]
+    engine: EngineMemory
+
+    @property
+    def excess(self) -> float:
+        """The bytes by which the budgets pass their room, in all. It is 0 if they fit."""
+        return sum(budget.total.size - (budget.room or 0) for budget in self.memory if not budget.fits)
 
 
-def needs_of(recipe: Recipe, shape: Shape, machines: Machines) -> Needs:
-    """Raises `UsageError` where the recipe cannot be placed."""
-    placement = place(recipe, machines.nodes)
-    device, ranks = placement.device, len(placement.learners)
-    engine = _engine(recipe, shape, machines, device)
-    check_tensor_parallel(engine, shape.config, recipe.cluster.tensor_parallel)
-    learner = learner_memory(recipe, shape, device, ranks)
-    sampler = engine_memory(recipe, shape, engine, placement, machines.gpu_memory)
-    # Learners are packed onto the nodes with the most GPUs, and on CPUs they are spread.
-    there = min(ranks, max(machines.gpus)) if device == "cuda" else -(-ranks // len(machines.gpus))
-    if device == "cuda":
-        memory = _on_gpus(learner, sampler, placement.colocated, machines.gpu_memory)
-        memory.append(_main_memory(learner, shape, there, machines.main_memory))
-    else:
-        memory = _on_cpus(learner, sampler, placement, machines.main_memory)
-    storage = [
-        disk.run_directory(recipe, shape, device, machines.are_here),
-        disk.busiest_node(shape, device, there / ranks),
-    ]
-    return Needs(placement, engine, memory, storage)
+def needs_of(recipe: Recipe, setup: Setup) -> Needs:
+    shape, machines, placement = setup.shape, setup.machines, setup.placement
+    learner = learner_memory(recipe, shape, placement.device, len(placement.learners))
+    between_steps = sum(item.size for item in (*learner.kept, *learner.sending))
+    resting = Item("the resting learner", between_steps if placement.colocated else 0, estimated=True)
+    engine = engine_memory(recipe, shape, setup.engine, placement, machines, setup.longest, resting.size)
+    if placement.device == "cpu":
+        return Needs(_on_cpus(learner, engine, setup), engine)
 
-
-def _engine(recipe: Recipe, shape: Shape, machines: Machines, device: str) -> EngineName:
-    """Other machines are taken to have vLLM if they have GPUs."""
-    wanted = recipe.rollout.engine
-    if machines.are_here:
-        return choose_engine(wanted, device, shape.config)[0]
-    if wanted == "auto":
-        return "vllm" if device == "cuda" else "transformers"
-    return wanted
-
-
-def _on_gpus(learner: LearnerMemory, engine: EngineMemory, colocated: bool, room: float) -> list[Budget]:
-    training = Budget(
-        "Each learner's GPU, while it trains",
-        [*learner.kept, *learner.working, *([engine.asleep] if colocated else [])],
-        room,
+    training = [*learner.kept, *learner.working, *([engine.asleep] if placement.colocated else [])]
+    budgets = [Budget("learner", "Each learner's GPU, while it trains", training, machines.gpu_room)]
+    loading = Budget(
+        "loading", "Each learner's GPU, while the model loads", learner.loading, machines.gpu_room
     )
-    loading = Budget("Each learner's GPU, while the model loads", learner.loading, room)
-    resting = [replace(Budget("", learner.kept).total, name="the resting learner")] if colocated else []
-    sampling = Budget("Each engine's GPU, while it samples", [*engine.awake, *resting], room)
-    early = [loading] if loading.total.size > training.total.size else []
-    return [training, *early, sampling, *_share(engine)]
+    if loading.total.size > budgets[0].total.size:
+        budgets.append(loading)
+    sampling = Budget(
+        "engine", "Each engine's GPU, while it samples", [*engine.awake, resting], machines.gpu_room
+    )
+    return Needs([*budgets, sampling, *_share(engine, setup), _main_memory(learner, setup)], engine)
 
 
-def _on_cpus(
-    learner: LearnerMemory, engine: EngineMemory, placement: Placement, room: int | None
-) -> list[Budget]:
+def _on_cpus(learner: LearnerMemory, engine: EngineMemory, setup: Setup) -> list[Budget]:
     """Nothing is given back between turns, since the allocator is set to keep it."""
-    rank = Budget("Each learner", [*learner.kept, *learner.working])
-    sampler = Budget("Each engine", engine.awake)
-    counts = {"learners": (rank, len(placement.learners))}
-    counts["engines"] = sampler, len(placement.workers) + len(placement.evaluators)
-    everyone = [Item(name, each.total.size * count, True) for name, (each, count) in counts.items()]
-    return [rank, sampler, *_share(engine), Budget("Main memory in all", everyone, room)]
+    rank = Budget("learner", "Each learner", [*learner.kept, *learner.working])
+    sampler = Budget("engine", "Each engine", engine.awake)
+    learners, engines = (
+        len(setup.placement.learners),
+        len([*setup.placement.workers, *setup.placement.evaluators]),
+    )
+    exact = rank.exact_size * learners + sampler.exact_size * engines
+    rest = rank.total.size * learners + sampler.total.size * engines - exact
+    everyone = [Item("weights, gradients and optimiser", exact), Item("all else", rest, estimated=True)]
+    in_all = Budget("main_memory", "Main memory in all", everyone, setup.machines.main_memory)
+    return [rank, sampler, *_share(engine, setup), in_all]
 
 
-def _share(engine: EngineMemory) -> list[Budget]:
+def _share(engine: EngineMemory, setup: Setup) -> list[Budget]:
     if (tokens := engine.cache_tokens) is None:
         return []
-    sequences = tokens / engine.longest
-    note = f"The KV cache takes the rest too: about {tokens:,} tokens, or {sequences:.1f} such sequences."
-    return [Budget("Within vLLM's share", engine.needs, engine.share, note if sequences >= 1 else "")]
+    sequences = tokens / setup.longest
+    note = f"The whole KV cache has about {tokens:,} tokens, or {sequences:.1f} of the longest sequences."
+    return [Budget("vllm_share", "Within vLLM's share", engine.needs, engine.share, note)]
 
 
-def _main_memory(learner: LearnerMemory, shape: Shape, ranks: int, room: int | None) -> Budget:
-    items = [replace(own, name=f"offloaded {own.name}", size=own.size * ranks) for own in learner.offloaded]
-    items.append(Item("a checkpoint being written", WIDTH["cuda"] * shape.trained))
-    return Budget("Main memory of the node with the most learners", items, room)
+def _main_memory(learner: LearnerMemory, setup: Setup) -> Budget:
+    ranks = setup.most_ranks_on_a_node
+    items = [
+        replace(item, name=f"offloaded {item.name}", size=item.size * ranks) for item in learner.offloaded
+    ]
+    items.append(Item("a checkpoint being written", WIDTH["cuda"] * setup.shape.trained))
+    items.append(Item("the processes themselves", _HOST_PROCESSES * ranks, estimated=True))
+    return Budget(
+        "main_memory", "Main memory of the node with the most learners", items, setup.machines.main_memory
+    )

@@ -1,23 +1,29 @@
 """Finding the least change to a recipe that makes it fit in memory, by planning each change in turn."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import product
 from typing import Any
 
-from pydantic import BaseModel
-
-from cluster.learning import zero_stage
-from cluster.planning.budget import GIB
-from cluster.planning.machines import Machines
-from cluster.planning.needs import Needs, needs_of
-from cluster.planning.shape import Shape
-from cluster.recipes.schema import Recipe
+from cluster.planning.budget import GIB, Budget, readable
+from cluster.planning.choices import OPTIONS, SHARE, Settings, setting, with_settings
+from cluster.planning.plan import Plan, make_plan
+from cluster.planning.shape import shape_of
 from cluster.recipes.training import Lora
+from sampling.models import ModelSource
 from sampling.records.errors import UsageError
 
-_SHARES = (0.5, 0.4, 0.6, 0.2, 0.7, 0.85, 0.8, 0.15)
+_NO_REMEDY = (
+    "No change under train or cluster is enough. Lower rollout.max_new_tokens, rollout.max_prompt_tokens or "
+    "eval.max_new_tokens, or take a smaller model or larger machines."
+)
+_DISK_REMEDIES = {
+    "run_disk": "For the disk, set out to a larger one, or lower checkpoints.keep.",
+    "driver_disk": "Each save is uploaded from the driver's TMPDIR, so point that at a disk with more room.",
+    "scratch_disk": "Each save passes through TMPDIR, so point that at a disk with more room.",
+}
 
 
 @dataclass(frozen=True)
@@ -25,69 +31,61 @@ class _Change:
     """`cost` ranks the changes: those that slow a run least come first, and one that alters it comes last."""
 
     cost: float = 0
-    keys: Mapping[str, Any] = field(default_factory=dict)
+    keys: Settings = field(default_factory=dict)
 
 
-def remedy(
-    recipe: Recipe, needs: Needs, shape_with: Callable[[bool], Shape], machines: Machines
-) -> list[str] | None:
-    """Overrides for the command line, or None if no combination of them is enough.
+def shortfalls(plan: Plan, short: Sequence[Budget], model: ModelSource) -> list[str]:
+    """Return a line for each of the plan's budgets that is `short` of room, and then the remedies."""
+    lines = [
+        f"  {budget.title}: {'~' * budget.total.estimated}{readable(budget.total.size - (budget.room or 0))} "
+        "too much"
+        for budget in short
+    ]
+    if any(budget in plan.memory for budget in short):
+        overrides = _remedy(plan, model)
+        lines.append(f"It would fit in memory with: {as_overrides(overrides)}" if overrides else _NO_REMEDY)
+    return lines + [_DISK_REMEDIES[budget.key] for budget in short if budget in plan.disk]
 
-    `shape_with` gives the model with or without an adapter.
-    """
-    choices = [[_Change(), *own] for own in _choices(recipe, needs, machines)]
-    for changes in sorted(product(*choices), key=lambda changes: sum(own.cost for own in changes)):
-        keys = {key: value for own in changes for key, value in own.keys.items()}
-        changed = recipe
-        for key, value in keys.items():
-            changed = _replaced(changed, key, value)
-        stage = zero_stage(changed, needs.placement.device)
-        if stage < {None: 0, "optimizer": 1, "all": 3}[changed.train.offload]:
-            continue
+
+def _remedy(plan: Plan, model: ModelSource) -> Settings | None:
+    """Return the keys to override, or None if no combination of them is enough."""
+    recipe, setup, with_adapter = plan.asked, plan.setup, cache(lambda: shape_of(model, Lora()))
+    alternatives = [[_Change(), *changes] for changes in _alternatives(plan)]
+    for changes in sorted(product(*alternatives), key=lambda changes: sum(change.cost for change in changes)):
+        keys = {key: value for change in changes for key, value in change.keys.items()}
         with suppress(UsageError):
-            shape = shape_with(bool(changed.train.lora))
-            if all(own.fits for own in needs_of(changed, shape, machines).memory):
-                return [f"{key}={_written(value)}" for key, value in keys.items()]
+            shape = with_adapter() if "train.lora" in keys else setup.shape
+            tried = make_plan(with_settings(recipe, keys), shape, setup.machines, setup.longest)
+            if tried.fits_in_memory:
+                values = {key: setting(tried.recipe, key) for key in keys}
+                return {key: value for key, value in values.items() if value != setting(recipe, key)}
     return None
 
 
-def _choices(recipe: Recipe, needs: Needs, machines: Machines) -> Iterator[list[_Change]]:
-    """Lists of alternatives."""
-    train, cluster, placement = recipe.train, recipe.cluster, needs.placement
-    longest = recipe.rollout.max_prompt_tokens + recipe.rollout.max_new_tokens
-    if not train.gradient_checkpointing:
-        yield [_Change(3, {"train.gradient_checkpointing": True})]
-    if train.micro_batch_tokens > longest:
-        yield [_Change(2, {"train.micro_batch_tokens": longest})]
-    if zero_stage(recipe, placement.device) < 3:
-        yield [_Change(4, {"cluster.zero": 3})]
-    if not train.lora:
+def as_overrides(settings: Settings) -> str:
+    """Write settings as they are typed on the command line."""
+    return " ".join(f"{key}={_written(value)}" for key, value in settings.items())
+
+
+def _alternatives(plan: Plan) -> Iterator[list[_Change]]:
+    """Yield lists of changes, from each of which at most one is made."""
+    recipe, placement, with_vllm = plan.asked, plan.setup.placement, plan.setup.engine == "vllm"
+    if not recipe.train.lora:
         yield [_Change(100, {"train.lora": Lora()})]
     if placement.device == "cpu":
-        if needs.engine == "vllm":
-            sizes = (4 * GIB, 8 * GIB, 16 * GIB)
-            yield [_Change(1, {"rollout.vllm.kv_cache_memory_bytes": size}) for size in sizes]
+        yield [_Change(2, {"train.micro_batch_tokens": 1024})]
+        yield [_Change(3, {"train.gradient_checkpointing": True})]
+        if with_vllm:
+            yield [_Change(1, {"rollout.vllm.kv_cache_memory_bytes": size * GIB}) for size in (4, 8, 16)]
         return
-    yield [_Change(cost, {"train.offload": part}) for cost, part in ((10, "optimizer"), (20, "all"))]
-    open_counts = {f"cluster.{key}": None for key in ("learners", "rollout_workers") if getattr(cluster, key)}
-    yield [
-        *([_Change(4, open_counts)] if open_counts else []),
-        _Change(5, open_counts | {"cluster.colocate": not placement.colocated}),
-    ]
-    if needs.engine == "vllm":
-        key = "rollout.vllm.gpu_memory_utilization"
-        yield [_Change(1 + place / 100, {key: share}) for place, share in enumerate(_SHARES)]
-        widths = [own for own in (2, 4, 8) if cluster.tensor_parallel < own <= max(machines.gpus)]
+    # A key that the recipe sets is opened again, for the planner to choose.
+    given = [key for key in (SHARE, *OPTIONS) if setting(recipe, key) is not None]
+    yield [*(_Change(1, {key: None}) for key in given), _Change(2, dict.fromkeys(given))]
+    counts = {key: None for key in ("cluster.learners", "cluster.rollout_workers") if setting(recipe, key)}
+    yield [_Change(4, counts), _Change(5, counts | {"cluster.colocate": not placement.colocated})]
+    if with_vllm:
+        widths = [n for n in (2, 4, 8) if recipe.cluster.tensor_parallel < n <= max(plan.setup.machines.gpus)]
         yield [_Change(2 + width, {"cluster.tensor_parallel": width}) for width in widths]
-
-
-def _replaced(table: Any, key: str, value: Any) -> Any:
-    name, _, rest = key.partition(".")
-    if isinstance(table, BaseModel):
-        return table.model_copy(
-            update={name: _replaced(getattr(table, name), rest, value) if rest else value}
-        )
-    return {**table, name: value}
 
 
 def _written(value: Any) -> str:

@@ -65,7 +65,7 @@ def shape_of(model: ModelSource, lora: Lora | None) -> Shape:
     hidden, heads = text.hidden_size, first("num_attention_heads", otherwise=1)
     inner = first("moe_intermediate_size", "intermediate_size", "ffn_dim", "n_inner", otherwise=4 * hidden)
     return Shape(
-        config=skeleton.config,
+        config=model.config(),
         parameters=sum(sizes),
         adapter=sum(own.numel() for own in skeleton.parameters()) - sum(sizes),
         largest=max(sizes),

@@ -25,4 +25,7 @@ class Cluster(Section):
     wait_seconds: Count | None = None
     """How long to wait for GPUs to come free or nodes to join. `null` is 45, or 900 with an autoscaler."""
     zero: Annotated[Whole, Field(le=3)] | None = None
-    """ZeRO stage: 1 shards the optimiser, 2 also gradients, 3 also weights. `null` is 2 on GPUs, else 0."""
+    """ZeRO stage: 1 shards the optimiser, 2 also gradients, 3 also weights. `null` is 2 or 3 on
+    GPUs, chosen to fit, and 0 on CPUs."""
+    check_fit: bool = True
+    """Refuse a run that [the plan](placement.md#plan) says would not fit in memory or on disk."""

@@ -91,14 +91,20 @@ class Train(Section):
     """Train an adapter, and not the weights: a table of the keys below, or `{}`."""
     replay: Replay | None = None
     """A table of the keys below."""
-    micro_batch_tokens: Count = 4096
-    """Tokens in one pass through the learner, which bounds its memory. A longer sequence goes alone."""
+    micro_batch_tokens: Count | None = None
+    """Tokens in one pass through the learner, which bounds its memory. A longer sequence goes alone. `null`
+    [is chosen to fit](placement.md#settings-that-are-chosen), and is 4096 on CPUs."""
     prefix_trees: bool = True
     """Compute shared prefixes once. `false` gives the same update from padded batches."""
-    gradient_checkpointing: bool = False
-    """Recompute each layer in the backward pass: less memory, more time and the same update."""
+    gradient_checkpointing: bool | None = None
+    """Recompute each layer in the backward pass: less memory, more time and the same update. `null` is chosen
+    to fit."""
+    offload_idle: bool | None = None
+    """Keep the optimiser in main memory between updates, and the KL reference between passes, which leaves
+    their room to activations and to the engine. `null` is chosen to fit."""
     offload: Literal["optimizer", "all"] | None = None
-    """Keep the optimiser in main memory (ZeRO 1 to 3), or the weights as well (ZeRO 3)."""
+    """Keep and step the optimiser in main memory (ZeRO 1 to 3), or keep the weights there as well (ZeRO 3).
+    `null` does so only if nothing else fits."""
     deepspeed: Table = {}
     """Merged into DeepSpeed's configuration."""
 

@@ -18,12 +18,15 @@ from ruamel.yaml import YAML
 
 from cluster.cli import app
 from cluster.deploy import drain
+from cluster.planning.job import plan
+from cluster.planning.machines import find_machines
 from cluster.recipes.files import load_recipe
 from cluster.submitting.bundle import PACKAGES
 from cluster.submitting.command import cluster_command
 from cluster.submitting.job import STOP_SECONDS
 from cluster.submitting.uploads import Uploads
 from tests.cluster.jobs import CHECKOUT
+from tests.published_sizes import save_qwen3_config
 
 DEPLOY = CHECKOUT / "cluster/deploy"
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
@@ -48,10 +51,18 @@ def test_the_image_gets_every_package_and_names_real_extras():
     assert {"vllm", "s3"} <= set(extras) <= PROJECT["optional-dependencies"].keys()
 
 
-def test_the_ray_job_runs_a_real_command_on_enough_gpus_with_our_ray():
-    _, recipe, *_ = cluster_command(app, shlex.split(JOB["entrypoint"]), Uploads())
-    needs, limits = load_recipe(recipe).cluster, PODS[1]["spec"]["containers"][0]["resources"]["limits"]
-    assert needs.learners + needs.rollout_workers <= limits["nvidia.com/gpu"]
+def test_the_ray_job_runs_a_real_command_with_our_ray_on_enough_gpus_memory_and_disk(tmp_path):
+    _, recipe, *keys = cluster_command(app, shlex.split(JOB["entrypoint"]), Uploads())
+    limits = PODS[1]["spec"]["containers"][0]["resources"]["limits"]
+    loaded = load_recipe(recipe, [*keys, f"model={save_qwen3_config(tmp_path, '8B')}"])
+    planned = plan(loaded, find_machines(str(limits["nvidia.com/gpu"]), 80)).as_json()
+    needs = {key: budget["bytes"] / 2**30 for key, budget in planned["budgets"].items()}
+    assert planned["fits"]
+    assert needs["main_memory"] < 0.7 * int(limits["memory"].removesuffix("Gi"))  # Ray's store has the rest
+    for pod, budget in zip(PODS, ("driver_disk", "scratch_disk"), strict=False):
+        [claim] = [volume["ephemeral"] for volume in pod["spec"]["volumes"] if "ephemeral" in volume]
+        size = claim["volumeClaimTemplate"]["spec"]["resources"]["requests"]["storage"]
+        assert 2 * needs[budget] < int(size.removesuffix("Gi"))
     [ray] = [own for own in map(Requirement, PROJECT["dependencies"]) if own.name == "ray"]
     assert CLUSTER["rayVersion"] in ray.specifier
 
@@ -77,6 +88,10 @@ def test_the_launcher_file_fits_rays_schema_and_opens_no_port():
     schema = Path(find_spec("ray").origin).parent / "autoscaler/ray-schema.json"
     jsonschema.validate(config, json.loads(schema.read_text()))
     assert config["auth_mode"] == "token"
+    for node in config["available_node_types"].values():
+        disk = node["node_config"]["BlockDeviceMappings"][0]["Ebs"]
+        assert disk["Throughput"] >= 1000
+        assert disk["Throughput"] <= disk["Iops"] / 4  # gp3 allows no more
     assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
     assert all(own["node_config"]["SecurityGroupIds"] for own in config["available_node_types"].values())
 

@@ -1,17 +1,18 @@
 """`plan`. Its sizes of weights, checkpoints and state are checked in tests/rl/test_planned_sizes.py."""
 
+import json
 import sys
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from transformers import AutoConfig
 
 from cluster.planning.budget import GIB
 from cluster.planning.job import plan
 from cluster.planning.learner import activations
-from cluster.planning.machines import Machines, find_machines
-from cluster.planning.needs import needs_of
+from cluster.planning.machines import Machines, find_machines, this_machine
 from cluster.planning.shape import shape_of
 from cluster.recipes.files import load_recipe
 from rl.batches import Trajectory
@@ -19,6 +20,7 @@ from rl.policy import Policy
 from sampling.models import ModelSource
 from sampling.records.errors import UsageError
 from tests.cluster.jobs import retainrl
+from tests.published_sizes import save_qwen3_config
 from tests.tiny import tiny_model
 
 WATCHFUL = """
@@ -31,21 +33,22 @@ main()
 
 @pytest.fixture(scope="module")
 def eight_billion(tmp_path_factory):
-    """The configuration of Qwen3-8B, with no weights and no tokenizer."""
-    folder = tmp_path_factory.mktemp("config")
-    sizes = {"hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 36, "vocab_size": 151936}
-    config = AutoConfig.for_model("qwen3", num_key_value_heads=8, max_position_embeddings=131072, **sizes)
-    config.save_pretrained(folder)
-    return folder
+    return save_qwen3_config(tmp_path_factory.mktemp("config"), "8B")
 
 
-def planned(model, keys, gpus="8", gpu_memory=None):
-    return plan(load_recipe("euston", [f"model={model}", *keys.split()]), find_machines(gpus, gpu_memory))
+def verdict(model, keys="", gpus="8", gpu_memory=None, recipe="euston"):
+    return plan(load_recipe(recipe, [f"model={model}", *keys.split()]), find_machines(gpus, gpu_memory))
 
 
-def needs(model, keys, machines):
-    recipe = load_recipe("euston", [f"model={model}", *keys.split()])
-    return needs_of(recipe, shape_of(ModelSource(recipe.model), recipe.train.lora), machines)
+def planned(*arguments):
+    made = verdict(*arguments)
+    return made.as_text(), made.fits
+
+
+@pytest.fixture
+def plain_recipe(tmp_path):
+    (tmp_path / "plain.yaml").write_text("model: none\ndata: {train: [problems.jsonl]}\n")
+    return tmp_path / "plain.yaml"
 
 
 def shape_from(model, folder):
@@ -58,18 +61,70 @@ def test_the_command_needs_only_a_configuration_and_exits_1_when_it_would_not_fi
     text = retainrl(*arguments, status=1, program=[sys.executable, "-c", WATCHFUL], cwd=tmp_path).stdout
     assert "8,190,735,360 parameters" in text
     assert "8 GPUs (2 nodes of 4) with 40.0 GiB each" in text
-    assert "4 learners and 4 rollout workers on 8 GPUs, apart" in text
-    assert text.endswith("It would fit in memory with: train.offload=optimizer\n[]\n")
+    assert "8 learners and 8 rollout workers on 8 GPUs, colocated" in text
+    assert text.endswith("It would fit in memory with: cluster.tensor_parallel=2\n[]\n")
     assert not list(tmp_path.iterdir())
 
 
-def test_the_shipped_recipe_fits_its_eight_gpus_and_only_estimates_are_marked(eight_billion):
-    text, fits = planned(eight_billion, "")
+def test_the_command_prints_json(eight_billion):
+    made = json.loads(retainrl("plan", "euston", f"model={eight_billion}", "--gpus", "8", "--json").stdout)
+    assert (made["fits"], made["problems"], made["learners"], made["rollout_workers"]) == (True, [], 8, 8)
+    # What is left of vLLM's share after the weights and its activations, at 144 KiB a token.
+    share, budget = made["chosen"]["rollout.vllm.gpu_memory_utilization"], made["budgets"]["vllm_share"]
+    fixed = budget["items"]["weights"] + budget["items"]["activations and logits"]
+    assert made["kv_cache_tokens"] == pytest.approx((share * 80 * GIB - fixed) / (144 << 10), abs=1)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "size", "gpus", "gpu_memory", "least_cache"),
+    [
+        (None, "0.6B", "1", 24, 100_000),
+        (None, "1.7B", "1", 40, 200_000),
+        (None, "4B", "1", 80, 200_000),
+        (None, "8B", "8", 80, 200_000),
+        (None, "14B", "8", 80, 150_000),
+        ("euston", "8B", "4", 80, 200_000),
+        ("euston", "8B", "8", 80, 200_000),
+        ("temporal", "8B", "8", 80, 200_000),
+    ],
+)
+def test_with_no_key_set_it_fits_and_uses_every_gpu_in_both_phases(
+    plain_recipe, tmp_path, recipe, size, gpus, gpu_memory, least_cache
+):
+    model = save_qwen3_config(tmp_path / size, size)
+    made = verdict(model, "", gpus, gpu_memory, recipe or plain_recipe).as_json()
+    assert made["fits"]
+    assert made["learners"] == made["rollout_workers"] == int(gpus)
+    assert made["kv_cache_tokens"] >= least_cache
+    assert "train.offload" not in made["chosen"]  # the optimiser's step stays on the GPU
+    assert 0.92 < made["budgets"]["engine"]["bytes"] / (gpu_memory * GIB) <= 0.95
+
+
+def test_nothing_slow_is_chosen_where_there_is_room_and_a_given_key_is_kept(plain_recipe, tmp_path):
+    model = save_qwen3_config(tmp_path / "model", "0.6B")
+    chosen = verdict(model, "", "1", 80, plain_recipe).plan.chosen
+    assert [chosen[f"train.{key}"] for key in ("gradient_checkpointing", "offload_idle")] == [False, False]
+    assert (chosen["cluster.zero"], chosen["train.micro_batch_tokens"]) == (2, 32768)
+
+    keys = "cluster.zero=1 train.micro_batch_tokens=100 rollout.vllm.gpu_memory_utilization=0.4"
+    recipe = verdict(model, keys, "1", 80, plain_recipe).plan.recipe
+    assert (recipe.cluster.zero, recipe.train.micro_batch_tokens) == (1, 100)
+    assert recipe.rollout.vllm == {"gpu_memory_utilization": 0.4}
+
+
+def test_memory_that_other_programs_hold_is_left_to_them(plain_recipe, tmp_path):
+    recipe = load_recipe(plain_recipe, [f"model={save_qwen3_config(tmp_path / 'model', '0.6B')}"])
+    budgets = plan(recipe, Machines((1,), 80 * GIB, gpu_taken=40 * GIB)).as_json()["budgets"]
+    assert 30 * GIB < budgets["engine"]["bytes"] < 40 * GIB
+    assert budgets["learner"]["bytes"] < 40 * GIB
+
+
+def test_only_estimates_are_marked(eight_billion):
+    text, fits = planned(eight_billion, "cluster.learners=4 cluster.zero=3")
     sizes = {line[:58].strip(): line[58:].strip() for line in text.splitlines()}
     assert fits
     assert sizes["8 checkpoints of 15.3 GiB"] == "122.1 GiB"
-    assert sizes["fp32 weights and Adam's moments"] == "22.9 GiB"
-    assert sizes["activations of 20,480 tokens"].startswith("~")
+    assert sizes["gradients"] == "7.6 GiB"
     assert sizes["Each learner's GPU, while it trains"].startswith("~")
 
 
@@ -77,41 +132,44 @@ def test_the_shipped_recipe_fits_its_eight_gpus_and_only_estimates_are_marked(ei
     ("keys", "gpus", "gpu_memory", "named"),
     [
         ("train.gradient_checkpointing=false", "8", 80, "train.gradient_checkpointing=true"),
-        ("cluster.zero=1", "8", 80, "cluster.zero=3"),
-        ("train.micro_batch_tokens=90000", "8", 80, "train.micro_batch_tokens=19456"),
-        ("eval.max_new_tokens=120000 train.lora={}", "8", 80, None),
-        ("eval.max_new_tokens=120000 train.lora={}", "4", 80, "rollout.vllm.gpu_memory_utilization"),
-        ("rollout.max_new_tokens=512 train.micro_batch_tokens=512", "4x8", 24, "cluster.tensor_parallel"),
-        ("cluster={}", "1", 80, "train.offload"),
+        ("train.micro_batch_tokens=200000", "8", 80, "train.micro_batch_tokens=32768"),
+        # It was once approved, with a cache of one sequence.
+        ("rollout.vllm.gpu_memory_utilization=0.3", "8", 80, "rollout.vllm.gpu_memory_utilization=0.7"),
+        ("cluster.zero=1", "4", 48, "cluster.zero=3"),
+        ("rollout.max_new_tokens=512", "4x8", 24, "cluster.tensor_parallel"),
     ],
 )
 def test_the_keys_that_it_names_make_the_recipe_fit(eight_billion, keys, gpus, gpu_memory, named):
     text, fits = planned(eight_billion, keys, gpus, gpu_memory)
-    assert fits == (named is None)
-    if named:
-        overrides = text.partition("It would fit in memory with: ")[2]
-        assert named in overrides
-        assert planned(eight_billion, f"{keys} {overrides}", gpus, gpu_memory)[1]
+    overrides = text.partition("It would fit in memory with: ")[2]
+    assert not fits
+    assert named in overrides
+    assert planned(eight_billion, f"{keys} {overrides}", gpus, gpu_memory)[1]
+
+
+def test_a_length_beyond_the_models_positions_does_not_fit(eight_billion):
+    assert verdict(eight_billion, "eval.max_new_tokens=37888").fits
+    [problem] = verdict(eight_billion, "eval.max_new_tokens=37889").problems
+    assert "40,961 tokens, and the model has 40,960 positions" in problem
 
 
 def test_where_nothing_helps_it_says_so(eight_billion):
-    text, fits = planned(eight_billion, "", "8", 8)
+    text, fits = planned(eight_billion, "", "8", 6)
     assert not fits
     assert "while it trains" in text.partition("It would not fit.")[2]
     assert "No change under train or cluster is enough" in text
 
 
 def test_on_this_machine_memory_and_disk_are_held_against_what_it_has(model_folder, tmp_path, monkeypatch):
-    recipe = load_recipe("demo", [f"model={model_folder}", f"out={tmp_path}/run"])
-    assert plan(recipe, Machines((0,), 0, 64 * GIB))[1]
-    text, fits = plan(recipe, Machines((0,), 0, GIB))
-    assert not fits
-    assert "Main memory in all: ~" in text
-    assert "--gpus 8" in text
-    monkeypatch.setattr("cluster.planning.disk._free_space", lambda out: 1000)
-    text, fits = plan(recipe, Machines((0,), 0, 64 * GIB))
-    assert not fits
-    assert "lower checkpoints.keep" in text
+    keys = [f"model={model_folder}", f"out={tmp_path}/run", "rollout.max_prompt_tokens=500"]
+    recipe, roomy = load_recipe("demo", keys), replace(this_machine(with_gpus=False), main_memory=64 * GIB)
+    assert plan(recipe, roomy).fits
+    small = plan(recipe, replace(roomy, main_memory=GIB))
+    assert not small.fits
+    assert "Main memory in all: ~" in small.as_text()
+    assert "--gpus 8" in small.as_text()
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
+    assert any("lower checkpoints.keep" in line for line in plan(recipe, roomy).problems)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +185,7 @@ def test_on_this_machine_memory_and_disk_are_held_against_what_it_has(model_fold
     ],
 )
 def test_the_disk_holds_what_retention_keeps(model_folder, keys, held):
-    run_directory = needs(model_folder, keys, find_machines("8", None)).disk[0]
+    run_directory = verdict(model_folder, keys).plan.disk[0]
     assert tuple(own.name.partition(" of ")[0] for own in run_directory.items) == held
 
 
@@ -137,7 +195,12 @@ def test_the_disk_holds_what_retention_keeps(model_folder, keys, held):
         ("", "eight", None, "as in 8, or nodes too: 4x8"),
         ("", "0x8", None, "--gpus is '0x8'"),
         ("", "8", -1, "gigabytes of one GPU"),
-        ("", "2", None, "on 4 GPUs, colocated, and the cluster has 2 GPUs"),
+        (
+            "cluster.learners=4 cluster.rollout_workers=4",
+            "2",
+            None,
+            "on 4 GPUs, colocated, and the cluster has 2 GPUs",
+        ),
         ("cluster={} cluster.tensor_parallel=3", "8", None, "one of 1, 2, 4"),
         ("cluster.tensor_parallel=2 rollout.engine=transformers", "8", None, "cannot split a model"),
         ("rollout.vllm.gpu_memory_utilization=half", "8", None, "Give a number"),

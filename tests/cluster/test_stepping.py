@@ -32,6 +32,7 @@ def test_rollouts_that_were_lost_with_their_node_are_sampled_again(job, monkeypa
     recipe = load_recipe(job, [f"rollout.staleness={staleness}", "rollout.save_every=null"])
     prepared, actors = MagicMock(recipe=recipe, steps=4, batch=lambda step, _: [step]), MagicMock()
     actors.samplers.sample, actors.evaluator.outcome.remote = sample, outcome
+    actors.engine.vllm = {}
     actors.learners.train.return_value = Update(0, 0, 0, 0, False, 0, 1, 1)
     stepper = Stepper(prepared, actors, MagicMock(signals=0), 0, 0)
     lines = [stepper.step(step, Dials(0, 0, 0)) for step in range(1, 5)]

@@ -1,5 +1,5 @@
-# Euston's baseline on Evol-Instruct pairs, from `pairs --method evol`, as data.train=FILE. For 8 GPUs.
-# Settings marked † are from a second-hand summary of the paper's table. The guard and `cluster` are ours.
+# Euston's baseline on Evol-Instruct pairs, from `pairs --method evol`, as data.train=FILE. For 4 GPUs or more.
+# Settings marked † are from a second-hand summary of the paper's table. The guard is ours.
 model: deepseek-ai/DeepSeek-R1-0528-Qwen3-8B
 
 train:
@@ -9,8 +9,6 @@ train:
   lr: 5e-6                  # †
   kl: 0.001
   entropy: 0
-  micro_batch_tokens: 20480
-  gradient_checkpointing: true
 
 rollout:
   samples: 8
@@ -29,5 +27,3 @@ guard:
   benchmarks: {math: {data: math500, limit: 200}}
   every: 24
   on_regression: warn
-
-cluster: {learners: 4, rollout_workers: 4, zero: 3}

@@ -1,4 +1,4 @@
-# Euston's supervised baseline with a LoRA adapter. For 8 GPUs.
+# Euston's supervised baseline with a LoRA adapter. For 4 GPUs or more.
 # The paper gives neither targets nor settings. These targets are the base model's own right reasoning.
 model: deepseek-ai/DeepSeek-R1-0528-Qwen3-8B
 
@@ -14,8 +14,6 @@ train:
   lr: 1e-4
   schedule: cosine
   lora: {rank: 16}
-  micro_batch_tokens: 20480
-  gradient_checkpointing: true
 
 rollout:
   max_prompt_tokens: 3072
@@ -33,5 +31,3 @@ guard:
   benchmarks: {math: {data: math500, limit: 200}}
   every: 24
   on_regression: warn
-
-cluster: {learners: 4, rollout_workers: 4, zero: 3}

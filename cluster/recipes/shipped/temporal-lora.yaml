@@ -1,5 +1,5 @@
-# Temporal sampling's SFT run with a LoRA adapter. For 8 GPUs.
-# Which 4,000 problems, the teacher's sampling, the rank and `cluster` are our choices.
+# Temporal sampling's SFT run with a LoRA adapter. For 4 GPUs or more.
+# Which 4,000 problems, the teacher's sampling and the rank are our choices.
 model: Qwen/Qwen2.5-7B
 
 data:
@@ -17,8 +17,6 @@ train:
   schedule: cosine
   warmup_share: 0.03
   lora: {rank: 16}
-  micro_batch_tokens: 16384
-  gradient_checkpointing: true
 
 rollout:
   max_prompt_tokens: 1024
@@ -41,5 +39,3 @@ eval:
   temperature: 0.6
   top_p: 0.95
   max_new_tokens: 16384
-
-cluster: {learners: 4, rollout_workers: 4, zero: 3}

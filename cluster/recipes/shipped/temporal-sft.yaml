@@ -1,5 +1,5 @@
-# Temporal sampling's SFT run, on a teacher's right answers. For 8 GPUs.
-# Which 4,000 problems, the teacher's sampling and `cluster` are our choices.
+# Temporal sampling's SFT run, on a teacher's right answers. For 4 GPUs or more.
+# Which 4,000 problems and the teacher's sampling are our choices.
 model: Qwen/Qwen2.5-7B
 
 data:
@@ -15,8 +15,6 @@ train:
   prompts_per_step: 4
   lr: 1e-5
   schedule: cosine
-  micro_batch_tokens: 16384
-  gradient_checkpointing: true
 
 rollout:
   max_prompt_tokens: 1024
@@ -39,5 +37,3 @@ eval:
   temperature: 0.6
   top_p: 0.95
   max_new_tokens: 16384
-
-cluster: {learners: 4, rollout_workers: 4, zero: 3}

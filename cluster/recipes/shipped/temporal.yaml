@@ -1,5 +1,5 @@
-# Temporal sampling's GRPO run: Qwen2.5-7B on 4,000 DeepScaleR problems. For 8 GPUs.
-# Which 4,000 problems, the samples for each and `cluster` are our choices.
+# Temporal sampling's GRPO run: Qwen2.5-7B on 4,000 DeepScaleR problems. For 4 GPUs or more.
+# Which 4,000 problems and the samples for each are our choices.
 model: Qwen/Qwen2.5-7B
 
 data:
@@ -15,8 +15,6 @@ train:
   schedule: cosine
   warmup_share: 0.1
   kl: 0.001
-  micro_batch_tokens: 16384
-  gradient_checkpointing: true
 
 rollout:
   samples: 8
@@ -40,5 +38,3 @@ eval:
   temperature: 0.6
   top_p: 0.95
   max_new_tokens: 16384
-
-cluster: {learners: 4, rollout_workers: 4, zero: 3}
