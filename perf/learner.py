@@ -13,7 +13,6 @@ from typing import Literal
 import cyclopts
 import numpy as np
 import torch
-from transformers import Qwen3Config
 
 from perf.flops import matmul_rate, seconds_of, useful_flops
 from rewards.grading import Grade
@@ -23,18 +22,8 @@ from rl.settings import Dials, Learning
 from sampling.models import ModelSource, compute_dtype
 from sampling.records.problem import Problem
 from sampling.records.rollout import Completion, Prompt, Rollout
+from tests.published_sizes import save_qwen3_config
 
-QWEN3 = {
-    "vocab_size": 151_936,
-    "hidden_size": 1024,
-    "intermediate_size": 3072,
-    "num_hidden_layers": 28,
-    "num_attention_heads": 16,
-    "num_key_value_heads": 8,
-    "head_dim": 128,
-    "max_position_embeddings": 40_960,
-    "tie_word_embeddings": True,
-}
 SMALL = {"num_hidden_layers": 2, "vocab_size": 8192}
 # Prompts, their tokens, samples, and their tokens.
 SHAPES = {"long": (2, 128, 2, 16_256), "shared": (4, 3072, 8, 256)}
@@ -102,6 +91,7 @@ def main(
     padded_rows: int = 4,
     gradient_checkpointing: bool = False,
     zero: int | None = None,
+    shrink: int | None = None,
 ) -> None:
     """Print a line of JSON for each shape. Times are medians of whole steps, with no KL, after a warm-up.
 
@@ -113,15 +103,14 @@ def main(
         Sequences in each of the padded batch's passes.
     zero
         The ZeRO stage. By default, a recipe's.
+    shrink
+        Divide the lengths by this. By default it is 1 on a GPU and 16 on a CPU.
     """
     on_gpu = torch.cuda.is_available()
-    device, shrink = torch.device("cuda" if on_gpu else "cpu"), 1 if on_gpu else 16
+    device, shrink = torch.device("cuda" if on_gpu else "cpu"), shrink or (1 if on_gpu else 16)
     rendezvous, _server = open_rendezvous("127.0.0.1")
     join_group(rendezvous, 0, 1, device)
-    config, rate = (
-        Qwen3Config(**QWEN3 | ({} if on_gpu else SMALL)),
-        matmul_rate(device, compute_dtype(device)),
-    )
+    rate = matmul_rate(device, compute_dtype(device))
     learning = Learning(
         reference=False,
         micro_batch_tokens=micro_batch_tokens // shrink,
@@ -133,8 +122,8 @@ def main(
         return median(seconds_of(step, device) for _ in range(steps))
 
     with TemporaryDirectory() as folder:
-        config.save_pretrained(folder)
-        source = ModelSource(folder, has_weights=False)
+        source = ModelSource(save_qwen3_config(folder, "0.6B", **{} if on_gpu else SMALL), has_weights=False)
+        config = source.config()
         for shape in shapes:
             prompts, length, samples, new = SHAPES[shape]
             rollouts = random_rollouts(prompts, length // shrink, samples, new // shrink, config.vocab_size)

@@ -180,6 +180,7 @@ def test_nothing_stays_in_the_object_store(crew):
 
 
 @pytest.mark.slow
+@pytest.mark.gpu
 @pytest.mark.parametrize(("route", "gpus"), [("store", 1), ("ipc", 1), ("broadcast", 2), ("ipc", 2)])
 def test_on_gpus_weights_arrive_and_a_killed_worker_holds_nobody_up(party, route, gpus):
     if torch.cuda.device_count() < gpus:
