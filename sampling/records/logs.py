@@ -70,7 +70,7 @@ def rewrite_log(file: Path, log: Log, wanted: Callable[[Line], bool]) -> None:
         _log.warning(
             "Line %d of %s is damaged and is removed. %s is the file as it was.", damaged[0], file, copy
         )
-    write_whole(file, json_lines(filter(wanted, lines)))
+    write_whole(file, json_lines(line for line in lines if wanted(line)))
 
 
 @cache
