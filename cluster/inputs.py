@@ -154,6 +154,7 @@ def read_inputs(recipe: Recipe) -> Inputs:
                 split="train",
                 prefix="data.",
                 parts=is_current,
+                graded=bool(recipe.rewards.grader_weight),
             )
             problems = reading.usable()
             if recipe.train.imitates and not recipe.teacher:
@@ -259,7 +260,12 @@ def _benchmark(key: str, source: BenchmarkSource, recipe: Recipe) -> list[Proble
             raise UsageError(f"per_character is for likelihood scores. Drop it, or set {key}.likelihood.")
         else:
             problems = read_problems(
-                source.data, recipe.grader(source.grader), columns, prefix=f"{key}.", parts=parts
+                source.data,
+                recipe.grader(source.grader),
+                columns,
+                prefix=f"{key}.",
+                parts=parts,
+                graded=bool(recipe.rewards.grader_weight),
             )
     return first_problems(problems, source.limit or recipe.eval.limit)
 

@@ -74,6 +74,7 @@ def read_problems(
     split: str = "test",
     prefix: str = "",
     parts: bool = True,
+    graded: bool = True,
 ) -> list[Problem]:
     """The problems of a file, a saved data set, a URL, a hub name or a built-in name, in their order.
 
@@ -85,11 +86,13 @@ def read_problems(
     gets None. `split` is read where a set has several and `source` names none. In messages, `prefix`
     comes before the words `columns` and `grader`, such as `--` for a command's options.
 
+    Without `graded`, only the user's function reads the golds, which may then be programs or placeholders.
+
     Unusable rows up to `TOLERATED_SHARE` of the source are left out with a warning, and every other
     mistake raises `UsageError`.
     """
     reading = read_source(
-        source, grader, columns, need_gold=need_gold, split=split, prefix=prefix, parts=parts
+        source, grader, columns, need_gold=need_gold, split=split, prefix=prefix, parts=parts, graded=graded
     )
     return reading.usable()
 
@@ -103,6 +106,7 @@ def read_source(
     split: str = "test",
     prefix: str = "",
     parts: bool = True,
+    graded: bool = True,
     rows: Sequence[Row] | None = None,
 ) -> Reading:
     """As `read_problems`, but a row's faults are listed and not raised. `rows` may have been read already."""
@@ -115,7 +119,7 @@ def read_source(
     rows = rows or source_rows(source, split)
     try:
         chosen = {} if is_built_in(source) else columns or {}
-        reading = _understood(str(source), rows, grader, chosen, need_gold, parts)
+        reading = _understood(str(source), rows, grader, chosen, need_gold, parts, graded)
     except UsageError as error:
         raise UsageError(reworded(str(error))) from None
     return replace(
@@ -138,6 +142,7 @@ def _understood(
     chosen: Mapping[str, str | None],
     need_gold: bool,
     parts: bool,
+    graded: bool,
 ) -> Reading:
     from_arrow = suffix_of(source) not in _TEXT_FILES
     flat_rows = [flatten(_with_chats(row, parts, from_arrow)) for row in rows]
@@ -165,7 +170,8 @@ def _understood(
         meta = {name: value for name, value in row.values.items() if name not in taken}
         try:
             own = [
-                _problem({"id": number} | c, row, grader, need_gold, meta, parts) for c in layout.cells(flat)
+                _problem({"id": number} | c, row, grader, need_gold, meta, parts, graded)
+                for c in layout.cells(flat)
             ]
         except CellError as fault:
             unusable.append(f"{source}, {row.place}: {fault}")
@@ -208,7 +214,13 @@ def _with_chats(row: Row, parts: bool, from_arrow: bool) -> dict[str, Any]:
 
 
 def _problem(
-    cells: Cells, row: Row, default_grader: str, need_gold: bool, meta: Mapping[str, Any], parts: bool
+    cells: Cells,
+    row: Row,
+    default_grader: str,
+    need_gold: bool,
+    meta: Mapping[str, Any],
+    parts: bool,
+    graded: bool,
 ) -> Problem:
     name, group, pair, own_grader = (read_label(cells.get(f), f) for f in ("id", "group", "pair", "grader"))
     if name is None:
@@ -224,7 +236,9 @@ def _problem(
     if parts and isinstance(written, str) and grader in ("auto", "math", "verdict", "choice"):
         written = _marked_answer(written, prompt)
     with suppress(*() if need_gold else [CellError]):
-        gold, grader = read_problem_gold(written, grader, row.separator)
+        # A run that was begun without `parts` goes on with the golds that it had.
+        graded = graded and need_gold and parts
+        gold, grader = read_problem_gold(written, grader, row.separator, graded=graded, join_boxes=parts)
     grader = "exact" if grader == AS_TAUGHT else grader  # there was no gold to choose by
     return Problem(name, prompt, gold, grader, group or "", pair, meta, tools=cells.get("tools", ()))
 

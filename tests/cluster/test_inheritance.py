@@ -271,3 +271,12 @@ def test_eval_of_such_a_run_asks_other_questions_on_their_own(printed):
     said = printed(evaluate, out="evals")
     assert AS_TRAINED[0] in said
     assert ON_ITS_OWN[0] in said
+
+
+def test_a_program_is_a_gold_for_a_users_function_but_not_for_the_maths_grader():
+    Path("code.jsonl").write_text(json.dumps({"question": "Echo it.", "solution": "print(input())"}))
+    keys = ["data.train=code.jsonl"]
+    [problem] = read_inputs(load_recipe("recipe.yaml", [*keys, "data.grader=reward.py:score"])).train
+    assert problem.gold == "print(input())"
+    with pytest.raises(UsageError, match="is a program"):
+        read_inputs(load_recipe("recipe.yaml", keys))

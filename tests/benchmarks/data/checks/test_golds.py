@@ -64,3 +64,8 @@ def test_a_gold_with_two_readings_is_named_with_the_one_that_is_taken(save, gold
     assert reading in line
     assert check.ok
     assert any(reading in note for note in training_notes(read_problems(file), {}))
+
+
+def test_an_older_run_keeps_the_golds_that_it_began_with(save):
+    file = save(rows("solution", [r"\boxed{2} and \boxed{3}", "proof"]))
+    assert [problem.gold for problem in read_problems(file, parts=False)] == ["3", "proof"]
