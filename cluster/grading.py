@@ -4,7 +4,6 @@ The file is streamed twice, to find its columns and then to grade it, so memory 
 """
 
 import logging
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -18,7 +17,8 @@ from benchmarks.data.columns import column_names, first_named, flatten
 from benchmarks.data.problems import TOLERATED_SHARE
 from benchmarks.data.rows import Row, iter_rows
 from benchmarks.data.writing import check_writable, write_rows
-from benchmarks.samples.grading import NO_VALUE, SUMMARY_LABEL
+from benchmarks.samples.grading import NO_VALUE
+from benchmarks.samples.spreadsheet_rows import with_kinds
 from rewards.answer_format import prompt_of
 from rewards.custom import Case, Reward, RewardProcess
 from rewards.grading import Grade, grade_all, read_answer
@@ -40,15 +40,13 @@ _USUAL_NAMES = {
     "gold": ("gold", "reward_model.ground_truth", "ground_truth"),
     "grader": ("grader",),
 }
-_TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?", re.IGNORECASE)
-_NUMBER = re.compile(r"[-+−]?[\d.,' ]+(?:[eE][-+]?\d+)? ?%?")
 
 
 @dataclass(frozen=True)
 class _Entry:
     """A row as it will be graded. `grader` is None where the user's function grades it.
 
-    `doubt` is what may be wrong with its gold, and `skipped` is "totals" or "no gold" if it gets no grade.
+    `doubt` is what may be wrong with its gold, and `skipped` is "units", "totals" or "no gold" if ungraded.
     """
 
     row: Row
@@ -104,7 +102,12 @@ def grade_file(file: str, out: Path, grader: str | None, columns: Mapping[str, s
                 check_grader(grader)
             names, row_count = _find_columns(file, columns, needs_gold=function is None)
             process = stack.enter_context(closing(RewardProcess(Reward(function)))) if function else None
-            entries = (_entry(file, row, names, grader, bool(function)) for row in iter_rows(file))
+            entries = (
+                _entry(file, row, names, grader, bool(function))
+                if kind == "sample"
+                else _Entry(row, skipped=kind)
+                for row, kind in with_kinds(iter_rows(file), names["completion"] or "", names["gold"])
+            )
 
             def graded_rows() -> Iterator[dict[str, Any]]:
                 for entry, grade in _graded(file, entries, function, process):
@@ -163,8 +166,6 @@ def _entry(
 ) -> _Entry:
     values = flatten(row.values)
     completion, gold, row_grader = (values.get(names[field] or "") for field in _USUAL_NAMES)
-    if _is_totals(row, completion):
-        return _Entry(row, skipped="totals")
     has_gold = not is_blank(gold) and not NO_VALUE.fullmatch(str(gold).strip())
     try:
         text = _completion(completion)
@@ -187,15 +188,6 @@ def _entry(
             return _Entry(row, text, gold, grader, _for_this_command(error))
     except CellError as error:
         raise UsageError(f"{file}, {row.place}: {_for_this_command(error)}") from None
-
-
-def _is_totals(row: Row, completion: Any) -> bool:
-    """Whether this is a spreadsheet's summary line: a label such as "Total", and otherwise only numbers."""
-    cells = (str(value).strip() for value in row.values.values() if not is_blank(value))
-    words = list(islice((cell for cell in cells if not _NUMBER.fullmatch(cell)), 2))
-    if len(words) != 1:
-        return False
-    return bool(_TOTAL.fullmatch(words[0]) or (SUMMARY_LABEL.fullmatch(words[0]) and is_blank(completion)))
 
 
 def _for_this_command(error: CellError) -> str:
@@ -287,6 +279,7 @@ def _summary(tally: _Tally, out: Path) -> str:
         ("timeout", "The grader timed out on {:,}, which count as wrong"),
         ("error", "The grader failed on {:,}, which count as wrong"),
         ("no gold", "{:,} with no gold, neither graded nor counted"),
+        ("units", "{:,} with units, neither graded nor counted"),
         ("totals", "{:,} with totals, neither graded nor counted"),
     ]:
         if count := tally.counts[outcome]:

@@ -117,6 +117,38 @@ def test_a_totals_row_is_kept_and_not_counted(tmp_path, last):
     assert "line 4" in summary
 
 
+def graded_table(tmp_path, first="", last=""):
+    """Return `correct` for five right answers, whose golds add up to 15, between two other lines."""
+    rows = [f"{n},What is {n}?,\\boxed{{{n}}},{n},{10 + n}" for n in range(1, 6)]
+    (tmp_path / "in.csv").write_text("\n".join(["id,prompt,completion,gold,tokens", first, *rows, last]))
+    grade_file(str(tmp_path / "in.csv"), tmp_path / "out.jsonl", None, {})
+    return [row.values["correct"] for row in read_rows(tmp_path / "out.jsonl")]
+
+
+@pytest.mark.parametrize(
+    ("last", "correct"),
+    [
+        *((line, None) for line in ("TOTAL (5 rows),,,9,60", "Total,5 problems,,15,60", ",,,15,60")),
+        *((line, None) for line in ("Summe,,,15,60", "Average,,-,3,12", "Total,,,=SUM(D2:D6),$60")),
+        *((line, False) for line in ("6,What is 6?,,6,0", "6,,total,6,1", "6,,,mean,0", "p6,,,6,0")),
+        ("6,Add them up.,\\boxed{15},15,9", True),
+    ],
+)
+def test_totals_are_told_from_a_last_sample(tmp_path, last, correct):
+    assert graded_table(tmp_path, last=last) == [True] * 5 + [correct]
+
+
+@pytest.mark.parametrize(
+    ("first", "correct"),
+    [
+        *((line, None) for line in ("-,,,-,-", ",,,kg,count", "(no.),(text),(text),(m/s),[count]")),
+        *((line, False) for line in ("0,What is 0?,,0,0", "0,Why?,,none,0", "a,Why?,So.,none,")),
+    ],
+)
+def test_units_are_told_from_a_first_sample(tmp_path, first, correct):
+    assert graded_table(tmp_path, first=first) == [correct] + [True] * 5
+
+
 @pytest.mark.parametrize("missing", ["NaN", "nan", float("nan"), "#N/A", "<NA>", "#DIV/0!", None, "notfound"])
 def test_a_missing_gold_is_never_a_wrong_answer(run, missing):
     right, unknown = ({"completion": r"\boxed{1}", "gold": gold} for gold in ("1", missing))
