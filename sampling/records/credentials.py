@@ -12,23 +12,32 @@ _URL_LOGIN = re.compile(
     re.IGNORECASE,
 )
 # Punctuation at the end belongs to the sentence that the URL is in.
-_URL_QUERY = re.compile(r"(://[^\s?]*\?)([^\s'\"]*[^\s'\".,:;)\]])")
+_URL_QUERY = re.compile(r"(://[^\s?#]*[?#])([^\s'\"]*[^\s'\".,:;)\]])")
 _SIGNING_PARAMETER = re.compile(
     r"sig(nature)?$|token$|key$|secret|pass(word|wd)?$|pwd|credential|auth(orization)?$|jwt|hmac",
     re.IGNORECASE,
 )
-# Any other parameter with a value this long is taken for a signature too, unless it names a version.
+# Any other parameter with a random value this long is taken for a signature too, unless it names a version.
 _SIGNATURE_LENGTH = 32
 _VERSION_PARAMETER = re.compile(r"version|^re(f|v|vision)$", re.IGNORECASE)
-_API_KEY = re.compile(r"(?<![\w/.-])(hf_[A-Za-z0-9]{30,}|sk-[\w-]{32,}|A[KS]IA[0-9A-Z]{16}\b)")
+_API_KEY = re.compile(
+    r"(?<![\w/.-])(hf_[A-Za-z0-9]{30,}|sk-(?=[\w-]*[^\W_]{16})[\w-]{32,}|A[KS]IA[0-9A-Z]{16}\b)"
+)
 
-# In a recipe's tables that are passed on to a library or a function, only the name tells what a value is.
-_SECRET_KEY = re.compile(
-    r"(.*\.kwargs|model_args|rollout\.vllm|teacher|track\.wandb)\.(.*[._-])?"
-    r"((?<!bos_)(?<!eos_)(?<!pad_)(?<!unk_)(?<!stop_)token|(api|access|secret|private)[_-]?key"
+# What no name or word has: a long run of characters, or a shorter one that mixes letters and digits.
+_RANDOM = re.compile(r"[^\W_]{20}|(?=[^\W_]*\d[^\W\d_]+\d)[^\W_]{8}")
+
+# The tables of a recipe that are passed on to a library or a function, whose keys we cannot know.
+_PASSED_ON = re.compile(
+    r"(.*\.kwargs|model_args|rollout\.vllm|teacher|judge|writer|reviewer|track\.wandb)\..+"
+)
+_SECRET_NAME = re.compile(
+    r"(.*[._-])?((api|access|secret|private)[_-]?keys?|(hf|hub|api|auth|access|bearer|session|refresh)[_-]?token"
     r"|pass(word|wd)|secret|credentials?|auth(orization)?|cookie)",
     re.IGNORECASE,
 )
+# A token of a model's vocabulary, its id or a count, as in `answer_token` or `num_experts_per_token`.
+_MODEL_TOKEN = re.compile(r"<.*>|\W*([^\W\d]{,12}|\d{1,6})\W*")
 _PROMPT_KEY = re.compile(r"((eval|guard)\.benchmarks\..+\.)?prompt\..*")
 
 
@@ -47,10 +56,20 @@ def secret_in(text: str) -> str | None:
 
 
 def is_secret(key: str, value: object) -> bool:
-    """Whether the value of a dotted recipe key is a secret as a whole. A token such as `</answer>` is not."""
-    if isinstance(value, bool) or not isinstance(value, str | int) or not _SECRET_KEY.fullmatch(key):
+    """Whether the value of a dotted recipe key is a secret as a whole.
+
+    The name usually tells. "Token" and "key" have other meanings too, so there the value decides.
+    """
+    if isinstance(value, bool) or not isinstance(value, str | int) or not _PASSED_ON.fullmatch(key):
         return False
-    return not (key.lower().endswith("token") and re.fullmatch(r"<.*>|\W*", str(value)))
+    name, text = key.rpartition(".")[2].lower(), str(value)
+    if _SECRET_NAME.fullmatch(name):
+        return True
+    if name == "token":
+        return not re.fullmatch(r"<.*>|\W*", text)
+    if name.endswith("token"):
+        return not _MODEL_TOKEN.fullmatch(text)
+    return name.endswith("key") and bool(_RANDOM.search(text))
 
 
 def without_secrets(value: Any, key: str = "") -> Any:
@@ -71,7 +90,7 @@ def was_hidden(key: str, value: object) -> bool:
     """Whether `without_secrets` has taken something out of this value of a dotted recipe key."""
     if isinstance(value, list):
         return any(was_hidden(key, item) for item in value)
-    marked = isinstance(value, str) and re.search(rf"(^|\s|://|\?){HIDDEN}($|\s|@)", value)
+    marked = isinstance(value, str) and re.search(rf"(^|\s|://|[?#]){HIDDEN}($|\s|@)", value)
     return bool(marked) and not _PROMPT_KEY.fullmatch(key)
 
 
@@ -85,7 +104,11 @@ def _hide_signatures(text: str) -> str:
     def is_signed(query: str) -> bool:
         return any(
             _SIGNING_PARAMETER.search(name)
-            or (len(value or name) >= _SIGNATURE_LENGTH and not _VERSION_PARAMETER.search(name))
+            or (
+                len(value or name) >= _SIGNATURE_LENGTH
+                and _RANDOM.search(value or name)
+                and not _VERSION_PARAMETER.search(name)
+            )
             for name, value in parse_qsl(query, keep_blank_values=True)
         )
 
