@@ -93,10 +93,9 @@ def _write(out: Path, document: Json, shown: pa.Table) -> str:
         ".md": render_markdown(document),
         ".html": render_page(document, evidence),
     }
+    # A title taken from a file name may hold bytes that are not UTF-8.
+    encoded = {suffix: text.encode(errors="replace") for suffix, text in files.items()}
     with report_outputs(document["kind"], out).writing() as staging:
-        for suffix, text in files.items():
-            # A title taken from a file name may hold bytes that are not UTF-8.
-            write_whole(
-                staging / f"{document['kind']}{suffix}", sealed(text.encode(errors="replace"), suffix)
-            )
+        for suffix, contents in sealed(encoded).items():
+            write_whole(staging / f"{document['kind']}{suffix}", contents)
     return render_summary(document)

@@ -10,6 +10,7 @@ from pathlib import Path
 import fsspec
 import pytest
 
+from benchmarks.claims.theorems.sources import read_sources
 from benchmarks.data.writing import write_rows
 from cluster import cli
 from cluster.temporal.answers_file import AnswersFile
@@ -95,10 +96,37 @@ def test_a_report_from_before_seals_is_replaced(run):
     run("report in.jsonl --out out")
     sealed = contents()
     for name, text in sealed.items():
-        Path("out", name).write_bytes(re.sub(rb"\n.*retainrl-sha256.*\n\Z", b"", text))
+        Path("out", name).write_bytes(re.sub(rb"(\n.*retainrl-(json-)?sha256.*)+\n\Z", b"", text))
     assert contents() != sealed
     assert run("report in.jsonl --out out") is None
     assert contents() == sealed
+
+
+def test_a_reports_json_is_kept_once_edited_and_replaced_if_it_alone_is_left(run):
+    run("report in.jsonl --out out")
+    written = (file := Path("out/report.json")).read_text()
+    file.write_text(edited := written.replace('"title": "', '"title": "My '))
+    assert "out/report.json already exists" in run("report in.jsonl --out out")
+    assert file.read_text() == edited
+    file.write_text(written)
+    Path("out/report.html").unlink()
+    assert run("report in.jsonl --out out --grader exact") is None
+
+
+def test_pairs_and_their_card_lack_the_secrets_of_a_url(tmp_path):
+    store, name = fsspec.filesystem("memory"), f"me:hunter2@{uuid.uuid4().hex}/theorems.jsonl"
+    store.pipe(f"memory://{name}", b'{"statement": "Every finite integral domain is a field."}\n')
+    [source] = read_sources([f"memory://{name}"], "statement")
+    assert "REDACTED@" in source.name
+    assert "hunter2" not in repr(source)
+
+
+def test_battery_refuses_a_users_report_before_it_loads_a_model(tmp_path):
+    battery = pytest.importorskip("cluster.battery")
+    (tmp_path / "report.md").write_text("mine")
+    with pytest.raises(UsageError, match=r"report\.md already exists"):
+        battery.run_battery(battery.Battery(["no-such-task"], 0, None, None, 1), [], {}, tmp_path)
+    assert contents(tmp_path) == {"report.md": b"mine"}
 
 
 def test_an_input_is_never_replaced_though_the_command_wrote_it(run):
