@@ -1,5 +1,7 @@
 """Recording a run's base model, and noticing when the folder or hub name has come to hold another."""
 
+import hashlib
+import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -11,14 +13,17 @@ from sampling.records.manifest import MANIFEST, read_manifest
 from sampling.records.run import RunDirectory
 from sampling.sources.digests import digest_of, file_digest
 from sampling.sources.downloads import fetch
-from sampling.sources.files import SETTINGS_FILES
+from sampling.sources.files import SETTINGS_FILES, read_json
 from sampling.sources.remote import fetch_verified
 from sampling.sources.saved import RunBase, SavedModel
+
+_PROVENANCE_KEYS = ("transformers_version", "_name_or_path", "name_or_path", "_commit_hash")
 
 
 def describe_base(base: SavedModel | None) -> dict[str, Any]:
     """Return the keys of run.json that identify the model with which a run begins."""
-    return {"base_files": _digests(base, base.files) if base else {}, "base_commit": base and base.revision}
+    files = _weight_digests(base) | _settings_digests(base) if base else {}
+    return {"base_files": files, "base_commit": base and base.revision}
 
 
 def recorded_base(place: Path, record: Mapping[str, Any], adapter: SavedModel | None) -> RunBase | None:
@@ -59,7 +64,7 @@ def in_place_of(given: SavedModel, expected: RunBase | None) -> SavedModel:
 
 def changed_settings(base: SavedModel, recorded: Mapping[str, str]) -> list[str]:
     """Name the configs and tokenizer files that are new, gone or other than `recorded`."""
-    now = _digests(base, filter(_is_setting, base.files))
+    now = _settings_digests(base)
     return sorted(
         name for name in filter(_is_setting, {*recorded, *now}) if now.get(name) != recorded.get(name)
     )
@@ -74,7 +79,7 @@ def difference_from_run(base: SavedModel, model_args: Mapping[str, Any]) -> str 
     if (expected := base.expected) is None or (base.revision and base.revision == expected.commit):
         return None
     fetch_verified(base)
-    weight_files = _digests(base, filterfalse(_is_setting, base.files)) if expected.weight_files else None
+    weight_files = _weight_digests(base) if expected.weight_files else None
     if expected.settings_files and (changed := changed_settings(base, dict(expected.settings_files))):
         how = f"its {changed[0]} has changed"
     elif weight_files != dict(expected.weight_files) and not _has_weights(base, expected, model_args):
@@ -89,6 +94,24 @@ def difference_from_run(base: SavedModel, model_args: Mapping[str, Any]) -> str 
 
 def _is_setting(name: str) -> bool:
     return any(map(Path(name).match, SETTINGS_FILES))
+
+
+def _weight_digests(model: SavedModel) -> dict[str, str]:
+    return _digests(model, filterfalse(_is_setting, model.files))
+
+
+def _settings_digests(model: SavedModel) -> dict[str, str]:
+    """Digest the configs and the tokenizer, leaving out what has no effect on the model's outputs."""
+    digests = _digests(model, filter(_is_setting, model.files))
+    has_code = False
+    for name in [name for name in digests if name.endswith("config.json")]:
+        config = read_json(Path(model.location, name))
+        has_code |= "auto_map" in config
+        if name == "generation_config.json":  # the recipe sets everything else about sampling
+            config = {"eos_token_id": config.get("eos_token_id")}
+        settings = {key: value for key, value in config.items() if key not in _PROVENANCE_KEYS}
+        digests[name] = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+    return {name: digest for name, digest in digests.items() if has_code or not name.endswith(".py")}
 
 
 def _digests(model: SavedModel, names: Iterable[str]) -> dict[str, str]:

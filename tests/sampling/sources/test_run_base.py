@@ -14,7 +14,7 @@ from sampling.records.errors import UsageError
 from sampling.records.run import RunDirectory
 from sampling.sources.checks import check_models
 from sampling.sources.digests import digest_of
-from sampling.sources.run_base import describe_base
+from sampling.sources.run_base import changed_settings, describe_base
 from tests.foreign_checkpoints import save_adapter, tiny_adapter
 from tests.sampling.sources.helpers import assert_reads_as, edit_json, newest, opened, refusal
 from tests.tiny import save_tiny_model, tiny_model
@@ -79,6 +79,41 @@ def test_another_configuration_is_refused_by_name(run, base):
     run.update_info(**describe_base(newest(base)))
     edit_json(base / "config.json", rms_norm_eps=0.5)
     assert "its config.json has changed" in refusal(run.path)
+
+
+def test_changes_that_leave_the_model_as_it_was_are_accepted(run, base):
+    edit_json(base / "config.json", transformers_version="9.9.9", _name_or_path="elsewhere")
+    edit_json(base / "generation_config.json", temperature=0.3, do_sample=True)
+    edit_json(base / "tokenizer_config.json")  # saved again, with other spaces
+    (base / "convert.py").write_text("print(1)")
+    check_models(opened(run.path).checkpoints, {})
+
+
+def test_other_stop_tokens_or_other_code_of_the_model_are_changes(base):
+    edit_json(base / "tokenizer_config.json", auto_map={"AutoTokenizer": ["mine.Tokenizer", None]})
+    (base / "mine.py").write_text("a = 1")
+    recorded = describe_base(newest(base))["base_files"]
+    (base / "mine.py").write_text("a = 2")
+    edit_json(base / "generation_config.json", eos_token_id=[1, 2, 3])
+    assert changed_settings(newest(base), recorded) == ["generation_config.json", "mine.py"]
+
+
+def test_a_hub_base_is_read_at_the_commit_that_the_run_used(run, base, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    repository, used, newer = tmp_path / "hub/models--me--base", "a" * 40, "b" * 40
+    shutil.copytree(base, repository / "snapshots" / used)
+    save_tiny_model(repository / "snapshots" / newer, seed=5)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(used)
+    run.recipe_file.write_text("model: me/base\n")
+    run.update_info(**describe_base(newest("me/base")))
+    (repository / "refs/main").write_text(newer)
+
+    export(str(run.path), out=str(tmp_path / "merged"))
+    assert_reads_as(newest(tmp_path / "merged"), tiny_adapter(base).merge_and_unload(), atol=1e-6)
+    run.update_info(base_commit=None)  # as the first release left it
+    assert "other weights" in refusal(run.path)
 
 
 def test_a_run_cannot_have_a_server_of_its_choice_contacted_for_its_base(run, monkeypatch):
