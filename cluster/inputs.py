@@ -52,26 +52,12 @@ class Inputs:
             **{f"guard.benchmarks.{name}": own for name, own in self.guarded.items()},
             **({"train.replay": self.replay} if self.replay else {}),
         }
-        contents: dict[str, object] = {
-            key: [
-                (
-                    p.id,
-                    p.prompt,
-                    p.gold,
-                    p.grader,
-                    p.group,
-                    p.pair,
-                    *filter(None, [p.reply, p.options, p.tools]),
-                )
-                for p in own
-            ]
-            for key, own in sets.items()
-        }
-        contents["prompt.chat_template"] = self.chat_template
+        contents: dict[str, object] = {"prompt.chat_template": self.chat_template}
         contents |= {f"train.{key}": (own.name, own.sources) for key, own in self.functions.items()}
         if self.teacher:
             contents["teacher.model"] = [saved.digest for saved in self.teacher.checkpoints]
-        return {key: content_digest(own) for key, own in contents.items()} | dict(self.asking)
+        digests = {key: problems_digest(problems) for key, problems in sets.items()}
+        return digests | {key: content_digest(value) for key, value in contents.items()} | dict(self.asking)
 
     def notes(self, recipe: Recipe) -> list[str]:
         """What `data check` would find, as warnings. Long prompts are counted where they are tokenised."""
@@ -105,6 +91,15 @@ class Inputs:
         return found | (
             {recipe.checkpoints.best: "it chose the best checkpoint"} if recipe.checkpoints.best else {}
         )
+
+
+def problems_digest(problems: Sequence[Problem]) -> str:
+    return content_digest(
+        [
+            (p.id, p.prompt, p.gold, p.grader, p.group, p.pair, *filter(None, [p.reply, p.options, p.tools]))
+            for p in problems
+        ]
+    )
 
 
 def content_digest(contents: object) -> str:
@@ -244,10 +239,12 @@ def _teacher(recipe: Recipe) -> Source | None:
 
 def read_benchmarks(recipe: Recipe, section: str = "eval") -> dict[str, list[Problem]]:
     sources = recipe.eval.benchmarks
-    return {name: _benchmark(f"{section}.benchmarks.{name}", own, recipe) for name, own in sources.items()}
+    return {
+        name: read_benchmark(f"{section}.benchmarks.{name}", own, recipe) for name, own in sources.items()
+    }
 
 
-def _benchmark(key: str, source: BenchmarkSource, recipe: Recipe) -> list[Problem]:
+def read_benchmark(key: str, source: BenchmarkSource, recipe: Recipe) -> list[Problem]:
     columns = recipe.data.columns if source.columns is None else source.columns
     parts = recipe.prompt.VERSION > 1
     with blaming(key):

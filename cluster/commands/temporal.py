@@ -96,6 +96,7 @@ def evaluate(
     from cluster.inheritance import overridden_keys, task_of_run
     from cluster.recipes.inherited import eval_recipe, never_inherited, split_overrides
     from cluster.temporal import evaluate as job
+    from cluster.temporal.run_benchmarks import check_run_benchmarks
     from sampling.sources.finding import open_sources
 
     if variant and not protocol:
@@ -107,7 +108,10 @@ def evaluate(
     flags |= {} if samples is None else {"samples": samples}
     opened = open_sources(names, base, pool, never_inherited(overrides).model_args.get("revision"))
     recipe = eval_recipe(opened, overrides, files, flags)
-    recipe_file = next((source.recipe_file for source in opened if source.recipe_file), None)
+    run = next((source for source in opened if source.recipe_file), None)
+    if run and not files:
+        check_run_benchmarks(run, recipe, overrides)
+    recipe_file = run.recipe_file if run else None
     overridden = overridden_keys(overrides) + (["eval.benchmarks"] if files else [])
     print(job.evaluate(opened, recipe, out, variants, task_of_run(recipe_file, recipe, overridden)))
 

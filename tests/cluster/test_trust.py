@@ -9,11 +9,13 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
+import pyarrow as pa
 import pytest
 from ruamel.yaml import YAML
 
 from benchmarks.evaluation import Benchmark
 from cluster.cli import app
+from cluster.commands import temporal
 from cluster.inputs import read_inputs
 from cluster.recipes.files import SHIPPED, dump_recipe, load_recipe
 from cluster.recipes.inherited import eval_recipe, inherited_model_args, inherited_recipe
@@ -22,6 +24,7 @@ from sampling.records.errors import UsageError
 from sampling.records.files import write_whole
 from sampling.records.manifest import file_names
 from sampling.records.run import RunDirectory
+from sampling.records.samples import SCHEMA
 from sampling.sources.checks import check_models
 from sampling.sources.finding import open_sources
 from sampling.sources.saved import Source
@@ -120,6 +123,27 @@ def test_a_template_is_inherited_only_while_it_is_the_one_that_the_run_was_train
     with pytest.raises(UsageError, match=r"prompt\.chat_template"):
         inherited_recipe(sources(run), [])
     assert inherited_model_args(sources(run), []) == {}
+
+
+def test_eval_reads_no_local_file_that_the_run_was_not_evaluated_on(make_run, job, monkeypatch):
+    monkeypatch.setattr("cluster.temporal.evaluate.evaluate", lambda _, recipe, *rest: asked.append(recipe))
+    asked, run, heldout = [], make_run(), job.with_name("heldout.jsonl")
+    evaluate = partial(temporal.evaluate, str(run.path), out=str(job.with_name("eval")))
+    evaluate()
+    evaluate("eval.limit=2")
+
+    heldout.write_text(heldout.read_text() + '{"prompt": "9 is 9", "gold": true, "group": "9"}\n')
+    [problem, *_] = read_inputs(load_recipe(job)).benchmarks["heldout"]
+    sample = {"prompt": f"<user>{problem.prompt}", "gold": problem.gold}
+    run.write_samples("heldout", 0, pa.Table.from_pylist([sample], SCHEMA))
+    evaluate()  # its owner has added a problem
+
+    heldout.write_text('{"prompt": "My diary", "gold": true}\n')
+    with pytest.raises(UsageError, match=rf"eval\.benchmarks\.heldout\.data={heldout}"):
+        evaluate()
+    evaluate(f"eval.benchmarks.heldout.data={heldout}")
+    evaluate(data=[str(heldout)])
+    assert [recipe.eval.benchmarks["heldout"].data for recipe in asked] == [str(heldout)] * 5
 
 
 def test_writing_into_a_run_follows_no_link_that_came_with_it(tmp_path):
