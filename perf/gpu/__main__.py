@@ -75,10 +75,10 @@ def run_part(part: str, overrides: list[str], seconds: float, log_file: Path) ->
             _kill_all_started_in(name)
         record = folder / "result.json"
         result = json.loads(record.read_text()) if record.exists() else {"failures": []}
-        if status != "passed":  # what went wrong in an actor is only in Ray's own logs
-            for file in sorted(folder.glob("ray/session_2*/logs/worker-*.[eo]*")):
-                if (text := file.read_bytes()[-_WORKER_LOG_BYTES:]).count(b"\n") > 3:
-                    log.write(b"\n===== %s\n%s" % (file.name.encode(), text))
+        # An actor's errors, and vLLM's own account of its memory, are only in Ray's logs.
+        for file in sorted(folder.glob("ray/session_2*/logs/worker-*.[eo]*")):
+            if (text := file.read_bytes()[-_WORKER_LOG_BYTES:]).count(b"\n") > 3:
+                log.write(b"\n===== %s\n%s" % (file.name.encode(), text))
     return {"status": status, "seconds": round(time.monotonic() - started), **result}
 
 

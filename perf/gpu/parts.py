@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -30,6 +30,10 @@ _NOISE = f"{Path(__file__).parents[1] / 'versus/noise.py'}:noise"
 _SMALL = {"num_hidden_layers": 2, "hidden_size": 64, "intermediate_size": 128, "vocab_size": 512}
 # The most that rounding explains of a gap in log-probability, on a CPU and on a GPU.
 _ROUNDING = {False: 1e-3, True: 0.05}
+# Only `full` has vLLM compile the model. The others start sooner, and still run if compiling fails.
+_EAGER = {"enforce_eager": True}
+# A tiny model's cache would fill a GPU with millions of blocks, and vLLM walks them all at every push.
+_SMALL_CACHE = {"kv_cache_memory_bytes": 256 << 20}
 
 
 def colocated_run(trial: Trial, lora: bool) -> None:
@@ -55,7 +59,7 @@ def colocated_run(trial: Trial, lora: bool) -> None:
             "lr": 1e-2 if lora else 1e-3,
             "lora": {} if lora else None,
         },
-        "rollout": {"samples": 8, "max_new_tokens": new_tokens},
+        "rollout": {"samples": 8, "max_new_tokens": new_tokens, "vllm": _EAGER if lora else {}},
         "checkpoints": {"count": 1},
         "eval": {"benchmarks": {"heldout": trial.write_rows("heldout", rows[16:])}, "max_new_tokens": 8},
     }
@@ -106,7 +110,6 @@ def learning(trial: Trial) -> None:
 def resume(trial: Trial) -> None:
     """Kill a run, resume it, and run `eval` over its eight checkpoints."""
     recipe = _parity_recipe(trial, steps=24, checkpoints=8)
-    recipe["rollout"]["vllm"] = {"enforce_eager": True}  # it starts three times, and other parts compile
     with subprocess.Popen(trial.train_command(recipe)) as first:
         while first.poll() is None and trial.run.saved_step() < 6:
             time.sleep(0.02)
@@ -144,17 +147,15 @@ def memory(trial: Trial) -> None:
     from rl.group import join_group, open_rendezvous
     from rl.settings import Dials, Learning
 
-    model, device = (
-        _qwen3_config(trial, "4B", trial.folder / "model"),
-        torch.device("cuda" if trial.on_gpu else "cpu"),
-    )
+    model = _qwen3_config(trial, "4B", trial.folder / "model")
+    device = torch.device("cuda" if trial.on_gpu else "cpu")
     prompt_tokens, new_tokens = (1024, 512) if trial.on_gpu else (24, 8)
     keys = [f"rollout.max_prompt_tokens={prompt_tokens}", f"rollout.max_new_tokens={new_tokens}"]
     keys += [f"model={model}", "cluster.learners=1", "train.prompts_per_step=6", *trial.overrides]
     planned = plan(own_recipe(keys), find_machines(None, None)).plan
     trial.record(chosen=dict(planned.chosen))
     if not planned.fits_in_memory:
-        return trial.check(False, "By the plan, Qwen3-4B does not fit on this machine.")
+        raise MemoryError("By the plan, Qwen3-4B does not fit on this machine.")
 
     with Gauge(trial.on_gpu) as gauge:
         rendezvous, _server = open_rendezvous("127.0.0.1")
@@ -167,39 +168,42 @@ def memory(trial: Trial) -> None:
         for _ in range(2):
             started, update = time.monotonic(), learner.train(rollouts, Dials(1e-6, 0.001))
             trial.record(step_seconds=time.monotonic() - started, model_tokens=update.model_tokens)
+    if trial.on_gpu:  # these tell a wrong count of tensors from the allocator's waste and the process's own
+        trial.record(
+            allocated_gib=torch.cuda.max_memory_allocated() / 2**30,
+            reserved_gib=torch.cuda.max_memory_reserved() / 2**30,
+        )
     items = [item for item in planned.memory[0].items if item.name != "the resting engine"]
     compare_with_plan(trial, "learning", sum(item.size for item in items), gauge.peak())
-    return None
 
 
 def tests(trial: Trial) -> None:
     """Run the tests of the learner and of the weight transfer that use a GPU, or on a CPU a few of them."""
     few = [] if trial.on_gpu else ["-k", "on_the_learners_device or on_gpus"]
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-m",
-        "gpu",
-        *few,
-        "tests/rl",
-        "tests/actors/test_transfer.py",
-    ]
-    result = subprocess.run(command, stdout=subprocess.PIPE, text=True)
-    print(result.stdout)
-    trial.record(outcome=(outcome := result.stdout.strip().rpartition("\n")[2]))
-    trial.check(result.returncode == 0, outcome)
+    files = ["tests/rl", "tests/actors/test_transfer.py"]
+    for line in _output_of(trial, "pytest", "-v", "--tb=short", "-m", "gpu", *few, *files):
+        trial.record(outcome=line.strip("= \n"))
 
 
 def learner(trial: Trial) -> None:
     """Time the learner alone, with `perf.learner`."""
     options = ["--steps", "2"] if trial.on_gpu else ["--steps", "1", "--shapes", "shared", "--shrink", "128"]
-    command = [sys.executable, "-m", "perf.learner", *options]
-    print(output := subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout)
-    shapes = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
-    trial.record(shapes=shapes)
+    shapes = []
+    for line in _output_of(trial, "perf.learner", *options):
+        if line.startswith("{"):
+            shapes.append(json.loads(line))
+            trial.record(shapes=shapes)
     trial.check(bool(shapes), "perf.learner printed no figures.")
+
+
+def _output_of(trial: Trial, module: str, *arguments: str) -> Iterator[str]:
+    """Run a module and yield its lines. Each is logged as it comes, so that the deadline loses none."""
+    command = [sys.executable, "-m", module, *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        for line in process.stdout or ():
+            print(line, end="")
+            yield line
+    trial.check(process.returncode == 0, f"{module} exited with {process.returncode}.")
 
 
 class _RandomOnDevice(ModelSource):
@@ -223,7 +227,7 @@ def _parity_recipe(trial: Trial, steps: int, checkpoints: int) -> dict[str, Any]
         "data": {"train": [trial.write_rows("train", rows[128:])]},
         "prompt": {"instruction": None, "chat_template": None},
         "train": {"steps": steps, "prompts_per_step": 16, "lr": 2e-3, "warmup_steps": 4, "entropy": 0.05},
-        "rollout": {"samples": 16, "max_new_tokens": 1},
+        "rollout": {"samples": 16, "max_new_tokens": 1, "vllm": _EAGER | _SMALL_CACHE},
         "checkpoints": {"count": checkpoints},
         "eval": {"benchmarks": {"heldout": trial.write_rows("heldout", rows[:128])}},
     }
