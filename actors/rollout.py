@@ -35,14 +35,14 @@ class RolloutWorker(Receiver):
 
     def generate(
         self, prompts: list[Prompt], seeds: list[int], sampling: Sampling, grade: ray.actor.ActorMethod
-    ) -> tuple[list[Rollout], int]:
-        """Graded rollouts, and how many completions are right."""
+    ) -> tuple[list[Rollout], None]:
+        """Return graded rollouts, and a second result that the driver can await without fetching them."""
         if prompts[0].options:
             answers = zip(prompts, choose_options(self._engine, prompts), strict=True)
             rollouts = ray.get(grade.remote([Rollout(prompt, (answer,)) for prompt, answer in answers]))
         else:
             rollouts = self._sampled(prompts, seeds, sampling, grade)
-        return rollouts, sum(own.correct for rollout in rollouts for own in rollout.grades)
+        return rollouts, None
 
     def begin_receiving(self, device: str) -> "tuple[str | None, Address | None]":
         self.rest()  # on a shared GPU, the new weights need the room that the KV cache has

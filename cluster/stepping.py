@@ -54,7 +54,7 @@ class Stepper:
             if train.imitates:
                 rollouts, graded = [ray.put(prepared.demonstrated(step))], dict[str, Any](reward=None)
             else:
-                if step == 1:  # the engines have the same weights, but so the first step checks a push
+                if step == 1:  # not needed for the weights, but it lets this step's gap expose a faulty push
                     actors.samplers.load_weights()
                 rollouts, outcome, staleness = again_if_lost(lambda: self._rollouts(step))
                 graded = asdict(outcome) | {"staleness": staleness}

@@ -27,11 +27,10 @@ Push = Callable[[Sequence[ActorHandle]], Sequence[ActorHandle]]
 
 @dataclass(frozen=True)
 class Shard:
-    """The graded rollouts of so many `prompts`, and how many of their completions are `right`."""
+    """The graded rollouts of so many `prompts`."""
 
     rollouts: ray.ObjectRef
     prompts: int
-    right: int
 
 
 class Samplers:
@@ -103,11 +102,11 @@ class Samplers:
             if member.holds != self._weights and not self._kept([member], self._load, self._weights):
                 continue
             grade = member.grader.reward if training else member.grader.grade
-            rollouts, right = member.worker.generate.options(num_returns=2).remote(
+            rollouts, done = member.worker.generate.options(num_returns=2).remote(
                 prompts, seeds, sampling, grade
             )
             try:
-                shard = Shard(rollouts, len(prompts), ray.get(right))
+                ray.get(done)
             except RayError as error:
                 self.crew.replace(member, error)
                 if next(failures) >= TRIES:
@@ -115,7 +114,7 @@ class Samplers:
                 continue
             member.failures = 0
             self.crew.give_back(member)
-            return shard
+            return Shard(rollouts, len(prompts))
 
     def _change(self, load: Callable[[list[Member]], dict[Member, RayError]]) -> None:
         self.abandon()

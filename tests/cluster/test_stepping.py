@@ -19,7 +19,7 @@ def test_rollouts_that_were_lost_with_their_node_are_sampled_again(job, monkeypa
 
     def sample(prompts, *_, training):
         asked.extend(prompts)
-        (shard := Future()).set_result(Shard(prompts[0], 1, 0))
+        (shard := Future()).set_result(Shard(prompts[0], 1))
         return [shard]
 
     def outcome(step):
