@@ -55,7 +55,7 @@ def starting_model(recipe: Recipe, weights: bool = True) -> ModelSource:
     return ModelSource(str(folder), recipe.model_args, copy_of=recipe.model)
 
 
-def check_model(model: ModelSource) -> tuple[PreTrainedConfig, Tokenizer]:
+def check_model(model: ModelSource, to_train: bool = True) -> tuple[PreTrainedConfig, Tokenizer]:
     folder = Path(model.name)
     if (folder / "adapter_config.json").is_file() or (folder / "run.json").is_file():
         raise UsageError(
@@ -83,7 +83,8 @@ def check_model(model: ModelSource) -> tuple[PreTrainedConfig, Tokenizer]:
         raise UsageError(f"{model.name} ({config.model_type}) is not a causal language model.\n{_REMEDY}")
     if not has_weights:
         raise UsageError(f"The model {model.name} has no weights that transformers can load.\n{_REMEDY}")
-    check_unquantised(model, config)
+    if to_train:
+        check_unquantised(model, config)
     _check_tokenizer(model, tokenizer)
     _check_arguments(model, config)
     for file in folder.glob("*.safetensors"):

@@ -11,6 +11,7 @@ from cluster.planning.learner import pass_tokens
 from cluster.planning.needs import Needs, Setup, needs_of
 from cluster.recipes.schema import Recipe
 from rl.settings import Learning
+from sampling.records.errors import UsageError
 
 Settings = Mapping[str, Any]
 
@@ -35,10 +36,13 @@ def choose(recipe: Recipe, setup: Setup) -> tuple[Settings, Needs]:
         _, changed, needs = candidate
         return needs.excess, _slowdown(changed, setup, needs)
 
-    candidates = ((keys, changed, needs_of(changed, setup)) for keys, changed in _candidates(recipe, setup))
+    candidates = [(keys, changed, needs_of(changed, setup)) for keys, changed in _candidates(recipe, setup)]
+    if not candidates:
+        raise UsageError(f"cluster.zero={recipe.cluster.zero} rules out train.offload. Drop either key.")
     chosen, _, needs = min(candidates, key=rank)
     if needs.engine.share and setup.placement.device == "cuda" and setting(recipe, SHARE) is None:
-        chosen = {**chosen, SHARE: round(needs.engine.share / setup.machines.gpu_memory, 2)}
+        # vLLM refuses a share of 0, even where `kv_cache_memory_bytes` takes its place.
+        chosen = {**chosen, SHARE: max(0.01, round(needs.engine.share / setup.machines.gpu_memory, 2))}
     return {key: value for key, value in chosen.items() if value is not None}, needs
 
 

@@ -73,7 +73,8 @@ def learner_memory(recipe: Recipe, shape: Shape, device: str, ranks: int) -> Lea
         place.append(gradients)
 
     tokens = pass_tokens(recipe, ranks)
-    saved = activations(shape, tokens, width, bool(train.gradient_checkpointing))
+    longest = recipe.rollout.max_prompt_tokens + recipe.rollout.max_new_tokens
+    saved = activations(shape, tokens, longest, width, bool(train.gradient_checkpointing))
     passing.append(Item(f"activations of {tokens:,} tokens", saved + _head(shape, tokens, device), True))
     bucket = Item("DeepSpeed's bucket of gradients", width * min(_BUCKET, shape.trained) * bool(stage), True)
     kept.append(bucket)
@@ -104,11 +105,16 @@ def pass_tokens(recipe: Recipe, ranks: int) -> int:
     )
 
 
-def activations(shape: Shape, tokens: int, width: int, recomputed: bool) -> int:
-    """What the layers save for the backward pass, and the gradients of the one that it is going through."""
+def activations(shape: Shape, tokens: int, longest: int, width: int, recomputed: bool) -> int:
+    """Return the bytes that the layers save for the backward pass, and one layer's gradients.
+
+    The pass has so many `tokens`, in sequences of up to `longest`.
+    """
     queries, keys = shape.heads * shape.head_size, shape.key_heads * shape.head_size
     norms = 4 * shape.hidden + shape.normed_heads * (queries + keys)
     layer = width * (norms + 3 * queries + 4 * keys + 3 * shape.inner)  # a tree copies keys
+    if shape.eager_attention:  # the softmax, which may be in fp32, and its copy that multiplies the values
+        layer += (4 + width) * shape.heads * longest
     saved = shape.layers * width * shape.hidden + layer if recomputed else shape.layers * layer
     return tokens * (saved + layer)
 

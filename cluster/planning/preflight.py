@@ -1,5 +1,6 @@
 """Planning a run that is about to start, with its real prompts and hardware, and refusing a misfit."""
 
+import sys
 from pathlib import Path
 
 import torch
@@ -25,7 +26,8 @@ _ANYWAY = "`retainrl plan` shows the figures. To try all the same, set cluster.c
 def preflight(prepared: Prepared, url: str | None) -> None:
     """Refuse, before Ray starts, a run that this machine cannot hold. A cluster's nodes are not known yet."""
     check_length(prepared.config, prepared.max_tokens)
-    if not is_embedded():
+    ray = sys.modules.get("ray")
+    if not is_embedded() or (ray and ray.is_initialized()):  # a program may have joined a cluster itself
         return
     recipe = on_its_device(prepared.recipe, RunDirectory(Path(prepared.recipe.out)))
     has_gpus = torch.cuda.device_count() > 0

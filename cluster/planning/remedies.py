@@ -9,6 +9,7 @@ from typing import Any
 
 from cluster.planning.budget import GIB, Budget, readable
 from cluster.planning.choices import OPTIONS, SHARE, Settings, setting, with_settings
+from cluster.planning.learner import PROCESS, WIDTH
 from cluster.planning.plan import Plan, make_plan
 from cluster.planning.shape import shape_of
 from cluster.recipes.training import Lora
@@ -18,6 +19,10 @@ from sampling.records.errors import UsageError
 _NO_REMEDY = (
     "No change under train or cluster is enough. Lower rollout.max_new_tokens, rollout.max_prompt_tokens or "
     "eval.max_new_tokens, or take a smaller model or larger machines."
+)
+_TOO_LARGE_TO_LOAD = (
+    "Each learner loads the whole model onto its GPU before it is sharded, so no key helps. Take a smaller "
+    "model, or GPUs with more memory."
 )
 _DISK_REMEDIES = {
     "run_disk": "For the disk, set out to a larger one, or lower checkpoints.keep.",
@@ -41,10 +46,16 @@ def shortfalls(plan: Plan, short: Sequence[Budget], model: ModelSource) -> list[
         "too much"
         for budget in short
     ]
-    if any(budget in plan.memory for budget in short):
+    if plan.setup.placement.device == "cuda" and not _can_load(plan):
+        lines.append(_TOO_LARGE_TO_LOAD)
+    elif any(budget in plan.memory for budget in short):
         overrides = _remedy(plan, model)
         lines.append(f"It would fit in memory with: {as_overrides(overrides)}" if overrides else _NO_REMEDY)
     return lines + [_DISK_REMEDIES[budget.key] for budget in short if budget in plan.disk]
+
+
+def _can_load(plan: Plan) -> bool:
+    return PROCESS["cuda"] + WIDTH["cuda"] * plan.setup.shape.parameters <= plan.setup.machines.gpu_room
 
 
 def _remedy(plan: Plan, model: ModelSource) -> Settings | None:

@@ -7,7 +7,7 @@ from transformers import PreTrainedConfig
 
 from cluster.recipes.training import Lora
 from rl import settings
-from sampling.models import ModelSource
+from sampling.models import ModelSource, obstacle_to_sharing
 from sampling.records.errors import UsageError
 
 
@@ -27,6 +27,7 @@ class Shape:
     key_heads: int
     head_size: int
     normed_heads: bool  # whether queries and keys have norms of their own
+    eager_attention: bool  # whether the learner's attention keeps a score for each pair of tokens
 
     @property
     def trained(self) -> int:
@@ -77,4 +78,5 @@ def shape_of(model: ModelSource, lora: Lora | None) -> Shape:
         key_heads=first("num_key_value_heads", otherwise=heads),
         head_size=first("head_dim", otherwise=hidden // heads),
         normed_heads=any(name.endswith(".q_norm") for name, _ in skeleton.named_modules()),
+        eager_attention=text._attn_implementation == "eager" and bool(obstacle_to_sharing(skeleton)),
     )

@@ -29,7 +29,9 @@ def line_up(models: Sequence[SavedModel], recipe: Recipe) -> list[Lineup]:
     check_engine(recipe.rollout.engine)
     check_models(models, recipe.model_args)
     members = [member for saved in models for member in saved.members]
-    lineups = [Lineup(kin, *check_model(kin.source)) for kin in kin_of(members, recipe.model_args)]
+    lineups = [
+        Lineup(kin, *check_model(kin.source, to_train=False)) for kin in kin_of(members, recipe.model_args)
+    ]
     for lineup in lineups:  # as far as it is known before Ray says which devices there are
         engine: EngineName = "transformers" if recipe.rollout.engine == "transformers" else "vllm"
         check_tensor_parallel(engine, lineup.config, recipe.cluster.tensor_parallel)

@@ -153,11 +153,14 @@ def test_a_length_beyond_the_models_positions_does_not_fit(eight_billion):
     assert "40,961 tokens, and the model has 40,960 positions" in problem
 
 
-def test_where_nothing_helps_it_says_so(eight_billion):
-    text, fits = planned(eight_billion, "", "8", 6)
+@pytest.mark.parametrize(
+    ("gpu_memory", "message"), [(18, "No change under train or cluster is enough"), (6, "no key helps")]
+)
+def test_where_nothing_helps_it_says_so(eight_billion, gpu_memory, message):
+    text, fits = planned(eight_billion, "", "1", gpu_memory)
     assert not fits
     assert "while it trains" in text.partition("It would not fit.")[2]
-    assert "No change under train or cluster is enough" in text
+    assert message in text
 
 
 def test_on_this_machine_memory_and_disk_are_held_against_what_it_has(model_folder, tmp_path, monkeypatch):
@@ -232,10 +235,7 @@ def test_parameters_and_kv_cache_are_the_real_models(architecture, changes, tmp_
     assert (shape.parameters, 10 * shape.cached()) == (model.num_parameters(), cached)
 
 
-@pytest.mark.parametrize("architecture", ["llama", "qwen3"])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_the_estimate_of_activations_is_near_what_autograd_saves(architecture, dtype, tmp_path):
-    model, tokens = tiny_model(architecture, num_hidden_layers=8).to(dtype), 200
+def saved_for_backward(model, tokens):
     policy, saved = Policy(model, 1.0), {}
     weights = {own.untyped_storage().data_ptr() for own in model.parameters()}
 
@@ -246,6 +246,32 @@ def test_the_estimate_of_activations_is_near_what_autograd_saves(architecture, d
     sequence = Trajectory(np.arange(tokens + 1, dtype=np.int32) % 50, 1, 0.0, np.zeros(tokens, np.float32))
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         policy(policy.batch([sequence]))
-    real = sum(size for place, size in saved.items() if place not in weights)
-    estimate = activations(shape_from(model, tmp_path), tokens, dtype.itemsize, recomputed=False)
+    return sum(size for place, size in saved.items() if place not in weights)
+
+
+def test_the_estimate_of_activations_covers_the_scores_of_eager_attention(tmp_path):
+    model = tiny_model("gpt_oss", num_local_experts=4, num_experts_per_tok=2).bfloat16()
+    real = saved_for_backward(model, 1000)
+    estimate = activations(shape_from(model, tmp_path), 1000, 1000, 2, recomputed=False)
+    # It has a third layer's worth for gradients, and allows for a softmax in fp32, where this is in bf16.
+    assert real <= estimate * 2 / 3 <= 2.2 * real
+
+
+def test_a_small_cache_leaves_vllm_a_share_above_zero(plain_recipe, model_folder):
+    keys = "rollout.vllm.kv_cache_memory_bytes=100000000 rollout.vllm.enforce_eager=true"
+    chosen = verdict(model_folder, keys, "1", 80, plain_recipe).plan.chosen
+    assert chosen["rollout.vllm.gpu_memory_utilization"] == 0.01
+
+
+def test_offloading_that_the_stage_rules_out_is_refused(eight_billion):
+    with pytest.raises(UsageError, match=r"cluster\.zero=2 rules out train\.offload"):
+        verdict(eight_billion, "train.offload=all cluster.zero=2")
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen3"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_estimate_of_activations_is_near_what_autograd_saves(architecture, dtype, tmp_path):
+    model, tokens = tiny_model(architecture, num_hidden_layers=8).to(dtype), 200
+    real = saved_for_backward(model, tokens)
+    estimate = activations(shape_from(model, tmp_path), tokens, tokens, dtype.itemsize, recomputed=False)
     assert estimate * 8 / 9 == pytest.approx(real, rel=0.15)  # it has a ninth layer's worth for gradients

@@ -17,10 +17,12 @@ from cluster.planning.preflight import plan_run
 from cluster.recipes.files import load_recipe
 from cluster.recipes.rewards import load_rewards
 from cluster.step_warnings import check_logprob_gap
+from cluster.temporal.lineup import line_up
 from sampling.engines.choice import EngineSpec
 from sampling.gpus import check_gpus
 from sampling.models import ModelSource
 from sampling.records.errors import UsageError
+from sampling.sources.steps import saved_in
 from tests.model_families import FAMILIES, save_family
 from tests.published_sizes import save_qwen3_config
 
@@ -42,11 +44,13 @@ def test_each_family_passes_with_its_prompts_intact(family, job, tmp_path):
 
 
 @pytest.mark.parametrize(("family", "method"), [("gpt-oss", "mxfp4"), ("qwen3", "awq"), ("gemma3", "fp8")])
-def test_a_quantised_model_is_refused(family, method, job, tmp_path):
+def test_a_quantised_model_is_refused_for_training_but_not_for_evaluation(family, method, job, tmp_path):
     folder = Path(save_family(tmp_path / "model", family))
     rewrite(folder / "config.json", quantization_config={"quant_method": method})
     with pytest.raises(UsageError, match=rf"is quantised \({method}\).*bf16 version"):
         before_ray(job, f"model={folder}", "train.lora={}")
+    [lineup] = line_up([saved_in(folder)], load_recipe(job, [f"model={folder}"]))
+    assert lineup.config.quantization_config == {"quant_method": method}
 
 
 def test_a_tokenizer_that_drops_spaces_is_refused(job, tmp_path):
@@ -68,6 +72,14 @@ def test_a_run_that_the_disk_cannot_hold_is_refused_unless_it_says_to_try(job, m
     with pytest.raises(UsageError, match=r"(?s)would not fit.*Disk of the run directory.*checkpoints\.keep"):
         before_ray(job)
     assert before_ray(job, "cluster.check_fit=false").steps == 9
+
+
+def test_a_program_that_has_joined_a_cluster_is_not_held_to_this_machine(job, monkeypatch):
+    monkeypatch.setattr("cluster.planning.machines._main_memory", lambda: 1000)
+    with pytest.raises(UsageError, match="would not fit on this machine"):
+        before_ray(job)
+    monkeypatch.setattr("ray.is_initialized", lambda: True)
+    assert before_ray(job).steps == 9
 
 
 def test_on_gpus_the_plan_follows_the_real_prompts_and_a_misfit_is_refused(job, tmp_path):
