@@ -48,7 +48,7 @@ def regression_findings(benchmark: Json, change: Json | None) -> Iterator[str]:
         return
     before, after = _places(benchmark)
     to_read = f" Suspects to read first: {listed(found['suspects'])}." if found["suspects"] else ""
-    if found["p"] is None:
+    if not summary["testable"]:
         yield _untested(benchmark, before, after) + to_read
     elif _is_significant(summary):
         never = ""
@@ -88,7 +88,7 @@ def regression_headline(benchmarks: Mapping[str, Json], changes: Mapping[str, Js
         name for name, row in rest.items() if (row["regression_summary"]["p"] or 1) < SIGNIFICANCE
     ]:
         return f" Whether some problems got worse on {', '.join(doubtful)} is in doubt."
-    untested = [name for name, benchmark in rest.items() if benchmark["regressions"]["p"] is None]
+    untested = [name for name, benchmark in rest.items() if not benchmark["regression_summary"]["testable"]]
     if flipped := sum(rest[name]["regression_summary"]["fell"] for name in untested):
         return f" Nothing got significantly worse overall, though {counted(flipped, 'problem')} scored lower."
     return " There is no sign that any problem got worse."
@@ -98,7 +98,8 @@ def _tested(earlier: Mapping[str, Scores], last: Scores, evaluation: Evaluation,
     """Holm's correction multiplies the smallest p by the number of checkpoints that are tested."""
     p: float | None
     deciding: float | None
-    if sampled:
+    testable = sampled and any(_can_tell(before, last) for before in earlier.values())
+    if testable:
         tests = {name: drop_test(before, last) for name, before in earlier.items()}
         source = min(tests, key=lambda name: (tests[name].p, -tests[name].z))
         p = min(1.0, tests[source].p * len(tests))
@@ -107,17 +108,18 @@ def _tested(earlier: Mapping[str, Scores], last: Scores, evaluation: Evaluation,
         if deciding < SIGNIFICANCE <= p:
             source = worst
     else:
-        p, (source, deciding) = None, _strongest_net_loss(earlier, last, evaluation)
+        p, (source, deciding) = 1.0 if sampled else None, _strongest_net_loss(earlier, last, evaluation)
     before = earlier[source]
     to_read = suspects(before, last).tolist()
     # A problem may have been lost before the checkpoint with the strongest evidence.
     ever = Scores.pooled(list(earlier.values())).means
     never_right = np.flatnonzero((ever > 0) & (last.means == 0) & evaluation.has_accuracy)
-    if sampled and deciding is not None and deciding < SIGNIFICANCE:
+    if testable and deciding is not None and deciding < SIGNIFICANCE:
         to_read += never_right[np.argsort(-ever[never_right], kind="stable")].tolist()
     summary = {
         "p": deciding,
         "p_holm": None,
+        "testable": testable,
         "fell": int(np.count_nonzero(drops(before, last))),
         "rose": int(np.count_nonzero(drops(last, before))),
         "never_right": len(never_right) if evaluation.has_accuracy else None,
@@ -129,7 +131,7 @@ def _tested(earlier: Mapping[str, Scores], last: Scores, evaluation: Evaluation,
 def _strongest_net_loss(
     earlier: Mapping[str, Scores], last: Scores, evaluation: Evaluation
 ) -> tuple[str, float | None]:
-    """Where nothing can be resampled: the checkpoint to list flips from, and p for a net loss since one.
+    """Where single problems cannot be tested: the checkpoint to list flips from, and p for a net loss since one.
 
     The first checkpoint is left out of the test, since the benchmark's `change` is that test.
     """
@@ -147,6 +149,11 @@ def _strongest_net_loss(
 def _has_repeats(models: Sequence[Scores]) -> bool:
     """Whether some problem has two samples from every model. With one, it can fall in only one way."""
     return bool((np.min([model.counts for model in models], axis=0) > 1).any())
+
+
+def _can_tell(before: Scores, after: Scores) -> bool:
+    """Of two right-or-wrong samples a side, the number right fixes the size of a drop, so p is always 1."""
+    return not (before.is_binary and after.is_binary) or max(before.counts.max(), after.counts.max()) > 2
 
 
 def _field(p: float | None, source: str | None, ids: list[str]) -> Json:
@@ -184,4 +191,4 @@ def _untested(benchmark: Json, before: str, after: str) -> str:
     )
     if _is_significant(summary):
         return f"{counts} That is a significant net loss ({p_value(summary['p'])})."
-    return f"{counts} Single problems cannot be tested with greedy answers or one sample each."
+    return f"{counts} Single problems cannot be tested with greedy answers or under three samples each."

@@ -201,7 +201,7 @@ def _summary(benchmark: Json) -> dict[tuple[str, str], Cell]:
         )
         return {("accuracy", score): rate(last["reward"]), **moved}
     tested = {}
-    if (p := benchmark["regressions"]["p"]) is not None:
+    if (p := benchmark["regressions"]["p"]) is not None and benchmark["regression_summary"]["testable"]:
         significant = benchmark["regression_summary"]["p_holm"] < SIGNIFICANCE
         tested["accuracy", "Problems got worse"] = Cell(
             "yes" if significant else "no sign", p_value(p), significant

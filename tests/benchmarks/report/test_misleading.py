@@ -82,6 +82,15 @@ def test_the_demos_hidden_loss_is_on_the_first_screen_with_the_base_models_pass_
         assert "sampling alone would give" not in text
 
 
+def test_two_samples_a_side_are_called_too_few_and_not_a_sign_that_all_is_well(report):
+    before, after = [[1, 1]] * 31 + [[0, 0]] * 60, [[0, 0]] * 31 + [[1, 1]] * 60
+    result = report(rows_of(0, before) + rows_of(1, after))
+    assert (result.bench["regressions"]["p"], len(result.bench["regressions"]["suspects"])) == (1, 31)
+    assert result.json["headline"].endswith("though 31 problems scored lower.")
+    assert "no sign" not in result.summary
+    assert "cannot be tested" in result.summary
+
+
 def test_regressions_do_not_depend_on_the_order_of_rows(report):
     rewards = np.random.default_rng(0).normal(size=(2, 12, 9)).tolist()
     rows = rows_of(0, rewards[0], "reward") + rows_of(1, rewards[1], "reward")
