@@ -93,7 +93,10 @@ def points_for(*formulas: Node) -> Iterator[Point]:
     likely = _written_constants(nodes) + (_SMALL_NUMBERS if functions else [])
     # The variables are moved all together, and then one at a time.
     groups = dict.fromkeys([frozenset(names), *(frozenset([name]) for name in names)])
-    for start, group in product((dict.fromkeys(names, Fraction(1)), fixed[0]), groups):
+    starts = [dict.fromkeys(names, Fraction(1)), fixed[0]]
+    if len(names) > 1 and any(map(_extremes, formulas)):  # one variable may show only once another is large
+        starts.append(dict.fromkeys(names, Fraction(math.ceil(max(likely)))))
+    for start, group in product(starts, groups):
         at = partial(_moved, start, group)
         moving = [piece for piece in functions if piece.variables() & group]
         switches = [x for piece in moving for x in _switches(piece, at, budget)]
