@@ -76,7 +76,8 @@ class _Tally:
             outcomes = ["graded", grade.status, "doubted" if entry.doubt else None]
             self.total_reward += grade.reward
             self.counts.update(scores=int(grade.reward not in _RIGHT_OR_WRONG))
-            self.counts.update(correct=int(grade.correct), unanswered=int(grade.answer is None))
+            unanswered = entry.grader is not None and grade.answer is None  # a function needs no box
+            self.counts.update(correct=int(grade.correct), unanswered=int(unanswered))
         for outcome in filter(None, outcomes):
             self.counts[outcome] += 1
             if self.counts[outcome] <= _PLACES_SHOWN:
