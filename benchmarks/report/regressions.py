@@ -131,7 +131,7 @@ def _tested(earlier: Mapping[str, Scores], last: Scores, evaluation: Evaluation,
 def _strongest_net_loss(
     earlier: Mapping[str, Scores], last: Scores, evaluation: Evaluation
 ) -> tuple[str, float | None]:
-    """Where single problems cannot be tested: the checkpoint to list flips from, and p for a net loss since one.
+    """With no test of single problems: the checkpoint to list flips from, and p for a net loss since one.
 
     The first checkpoint is left out of the test, since the benchmark's `change` is that test.
     """
