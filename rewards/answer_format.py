@@ -31,6 +31,7 @@ _LABEL = rf"(?:(?:final|correct|best|exact) )?(?:answer is\b|{_ANSWER}:)|final:"
 _QUOTE = r"(?<![\w.?!])[\"'`“‘]"
 _SENTENCE = r"[^.?\n]{0,60}"
 
+# Three ways to ask for tags: `<answer>` anywhere, "the answer in <any_tag>", and `<result>…</result>`.
 _TAGS = re.compile(
     r"(<(?:final[_ -]?)?(?:answer|ans)>|\[(?:final_)?answer\](?=[^\[]{0,80}\[/))"
     rf"|\b{_ANSWER}\b[^.?\n<]{{0,60}}\b(?:in|inside|within|between|with|using|into|as|form|format)\b"
@@ -42,6 +43,7 @@ _HASHES = re.compile(
     rf"{_QUOTE}####|#### ?[<\[{{$]|\b(?:after|with|by|as|form|format|write|writing):?\s+(?:a |the )?####",
     re.IGNORECASE,
 )
+# A label such as `Answer:` is asked for if it is quoted, follows "with" or the like, or has a placeholder.
 _LABELLED_LINE = re.compile(
     rf"(?:{_QUOTE}(?:[a-z]+,? ){{0,3}}?"
     rf"|\b(?:form|format|after|with|line|as|by|write|writing)\W{{1,5}}(?:the )?)"

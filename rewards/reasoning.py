@@ -104,7 +104,7 @@ class ReplyFormat:
                 return prompt[prompt.rindex(marker) :]
         return ""
 
-    def cell(self, prompt: str, completion: str) -> str | None:
+    def to_cell(self, prompt: str, completion: str) -> str | None:
         """JSON to store beside a completion, from which `stored_reply` reads it with no tokenizer or prompt.
 
         It is None where the completion alone reads the same.

@@ -20,7 +20,7 @@ class Offloaded:
     """
 
     def __init__(self, tensors: Iterable[Tensor] = (), constant: bool = False) -> None:
-        """Those that are `constant` are never copied back."""
+        """Move the tensors to main memory. If they are `constant`, `on_device` does not copy them back."""
         storages = {tensor.untyped_storage(): tensor for tensor in tensors if tensor.numel()}
         self._copies = {storage: _host_buffer(storage.nbytes(), t.is_cuda) for storage, t in storages.items()}
         self._constant = constant
@@ -63,7 +63,10 @@ class Offloaded:
 
 
 def _host_buffer(size: int, pinned: bool) -> Tensor:
-    """torch's own pinned memory comes in powers of two, which could nearly double a model's optimiser."""
+    """Allocate exactly `size` bytes of main memory.
+
+    torch's own pinned memory comes in powers of two, which could nearly double a model's optimiser.
+    """
     buffer = torch.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), dtype=torch.uint8)
     if pinned:
         runtime = torch.cuda.cudart()

@@ -53,8 +53,8 @@ class Shard:
             self.adam["step"] = self.master.new_zeros((), dtype=torch.float32)
             self.adam.update({moment: torch.zeros_like(self.master) for moment in _MOMENTS})
 
-    def through(self, view: Callable[[Tensor], Tensor]) -> "Shard":
-        """Return this shard with a `view` of each of the optimiser's tensors in its place."""
+    def map_tensors(self, view: Callable[[Tensor], Tensor]) -> "Shard":
+        """Return this shard with `view` applied to the master weights and to Adam's state."""
         if not self.adam:  # `restart` must be able to give the optimiser itself its moments
             return self
         return replace(self, master=view(self.master), adam={key: view(t) for key, t in self.adam.items()})

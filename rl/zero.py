@@ -88,7 +88,7 @@ class ZeroOptimiser:
 
     def _shards(self) -> dict[str, shards.Shard]:
         located = shards.locate(self.engine, self._trained)
-        return {name: shard.through(self._idle.on_host) for name, shard in located.items()}
+        return {name: shard.map_tensors(self._idle.on_host) for name, shard in located.items()}
 
     def _idle_between_updates(self, module: torch.nn.Module) -> list[Tensor]:
         """Return Adam's moments, and the master weights where the passes have weights of their own."""

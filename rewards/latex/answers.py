@@ -1,4 +1,4 @@
-"""ParsedAnswer a whole answer, comparing it with a gold, and the fingerprint that lets equal answers meet."""
+"""Reading a whole answer, comparing it with a gold, and the fingerprint that lets equal answers meet."""
 
 import contextlib
 import itertools

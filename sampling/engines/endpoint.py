@@ -88,7 +88,7 @@ class Endpoint:
         self._name = f"{model} at {url}"
         self._closer: asyncio.Task[None] | None = None
         self._heard, self._failures, self._quiet_until = False, 0, 0.0
-        self._reasons_unseen = False
+        self._has_hidden_reasoning = False
         self._fault: str | None = None
         self._unknown: set[str] = set()
         self._warned: set[str] = set()
@@ -156,11 +156,11 @@ class Endpoint:
     ) -> Completion:
         """Hidden reasoning counts against the server's token limit, and ours is meant for the reply."""
         raised = token_cap or extras[_LIMIT] + _REASONING_TOKENS
-        if raised > extras[_LIMIT] and not self._reasons_unseen:
+        if raised > extras[_LIMIT] and not self._has_hidden_reasoning:
             with suppress(_OutOfRoom):
                 return await self._negotiate(request, extras)
-            if not self._reasons_unseen:  # another request may have found out meanwhile
-                self._reasons_unseen = True
+            if not self._has_hidden_reasoning:  # another request may have found out meanwhile
+                self._has_hidden_reasoning = True
                 message = "%s spends its tokens on hidden reasoning, so a reply may now take %s. %s"
                 _log.warning(message, self._name, f"{raised:,}", "A max_new_tokens that you set is the most.")
         try:

@@ -41,7 +41,7 @@ class Prompt:
 
     def format_column(self, completion: str) -> dict[str, str | None]:
         """The column that lets a stored completion be read in these two ways with no tokenizer."""
-        return {"reply_format": self.reply_format.cell(self.text, completion)}
+        return {"reply_format": self.reply_format.to_cell(self.text, completion)}
 
 
 @dataclass(frozen=True)

@@ -174,7 +174,8 @@ def _base_of_run(run: RunDirectory, given: SavedModel | None, models: list[Saved
     except (YAMLError, AttributeError, KeyError, TypeError) as error:
         raise UsageError(f"{run.recipe_file} does not name a model. Restore it.") from error
     adapter = next((saved for saved in reversed(models) if saved.layout in ADAPTED), None)
-    info, expected = run.info() or {}, recorded_base(run.path, run.info() or {}, adapter)
+    info = run.info() or {}
+    expected = recorded_base(run.path, info, adapter)
     name = str(run.path / name) if os.path.isdir(run.path / name) else name  # noqa: PTH112 (it never raises)
     if base := recorded_model(name, info.get("base_commit") or revision):
         base = replace(base, known_digest=info.get("base_digest"), expected=expected)

@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 
 from benchmarks.report.page.grids import MOVE, Grid
-from benchmarks.report.wording import Json, amount, direction, one_line, p_values, points, points_range
+from benchmarks.report.wording import (
+    Json,
+    amount,
+    amount_range,
+    direction,
+    one_line,
+    p_values,
+    points,
+    points_range,
+)
 
 # Okabe and Ito's palette, which survives colour blindness.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
@@ -99,8 +108,7 @@ def forest(differences: Sequence[tuple[str, Json]], x_title: str, *, raw: bool =
 def _worded(difference: Json, raw: bool) -> str:
     if not raw:
         return f"{points(difference['difference'])} ({points_range(difference)}, {p_values(difference)})"
-    size, low, high = (amount(difference[key]) for key in ("difference", "low", "high"))
-    return f"{size} ({low} to {high}, {p_values(difference)})"
+    return f"{amount(difference['difference'])} ({amount_range(difference)}, {p_values(difference)})"
 
 
 def problem_map(grid: Grid) -> Chart:
