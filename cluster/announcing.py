@@ -38,10 +38,9 @@ def announce_benchmarks(sections: Mapping[str, Sequence[Benchmark]]) -> None:
                 continue
             limit = benchmark.sampling.max_new_tokens
             _log.info("%s: graded by %s, with replies of up to %d tokens.", name, graders_of(prompts), limit)
-            if (
-                asking := (benchmark.settings.partition("prompt=")[2], prompts[0].problem.grader)
-            ) not in shown:
-                shown.add(asking)
+            style_hash = benchmark.settings.partition("prompt=")[2]
+            if (style_and_grader := (style_hash, prompts[0].problem.grader)) not in shown:
+                shown.add(style_and_grader)
                 announce_prompt("Its first prompt", prompts[0])
 
 

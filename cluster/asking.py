@@ -73,7 +73,10 @@ def prepare_benchmarks(
 
 
 def asking_for_proofs(problem: Problem, recipe: Recipe) -> Recipe:
-    """A run's own instruction and examples ask for a verdict, which would give a false claim away."""
+    """Return the recipe with a judged problem's instruction and no examples, or else unchanged.
+
+    A run's own instruction and examples ask for a verdict, which would give a false claim away.
+    """
     if problem.grader != JUDGED:
         return recipe
     prompt = recipe.prompt.model_copy(update={"instruction": problem.meta["instruction"], "examples": []})

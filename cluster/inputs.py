@@ -29,8 +29,8 @@ from sampling.sources.saved import Source
 class Inputs:
     """`chat_template` is `auto`, a template's text or None. `functions` are the user's advantage and loss.
 
-    `task` is None where every benchmark inherits the recipe's prompt. `asking` has the entries of `digests`
-    that say how the problems are asked.
+    `task` is None where every benchmark inherits the recipe's prompt. `prompt_digests` are the entries of
+    `digests` that say how the prompts are built.
     """
 
     train: Sequence[Problem]
@@ -42,7 +42,7 @@ class Inputs:
     teacher: Source | None
     doubts: Sequence[str]
     task: TrainingTask | None
-    asking: Mapping[str, str]
+    prompt_digests: Mapping[str, str]
 
     def digests(self) -> dict[str, str]:
         """By recipe key. They cover what was understood, so a file may move or be saved another way."""
@@ -57,7 +57,8 @@ class Inputs:
         if self.teacher:
             contents["teacher.model"] = [saved.digest for saved in self.teacher.checkpoints]
         digests = {key: problems_digest(problems) for key, problems in sets.items()}
-        return digests | {key: content_digest(value) for key, value in contents.items()} | dict(self.asking)
+        digests |= {key: content_digest(value) for key, value in contents.items()}
+        return digests | dict(self.prompt_digests)
 
     def notes(self, recipe: Recipe) -> list[str]:
         """What `data check` would find, as warnings. Long prompts are counted where they are tokenised."""
@@ -179,7 +180,7 @@ def read_inputs(recipe: Recipe) -> Inputs:
         teacher=_teacher(recipe),
         doubts=doubts,
         task=TrainingTask(graders) if is_current else None,
-        asking=asking_digests(recipe) | ({GRADERS_KEY: " ".join(graders)} if is_current else {}),
+        prompt_digests=asking_digests(recipe) | ({GRADERS_KEY: " ".join(graders)} if is_current else {}),
     )
 
 

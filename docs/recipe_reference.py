@@ -16,8 +16,8 @@ def _default(field: FieldInfo) -> str:
 
 
 def updated_page() -> str:
-    rows = [
-        f"| `{key}` | {_default(field)} | {field.description} |\n"
+    rows = [  # a line break in a description would end its row
+        f"| `{key}` | {_default(field)} | {' '.join(field.description.split())} |\n"
         for key, field in recipe_keys()
         if field.description and not key.startswith("guard.benchmarks.")  # those are as under eval
     ]

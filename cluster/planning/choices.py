@@ -15,7 +15,7 @@ from sampling.records.errors import UsageError
 
 Settings = Mapping[str, Any]
 
-SHARE = "rollout.vllm.gpu_memory_utilization"
+VLLM_SHARE_KEY = "rollout.vllm.gpu_memory_utilization"
 # Of equally fast settings, the first is taken.
 OPTIONS: Mapping[str, tuple[Any, ...]] = {
     "cluster.zero": (2, 3),
@@ -30,7 +30,7 @@ _AMPLE_CACHE = 1 << 18
 
 
 def choose(recipe: Recipe, setup: Setup) -> tuple[Settings, Needs]:
-    """Return a value for each open key, and what the run then needs. If nothing fits, the nearest miss."""
+    """Return a value for each key left `null`, and the memory then needed. Failing a fit, the closest."""
 
     def rank(candidate: tuple[Settings, Recipe, Needs]) -> tuple[float, float]:
         _, changed, needs = candidate
@@ -40,9 +40,12 @@ def choose(recipe: Recipe, setup: Setup) -> tuple[Settings, Needs]:
     if not candidates:
         raise UsageError(f"cluster.zero={recipe.cluster.zero} rules out train.offload. Drop either key.")
     chosen, _, needs = min(candidates, key=rank)
-    if needs.engine.share and setup.placement.device == "cuda" and setting(recipe, SHARE) is None:
+    if needs.engine.share and setup.placement.device == "cuda" and setting(recipe, VLLM_SHARE_KEY) is None:
         # vLLM refuses a share of 0, even where `kv_cache_memory_bytes` takes its place.
-        chosen = {**chosen, SHARE: max(0.01, round(needs.engine.share / setup.machines.gpu_memory, 2))}
+        chosen = {
+            **chosen,
+            VLLM_SHARE_KEY: max(0.01, round(needs.engine.share / setup.machines.gpu_memory, 2)),
+        }
     return {key: value for key, value in chosen.items() if value is not None}, needs
 
 

@@ -93,7 +93,7 @@ class Probe:
 
 
 def least_of(machines: list[Machines]) -> Machines:
-    """Return so many nodes, each with no more of anything than the poorest of these has."""
+    """Combine the measured nodes into one cluster, which has the least memory and disk of any of them."""
     return replace(
         min(machines, key=lambda machine: machine.gpu_room),
         gpus=tuple(sum(machine.gpus) for machine in machines),

@@ -1,4 +1,4 @@
-"""Planning a run that is about to start, with its real prompts and hardware, and refusing a misfit."""
+"""Planning a run that is about to start, with its real prompts and hardware, and refusing one too big."""
 
 import sys
 from pathlib import Path

@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any
 
 from cluster.planning.budget import GIB, Budget, readable
-from cluster.planning.choices import OPTIONS, SHARE, Settings, setting, with_settings
+from cluster.planning.choices import OPTIONS, VLLM_SHARE_KEY, Settings, setting, with_settings
 from cluster.planning.learner import PROCESS, WIDTH
 from cluster.planning.plan import Plan, make_plan
 from cluster.planning.shape import shape_of
@@ -90,7 +90,7 @@ def _alternatives(plan: Plan) -> Iterator[list[_Change]]:
             yield [_Change(1, {"rollout.vllm.kv_cache_memory_bytes": size * GIB}) for size in (4, 8, 16)]
         return
     # A key that the recipe sets is opened again, for the planner to choose.
-    given = [key for key in (SHARE, *OPTIONS) if setting(recipe, key) is not None]
+    given = [key for key in (VLLM_SHARE_KEY, *OPTIONS) if setting(recipe, key) is not None]
     yield [*(_Change(1, {key: None}) for key in given), _Change(2, dict.fromkeys(given))]
     counts = {key: None for key in ("cluster.learners", "cluster.rollout_workers") if setting(recipe, key)}
     yield [_Change(4, counts), _Change(5, counts | {"cluster.colocate": not placement.colocated})]

@@ -75,7 +75,7 @@ def inherited_recipe(
 
 
 def inherited_model_args(sources: Sequence[Source], overrides: Sequence[str]) -> dict[str, Any]:
-    """The `model_args` of `inherited_recipe`, for a command that asks the model in no way of the run's."""
+    """Return the `model_args` of `inherited_recipe`, for a command that uses none of the run's prompts."""
     file = next((source.recipe_file for source in sources if source.recipe_file), None)
     if file is None:
         return own_recipe(overrides).model_args

@@ -41,7 +41,7 @@ def check_run_benchmarks(source: Source, recipe: Recipe, overrides: Sequence[str
 
 
 def _knows_file(run: RunDirectory, source: Source, name: str) -> bool:
-    """Whether the run has the digest of the file's problems or, as it may be edited, samples of one."""
+    """Whether the run recorded this file's digest or, if it was edited since, sampled one of its problems."""
     saved, key = as_begun(saved_recipe(run.recipe_file)), f"eval.benchmarks.{name}"
     problems = read_benchmark(key, saved.eval.benchmarks[name], saved)
     if problems_digest(problems) == (run.info() or {}).get("data", {}).get(key):

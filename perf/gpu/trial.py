@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from sampling.records.files import write_whole
 from sampling.records.run import RunDirectory
 
 
@@ -25,8 +26,8 @@ class Trial:
 
     def record(self, **figures: Any) -> None:
         self._figures |= figures
-        (self.folder / "result.new").write_text(json.dumps({"failures": self.failures, **self._figures}))
-        (self.folder / "result.new").replace(self.folder / "result.json")
+        result = {"failures": self.failures, **self._figures}
+        write_whole(self.folder / "result.json", json.dumps(result).encode())
 
     def check(self, holds: bool, failure: str) -> None:
         """Note the `failure` unless the check `holds`, and go on either way."""
