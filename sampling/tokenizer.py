@@ -23,7 +23,7 @@ class Tokenizer:
             getattr(model.config().get_text_config(), "eos_token_id", None),
         ]
         with suppress(OSError):  # a model need not have a generation_config.json
-            generation = GenerationConfig.from_pretrained(model.name, revision=model.args.get("revision"))
+            generation = GenerationConfig.from_pretrained(model.name, **model.download_args)
             stops.append(generation.eos_token_id)
         self.stop_ids = frozenset(int(id_) for ids in stops if ids is not None for id_ in np.ravel(ids))
         self._reply_formats: dict[str, ReplyFormat] = {}

@@ -42,13 +42,12 @@ def engine_key(saved: SavedModel, model_args: Mapping[str, Any] | None = None) -
     Adapters that are to share a batch need the same `base.digest` too.
     """
     args = saved.loading_args(model_args or {})
-    config = ModelSource(saved.architecture, args).config()
+    source = ModelSource(saved.architecture, args)
+    config = source.config()
     tokenizer, eos = _tokenizer(ModelSource(saved.tokenizer, args), config.model_type)
     stops = [eos, getattr(config.get_text_config(), "eos_token_id", None)]
     with suppress(OSError):  # a model need not have a generation_config.json
-        stops.append(
-            GenerationConfig.from_pretrained(saved.architecture, revision=args.get("revision")).eos_token_id
-        )
+        stops.append(GenerationConfig.from_pretrained(source.name, **source.download_args).eos_token_id)
     stop_ids = sorted({int(id_) for ids in stops if ids is not None for id_ in np.ravel(ids)})
     return _hash([_essentials(config.to_dict()), tokenizer, stop_ids])
 

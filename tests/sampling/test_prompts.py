@@ -1,6 +1,7 @@
 from itertools import pairwise
 
 import pytest
+from transformers import GenerationConfig
 
 from sampling.chat_templates import tools_as_text
 from sampling.models import ModelSource
@@ -9,7 +10,7 @@ from sampling.records.errors import UsageError
 from sampling.records.problem import Message, Problem
 from sampling.seeds import derive_seed
 from sampling.tokenizer import Tokenizer
-from tests.tiny import BOS
+from tests.tiny import BOS, END_OF_TURN, EOS
 
 
 @pytest.fixture(scope="module")
@@ -175,3 +176,15 @@ def test_a_format_with_no_known_place_for_the_answer_is_refused(build):
 def test_a_tools_result_is_no_request_for_a_format(build):
     chat = (Message("user", "2+2?"), Message("tool", '{"answer": 4}'))
     assert "boxed" in build(chat).text
+
+
+def test_a_private_models_stop_tokens_are_read_with_its_token(model_folder, monkeypatch):
+    read = GenerationConfig.from_pretrained
+
+    def as_a_private_repository(name, token=None, **options):
+        if token != "granted":
+            raise OSError("401")
+        return read(name, **options)
+
+    monkeypatch.setattr(GenerationConfig, "from_pretrained", as_a_private_repository)
+    assert Tokenizer(ModelSource(model_folder, {"token": "granted"})).stop_ids == {EOS, END_OF_TURN}
