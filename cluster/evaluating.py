@@ -98,20 +98,24 @@ class Evaluations:
         shelf: Shelf,
         engines: int,
     ) -> None:
-        """Write each benchmark's samples as its last shard arrives. The shards hold them end to end."""
-        evaluator, shard, used = self._actors.evaluator, shards.pop(0).result(), 0
+        """Write each benchmark's samples as its last shard arrives.
+
+        The shards hold the group's prompts in order, so one shard may end a benchmark and begin the next.
+        """
+        evaluator = self._actors.evaluator
+        shard, used = shards.pop(0).result(), 0
         for benchmark in group:
             heading, total = replace(benchmark, prompts=()), len(benchmark.prompts)
             tables, done, right = [], 0, 0
             while done < total:
                 if used == shard.prompts:
                     shard, used = shards.pop(0).result(), 0
-                part = slice(used, used := min(shard.prompts, used + total - done))
+                taken = min(shard.prompts - used, total - done)
                 table, correct = evaluator.tabulate.options(num_returns=2).remote(
-                    heading, model, shard.rollouts, part
+                    heading, model, shard.rollouts, slice(used, used + taken)
                 )
                 tables.append(table)
-                done, right = done + part.stop - part.start, right + ray.get(correct)
+                used, done, right = used + taken, done + taken, right + ray.get(correct)
                 if done == total:
                     ray.get(evaluator.write_samples.remote(benchmark.name, model.step, shelf, *tables))
                 if done == total or len(shards) % engines == 0:

@@ -8,14 +8,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from benchmarks.data.cells import CellError, check_grader, check_no_decimal_comma, is_blank, read_gold
 from benchmarks.data.columns import column_names, first_named, flatten
 from benchmarks.data.problems import TOLERATED_SHARE
-from benchmarks.data.rows import Row, iter_rows
+from benchmarks.data.rows import Row, batched, iter_rows
 from benchmarks.data.writing import check_writable, write_rows
 from benchmarks.samples.grading import NO_VALUE
 from benchmarks.samples.spreadsheet_rows import with_kinds
@@ -29,8 +28,6 @@ from sampling.records.errors import UsageError
 from sampling.records.outputs import Outputs
 
 _log = logging.getLogger(__name__)
-
-_T = TypeVar("_T")
 
 _BATCH = 256  # rows graded together, and so in one call of a user's function, which has a deadline
 _PLACES_SHOWN = 10
@@ -141,7 +138,7 @@ def _find_columns(file: str, given: Mapping[str, str], needs_gold: bool) -> tupl
         raise UsageError(f"There is no --columns.{min(unknown)}. Choose from {', '.join(_USUAL_NAMES)}.")
     present: list[str] = []
     row_count = 0
-    for batch in _batches(iter_rows(file)):
+    for batch in batched(iter_rows(file), _BATCH):
         present = column_names([dict.fromkeys(present), *(flatten(row.values) for row in batch)])
         row_count += len(batch)
     names = {}
@@ -154,12 +151,6 @@ def _find_columns(file: str, given: Mapping[str, str], needs_gold: bool) -> tupl
                 f"Name the right one with --columns.{field}=NAME."
             )
     return names, row_count
-
-
-def _batches(items: Iterable[_T]) -> Iterator[list[_T]]:
-    rest = iter(items)
-    while batch := list(islice(rest, _BATCH)):
-        yield batch
 
 
 def _entry(
@@ -209,7 +200,7 @@ def _graded(
     file: str, entries: Iterable[_Entry], function: UserFunction | None, process: RewardProcess | None
 ) -> Iterator[tuple[_Entry, Grade | None]]:
     """Yield each entry with its grade, or with None if it is skipped."""
-    for batch in _batches(entries):
+    for batch in batched(entries, _BATCH):
         wanted = [entry for entry in batch if not entry.skipped]
         if function and process:
             grades = _function_grades(file, wanted, function, process)

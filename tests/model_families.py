@@ -6,23 +6,11 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForImageTextToText, PreTrainedTokenizerFast
 
-from tests.tiny import CHAT_TEMPLATE, EOS, TOKENS, tiny_model
+from tests.tiny import CHAT_TEMPLATE, SETTINGS, TOKENS, tiny_model
 
 VOCABULARY = 320
-_TEXT = {
-    "vocab_size": VOCABULARY,
-    "hidden_size": 128,
-    "intermediate_size": 96,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "head_dim": 32,
-    "max_position_embeddings": 1024,
-    "initializer_range": 0.1,
-    "bos_token_id": 0,
-    "eos_token_id": EOS,
-    "pad_token_id": EOS,
-}
+# vLLM's Qwen2 ignores `head_dim`, so the hidden size must be the heads' total.
+_TEXT = SETTINGS | {"vocab_size": VOCABULARY, "hidden_size": 128}
 _EXPERTS = {"num_experts_per_tok": 2, "tie_word_embeddings": False}
 _YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256, "rope_theta": 1e6}
 _LLAMA_3 = {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}

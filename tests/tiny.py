@@ -39,23 +39,24 @@ def tiny_tokenizer(chat_template=CHAT_TEMPLATE):
     )
 
 
+SETTINGS = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 32,
+    "max_position_embeddings": 1024,
+    "initializer_range": 0.1,
+    "bos_token_id": BOS,
+    "eos_token_id": EOS,
+    "pad_token_id": EOS,
+}
+
+
 def tiny_model(architecture="llama", seed=0, **changes):
-    settings = {
-        "vocab_size": VOCABULARY,
-        "hidden_size": 64,
-        "intermediate_size": 96,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 2,
-        "head_dim": 32,
-        "max_position_embeddings": 1024,
-        "initializer_range": 0.1,
-        "tie_word_embeddings": True,
-        "attention_dropout": 0.5,
-        "bos_token_id": BOS,
-        "eos_token_id": EOS,
-        "pad_token_id": EOS,
-    }
+    settings = SETTINGS | {"tie_word_embeddings": True, "attention_dropout": 0.5}
     torch.manual_seed(seed)
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, **settings | changes))
     model.generation_config.eos_token_id = [EOS, END_OF_TURN]

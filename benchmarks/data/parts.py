@@ -17,6 +17,7 @@ from benchmarks.data.chats import read_tools, standard_chat
 from benchmarks.data.choices import OPTION_LISTS
 from benchmarks.data.columns import column_names, first_named, letters
 from benchmarks.data.layouts import MULTIPLE_CHOICE, Cells, Layout
+from rewards.replies import collapsed
 from sampling.records.errors import UsageError
 
 _SYSTEM = (
@@ -77,7 +78,7 @@ class _Parts:
         if place is not None and self.options and not _is_in(row.get(self.options), _text_of(prompt)):
             [cells] = self.layout.cells({**row, self.layout.columns["prompt"]: question})
             question = cells["prompt"]
-        seen = _collapsed(f"{_text_of(prompt)} {question}")
+        seen = collapsed(f"{_text_of(prompt)} {question}")
         before, after = (_unseen(row, columns, seen) for columns in (self.before, self.after))
         asked = "\n\n".join([*before, question, *after])
         cells = cells | {"tools": read_tools(row.get(self.tools)) if self.tools else ()}
@@ -182,18 +183,18 @@ def _needed(source: str, layout: Layout, rows: Sequence[_Row], columns: Sequence
 
 def _gives_away(column: str, row: _Row, cells: Cells) -> bool:
     """Whether a text is the row's solution. A passage in which the answer can be found is not."""
-    text, prompt = _collapsed(" ".join(_passages(row[column]))), cells["prompt"]
+    text, prompt = collapsed(" ".join(_passages(row[column]))), cells["prompt"]
     place = _question_place(prompt)
-    question = _collapsed(
+    question = collapsed(
         str(cells.get("question") or (prompt if place is None else prompt[place]["content"]))
     )
     _, repeats_question, after_question = text.partition(question or "\0")
-    solution = _collapsed(str(row.get("solution") or ""))
+    solution = collapsed(str(row.get("solution") or ""))
     if (repeats_question and letters(column) == "text") or (
         len(solution) >= _UNMISTAKABLE_LENGTH and solution in text
     ):
         return True
-    answers = {_collapsed(str(value)) for key in ("gold", "reply") if not is_blank(value := cells.get(key))}
+    answers = {collapsed(str(value)) for key in ("gold", "reply") if not is_blank(value := cells.get(key))}
     with suppress(CellError):
         answers.add(read_gold(cells.get("gold"), "auto")[0])
     for answer in answers:
@@ -242,12 +243,8 @@ def _text_keys(value: Any) -> list[str]:
 
 
 def _is_in(value: Any, text: str) -> bool:
-    collapsed = _collapsed(text)
-    return all(_collapsed(passage) in collapsed for passage in _passages(value))
-
-
-def _collapsed(text: str) -> str:
-    return " ".join(text.split())
+    whole = collapsed(text)
+    return all(collapsed(passage) in whole for passage in _passages(value))
 
 
 def _text_of(prompt: Any) -> str:

@@ -82,11 +82,11 @@ def read_problems(
     grader, system, context or tools) to its column, dotted where it is nested. Without `parts`, a prompt is
     only what its layout makes it: it gets no system message, context, tools or tool calls from its row.
 
-    Without `need_gold`, a row with no usable gold
-    gets None. `split` is read where a set has several and `source` names none. In messages, `prefix`
-    comes before the words `columns` and `grader`, such as `--` for a command's options.
+    Without `need_gold`, a row with no usable gold gets None. Without `graded`, only the user's function reads
+    the golds, which may then be programs or placeholders.
 
-    Without `graded`, only the user's function reads the golds, which may then be programs or placeholders.
+    `split` is read where a set has several and `source` names none. In messages, `prefix` comes before the
+    words `columns` and `grader`, such as `--` for a command's options.
 
     Unusable rows up to `TOLERATED_SHARE` of the source are left out with a warning, and every other
     mistake raises `UsageError`.

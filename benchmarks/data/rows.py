@@ -4,9 +4,10 @@ import difflib
 import json
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from benchmarks.data.formats import READERS, Row, read_arrow
@@ -16,6 +17,8 @@ __all__ = ["Row", "is_saved_set", "iter_rows", "read_rows", "suffix_of"]
 
 _COMPRESSED = (".gz", ".bz2", ".xz")
 _SUPPORTED = "JSON lines (.jsonl), JSON (.json), Parquet (.parquet), CSV (.csv) or TSV (.tsv)"
+
+_T = TypeVar("_T")
 
 
 def read_rows(path: Path | str) -> list[Row]:
@@ -117,3 +120,10 @@ def _absent(address: str, cause: BaseException | None = None) -> UsageError:
 
 def _data_files(folder: Path) -> list[str]:
     return sorted(file.name for file in folder.glob("*") if suffix_of(file.name) in READERS)
+
+
+def batched(items: Iterable[_T], size: int) -> Iterator[list[_T]]:
+    """Yield the items in lists of `size`, the last perhaps shorter, reading no further ahead."""
+    rest = iter(items)
+    while batch := list(islice(rest, size)):
+        yield batch

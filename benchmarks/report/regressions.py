@@ -50,7 +50,7 @@ def regression_findings(benchmark: Json, change: Json | None) -> Iterator[str]:
     to_read = f" Suspects to read first: {listed(found['suspects'])}." if found["suspects"] else ""
     if not summary["testable"]:
         yield _untested(benchmark, before, after) + to_read
-    elif _is_significant(summary):
+    elif is_significant(summary):
         never = ""
         if benchmark["metric"] == "accuracy" and summary["never_right"]:
             when = ", at some checkpoint," if len(benchmark.get("checkpoints", ())) > 2 else ""
@@ -77,7 +77,7 @@ def regression_headline(benchmarks: Mapping[str, Json], changes: Mapping[str, Js
     worse = [
         name
         for name, benchmark in rest.items()
-        if _is_significant(benchmark["regression_summary"]) or _net_loss(benchmark, changes[name])
+        if is_significant(benchmark["regression_summary"]) or _net_loss(benchmark, changes[name])
     ]
     if worse:
         where = "" if list(changes) == ["default"] else f" on {', '.join(worse)}"
@@ -95,29 +95,34 @@ def regression_headline(benchmarks: Mapping[str, Json], changes: Mapping[str, Js
 
 
 def _tested(earlier: Mapping[str, Scores], last: Scores, evaluation: Evaluation, sampled: bool) -> Json:
-    """Holm's correction multiplies the smallest p by the number of checkpoints that are tested."""
+    """Test the `last` checkpoint against each `earlier` one, and return the two fields of the report.
+
+    `p` is that of the summed drops, with Holm's correction over the checkpoints. The headline goes by
+    `headline_p`, which also heeds the worst single problem, or a net loss where problems cannot be tested.
+    """
     p: float | None
-    deciding: float | None
+    headline_p: float | None
     testable = sampled and any(_can_tell(before, last) for before in earlier.values())
     if testable:
         tests = {name: drop_test(before, last) for name, before in earlier.items()}
         source = min(tests, key=lambda name: (tests[name].p, -tests[name].z))
         p = min(1.0, tests[source].p * len(tests))
         worst = min(tests, key=lambda name: tests[name].p_worst)
-        deciding = min(p, tests[worst].p_worst * len(tests) / _WORST_PROBLEM_SHARE)
-        if deciding < SIGNIFICANCE <= p:
+        headline_p = min(p, tests[worst].p_worst * len(tests) / _WORST_PROBLEM_SHARE)
+        if headline_p < SIGNIFICANCE <= p:
             source = worst
     else:
-        p, (source, deciding) = 1.0 if sampled else None, _strongest_net_loss(earlier, last, evaluation)
+        p = 1.0 if sampled else None
+        source, headline_p = _strongest_net_loss(earlier, last, evaluation)
     before = earlier[source]
     to_read = suspects(before, last).tolist()
     # A problem may have been lost before the checkpoint with the strongest evidence.
     ever = Scores.pooled(list(earlier.values())).means
     never_right = np.flatnonzero((ever > 0) & (last.means == 0) & evaluation.has_accuracy)
-    if testable and deciding is not None and deciding < SIGNIFICANCE:
+    if testable and headline_p is not None and headline_p < SIGNIFICANCE:
         to_read += never_right[np.argsort(-ever[never_right], kind="stable")].tolist()
     summary = {
-        "p": deciding,
+        "p": headline_p,
         "p_holm": None,
         "testable": testable,
         "fell": int(np.count_nonzero(drops(before, last))),
@@ -160,7 +165,8 @@ def _field(p: float | None, source: str | None, ids: list[str]) -> Json:
     return {"p": p, "from": source, "suspects": ids, "confirmed": None, "slices": []}
 
 
-def _is_significant(summary: Json) -> bool:
+def is_significant(summary: Json) -> bool:
+    """Whether a `regression_summary` shows a loss, after the correction over the benchmarks."""
     return summary["p_holm"] is not None and summary["p_holm"] < SIGNIFICANCE
 
 
@@ -189,6 +195,6 @@ def _untested(benchmark: Json, before: str, after: str) -> str:
         f"{counted(summary['fell'], 'problem')} scored lower {after} than {before}, and "
         f"{summary['rose']:,} higher."
     )
-    if _is_significant(summary):
+    if is_significant(summary):
         return f"{counts} That is a significant net loss ({p_value(summary['p'])})."
     return f"{counts} Single problems cannot be tested with greedy answers or under three samples each."

@@ -18,6 +18,7 @@ from benchmarks.report.cells import (
 )
 from benchmarks.report.guard import guard_tables
 from benchmarks.report.recipes import recipe_table
+from benchmarks.report.regressions import is_significant
 from benchmarks.report.teaching.figures import as_worded
 from benchmarks.report.teaching.tables import side_by_side, teaching_tables
 from benchmarks.report.wording import Json, counted, p_value, size
@@ -133,7 +134,7 @@ def _spanning(document: Json) -> list[Table]:
             [
                 [Cell(name), *reward_sides(benchmark["reward"]), Cell(f"{benchmark['problems']:,}")]
                 for name, benchmark in document["benchmarks"].items()
-                if _is_raw_reward(benchmark)
+                if is_raw_reward(benchmark)
             ],
         )
     runs = _runs(document)
@@ -181,8 +182,8 @@ def _spanning(document: Json) -> list[Table]:
     ]
 
 
-def _is_raw_reward(benchmark: Json) -> bool:
-    """A judge's score is a share of its points, and so is written as a percentage."""
+def is_raw_reward(benchmark: Json) -> bool:
+    """Whether the benchmark's figure is a reward on its own scale. A judge's score is a percentage."""
     return benchmark["metric"] == "reward" and not benchmark["judged"]
 
 
@@ -202,11 +203,11 @@ def _summary(benchmark: Json) -> dict[tuple[str, str], Cell]:
         return {("accuracy", score): rate(last["reward"]), **moved}
     tested = {}
     if (p := benchmark["regressions"]["p"]) is not None and benchmark["regression_summary"]["testable"]:
-        significant = benchmark["regression_summary"]["p_holm"] < SIGNIFICANCE
+        significant = is_significant(benchmark["regression_summary"])
         tested["accuracy", "Problems got worse"] = Cell(
             "yes" if significant else "no sign", p_value(p), significant
         )
-    if _is_raw_reward(benchmark):
+    if is_raw_reward(benchmark):
         return {
             ("accuracy", "Base model"): reward(None if first["step"] or first is last else first["reward"]),
             ("accuracy", "Reward"): reward(last["reward"]),

@@ -12,6 +12,8 @@ import pyarrow as pa
 from sampling.records.errors import UsageError
 from sampling.records.samples import SCHEMA
 
+# The rows that agree in these are one run's samples of one benchmark, over all its checkpoints.
+EVALUATION_KEY = ("run", "benchmark", "settings")
 # These stay on disk once the samples have their grades.
 TEXTS = ("prompt", "completion", "question", "reply_format")
 # The columns that a report reads. A file's others may hold anything.

@@ -5,11 +5,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from benchmarks.samples.coded import combinations, with_columns
+from benchmarks.samples.columns import EVALUATION_KEY
 from rewards.grading import GRADERS
 from sampling.records.samples import JUDGED
 
-_EVALUATION = ("run", "benchmark", "settings")
-METRIC_COLUMNS = (*_EVALUATION, "grader", "correct", "reward")
+METRIC_COLUMNS = (*EVALUATION_KEY, "grader", "correct", "reward")
 
 
 def with_metric_settled(table: pa.Table) -> pa.Table:
@@ -26,7 +26,7 @@ def with_metric_settled(table: pa.Table) -> pa.Table:
     if not pc.any(by_reward).as_py():
         return table
     reward = pc.coalesce(table["reward"], correct.cast(pa.float64()))
-    _, evaluation = combinations(table, _EVALUATION)
+    _, evaluation = combinations(table, EVALUATION_KEY)
 
     def anywhere(rows: pa.ChunkedArray) -> np.ndarray:
         """For each row, whether some row of its benchmark is marked."""

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from benchmarks.samples.coded import combinations, with_columns
+from benchmarks.samples.columns import EVALUATION_KEY
 
 _Problem = dict[str, Any]
 
-_EVALUATION = ("run", "benchmark", "settings")
 _LABELS = ("problem_id", "group", "pair")
 
 
@@ -27,8 +27,8 @@ def with_repeats_joined(table: pa.Table, keep_ids: Collection[str]) -> tuple[pa.
     """
     if table["question_digest"].null_count == len(table):
         return table, []
-    _, number = combinations(table, [*_EVALUATION, "problem_id"])
-    described = (*_EVALUATION, *_LABELS, "gold", "question_digest")
+    _, number = combinations(table, [*EVALUATION_KEY, "problem_id"])
+    described = (*EVALUATION_KEY, *_LABELS, "gold", "question_digest")
     summary = table.select(described).append_column("number", pa.array(number))
     aggregates = [*((name, "min") for name in described), ("question_digest", "max")]
     summary = summary.group_by("number").aggregate(aggregates).sort_by("number")
@@ -39,7 +39,7 @@ def with_repeats_joined(table: pa.Table, keep_ids: Collection[str]) -> tuple[pa.
     problems = pa.table(columns).to_pylist()
     evaluations = defaultdict(list)
     for problem in problems:
-        evaluations[tuple(problem[name] for name in _EVALUATION)].append(problem)
+        evaluations[tuple(problem[name] for name in EVALUATION_KEY)].append(problem)
 
     notes = []
     for (run, benchmark, _), members in evaluations.items():

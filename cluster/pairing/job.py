@@ -21,7 +21,7 @@ from benchmarks.claims.pairs.surface import without_cues
 from benchmarks.claims.theorems.folders import CARD
 from benchmarks.claims.theorems.sources import check_sources, read_sources
 from benchmarks.claims.theorems.theorem import Skipped
-from benchmarks.data.rows import iter_rows
+from benchmarks.data.rows import batched, iter_rows
 from benchmarks.data.writing import check_writable, write_rows
 from cluster.consulting import check_consultants, writing
 from cluster.counter import counting
@@ -145,24 +145,18 @@ def _fill(stock: Stock, order: Order, card: Card, memo: Memo) -> None:
 
 def _made(maker: Maker, drafts: Iterable["Draft"], total: int) -> Iterator[Pair]:
     with asyncio.Runner() as runner, counting("theorems", total) as done:
-        for batch in _batches(drafts, _AT_ONCE):
+        for batch in batched(drafts, _AT_ONCE):
             yield from runner.run(maker.pairs(batch))
             done(len(batch))
 
 
 def _filtered_rows(pairs: Iterable[Pair], maker: Maker, card: Card) -> Iterator[list[dict[str, Any]]]:
-    for batch in _batches(pairs, _FILTERED_TOGETHER):
+    for batch in batched(pairs, _FILTERED_TOGETHER):
         kept = batch if maker.method == "evol" else without_cues(batch)
         maker.unpaired["a surface classifier told its pair apart"] += len(batch) - len(kept)
         for pair in kept:
             card.add(pair)
         yield [row for pair in kept for row in pair.rows(maker.method)]
-
-
-def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    rest = iter(items)
-    while batch := list(islice(rest, size)):
-        yield batch
 
 
 def _unless_none(batches: Iterable[list[T]], path: Path, maker: Maker) -> Iterator[list[T]]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from benchmarks.report.findings import GUESSING
 from benchmarks.report.page.plots import COLOURS, GREY, Chart, estimates, forest, lines, plain
+from benchmarks.report.tables import is_raw_reward
 from benchmarks.report.wording import Json
 
 _B_MINUS_A = "B − A, points"
@@ -43,13 +44,8 @@ def _row(run: str | None, benchmark: str) -> str:
     return "<br>".join(plain(name, 28) for name in names)
 
 
-def _has_raw_rewards(benchmark: Json) -> bool:
-    """A judge's score is a reward too, but is shown in per cent."""
-    return benchmark["metric"] == "reward" and not benchmark["judged"]
-
-
 def comparison_charts(benchmark: Json) -> Iterator[Chart]:
-    if _has_raw_rewards(benchmark):
+    if is_raw_reward(benchmark):
         if benchmark["reward"]:
             figure = forest([("Mean reward", benchmark["reward"])], "B − A", raw=True)
             yield Chart("Differences", _FOREST, figure, wide=True)
@@ -109,7 +105,7 @@ def _by_checkpoint(benchmark: Json) -> Iterator[Chart]:
         axis = {"tickvals": x, "ticktext": [plain(own["name"], 24) for own in checkpoints]}
         style = {"mode": "markers"}
 
-    if _has_raw_rewards(benchmark):
+    if is_raw_reward(benchmark):
         traces = [estimates("Mean reward", x, [own["reward"] for own in checkpoints], raw=True, **style)]
         yield Chart("Reward by checkpoint", "Bars are 95% intervals.", lines(traces, axis, "Mean reward"))
         return
