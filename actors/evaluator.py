@@ -9,30 +9,30 @@ from pathlib import Path
 import pyarrow as pa
 
 from benchmarks.evaluation import Benchmark, completion_columns, grade_columns, sample_rows
-from sampling.records.checkpoint import Checkpoint
-from sampling.records.metrics import Outcome
-from sampling.records.rollout import Rollout
-from sampling.records.run import RunDirectory, Shelf
+from sampling.run.checkpoint import Checkpoint
+from sampling.run.directory import RunDirectory, SampleDir
+from sampling.run.metrics import RolloutMetrics
+from sampling.types import TrajectoryGroup
 
 
 class Evaluator:
     def __init__(self, path: Path) -> None:
         self._run = RunDirectory(path)
 
-    def outcome(self, *shards: list[Rollout]) -> Outcome:
-        return Outcome.of(list(chain(*shards)))
+    def outcome(self, *shards: list[TrajectoryGroup]) -> RolloutMetrics:
+        return RolloutMetrics.of(list(chain(*shards)))
 
     def tabulate(
-        self, benchmark: Benchmark, checkpoint: Checkpoint, rollouts: list[Rollout], part: slice
+        self, benchmark: Benchmark, checkpoint: Checkpoint, rollouts: list[TrajectoryGroup], part: slice
     ) -> tuple[pa.Table, int]:
         """Return the samples of this benchmark's `part` of the rollouts, and how many are right."""
         right = sum(grade.correct for rollout in rollouts[part] for grade in rollout.grades)
         return sample_rows(benchmark, self._run.name(), checkpoint, rollouts[part]), right
 
-    def write_samples(self, benchmark: str, step: int, shelf: Shelf, *tables: pa.Table) -> None:
+    def write_samples(self, benchmark: str, step: int, shelf: SampleDir, *tables: pa.Table) -> None:
         self._run.write_samples(benchmark, step, pa.concat_tables(tables), shelf)
 
-    def write_rollouts(self, step: int, *shards: list[Rollout]) -> None:
+    def write_rollouts(self, step: int, *shards: list[TrajectoryGroup]) -> None:
         rows = (
             {
                 "id": rollout.prompt.problem.id,

@@ -10,7 +10,7 @@ from ray.exceptions import GetTimeoutError, ObjectLostError, RayError, RayTaskEr
 
 from sampling.engines.memory import is_out_of_memory
 from sampling.records.errors import UsageError
-from sampling.records.files import no_room
+from sampling.run.files import no_room
 
 _log = logging.getLogger(__name__)
 _Result = TypeVar("_Result")
@@ -68,19 +68,20 @@ def raise_if_lasting(error: RayError, who: str, thrift: str) -> None:
     if isinstance(cause, UsageError):
         raise cause from None
     if is_out_of_memory(cause):
-        raise UsageError(f"Memory ran out in {who}: {gist(error)}\n{thrift}") from error
+        raise UsageError(f"Memory ran out in {who}: {error_summary(error)}\n{thrift}") from error
     if no_room(error) or not isinstance(cause, RayError | RuntimeError | OSError):
         raise error
 
 
 def given_up(error: RayError, who: str, thrift: str) -> UsageError:
     return UsageError(
-        f"Giving up on {who}, which failed again and again with no work done in between: {gist(error)}\n"
+        f"Giving up on {who}, which failed again and again with no work done in between: "
+        f"{error_summary(error)}\n"
         f"A process that dies without a word was most often killed for want of memory. {thrift}\n"
         "The same command goes on from what was saved."
     )
 
 
-def gist(error: BaseException) -> str:
+def error_summary(error: BaseException) -> str:
     cause = cause_of(error)
     return str(cause).strip().partition("\n")[0][:300] or type(cause).__name__

@@ -1,23 +1,22 @@
 """The grader actor."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
 from rewards.custom import Rewarder, RewardMix
 from rewards.grading import Grade, grade_all, read_answer
 from rewards.user_code import RewardError
-from sampling.records.cases import reward_case
 from sampling.records.errors import UsageError
-from sampling.records.rollout import Rollout
+from sampling.run.cases import reward_case
+from sampling.types import TrajectoryGroup
 
 
 class Grader:
     def __init__(self, mix: RewardMix | None = None) -> None:
         self._mix = mix or RewardMix()
 
-    def grade(self, rollouts: list[Rollout]) -> list[Rollout]:
+    def grade(self, rollouts: list[TrajectoryGroup]) -> list[TrajectoryGroup]:
         """Grades with each problem's built-in grader. With no gold, a grade holds the answer and is wrong."""
         replies = [
             (r.prompt.reply(c.text), r.prompt.problem, r.prompt.text) for r in rollouts for c in r.completions
@@ -31,7 +30,7 @@ class Grader:
         )
         return _with_grades(rollouts, grades)
 
-    def reward(self, rollouts: list[Rollout]) -> list[Rollout]:
+    def reward(self, rollouts: list[TrajectoryGroup]) -> list[TrajectoryGroup]:
         """Grades for training, with the recipe's own rewards mixed in."""
         rollouts = self.grade(rollouts)
         if not self._mix.functions:
@@ -52,6 +51,6 @@ class Grader:
         return Rewarder(self._mix)
 
 
-def _with_grades(rollouts: list[Rollout], grades: Iterable[Grade]) -> list[Rollout]:
+def _with_grades(rollouts: list[TrajectoryGroup], grades: Iterable[Grade]) -> list[TrajectoryGroup]:
     rest = iter(grades)
-    return [replace(rollout, grades=tuple(islice(rest, len(rollout.completions)))) for rollout in rollouts]
+    return [rollout.with_grades(islice(rest, len(rollout.trajectories))) for rollout in rollouts]

@@ -9,18 +9,18 @@ from tempfile import TemporaryDirectory
 import ray
 import torch
 
-from actors.shipping import here
+from actors.model_files import ensure_local
 from actors.store import download
-from actors.transfer import Sender
-from rl.group import Rendezvous, join_group, open_rendezvous
-from rl.objectives import informative
-from rl.settings import Dials, Learning
+from actors.weight_sync import Sender
+from rl.algorithms.methods import filter_zero_variance_groups
+from rl.config import LearnerConfig, StepHyperparams
+from rl.learner.process_group import Rendezvous, join_group, open_rendezvous
+from sampling.checkpoints import scratch
 from sampling.gpus import check_gpus
 from sampling.models import ModelSource, compute_dtype
-from sampling.records.metrics import Update
-from sampling.records.rollout import Rollout
-from sampling.records.run import Part
-from sampling.sources import scratch
+from sampling.run.directory import Part
+from sampling.run.metrics import TrainMetrics
+from sampling.types import TrajectoryGroup
 
 
 class LearnerRank(Sender):
@@ -32,7 +32,7 @@ class LearnerRank(Sender):
         return rendezvous
 
     def start(
-        self, rendezvous: Rendezvous, model: ModelSource, learning: Learning, device: str
+        self, rendezvous: Rendezvous, model: ModelSource, learning: LearnerConfig, device: str
     ) -> str | None:
         """Load the model. Gives the reason, if it cannot use prefix trees."""
         self._scratch = scratch.claim(f"learner-{os.getpid()}")
@@ -40,15 +40,23 @@ class LearnerRank(Sender):
         if place.type == "cuda":
             check_gpus(triton=False)
         join_group(rendezvous, self._rank, self._ranks, place)
-        from rl.learner import Learner
+        from rl.learner.learner import Learner
 
-        self._learner = Learner(here(model), learning, place, compute_dtype(place))
+        self._learner = Learner(ensure_local(model), learning, place, compute_dtype(place))
         self._learner.rest()  # an engine may be about to start on this GPU
         return self._learner.policy.why_plain
 
-    def train(self, dials: Dials, replay: list[Rollout], keep: int | None, *shards: list[Rollout]) -> Update:
+    def train(
+        self,
+        dials: StepHyperparams,
+        replay: list[TrajectoryGroup],
+        keep: int | None,
+        *shards: list[TrajectoryGroup],
+    ) -> TrainMetrics:
         rollouts = [rollout for shard in shards for rollout in shard]
-        return self._learner.train(informative(rollouts, keep) if keep else rollouts, dials, replay)
+        return self._learner.train(
+            filter_zero_variance_groups(rollouts, keep) if keep else rollouts, dials, replay
+        )
 
     def digest(self) -> str:
         return self._learner.digest()

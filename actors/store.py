@@ -13,7 +13,8 @@ import numpy as np
 import ray
 from ray.actor import ActorHandle
 
-from sampling.records.manifest import (
+from sampling.run.directory import Part, RunDirectory
+from sampling.run.manifest import (
     MANIFEST,
     Described,
     Files,
@@ -23,8 +24,7 @@ from sampling.records.manifest import (
     file_names,
     read_manifest,
 )
-from sampling.records.remote.folder import RemoteFolder
-from sampling.records.run import Part, RunDirectory
+from sampling.run.remote.folder import RemoteFolder
 
 _CHUNK_BYTES = 32 << 20
 

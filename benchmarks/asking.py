@@ -5,16 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sampling.engines.failures import NoReply
-from sampling.engines.protocol import Sampling
 from sampling.records.problem import Message
-from sampling.records.rollout import Completion
 from sampling.seeds import derive_seed
+from sampling.types import Completion, SamplingParams
 
 
 @dataclass(frozen=True)
 class Model:
-    ask: Callable[[Sequence[Message], Sampling, int], Awaitable[Completion]]
-    sampling: Sampling
+    ask: Callable[[Sequence[Message], SamplingParams, int], Awaitable[Completion]]
+    sampling: SamplingParams
     seed: int
 
     async def reply(self, messages: Sequence[Message], attempt: int = 0, **changes: Any) -> Completion | None:

@@ -8,12 +8,11 @@ from typing import Any
 import pyarrow as pa
 
 from rewards.grading import Grade
-from sampling.engines.protocol import Sampling
-from sampling.records.checkpoint import Checkpoint
 from sampling.records.problem import Message
-from sampling.records.rollout import Completion, Prompt, Rollout
-from sampling.records.samples import SCHEMA
+from sampling.run.checkpoint import Checkpoint
+from sampling.run.samples import SCHEMA
 from sampling.seeds import derive_seed
+from sampling.types import Completion, Prompt, SamplingParams, TrajectoryGroup
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class Benchmark:
 
     name: str
     prompts: Sequence[Prompt]
-    sampling: Sampling
+    sampling: SamplingParams
     settings: str
     seed: int
 
@@ -63,7 +62,7 @@ def grade_columns(grade: Grade) -> dict[str, Any]:
 
 
 def sample_rows(
-    benchmark: Benchmark, run: str, checkpoint: Checkpoint, rollouts: Sequence[Rollout]
+    benchmark: Benchmark, run: str, checkpoint: Checkpoint, rollouts: Sequence[TrajectoryGroup]
 ) -> pa.Table:
     rows = [
         benchmark.row(rollout.prompt, checkpoint.step, checkpoint.digest)

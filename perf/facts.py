@@ -22,13 +22,13 @@ from benchmarks.facts.setting import Setting
 from benchmarks.facts.table import read_facts
 from benchmarks.facts.writer import ModelWriter
 from benchmarks.facts.writing import Order, fill
-from cluster.consulting import writing
+from cluster.jobs.model_clients import writing
 from cluster.recipes.files import load_recipe
 from cluster.recipes.pairing import Reviewer, Writer
 from cluster.recipes.teaching import Lesson
 from rewards.replies import holds_words
-from sampling.records.memo import Memo
 from sampling.routing.terms import stems, telling
+from sampling.run.memo import ResponseCache
 
 
 def main(*keys: str, model: str | None = None, facts: int = 2, replies: Path | None = None) -> None:
@@ -43,7 +43,7 @@ def main(*keys: str, model: str | None = None, facts: int = 2, replies: Path | N
     roles = {"writer": Writer(model=model), "reviewer": Reviewer(model=model)}
     with (
         TemporaryDirectory() as folder,
-        writing(roles, recipe, Memo(replies or Path(folder)), 2048) as models,
+        writing(roles, recipe, ResponseCache(replies or Path(folder)), 2048) as models,
     ):
         writer, reviewer = models.values()
 

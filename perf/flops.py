@@ -9,7 +9,7 @@ import torch
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
-    from rl.batches import Batch
+    from rl.learner.batching import Batch
 
 
 def useful_flops(model: "PreTrainedModel", batch: "Batch", backward: bool) -> float:

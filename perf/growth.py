@@ -11,16 +11,16 @@ import cyclopts
 import torch
 
 from cluster import load_recipe
-from cluster.starter import CPU_ALLOCATOR
+from cluster.launch.launcher import CPU_ALLOCATOR
 from perf.flops import seconds_of
 from perf.learner import random_rollouts
-from rl.group import join_group, open_rendezvous
-from rl.learner import Learner
-from rl.settings import Dials, Learning
-from sampling.engines.protocol import Sampling, generate
+from rl.config import LearnerConfig, StepHyperparams
+from rl.learner.learner import Learner
+from rl.learner.process_group import join_group, open_rendezvous
+from sampling.engines.protocol import generate
 from sampling.engines.transformers_engine import TransformersEngine
 from sampling.models import ModelSource
-from sampling.records.rollout import Rollout
+from sampling.types import SamplingParams, TrajectoryGroup
 
 BASE = {"prompts": 2, "length": 128, "samples": 4, "new": 16}
 
@@ -30,9 +30,9 @@ def shapes(factor: int) -> Iterator[dict[str, int]]:
     yield from (BASE | {key: factor * size} for key, size in BASE.items())
 
 
-def sample(engine: TransformersEngine, rollouts: list[Rollout]) -> None:
+def sample(engine: TransformersEngine, rollouts: list[TrajectoryGroup]) -> None:
     completions = rollouts[0].completions
-    sampling = Sampling(len(completions), len(completions[0].token_ids), full_length=True)
+    sampling = SamplingParams(len(completions), len(completions[0].token_ids), full_length=True)
     list(generate(engine, [own.prompt.token_ids for own in rollouts], range(len(rollouts)), sampling))
 
 
@@ -41,10 +41,13 @@ def main(*, factor: int = 4, rounds: int = 3) -> None:
     device, source = torch.device("cpu"), ModelSource(load_recipe("demo", ["out=unused"]).model)
     rendezvous, _server = open_rendezvous("127.0.0.1")
     join_group(rendezvous, 0, 1, device)
-    engine, learner = TransformersEngine(source, device), Learner(source, Learning(), device, torch.float32)
+    engine, learner = (
+        TransformersEngine(source, device),
+        Learner(source, LearnerConfig(), device, torch.float32),
+    )
     parts = {
         "engine_seconds": partial(sample, engine),
-        "learner_seconds": partial(learner.train, dials=Dials(0, kl=0.001)),
+        "learner_seconds": partial(learner.train, dials=StepHyperparams(0, kl=0.001)),
     }
     steps = [random_rollouts(**own, vocabulary=engine.model.config.vocab_size) for own in shapes(factor)]
     times: list[dict[str, list[float]]] = [{name: [] for name in parts} for _ in steps]

@@ -16,12 +16,12 @@ import torch
 
 from perf.flops import matmul_rate, seconds_of, useful_flops
 from rewards.grading import Grade
-from rl.group import join_group, open_rendezvous
-from rl.objectives import Objective
-from rl.settings import Dials, Learning
+from rl.algorithms.methods import Algorithm
+from rl.config import LearnerConfig, StepHyperparams
+from rl.learner.process_group import join_group, open_rendezvous
 from sampling.models import ModelSource, compute_dtype
 from sampling.records.problem import Problem
-from sampling.records.rollout import Completion, Prompt, Rollout
+from sampling.types import Completion, Prompt, TrajectoryGroup
 from tests.published_sizes import save_qwen3_config
 
 SMALL = {"num_hidden_layers": 2, "vocab_size": 8192}
@@ -29,14 +29,16 @@ SMALL = {"num_hidden_layers": 2, "vocab_size": 8192}
 SHAPES = {"long": (2, 128, 2, 16_256), "shared": (4, 3072, 8, 256)}
 
 
-def random_rollouts(prompts: int, length: int, samples: int, new: int, vocabulary: int) -> list[Rollout]:
+def random_rollouts(
+    prompts: int, length: int, samples: int, new: int, vocabulary: int
+) -> list[TrajectoryGroup]:
     random = np.random.default_rng(0)
 
     def tokens(count: int) -> np.ndarray:
         return random.integers(vocabulary, size=count, dtype=np.int32)
 
     return [
-        Rollout(
+        TrajectoryGroup.single_turn(
             Prompt(Problem(str(number), "", "", "exact", str(number)), "", tokens(length)),
             tuple(Completion(tokens(new), np.zeros(new, np.float32), "", True) for _ in range(samples)),
             tuple(Grade("", False, sample % 2, "ok") for sample in range(samples)),
@@ -46,27 +48,27 @@ def random_rollouts(prompts: int, length: int, samples: int, new: int, vocabular
 
 
 def our_step(
-    source: ModelSource, learning: Learning, rollouts: list[Rollout], device: torch.device
+    source: ModelSource, learning: LearnerConfig, rollouts: list[TrajectoryGroup], device: torch.device
 ) -> tuple[Callable[[], object], float]:
     """A step, and its useful arithmetic."""
-    from rl.learner import Learner
+    from rl.learner.learner import Learner
 
     learner, flops = Learner(source, learning, device, compute_dtype(device)), []
     hook = learner.policy.register_forward_hook(
         lambda policy, inputs, _: flops.append(useful_flops(policy.model, inputs[0], backward=True))
     )
-    learner.train(rollouts, Dials(1e-6))
+    learner.train(rollouts, StepHyperparams(1e-6))
     hook.remove()
-    return lambda: learner.train(rollouts, Dials(1e-6)), sum(flops)
+    return lambda: learner.train(rollouts, StepHyperparams(1e-6)), sum(flops)
 
 
 def padded_step(
-    source: ModelSource, rollouts: list[Rollout], device: torch.device, rows: int
+    source: ModelSource, rollouts: list[TrajectoryGroup], device: torch.device, rows: int
 ) -> Callable[[], None]:
     """The same update from `transformers` alone, with logits only for the completions."""
     model = source.load(compute_dtype(device)).to(device)
     optimiser = torch.optim.AdamW(model.parameters(), lr=1e-6, fused=True)
-    trajectories, new = Objective().trajectories(rollouts), len(rollouts[0].completions[0].token_ids)
+    trajectories, new = Algorithm().trajectories(rollouts), len(rollouts[0].completions[0].token_ids)
     token_ids = torch.tensor(np.stack([own.token_ids for own in trajectories]), device=device).long()
     weights = torch.tensor([own.advantage * own.weight for own in trajectories], device=device).float()
 
@@ -111,7 +113,7 @@ def main(
     rendezvous, _server = open_rendezvous("127.0.0.1")
     join_group(rendezvous, 0, 1, device)
     rate = matmul_rate(device, compute_dtype(device))
-    learning = Learning(
+    learning = LearnerConfig(
         reference=False,
         micro_batch_tokens=micro_batch_tokens // shrink,
         gradient_checkpointing=gradient_checkpointing,

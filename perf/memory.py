@@ -49,7 +49,7 @@ class Gauge(logging.Handler):
 
 def main(*overrides: str, steps: int = 500) -> None:
     """Prints each reading's median over the second tenth of the steps and over the last, and their ratio."""
-    logger = logging.getLogger("cluster.progress")
+    logger = logging.getLogger("cluster.jobs.train.step_log")
     logger.setLevel(logging.INFO)
     logger.addHandler(gauge := Gauge())
     with TemporaryDirectory() as folder:

@@ -21,8 +21,8 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import expit
 
-from sampling.records.run import RunDirectory
-from sampling.records.samples import SCHEMA
+from sampling.run.directory import RunDirectory
+from sampling.run.samples import SCHEMA
 
 CHECKPOINTS, SAMPLES, WRONG_ANSWERS = 8, 64, 150
 NOTATIONS = [

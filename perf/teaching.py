@@ -20,8 +20,8 @@ import psutil
 from benchmarks.data.problems import read_problems
 from benchmarks.data.sentinel import read_sentinel
 from benchmarks.skills.catalogue import SKILLS, examples, panel
+from cluster.jobs.teach.lessons import example_of
 from cluster.recipes.files import load_recipe
-from cluster.teaching.lessons import example_of
 from sampling.records.problem import Problem
 from sampling.routing.router import Router
 
@@ -62,20 +62,22 @@ def cost(*, skills_folder: Path | None = None, rows: int = 30) -> None:
     """The tenth lesson's updates, in turns on an empty bank and on one that has had the other nine."""
     import torch
 
-    from cluster.teaching.course import teaching_of
-    from rl.teaching.pupil import Pupil
+    from cluster.jobs.teach.course import teaching_of
+    from rl.continual.pupil import ContinualLearner
     from sampling.models import ModelSource
     from sampling.prompts import PromptStyle
 
     recipe, device = load_recipe(_RECIPE), torch.device("cuda" if torch.cuda.is_available() else "cpu")
     first, tenth = (
-        Pupil(ModelSource(recipe.model), teaching_of(recipe), PromptStyle(instruction=None), device)
+        ContinualLearner(
+            ModelSource(recipe.model), teaching_of(recipe), PromptStyle(instruction=None), device
+        )
         for _ in "12"
     )
     *earlier, last = (list(map(example_of, examples(name, rows, 0, skills_folder))) for name in SKILLS)
     for example in (example for lesson in earlier for example in lesson):
         tenth.learn(example)
-    seconds: dict[Pupil, list[float]] = {first: [], tenth: []}
+    seconds: dict[ContinualLearner, list[float]] = {first: [], tenth: []}
     for place, example in enumerate(last):
         for pupil in (first, tenth)[:: (-1) ** place]:
             start = time.perf_counter()

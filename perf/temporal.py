@@ -14,8 +14,8 @@ from typing import Annotated, Any, Literal
 
 import cyclopts
 
+from cluster.launch.launcher import CPU_ALLOCATOR
 from cluster.recipes.files import load_recipe
-from cluster.starter import CPU_ALLOCATOR
 from perf.checkpoints import POOL, prompts_of, write_pools
 
 Part = Literal["long", "short", "small-job", "early-stop"]

@@ -50,7 +50,7 @@ def main(
     import torch
 
     from cluster import load_recipe
-    from cluster.starter import CPU_ALLOCATOR
+    from cluster.launch.launcher import CPU_ALLOCATOR
     from perf.flops import matmul_rate
     from sampling.engines.choice import vllm_device
 

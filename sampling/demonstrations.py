@@ -8,15 +8,15 @@ from jinja2 import TemplateError
 
 from sampling.prompts import PromptStyle, build_prompts
 from sampling.records.errors import UsageError
-from sampling.records.example import Example
 from sampling.records.problem import Problem
-from sampling.records.rollout import Completion, Prompt, Rollout
+from sampling.run.example import Example
 from sampling.tokenizer import Tokenizer
+from sampling.types import Completion, Prompt, TrajectoryGroup
 
 
 def demonstrations(
     replies: Iterable[tuple[Prompt, str]], style: PromptStyle, tokenizer: Tokenizer
-) -> list[Rollout]:
+) -> list[TrajectoryGroup]:
     """A rollout of one completion for each reply, ending with the token that ends a turn."""
     pairs, stop = list(replies), _end_of_turn(style, tokenizer)
     texts = [prompt.reply_format.target(prompt.text, reply) for prompt, reply in pairs]
@@ -26,11 +26,11 @@ def demonstrations(
         if not len(token_ids) or token_ids[-1] not in tokenizer.stop_ids:
             token_ids = np.append(token_ids, np.int32(stop))
         completion = Completion(token_ids, np.zeros(len(token_ids), dtype=np.float32), text, False)
-        rollouts.append(Rollout(prompt, (completion,)))
+        rollouts.append(TrajectoryGroup.single_turn(prompt, (completion,)))
     return rollouts
 
 
-def worked(examples: Sequence[Example], style: PromptStyle, tokenizer: Tokenizer) -> list[Rollout]:
+def worked(examples: Sequence[Example], style: PromptStyle, tokenizer: Tokenizer) -> list[TrajectoryGroup]:
     prompts = build_prompts(
         [Problem("", own.prompt, own.reply, "exact", "") for own in examples], style, tokenizer
     )

@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sampling.engines.protocol import Draw, Engine, Sampling, complete
+from sampling.engines.protocol import Engine, complete
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
-from sampling.records.rollout import Completion, Option, Prompt
+from sampling.types import Completion, GenerationRequest, Option, Prompt, SamplingParams
 
 if TYPE_CHECKING:
     from sampling.tokenizer import Tokenizer
 
-ONCE = Sampling(samples=1, max_new_tokens=1, temperature=0)
+ONCE = SamplingParams(samples=1, max_new_tokens=1, temperature=0)
 
 
 def likelihood_prompt(
@@ -47,8 +47,11 @@ def likelihood_prompt(
     return Prompt(problem, text, longest, tuple(options))
 
 
-def option_draws(prompt: Prompt, ids: Iterator[int]) -> list[Draw]:
-    return [Draw(next(ids), own.context, 0, 0, ONCE, given=own.continuation) for own in prompt.options]
+def option_draws(prompt: Prompt, ids: Iterator[int]) -> list[GenerationRequest]:
+    return [
+        GenerationRequest(next(ids), own.context, 0, 0, ONCE, forced_tokens=own.continuation)
+        for own in prompt.options
+    ]
 
 
 def likeliest(prompt: Prompt, scored: Sequence[Completion]) -> Completion:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from sampling.records.rollout import TokenIds, shared_length
+from sampling.types import TokenIds, shared_length
 
 
 @dataclass(frozen=True)

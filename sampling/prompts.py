@@ -17,8 +17,8 @@ from rewards.verdict import plain_text
 from sampling.chat_templates import ChatTemplate
 from sampling.records.errors import UsageError
 from sampling.records.problem import Message, Problem
-from sampling.records.rollout import Prompt
 from sampling.tokenizer import Tokenizer
+from sampling.types import Prompt
 
 _VERDICT_INSTRUCTION = r"Is this statement true or false? End with \boxed{True} or \boxed{False}."
 _YES_NO_INSTRUCTION = r"End with \boxed{Yes} or \boxed{No}."

@@ -9,8 +9,8 @@ from transformers import GenerationConfig
 
 from rewards.reasoning import ReplyFormat
 from sampling.models import ModelSource
-from sampling.records.rollout import Completion, TokenIds
 from sampling.reply_format import find_reply_format
+from sampling.types import Completion, TokenIds
 
 
 class Tokenizer:

@@ -1,4 +1,4 @@
-from sampling.records.manifest import describe
+from sampling.run.manifest import describe
 
 
 def save(run, step, checkpoint=True, keep_state=None, text=None):

@@ -4,8 +4,7 @@ import numpy as np
 
 from benchmarks.asking import Model
 from sampling.engines.failures import NoReply
-from sampling.engines.protocol import Sampling
-from sampling.records.rollout import Completion
+from sampling.types import Completion, SamplingParams
 
 
 def scripted(answer):
@@ -19,4 +18,4 @@ def scripted(answer):
             raise NoReply("refused")
         return Completion(np.zeros(1, np.int32), np.zeros(1, np.float32), text, text.endswith("…"))
 
-    return Model(ask, Sampling(1, 64), 0), asked
+    return Model(ask, SamplingParams(1, 64), 0), asked

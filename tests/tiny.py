@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 
 from rewards.grading import Grade
 from sampling.records.problem import Problem
-from sampling.records.rollout import Completion, Prompt, Rollout
+from sampling.types import Completion, Prompt, TrajectoryGroup
 
 # Padding is the EOS token, there are two stop tokens, and the model has more ids than the tokenizer.
 BOS, EOS, END_OF_TURN = 0, 1, 2
@@ -92,7 +92,7 @@ def plain_scores(model, prompt, completion, temperature=1.0):
 
 
 def rollout(prompt, completions, rewards):
-    return Rollout(
+    return TrajectoryGroup.single_turn(
         Prompt(Problem("1", "", "True", "verdict", "1"), "", np.array(prompt, dtype=np.int32)),
         tuple(
             Completion(np.array(c, dtype=np.int32), np.zeros(len(c), np.float32), "", False)

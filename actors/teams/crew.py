@@ -11,7 +11,7 @@ import ray
 from ray.actor import ActorHandle
 from ray.exceptions import RayError
 
-from actors.failures import TRIES, gist, given_up, raise_if_lasting, wait_for_place
+from actors.failures import TRIES, error_summary, given_up, raise_if_lasting, wait_for_place
 from sampling.records.errors import UsageError
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ class Crew:
         member.failures += 1
         if member.failures >= TRIES:
             raise given_up(error, member.name, THRIFT) from error
-        _log.warning("Replacing %s, whose work is done again: %s", member.name, gist(error))
+        _log.warning("Replacing %s, whose work is done again: %s", member.name, error_summary(error))
         for actor in filter(None, (member.worker, member.grader)):
             ray.kill(actor)
 
@@ -139,7 +139,7 @@ class Crew:
         except UsageError:
             with self._changed:  # or the last two could each count on the other
                 last = {*self._in("homeless"), member} == {*self.members}
-                if self._spec.sleeps or (last and self.is_needed):
+                if self._spec.enable_sleep_mode or (last and self.is_needed):
                     raise
                 if member.state != "homeless":
                     _log.warning("The run goes on without %s, until there is a node for it.", member.name)

@@ -13,8 +13,7 @@ from ray.exceptions import RayError
 
 from actors.failures import TRIES, given_up
 from actors.teams.crew import THRIFT, Crew, EnginesEnded, Member
-from sampling.engines.protocol import Sampling
-from sampling.records.rollout import Prompt
+from sampling.types import Prompt, SamplingParams
 
 # Samples that an engine gets at a time: enough to keep it busy, and few enough to show progress.
 _BATCH_SAMPLES = {"cpu": 256, "cuda": 4096}
@@ -50,7 +49,11 @@ class Samplers:
         self._load: Callable[[list[Member]], dict[Member, RayError]] = self._from_learner
 
     def sample(
-        self, prompts: Sequence[Prompt], seeds: Sequence[int], sampling: Sampling, training: bool = False
+        self,
+        prompts: Sequence[Prompt],
+        seeds: Sequence[int],
+        sampling: SamplingParams,
+        training: bool = False,
     ) -> list[Future[Shard]]:
         """End to end, the shards are in order. Users' rewards count only in training.
 
@@ -85,15 +88,15 @@ class Samplers:
     def load_checkpoint(self, store: ActorHandle, step: int) -> None:
         self._change(lambda members: _failures(members, "load_checkpoint", store, step))
 
-    def rest(self) -> None:
+    def sleep(self) -> None:
         """Give the GPUs' memory to the learner. An engine that is starting measures it, and is waited for."""
         while any(member.state != "idle" or member.holds != _ASLEEP for member in self.crew.members):
             self.crew.wait_until_started()
             members = self.crew.borrow_idle()
-            self._release(self._kept(members, lambda own: _failures(own, "rest"), _ASLEEP))
+            self._release(self._kept(members, lambda own: _failures(own, "sleep"), _ASLEEP))
 
     def _generate(
-        self, prompts: Sequence[Prompt], seeds: Sequence[int], sampling: Sampling, training: bool
+        self, prompts: Sequence[Prompt], seeds: Sequence[int], sampling: SamplingParams, training: bool
     ) -> Shard:
         # A node's death fails all its engines at once, and these prompts may be handed to each in turn.
         failures = count(1 - len(self.crew.members))

@@ -12,7 +12,7 @@ from ruamel.yaml import YAML, YAMLError
 from rewards.boxed import extract_reply
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
-from sampling.records.samples import JUDGED
+from sampling.run.samples import JUDGED
 
 MOST_POINTS = 2
 INSTRUCTIONS = {

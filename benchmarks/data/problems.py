@@ -36,7 +36,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Reading:
+class LoadedProblems:
     """A source as it was understood. `rows` has the row of each problem, which twins share.
 
     `unusable` says what is wrong with each row that was left out, and `mislabelled` with ids and pairs.
@@ -108,7 +108,7 @@ def read_source(
     parts: bool = True,
     graded: bool = True,
     rows: Sequence[Row] | None = None,
-) -> Reading:
+) -> LoadedProblems:
     """As `read_problems`, but a row's faults are listed and not raised. `rows` may have been read already."""
 
     def reworded(message: str) -> str:
@@ -143,7 +143,7 @@ def _understood(
     need_gold: bool,
     parts: bool,
     graded: bool,
-) -> Reading:
+) -> LoadedProblems:
     from_arrow = suffix_of(source) not in _TEXT_FILES
     flat_rows = [flatten(_with_chats(row, parts, from_arrow)) for row in rows]
     fields = {field: column for field, column in chosen.items() if column and field not in PART_FIELDS}
@@ -188,7 +188,7 @@ def _understood(
         problems += own
     problems, faults = with_pairs(with_groups(problems))
     mislabelled += [f"{source}: {fault}" for fault in faults]
-    return Reading(source, layout, problems, origins, len(rows), unusable, mislabelled)
+    return LoadedProblems(source, layout, problems, origins, len(rows), unusable, mislabelled)
 
 
 def _repeats(rows: Sequence[Mapping[str, Any]]) -> bool:

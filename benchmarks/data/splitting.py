@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.data.papers import arxiv_month, full_month
-from benchmarks.data.problems import Reading
+from benchmarks.data.problems import LoadedProblems
 from benchmarks.data.rows import suffix_of
 from benchmarks.data.writing import check_writable, write_rows
 from sampling.records.errors import UsageError
-from sampling.records.outputs import Outputs
 from sampling.records.problem import Problem, by_group
+from sampling.run.outputs import Outputs
 from sampling.seeds import derive_seed
 
 
@@ -29,7 +29,7 @@ def split_problems(
 
 
 def write_split(
-    reading: Reading, folder: Path, *, groups: int | None, after: str | None, seed: int
+    reading: LoadedProblems, folder: Path, *, groups: int | None, after: str | None, seed: int
 ) -> dict[Path, int]:
     """Writes the source's rows as they came into two files, and gives the count of problems in each."""
     parts = split_problems(reading.usable(), groups=groups, after=after, seed=seed)
@@ -44,7 +44,7 @@ def write_split(
     return {path: len(part) for path, part in zip(paths, parts, strict=True)}
 
 
-def _rows_of(reading: Reading, problems: Sequence[Problem]) -> list[dict[str, Any]]:
+def _rows_of(reading: LoadedProblems, problems: Sequence[Problem]) -> list[dict[str, Any]]:
     """Where ids were row numbers they become a column, so that each problem keeps its own."""
     wanted = {problem.id for problem in problems}
     rows = {}

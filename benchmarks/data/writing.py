@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from benchmarks.data.tables import as_cell
 from sampling.records.errors import UsageError
-from sampling.records.files import whole_file
+from sampling.run.files import whole_file
 
 _Rows = Iterable[Mapping[str, Any]]
 

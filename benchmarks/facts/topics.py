@@ -7,8 +7,8 @@ from benchmarks.facts.documents import Document
 from benchmarks.facts.fact import HELD_OUT, Fact, Question, plain
 from benchmarks.facts.setting import Setting
 from benchmarks.facts.templates import filler, related
-from sampling.records.topic import Heading, Topic
 from sampling.routing.terms import capitalised, stem, stems, telling, words_of
+from sampling.run.topic import Heading, Topic
 
 # These say what kind of value is wanted.
 _ASKING = {"who", "whom", "whose", "where", "when", "many", "much"}

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from benchmarks.report.cells import Cell, Table, share, table
 from benchmarks.report.wording import Json
-from sampling.records.looks import Look
+from sampling.run.looks import GuardCheck
 
 _ACTIONS = {"pass": "Passed", "warn": "Warned", "stop": "Stopped", "rollback": "Rolled back to step {good}"}
 
 
-def guard_warnings(looks: Sequence[Look]) -> Iterator[str]:
+def guard_warnings(looks: Sequence[GuardCheck]) -> Iterator[str]:
     """Every action, but of the mere warnings only the first."""
     warned = [look for look in looks if look.action == "warn"]
     if warned:

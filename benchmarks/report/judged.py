@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.report.wording import Json
 from benchmarks.samples.judges import JudgeLabel
 from benchmarks.stats.evaluations import Evaluation
-from sampling.records.samples import JUDGED
+from sampling.run.samples import JUDGED
 
 _POINTS = (0, 1, 2)
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from sampling.records.outputs import Outputs
+from sampling.run.outputs import Outputs
 
 _SEALS = {".md": b"\n[retainrl-sha256]: #%s\n", ".html": b"\n<!-- retainrl-sha256 %s -->\n"}
 _JSON_SEAL = b"\n<!-- retainrl-json-sha256 %s -->"

@@ -25,8 +25,8 @@ from benchmarks.samples.texts import fetch_texts
 from benchmarks.stats.evaluations import Evaluation
 from benchmarks.stats.intervals import SIGNIFICANCE
 from benchmarks.stats.resampling import RESAMPLES, SEED
-from sampling.records.files import write_whole
-from sampling.records.samples import JUDGED, SCHEMA
+from sampling.run.files import write_whole
+from sampling.run.samples import JUDGED, SCHEMA
 
 FORMAT = 1
 

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from sampling.records.errors import UsageError
-from sampling.records.samples import SCHEMA
+from sampling.run.samples import SCHEMA
 
 # The rows that agree in these are one run's samples of one benchmark, over all its checkpoints.
 EVALUATION_KEY = ("run", "benchmark", "settings")

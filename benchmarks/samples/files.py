@@ -21,7 +21,7 @@ from benchmarks.samples.layouts import Layout, LayoutError, Values, foreign_layo
 from benchmarks.samples.questions import question_digests
 from benchmarks.samples.texts import TEXT_SCHEMA, not_whole, parquet_batches
 from sampling.records.errors import UsageError
-from sampling.records.samples import JUDGED
+from sampling.run.samples import JUDGED
 
 # `answered` is null where the answers are unknown, which a null `answer` cannot say. The next three
 # lead back to the file that the user named, and to the row's texts. The last is a hash of what was asked.

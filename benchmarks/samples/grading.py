@@ -13,7 +13,7 @@ from rewards.answer_format import prompt_of
 from rewards.grading import GRADERS, grade_all, grade_answer, read_answer
 from rewards.reasoning import stored_reply
 from sampling.records.errors import UsageError
-from sampling.records.samples import JUDGED
+from sampling.run.samples import JUDGED
 
 # What spreadsheets, pandas and databases write for a missing value. `None` and `NA` can be real golds.
 NO_VALUE = re.compile(r"-?(?:nan|NaN|NAN)|NaT|<NA>|NULL|\\N|#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!)")

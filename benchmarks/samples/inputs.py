@@ -19,8 +19,8 @@ from benchmarks.samples.metric import with_metric_settled
 from benchmarks.samples.recipes import RecipeValues, recipe_values
 from benchmarks.samples.taught import Taught
 from sampling.records.errors import UsageError
-from sampling.records.looks import GuardLog, Look
-from sampling.records.run import RunDirectory
+from sampling.run.directory import RunDirectory
+from sampling.run.looks import GuardCheck, GuardLog
 
 IN_A_FOLDER = re.compile(r"samples_.*\.jsonl|\d+\.jsonl|.*\.parquet")
 _BY_RUN = ("training", "guard", "steered", "taught", "reached", "recipes")
@@ -40,7 +40,7 @@ class Samples:
     notes: list[str] = field(default_factory=list)
     training: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
-    guard: dict[str, list[Look]] = field(default_factory=dict)
+    guard: dict[str, list[GuardCheck]] = field(default_factory=dict)
     steered: dict[str, list[str]] = field(default_factory=dict)
     taught: dict[str, Taught] = field(default_factory=dict)
     reached: dict[str, int] = field(default_factory=dict)

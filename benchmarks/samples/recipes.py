@@ -8,7 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 
 from sampling.records.credentials import without_secrets
-from sampling.records.run import RunDirectory
+from sampling.run.directory import RunDirectory
 
 # Where a run is kept and logged has no bearing on its result.
 _IRRELEVANT = ("out", "track")

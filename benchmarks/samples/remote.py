@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from benchmarks.samples.inputs import IN_A_FOLDER
-from sampling.records.remote.folder import is_url
-from sampling.sources import downloads
+from sampling.checkpoints import downloads
+from sampling.run.remote.folder import is_url
 
 _OF_A_RUN = ("run.json", "recipe.yaml", "metrics.jsonl", "guard.jsonl", "panel-losses.jsonl")
 

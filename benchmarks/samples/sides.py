@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from benchmarks.samples.inputs import Samples
 from benchmarks.samples.remote import fetched
+from sampling.checkpoints import downloads
 from sampling.records.credentials import hide_secrets
 from sampling.records.errors import UsageError
-from sampling.records.remote.folder import is_url
-from sampling.sources import downloads
+from sampling.run.remote.folder import is_url
 
 
 @dataclass(frozen=True)

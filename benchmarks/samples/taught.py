@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from sampling.records.run import RunDirectory
+from sampling.run.directory import RunDirectory
 
 Line = dict[str, Any]
 

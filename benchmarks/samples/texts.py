@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from benchmarks.samples.coded import Coded, Indices
 from benchmarks.samples.columns import TEXTS, names_by_heading, typed
 from sampling.records.errors import UsageError
-from sampling.records.samples import SCHEMA
+from sampling.run.samples import SCHEMA
 
 TEXT_SCHEMA = pa.schema([SCHEMA.field(name) for name in TEXTS])
 

@@ -15,7 +15,7 @@ from benchmarks.samples.coded import Coded
 from benchmarks.stats.intervals import Floats
 from benchmarks.stats.regressions import Scores
 from sampling.records.errors import UsageError
-from sampling.records.samples import JUDGED
+from sampling.run.samples import JUDGED
 
 Counts = NDArray[np.int64]
 Texts = NDArray[np.object_]

@@ -16,13 +16,13 @@ from benchmarks.stats.evaluations import Evaluation, split_evaluations
 from benchmarks.stats.intervals import SIGNIFICANCE
 from benchmarks.stats.resampling import RESAMPLES, Floats, flipped_sums
 from benchmarks.stats.significance import POWER
-from sampling.records.rollout import Prompt
+from sampling.types import Prompt
 
 _ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
-class Reading:
+class GuardResult:
     """One benchmark at one look. `p` is one-sided."""
 
     base: float
@@ -59,14 +59,14 @@ def can_reach(level: float, groups: int) -> bool:
     return max(0.5**groups, 1 / (RESAMPLES + 1)) < level
 
 
-def read(base: Floats, now: Floats, groups: NDArray, tolerance: float, level: float) -> Reading:
+def read(base: Floats, now: Floats, groups: NDArray, tolerance: float, level: float) -> GuardResult:
     """From each problem's pass rate. p is `(1 + #{d* ≥ d}) / (B + 1)`, for the drop d and its sign flips."""
     drops = np.bincount(np.unique(groups, return_inverse=True)[1], weights=base - now) / len(base)
     drop = drops.sum()
     as_large = sum(int((own >= drop - _ROUNDING).sum()) for own in flipped_sums(drops[:, None]))
     p = (1 + as_large) / (RESAMPLES + 1)
     regressed = bool(drop > tolerance + _ROUNDING and p <= level)
-    return Reading(float(base.mean()), float(now.mean()), p, regressed)
+    return GuardResult(float(base.mean()), float(now.mean()), p, regressed)
 
 
 def detectable_drop(base: Floats, samples: int, sampled: bool, tolerance: float, level: float) -> float:

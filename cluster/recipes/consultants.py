@@ -33,7 +33,7 @@ def _variable(name: str) -> str:
     return name
 
 
-class Consultant(Section):
+class ModelClient(Section):
     model: Text
     """A [SOURCE](sources.md), whose last checkpoint is run here, or a name at `url`."""
     url: Annotated[Text, AfterValidator(_address)] | None = None
@@ -48,7 +48,7 @@ class Consultant(Section):
     """The most requests that `url` has at a time."""
 
 
-class Judge(Consultant):
+class Judge(ModelClient):
     prompt: Text | None = None
     """A file with the [judge's prompt](brokenarxiv.md#the-judge). With ours, results are unofficial."""
     max_new_tokens: Count = 2048

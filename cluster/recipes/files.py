@@ -24,7 +24,7 @@ from cluster.recipes.teaching import TeachRecipe
 from cluster.recipes.training import without_method_defaults
 from sampling.records.credentials import HIDDEN, was_hidden, without_secrets
 from sampling.records.errors import UsageError
-from sampling.records.remote.folder import RemoteFolder, is_url
+from sampling.run.remote.folder import RemoteFolder, is_url
 
 SHIPPED = {file.stem: file for file in sorted((Path(__file__).parent / "shipped").glob("*.yaml"))}
 

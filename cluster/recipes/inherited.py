@@ -13,10 +13,10 @@ from cluster.recipes.files import load_recipe, overridden, read_recipe, validate
 from cluster.recipes.permitted import changes_results, may_inherit
 from cluster.recipes.rewards import Rewards
 from cluster.recipes.schema import Recipe
+from sampling.checkpoints.saved import Source
 from sampling.records.credentials import without_secrets
 from sampling.records.errors import UsageError
-from sampling.records.run import RunDirectory
-from sampling.sources.saved import Source
+from sampling.run.directory import RunDirectory
 
 _log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from cluster.inputs import content_digest, read_chat_template
-from sampling.records.remote.folder import is_url, is_users_store
-from sampling.records.run import RunDirectory
+from cluster.jobs.inputs import content_digest, read_chat_template
+from sampling.run.directory import RunDirectory
+from sampling.run.remote.folder import is_url, is_users_store
 
 _PROMPT = r"(eval\.benchmarks\.[^.]+\.)?prompt"
 # Settings of an architecture, and not the arguments of `from_pretrained` that choose what is loaded.

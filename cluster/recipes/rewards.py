@@ -102,7 +102,7 @@ def check_grader_weight(section: Rewards, problems: Sequence["Problem"]) -> None
 def load_rewards(section: Rewards, problems: Sequence["Problem"]) -> "RewardMix":
     """Reads the functions' source, and tries each on the first problem. Raises `UsageError`."""
     from rewards.custom import Reward, RewardMix, RewardProcess
-    from sampling.records.cases import reward_case
+    from sampling.run.cases import reward_case
 
     functions = {}
     for name, own in section.functions.items():

@@ -14,7 +14,7 @@ from cluster.recipes.pairing import Reviewer, Writer
 from cluster.recipes.prompting import Prompting
 from cluster.recipes.rewards import Rewards
 from cluster.recipes.training import Teacher, Train
-from sampling.records.remote.folder import is_url
+from sampling.run.remote.folder import is_url
 
 
 def _place(value: Any) -> Path | str:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from cluster.recipes.consultants import Consultant
+from cluster.recipes.consultants import ModelClient
 from cluster.recipes.data import Columns
 from cluster.recipes.fields import Amount, Count, Section, Share, Table, Text, Whole
 from rl.schedule import MOST_KL
@@ -149,7 +149,7 @@ def without_method_defaults(train: dict[str, Any]) -> dict[str, Any]:
     return {key: own for key, own in train.items() if key not in usual or own != usual[key]}
 
 
-class Teacher(Consultant):
+class Teacher(ModelClient):
     model: Text
     """Whose right answers to imitate: a [SOURCE](sources.md), or a name at `url`. By default, `model`."""
     samples: Count = 4

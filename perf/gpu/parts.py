@@ -140,12 +140,12 @@ def resume(trial: Trial) -> None:
 
 def memory(trial: Trial) -> None:
     """Run the learner alone on Qwen3-4B's shape, with the settings that `plan` chooses for this GPU."""
-    from cluster.learning import with_memory_settings
-    from cluster.planning.job import plan
-    from cluster.planning.machines import find_machines
+    from cluster.jobs.train.learner_config import with_memory_settings
+    from cluster.launch.plan.job import plan
+    from cluster.launch.plan.machines import find_machines
     from cluster.recipes.inherited import own_recipe
-    from rl.group import join_group, open_rendezvous
-    from rl.settings import Dials, Learning
+    from rl.config import LearnerConfig, StepHyperparams
+    from rl.learner.process_group import join_group, open_rendezvous
 
     model = _qwen3_config(trial, "4B", trial.folder / "model")
     device = torch.device("cuda" if trial.on_gpu else "cpu")
@@ -160,13 +160,13 @@ def memory(trial: Trial) -> None:
     with Gauge(trial.on_gpu) as gauge:
         rendezvous, _server = open_rendezvous("127.0.0.1")
         join_group(rendezvous, 0, 1, device)
-        from rl.learner import Learner
+        from rl.learner.learner import Learner
 
-        settings = with_memory_settings(Learning(), planned.recipe, device.type)
+        settings = with_memory_settings(LearnerConfig(), planned.recipe, device.type)
         learner = Learner(_RandomOnDevice(model), settings, device, compute_dtype(device))
         rollouts = random_rollouts(6, prompt_tokens, 8, new_tokens, planned.setup.shape.vocabulary)
         for _ in range(2):
-            started, update = time.monotonic(), learner.train(rollouts, Dials(1e-6, 0.001))
+            started, update = time.monotonic(), learner.train(rollouts, StepHyperparams(1e-6, 0.001))
             trial.record(step_seconds=time.monotonic() - started, model_tokens=update.model_tokens)
     if trial.on_gpu:  # these tell a wrong count of tensors from the allocator's waste and the process's own
         trial.record(

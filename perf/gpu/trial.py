@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from sampling.records.files import write_whole
-from sampling.records.run import RunDirectory
+from sampling.run.directory import RunDirectory
+from sampling.run.files import write_whole
 
 
 class Trial:

@@ -12,7 +12,7 @@ from perf.versus.turns import Pause
 
 def run(pause: Pause, overrides: list[str], full_length: bool) -> None:
     from cluster import load_recipe, train
-    from cluster.stepping import Stepper
+    from cluster.jobs.train.rollouts import Stepper
 
     own_step = Stepper.step
 

@@ -64,9 +64,9 @@ def overrides(workload: Workload, folder: Path) -> list[str]:
 
 def rows_in_order(recipe: "Recipe") -> list[dict[str, Any]]:
     """The prompts as our side will render and order them. It fetches the model too."""
-    from cluster.inputs import read_inputs
-    from cluster.model_check import download_weights
-    from cluster.preparation import prepare
+    from cluster.jobs.inputs import read_inputs
+    from cluster.jobs.models import download_weights
+    from cluster.jobs.train.setup import prepare
     from rewards.custom import RewardMix
 
     prepared = prepare(recipe, read_inputs(recipe), RewardMix())

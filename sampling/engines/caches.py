@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from sampling.records.rollout import TokenIds
+from sampling.types import TokenIds
 
 # Calls the model, given token ids, each row's adapter and its other arguments.
 Forward = Callable[..., Any]

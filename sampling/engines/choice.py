@@ -29,7 +29,7 @@ class EngineSpec:
     """All that it takes to start an engine. `max_tokens` bounds a prompt with its completion.
 
     `adapter_ranks` has the rank of each LoRA that draws may ask for. An engine that `sleeps` shares its
-    GPUs with a learner, and gives their memory back at `rest`.
+    GPUs with a learner, and gives their memory back at `sleep`.
     """
 
     name: EngineName
@@ -39,7 +39,7 @@ class EngineSpec:
     vllm: Mapping[str, Any] = field(default_factory=dict)
     adapter_ranks: tuple[int, ...] = ()
     tensor_parallel: int = 1
-    sleeps: bool = False
+    enable_sleep_mode: bool = False
 
     @property
     def dtype(self) -> torch.dtype:
@@ -47,7 +47,7 @@ class EngineSpec:
 
     def start(self) -> Engine:
         device = torch.device(self.device)
-        sleeps = self.sleeps and device.type == "cuda"
+        sleeps = self.enable_sleep_mode and device.type == "cuda"
         if device.type == "cuda":
             check_gpus(triton=self.name == "vllm")
         if self.name == "transformers":

@@ -16,9 +16,8 @@ from torch.nn import functional
 from sampling.engines import patterns
 from sampling.engines.caches import Cache
 from sampling.engines.nucleus import outside_nucleus
-from sampling.engines.protocol import Draw, Sampling
-from sampling.records.rollout import Completion
 from sampling.tokenizer import Tokenizer
+from sampling.types import Completion, GenerationRequest, SamplingParams
 
 _BLOCK = 128
 
@@ -28,16 +27,18 @@ class _Row:
     """The draws of one family that have taken the same tokens so far."""
 
     family: int
-    draws: tuple[Draw, ...]
+    draws: tuple[GenerationRequest, ...]
     tokens: tuple[int, ...] = ()
     logprobs: tuple[float, ...] = ()
     matcher: LLMatcher | None = None
 
 
-class Cohort:
+class DecodeBatch:
     """A family is the draws with one prompt, seed and adapter. All sample alike, but for patterns."""
 
-    def __init__(self, families: Sequence[Sequence[Draw]], cache: Cache, tokenizer: Tokenizer) -> None:
+    def __init__(
+        self, families: Sequence[Sequence[GenerationRequest]], cache: Cache, tokenizer: Tokenizer
+    ) -> None:
         self._cache, self._tokenizer = cache, tokenizer
         self._sampling = families[0][0].sampling
         # A generator for each family, so that its samples do not depend on its neighbours in the batch.
@@ -72,14 +73,14 @@ class Cohort:
             self._rows, self._logits = live, self._cache.extend(parents, [row.tokens[-1] for row in live])
         return finished
 
-    def _first_row(self, number: int, family: Sequence[Draw]) -> _Row:
+    def _first_row(self, number: int, family: Sequence[GenerationRequest]) -> _Row:
         pattern, width = family[0].sampling.pattern, self._logits.shape[1]
         matcher = patterns.matcher(pattern, self._tokenizer, width) if pattern else None
         return _Row(number, tuple(family), matcher=matcher)
 
     def _branch(self, row: _Row, tokens: list[int], logprobs: list[float]) -> Iterator[_Row]:
         """A longer row for each distinct token that the row's draws took."""
-        took: dict[int, list[Draw]] = {}
+        took: dict[int, list[GenerationRequest]] = {}
         for draw in row.draws:
             if draw.id in self.tokens:
                 took.setdefault(tokens[draw.sample], []).append(draw)
@@ -100,7 +101,7 @@ class Cohort:
 
 
 def _draw(
-    logits: torch.Tensor, uniforms: np.ndarray, sampling: Sampling
+    logits: torch.Tensor, uniforms: np.ndarray, sampling: SamplingParams
 ) -> tuple[list[list[int]], list[list[float]]]:
     """Tokens and their log-probabilities, [rows, samples], by inverting each row's distribution."""
     logits = logits if sampling.temperature in (0, 1) else logits / sampling.temperature

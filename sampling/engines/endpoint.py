@@ -22,11 +22,10 @@ import tenacity
 
 from rewards.reasoning import END_THINK, THINK
 from sampling.engines.failures import NoReply, Refused, TooLong
-from sampling.engines.protocol import Sampling
 from sampling.engines.retrying import error_without, reply_without, retry_after
 from sampling.records.errors import UsageError
 from sampling.records.problem import Message
-from sampling.records.rollout import Completion
+from sampling.types import Completion, SamplingParams
 
 _log = logging.getLogger(__name__)
 
@@ -94,7 +93,12 @@ class Endpoint:
         self._warned: set[str] = set()
 
     async def reply(
-        self, messages: Sequence[Message], sampling: Sampling, seed: int, *, token_cap: int | None = None
+        self,
+        messages: Sequence[Message],
+        sampling: SamplingParams,
+        seed: int,
+        *,
+        token_cap: int | None = None,
     ) -> Completion:
         """The completion's token ids are zeros, as many as the server counted.
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 Weights = Iterable[tuple[str, "torch.Tensor"]]
 
 
-class Feed:
+class WeightStream:
     """Runs `load` on a thread. What it raises is raised by the next call here."""
 
     def __init__(self, load: Callable[[Weights], None]) -> None:

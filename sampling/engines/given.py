@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from sampling.engines.protocol import Draw
-from sampling.records.rollout import Completion
 from sampling.tokenizer import Tokenizer
+from sampling.types import Completion, GenerationRequest
 
 # From left-padded token ids, their mask, each row's adapter and a count, to that many last logits a row.
 Logits = Callable[[torch.Tensor, torch.Tensor, list[str | None], int], torch.Tensor]
@@ -15,10 +14,12 @@ Logits = Callable[[torch.Tensor, torch.Tensor, list[str | None], int], torch.Ten
 _BATCH_TOKENS = 2048
 
 
-def score_given(draws: Iterable[Draw], logits_of: Logits, tokenizer: Tokenizer) -> dict[int, Completion]:
+def score_given(
+    draws: Iterable[GenerationRequest], logits_of: Logits, tokenizer: Tokenizer
+) -> dict[int, Completion]:
     """One batch of the shortest draws. Those that differ only in their last token share a row."""
     rows: dict[tuple[tuple[int, ...], str | None], dict[int, list[int]]] = {}
-    cases = [(draw, draw.given.tolist()) for draw in draws if draw.given is not None]
+    cases = [(draw, draw.forced_tokens.tolist()) for draw in draws if draw.forced_tokens is not None]
     for draw, given in sorted(cases, key=lambda case: len(case[0].prompt) + len(case[1])):
         seen = (*draw.prompt.tolist(), *given[:-1])
         if rows and (seen, draw.adapter) not in rows and (len(rows) + 1) * len(seen) > _BATCH_TOKENS:

@@ -1,51 +1,16 @@
 """What every engine does."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
-from sampling.records.rollout import Completion, TokenIds
+from sampling.types import Completion, GenerationRequest, SamplingParams, TokenIds
 
 if TYPE_CHECKING:
     import torch
 
 
-@dataclass(frozen=True)
-class Sampling:
-    """How to sample. Temperature 0 is greedy. A completion ends with the token that completes a `stop`.
-
-    With `full_length` nothing stops a completion before `max_new_tokens`, which shows a step's peak memory.
-    A `pattern` is a regular expression that the whole completion matches, unless it is truncated.
-    """
-
-    samples: int
-    max_new_tokens: int
-    temperature: float = 1.0
-    top_p: float = 1.0
-    stop: tuple[str, ...] = ()
-    full_length: bool = False
-    pattern: str | None = None
-
-
-@dataclass(frozen=True)
-class Draw:
-    """One of the `sampling.samples` completions that a seed gives for a prompt.
-
-    It is the same whichever of the others are drawn. `adapter` is a LoRA's folder on the engine's node.
-    With `given`, nothing is sampled: the completion is those tokens, with their log-probabilities.
-    """
-
-    id: int
-    prompt: TokenIds
-    seed: int
-    sample: int
-    sampling: Sampling
-    adapter: str | None = None
-    given: TokenIds | None = None
-
-
 class Engine(Protocol):
-    def add(self, draws: Sequence[Draw]) -> None:
+    def add(self, draws: Sequence[GenerationRequest]) -> None:
         """Take on more work. No two unfinished draws may have the same id."""
 
     def step(self) -> dict[int, Completion]:
@@ -60,11 +25,11 @@ class Engine(Protocol):
     def load_weights(self, weights: Iterable[tuple[str, "torch.Tensor"]]) -> None:
         """Replace an idle engine's weights with a whole `state_dict`, and forget what the old computed."""
 
-    def rest(self) -> None:
+    def sleep(self) -> None:
         """An idle engine that `sleeps` gives its GPU memory back, and cannot sample until `load_weights`."""
 
 
-def complete(engine: Engine, draws: Sequence[Draw]) -> list[Completion]:
+def complete(engine: Engine, draws: Sequence[GenerationRequest]) -> list[Completion]:
     """Each draw's completion, from an idle engine."""
     engine.add(draws)
     done: dict[int, Completion] = {}
@@ -74,13 +39,13 @@ def complete(engine: Engine, draws: Sequence[Draw]) -> list[Completion]:
 
 
 def generate(
-    engine: Engine, prompts: Sequence[TokenIds], seeds: Sequence[int], sampling: Sampling
+    engine: Engine, prompts: Sequence[TokenIds], seeds: Sequence[int], sampling: SamplingParams
 ) -> Iterator[dict[int, tuple[Completion, ...]]]:
     """All the samples of each prompt, from an idle engine. Prompts come by their place, as they finish."""
     each, copies = (sampling.samples, 1) if sampling.temperature else (1, sampling.samples)
     engine.add(
         [
-            Draw(place * each + sample, prompt, seed, sample, sampling)
+            GenerationRequest(place * each + sample, prompt, seed, sample, sampling)
             for place, (prompt, seed) in enumerate(zip(prompts, seeds, strict=True))
             for sample in range(each)
         ]

@@ -19,8 +19,8 @@ from transformers import PreTrainedModel
 
 from sampling.engines.caches import Forward
 from sampling.prefix_tree import dictionary_order, prefix_tree
-from sampling.records.rollout import TokenIds, shared_length
 from sampling.tree_attention import IMPLEMENTATION, Attend, attend_to_ancestors, tree_mask
+from sampling.types import TokenIds, shared_length
 
 # Tokens of prompts in one pass, which bounds its activations.
 _TREE_TOKENS = {"cpu": 768, "cuda": 8192}

@@ -8,14 +8,13 @@ import numpy as np
 import torch
 
 from sampling.engines.caches import Cache, PaddedCache, padded
-from sampling.engines.cohort import Cohort
+from sampling.engines.cohort import DecodeBatch
 from sampling.engines.given import score_given
-from sampling.engines.protocol import Draw
 from sampling.engines.shared_cache import SharedCache
 from sampling.kernels import fuse, suit_few_rows
 from sampling.models import ModelSource, compute_dtype, obstacle_to_sharing, rounding
-from sampling.records.rollout import Completion
 from sampling.tokenizer import Tokenizer
+from sampling.types import Completion, GenerationRequest
 
 # Bounds on what runs at once: the first limits the KV cache, the second the logits.
 BATCH_TOKENS = 65_536
@@ -33,15 +32,15 @@ class TransformersEngine:
         fuse(self.model)
         suit_few_rows(self.model)
         self._adapters: dict[str | None, str] = {None: "__base__"}  # PEFT's name for each folder
-        self._waiting: list[list[Draw]] = []
-        self._given: dict[int, Draw] = {}
-        self._running: dict[Cohort, tuple[int, int]] = {}  # with the rows and tokens that it may come to
+        self._waiting: list[list[GenerationRequest]] = []
+        self._given: dict[int, GenerationRequest] = {}
+        self._running: dict[DecodeBatch, tuple[int, int]] = {}  # with the rows and tokens that it may come to
         self.shares_prompts = self._can_share()
 
-    def add(self, draws: Sequence[Draw]) -> None:
-        families: dict[object, list[Draw]] = {}
+    def add(self, draws: Sequence[GenerationRequest]) -> None:
+        families: dict[object, list[GenerationRequest]] = {}
         for draw in draws:
-            if draw.given is None:
+            if draw.forced_tokens is None:
                 family = draw.prompt.tobytes(), draw.seed, draw.adapter, draw.sampling
                 families.setdefault(family, []).append(draw)
             else:
@@ -82,7 +81,7 @@ class TransformersEngine:
         if state:
             raise ValueError(f"The new weights lack {', '.join(state)}")
 
-    def rest(self) -> None:
+    def sleep(self) -> None:
         """Buffers stay, since a `state_dict` does not bring all of them back."""
         if self._sleeps and not self._resting:
             for parameter in self.model.parameters():
@@ -104,7 +103,7 @@ class TransformersEngine:
             (rows, length), taken = more, taken | {place}
         families = [self._waiting[place] for place in sorted(taken)]
         self._waiting = [family for place, family in enumerate(self._waiting) if place not in taken]
-        cohort = Cohort(families, self._new_cache(), self._tokenizer)
+        cohort = DecodeBatch(families, self._new_cache(), self._tokenizer)
         self._running[cohort] = rows, rows * length
 
     def _has_room(self, rows: int, tokens: int) -> bool:

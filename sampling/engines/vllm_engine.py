@@ -14,12 +14,11 @@ from sampling.engines.buckets import pack, share
 from sampling.engines.feed import Weights
 from sampling.engines.memory import CPU_CACHE_BYTES, is_out_of_memory
 from sampling.engines.nucleus import outside_nucleus
-from sampling.engines.protocol import Draw
 from sampling.engines.vllm_model import VllmModel
 from sampling.models import ModelSource, compute_dtype
 from sampling.records.errors import UsageError
-from sampling.records.rollout import Completion
 from sampling.tokenizer import Tokenizer
+from sampling.types import Completion, GenerationRequest
 
 # vLLM reads these as it is imported. New weights arrive as an iterator, which cannot cross to a
 # separate engine process, so the first is not the user's to change.
@@ -111,15 +110,15 @@ class VllmEngine:
         if self._model.needs_weights:
             self.load_weights(model.load(compute_dtype(device)).state_dict().items())
 
-    def add(self, draws: Sequence[Draw]) -> None:
+    def add(self, draws: Sequence[GenerationRequest]) -> None:
         if self._asleep:  # vLLM would take the draws and never run them
             raise RuntimeError("The engine is resting, and needs weights before it samples")
         for draw in draws:
             tokens = draw.prompt.tolist()
-            if draw.given is None:
+            if draw.forced_tokens is None:
                 parameters = self._parameters(draw)
             else:
-                self._given[draw.id] = draw.given.tolist()
+                self._given[draw.id] = draw.forced_tokens.tolist()
                 tokens += self._given[draw.id]
                 parameters = vllm.SamplingParams(
                     temperature=0, max_tokens=1, prompt_logprobs=0, detokenize=False
@@ -169,7 +168,7 @@ class VllmEngine:
             raise RuntimeError("vLLM kept the prefix cache of the old weights")
 
     @_telling_of_deaths()
-    def rest(self) -> None:
+    def sleep(self) -> None:
         if self._sleeps and "weights" not in self._asleep:
             # Level 2 keeps no copy of the weights. vLLM saves the buffers, and restores them with "weights".
             self._llm.sleep(level=2)
@@ -197,7 +196,7 @@ class VllmEngine:
         for error in filter(None, self._llm.collective_rpc("attempt", args=call)):
             raise RuntimeError(f"A worker of vLLM could not load the weights. {error}")
 
-    def _parameters(self, draw: Draw) -> vllm.SamplingParams:
+    def _parameters(self, draw: GenerationRequest) -> vllm.SamplingParams:
         sampling, stops = draw.sampling, not draw.sampling.full_length
         return vllm.SamplingParams(
             seed=draw.seed + draw.sample,
@@ -214,7 +213,7 @@ class VllmEngine:
             output_kind=RequestOutputKind.CUMULATIVE,
         )
 
-    def _lora(self, draw: Draw) -> LoRARequest | None:
+    def _lora(self, draw: GenerationRequest) -> LoRARequest | None:
         """vLLM caches adapters by number and prefixes by name, so each folder has its own of both."""
         if draw.adapter is None:
             return None

@@ -20,8 +20,8 @@ from transformers import (
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import revert_weight_conversion
 
+from sampling.checkpoints import scratch
 from sampling.models import ModelSource
-from sampling.sources import scratch
 
 _PEFT_PREFIX = "base_model.model."
 

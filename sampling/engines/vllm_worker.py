@@ -9,7 +9,7 @@ import torch
 from vllm.distributed import get_tp_group
 
 from sampling.engines.buckets import Layout, Shared, open_shared
-from sampling.engines.feed import Feed, Weights
+from sampling.engines.feed import Weights, WeightStream
 
 
 class Extension:
@@ -30,7 +30,7 @@ class Extension:
                 torch.cuda.set_device(self.device)  # each thread starts on the first GPU
             self.reload_weights(weights_iterator=weights)
 
-        self._feed = Feed(load)
+        self._feed = WeightStream(load)
 
     def open_bucket(self, layout: Layout, shared: Shared) -> None:
         """Apart from `feed_bucket`, so that a worker that runs out of memory leaves none in a collective."""

@@ -1,1 +1,1 @@
-"""What every layer shares: problems, rollouts, checkpoints, the samples table and the run directory."""
+"""What every layer shares, and that needs no model library: a problem, and the error for a user's mistake."""

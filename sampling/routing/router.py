@@ -6,12 +6,12 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from sampling.records.problem import Asked
-from sampling.records.topic import Topic
 from sampling.routing.changes import turned
 from sampling.routing.layout import adapter_name
 from sampling.routing.profile import Profile
 from sampling.routing.topics import Topics
 from sampling.routing.wording import Wording, asked
+from sampling.run.topic import Topic
 
 # A turn is noticed within so many prompts, or not at all.
 WINDOW = 16

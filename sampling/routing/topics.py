@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from sampling.records.topic import Heading, Topic
 from sampling.routing.terms import capitalised, stem, stems, telling
+from sampling.run.topic import Heading, Topic
 
 # What a word of a fact's subject, and one of its attribute, counts for beside a cue.
 _SUBJECT, _ATTRIBUTE = 4, 2

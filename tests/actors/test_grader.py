@@ -8,7 +8,7 @@ from rewards import Grade
 from rewards.custom import Reward, RewardMix
 from rewards.user_code import UserFunction
 from sampling.records.errors import UsageError
-from sampling.records.metrics import Outcome
+from sampling.run.metrics import RolloutMetrics
 from tests.tiny import rollout
 
 
@@ -30,7 +30,7 @@ def test_a_box_inside_reasoning_that_the_template_opened_is_no_answer():
 
 def test_the_outcome_covers_every_shard(tmp_path):
     shards = graded("", r"\boxed{True}", r"\boxed{False}"), graded("", "", "no box")
-    assert Evaluator(tmp_path).outcome(*shards) == Outcome(
+    assert Evaluator(tmp_path).outcome(*shards) == RolloutMetrics(
         reward=0.25, answered=0.5, truncated=0.25, mixed=0.5, ungraded=0
     )
 
@@ -50,7 +50,7 @@ def test_users_rewards_count_in_training_only_and_are_logged_by_name(tmp_path):
     grader = Grader(RewardMix({"short": Reward(UserFunction.read(f"{file}:short"), weight=6)}))
     rollouts = graded("", r"\boxed{True}", "no")
     assert grader.grade(rollouts) == rollouts
-    outcome = Outcome.of(grader.reward(rollouts))
+    outcome = RolloutMetrics.of(grader.reward(rollouts))
     assert (outcome.reward, outcome.rewards) == (2.25, {"grader": 0.5, "short": pytest.approx(7 / 24)})
     with pytest.raises(UsageError, match="ZeroDivisionError on problem"):
         grader.reward(graded("", ""))

@@ -9,8 +9,8 @@ import pytest
 import ray
 from ray.cluster_utils import Cluster
 
-from actors.shipping import files_here, shipping
-from sampling.sources.saved import SavedModel
+from actors.model_files import ensure_local_files, shipping
+from sampling.checkpoints.saved import SavedModel
 
 pytestmark = [
     pytest.mark.slow,
@@ -35,7 +35,7 @@ def reader():
             file.write_bytes(data)
 
         def locate(self, saved):
-            return Path(files_here(saved))
+            return Path(ensure_local_files(saved))
 
     head = {"num_cpus": 1, "object_store_memory": 200 << 20, "include_dashboard": False}
     cluster = Cluster(initialize_head=True, head_node_args=head)

@@ -15,11 +15,11 @@ from ray.exceptions import RayError
 from actors import store as storing
 from actors.teams.crew import Crew
 from actors.teams.samplers import Samplers
-from cluster.runtime import ray_session
-from sampling.engines.protocol import Sampling
+from cluster.launch.session import ray_session
 from sampling.records.errors import UsageError
-from sampling.records.remote.copy import working_copy
-from sampling.records.run import RunDirectory
+from sampling.run.directory import RunDirectory
+from sampling.run.remote.copy import working_copy
+from sampling.types import SamplingParams
 
 pytestmark = pytest.mark.slow
 
@@ -40,7 +40,7 @@ def worker(s3):
         def take(self, weights):
             self.weights = weights
 
-        def rest(self):
+        def sleep(self):
             self.weights = "asleep"
 
         def held(self):
@@ -79,7 +79,7 @@ def team(worker):
 
         starting, dealing = (stack.enter_context(ThreadPoolExecutor(size)) for _ in range(2))
         hires = {f"worker {n}": lambda n=n: hire(f"worker {n}") for n in range(size)}
-        crew = Crew(hires, SimpleNamespace(sleeps=False), 1, starting)
+        crew = Crew(hires, SimpleNamespace(enable_sleep_mode=False), 1, starting)
         stack.callback(crew.close)
         crew.is_needed = needed
         crew.start()
@@ -92,7 +92,7 @@ def team(worker):
 
 def ask(samplers, file, *deeds):
     prompts = [SimpleNamespace(deed=deed, file=file, problem=SimpleNamespace(id=deed)) for deed in deeds]
-    return samplers.sample(prompts, range(len(prompts)), Sampling(2, 1))
+    return samplers.sample(prompts, range(len(prompts)), SamplingParams(2, 1))
 
 
 def answers(shards):
@@ -151,7 +151,7 @@ def test_an_engine_whose_push_broke_off_is_still_put_to_rest(team):
 
     with pytest.raises(RayError):
         (samplers := team(1, push=push)).load_weights()
-    samplers.rest()
+    samplers.sleep()
     assert ray.get(samplers.crew.members[0].worker.held.remote()) == "asleep"
 
 

@@ -12,9 +12,9 @@ import ray
 import torch
 from ray.exceptions import RayActorError, RayTaskError
 
-from actors.transfer import Courier, Receiver, Sender
-from actors.transfer.routes import plan
-from cluster.runtime import ray_session
+from actors.weight_sync import Receiver, Sender, WeightSync
+from actors.weight_sync.routes import plan
+from cluster.launch.session import ray_session
 from sampling.records.errors import UsageError
 
 ROUTES = ["store", "broadcast", "ipc"]
@@ -30,7 +30,7 @@ def test_a_worker_on_a_ranks_gpu_is_reached_by_ipc_and_any_other_by_a_link():
 
 
 def test_the_package_imports_no_torch():
-    code = "import sys, actors.transfer; sys.exit('torch' in sys.modules)"
+    code = "import sys, actors.weight_sync; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
@@ -105,7 +105,7 @@ def push(route, ranks, workers, version, mishaps=None, device="cpu"):
     for actor in (*ranks, *workers):
         with suppress(RayActorError):
             ray.get(actor.prepare.remote(version, *(mishaps or {}).get(actor, ())))
-    lost = Courier(route, device).push(ranks, workers)
+    lost = WeightSync(route, device).push(ranks, workers)
     assert all(ray.get([worker.holds.remote(version) for worker in workers if worker not in lost]))
     assert ray.get([rank.passes_made.remote() for rank in ranks]) == [1] * len(ranks)
     return lost

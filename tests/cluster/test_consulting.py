@@ -8,16 +8,16 @@ from dataclasses import replace
 
 import pytest
 
-from cluster.consulting import NoReply, check_consultants, consulting
-from cluster.recipes.consultants import Consultant
+from cluster.jobs.model_clients import NoReply, check_consultants, consulting
+from cluster.recipes.consultants import ModelClient
 from cluster.recipes.inherited import own_recipe
-from sampling.engines.protocol import Sampling
 from sampling.records.errors import UsageError
-from sampling.records.memo import Memo
 from sampling.records.problem import Message
+from sampling.run.memo import ResponseCache
+from sampling.types import SamplingParams
 from tests.stand_in import fails, in_turn, reasoning_model, says, stand_in
 
-CHAT, SAMPLING = [Message("user", "hi")], Sampling(1, 8)
+CHAT, SAMPLING = [Message("user", "hi")], SamplingParams(1, 8)
 
 
 def outcomes(ask, requests):
@@ -38,8 +38,8 @@ def test_a_reply_is_kept_by_all_that_it_depends_on_but_the_key(tmp_path, monkeyp
             ("third-secret", "b", 16),
         ):
             monkeypatch.setenv("KEY", f"{key}\n")
-            hosted = Consultant(model=model, url=server.url, api_key_env="KEY")
-            with consulting([hosted], own_recipe([]), Memo(tmp_path), 0) as [ask]:
+            hosted = ModelClient(model=model, url=server.url, api_key_env="KEY")
+            with consulting([hosted], own_recipe([]), ResponseCache(tmp_path), 0) as [ask]:
                 assert {own.text for own in outcomes(ask, requests)} == {"I saw Bearer [key]"}
             assert len(server.requests) == sent
     assert not any("secret" in file.read_text() for file in tmp_path.rglob("*.json"))
@@ -50,8 +50,8 @@ def test_failures_are_not_kept_and_stop_the_job_only_if_nothing_has_worked(tmp_p
     with stand_in(in_turn(fails(400, "bad temperature"))) as server:
 
         def last():
-            hosted = Consultant(model="a", url=server.url, at_once=1)
-            with consulting([hosted], own_recipe([]), Memo(tmp_path), 0) as [ask]:
+            hosted = ModelClient(model="a", url=server.url, at_once=1)
+            with consulting([hosted], own_recipe([]), ResponseCache(tmp_path), 0) as [ask]:
                 return outcomes(ask, requests)[-1]
 
         assert re.search("replied to none.*bad temperature", str(last()))
@@ -76,7 +76,7 @@ def test_failures_are_not_kept_and_stop_the_job_only_if_nothing_has_worked(tmp_p
 def test_mistakes_are_found_before_anything_starts(monkeypatch, keys, message):
     monkeypatch.setenv("KEY", "two\nlines")
     with pytest.raises(UsageError, match=f"In writer: .*{message}"):
-        check_consultants({"writer": Consultant(model="./nowhere", **keys)}, own_recipe([]))
+        check_consultants({"writer": ModelClient(model="./nowhere", **keys)}, own_recipe([]))
 
 
 @pytest.mark.parametrize(
@@ -99,14 +99,14 @@ def test_a_key_in_the_recipe_is_refused_and_not_repeated(override):
 @pytest.mark.slow
 @pytest.mark.thorough
 def test_local_models_share_an_engine_inside_an_open_session(tmp_path, caplog):
-    from cluster.runtime import ray_session
+    from cluster.launch.session import ray_session
     from tests.tiny import save_byte_model
 
     caplog.set_level("INFO")
     model = save_byte_model(tmp_path / "model")
-    both = [Consultant(model=str(own)) for own in (model, shutil.copytree(model, tmp_path / "copy"))]
+    both = [ModelClient(model=str(own)) for own in (model, shutil.copytree(model, tmp_path / "copy"))]
     recipe = own_recipe(["rollout.engine=transformers"])
-    with ray_session(), consulting(both, recipe, Memo(tmp_path / "memo"), 64) as (writer, reviewer):
+    with ray_session(), consulting(both, recipe, ResponseCache(tmp_path / "memo"), 64) as (writer, reviewer):
         long, whole = [Message("user", "a" * 60)], replace(SAMPLING, max_new_tokens=64)
         *refused, plain, held, hopeless = outcomes(
             writer,
@@ -133,6 +133,6 @@ def test_hidden_reasoning_never_takes_more_tokens_than_the_user_allowed(tmp_path
     with stand_in(reasoning_model(lambda _: says("yes"), 3000)) as server:
         keys = ["judge.model=a", f"judge.url={server.url}", *[f"judge.max_new_tokens={limit}"] * bool(limit)]
         recipe = own_recipe(keys)
-        with consulting([recipe.judge], recipe, Memo(tmp_path), 0) as [ask]:
-            assert asyncio.run(ask(CHAT, Sampling(1, asked), 0)).text == text
+        with consulting([recipe.judge], recipe, ResponseCache(tmp_path), 0) as [ask]:
+            assert asyncio.run(ask(CHAT, SamplingParams(1, asked), 0)).text == text
     assert [request["max_completion_tokens"] for request in server.requests if "top_p" not in request] == sent

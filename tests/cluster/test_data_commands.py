@@ -6,8 +6,8 @@ import pytest
 
 from benchmarks.data.writing import write_rows
 from cluster import cli
-from cluster.inputs import read_inputs
-from cluster.preparation import prepare
+from cluster.jobs.inputs import read_inputs
+from cluster.jobs.train.setup import prepare
 from cluster.recipes.files import load_recipe
 from cluster.recipes.rewards import load_rewards
 from sampling.records.errors import UsageError
@@ -69,7 +69,7 @@ def test_a_split_is_clean_against_its_other_half_and_not_against_its_source(data
 def test_local_files_need_no_heavy_library_and_a_closed_pipe_is_no_error(data):
     heavy = "{'torch', 'ray', 'vllm', 'transformers', 'datasets'} & set(sys.modules)"
     script = (
-        "import sys; from cluster.commands import data as d; d.check('claims-heldout'); "
+        "import sys; from cluster.cli import data as d; d.check('claims-heldout'); "
         f"d.show('comparisons'); sys.exit(str({heavy}))"
     )
     child = subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE)

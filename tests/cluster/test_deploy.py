@@ -18,13 +18,13 @@ from ruamel.yaml import YAML
 
 from cluster.cli import app
 from cluster.deploy import drain
-from cluster.planning.job import plan
-from cluster.planning.machines import find_machines
+from cluster.launch.plan.job import plan
+from cluster.launch.plan.machines import find_machines
+from cluster.launch.submit.bundle import PACKAGES
+from cluster.launch.submit.command import cluster_command
+from cluster.launch.submit.job import STOP_SECONDS
+from cluster.launch.submit.uploads import Uploads
 from cluster.recipes.files import load_recipe
-from cluster.submitting.bundle import PACKAGES
-from cluster.submitting.command import cluster_command
-from cluster.submitting.job import STOP_SECONDS
-from cluster.submitting.uploads import Uploads
 from tests.cluster.jobs import CHECKOUT
 from tests.published_sizes import save_qwen3_config
 

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.data.rows import read_rows
 from benchmarks.data.writing import write_rows
-from cluster.grading import grade_file
+from cluster.jobs.grade import grade_file
 from sampling.records.errors import UsageError
 
 
@@ -41,7 +41,7 @@ def test_a_gold_in_the_answer_column_is_not_overwritten(run):
 
 
 def test_a_doubtful_gold_is_graded_with_a_warning(run, caplog, monkeypatch):
-    monkeypatch.setattr("cluster.grading._log.handlers", [caplog.handler])
+    monkeypatch.setattr("cluster.jobs.grade._log.handlers", [caplog.handler])
     graded, _ = run([{"completion": r"\boxed{0.5}", "gold": "\frac{1}{2}"}])
     assert graded[0]["correct"]
     assert "line 1" in caplog.text
@@ -164,7 +164,7 @@ def test_a_missing_gold_is_never_a_wrong_answer(run, missing):
 def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, source, out):
     monkeypatch.setattr("benchmarks.data.writing._BATCH_BYTES", 2**16)
     monkeypatch.setattr("benchmarks.data.formats._CHUNK", 2**16)
-    monkeypatch.setattr("cluster.grading._BATCH", 16)
+    monkeypatch.setattr("cluster.jobs.grade._BATCH", 16)
 
     def peak(count):
         file = tmp_path / f"in{source}"

@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from sampling.records.looks import GuardLog
-from sampling.records.run import RunDirectory
+from sampling.run.directory import RunDirectory
+from sampling.run.looks import GuardLog
 from tests.cluster.jobs import RETAINRL, retainrl
 from tests.tiny import END_OF_TURN, TOKENS, tiny_model, tiny_tokenizer
 

@@ -11,19 +11,19 @@ import pytest
 
 from actors.grader import Grader
 from benchmarks.evaluation import sample_rows
-from cluster.commands.temporal import Choosing, evaluate, infer
-from cluster.grading import grade_file
-from cluster.inputs import read_inputs
-from cluster.preparation import prepare
+from cluster.cli.temporal import Choosing, evaluate, infer
+from cluster.jobs.grade import grade_file
+from cluster.jobs.infer.checkpoint_pool import open_pool
+from cluster.jobs.inputs import read_inputs
+from cluster.jobs.resuming import differences
+from cluster.jobs.serve.job import as_clients_ask
+from cluster.jobs.train.setup import prepare
 from cluster.recipes.files import dump_recipe, load_recipe
-from cluster.resuming import differences
-from cluster.serving.job import as_clients_ask
-from cluster.temporal.pool import open_pool
 from rewards.custom import RewardMix
 from sampling.records.errors import UsageError
-from sampling.records.rollout import Completion, Rollout
-from sampling.records.run import RunDirectory
-from sampling.records.samples import read_samples
+from sampling.run.directory import RunDirectory
+from sampling.run.samples import read_samples
+from sampling.types import Completion, TrajectoryGroup
 from tests.cluster.jobs import FORMAT_1
 from tests.saving import save
 from tests.tiny import save_tiny_model
@@ -153,8 +153,8 @@ def test_a_prompt_with_a_format_of_its_own_stays_as_it_is_and_is_graded_in_that_
     assert job.prompts[0].text == prompt.text == PLAIN.format(FILES["lined"]["prompt"])
 
     texts = ("2 and 2.\nAnswer: 4", "Not 4.\nAnswer: 5")
-    completions = tuple(Completion(prompt.token_ids, np.zeros(0), text, False) for text in texts)
-    [rollout] = Grader().grade([Rollout(prompt, completions)])
+    completions = tuple(Completion(prompt.token_ids, np.zeros(len(prompt.token_ids)), text, False) for text in texts)
+    [rollout] = Grader().grade([TrajectoryGroup.single_turn(prompt, completions)])
     assert [grade.reward for grade in rollout.grades] == [1, 0]
 
     stored = sample_rows(

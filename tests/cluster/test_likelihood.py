@@ -14,19 +14,19 @@ from transformers import PreTrainedTokenizerFast
 
 from benchmarks.data.writing import write_rows
 from cluster import load_recipe, train
-from cluster.asking import prepare_benchmarks
-from cluster.commands.battery import battery
-from cluster.commands.temporal import evaluate
-from cluster.inputs import read_benchmarks
-from cluster.runtime import ray_session
+from cluster.cli.battery import battery
+from cluster.cli.temporal import evaluate
+from cluster.jobs.inputs import read_benchmarks
+from cluster.jobs.prompts import prepare_benchmarks
+from cluster.launch.session import ray_session
 from rewards.grading import grade
 from sampling.engines.choice import EngineSpec
 from sampling.likelihood import choose_options, likelihood_prompt
 from sampling.models import ModelSource
 from sampling.records.errors import UsageError
-from sampling.records.looks import GuardLog
 from sampling.records.problem import Problem
-from sampling.records.run import RunDirectory
+from sampling.run.directory import RunDirectory
+from sampling.run.looks import GuardLog
 from sampling.tokenizer import Tokenizer
 from tests.cluster.jobs import write_job
 from tests.tiny import tiny_model
@@ -195,7 +195,7 @@ def test_the_battery_reports_the_harnesss_figures_and_computes_nothing_twice(hub
 @pytest.mark.slow
 def test_the_battery_never_counts_partial_credit_as_wrong():
     from benchmarks.samples.layouts import LayoutError
-    from cluster.battery import _rows
+    from cluster.jobs.evaluate.battery import _rows
 
     item = {"doc_id": 0, "resps": [[(-1.0, False)]], "arguments": [("Q", " a")], "filter": "none"}
     assert [row["correct"] for row in _rows({"task": [item | {"acc": 1.0}]}, 0)] == [True]

@@ -8,7 +8,7 @@ import pytest
 from filelock import FileLock
 
 from cluster import cli
-from cluster import job as main_job
+from cluster.jobs.train import job as main_job
 from tests.cluster.jobs import FORMAT_1
 
 

@@ -1,7 +1,7 @@
 import pytest
 from transformers import BertConfig
 
-from cluster.model_check import check_model
+from cluster.jobs.models import check_model
 from sampling.models import ModelSource
 from sampling.records.errors import UsageError
 from tests.tiny import save_tiny_model, tiny_tokenizer

@@ -13,9 +13,9 @@ import pytest
 from benchmarks.claims.theorems.sources import read_sources
 from benchmarks.data.writing import write_rows
 from cluster import cli
-from cluster.temporal.answers_file import AnswersFile
+from cluster.jobs.infer.answers_file import AnswersFile
 from sampling.records.errors import UsageError
-from sampling.records.outputs import Outputs
+from sampling.run.outputs import Outputs
 
 ROWS = [
     {"problem_id": str(n), "prompt": f"Halve {2 * n}.", "completion": rf"\boxed{{{n}}}", "gold": str(n)}
@@ -122,7 +122,7 @@ def test_pairs_and_their_card_lack_the_secrets_of_a_url(tmp_path):
 
 
 def test_battery_refuses_a_users_report_before_it_loads_a_model(tmp_path):
-    battery = pytest.importorskip("cluster.battery")
+    battery = pytest.importorskip("cluster.jobs.evaluate.battery")
     (tmp_path / "report.md").write_text("mine")
     with pytest.raises(UsageError, match=r"report\.md already exists"):
         battery.run_battery(battery.Battery(["no-such-task"], 0, None, None, 1), [], {}, tmp_path)
@@ -178,7 +178,7 @@ def test_a_killed_command_changes_no_output_and_the_next_clears_up(tmp_path):
 
     write("old")
     script = (
-        "import os, pathlib, sys; from sampling.records.outputs import Outputs\n"
+        "import os, pathlib, sys; from sampling.run.outputs import Outputs\n"
         "with Outputs('test', [pathlib.Path(sys.argv[1], name) for name in 'ab']).writing() as staging:\n"
         "    (staging / 'a').write_text('half'); os._exit(9)"
     )

@@ -10,8 +10,8 @@ from benchmarks.data.papers import arxiv_id, title
 from benchmarks.data.problems import read_problems
 from benchmarks.data.rows import read_rows
 from benchmarks.data.writing import write_rows
-from cluster.commands.pairs import pairs
-from cluster.pairing.job import GRAPH
+from cluster.cli.pairs import pairs
+from cluster.jobs.pairs.job import GRAPH
 from sampling.records.errors import UsageError
 from tests.cluster.jobs import retainrl
 from tests.stand_in import fails, says, stand_in
@@ -116,7 +116,7 @@ def test_even_a_random_writer_changes_one_span_and_leaves_a_sound_statement(pape
 )
 def test_a_mistake_is_refused_before_ray_starts(papers, monkeypatch, words, options, message):
     monkeypatch.chdir(papers.parent)
-    monkeypatch.setattr("cluster.pairing.job.ray_session", None)
+    monkeypatch.setattr("cluster.jobs.pairs.job.ray_session", None)
     with pytest.raises(UsageError, match=message):
         pairs(*words, **{"out": "pairs.jsonl"} | options)
     assert (papers / "more.csv").read_text() == TABLE

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cluster.nodes import Node, fits
-from cluster.placement import place, seat_engines
+from cluster.launch.nodes import Node, fits
+from cluster.launch.placement import place, seat_engines
 from cluster.recipes.hardware import Cluster
 from cluster.recipes.inherited import own_recipe
 from sampling.records.errors import UsageError

@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 import torch
 
-from cluster.planning.budget import GIB
-from cluster.planning.job import plan
-from cluster.planning.learner import activations
-from cluster.planning.machines import Machines, find_machines, this_machine
-from cluster.planning.shape import shape_of
+from cluster.launch.plan.budget import GIB
+from cluster.launch.plan.job import plan
+from cluster.launch.plan.learner import activations
+from cluster.launch.plan.machines import Machines, find_machines, this_machine
+from cluster.launch.plan.shape import shape_of
 from cluster.recipes.files import load_recipe
-from rl.batches import Trajectory
-from rl.policy import Policy
+from rl.learner.batching import TrainingSample
+from rl.learner.policy import Policy
 from sampling.models import ModelSource
 from sampling.records.errors import UsageError
 from tests.cluster.jobs import retainrl
@@ -243,7 +243,9 @@ def saved_for_backward(model, tokens):
         saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
         return tensor
 
-    sequence = Trajectory(np.arange(tokens + 1, dtype=np.int32) % 50, 1, 0.0, np.zeros(tokens, np.float32))
+    sequence = TrainingSample(
+        np.arange(tokens + 1, dtype=np.int32) % 50, 1, 0.0, np.zeros(tokens, np.float32)
+    )
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         policy(policy.batch([sequence]))
     return sum(size for place, size in saved.items() if place not in weights)

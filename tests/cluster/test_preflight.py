@@ -8,21 +8,21 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from cluster.inputs import read_inputs
-from cluster.job import checked
-from cluster.placement import place
-from cluster.planning.budget import GIB
-from cluster.planning.machines import Machines
-from cluster.planning.preflight import plan_run
+from cluster.jobs.inputs import read_inputs
+from cluster.jobs.model_groups import check_model_groups
+from cluster.jobs.train.job import checked
+from cluster.jobs.train.step_warnings import check_logprob_gap
+from cluster.launch.placement import place
+from cluster.launch.plan.budget import GIB
+from cluster.launch.plan.machines import Machines
+from cluster.launch.plan.preflight import plan_run
 from cluster.recipes.files import load_recipe
 from cluster.recipes.rewards import load_rewards
-from cluster.step_warnings import check_logprob_gap
-from cluster.temporal.lineup import line_up
+from sampling.checkpoints.steps import saved_in
 from sampling.engines.choice import EngineSpec
 from sampling.gpus import check_gpus
 from sampling.models import ModelSource
 from sampling.records.errors import UsageError
-from sampling.sources.steps import saved_in
 from tests.model_families import FAMILIES, save_family
 from tests.published_sizes import save_qwen3_config
 
@@ -49,7 +49,7 @@ def test_a_quantised_model_is_refused_for_training_but_not_for_evaluation(family
     rewrite(folder / "config.json", quantization_config={"quant_method": method})
     with pytest.raises(UsageError, match=rf"is quantised \({method}\).*bf16 version"):
         before_ray(job, f"model={folder}", "train.lora={}")
-    [lineup] = line_up([saved_in(folder)], load_recipe(job, [f"model={folder}"]))
+    [lineup] = check_model_groups([saved_in(folder)], load_recipe(job, [f"model={folder}"]))
     assert lineup.config.quantization_config == {"quant_method": method}
 
 
@@ -75,7 +75,7 @@ def test_a_run_that_the_disk_cannot_hold_is_refused_unless_it_says_to_try(job, m
 
 
 def test_a_program_that_has_joined_a_cluster_is_not_held_to_this_machine(job, monkeypatch):
-    monkeypatch.setattr("cluster.planning.machines._main_memory", lambda: 1000)
+    monkeypatch.setattr("cluster.launch.plan.machines._main_memory", lambda: 1000)
     with pytest.raises(UsageError, match="would not fit on this machine"):
         before_ray(job)
     monkeypatch.setattr("ray.is_initialized", lambda: True)

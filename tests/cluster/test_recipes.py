@@ -1,12 +1,12 @@
 import pytest
 
-from cluster.inputs import read_inputs
-from cluster.preparation import prepare
+from cluster.jobs.inputs import read_inputs
+from cluster.jobs.train.setup import prepare
 from cluster.recipes.files import dump_recipe, load_recipe
 from cluster.recipes.schema import Checkpoints
 from docs.recipe_reference import PAGE, updated_page
 from rewards.custom import RewardMix
-from sampling.engines.protocol import Sampling
+from sampling.types import SamplingParams
 
 
 def test_yaml_means_what_its_writer_meant(job):
@@ -114,8 +114,8 @@ def prepared(job, *overrides):
 def test_a_benchmarks_own_settings_win_and_are_in_its_label(job):
     own = "eval.benchmarks.b={data: heldout.jsonl, temperature: 0, samples: 1, max_new_tokens: 30, limit: 3}"
     heldout, greedy = prepared(job, own.replace("heldout", str(job.parent / "heldout"))).benchmarks
-    assert (heldout.sampling, len(heldout.prompts)) == (Sampling(4, 12, 1.0, 0.95), 8)
-    assert (greedy.sampling, len(greedy.prompts)) == (Sampling(1, 30, 0.0, 0.95), 4)
+    assert (heldout.sampling, len(heldout.prompts)) == (SamplingParams(4, 12, 1.0, 0.95), 8)
+    assert (greedy.sampling, len(greedy.prompts)) == (SamplingParams(1, 30, 0.0, 0.95), 4)
     assert (
         len({heldout.settings, greedy.settings, prepared(job, "prompt.system=hi").benchmarks[0].settings})
         == 3

@@ -4,14 +4,14 @@ import shutil
 import pytest
 
 from cluster import train
-from cluster.inputs import read_inputs
+from cluster.jobs.inputs import read_inputs
+from cluster.jobs.resuming import check_resume, differences, locked_run, on_its_device, on_its_ranks
 from cluster.recipes.files import dump_recipe, load_recipe
-from cluster.resuming import check_resume, differences, locked_run, on_its_device, on_its_ranks
-from sampling.records.catching_up import catch_up
 from sampling.records.errors import UsageError
-from sampling.records.looks import GuardLog, Look
-from sampling.records.manifest import file_names
-from sampling.records.run import RunDirectory
+from sampling.run.catching_up import catch_up
+from sampling.run.directory import RunDirectory
+from sampling.run.looks import GuardCheck, GuardLog
+from sampling.run.manifest import file_names
 from tests.saving import save
 
 
@@ -121,7 +121,7 @@ def test_a_taught_runs_lineage_is_restored_with_its_step(run):
 
 def test_what_a_rollback_abandoned_is_not_taken_for_the_newest_save(run):
     save(run, 4, keep_state=2)
-    GuardLog(run).add(Look(5, 0, "rollback", 2, 0.01, {}))
+    GuardLog(run).add(GuardCheck(5, 0, "rollback", 2, 0.01, {}))
     run.update_info(step=2, state_step=2)  # and then the job was killed
     catch_up(run, is_local=True)
     assert (run.saved_step(), GuardLog(run).unfinished_rollback().good) == (2, 2)

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.data.rows import read_rows
 from benchmarks.data.writing import write_rows
-from cluster.commands.score import score
+from cluster.cli.score import score
 from sampling.records.errors import UsageError
 from sampling.records.problem import Message
 from sampling.scorers.spec import ScorerSpec

@@ -5,14 +5,14 @@ import json
 import pytest
 
 from cluster import load_recipe, train
-from cluster.inputs import read_inputs
-from cluster.job import checked
+from cluster.jobs.inputs import read_inputs
+from cluster.jobs.train.job import checked
+from cluster.launch.session import ray_session
 from cluster.recipes.conflicts import check_conflicts
 from cluster.recipes.files import SHIPPED
 from cluster.recipes.rewards import load_rewards
-from cluster.runtime import ray_session
-from sampling.records.looks import GuardLog
-from sampling.records.run import RunDirectory
+from sampling.run.directory import RunDirectory
+from sampling.run.looks import GuardLog
 
 PUBLISHED = sorted(SHIPPED.keys() - {"demo", "facts", "guarded", "ten-skills", "ten-skills-small"})
 

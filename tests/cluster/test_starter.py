@@ -12,9 +12,9 @@ import ray
 from ray.cluster_utils import Cluster
 from ray.exceptions import RayActorError
 
-from cluster.placement import seat_engines
+from cluster.launch.launcher import ActorLauncher, reserve, usable_gpus
+from cluster.launch.placement import seat_engines
 from cluster.recipes.inherited import own_recipe
-from cluster.starter import Starter, reserve, usable_gpus
 from sampling.records.errors import UsageError
 
 pytestmark = [
@@ -123,7 +123,7 @@ def test_a_sampling_job_gives_each_engine_its_gpus(nodes, cleanup):
     nodes.become(8)
     cluster = recipe("tensor_parallel=4").cluster
     device, seats = seat_engines(cluster, usable_gpus(cluster), 1, False)
-    starter = Starter(device, len(seats), cleanup, cluster)
+    starter = ActorLauncher(device, len(seats), cleanup, cluster)
     one, other = seen(*(starter.model(seat, stand_in(), at_once=2) for seat in seats))
     assert len(one) == len(other) == len({*one, *other}) / 2 == 4
 

@@ -9,13 +9,12 @@ import pytest
 from actors.grader import Grader
 from benchmarks.evaluation import Benchmark, sample_rows
 from cluster import cli
-from sampling.engines.protocol import Sampling
 from sampling.models import ModelSource
 from sampling.prompts import PromptStyle, build_prompts
-from sampling.records.checkpoint import Checkpoint
 from sampling.records.problem import Problem
-from sampling.records.rollout import Completion, Rollout
+from sampling.run.checkpoint import Checkpoint
 from sampling.tokenizer import Tokenizer
+from sampling.types import Completion, SamplingParams, TrajectoryGroup
 from tests.families import FAMILIES
 
 FUNCTIONS = r"""
@@ -42,8 +41,8 @@ def samples(request, tmp_path, monkeypatch):
     [prompt] = build_prompts([Problem("1", "2+2?", "4", "math", "1")], PromptStyle(), tokenizer)
     texts = rf"{family.opening}\boxed{{4}}", rf"{family.opening}hm{family.closing}\boxed{{4}}<pad>"
     completions = tuple(Completion(np.zeros(1, np.int32), np.zeros(1, np.float32), t, False) for t in texts)
-    benchmark = Benchmark("sums", [prompt], Sampling(2, 8), "settings", 0)
-    rollouts = Grader().grade([Rollout(prompt, completions)])
+    benchmark = Benchmark("sums", [prompt], SamplingParams(2, 8), "settings", 0)
+    rollouts = Grader().grade([TrajectoryGroup.single_turn(prompt, completions)])
     table = sample_rows(benchmark, "run", Checkpoint(0, "digest"), rollouts)
     assert table["correct"].to_pylist() == [False, True]
     pq.write_table(table if has_format else table.drop_columns("reply_format"), "samples.parquet")

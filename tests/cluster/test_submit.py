@@ -19,17 +19,17 @@ from cyclopts import CycloptsError
 from ray.job_submission import JobInfo, JobStatus
 
 from cluster.cli import app
-from cluster.inputs import read_inputs
+from cluster.jobs.inputs import read_inputs
+from cluster.jobs.resuming import differences
+from cluster.launch.submit import following
+from cluster.launch.submit.bundle import PACKAGES, write_bundle
+from cluster.launch.submit.command import PATH_PARAMETERS, cluster_command
+from cluster.launch.submit.job import entrypoint, exit_status
+from cluster.launch.submit.uploads import LIMIT, Uploads
 from cluster.recipes.files import load_recipe
-from cluster.resuming import differences
-from cluster.submitting import following
-from cluster.submitting.bundle import PACKAGES, write_bundle
-from cluster.submitting.command import PATH_PARAMETERS, cluster_command
-from cluster.submitting.job import entrypoint, exit_status
-from cluster.submitting.uploads import LIMIT, Uploads
 from rewards.user_code import UserFunction
 from sampling.records.errors import UsageError
-from sampling.records.run import RunDirectory
+from sampling.run.directory import RunDirectory
 from tests.cluster.jobs import CHECKOUT, FORMAT_1, retainrl
 
 PATH = f"{Path(sys.executable).parent}:{os.defpath}"
@@ -351,7 +351,7 @@ def test_a_job_runs_on_what_was_sent_and_its_log_and_status_come_back(head, tmp_
 # Ray's own patience is three seconds.
 SLOW_TO_SAVE = """
 from cluster.cli import main
-from cluster.submitting import job
+from cluster.launch.submit import job
 job.entrypoint = lambda _: "trap 'sleep 4; echo saved; exit' TERM; echo ready; while :; do sleep 0.1; done"
 main()
 """

@@ -16,10 +16,10 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from cluster import load_recipe, train
-from cluster.smoke import smoke
+from cluster.jobs.train.smoke import smoke
 from sampling.records.errors import UsageError
-from sampling.records.run import RunDirectory
-from sampling.records.samples import SCHEMA
+from sampling.run.directory import RunDirectory
+from sampling.run.samples import SCHEMA
 from tests.cluster.jobs import CHECKOUT, RETAINRL, retainrl, write_job
 
 pytestmark = pytest.mark.slow

@@ -14,22 +14,21 @@ import pytest
 from ruamel.yaml import YAML
 
 from benchmarks.evaluation import Benchmark
-from cluster.cli import app
-from cluster.commands import temporal
-from cluster.inputs import read_inputs
+from cluster.cli import app, temporal
+from cluster.jobs.inputs import read_inputs
+from cluster.jobs.resuming import differences, relabel_samples
 from cluster.recipes.files import SHIPPED, dump_recipe, load_recipe
 from cluster.recipes.inherited import eval_recipe, inherited_model_args, inherited_recipe
-from cluster.resuming import differences, relabel_samples
+from sampling.checkpoints.checks import check_models
+from sampling.checkpoints.finding import open_sources
+from sampling.checkpoints.saved import Source
 from sampling.records.errors import UsageError
-from sampling.records.files import write_whole
-from sampling.records.manifest import file_names
-from sampling.records.run import RunDirectory
-from sampling.records.samples import SCHEMA
-from sampling.sources.checks import check_models
-from sampling.sources.finding import open_sources
-from sampling.sources.saved import Source
+from sampling.run.directory import RunDirectory
+from sampling.run.files import write_whole
+from sampling.run.manifest import file_names
+from sampling.run.samples import SCHEMA
 from tests.cluster.jobs import FORMAT_1, RETAINRL, retainrl
-from tests.sampling.sources.helpers import edit_json
+from tests.sampling.checkpoints.helpers import edit_json
 from tests.tiny import save_tiny_model
 
 SECRET = "hunter2"
@@ -126,7 +125,7 @@ def test_a_template_is_inherited_only_while_it_is_the_one_that_the_run_was_train
 
 
 def test_eval_reads_no_local_file_that_the_run_was_not_evaluated_on(make_run, job, monkeypatch):
-    monkeypatch.setattr("cluster.temporal.evaluate.evaluate", lambda _, recipe, *rest: asked.append(recipe))
+    monkeypatch.setattr("cluster.jobs.evaluate.job.evaluate", lambda _, recipe, *rest: asked.append(recipe))
     asked, run, heldout = [], make_run(), job.with_name("heldout.jsonl")
     evaluate = partial(temporal.evaluate, str(run.path), out=str(job.with_name("eval")))
     evaluate()

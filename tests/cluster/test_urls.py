@@ -14,21 +14,21 @@ import torch
 
 from benchmarks.samples.coded import with_columns
 from cluster.cli import app
-from cluster.model_check import starting_model
+from cluster.jobs.models import starting_model
+from cluster.jobs.train.smoke import smoke
 from cluster.recipes.files import load_recipe
-from cluster.smoke import smoke
-from sampling.records.draws import KeptDraws
+from sampling.checkpoints.checks import check_models
+from sampling.checkpoints.digests import digest_of
+from sampling.checkpoints.downloads import downloading
 from sampling.records.errors import UsageError
-from sampling.records.manifest import describe, file_names
-from sampling.records.remote.folder import RemoteFolder
-from sampling.records.run import RunDirectory
-from sampling.records.samples import write_samples
-from sampling.sources.checks import check_models
-from sampling.sources.digests import digest_of
-from sampling.sources.downloads import downloading
+from sampling.run.directory import RunDirectory
+from sampling.run.draws import SampleCache
+from sampling.run.manifest import describe, file_names
+from sampling.run.remote.folder import RemoteFolder
+from sampling.run.samples import write_samples
 from tests.cluster.jobs import FORMAT_1
 from tests.foreign_checkpoints import save_adapter_steps, save_trl_steps, save_verl_steps, tiny_adapter
-from tests.sampling.sources.helpers import assert_reads_as, newest, opened, steps
+from tests.sampling.checkpoints.helpers import assert_reads_as, newest, opened, steps
 from tests.tiny import save_tiny_model, tiny_model
 
 
@@ -147,7 +147,7 @@ def test_one_wrong_bit_in_a_samples_file_is_named(tmp_path):
     with pytest.raises(UsageError, match=r"heldout\.parquet is not a whole"):
         app(["report", str(file), "--out", str(tmp_path)])
     with pytest.raises(UsageError, match=r"heldout\.parquet is not a whole"):
-        KeptDraws(tmp_path)
+        SampleCache(tmp_path)
 
 
 def test_reports_and_comparisons_are_those_of_the_same_files_on_a_disk(run, bucket, capsys):

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from rl.group import join_group, open_rendezvous
-from rl.settings import Dials
+from rl.config import StepHyperparams
+from rl.learner.process_group import join_group, open_rendezvous
 from sampling.models import ModelSource
 from tests.processes import children
 
 KL, LR = 0.5, 2e-4
-DIALS = Dials(LR, KL)
+DIALS = StepHyperparams(LR, KL)
 
 
 def device():
@@ -34,7 +34,7 @@ def group(ranks):
 
 
 def new_learner(folder, learning, dtype=torch.float32):
-    from rl.learner import Learner
+    from rl.learner.learner import Learner
 
     return Learner(ModelSource(str(folder)), learning, device(), dtype)
 
@@ -45,6 +45,6 @@ def flat(named_weights):
 
 def train(folder, learning, batches, lr=LR, dtype=torch.float32, replay=()):
     learner = new_learner(folder, learning, dtype)
-    return [learner.train(batch, Dials(lr, KL, replay=0.7), replay) for batch in batches], flat(
+    return [learner.train(batch, StepHyperparams(lr, KL, replay=0.7), replay) for batch in batches], flat(
         learner.weights()
     )

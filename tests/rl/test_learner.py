@@ -10,7 +10,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from rl.settings import Learning, Lora
+from rl.config import LearnerConfig, LoraSettings
 from sampling.models import ModelSource
 from tests.rl.ranks import DIALS, KL, LR, device, flat, new_learner, train
 from tests.tiny import BOS, EOS, TOKENS, plain_scores, random_rollouts, rollout, tiny_model
@@ -18,8 +18,8 @@ from tests.tiny import BOS, EOS, TOKENS, plain_scores, random_rollouts, rollout,
 pytestmark = pytest.mark.slow
 
 STAGES = [0, 1, 2, 3]
-LEARNING = Learning(temperature=0.8, entropy=0.02)
-LORA = Lora(rank=4, alpha=64)
+LEARNING = LearnerConfig(temperature=0.8, entropy=0.02)
+LORA = LoraSettings(rank=4, alpha=64)
 BATCHES = [random_rollouts(seed) for seed in range(3)]
 
 
@@ -70,7 +70,7 @@ def test_the_update_is_plain_torchs_for_any_ranks_stage_and_micro_batch(
 
 
 def train_in_small_chunks(*arguments):
-    from rl import head
+    from rl.learner import head
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(head.CHUNK_LOGITS, device().type, 3 * 64)
@@ -96,7 +96,7 @@ def test_every_token_of_a_completion_is_trained_from_its_reasoning_to_its_stop(o
     # The second pair differs in nothing but the stop token, which is also the padding token.
     reasoned = [rollout([BOS, 9], [[think, 20, unthink, 6, EOS], [think, 21, unthink, 6, EOS]], [1.0, 0.0])]
     stopped = [rollout([BOS, 9], [[6, EOS], [6, 9]], [1.0, 0.0])]
-    learning = Learning(reference=False)
+    learning = LearnerConfig(reference=False)
     for batch, tokens in ((reasoned, 10), (stopped, 4)):
         results = one_rank(train, model_folder, learning, [batch])
         assert results[0][0][0].tokens == tokens
@@ -106,7 +106,7 @@ def test_every_token_of_a_completion_is_trained_from_its_reasoning_to_its_stop(o
 
 def test_equal_rewards_give_a_zero_gradient_and_no_nan(one_rank, model_folder):
     [([update], weights)] = one_rank(
-        train, model_folder, Learning(), [[rollout([BOS], [[8], [9, 9]], [0.0, 0.0])]]
+        train, model_folder, LearnerConfig(), [[rollout([BOS], [[8], [9, 9]], [0.0, 0.0])]]
     )
     assert (update.loss, update.grad_norm, update.skipped) == pytest.approx((0, 0, False), abs=1e-6)
     assert np.isfinite(weights).all()
@@ -131,7 +131,7 @@ def test_rollouts_of_equal_rewards_are_skipped_only_where_they_have_no_gradient(
     mixed = rollout([BOS, 9], [[10, EOS], [11, 12, EOS]], [1.0, 0.0])
     equal = [rollout([BOS, 8], [[10], [11, 5]], [1.0, 1.0]), rollout([BOS, 7], [[4], [5], [6, 6]], [0.0] * 3)]
     batches = [[mixed, *equal], equal, [mixed]]
-    learning = replace(Learning(reference=False, zero=zero), **changes)
+    learning = replace(LearnerConfig(reference=False, zero=zero), **changes)
     results = two_ranks(train_and_count, model_folder, learning, batches)
     assert_as_plain([result[:2] for result in results], batches, learning)
     assert sum(result[2] for result in results) == taught
@@ -173,7 +173,7 @@ def test_steps_too_small_for_bf16_add_up_in_the_master_weights(one_rank, model_f
     start = flat(tiny_model().bfloat16().state_dict().items())
     # Above 2^-5, neighbouring bf16 values are at least 2.4e-4 apart: a step of 2e-5 alone is rounded away.
     coarse = (np.abs(start) > 2**-5) & (np.abs(start) < 2**-4)
-    learning = Learning(reference=False, zero=zero)
+    learning = LearnerConfig(reference=False, zero=zero)
     [(_, once)] = one_rank(train, model_folder, learning, BATCHES[:1], 2e-5, torch.bfloat16)
     [(_, often)] = one_rank(train, model_folder, learning, BATCHES[:1] * 12, 2e-5, torch.bfloat16)
     assert (once == start)[coarse].all()
@@ -184,7 +184,7 @@ def test_in_bf16_every_stage_takes_the_same_first_step(one_rank, model_folder):
     start = flat(tiny_model().bfloat16().state_dict().items())
     moves = [
         one_rank(
-            train, model_folder, Learning(reference=False, zero=zero), BATCHES[:1], 1e-2, torch.bfloat16
+            train, model_folder, LearnerConfig(reference=False, zero=zero), BATCHES[:1], 1e-2, torch.bfloat16
         )[0][1]
         - start
         for zero in STAGES
@@ -198,7 +198,7 @@ def test_in_bf16_every_stage_takes_the_same_first_step(one_rank, model_folder):
 def test_in_bf16_hundreds_of_micro_batches_add_up_without_loss(one_rank, model_folder, zero):
     # In bf16, a sum stops growing once it holds 256 equal terms.
     same = [rollout([BOS, 9], [[10, 11, EOS]], [1.0])]
-    learning = Learning(reference=False, entropy=1, zero=zero, micro_batch_tokens=1, prefix_trees=False)
+    learning = LearnerConfig(reference=False, entropy=1, zero=zero, micro_batch_tokens=1, prefix_trees=False)
     norms = [
         one_rank(train, model_folder, learning, [same * n], LR, torch.bfloat16)[0][0][0].grad_norm
         for n in (1, 512)

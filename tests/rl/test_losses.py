@@ -6,8 +6,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rl.advantages import centred_advantages, grpo_advantages, rloo_advantages
-from rl.losses import clipped_loss, kl_penalty
+from rl.algorithms.advantages import centred_advantages, grpo_advantages, rloo_advantages
+from rl.algorithms.losses import clipped_loss, kl_penalty
 
 
 def test_advantages_use_the_sample_standard_deviation():

@@ -10,11 +10,11 @@ import pytest
 import torch
 
 from rewards.user_code import UserFunction
-from rl.batches import plain_batch
-from rl.custom import CustomAdvantages, CustomLoss
-from rl.losses import kl_penalty, mismatch_weight
-from rl.objectives import METHODS, informative
-from rl.settings import Learning, Lora
+from rl.algorithms.custom import CustomAdvantages, CustomLoss
+from rl.algorithms.losses import kl_penalty, truncated_importance_weight
+from rl.algorithms.methods import METHODS, filter_zero_variance_groups
+from rl.config import LearnerConfig, LoraSettings
+from rl.learner.batching import plain_batch
 from tests.rl.ranks import KL, flat, train
 from tests.tiny import BOS, EOS, plain_scores, random_rollouts, rollout, tiny_model
 
@@ -96,7 +96,7 @@ def plain_step(method, learning, replay=()):
 
 def assert_as_plain(ranks, folder, method, replay=(), objective=None, **settings):
     changes = {"limit": LIMIT, "overlong_buffer": BUFFER * (method == "dapo")} | (objective or {})
-    learning = Learning(replace(METHODS[method], **changes), mini_batch_prompts=2, passes=2, **settings)
+    learning = LearnerConfig(replace(METHODS[method], **changes), mini_batch_prompts=2, passes=2, **settings)
     loss, expected = plain_step(method, learning, replay)
     moved = np.linalg.norm(expected - flat(tiny_model().state_dict().items()))
     for [update], weights in ranks(train, folder, learning, [BATCH], LR, torch.float32, replay):
@@ -105,7 +105,7 @@ def assert_as_plain(ranks, folder, method, replay=(), objective=None, **settings
 
 
 @pytest.mark.parametrize("method", ["grpo", "dr_grpo", "dapo", "rloo", "gspo", "cispo", "sft"])
-@pytest.mark.parametrize("lora", [None, Lora(4, 8)], ids=["full", "lora"])
+@pytest.mark.parametrize("lora", [None, LoraSettings(4, 8)], ids=["full", "lora"])
 def test_each_method_is_its_plain_loop(two_ranks, model_folder, method, lora):
     assert_as_plain(two_ranks, model_folder, method, lora=lora, micro_batch_tokens=20)
 
@@ -114,8 +114,8 @@ def test_each_method_is_its_plain_loop(two_ranks, model_folder, method, lora):
     "settings",
     [
         {"zero": 0, "gradient_checkpointing": True},
-        {"zero": 3, "gradient_checkpointing": True, "lora": Lora(4, 8)},
-        {"zero": 2, "lora": Lora(4, 8), "prefix_trees": False},
+        {"zero": 3, "gradient_checkpointing": True, "lora": LoraSettings(4, 8)},
+        {"zero": 2, "lora": LoraSettings(4, 8), "prefix_trees": False},
         {"zero": 2, "offload": "optimizer"},
         {"zero": 3, "offload": "all"},
     ],
@@ -129,7 +129,7 @@ def test_replay_and_the_mismatch_weight_hold_however_memory_is_saved(two_ranks, 
 def test_replay_is_the_models_own_cross_entropy_whatever_the_sampling_temperature(one_rank, model_folder):
     scores = [plain_scores(tiny_model(), r.prompt.token_ids, r.completions[0].token_ids)[0] for r in REPLAY]
     [([update], _)] = one_rank(
-        train, model_folder, Learning(temperature=0.3), [BATCH], 0, torch.float32, REPLAY
+        train, model_folder, LearnerConfig(temperature=0.3), [BATCH], 0, torch.float32, REPLAY
     )
     assert update.replay_loss == pytest.approx(-torch.cat(scores).mean().item(), rel=1e-4)
 
@@ -137,7 +137,7 @@ def test_replay_is_the_models_own_cross_entropy_whatever_the_sampling_temperatur
 def saved_for_backward(folder, checkpointing):
     from tests.rl.ranks import DIALS, new_learner
 
-    learner, sizes = new_learner(folder, Learning(gradient_checkpointing=checkpointing)), []
+    learner, sizes = new_learner(folder, LearnerConfig(gradient_checkpointing=checkpointing)), []
     with torch.autograd.graph.saved_tensors_hooks(
         lambda own: sizes.append(own.numel()) or own, lambda own: own
     ):
@@ -165,8 +165,10 @@ def test_a_users_advantage_and_loss_take_the_place_of_ours(two_ranks, model_fold
 
 def test_rollouts_with_equal_rewards_give_way_to_fresh_ones():
     dull, *mixed = (rollout([BOS], [[8], [9]], [1.0, reward]) for reward in (1.0, 0.0, 0.5, 0.2))
-    assert list(map(id, informative([dull, mixed[0], dull, *mixed[1:]], 2))) == list(map(id, mixed[:2]))
-    assert len(informative([dull] * 4, 2)) == 2
+    assert list(map(id, filter_zero_variance_groups([dull, mixed[0], dull, *mixed[1:]], 2))) == list(
+        map(id, mixed[:2])
+    )
+    assert len(filter_zero_variance_groups([dull] * 4, 2)) == 2
 
 
 @pytest.mark.parametrize(
@@ -215,7 +217,10 @@ def test_each_loss_and_its_gradient_are_trls(model_folder, tmp_path, method, set
 
     term = objective.loss(new, old, batch.advantages, batch.sequences)
     ours = (
-        (term * (mismatch_weight(old, engine) if mismatch else 1) + KL * kl_penalty(new, reference))
+        (
+            term * (truncated_importance_weight(old, engine) if mismatch else 1)
+            + KL * kl_penalty(new, reference)
+        )
         * batch.weights
     ).sum()
 

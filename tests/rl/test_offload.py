@@ -9,11 +9,11 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from cluster.planning.learner import learner_memory
-from cluster.planning.shape import shape_of
+from cluster.launch.plan.learner import learner_memory
+from cluster.launch.plan.shape import shape_of
 from cluster.recipes.inherited import own_recipe
 from perf.learner import random_rollouts
-from rl.settings import Learning
+from rl.config import LearnerConfig
 from sampling.models import ModelSource
 from tests.model_families import FAMILIES, save_family
 from tests.rl.ranks import DIALS, device, flat, train
@@ -79,7 +79,7 @@ class LiveTensors(TorchDispatchMode):
 
 
 def resting_and_peak_bytes(folder, learning):
-    from rl.learner import Learner
+    from rl.learner.learner import Learner
 
     rollouts = random_rollouts(1, 64, 2, 64, 512)
     with LiveTensors() as live:
@@ -97,7 +97,7 @@ def test_the_plan_is_a_little_above_what_the_learner_really_holds(one_rank, zero
     sizes = {"hidden_size": 256, "intermediate_size": 768, "num_hidden_layers": 6, "vocab_size": 2048}
     tiny_model("qwen3", **sizes).config.save_pretrained(tmp_path)
     shape = shape_of(ModelSource(str(tmp_path)), None)
-    learning = Learning(zero=zero, offload_idle=offload_idle, micro_batch_tokens=128)
+    learning = LearnerConfig(zero=zero, offload_idle=offload_idle, micro_batch_tokens=128)
     as_if_large = {"reduce_bucket_size": shape.largest, "stage3_param_persistence_threshold": 1000}
     learning = replace(learning, deepspeed={"zero_optimization": as_if_large})
     [(resting, peak)] = one_rank(resting_and_peak_bytes, str(tmp_path), learning)
@@ -105,7 +105,7 @@ def test_the_plan_is_a_little_above_what_the_learner_really_holds(one_rank, zero
     keys = [f"cluster.zero={zero}", f"train.offload_idle={offload_idle}", "train.micro_batch_tokens=128"]
     recipe = own_recipe([*keys, "rollout.max_prompt_tokens=64", "rollout.max_new_tokens=64"])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("cluster.planning.learner._BUCKET", shape.largest)
+        patch.setattr("cluster.launch.plan.learner._BUCKET", shape.largest)
         planned = learner_memory(recipe, shape, "cuda", ranks=1)
     kept = sum(item.size for item in planned.kept if item.name != "the process itself")
     # The plan's allowance for the process, which is left out here, covers the odd small tensor.

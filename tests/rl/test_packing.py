@@ -4,8 +4,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rl.batches import Trajectory, depth_first, plain_batch, tree_batch
-from rl.packing import Costs, pack
+from rl.learner.batching import TrainingSample, depth_first, plain_batch, tree_batch
+from rl.learner.packing import Costs, pack
 from sampling.tree_attention import tree_mask
 
 CPU = torch.device("cpu")
@@ -13,7 +13,7 @@ FULL = Costs(overhead=1000)
 
 
 def trajectory(tokens, prompt_length=1):
-    return Trajectory(
+    return TrainingSample(
         np.array(tokens, np.int32), prompt_length, 0.0, np.zeros(len(tokens) - prompt_length, np.float32)
     )
 

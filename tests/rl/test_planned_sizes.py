@@ -6,9 +6,9 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from cluster.planning.disk import checkpoint_bytes, state_bytes
-from cluster.planning.learner import learner_memory
-from cluster.planning.shape import shape_of
+from cluster.launch.plan.disk import checkpoint_bytes, state_bytes
+from cluster.launch.plan.learner import learner_memory
+from cluster.launch.plan.shape import shape_of
 from cluster.recipes.inherited import own_recipe
 from sampling.models import ModelSource
 from tests.rl.ranks import DIALS, new_learner

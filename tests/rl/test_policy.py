@@ -4,9 +4,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from rl import head
-from rl.batches import Trajectory, depth_first
-from rl.policy import Policy
+from rl.learner import head
+from rl.learner.batching import TrainingSample, depth_first
+from rl.learner.policy import Policy
 from sampling import tree_attention
 from sampling.prefix_tree import prefix_tree
 from sampling.records.errors import UsageError
@@ -41,7 +41,7 @@ ARCHITECTURES = [
 def trajectories():
     return depth_first(
         [
-            Trajectory(
+            TrainingSample(
                 np.concatenate([r.prompt.token_ids, c.token_ids]), len(r.prompt.token_ids), 0, c.logprobs
             )
             for r in random_rollouts(seed=0, prompts=4, samples=6)

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from safetensors.torch import load_file
 
-from rl.settings import Lora
+from rl.config import LoraSettings
 from sampling.records.errors import UsageError
 from tests.rl import test_learner
 from tests.rl.ranks import DIALS, flat, new_learner
@@ -106,7 +106,7 @@ def test_a_rollback_to_the_start_leaves_nothing_in_the_optimiser(
 
 
 def take_over(model, learning, dtype, source, batches, target):
-    from rl import state
+    from rl.learner import state
 
     learner = new_learner(model, learning, dtype)
     if source:
@@ -159,7 +159,7 @@ def test_a_run_that_changes_ranks_stage_and_offload_at_every_step_learns_as_plai
     assert fetched == sorted(file.name for file in tmp_path.glob("1/written-by-*/*"))
 
 
-@pytest.mark.parametrize("lora", [None, Lora(rank=3, alpha=64)])
+@pytest.mark.parametrize("lora", [None, LoraSettings(rank=3, alpha=64)])
 def test_a_bf16_state_of_odd_sizes_passes_unchanged_through_other_ranks_and_stages(
     one_rank, two_ranks, model_folder, lora, tmp_path
 ):

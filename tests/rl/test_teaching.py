@@ -5,23 +5,23 @@ import pytest
 import torch
 from peft import PeftModel
 
-from rl.settings import Lora, Teaching
-from rl.teaching.pupil import Pupil
+from rl.config import ContinualConfig, LoraSettings
+from rl.continual.pupil import ContinualLearner
 from sampling.demonstrations import worked
 from sampling.models import ModelSource
 from sampling.prompts import PromptStyle
 from sampling.records.errors import UsageError
-from sampling.records.example import Example
-from sampling.records.topic import Heading, Topic
+from sampling.run.example import Example
+from sampling.run.topic import Heading, Topic
 from sampling.tokenizer import Tokenizer
 from tests.tiny import plain_scores
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 STYLE = PromptStyle(instruction=None)
 METHODS = {
-    "bank": Teaching(1e-3, Lora(8, 16), 3),
-    "lora": Teaching(1e-3, Lora(8, 16)),
-    "finetune": Teaching(2e-3),
+    "bank": ContinualConfig(1e-3, LoraSettings(8, 16), 3),
+    "lora": ContinualConfig(1e-3, LoraSettings(8, 16)),
+    "finetune": ContinualConfig(2e-3),
 }
 # The first two differ by one word.
 SKILLS = {"up": "name the way up", "down": "name the way down", "far": "how far is it to", "near": "so near"}
@@ -36,7 +36,7 @@ def lesson(name, seed=0, rows=ROWS):
 @pytest.fixture
 def pupil(model_folder):
     def make(method="bank", *lessons):
-        own = Pupil(ModelSource(model_folder), METHODS[method], STYLE, DEVICE)
+        own = ContinualLearner(ModelSource(model_folder), METHODS[method], STYLE, DEVICE)
         teach(own, *lessons)
         return own
 

@@ -14,8 +14,8 @@ from sampling.demonstrations import demonstrations
 from sampling.models import ModelSource
 from sampling.prompts import PromptStyle, build_prompts, without_reasoning
 from sampling.records.problem import Problem
-from sampling.records.rollout import Rollout
 from sampling.tokenizer import Tokenizer
+from sampling.types import TrajectoryGroup
 from tests.families import FAMILIES
 
 STYLE = PromptStyle(instruction=None)
@@ -40,7 +40,7 @@ def ask(tmp_path_factory):
 
 def sampled(prompt, tokenizer, *texts):
     encoded = tokenizer.encode(texts, templated=True)
-    return Rollout(
+    return TrajectoryGroup.single_turn(
         prompt, tuple(tokenizer.completion(ids.tolist(), [0] * len(ids), False) for ids in encoded)
     )
 

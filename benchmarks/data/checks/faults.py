@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from benchmarks.data.checks.cues import truth
-from benchmarks.data.problems import Reading
+from benchmarks.data.problems import LoadedProblems
 from rewards.grading import equivalent
 from sampling.records.problem import Problem
 
@@ -61,7 +61,7 @@ def overlong(places: Sequence[str], tokens: Sequence[int], limit: int, exact: bo
         yield Finding("overlong", message + ("" if exact else " --model counts tokens exactly."), long)
 
 
-def questions_as_claims(reading: Reading) -> tuple[Finding, bool] | None:
+def questions_as_claims(reading: LoadedProblems) -> tuple[Finding, bool] | None:
     """Matched pairs whose true claim is a question, and whether there are too many of them to train on."""
     if reading.layout.name != "matched pairs":
         return None

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from benchmarks.data.checks.faults import Finding, counted
 from benchmarks.data.columns import flatten
 from benchmarks.data.golds import boxed_answers
-from benchmarks.data.problems import Reading
+from benchmarks.data.problems import LoadedProblems
 from rewards.ambiguity import chosen_reading
 from sampling.records.problem import Problem
 
 
-def doubtful_golds(reading: Reading) -> Iterator[Finding]:
+def doubtful_golds(reading: LoadedProblems) -> Iterator[Finding]:
     """A source's golds that have two readings, and those that were joined from several boxes."""
     places = [f"{reading.source}, {row.place}" for row in reading.rows]
     yield from two_readings(reading.problems, places)

@@ -12,7 +12,7 @@ from benchmarks.data.checks.faults import Finding, counted
 from benchmarks.data.checks.golds import doubtful_golds
 from benchmarks.data.checks.overlap import find_overlap
 from benchmarks.data.checks.wording import prompt_text
-from benchmarks.data.problems import Reading, read_source
+from benchmarks.data.problems import LoadedProblems, read_source
 from benchmarks.data.sources import Source
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
@@ -146,7 +146,7 @@ def with_details(finding: Finding) -> str:
 
 def _benchmark(
     source: Source, shared: Mapping[str, str] | None, own: Mapping[str, str] | None, prefix: str
-) -> Reading:
+) -> LoadedProblems:
     if shared and not own:
         with suppress(UsageError):
             return read_source(source, columns=shared, need_gold=False)
@@ -155,7 +155,7 @@ def _benchmark(
     )
 
 
-def _row_faults(reading: Reading) -> Iterator[Finding]:
+def _row_faults(reading: LoadedProblems) -> Iterator[Finding]:
     if reading.unusable:
         yield Finding("unusable", f"{counted(len(reading.unusable), 'unusable row')}.", reading.unusable)
     if reading.mislabelled:
@@ -167,7 +167,7 @@ def _estimated_tokens(problems: Sequence[Problem]) -> list[int]:
     return [len(prompt_text(problem).encode()) // _CHARACTERS_A_TOKEN for problem in problems]
 
 
-def _summary(reading: Reading) -> Summary:
+def _summary(reading: LoadedProblems) -> Summary:
     problems = reading.problems
     return Summary(
         reading.source,

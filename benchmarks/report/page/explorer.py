@@ -15,7 +15,7 @@ from benchmarks.report.page.grids import MOVE, Grid
 from benchmarks.report.page.maths import typeset, typeset_answer
 from benchmarks.report.page.priority import problems_by_priority, samples_by_priority
 from benchmarks.report.wording import Json, amount
-from sampling.records.samples import JUDGED
+from sampling.run.samples import JUDGED
 
 PROBLEMS = 5000
 SAMPLES = 20_000

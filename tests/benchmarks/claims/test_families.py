@@ -14,7 +14,7 @@ from benchmarks.claims.families.terms import n, term
 from benchmarks.data.checks.cues import score_cues
 from benchmarks.data.checks.faults import repeats
 from benchmarks.data.checks.overlap import find_overlap
-from cluster.commands.data import make
+from cluster.cli.data import make
 from sampling.records.errors import UsageError
 from sampling.records.problem import by_group
 from tests.benchmarks.claims.deciding import decide

@@ -9,7 +9,7 @@ from benchmarks.data.likelihood import form_of, read_options
 from benchmarks.data.rows import read_rows
 from benchmarks.data.sentinel import read_sentinel
 from benchmarks.data.writing import write_rows
-from cluster.inputs import read_benchmarks
+from cluster.jobs.inputs import read_benchmarks
 from cluster.recipes.files import load_recipe
 from sampling.records.errors import UsageError
 

@@ -9,7 +9,7 @@ from benchmarks.report.writing import write_report
 from benchmarks.samples.files import READ_SCHEMA
 from benchmarks.samples.grading import Grading
 from benchmarks.samples.inputs import Samples, read_samples
-from cluster.reporting import compare_inputs
+from cluster.jobs.report import compare_inputs
 
 
 @pytest.fixture

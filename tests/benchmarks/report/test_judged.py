@@ -8,7 +8,7 @@ import pytest
 from benchmarks.claims.brokenarxiv import judged_columns
 from benchmarks.report.options import Options
 from benchmarks.samples.grading import Grading
-from cluster.reporting import compare_inputs, report_inputs
+from cluster.jobs.report import compare_inputs, report_inputs
 from sampling.records.errors import UsageError
 
 PAIRS = 12

@@ -13,7 +13,7 @@ import pytest
 
 from benchmarks.report.options import Options
 from benchmarks.samples.grading import Grading
-from cluster.reporting import report_inputs
+from cluster.jobs.report import report_inputs
 from sampling.records.errors import UsageError
 
 LOGS = Path(__file__).parent / "logs"

@@ -13,8 +13,8 @@ from benchmarks.report.teaching.tables import teaching_tables
 from benchmarks.samples.files import READ_SCHEMA
 from benchmarks.samples.grading import Grading
 from benchmarks.samples.taught import Lesson, Taught
-from cluster.reporting import compare_inputs, report_inputs
-from sampling.records.samples import SCHEMA, read_samples, write_samples
+from cluster.jobs.report import compare_inputs, report_inputs
+from sampling.run.samples import SCHEMA, read_samples, write_samples
 
 GOLD, WRONG = '{"n":1,"s":"x"}', '{"n":1,"s":"<img src=x>|*"}'
 LESSONS = [("sums", 0, 4), ("echo", 4, 8), ("sums", 8, 12)]

@@ -5,7 +5,7 @@ import pytest
 from benchmarks.data.problems import read_problems
 from benchmarks.skills import catalogue
 from benchmarks.skills.catalogue import SKILLS, examples, panel
-from cluster.commands.data import make
+from cluster.cli.data import make
 from rewards.grading import grade
 from sampling.prompts import PromptStyle, chat_messages
 from sampling.records.errors import UsageError

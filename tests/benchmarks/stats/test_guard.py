@@ -6,7 +6,7 @@ from scipy.stats import permutation_test
 
 from benchmarks.stats import guard
 from sampling.records.problem import Problem
-from sampling.records.rollout import Prompt
+from sampling.types import Prompt
 
 PROBLEMS, SAMPLES, LOOKS, TOLERANCE = 200, 4, 8, 0.05
 LEVEL = guard.look_level(LOOKS)

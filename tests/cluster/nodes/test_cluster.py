@@ -10,9 +10,10 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 from sampling.engines.choice import EngineSpec, vllm_device
-from sampling.engines.protocol import Sampling, generate
+from sampling.engines.protocol import generate
 from sampling.models import ModelSource
-from sampling.records.run import RunDirectory
+from sampling.run.directory import RunDirectory
+from sampling.types import SamplingParams
 from tests.cluster.nodes.comparison import check_finished, check_same, saved_step
 from tests.cluster.nodes.faults import Trial
 from tests.cluster.nodes.harness import WORKERS, running_cluster, why_no_cluster
@@ -41,10 +42,10 @@ def recipe(cluster, model_folder):
 
 def test_the_nodes_share_no_files_and_have_no_route_out(cluster, recipe):
     assert sorted(node["node_ip"] for node in cluster.listed("nodes")) == [
-        cluster.nodes[name].address for name in ("head", *WORKERS)
+        cluster.launch.nodes[name].address for name in ("head", *WORKERS)
     ]
-    assert [name for name, node in cluster.nodes.items() if node.path(recipe).exists()] == ["head"]
-    for name, node in cluster.nodes.items():
+    assert [name for name, node in cluster.launch.nodes.items() if node.path(recipe).exists()] == ["head"]
+    for name, node in cluster.launch.nodes.items():
         node.run("mkdir", cluster.scratch / "only-once", "/dev/shm/only-once")
         routes = node.path("/proc/1/net/route").read_text().splitlines()[1:]
         assert [route.split()[1] for route in routes] == ["004DA8C0"], f"{name} can leave 192.168.77.0"
@@ -92,7 +93,7 @@ def test_the_secret_key_stays_in_the_environment_of_the_nodes(cluster, training,
 
 def sample_with_vllm(folder, prompt):
     engine = EngineSpec("vllm", ModelSource(folder), "cpu", 64).start()
-    return next(generate(engine, [prompt], [0], Sampling(1, 8)))[0][0]
+    return next(generate(engine, [prompt], [0], SamplingParams(1, 8)))[0][0]
 
 
 def test_a_zero_3_checkpoint_loads_as_it_is_in_vllm_and_in_transformers(run):
@@ -143,7 +144,7 @@ def test_the_hook_of_an_evicted_pod_returns_once_the_run_has_saved(cluster, reci
     with ThreadPoolExecutor() as threads:  # as when the whole cluster is evicted
         hooks = {
             name: threads.submit(own.run, "python", "-m", "cluster.deploy.drain")
-            for name, own in cluster.nodes.items()
+            for name, own in cluster.launch.nodes.items()
         }
         hooks[node].result()
         hooks["head"].result()

@@ -40,8 +40,8 @@ _SIGNALS = {"SIGKILL": (-9, 137), "SIGTERM": (130,)}
 def lay_out(cluster, model):
     """Puts the model, the data and a recipe where only the head sees them. Gives the recipe."""
     claims = ({"prompt": f"{n} is {n - n % 2}", "gold": n % 2 == 0} for n in range(10, 26))
-    (cluster.inputs / "watched.jsonl").write_text("".join(json.dumps(row) + "\n" for row in claims))
-    return write_job(cluster.inputs, shutil.copytree(model, cluster.inputs / "model"))
+    (cluster.jobs.inputs / "watched.jsonl").write_text("".join(json.dumps(row) + "\n" for row in claims))
+    return write_job(cluster.jobs.inputs, shutil.copytree(model, cluster.jobs.inputs / "model"))
 
 
 class Unbroken:

@@ -6,14 +6,14 @@ import re
 
 import pytest
 
-from actors.answerer import Question
-from cluster.serving.replies import Reply
-from sampling.engines.protocol import Sampling
+from actors.temporal_sampler import TemporalRequest
+from cluster.jobs.serve.replies import Reply
 from sampling.models import ModelSource
 from sampling.prompts import PromptStyle, build_prompts
 from sampling.records.problem import Problem
 from sampling.temporal.answering import Answer, Drawn, Strategy
 from sampling.tokenizer import Tokenizer
+from sampling.types import SamplingParams
 from tests.families import FAMILIES
 
 REASONING, ANSWER = "Let me see. " * 12, "It is 4. " * 20
@@ -43,7 +43,7 @@ def test_reasoning_marked_by_special_tokens_comes_in_think_tags(tmp_path, name):
         [Problem("1", "2+2?", "4", "math", "1")], PromptStyle(instruction=None), tokenizer
     )
     written = family.opening + REASONING + family.closing + ANSWER
-    questions = [Question(prompts, 0, Sampling(1, 8), Strategy(1, 1))]
+    questions = [TemporalRequest(prompts, 0, SamplingParams(1, 8), Strategy(1, 1))]
     chat, text = (Reply(Recital(written), questions, "model", is_chat, ()) for is_chat in (True, False))
 
     async def streamed():

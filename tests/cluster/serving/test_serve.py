@@ -16,7 +16,7 @@ import psutil
 import pytest
 import torch
 
-from cluster.serving.app import MAX_REQUESTS
+from cluster.jobs.serve.app import MAX_REQUESTS
 from tests.cluster.jobs import RETAINRL
 from tests.foreign_checkpoints import save_adapter_steps, tiny_adapter
 from tests.tiny import save_tiny_model, tiny_tokenizer

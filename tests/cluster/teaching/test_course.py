@@ -3,9 +3,9 @@
 import pytest
 
 from cluster import load_recipe, teach, train
+from cluster.jobs.teach.course import prepare
+from cluster.jobs.teach.lessons import example_of, read_lessons
 from cluster.recipes.files import dump_recipe
-from cluster.teaching.course import prepare
-from cluster.teaching.lessons import example_of, read_lessons
 from sampling.records.errors import UsageError
 from tests.cluster.teaching.lessons import lessons, rows, write, write_lessons
 

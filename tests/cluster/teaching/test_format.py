@@ -9,10 +9,10 @@ from benchmarks.facts.fact import HELD_OUT, HELD_OUT_QUOTA, QUOTAS
 from benchmarks.facts.setting import Setting
 from cluster import load_recipe
 from cluster.cli import app
-from cluster.teaching.worksheet import Worksheet
-from sampling.records.run import RunDirectory
+from cluster.jobs.teach.worksheet import Worksheet
 from sampling.routing.layout import ROUTER
 from sampling.routing.router import Router
+from sampling.run.directory import RunDirectory
 from tests.cluster.jobs import FORMAT_1
 
 

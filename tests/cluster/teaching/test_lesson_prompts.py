@@ -1,9 +1,9 @@
 """What the columns beside a lesson's questions do to its prompts."""
 
 from cluster import load_recipe
-from cluster.teaching.lessons import read_lessons
-from cluster.teaching.preparing import prepare_facts
-from sampling.records.run import RunDirectory
+from cluster.jobs.teach.lessons import read_lessons
+from cluster.jobs.teach.preparing import prepare_facts
+from sampling.run.directory import RunDirectory
 from tests.cluster.teaching.lessons import write
 
 

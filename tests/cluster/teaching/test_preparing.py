@@ -7,11 +7,11 @@ from itertools import count
 import pytest
 
 from cluster import load_recipe, teach
-from cluster.teaching.course import prepare
-from cluster.teaching.lessons import doubts, in_training, read_lessons
-from cluster.teaching.preparing import prepare_facts
+from cluster.jobs.teach.course import prepare
+from cluster.jobs.teach.lessons import doubts, in_training, read_lessons
+from cluster.jobs.teach.preparing import prepare_facts
 from sampling.records.errors import UsageError
-from sampling.records.run import RunDirectory
+from sampling.run.directory import RunDirectory
 from tests.cluster.teaching.lessons import write
 from tests.stand_in import says, stand_in
 

@@ -9,18 +9,18 @@ import openai
 import pytest
 
 from cluster import load_recipe, teach
-from cluster.commands.export import export
-from cluster.commands.teach import ask
-from cluster.commands.temporal import evaluate, infer
-from cluster.runtime import ray_session
-from cluster.teaching.lessons import read_lessons
-from cluster.teaching.loop import Loop
-from cluster.teaching.preparing import prepare_facts
-from cluster.teaching.reading import Reader
+from cluster.cli.export import export
+from cluster.cli.teach import ask
+from cluster.cli.temporal import evaluate, infer
+from cluster.jobs.teach.lessons import read_lessons
+from cluster.jobs.teach.loop import Loop
+from cluster.jobs.teach.preparing import prepare_facts
+from cluster.jobs.teach.reading import Reader
+from cluster.launch.session import ray_session
+from sampling.checkpoints.checks import check_models
+from sampling.checkpoints.finding import open_sources
 from sampling.records.errors import UsageError
-from sampling.records.run import RunDirectory
-from sampling.sources.checks import check_models
-from sampling.sources.finding import open_sources
+from sampling.run.directory import RunDirectory
 from tests.cluster.jobs import RETAINRL
 from tests.cluster.teaching.lessons import ROWS, lessons, rows, write, write_lessons
 from tests.tiny import save_byte_model

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from cluster.temporal.answers_file import AnswersFile
+from cluster.jobs.infer.answers_file import AnswersFile
 from sampling.records.errors import UsageError
 from sampling.temporal.answering import Drawn
 

@@ -18,7 +18,7 @@ import pytest
 import torch
 
 from cluster import cli
-from sampling.records.run import RunDirectory
+from sampling.run.directory import RunDirectory
 from tests.cluster.jobs import RETAINRL, retainrl, write_job
 from tests.foreign_checkpoints import save_trl_steps, save_verl_steps, train_with_trl
 from tests.tiny import save_tiny_model, tiny_model, tiny_tokenizer

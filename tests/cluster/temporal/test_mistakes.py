@@ -4,7 +4,8 @@ import socket
 
 import pytest
 
-from cluster import cli, runtime
+from cluster import cli
+from cluster.launch import session as runtime
 from tests.cluster.jobs import FORMAT_1
 from tests.foreign_checkpoints import save_adapter, save_trl_steps
 from tests.tiny import save_tiny_model

@@ -7,17 +7,17 @@ from types import SimpleNamespace
 import pytest
 from pydantic import ValidationError
 
-from actors.answerer import Answerer, Question
-from cluster.commands.temporal import Choosing
+from actors.temporal_sampler import TemporalRequest, TemporalSampler
+from cluster.cli.temporal import Choosing
+from cluster.jobs.infer.checkpoint_pool import open_pool
+from cluster.jobs.score import score_samples
+from cluster.jobs.serve.requests import TextRequest
 from cluster.recipes.inherited import eval_recipe
-from cluster.scoring import score_samples
-from cluster.serving.requests import TextRequest
-from cluster.temporal.pool import open_pool
+from sampling.checkpoints.finding import open_sources
+from sampling.checkpoints.saved import Source
 from sampling.records.problem import Problem
-from sampling.records.rollout import Prompt
 from sampling.scorers.spec import ScorerSpec
-from sampling.sources.finding import open_sources
-from sampling.sources.saved import Source
+from sampling.types import Prompt
 from tests.foreign_checkpoints import save_trl_steps
 
 
@@ -67,7 +67,9 @@ def test_a_live_scorer_is_given_the_text_that_score_would_give_it(scorer, given)
 
     seat = SimpleNamespace(ask=echo, made_progress=lambda: None)
     prompt = Prompt(Problem("1", "why", None, "math", "1"), "<s>user:why", None)
-    scoring = Answerer([], [], seat, ScorerSpec.parse(scorer))._scoring(Question([prompt], 0, None, None))
+    scoring = TemporalSampler([], [], seat, ScorerSpec.parse(scorer))._scoring(
+        TemporalRequest([prompt], 0, None, None)
+    )
     assert asyncio.run(scoring([])) == given
 
 

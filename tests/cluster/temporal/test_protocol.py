@@ -6,7 +6,8 @@ import re
 import pyarrow.parquet as pq
 import pytest
 
-from cluster import cli, runtime
+from cluster import cli
+from cluster.launch import session as runtime
 from sampling.records.errors import UsageError
 from tests.stand_in import fails, in_turn, reasoning_model, says, stand_in
 from tests.tiny import save_byte_model

@@ -22,14 +22,14 @@ import tenacity
 from sampling.engines import endpoint
 from sampling.engines.endpoint import Endpoint
 from sampling.engines.failures import NoReply, Refused, TooLong
-from sampling.engines.protocol import Sampling
 from sampling.engines.retrying import retry_after
 from sampling.records.errors import UsageError
 from sampling.records.problem import Message
+from sampling.types import SamplingParams
 from tests.stand_in import fails, in_turn, reasoning_model, says, stand_in
 
 KEY = "sk-Zq81/madeUpForTests+Xv07"
-CHAT, SAMPLING = [Message("user", "hi")], Sampling(1, 8, 0.5)
+CHAT, SAMPLING = [Message("user", "hi")], SamplingParams(1, 8, 0.5)
 
 
 @pytest.fixture
@@ -84,9 +84,9 @@ def test_retry_after_is_seconds_or_a_date_by_the_servers_clock(headers, seconds)
 @pytest.mark.parametrize(
     ("sampling", "text"),
     [
-        (Sampling(1, 8, 0), "yes\nQ: more"),
-        (Sampling(1, 8, 0.6, 0.95, stop=("Q:", "\nQ")), "yes"),
-        (Sampling(1, 8, 0, pattern="yes|no"), "yes\nQ: more"),
+        (SamplingParams(1, 8, 0), "yes\nQ: more"),
+        (SamplingParams(1, 8, 0.6, 0.95, stop=("Q:", "\nQ")), "yes"),
+        (SamplingParams(1, 8, 0, pattern="yes|no"), "yes\nQ: more"),
     ],
 )
 def test_a_reasoning_model_is_asked_without_what_it_refuses(sampling, text):
@@ -114,7 +114,7 @@ def test_a_temperature_out_of_range_is_an_error_and_is_not_dropped():
         ) as server,
         pytest.raises(NoReply, match="must be in"),
     ):
-        ask(connect(server.url), Sampling(1, 8, 3))
+        ask(connect(server.url), SamplingParams(1, 8, 3))
 
 
 @pytest.mark.parametrize("as_date", [False, True])
@@ -350,7 +350,7 @@ def test_vllms_server_takes_our_requests_and_its_faults_are_told_apart(vllm_serv
     first, again, other = (ask(own, replace(SAMPLING, temperature=1), seed=seed) for seed in (1, 1, 2))
     assert first.text == again.text != other.text
     assert (len(first.token_ids), first.truncated) == (8, True)
-    held = ask(own, Sampling(1, 30, pattern="<points>[012]</points>"))
+    held = ask(own, SamplingParams(1, 30, pattern="<points>[012]</points>"))
     assert re.fullmatch("<points>[012]</points>", held.text)
     assert not held.truncated
     with pytest.raises(TooLong, match="400"):

@@ -7,8 +7,9 @@ from scipy.stats import chisquare
 
 from sampling.engines import transformers_engine
 from sampling.engines.choice import EngineSpec, vllm_device
-from sampling.engines.protocol import Draw, Sampling, generate
+from sampling.engines.protocol import generate
 from sampling.models import ModelSource
+from sampling.types import GenerationRequest, SamplingParams
 from tests.processes import children
 from tests.tiny import BOS, END_OF_TURN, EOS, TOKENS, plain_scores, save_tiny_model, tiny_model
 
@@ -82,21 +83,21 @@ def assert_scored_by(model, results, temperature=1.0):
 @pytest.mark.parametrize("temperature", [0.6, 1.0, 1.7])
 def test_log_probabilities_are_the_models_after_temperature(engine, temperature):
     assert_scored_by(
-        tiny_model(**ROPE), engine.generate(PROMPTS, SEEDS, Sampling(4, 12, temperature)), temperature
+        tiny_model(**ROPE), engine.generate(PROMPTS, SEEDS, SamplingParams(4, 12, temperature)), temperature
     )
 
 
 def test_new_weights_replace_the_tied_head_and_the_prefix_cache(engine):
-    engine.generate(PROMPTS, SEEDS, Sampling(2, 4))
+    engine.generate(PROMPTS, SEEDS, SamplingParams(2, 4))
     for seed in (1, 2):
         updated = tiny_model(seed=seed, **ROPE)
         engine.load_weights(updated.state_dict().items())
-        assert_scored_by(updated, engine.generate(PROMPTS, SEEDS, Sampling(2, 4)))
+        assert_scored_by(updated, engine.generate(PROMPTS, SEEDS, SamplingParams(2, 4)))
 
 
 def test_more_prompt_tokens_than_one_pass_can_hold_are_all_answered(engine):
     prompts = list(np.random.default_rng(0).integers(8, 48, size=(120, 101), dtype=np.int32))
-    results = engine.generate(prompts, range(120), Sampling(1, 3))
+    results = engine.generate(prompts, range(120), SamplingParams(1, 3))
     model = tiny_model(**ROPE)
     for prompt, [completion] in zip(prompts, results, strict=True):
         expected = plain_scores(model, prompt, completion.token_ids)[0]
@@ -104,15 +105,15 @@ def test_more_prompt_tokens_than_one_pass_can_hold_are_all_answered(engine):
 
 
 def test_a_seed_repeats_its_samples_and_no_two_samples_are_alike(engine):
-    drawn = tokens(engine.generate(PROMPTS, SEEDS, Sampling(4, 10)))
-    assert drawn == tokens(engine.generate(PROMPTS, SEEDS, Sampling(4, 10)))
-    assert drawn[1:2] == tokens(engine.generate(PROMPTS[1:2], SEEDS[1:2], Sampling(4, 10)))
+    drawn = tokens(engine.generate(PROMPTS, SEEDS, SamplingParams(4, 10)))
+    assert drawn == tokens(engine.generate(PROMPTS, SEEDS, SamplingParams(4, 10)))
+    assert drawn[1:2] == tokens(engine.generate(PROMPTS[1:2], SEEDS[1:2], SamplingParams(4, 10)))
     long = [tuple(sample) for samples in drawn for sample in samples if len(sample) > 3]
     assert len(set(long)) == len(long) > 8
 
 
 def test_every_stop_token_stops_and_stays_in_the_ids_but_not_in_the_text(engine):
-    completions = [c for own in engine.generate(PROMPTS, SEEDS, Sampling(16, 20, 2.0)) for c in own]
+    completions = [c for own in engine.generate(PROMPTS, SEEDS, SamplingParams(16, 20, 2.0)) for c in own]
     assert {int(c.token_ids[-1]) for c in completions if not c.truncated} == {EOS, END_OF_TURN}
     assert {len(c.token_ids) for c in completions if c.truncated} == {20}
     assert any(max(c.token_ids) >= len(TOKENS) for c in completions)
@@ -123,20 +124,20 @@ def test_every_stop_token_stops_and_stays_in_the_ids_but_not_in_the_text(engine)
 
 
 def test_a_stop_text_ends_a_completion_with_the_token_that_completes_it(engine):
-    [free] = engine.generate(PROMPTS[:1], SEEDS[:1], Sampling(8, 20))
+    [free] = engine.generate(PROMPTS[:1], SEEDS[:1], SamplingParams(8, 20))
     whole = next(
         c
         for c in free
         if len(c.token_ids) > 8 and all(8 <= token < len(TOKENS) for token in c.token_ids[3:5])
     )
     stop = "".join(TOKENS[token] for token in whole.token_ids[3:5])
-    [stopped] = engine.generate(PROMPTS[:1], SEEDS[:1], Sampling(8, 20, stop=(stop,)))
+    [stopped] = engine.generate(PROMPTS[:1], SEEDS[:1], SamplingParams(8, 20, stop=(stop,)))
     cut = stopped[[c is whole for c in free].index(True)]
     assert (cut.token_ids.tolist(), cut.truncated) == (whole.token_ids[:5].tolist(), False)
 
 
 def test_at_full_length_neither_a_stop_token_nor_a_stop_text_ends_a_completion(engine):
-    results = engine.generate(PROMPTS, SEEDS, Sampling(8, 20, 2.0, stop=("a",), full_length=True))
+    results = engine.generate(PROMPTS, SEEDS, SamplingParams(8, 20, 2.0, stop=("a",), full_length=True))
     completions = [completion for own in results for completion in own]
     assert {(len(c.token_ids), c.truncated) for c in completions} == {(20, True)}
     assert {EOS, END_OF_TURN, TOKENS.index("a")} <= {token for c in completions for token in c.token_ids[:-1]}
@@ -145,7 +146,7 @@ def test_at_full_length_neither_a_stop_token_nor_a_stop_text_ends_a_completion(e
 
 @pytest.mark.parametrize("top_p", [1.0, 0.5])
 def test_samples_follow_the_nucleus_of_the_distribution(engine, top_p):
-    [completions] = engine.generate(PROMPTS[:1], SEEDS[:1], Sampling(1500, 1, 1.5, top_p))
+    [completions] = engine.generate(PROMPTS[:1], SEEDS[:1], SamplingParams(1500, 1, 1.5, top_p))
     logits = tiny_model(**ROPE)(torch.tensor(PROMPTS[0][None]).long()).logits[0, -1].detach().double()
     ranked, order = (logits / 1.5).softmax(-1).sort(descending=True)
     size = min(int((ranked.cumsum(0) < top_p).sum()) + 1, len(ranked))
@@ -156,19 +157,24 @@ def test_samples_follow_the_nucleus_of_the_distribution(engine, top_p):
 
 def come_and_go(engine):
     """Draws 0 and 1 start together. Then 0 is cancelled, and 2 joins with other settings."""
-    engine.add([Draw(id_, PROMPTS[0], 100, sample, Sampling(4, 10)) for id_, sample in enumerate((0, 3))])
+    engine.add(
+        [
+            GenerationRequest(id_, PROMPTS[0], 100, sample, SamplingParams(4, 10))
+            for id_, sample in enumerate((0, 3))
+        ]
+    )
     finished = engine.step() | engine.step() | engine.step()
     begun = engine.text_so_far(1)
     engine.cancel([0])
-    engine.add([Draw(2, PROMPTS[1], 200, 0, Sampling(1, 12, 0.5))])
+    engine.add([GenerationRequest(2, PROMPTS[1], 200, 0, SamplingParams(1, 12, 0.5))])
     while len(finished) < 2:
         finished |= engine.step()
     return finished, begun
 
 
 def test_a_draw_is_the_same_whoever_joins_or_leaves_and_a_cancelled_one_never_finishes(engine):
-    [whole] = engine.generate(PROMPTS[:1], [100], Sampling(4, 10))
-    [[late]] = engine.generate(PROMPTS[1:2], [200], Sampling(1, 12, 0.5))
+    [whole] = engine.generate(PROMPTS[:1], [100], SamplingParams(4, 10))
+    [[late]] = engine.generate(PROMPTS[1:2], [200], SamplingParams(1, 12, 0.5))
     finished, begun = engine.apply(come_and_go)
     assert {id_: own.text for id_, own in finished.items()} == {1: whole[3].text, 2: late.text}
     assert 0 < len(begun) < len(whole[3].text)
@@ -177,8 +183,11 @@ def test_a_draw_is_the_same_whoever_joins_or_leaves_and_a_cancelled_one_never_fi
 
 
 def given_beside_sampled(engine, endings):
-    draws = [Draw(n, PROMPTS[n % 2], 0, 0, Sampling(1, 1, 0), given=own) for n, own in enumerate(endings)]
-    engine.add([*draws, Draw(len(draws), PROMPTS[0], 100, 0, Sampling(1, 6))])
+    draws = [
+        GenerationRequest(n, PROMPTS[n % 2], 0, 0, SamplingParams(1, 1, 0), forced_tokens=own)
+        for n, own in enumerate(endings)
+    ]
+    engine.add([*draws, GenerationRequest(len(draws), PROMPTS[0], 100, 0, SamplingParams(1, 6))])
     engine.cancel([0])
     finished = {}
     while len(finished) < len(draws):
@@ -188,7 +197,7 @@ def given_beside_sampled(engine, endings):
 
 def test_given_tokens_get_the_models_own_logprobs_beside_draws_that_are_sampled(engine):
     endings = [np.array(own, np.int32) for own in ([9], [9], [10], [11], [12], [EOS, 9, 30, 31], [13, 14])]
-    engine.generate(PROMPTS, SEEDS, Sampling(1, 1))  # so that their prompts are in any cache
+    engine.generate(PROMPTS, SEEDS, SamplingParams(1, 1))  # so that their prompts are in any cache
     finished = engine.apply(given_beside_sampled, endings)
     assert sorted(finished) == list(range(1, 8))
     for n in range(1, 7):
@@ -203,7 +212,7 @@ def greedy(model, prompt, length):
 
 def test_temperature_zero_is_greedy(engine):
     expected = [[greedy(tiny_model(**ROPE), prompt, 8)] * 2 for prompt in PROMPTS]
-    assert tokens(engine.generate(PROMPTS, SEEDS, Sampling(2, 8, 0.0))) == expected
+    assert tokens(engine.generate(PROMPTS, SEEDS, SamplingParams(2, 8, 0.0))) == expected
 
 
 @pytest.mark.parametrize(
@@ -218,7 +227,7 @@ def test_temperature_zero_is_greedy(engine):
 def test_the_transformers_engine_is_exact_on_other_architectures(architecture, changes, tmp_path):
     source = ModelSource(save_tiny_model(tmp_path, architecture, **changes))
     results = all_samples(
-        EngineSpec("transformers", source, "cpu", 128).start(), PROMPTS, SEEDS, Sampling(3, 8)
+        EngineSpec("transformers", source, "cpu", 128).start(), PROMPTS, SEEDS, SamplingParams(3, 8)
     )
     assert_scored_by(tiny_model(architecture, **changes), results)
 
@@ -230,7 +239,7 @@ def test_the_transformers_engine_computes_no_prefix_twice_and_nothing_after_a_st
         lambda module, inputs, output: computed.append(inputs[0].numel())
     )
     prompts = [np.array([*OPENING, own, own], np.int32) for own in (9, 10, 11)]
-    results = all_samples(engine, prompts, SEEDS[:3], Sampling(32, 12))
+    results = all_samples(engine, prompts, SEEDS[:3], SamplingParams(32, 12))
     assert not all(completion.truncated for completion in results[0])
     sequences = [[*prompt, *c.token_ids] for prompt, own in zip(prompts, results, strict=True) for c in own]
     assert sum(computed) == len({tuple(own[:length]) for own in sequences for length in range(1, len(own))})
@@ -238,15 +247,15 @@ def test_the_transformers_engine_computes_no_prefix_twice_and_nothing_after_a_st
 
 def test_a_resting_transformers_engine_holds_no_weights_until_it_gets_new_ones(model_folder):
     engine = transformers_engine.TransformersEngine(ModelSource(model_folder), torch.device("cpu"), True)
-    engine.rest()
-    engine.rest()
+    engine.sleep()
+    engine.sleep()
     assert engine.model.num_parameters() == 0
     engine.load_weights(tiny_model(seed=1).state_dict().items())
-    assert_scored_by(tiny_model(seed=1), all_samples(engine, PROMPTS, SEEDS, Sampling(2, 4)))
+    assert_scored_by(tiny_model(seed=1), all_samples(engine, PROMPTS, SEEDS, SamplingParams(2, 4)))
 
 
 def test_the_transformers_engine_draws_the_same_however_it_batches(model_folder, monkeypatch):
     engine = EngineSpec("transformers", ModelSource(model_folder), "cpu", 128).start()
-    together = tokens(all_samples(engine, PROMPTS, SEEDS, Sampling(4, 10)))
+    together = tokens(all_samples(engine, PROMPTS, SEEDS, SamplingParams(4, 10)))
     monkeypatch.setattr(transformers_engine, "BATCH_TOKENS", 1)
-    assert tokens(all_samples(engine, PROMPTS, SEEDS, Sampling(4, 10))) == together
+    assert tokens(all_samples(engine, PROMPTS, SEEDS, SamplingParams(4, 10))) == together

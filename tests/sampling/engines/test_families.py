@@ -9,14 +9,15 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from rl.lora import Adapter
-from rl.policy import Policy
-from rl.settings import Lora
+from rl.config import LoraSettings
+from rl.learner.lora import Adapter
+from rl.learner.policy import Policy
 from sampling.engines.choice import EngineSpec, choose_engine, vllm_device
-from sampling.engines.protocol import Draw, Sampling, complete
+from sampling.engines.protocol import complete
 from sampling.engines.vllm_model import VllmModel
 from sampling.models import ModelSource
 from sampling.records.errors import UsageError
+from sampling.types import GenerationRequest, SamplingParams
 from tests.model_families import FAMILIES, save_family
 from tests.processes import children
 from tests.tiny import plain_scores
@@ -26,7 +27,9 @@ SENTENCE = "Let x ∈ ℝ and n ≥ 2."
 
 
 def gap(engine, model, adapter=None):
-    draws = [Draw(n, PROMPT, 1, n, Sampling(2, 12, full_length=True), adapter) for n in range(2)]
+    draws = [
+        GenerationRequest(n, PROMPT, 1, n, SamplingParams(2, 12, full_length=True), adapter) for n in range(2)
+    ]
     return max(
         np.abs(plain_scores(model, PROMPT, drawn.token_ids)[0].detach().numpy() - drawn.logprobs).max()
         for drawn in complete(engine, draws)
@@ -54,7 +57,7 @@ def gaps(name, family, folder):
         engine._llm.apply_model(repack_experts)
     found.append(gap(engine, model))
     if ranks:
-        adapter = Adapter(model, Lora(4, 8))
+        adapter = Adapter(model, LoraSettings(4, 8))
         for parameter in filter(lambda parameter: parameter.requires_grad, model.parameters()):
             torch.nn.init.normal_(parameter, std=0.1)
         adapter.save(folder / "adapter")
@@ -65,8 +68,8 @@ def gaps(name, family, folder):
 def stops_at_a_space(folder):
     gc.collect()
     engine = EngineSpec("vllm", ModelSource(save_family(folder, "r1-0528-qwen3")), "cpu", 64).start()
-    sampling = Sampling(1, 20, stop=("∈ ",), pattern="x ∈ ℝ")
-    return complete(engine, [Draw(0, PROMPT, 0, 0, sampling)])[0].text
+    sampling = SamplingParams(1, 20, stop=("∈ ",), pattern="x ∈ ℝ")
+    return complete(engine, [GenerationRequest(0, PROMPT, 0, 0, sampling)])[0].text
 
 
 @pytest.fixture(scope="module")

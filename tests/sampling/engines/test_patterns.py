@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from sampling.engines.choice import EngineSpec
-from sampling.engines.protocol import Draw, Sampling
 from sampling.models import ModelSource
 from sampling.records.errors import UsageError
+from sampling.types import GenerationRequest, SamplingParams
 from tests.tiny import BOS, save_byte_model
 
 PATTERNS = [r"[a-c]{2,5}:[0-9]", "(yes|no)", r"(\\(le|ge)|\{[0-9]{1,2}\}|é){1,4}", None]
@@ -21,7 +21,9 @@ def drawn(engine, patterns, samples=8):
     prompt = np.array([BOS, 9, 10], np.int32)
     engine.add(
         [
-            Draw(place * samples + sample, prompt, 5, sample, Sampling(samples, 30, pattern=pattern))
+            GenerationRequest(
+                place * samples + sample, prompt, 5, sample, SamplingParams(samples, 30, pattern=pattern)
+            )
             for place, pattern in enumerate(patterns)
             for sample in range(samples)
         ]

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from sampling.engines.choice import vllm_device
-from sampling.engines.protocol import Sampling
 from sampling.models import ModelSource
+from sampling.types import SamplingParams
 from tests.sampling.engines.test_engines import PROMPTS, SEEDS, all_samples, assert_scored_by, tokens
 from tests.tiny import tiny_model
 
@@ -21,7 +21,7 @@ pytestmark = [
     pytest.mark.thorough,
 ]
 
-SAMPLING = Sampling(4, 12, 0.7)
+SAMPLING = SamplingParams(4, 12, 0.7)
 
 engines = {}
 
@@ -79,8 +79,8 @@ def test_weights_that_break_off_leave_nothing_in_the_next(run, width):
 
 
 def rest(width):
-    engines[width].rest()
-    engines[width].rest()
+    engines[width].sleep()
+    engines[width].sleep()
     with pytest.raises(RuntimeError, match="resting"):
         sample(width)
     return engines[width]._llm.llm_engine.is_sleeping()

@@ -15,7 +15,7 @@ from benchmarks.claims.theorems.sources import read_sources
 from benchmarks.claims.theorems.theorem import Skipped, Theorem
 from benchmarks.data.checks.cues import score_cues
 from benchmarks.generated import generate
-from cluster.pairing.job import GRAPH
+from cluster.jobs.pairs.job import GRAPH
 from sampling.records.errors import UsageError
 from tests.benchmarks.claims.deciding import decide
 

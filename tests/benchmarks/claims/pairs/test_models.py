@@ -15,7 +15,7 @@ from benchmarks.claims.pairs.reviewer import CUT_OFF, DOUBTED, NO_VERDICT
 from benchmarks.claims.pairs.verifier import EQUIVALENT, MALFORMED, UNBOUND
 from benchmarks.claims.pairs.writer import write_span
 from benchmarks.claims.theorems.theorem import Theorem
-from cluster.pairing.job import GRAPH
+from cluster.jobs.pairs.job import GRAPH
 from tests.scripted import scripted
 
 AREA = r"If a disc has radius $r$ and area $A$, then $A = \pi r^2$."

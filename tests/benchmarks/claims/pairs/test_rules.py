@@ -12,7 +12,7 @@ from benchmarks.claims.pairs.edits import Edit
 from benchmarks.claims.pairs.masks import mask
 from benchmarks.claims.pairs.writer import open_spans
 from benchmarks.claims.theorems.theorem import Theorem
-from cluster.pairing.job import GRAPH
+from cluster.jobs.pairs.job import GRAPH
 
 
 def edits(statement):

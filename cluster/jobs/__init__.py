@@ -1,0 +1,1 @@
+"""What each command does. `run` has what the jobs share."""

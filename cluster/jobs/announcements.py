@@ -1,0 +1,61 @@
+"""What a job prints before it starts: the first prompt as the model sees it, and how replies are graded."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from benchmarks.evaluation import Benchmark
+from cluster.recipes.schema import Recipe
+from sampling.types import Prompt
+
+_log = logging.getLogger(__name__)
+
+_SHOWN_CHARACTERS = 4000
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # a terminal would obey it
+
+
+def announce_training(recipe: Recipe, prompts: Sequence[Prompt]) -> None:
+    """Print the first training prompt and the reward's formula."""
+    announce_prompt("The first training prompt", prompts[0])
+    if recipe.train.imitates:
+        _log.info("Reward: none, since %s imitates replies.", recipe.train.method)
+        return
+    rewards = recipe.rewards
+    terms = [f"{rewards.grader_weight:g} × grader ({graders_of(prompts)})"] if rewards.grader_weight else []
+    terms += [f"{each.weight:g} × {name} ({each.function})" for name, each in rewards.functions.items()]
+    _log.info("Reward = %s", " + ".join(terms))
+
+
+def announce_benchmarks(sections: Mapping[str, Sequence[Benchmark]]) -> None:
+    """Print each benchmark's grader, under its section's title, and a first prompt for each way of asking."""
+    shown = set()
+    for title, benchmarks in sections.items():
+        for benchmark in benchmarks:
+            name, prompts = f"{title} {benchmark.name}", benchmark.prompts
+            if prompts[0].options:
+                _log.info("%s: scored by the likelihood of its options.", name)
+                continue
+            limit = benchmark.sampling.max_new_tokens
+            _log.info("%s: graded by %s, with replies of up to %d tokens.", name, graders_of(prompts), limit)
+            style_hash = benchmark.settings.partition("prompt=")[2]
+            if (style_and_grader := (style_hash, prompts[0].problem.grader)) not in shown:
+                shown.add(style_and_grader)
+                announce_prompt("Its first prompt", prompts[0])
+
+
+def announce_prompt(title: str, prompt: Prompt) -> None:
+    """Print a prompt's exact text. Only a very long one loses its middle."""
+    text, half = prompt.text, _SHOWN_CHARACTERS // 2
+    if len(text) > _SHOWN_CHARACTERS:
+        text = f"{text[:half]}\n[{len(text) - 2 * half:,} more characters]\n{text[-half:]}"
+    text = _CONTROL_CHARACTER.sub(lambda match: ascii(match[0])[1:-1], text)
+    _log.info("%s, as the model sees it (%d tokens):\n-----\n%s\n-----", title, len(prompt.token_ids), text)
+
+
+def graders_of(prompts: Sequence[Prompt]) -> str:
+    """Name the prompts' grader, or each of several with its share."""
+    counts = Counter(prompt.problem.grader for prompt in prompts).most_common()
+    if len(counts) == 1:
+        return counts[0][0]
+    return ", ".join(f"{name} for {count:,} of {len(prompts):,}" for name, count in counts)

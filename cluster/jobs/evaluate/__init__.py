@@ -1,0 +1,1 @@
+"""The `eval` job, which samples existing checkpoints on benchmarks."""

@@ -1,0 +1,1 @@
+"""The `infer` job, which answers a file of prompts by temporal sampling."""

@@ -1,0 +1,183 @@
+"""The `infer` job: a file of prompts in, and a chosen answer for each out."""
+
+import asyncio
+import hashlib
+import json
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from cluster.jobs.infer.answers_file import AnswersFile, Row, growing_names
+from cluster.jobs.infer.checkpoint_pool import CheckpointPool
+from cluster.jobs.outputs import written_here
+from cluster.jobs.prompt_inheritance import recipe_for, task_of_run
+from cluster.jobs.resuming import check_lasting, sole_writer
+from cluster.launch.session import ray_session
+from cluster.recipes.schema import Recipe
+from rewards.grading import grade_all
+from rewards.reasoning import stored_reply
+from sampling.records.errors import UsageError
+from sampling.records.problem import Problem
+from sampling.scorers.protocol import ScoreError
+from sampling.seeds import derive_seed
+
+if TYPE_CHECKING:
+    from actors.temporal_sampler import TemporalRequest, TemporalSampler
+    from cluster.jobs.model_groups import CheckedModelGroup
+
+_log = logging.getLogger(__name__)
+
+
+def infer(pool: CheckpointPool, problems: Sequence[Problem], out: Path | str) -> str:
+    """Answer whichever problems `out` lacks. Gives a summary."""
+    with written_here(out, growing_names) as (file, shown):
+        return shown(_infer(pool, problems, file))
+
+
+def _infer(pool: CheckpointPool, problems: Sequence[Problem], out: Path) -> str:
+    check_lasting(out)
+    file = AnswersFile(out)
+    asking = recipe_for(pool.recipe, problems, task_of_run(pool.recipe_file, pool.recipe, pool.overridden))
+    problems = [replace(problem, grader=pool.grader(problem.grader)) for problem in problems]
+    _log.info("Checking %s…", ", ".join(saved.name for saved in pool.used()))
+    from cluster.jobs.model_groups import check_model_groups
+
+    lineups = check_model_groups(pool.used(), pool.recipe)
+    questions, max_tokens = _questions(pool, asking, lineups, problems)
+    with sole_writer(out, file.lock_file):
+        rows, draws = file.resume(set(questions))
+        if left := {
+            key: replace(q, known=draws.get(key, {})) for key, q in questions.items() if key not in rows
+        }:
+            _log.info("Answering %s of %s prompts…", f"{len(left):,}", f"{len(questions):,}")
+            rows |= _on_ray(pool, lineups, max_tokens, left, file)
+        ordered = [_graded(rows[key], question) for key, question in questions.items()]
+        file.finish(ordered)
+    return _summary(ordered, out)
+
+
+def _questions(
+    pool: CheckpointPool, recipe: Recipe, lineups: Sequence["CheckedModelGroup"], problems: Sequence[Problem]
+) -> tuple[dict[str, "TemporalRequest"], list[int]]:
+    """By key, with the most tokens that each lineup's engine must hold."""
+    from actors.temporal_sampler import TemporalRequest
+    from cluster.jobs.announcements import announce_prompt, graders_of
+    from cluster.jobs.prompts import (
+        eval_sampling,
+        longest_sequence,
+        prompt_style,
+        settings_label,
+        within_context,
+    )
+    from sampling.prompts import build_prompts
+
+    strategy, sampling = pool.strategy, eval_sampling(recipe)
+    prompts = [build_prompts(problems, prompt_style(recipe), own.tokenizer) for own in lineups]
+    for built, lineup in zip(prompts, lineups, strict=True):
+        sampling = within_context(sampling, eval_sampling(pool.recipe), built, lineup.config)
+    announce_prompt("The first prompt", prompts[0][0])
+    _log.info(
+        "Answers are read by %s, from replies of up to %d tokens.",
+        graders_of(prompts[0]),
+        sampling.max_new_tokens,
+    )
+    max_tokens = [
+        longest_sequence(p, sampling, own.config, "--data") for p, own in zip(prompts, lineups, strict=True)
+    ]
+    digests = [pool.models[place].digest for place in strategy.members(len(pool.models))]
+    job = _hash([digests, strategy.select, repr(pool.scorer), settings_label(recipe, sampling), recipe.seed])
+    questions = {}
+    for problem, *own in zip(problems, *prompts, strict=True):
+        key = _hash([job, problem.id, problem.grader, *(prompt.text for prompt in own)])
+        questions[key] = TemporalRequest(
+            own, derive_seed(recipe.seed, "infer", problem.id), sampling, strategy
+        )
+    return questions, max_tokens
+
+
+def _on_ray(
+    pool: CheckpointPool,
+    lineups: Sequence["CheckedModelGroup"],
+    max_tokens: Sequence[int],
+    left: Mapping[str, "TemporalRequest"],
+    file: AnswersFile,
+) -> dict[str, Row]:
+    from actors.temporal_sampler import TemporalSampler
+    from cluster.jobs.engines import launch_fleet
+    from cluster.jobs.progress import counting
+
+    with (
+        counting("prompts", len(left)) as answered,
+        ray_session(),
+        launch_fleet(pool.recipe, lineups, max_tokens, pool.scorer, resident=True) as fleet,
+    ):
+        answerer = TemporalSampler(pool.models, fleet.teams, fleet.scorer, pool.scorer)
+        # Checkpoints that take turns must each get a full batch, or every swap would be for a few draws.
+        turns = sum(1 if own.kin.adapters else len(own.kin.models) for own in lineups)
+        at_once = max(1, fleet.window * turns // pool.strategy.k)
+        started = time.perf_counter()
+        rows = asyncio.run(_answer_all(answerer, left, at_once, file, answered))
+        _log.info("Answering took %.1f s after start-up.", time.perf_counter() - started)
+        if fleet.scorer and (shortened := asyncio.run(fleet.scorer.ask("shortened"))):
+            _log.warning("%d draws were longer than the scorer's context, and lost their middle.", shortened)
+        return rows
+
+
+async def _answer_all(
+    answerer: "TemporalSampler",
+    left: Mapping[str, "TemporalRequest"],
+    at_once: int,
+    file: AnswersFile,
+    answered: Callable[[int], None],
+) -> dict[str, Row]:
+    rows, waiting = {}, iter(left.items())
+
+    async def work() -> None:
+        for key, question in waiting:
+            problem = question.prompts[0].problem
+            try:
+                answer = await answerer.answer(question, partial(file.keep_draw, key))
+            except ScoreError as error:
+                raise UsageError(f"At the prompt with id {problem.id}: {error}") from None
+            chosen = answer.draws[answer.chosen]
+            row = {"id": problem.id, **answerer.describe(question, answer), "completion": chosen.text}
+            row |= {"truncated": chosen.truncated, "tokens": answer.tokens, "key": key}
+            row |= {"reply_format": chosen.reply_format} if chosen.reply_format else {}
+            rows[key] = await asyncio.to_thread(_graded, row, question)
+            file.add(rows[key])
+            answered(1)
+
+    await asyncio.gather(*(work() for _ in range(min(at_once, len(left)))))
+    return rows
+
+
+def _graded(row: Row, question: "TemporalRequest") -> Row:
+    prompt = question.prompts[0]
+    if (gold := prompt.problem.gold) is None:
+        return {name: value for name, value in row.items() if name not in ("gold", "correct")}
+    # The chosen draw may be from a checkpoint with another tokenizer than this prompt's.
+    text = row["completion"]
+    reply = stored_reply(row, text) if row.get("reply_format") else prompt.reply(text)
+    [grade] = grade_all([(reply, gold, prompt.problem.grader, prompt.text)])
+    return row | {"gold": gold, "correct": grade.correct}
+
+
+def _summary(rows: Sequence[Row], out: Path) -> str:
+    lines = [f"Answered {len(rows):,} prompts from {sum(row['tokens'] for row in rows):,} tokens, in {out}"]
+    if graded := [row["correct"] for row in rows if "correct" in row]:
+        lines.append(f"Accuracy {fmean(graded):.1%}, on the {len(graded):,} with a gold.")
+    if blank := [row["truncated"] for row in rows if row["answer"] is None]:
+        cause = (
+            "Raise eval.max_new_tokens" if fmean(blank) > 0.5 else "Check data.grader and prompt.instruction"
+        )
+        lines.append(f"{len(blank):,} got no answer, and {sum(blank):,} of those were cut off. {cause}.")
+    return "\n".join(lines)
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]

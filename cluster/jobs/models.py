@@ -1,0 +1,166 @@
+"""Making sure that a model exists and can be trained, before any actor tries to load it."""
+
+import inspect
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import sampling.libraries
+
+from huggingface_hub import hf_hub_download, is_offline_mode, resolve_revision, snapshot_download
+from safetensors import SafetensorError, safe_open
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, PreTrainedConfig, PreTrainedModel
+from transformers.utils import (
+    SAFE_WEIGHTS_INDEX_NAME,
+    SAFE_WEIGHTS_NAME,
+    WEIGHTS_INDEX_NAME,
+    WEIGHTS_NAME,
+    has_file,
+)
+
+from cluster.recipes.schema import Recipe
+from sampling.checkpoints.remote import fetch_verified, outline
+from sampling.checkpoints.steps import saved_in
+from sampling.models import ModelSource
+from sampling.records.errors import UsageError
+from sampling.rope import long_rope_threshold
+from sampling.run.remote.folder import is_url
+from sampling.tokenizer import Tokenizer
+
+_WEIGHT_FILES = (SAFE_WEIGHTS_NAME, SAFE_WEIGHTS_INDEX_NAME, WEIGHTS_NAME, WEIGHTS_INDEX_NAME)
+# Those that `from_pretrained` takes without naming them in its signature.
+_LOADING_ARGUMENTS = (
+    "attn_implementation",
+    "experts_implementation",
+    "key_mapping",
+    "rope_theta",
+    "trust_remote_code",
+    "use_kernels",
+)
+_SPACED_TEXT = "a 1 b"
+_REMEDY = (
+    "Set model to a hub name, such as HuggingFaceTB/SmolLM2-135M-Instruct, or to a folder with config.json, "
+    "weights and a tokenizer. A gated model needs HF_TOKEN."
+)
+_TRUST = "It runs code of its own. If you trust it, add model_args.trust_remote_code=true."
+
+
+def starting_model(recipe: Recipe, weights: bool = True) -> ModelSource:
+    """One at a URL is downloaded to this node, or else only its settings are."""
+    if not is_url(recipe.model):
+        return ModelSource(recipe.model, recipe.model_args)
+    folder = outline(recipe.model)
+    if weights and (folder / "config.json").is_file():
+        fetch_verified(saved_in(folder))
+    return ModelSource(str(folder), recipe.model_args, copy_of=recipe.model)
+
+
+def check_model(model: ModelSource, to_train: bool = True) -> tuple[PreTrainedConfig, Tokenizer]:
+    folder = Path(model.name)
+    if (folder / "adapter_config.json").is_file() or (folder / "run.json").is_file():
+        raise UsageError(
+            f"The model {folder} is an adapter or a run, not a whole model. Give what this writes: "
+            f"retainrl export {folder} --out DIR"
+        )
+    if folder.is_absolute() and not (folder / "config.json").is_file():
+        fault = "has no config.json" if folder.is_dir() else "is not a folder"
+        raise UsageError(f"The model {folder} {fault}.\n{_REMEDY}")
+    try:
+        config, tokenizer = model.config(), Tokenizer(model)
+        has_weights = not model.has_weights or any(
+            has_file(model.name, file, **model.download_args) for file in _WEIGHT_FILES
+        )
+    except (OSError, ValueError, TypeError, ImportError) as error:
+        remedy = _TRUST if "trust_remote_code" in str(error) else _REMEDY
+        raise UsageError(
+            f"Cannot load the model {model.name}: {str(error).splitlines()[0]}\n{remedy}"
+        ) from error
+    remote = "AutoModelForCausalLM" in getattr(config, "auto_map", {})
+    # BERT can be built as a causal model, and GPT-NeoX is one though its `is_decoder` is false.
+    saved_as_causal = any(name.endswith("ForCausalLM") for name in config.architectures or ())
+    decoder = saved_as_causal or (not config.is_encoder_decoder and getattr(config, "is_decoder", True))
+    if not (decoder and (remote or type(config) in MODEL_FOR_CAUSAL_LM_MAPPING)):
+        raise UsageError(f"{model.name} ({config.model_type}) is not a causal language model.\n{_REMEDY}")
+    if not has_weights:
+        raise UsageError(f"The model {model.name} has no weights that transformers can load.\n{_REMEDY}")
+    if to_train:
+        check_unquantised(model, config)
+    _check_tokenizer(model, tokenizer)
+    _check_arguments(model, config)
+    for file in folder.glob("*.safetensors"):
+        try:
+            safe_open(file, framework="pt")
+        except SafetensorError as error:
+            raise UsageError(
+                f"{file} is cut short, or is only a Git LFS pointer. Download it again."
+            ) from error
+    return config, tokenizer
+
+
+def check_unquantised(model: ModelSource, config: PreTrainedConfig) -> None:
+    """Refuse a quantised model: its weights have no gradient, and an engine could not be sent new ones."""
+    if "quantization_config" in model.args:
+        raise UsageError("retainrl trains only unquantised weights. Drop model_args.quantization_config.")
+    if settings := getattr(config, "quantization_config", None):
+        raise UsageError(
+            f"{model.name} is quantised ({settings.get('quant_method', 'bitsandbytes')}), and retainrl "
+            "trains only unquantised weights, with or without LoRA. Set model to its bf16 version."
+        )
+
+
+def check_length(config: PreTrainedConfig, longest: int) -> None:
+    """Refuse sequences of `longest` tokens if the learner and an engine would give them other positions."""
+    if (threshold := long_rope_threshold(config)) and longest > threshold:
+        raise UsageError(
+            f"A prompt and its completion may come to {longest:,} tokens, but past {threshold:,} this "
+            "model's LongRoPE changes its frequencies, and the learner and the engine would change at "
+            "different points. Lower rollout.max_prompt_tokens, rollout.max_new_tokens or "
+            "eval.max_new_tokens, or use the long frequencies throughout: set "
+            "model_args.rope_parameters.short_factor to the model's long_factor."
+        )
+
+
+def _check_tokenizer(model: ModelSource, tokenizer: Tokenizer) -> None:
+    decoded = tokenizer.decode(tokenizer.encode([_SPACED_TEXT], templated=True)[0].tolist())
+    # For a folder with no tokenizer files, `transformers` makes up a tokenizer with no vocabulary.
+    if "1" not in decoded:
+        raise UsageError(f"The model {model.name} has no tokenizer.\n{_REMEDY}")
+    if len(decoded.split()) != len(_SPACED_TEXT.split()):
+        raise UsageError(
+            f"The tokenizer of {model.name} turns {_SPACED_TEXT!r} into {decoded!r}, so the model would be "
+            "trained on garbled text. Check its tokenizer.json, and the tokenizer_class in its "
+            "tokenizer_config.json."
+        )
+
+
+def _check_arguments(model: ModelSource, config: PreTrainedConfig) -> None:
+    if model.args.keys() & {"dtype", "torch_dtype"}:
+        raise UsageError("Remove the dtype from model_args: it is bf16 on GPUs and fp32 on CPUs.")
+    known = [
+        *_LOADING_ARGUMENTS,
+        *inspect.signature(PreTrainedModel.from_pretrained).parameters,
+        *vars(config),
+    ]
+    for key in model.args:
+        if key not in known and not hasattr(config, key):
+            nearest = "".join(f" Did you mean {match}?" for match in get_close_matches(key, known, n=1))
+            raise UsageError(f"model_args.{key} is not a setting of this model, or of loading one.{nearest}")
+    try:
+        model.skeleton()
+    except (ImportError, KeyError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"Cannot build {model.name}: {error}\nCheck model_args and its config.json."
+        ) from error
+
+
+def download_weights(model: ModelSource) -> None:
+    """Fetch a hub model here, where the user sees the progress, for actors that share this machine."""
+    if Path(model.name).is_dir() or is_offline_mode():
+        return
+    revision = resolve_revision(model.name, **model.download_args).resolved
+    pinned: dict[str, Any] = model.download_args | {"revision": revision}
+    if has_file(model.name, SAFE_WEIGHTS_NAME, **pinned):
+        # By name: `snapshot_download` silently fetches nothing from a mirror that does not list its files.
+        hf_hub_download(model.name, SAFE_WEIGHTS_NAME, **pinned)
+    else:
+        snapshot_download(model.name, **pinned, allow_patterns="model*.safetensors*")

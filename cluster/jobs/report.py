@@ -1,0 +1,104 @@
+"""Reports and comparisons of what a user names."""
+
+import logging
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sampling.checkpoints.downloads import shown
+from sampling.records.credentials import hide_secrets
+from sampling.records.errors import UsageError
+from sampling.run.directory import RunDirectory
+from sampling.run.outputs import FileInTheWayError
+from sampling.run.remote.copy import WorkingCopy, working_copy
+from sampling.run.remote.folder import is_url
+
+if TYPE_CHECKING:
+    from benchmarks.report.options import Options
+    from benchmarks.samples.grading import Grading
+    from benchmarks.samples.inputs import Samples
+
+_log = logging.getLogger(__name__)
+
+
+def report_run(run: RunDirectory, out: Path) -> str:
+    """Write the report's files into `out`, and give its summary."""
+    from benchmarks.report.options import Options
+    from benchmarks.samples.grading import Grading
+
+    try:
+        return report_inputs([run.path], out, Options(), Grading())
+    except FileInTheWayError as error:
+        return f"The job's results are saved, but its report was not written. {error}"
+
+
+def report_inputs(
+    places: Sequence[Path | str], out: Path | str | None, options: "Options", grading: "Grading"
+) -> str:
+    """With no `out`, the report goes into the one run directory that `places` must then hold."""
+    from benchmarks.report.writing import write_report
+    from benchmarks.samples.remote import fetched
+
+    paths = list(map(fetched, places))
+    if out is None and len(paths) == 1 and paths[0].is_dir() and RunDirectory(paths[0]).info():
+        out = places[0]
+    with _writing("report", out or Path()) as (copy, scratch):
+        samples = _read(paths, grading, scratch)
+        if out is None:
+            raise UsageError("Only a single run can hold its own report. Give --out a folder.")
+        _log.info("Writing the report of %s samples…", f"{len(samples.table):,}")
+        title = ", ".join(samples.runs) if len(samples.runs) < 4 else f"{len(samples.runs)} runs"
+        summary = write_report(samples, copy.path, title, options)
+    return copy.shown(f"{summary}\n\nReport: {copy.path / 'report.html'}")
+
+
+def compare_inputs(a: str, b: str, out: Path | str, options: "Options", grading: "Grading") -> str:
+    """Write the comparison's files into `out`, and give its summary."""
+    from benchmarks.report.writing import write_comparison
+    from benchmarks.samples.sides import read_side
+
+    with _writing("compare", out) as (copy, scratch):
+        read = cache(lambda path: _read([path], grading, scratch))
+        summary = write_comparison(read_side(a, read), read_side(b, read), copy.path, options)
+    return copy.shown(f"{summary}\n\nComparison: {copy.path / 'compare.html'}")
+
+
+def file_names(kind: str) -> list[str]:
+    return [f"{kind}.{suffix}" for suffix in ("json", "md", "html")]
+
+
+def _read(paths: Sequence[Path], grading: "Grading", scratch: Path) -> "Samples":
+    from benchmarks.samples.inputs import read_samples
+
+    samples = read_samples(list(map(_located, paths)), grading, scratch)
+    return replace(samples, notes=[hide_secrets(shown(note)) for note in samples.notes])
+
+
+def _located(path: Path) -> Path:
+    """`example` is the shipped run, unless the user has samples of that name."""
+    if str(path) == "example" and all(own.stem in ("report", "compare") for own in path.glob("*")):
+        return Path(str(files("benchmarks.report") / "example"))
+    return path
+
+
+@contextmanager
+def _writing(kind: str, out: Path | str) -> Iterator[tuple[WorkingCopy, Path]]:
+    """The folder to write the files into, and a temporary one for the texts."""
+    if not is_url(out) and not next(own for own in (Path(out), *Path(out).parents) if own.exists()).is_dir():
+        raise UsageError(f"Cannot write into {out}, as a file is in the way. Give --out a folder.")
+    try:
+        with (
+            working_copy(out, file_names(kind), f".{kind}.lock") as copy,
+            tempfile.TemporaryDirectory(prefix="retainrl-") as folder,
+        ):
+            yield copy, Path(folder)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot use {error.filename or out}: {error.strerror or error}. Give --out a folder that can be "
+            "written to, and check the space there and in TMPDIR."
+        ) from error

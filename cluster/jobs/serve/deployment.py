@@ -1,0 +1,64 @@
+"""The API as a Ray Serve application. All our use of Serve is in this file."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import ray
+from ray import serve
+from starlette.applications import Starlette
+
+from actors.temporal_sampler import TemporalSampler
+from cluster.jobs.engines import Fleet
+from cluster.jobs.serve.app import MAX_REQUESTS, Api, key_digest
+from cluster.jobs.serve.questions import Asker
+from sampling.records.errors import UsageError
+
+
+# One replica, since it alone must talk to the engines. It takes in extra requests, to refuse them.
+@serve.deployment(max_ongoing_requests=4 * MAX_REQUESTS, ray_actor_options={"num_cpus": 0})
+@serve.ingress()
+class Server:
+    def __init__(self, asker: Asker, fleet: Fleet, key: bytes | None) -> None:
+        _keep_to_the_nodes_address()
+        answerer = TemporalSampler(asker.pool.models, fleet.teams, fleet.scorer, asker.pool.scorer)
+        self._api = Api(asker, answerer, key)
+
+    def __serve_build_asgi_app__(self) -> Starlette:
+        return self._api.app()
+
+
+def _keep_to_the_nodes_address() -> None:
+    """A replica opens a port for Serve's own calls on every interface, even where Ray keeps to loopback."""
+    from ray._common.network_utils import build_address
+    from ray.serve._private import replica
+
+    add_port, own = replica.add_port_to_grpc_server, build_address(ray.util.get_node_ip_address(), 0)
+    replica.add_port_to_grpc_server = lambda server, _: add_port(server, own)
+
+
+@contextmanager
+def deployed(
+    asker: Asker, fleet: Fleet, host: str, port: int, api_key: str | None
+) -> Iterator[Callable[[], None]]:
+    """Gives a function that tells the API of the fleet's new actors."""
+    if any(
+        actor["name"] == "SERVE_CONTROLLER_ACTOR" for actor in ray.util.list_named_actors(all_namespaces=True)
+    ):
+        # A cluster has one Serve, and its address would be used in place of the one that was checked.
+        raise UsageError("Ray Serve is already running on this cluster. Stop it with `serve shutdown`.")
+    logging.getLogger("ray.serve").setLevel(logging.WARNING)
+    server: Any = Server  # mypy does not see what the decorators make of it
+    logs = {"log_level": "WARNING", "enable_access_log": False}
+
+    def deploy() -> None:
+        application = server.bind(asker, fleet, key_digest(api_key) if api_key else None)
+        serve.run(application, name="retainrl", logging_config=logs)
+
+    try:
+        serve.start(proxy_location="HeadOnly", http_options={"host": host, "port": port}, logging_config=logs)
+        deploy()
+        yield deploy
+    finally:
+        serve.shutdown()

@@ -1,0 +1,100 @@
+"""The `serve` job: check everything, start the engines, and keep the API up until it is interrupted."""
+
+import ipaddress
+import logging
+import socket
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from cluster.jobs.infer.checkpoint_pool import CheckpointPool
+from cluster.jobs.prompt_inheritance import TrainingTask
+from cluster.launch.session import is_embedded, ray_session
+from cluster.recipes.schema import Recipe
+from sampling.records.errors import UsageError
+
+if TYPE_CHECKING:
+    from cluster.jobs.model_groups import CheckedModelGroup
+
+_log = logging.getLogger(__name__)
+
+_LEAST_CONTEXT = 4096
+
+
+def serve(
+    pool: CheckpointPool,
+    host: str,
+    port: int,
+    api_key: str | None,
+    max_k: int,
+    max_context: int | None,
+    add_prompt: bool = False,
+) -> None:
+    address = _check_address(host, port, api_key)
+    _log.info("Checking %d checkpoint(s)…", len(pool.models))
+    from cluster.jobs.announcements import announce_prompt
+    from cluster.jobs.engines import launch_fleet
+    from cluster.jobs.model_groups import check_model_groups
+    from cluster.jobs.prompts import eval_sampling, training_style
+    from cluster.jobs.serve.deployment import deployed
+    from cluster.jobs.serve.questions import Asker
+
+    recipe = pool.recipe if add_prompt else as_clients_ask(pool)
+    sampling = eval_sampling(recipe)
+    lineups = check_model_groups(pool.models[::-1], recipe)
+    context = _context(lineups, max_context, recipe.rollout.max_prompt_tokens + sampling.max_new_tokens)
+    tokenizers = [lineup.tokenizer for lineup in lineups]
+    asker = Asker(pool, tokenizers, training_style(recipe), sampling, max(max_k, pool.strategy.k), context)
+    announce_prompt("A client's chat", asker.example())
+    _log.info("Votes are counted on the answers that the grader %s reads.", pool.grader("auto"))
+    try:
+        with (
+            ray_session(),
+            launch_fleet(recipe, lineups, [context] * len(lineups), pool.scorer, resident=True) as fleet,
+            deployed(asker, fleet, address, port, api_key) as redeploy,
+        ):
+            place = f"[{address}]" if ":" in address else address
+            print(f"Serving {pool.name} at http://{place}:{port}/v1", flush=True)
+            while True:
+                fleet.watch()
+                redeploy()
+    except KeyboardInterrupt:
+        _log.info("Stopped.")
+
+
+def as_clients_ask(pool: CheckpointPool) -> Recipe:
+    """Return the recipe that adds nothing to a chat but what the command's own `prompt` keys give."""
+    task = TrainingTask((), pool.overridden)
+    recipe = task.without_prompt(pool.recipe)
+    if task.sets("prompt.instruction"):
+        return recipe
+    return recipe.model_copy(update={"prompt": recipe.prompt.model_copy(update={"instruction": None})})
+
+
+def _check_address(host: str, port: int, api_key: str | None) -> str:
+    """The address that `host` stands for, so that what is checked is what is listened on."""
+    if not 0 < port < 65536:
+        raise UsageError(f"There is no port {port}. Give --port a number from 1 to 65535.")
+    try:
+        address = str(socket.getaddrinfo("127.0.0.1" if host == "localhost" else host, port)[0][4][0])
+        if not api_key and not ipaddress.ip_address(address).is_loopback:
+            raise UsageError(f"Listening on {host} needs an API key. Put one in RETAINRL_API_KEY.")
+        if is_embedded():
+            socket.create_server(
+                (address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET
+            ).close()
+    except OSError as error:
+        raise UsageError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Change --host or --port."
+        ) from error
+    return address
+
+
+def _context(lineups: Sequence["CheckedModelGroup"], asked: int | None, needed: int) -> int:
+    from cluster.jobs.prompts import context_of
+
+    limits = [limit for lineup in lineups if (limit := context_of(lineup.config))]
+    if asked is not None and not 2 <= asked <= min(limits, default=asked):
+        raise UsageError(
+            f"--max-context {asked} does not fit the model, which holds {min(limits, default='more')}."
+        )
+    return asked or min([*limits, max(needed, _LEAST_CONTEXT)])

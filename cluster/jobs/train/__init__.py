@@ -1,0 +1,1 @@
+"""The `train` job. Start reading at `loop`."""

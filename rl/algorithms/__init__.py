@@ -1,0 +1,1 @@
+"""What is optimised: advantages, losses, and the methods that combine them."""

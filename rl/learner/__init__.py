@@ -1,0 +1,1 @@
+"""The DeepSpeed learner, which turns rollout groups into weight updates."""
