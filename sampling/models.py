@@ -7,8 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import sampling.libraries
-
 import torch
 from transformers import (
     AutoConfig,

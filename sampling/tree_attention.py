@@ -12,8 +12,6 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, Self
 
-import sampling.libraries
-
 import torch
 from torch import Tensor
 from torch.nn.attention.bias import CausalBias, CausalVariant

@@ -5,8 +5,6 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-import sampling.libraries
-
 from huggingface_hub import hf_hub_download, is_offline_mode, resolve_revision, snapshot_download
 from safetensors import SafetensorError, safe_open
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, PreTrainedConfig, PreTrainedModel

@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any
 from zipfile import is_zipfile
 
-import sampling.libraries
-
 from huggingface_hub.errors import StrictDataclassError
 from transformers import PreTrainedModel
 

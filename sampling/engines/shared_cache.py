@@ -10,8 +10,6 @@ from functools import partial
 from typing import Any
 from unittest.mock import patch
 
-import sampling.libraries
-
 import numpy as np
 import torch
 from torch import Tensor

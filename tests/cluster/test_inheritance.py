@@ -153,7 +153,9 @@ def test_a_prompt_with_a_format_of_its_own_stays_as_it_is_and_is_graded_in_that_
     assert job.prompts[0].text == prompt.text == PLAIN.format(FILES["lined"]["prompt"])
 
     texts = ("2 and 2.\nAnswer: 4", "Not 4.\nAnswer: 5")
-    completions = tuple(Completion(prompt.token_ids, np.zeros(len(prompt.token_ids)), text, False) for text in texts)
+    completions = tuple(
+        Completion(prompt.token_ids, np.zeros(len(prompt.token_ids)), text, False) for text in texts
+    )
     [rollout] = Grader().grade([TrajectoryGroup.single_turn(prompt, completions)])
     assert [grade.reward for grade in rollout.grades] == [1, 0]
 
