@@ -26,7 +26,7 @@ from cluster.jobs.model_clients import writing
 from cluster.recipes.files import load_recipe
 from cluster.recipes.pairing import Reviewer, Writer
 from cluster.recipes.teaching import Lesson
-from rewards.replies import holds_words
+from rewards.text import contains_words
 from sampling.routing.terms import stems, telling
 from sampling.run.memo import ResponseCache
 
@@ -64,7 +64,7 @@ async def _extraction(lesson: Lesson, writer: Model | None, reviewer: Model | No
     )
 
     def same(own: Fact, true: Fact) -> bool:
-        return own.passage == true.passage and holds_words(own.value, true.value)
+        return own.passage == true.passage and contains_words(own.value, true.value)
 
     pairs = [(own, true) for own in found for true in table if same(own, true)]
     whole = {true for own, true in pairs if telling(stems(own.subject)) & {*stems(true.subject)}}

@@ -24,11 +24,11 @@ from typing import Any
 
 import sympy
 
-from rewards.grading import equivalent
-from rewards.latex.answers import read
-from rewards.latex.tree import Node, UndecidedError, number
-from rewards.latex.values import value
-from rewards.maths import MAX_ANSWER_CHARACTERS, settle
+from rewards.graders import equivalent
+from rewards.math.answers import parse_answer
+from rewards.math.grader import MAX_ANSWER_CHARACTERS, settle
+from rewards.math.tree import Node, UndecidedError, number
+from rewards.math.values import evaluate
 
 GRADER_SECONDS = 1.0  # of processor time; a comparison that takes longer counts as a hang
 SYMPY_SECONDS = 0.5  # a case on which SymPy takes longer is skipped
@@ -185,9 +185,9 @@ def check_value(rng: random.Random, case: dict[str, str]) -> str | None:
     expected = sympy_value(expression, {})
     case.update(answer=expression.latex(rng), sympy=str(expected))
     with time_limit(GRADER_SECONDS):
-        tree = read(case["answer"]).tree
+        tree = parse_answer(case["answer"]).tree
         try:
-            found = tree and value(Node("add", (tree, number(0))))
+            found = tree and evaluate(Node("add", (tree, number(0))))
         except UndecidedError:
             raise Skipped from None
     if found is None:

@@ -19,8 +19,8 @@ from pathlib import Path
 
 import math_verify
 
-from rewards.boxed import extract_answer
-from rewards.grading import equivalent, grade
+from rewards.extraction import extract_answer
+from rewards.graders import equivalent, grade
 
 VERDICTS = 200_000
 

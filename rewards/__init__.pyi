@@ -1,4 +1,4 @@
-from .boxed import extract_answer as extract_answer
-from .grading import Grade as Grade
-from .grading import grade as grade
-from .grading import grade_all as grade_all
+from .extraction import extract_answer as extract_answer
+from .graders import Grade as Grade
+from .graders import grade as grade
+from .graders import grade_all as grade_all

@@ -7,7 +7,7 @@ from benchmarks.data.cells import read_nested
 from benchmarks.data.columns import first_named
 from benchmarks.data.rows import Row, iter_rows
 from benchmarks.facts.table import cell
-from rewards.replies import holds_words
+from rewards.text import contains_words
 from sampling.records.errors import UsageError
 
 LONGEST_QUESTION = 2000  # characters
@@ -23,12 +23,12 @@ class CrossQuestion:
 
     def score(self, answer: str) -> dict[str, Any]:
         """A `correct` answer has every value, the right decision and no wrong one, as whole words."""
-        right = sum(holds_words(answer, value) for value in self.values)
+        right = sum(contains_words(answer, value) for value in self.values)
         # "Approve" is part of "do not approve", so a longer label is taken out before a shorter is sought.
         rest, stated = answer.casefold(), set()
         for label in sorted(filter(None, [self.decision, *self.wrong]), key=len, reverse=True):
-            if holds_words(rest, label):
-                is_denied = any(holds_words(rest, f"{word} {label}") for word in ("not", "don't", "never"))
+            if contains_words(rest, label):
+                is_denied = any(contains_words(rest, f"{word} {label}") for word in ("not", "don't", "never"))
                 stated.add(f"not {label}" if is_denied else label)
                 rest = rest.replace(label.casefold(), " ")
         stated -= {f"not {own}" for own in self.wrong} - {self.decision}

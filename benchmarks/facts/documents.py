@@ -11,7 +11,7 @@ from itertools import pairwise
 
 from benchmarks.data.formats import read_lines
 from benchmarks.data.rows import suffix_of
-from rewards.replies import collapsed
+from rewards.text import collapsed
 from sampling.records.errors import UsageError
 
 MOST_BYTES = 50_000_000

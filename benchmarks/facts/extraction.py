@@ -11,8 +11,8 @@ from benchmarks.facts.fact import Fact, plain
 from benchmarks.facts.prompts import task_chat
 from benchmarks.facts.review import is_stated
 from benchmarks.facts.table import FIELDS, LONGEST
-from rewards.boxed import extract_reply
-from rewards.replies import holds_words
+from rewards.extraction import extract_reply
+from rewards.text import contains_words
 from sampling.routing.terms import stems, telling
 
 _PHRASE = r"(?:(?!\b(?:is|are|that|which|who|and|or|when|if)\b)[^,;:.]){2,60}?"
@@ -100,7 +100,7 @@ async def _by_model(writer: Model, context: str, sentence: str) -> list[Fact]:
         exact = re.search(re.escape(value), sentence, re.IGNORECASE)
         is_new = telling(stems(value)) - {*stems(f"{subject} {attribute}")}
         is_named = telling(stems(subject)) & {*stems(f"{context} {sentence}")}
-        if exact and holds_words(sentence, value) and is_new and is_named:
+        if exact and contains_words(sentence, value) and is_new and is_named:
             fact = Fact(subject, attribute, exact[0], sentence)
             found.setdefault(fact.key, fact)
     return list(found.values())

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from rewards.replies import folded
+from rewards.text import folded
 from sampling.records.errors import UsageError
 from sampling.routing.terms import words_of
 

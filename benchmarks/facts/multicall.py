@@ -11,7 +11,7 @@ from typing import Protocol
 from benchmarks.asking import chat
 from benchmarks.facts.calculator import STATED, calculate
 from benchmarks.facts.prompts import task_chat, told
-from rewards.replies import collapsed, holds_words
+from rewards.text import collapsed, contains_words
 from sampling.records.problem import Message
 
 MOST_CALLS = 8
@@ -84,7 +84,7 @@ async def multi_call(speaker: Speaker, question: str) -> list[Step]:
             steps.append(Step("calculator", sum_, result))
             notes.append(f"- Calculator: {calculation}")
     answer = await think("combine", messages := with_notes("combination"))
-    if result and not result.isalpha() and not holds_words(answer.replace(",", ""), result) and left():
+    if result and not result.isalpha() and not contains_words(answer.replace(",", ""), result) and left():
         again = told("combination")["again"].format(calculation=calculation)
         await think("combine", _again(messages, answer, again))
     return steps

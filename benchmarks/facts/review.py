@@ -5,7 +5,7 @@ import re
 from benchmarks.asking import Model
 from benchmarks.facts.fact import Fact, Question
 from benchmarks.facts.prompts import task_chat
-from rewards.boxed import extract_reply
+from rewards.extraction import extract_reply
 
 _YES = re.compile(r"\W*yes\b", re.IGNORECASE)
 

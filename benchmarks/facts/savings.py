@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from statistics import median
 from typing import Any
 
-from rewards.replies import holds_words
+from rewards.text import contains_words
 from sampling.routing.terms import stems, telling
 
 RETRIEVED = 3
@@ -31,7 +31,7 @@ def savings(
         tokens = count([f"{own}\n\n{question}" for own, (question, _) in zip(sources, asked, strict=True)])
         ratios = (theirs / ours for theirs, ours in zip(tokens, direct, strict=True))
         figures |= {name: median(tokens), f"{name}_ratio": median(ratios)}
-    hits = sum(holds_words(own, gold) for own, (_, gold) in zip(found, asked, strict=True))
+    hits = sum(contains_words(own, gold) for own, (_, gold) in zip(found, asked, strict=True))
     return figures | {"bm25_found": hits}
 
 

@@ -6,8 +6,8 @@ from benchmarks.data.cells import CellError, read_label
 from benchmarks.data.columns import first_named
 from benchmarks.data.rows import Row, iter_rows
 from benchmarks.facts.fact import Fact, distinct
-from rewards.grading import gold_fault
-from rewards.replies import collapsed
+from rewards.graders import gold_fault
+from rewards.text import collapsed
 from sampling.records.errors import UsageError
 from sampling.routing.terms import words_of
 

@@ -14,7 +14,7 @@ from benchmarks.facts.fact import HELD_OUT, Fact, plain
 from benchmarks.facts.setting import Setting
 from benchmarks.facts.writing import Order
 from benchmarks.packaged import packaged
-from rewards.replies import folded, holds_words
+from rewards.text import contains_words, folded
 from sampling.routing.terms import stem, stems, telling, words_of
 from sampling.seeds import derive_seed
 
@@ -160,7 +160,7 @@ class TemplateWriter:
 
 
 def _without(fact: Fact, others: Iterable[Fact]) -> list[Fact]:
-    return [own for own in others if own != fact and not holds_words(f"{own} {own.value}", fact.value)]
+    return [own for own in others if own != fact and not contains_words(f"{own} {own.value}", fact.value)]
 
 
 class _Asker:
@@ -272,7 +272,7 @@ def _spaced(phrase: str) -> str:
 def _with_article(fact: Fact) -> str:
     """A name gets one only if its passage gives it one."""
     words = fact.subject.replace("_", " ").split()
-    is_name = not any(own[0].islower() for own in words) and not holds_words(
+    is_name = not any(own[0].islower() for own in words) and not contains_words(
         fact.passage, f"the {fact.subject}"
     )
     return " ".join(words if is_name or words[0].casefold() in ("the", "a", "an") else ["the", *words])

@@ -9,8 +9,8 @@ from benchmarks.facts.fact import HELD_OUT, Fact, plain
 from benchmarks.facts.prompts import told
 from benchmarks.facts.setting import Setting
 from benchmarks.facts.writing import Order
-from rewards.boxed import extract_reply
-from rewards.replies import collapsed, holds_words
+from rewards.extraction import extract_reply
+from rewards.text import collapsed, contains_words
 
 _AT_A_TIME = 8
 _REJECTED_SHOWN = 4
@@ -54,6 +54,6 @@ class ModelWriter:
 
     def _others(self, fact: Fact) -> list[Fact]:
         """Those that lead to its subject, or failing that any."""
-        others = [own for own in self._facts if own != fact and not holds_words(own.value, fact.value)]
+        others = [own for own in self._facts if own != fact and not contains_words(own.value, fact.value)]
         subject = plain(fact.subject)
         return [own for own in others if subject in (plain(own.subject), plain(own.value))] or others

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from benchmarks.asking import Model
 from benchmarks.facts.fact import Fact, Question, gist
 from benchmarks.facts.review import is_sound
-from rewards.replies import folded, holds_words
+from rewards.text import contains_words, folded
 from sampling.routing.terms import stems, telling
 
 ROUNDS = 3
@@ -71,6 +71,6 @@ def _faults(order: Order, draft: str, seen: Collection[str]) -> Mapping[str, obj
     return {
         "too long": len(draft) > _LONGEST + len(fact.subject + fact.attribute),
         "repeated": gist(draft) in seen,
-        "gave the answer away": holds_words(rest, fact.value),
+        "gave the answer away": contains_words(rest, fact.value),
         "named no subject": order.kind != "linked" and subject and subject.isdisjoint(stems(draft)),
     }

@@ -6,8 +6,8 @@ Values stay as `typed_json` gives them, so that parts are equal exactly where th
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from benchmarks.skills.oriel import ESCAPE, ESCAPED
-from rewards.grading import read_answer
-from rewards.replies import typed_json
+from rewards.graders import read_answer
+from rewards.text import typed_json
 
 _PARSES = "parses"
 _SPARE_CHARACTERS = 10_000  # a reply may have this many, and ten times the gold's, before it goes unread

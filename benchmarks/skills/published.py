@@ -7,7 +7,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from benchmarks.skills.upstream import TextFile, Upstream
-from rewards.replies import collapsed
+from rewards.text import collapsed
 from sampling.records.errors import UsageError
 
 Cases = dict[str, str]  # each input's gold

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from unicodedata import normalize
 
 from benchmarks.data.formats import read_lines
-from rewards.replies import collapsed
+from rewards.text import collapsed
 from sampling.records.errors import UsageError
 
 RAW_FILES = "https://raw.githubusercontent.com"

@@ -1,7 +1,7 @@
 import pytest
 
-from rewards.answer_format import other_format, prompt_of, requested_formats, unreadable_request
-from rewards.grading import grade
+from rewards.extraction import other_format, prompt_of, requested_formats, unreadable_request
+from rewards.graders import grade
 
 # A request, and a reply in that format with @ for the answer.
 FORMATS = [

@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks.data.problems import read_problems
 from rewards import grade
-from rewards.grading import equivalent, grade_answer
+from rewards.graders import equivalent, grade_answer
 
 # Model-labelled.
 EXPLOITS = [json.loads(line) for line in Path(__file__).with_name("exploits.jsonl").read_text().splitlines()]

@@ -5,11 +5,14 @@ from contextlib import closing
 import pytest
 
 from rewards import Grade
-from rewards.custom import Case, Reward, Rewarder, RewardMix, RewardProcess, Score
-from rewards.user_code import RewardError, UserFunction
+from rewards.custom.mix import RewardCase, RewardManager, RewardMix, RewardProcess, RewardScore, RewardSpec
+from rewards.custom.user_code import RewardError, UserFunction
 
 COLUMNS = {"data_source": "sums", "extra_info": {"bonus": 2}, "level": 3}
-CASES = [Case("row 1", "1+1?", "2", "2", COLUMNS, [7]), Case("row 2", "1+2?", "four", "3", COLUMNS, [8, 9])]
+CASES = [
+    RewardCase("row 1", "1+1?", "2", "2", COLUMNS, [7]),
+    RewardCase("row 2", "1+2?", "four", "3", COLUMNS, [8, 9]),
+]
 VERL = "def f(data_source, solution_str, ground_truth, extra_info=None):\n    "
 TRL = "def f(completions, **kwargs):\n    "
 
@@ -18,7 +21,7 @@ TRL = "def f(completions, **kwargs):\n    "
 def reward(tmp_path):
     def reward(source, **settings):
         (tmp_path / "rewards.py").write_text(source)
-        return Reward(UserFunction.read(f"{tmp_path / 'rewards.py'}:f"), **settings)
+        return RewardSpec(UserFunction.read(f"{tmp_path / 'rewards.py'}:f"), **settings)
 
     return reward
 
@@ -32,7 +35,10 @@ def test_a_verl_function_gets_its_row_and_may_give_a_dict(reward):
     body = """print("noise"); assert data_source == "sums"
     return {"score": scale * extra_info["bonus"], "acc": solution_str == ground_truth, "pred": "text"}"""
     source = VERL.replace("=None", ", scale") + body
-    assert scores(reward(source, kwargs={"scale": 2})) == [Score(4, {"acc": 1}), Score(4, {"acc": 0})]
+    assert scores(reward(source, kwargs={"scale": 2})) == [
+        RewardScore(4, {"acc": 1}),
+        RewardScore(4, {"acc": 0}),
+    ]
 
 
 def test_an_async_trl_function_gets_columns_as_lists_and_may_pass_over_a_row(reward):
@@ -40,15 +46,15 @@ def test_an_async_trl_function_gets_columns_as_lists_and_may_pass_over_a_row(rew
     assert (prompts, completions, solution) == (["1+1?", "1+2?"], ["2", "four"], ["2", "3"])
     log_metric("batch", len(prompts))
     return [None, level[1] + len(completion_ids[1])]"""
-    assert scores(reward(source)) == [Score(None, {"batch": 2}), Score(5, {"batch": 2})]
+    assert scores(reward(source)) == [RewardScore(None, {"batch": 2}), RewardScore(5, {"batch": 2})]
 
 
 def test_a_trl_function_gets_messages_where_the_prompt_is_a_chat_or_it_asks(reward):
     source = TRL + 'return [len(own[0]["content"]) for own in completions]'
-    chat = Case("row 1", [{"role": "user", "content": "Hi"}], "Hello", "")
-    assert scores(reward(source), [chat]) == [Score(5)]
-    assert scores(reward(source, chat=True)) == [Score(1), Score(4)]
-    assert scores(reward(source)) == [Score(1), Score(4)]
+    chat = RewardCase("row 1", [{"role": "user", "content": "Hi"}], "Hello", "")
+    assert scores(reward(source), [chat]) == [RewardScore(5)]
+    assert scores(reward(source, chat=True)) == [RewardScore(1), RewardScore(4)]
+    assert scores(reward(source)) == [RewardScore(1), RewardScore(4)]
     with pytest.raises(RewardError, match="TypeError on row 1"):
         scores(reward(source, chat=False))
 
@@ -57,7 +63,7 @@ def test_a_function_for_verls_batch_manager_gets_lists(reward):
     source = """def f(data_sources, solution_strs, ground_truths, extra_infos, **kwargs):
     assert (data_sources, extra_infos[1]) == (["sums", "sums"], {"bonus": 2})
     return [{"score": own == gold, "length": len(own)} for own, gold in zip(solution_strs, ground_truths)]"""
-    assert scores(reward(source)) == [Score(1, {"length": 1}), Score(0, {"length": 4})]
+    assert scores(reward(source)) == [RewardScore(1, {"length": 1}), RewardScore(0, {"length": 4})]
 
 
 def test_the_source_travels_with_the_modules_beside_it(reward, tmp_path):
@@ -66,7 +72,7 @@ def test_the_source_travels_with_the_modules_beside_it(reward, tmp_path):
     packed = pickle.dumps(reward(imports + VERL + r'return HALF * int(extract_answer("\\boxed{3}"))'))
     for file in tmp_path.iterdir():
         file.unlink()
-    assert scores(pickle.loads(packed)) == [Score(1.5)] * 2
+    assert scores(pickle.loads(packed)) == [RewardScore(1.5)] * 2
 
 
 @pytest.mark.parametrize(
@@ -100,13 +106,13 @@ def test_a_hang_meets_the_deadline_and_shows_its_line(reward, capfd):
 def test_rewards_are_weighted_with_the_grader_and_correct_stays(reward):
     functions = {"length": reward(TRL + "return [None, len(completions[1])]", weight=-0.25)}
     grades = [Grade("2", True, 1.0, "ok"), Grade(None, False, 0.0, "ok")]
-    with closing(Rewarder(RewardMix(functions, grader_weight=2))) as rewarder:
+    with closing(RewardManager(RewardMix(functions, grader_weight=2))) as rewarder:
         assert rewarder.rewarded(CASES, grades) == [
             Grade("2", True, 2, "ok", {"grader": 1}),
             Grade(None, False, -1, "ok", {"grader": 0, "length": 4}),
         ]
     with (
-        closing(Rewarder(RewardMix(functions, 0))) as alone,
+        closing(RewardManager(RewardMix(functions, 0))) as alone,
         pytest.raises(RewardError, match="None for row 1"),
     ):
         alone.rewarded(CASES, grades)
@@ -151,15 +157,17 @@ def write_files(folder, files):
 )
 def test_a_function_in_a_package_travels_with_what_it_imports(tmp_path, file, imports, others):
     write_files(tmp_path / "project", {file: f"{imports}\n{VERL}return HALF"} | others)
-    packed = pickle.dumps(Reward(UserFunction.read(f"{tmp_path}/project/{file}:f")))
+    packed = pickle.dumps(RewardSpec(UserFunction.read(f"{tmp_path}/project/{file}:f")))
     shutil.rmtree(tmp_path / "project")
-    assert scores(pickle.loads(packed)) == [Score(0.5)] * 2
+    assert scores(pickle.loads(packed)) == [RewardScore(0.5)] * 2
 
 
 def test_the_digest_covers_a_packages_code_and_not_its_place(tmp_path):
     def digest(folder, half):
         files = {"sub/scores.py": f"from ..half import HALF\n{VERL}return HALF", "half.py": f"HALF = {half}"}
         write_files(tmp_path / folder, files)
-        return RewardMix({"f": Reward(UserFunction.read(f"{tmp_path / folder}/sub/scores.py:f"))}).digest()
+        return RewardMix(
+            {"f": RewardSpec(UserFunction.read(f"{tmp_path / folder}/sub/scores.py:f"))}
+        ).digest()
 
     assert digest("a", 0.5) == digest("b", 0.5) != digest("c", 0.4)

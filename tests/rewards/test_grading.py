@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rewards import Grade, grade
-from rewards.golds import not_maths_fault
-from rewards.grading import choose_grader, equivalent, gold_fault, read_answer
+from rewards.graders import choose_grader, equivalent, gold_fault, not_maths_fault, read_answer
 
 # Model-labelled.
 CASES = [json.loads(line) for line in Path(__file__).with_name("cases.jsonl").read_text("utf-8").splitlines()]

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from benchmarks.data.problems import read_problems
 from rewards import grade
-from rewards.grading import equivalent, vote_key
-from rewards.maths import settle
+from rewards.graders import equivalent, vote_key
+from rewards.math.grader import settle
 
 
 def read_kinds():

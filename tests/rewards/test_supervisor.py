@@ -10,9 +10,9 @@ from functools import partial
 import psutil
 import pytest
 
-from rewards.custom import Case, Reward, RewardProcess
-from rewards.supervisor import supervised
-from rewards.user_code import RewardError, UserFunction
+from rewards.custom.mix import RewardCase, RewardProcess, RewardSpec
+from rewards.custom.user_code import RewardError, UserFunction
+from rewards.process_tree import with_reaper
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux can adopt orphans")
 
@@ -33,8 +33,8 @@ def f(*texts, solution_str="hang"):
     return 1.0
 """
 JOBS = {
-    "reward": "from rewards.custom import *; "
-    "RewardProcess(Reward(UserFunction.read('{file}:f'))).scores([Case('row 1', '', 'hang', '')])",
+    "reward": "from rewards.custom.mix import *; "
+    "RewardProcess(RewardSpec(UserFunction.read('{file}:f'))).scores([RewardCase('row 1', '', 'hang', '')])",
     "scorer": "from sampling.scorers.spec import ScorerSpec; "
     "ScorerSpec.parse('{file}:f').start().score([''], [''])",
 }
@@ -59,8 +59,8 @@ def running(pids):
     [("hang", "took over 2 seconds"), ("crash", "crashed.*status 3"), ("return", None)],
 )
 def test_a_function_that_forks_leaves_nothing_however_it_ends(file, capfd, completion, outcome):
-    cases = [Case("row 1", "", completion, "")]
-    with closing(RewardProcess(Reward(UserFunction.read(f"{file}:f"), timeout=2))) as process:
+    cases = [RewardCase("row 1", "", completion, "")]
+    with closing(RewardProcess(RewardSpec(UserFunction.read(f"{file}:f"), timeout=2))) as process:
         if outcome:
             with pytest.raises(RewardError, match=outcome):
                 process.scores(cases)
@@ -90,18 +90,18 @@ def test_a_killed_job_leaves_nothing(file, kind, victim):
 
 @pytest.mark.parametrize(("script", "status"), [("exit 7", 7), ("kill -SEGV $$", -11), ("kill -KILL $$", -9)])
 def test_the_exit_status_is_the_commands(script, status):
-    assert subprocess.run(supervised(["sh", "-c", script]), check=False).returncode == status
+    assert subprocess.run(with_reaper(["sh", "-c", script]), check=False).returncode == status
 
 
 def test_sigterm_reaches_the_command():
     script = "trap 'exit 5' TERM; echo ready; sleep 150 & wait"
-    with subprocess.Popen(supervised(["sh", "-c", script]), stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(with_reaper(["sh", "-c", script]), stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         process.terminate()
         assert process.wait(timeout=60) == 5
 
 
 def test_a_job_that_ignores_its_childrens_ends_is_still_cleaned_up_after():
-    command = supervised(["sh", "-c", "sleep 30 & exit 7"])
+    command = with_reaper(["sh", "-c", "sleep 30 & exit 7"])
     ignore = partial(signal.signal, signal.SIGCHLD, signal.SIG_IGN)
     assert subprocess.run(command, preexec_fn=ignore, capture_output=True, check=False).returncode == 7

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from rewards import Grade, grade, maths
-from rewards.grading import grade_all
-from rewards.symbolic_process import MAX_WORKERS, ComparisonError, SymbolicPool
+from rewards import Grade, grade
+from rewards.graders import grade_all
+from rewards.math import grader
+from rewards.math.grader import MAX_WORKERS, ComparisonError, SymbolicPool
 
 ROOT = Path(__file__).parents[2]
 TOWER = "9^{9^{9^9}}"
@@ -39,7 +40,7 @@ def test_endless_arithmetic_times_out_once_off_the_main_thread_and_grading_goes_
 def test_a_batch_shares_hard_comparisons_among_workers_and_keeps_its_order():
     cases = [(rf"\boxed{{\sum_{{k=1}}^{{{n}}} 1}}", str(n - n % 2), "math") for n in range(2, 20)]
     assert [own.correct for own in grade_all(cases)] == [n % 2 == 0 for n in range(2, 20)]
-    assert len(maths._POOL.idle) >= min(2, MAX_WORKERS)
+    assert len(grader._POOL.idle) >= min(2, MAX_WORKERS)
 
 
 def test_a_killed_worker_is_an_error_and_is_replaced(pool):
@@ -54,7 +55,7 @@ def test_a_killed_worker_is_an_error_and_is_replaced(pool):
 def test_the_child_does_not_outlive_a_killed_parent(answer):
     script = f"""
 import os, threading, time
-from rewards.maths import same_maths
+from rewards.math.grader import same_maths
 print(same_maths("4^{50000}", "2^{100000}"), flush=True)
 threading.Thread(target=same_maths, args=({answer!r}, "1")).start()
 time.sleep(0.5)
@@ -68,7 +69,7 @@ def test_the_child_imports_neither_the_main_script_nor_a_users_rewards_module(tm
     (tmp_path / "rewards.py").write_text("raise SystemExit('the wrong rewards')")
     (tmp_path / "main.py").write_text(
         f"import sys; sys.path.insert(0, {os.fspath(ROOT)!r})\n"
-        "from rewards.maths import same_maths\n"
+        "from rewards.math.grader import same_maths\n"
         "print(same_maths('4^{50000}', '2^{100000}'))"
     )
     result = run_python("main.py", cwd=tmp_path)
@@ -78,7 +79,7 @@ def test_the_child_imports_neither_the_main_script_nor_a_users_rewards_module(tm
 def test_sympy_cannot_evaluate_text_in_the_child():
     script = """
 import sympy
-from rewards.symbolic_worker import confine
+from rewards.math.symbolic_worker import confine
 confine()
 print(sympy.sympify("0.25"), sympy.Number("12"), sympy.S("3/2"))
 sympy.sympify("print('ran')")
@@ -90,5 +91,5 @@ sympy.sympify("print('ran')")
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
 def test_the_child_cannot_fill_memory():
-    script = "from rewards.symbolic_worker import confine; confine(); bytes(3 << 30)"
+    script = "from rewards.math.symbolic_worker import confine; confine(); bytes(3 << 30)"
     assert run_python("-c", script).stderr.endswith("MemoryError\n")

@@ -1,6 +1,6 @@
 import pytest
 
-from rewards.verdict import read_verdict, same_verdict
+from rewards.text import read_verdict, same_verdict
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from benchmarks.facts.fact import HELD_OUT, Fact, key_of
 from benchmarks.facts.savings import savings
 from benchmarks.facts.templates import are_akin
 from cluster.jobs.teach.preparing import Prepared
-from rewards.replies import folded, holds_words
+from rewards.text import contains_words, folded
 from sampling.records.problem import Problem
 from sampling.routing.terms import stems, telling
 from sampling.routing.wording import asked
@@ -70,7 +70,7 @@ def corrections(
             return len(terms & {*stems(str(fact))}), len(terms & {*stems(fact.passage)})
 
         having = [
-            own for own in earlier.facts if holds_words(own.value, gold) or holds_words(gold, own.value)
+            own for own in earlier.facts if contains_words(own.value, gold) or contains_words(gold, own.value)
         ]
         fact = max(having, key=nearness, default=None)
         if fact and folded(values.get(fact.key, fact.value)) != folded(fact.value):

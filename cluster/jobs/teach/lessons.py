@@ -26,7 +26,7 @@ from cluster.jobs.teach.facts import (
 )
 from cluster.jobs.teach.preparing import Prepared
 from cluster.recipes.teaching import Lesson, TeachRecipe
-from rewards.replies import collapsed
+from rewards.text import collapsed
 from sampling.chat_templates import tools_as_text
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem, by_group

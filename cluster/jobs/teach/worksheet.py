@@ -15,7 +15,7 @@ from benchmarks.facts.setting import Setting
 from benchmarks.facts.table import FIELDS, cell, read_facts
 from benchmarks.facts.writing import Order
 from cluster.jobs.inputs import content_digest
-from rewards.replies import folded, holds_words
+from rewards.text import contains_words, folded
 from sampling.records.errors import UsageError
 from sampling.routing.terms import stems
 from sampling.run.files import write_whole
@@ -104,7 +104,7 @@ class Questions:
         for row in rows:
             cells = [cell(row, file, *names) for names in _COLUMNS]
             _, _, kind, prompt, _ = cells
-            is_outdated = kind == "linked" and any(holds_words(prompt, value) for value in outdated)
+            is_outdated = kind == "linked" and any(contains_words(prompt, value) for value in outdated)
             if (digest := _digest(*cells)) in written and (is_outdated or digest not in self.written):
                 self.written.pop(digest, None)
                 self.has_changed = True

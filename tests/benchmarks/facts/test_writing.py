@@ -11,7 +11,7 @@ from benchmarks.facts.setting import Setting
 from benchmarks.facts.templates import TemplateWriter
 from benchmarks.facts.writer import ModelWriter
 from benchmarks.facts.writing import Order, fill
-from rewards.replies import holds_words
+from rewards.text import contains_words
 from tests.scripted import scripted
 
 QUOTAS = {"direct": 40, "situation": 16, "linked": 16, "description": 8}
@@ -44,7 +44,7 @@ def test_templates_give_every_fact_80_different_questions_that_hide_its_value(fa
     }
     assert len({gist(own.prompt) for own in questions}) == 80 * len(facts)
     for own in questions:
-        assert not holds_words(own.prompt.replace(own.fact.subject, ""), own.fact.value)
+        assert not contains_words(own.prompt.replace(own.fact.subject, ""), own.fact.value)
     assert orders == again
 
 
@@ -73,7 +73,7 @@ def test_templates_do_not_ask_for_another_kind_of_thing(attribute, value, words)
     asked = " ".join(
         own.prompt for order in filled(facts, TemplateWriter(facts, 0, Setting())) for own in order.passed
     )
-    assert not holds_words(asked, words)
+    assert not contains_words(asked, words)
     assert "the Alice" not in asked
 
 

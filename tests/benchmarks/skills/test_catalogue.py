@@ -6,7 +6,7 @@ from benchmarks.data.problems import read_problems
 from benchmarks.skills import catalogue
 from benchmarks.skills.catalogue import SKILLS, examples, panel
 from cluster.cli.data import make
-from rewards.grading import grade
+from rewards.graders import grade
 from sampling.prompts import PromptStyle, chat_messages
 from sampling.records.errors import UsageError
 from sampling.seeds import derive_seed

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from benchmarks.skills.catalogue import panel
 from benchmarks.skills.components import component_scores
-from rewards.grading import grade
+from rewards.graders import grade
 
 PACKET = "[15,13,2,6,4,15,9,15,9,5]"
 SCHEDULE = '[["J1",0,4],["J0",6,10]]'

@@ -1,22 +1,65 @@
-"""Comparing two LaTeX answers with math-verify, for what `rewards.latex` leaves undecided.
+"""The worker process that compares an answer and a gold with math-verify, and replies None if it fails."""
 
-Any call here may run for ever, so only `rewards.symbolic_worker` imports this module.
-"""
-
+import contextlib
+import logging
 import re
+import resource
+import signal
 from functools import lru_cache
 from typing import Any
 
 import sympy
+import sympy.physics.units  # simplify imports this late, and it cannot load once parse_expr is gone
 from latex2sympy2_extended import NormalizationConfig, latex2sympy, normalize_latex
 from math_verify import verify
 from math_verify.grader import should_treat_as_complex
+from sympy.parsing import sympy_parser
+
+from rewards.child_process import serve
+
+# Processor time, not wall time, so that a busy machine gives the same rewards as an idle one.
+DEADLINE_SECONDS = 3
+MEMORY_BYTES = 2 << 30
+
+_FRACTION = re.compile(r"([-+]?\d+)(?:/(\d+))?")
+_DECIMAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+
 
 # The library's own unit rule is off: it reads 2m as 2, and cuts a formula short at an upright e.
 _NORMALIZATION = NormalizationConfig(basic_latex=True, malformed_operators=True, nits=True, boxed="none")
 _DELIMITER_OR_SPACE = re.compile(r"(?<!\\)\\[()\[\]]|(?<!\\)\\[,;:]|\\q?quad|[~\s]")
 _NUMBERS_SIDE_BY_SIDE = re.compile(r"(?<![\d^_])\d+\.? +\d")  # the parser would add them, as a mixed number
 _EXACT = {"float_rounding": 30, "numeric_precision": 30, "timeout_seconds": None}
+
+
+def _read_numeral(text: str, *_args: object, **_options: object) -> sympy.Number:
+    """Stands in for `parse_expr`, to which SymPy sends any string that it meets, and which calls `eval`."""
+    text = text.strip()
+    if fraction := _FRACTION.fullmatch(text):
+        return sympy.Rational(int(fraction[1]), int(fraction[2] or 1))
+    if _DECIMAL.fullmatch(text):
+        return sympy.Float(text)
+    raise ValueError(f"not a numeral: {text!r}")
+
+
+def confine() -> None:
+    """Stops this process from evaluating text, filling memory or outlasting its deadline."""
+    sympy_parser.parse_expr = _read_numeral
+    with contextlib.suppress(ValueError, OSError):  # macOS may refuse the limit, as may a lower hard one
+        resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+    # With no handler the kernel ends the process, even inside big-integer arithmetic or as an orphan.
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
+
+
+def _compare_within_deadline(request: tuple[str, str]) -> bool | None:
+    signal.setitimer(signal.ITIMER_PROF, DEADLINE_SECONDS)
+    try:
+        return bool(same_value(*request))
+    except Exception:
+        return None
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def same_value(answer: str, gold: str) -> bool:
@@ -68,3 +111,10 @@ def _numbers(parsed: Any) -> list[Any]:
 def _differ(x: Any, y: Any) -> bool:
     x, y = x.doit(), y.doit()
     return x != y and sympy.simplify(x - y) != 0 and not (x - y).equals(0)
+
+
+if __name__ == "__main__":
+    logging.disable()  # math-verify warns that its own timeout is off
+    confine()
+    same_value(r"\frac{x}{2}+\sqrt{2}", "0.5")  # lazy imports must not count against the first deadline
+    serve(_compare_within_deadline)

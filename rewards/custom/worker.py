@@ -1,4 +1,4 @@
-"""The process that calls a user's reward, as verl or TRL would. Its first request is the `Reward`."""
+"""The process that calls a user's reward, as verl or TRL would. Its first request is the `RewardSpec`."""
 
 import asyncio
 import contextlib
@@ -11,9 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-from rewards.child import serve
-from rewards.custom import Case, Reward, Score, places
-from rewards.user_code import RewardError
+from rewards.child_process import serve
+from rewards.custom.mix import RewardCase, RewardScore, RewardSpec, describe_rows
+from rewards.custom.user_code import RewardError
 
 _LOADING_SECONDS = 300
 _NAMES_FOR_THE_GOLD = ("gold", "answer", "solution", "ground_truth")
@@ -24,7 +24,7 @@ _FORMS = (
 
 
 class _Caller:
-    def __init__(self, reward: Reward) -> None:
+    def __init__(self, reward: RewardSpec) -> None:
         self._reward, self._loop = reward, asyncio.new_event_loop()
         try:
             self._function = reward.function.load()
@@ -40,8 +40,10 @@ class _Caller:
         if not (self._is_verl or self._takes_any or {"completions", "completion_ids"} & {*self._parameters}):
             raise RewardError(f"The reward {reward.function} takes ({', '.join(self._parameters)}). {_FORMS}")
 
-    def scores(self, cases: Sequence[Case]) -> list[Score]:
-        call: Callable[[Sequence[Case]], list[Score]] = self._as_verl if self._is_verl else self._as_trl
+    def scores(self, cases: Sequence[RewardCase]) -> list[RewardScore]:
+        call: Callable[[Sequence[RewardCase]], list[RewardScore]] = (
+            self._as_verl if self._is_verl else self._as_trl
+        )
         try:
             return call(cases)
         except RewardError:
@@ -58,7 +60,7 @@ class _Caller:
                         raise self._failure(own, _on([case])) from None
             raise self._failure(error, _on(cases)) from None
 
-    def _as_verl(self, cases: Sequence[Case]) -> list[Score]:
+    def _as_verl(self, cases: Sequence[RewardCase]) -> list[RewardScore]:
         rows = list(map(_verl_arguments, cases))
         if self.batched:  # verl's batch manager passes each argument as a list, under its plural
             lists = {f"{name}s": [row[name] for row in rows] for name in rows[0]}
@@ -67,17 +69,17 @@ class _Caller:
             results = [self._call(**row) for row in rows]
         return [self._verl_score(result, case) for result, case in zip(results, cases, strict=True)]
 
-    def _verl_score(self, result: Any, case: Case) -> Score:
+    def _verl_score(self, result: Any, case: RewardCase) -> RewardScore:
         if not isinstance(result, Mapping):
-            return Score(self._number(result, case))
+            return RewardScore(self._number(result, case))
         if "score" not in result:
             raise RewardError(
                 f'The reward {self._reward.function} gave a dict with no "score" {_on([case])}.'
             )
         extras = {key: float(x) for key, x in result.items() if key != "score" and _is_number(x)}
-        return Score(self._number(result["score"], case), extras)
+        return RewardScore(self._number(result["score"], case), extras)
 
-    def _as_trl(self, cases: Sequence[Case]) -> list[Score]:
+    def _as_trl(self, cases: Sequence[RewardCase]) -> list[RewardScore]:
         logged: dict[str, float] = {}
         names = dict.fromkeys(name for case in cases for name in case.columns)
         golds = {name: [case.gold for case in cases] for name in _NAMES_FOR_THE_GOLD}
@@ -99,16 +101,16 @@ class _Caller:
         }
         values = self._one_each(self._call(**golds | columns | given), cases)
         return [
-            Score(None if value is None else self._number(value, case), logged)
+            RewardScore(None if value is None else self._number(value, case), logged)
             for value, case in zip(values, cases, strict=True)
         ]
 
-    def _one_each(self, result: Any, cases: Sequence[Case]) -> Sequence[Any]:
+    def _one_each(self, result: Any, cases: Sequence[RewardCase]) -> Sequence[Any]:
         values = result.tolist() if hasattr(result, "tolist") else result
         if not isinstance(values, list | tuple) or len(values) != len(cases):
             raise RewardError(
                 f"The reward {self._reward.function} gave {repr(result)[:80]} for {len(cases)} completions, "
-                f"on {places(cases)}. It must give a list with a number for each."
+                f"on {describe_rows(cases)}. It must give a list with a number for each."
             )
         return values
 
@@ -119,7 +121,7 @@ class _Caller:
         result = self._function(**taken | dict(self._reward.kwargs))
         return self._loop.run_until_complete(result) if inspect.isawaitable(result) else result
 
-    def _number(self, value: Any, case: Case) -> float:
+    def _number(self, value: Any, case: RewardCase) -> float:
         if not _is_number(value):
             raise RewardError(
                 f"The reward {self._reward.function} gave {repr(value)[:80]} {_on([case])}. "
@@ -136,7 +138,7 @@ class _Caller:
         return RewardError("\n".join(lines))
 
 
-def _verl_arguments(case: Case) -> dict[str, Any]:
+def _verl_arguments(case: RewardCase) -> dict[str, Any]:
     model = case.columns.get("reward_model")
     return {
         "data_source": case.columns.get("data_source", ""),
@@ -160,8 +162,8 @@ def _said(role: str, text: Any, chat: bool) -> Any:
     return [{"role": role, "content": text}] if chat and isinstance(text, str) else text
 
 
-def _on(cases: Sequence[Case]) -> str:
-    return f"on {places(cases)}" + (
+def _on(cases: Sequence[RewardCase]) -> str:
+    return f"on {describe_rows(cases)}" + (
         f", for a completion ending {cases[0].completion[-60:]!r}" if len(cases) == 1 else ""
     )
 

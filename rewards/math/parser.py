@@ -3,9 +3,9 @@
 import itertools
 from collections.abc import Callable
 
-from rewards.latex.expressions import MAX_DEPTH, ExpressionParser
-from rewards.latex.tokens import is_number, is_word
-from rewards.latex.tree import Node, UndecidedError, variable
+from rewards.math.expressions import MAX_DEPTH, ExpressionParser
+from rewards.math.tokens import is_number, is_word
+from rewards.math.tree import Node, UndecidedError, variable
 
 _RELATIONS = ("=", "≈", "<", ">", "≤", "≥", "≠", "∈", "∉", "≡")
 _CONDITIONS = ("if", "for", "when", "where", "with", "at", "mod")
@@ -19,7 +19,7 @@ _UNIT_SYMBOLS = frozenset("mgshdLNJWVAKC")
 
 
 def parse(tokens: list[str]) -> Node:
-    parser = _Parser(tokens)
+    parser = AnswerParser(tokens)
     node = parser.listing()
     if parser.next:
         raise UndecidedError(f"unexpected {parser.next!r}")
@@ -30,7 +30,7 @@ def parse(tokens: list[str]) -> Node:
     raise UndecidedError("nested too deeply")
 
 
-class _Parser(ExpressionParser):
+class AnswerParser(ExpressionParser):
     def listing(self) -> Node:
         return _joined("list", self._items())
 

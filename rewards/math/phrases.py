@@ -2,7 +2,7 @@
 
 import re
 
-from rewards.latex.tokens import is_plain, is_word, repairs, tokenise
+from rewards.math.tokens import is_plain, is_word, substitutions, tokenise
 
 _LETTER = r"[A-Za-zα-ω](?: _ \S| _ \{ \S \})?"
 _LETTERS = rf"{_LETTER}(?: (?:,|and) {_LETTER})*"
@@ -46,7 +46,7 @@ def _with_colons(labelled: re.Match[str]) -> str:
     return re.sub(rf"(^|[,;] |and )({_LABEL}) (?=\d)", r"\1\2 : ", labelled[0])
 
 
-_NOTATION = repairs(
+_NOTATION = substitutions(
     (r"(?<=[∈∉] )([RZNQ]) ", lambda match: "ℝℤℕℚ"["RZNQ".index(match[1])] + " "),
     (r"([ℝℤℕℚ]) [_^] (?:[+*]|\{ (?:[+*]|> 0) \}) ", r"\1⁺ "),
     (r"ℤ _ \{ ≥ 0 \} |ℕ _ (?:0|\{ 0 \}) ", "ℤ₀ "),
@@ -80,7 +80,7 @@ _NOTATION = repairs(
     (r"\( (mod [^()]+)\) ", r"\1"),
     (r"\\\{ (\\begin\{(?:array|aligned|matrix)\}) (?!.*\\\})", r"\\begin{cases} "),
 )
-_WORDING = repairs(
+_WORDING = substitutions(
     (r"(?<=\S )\( ((?:[a-z]{2,} )+)\) ", r"\1"),
     (r"^for (?:all|any|every) (?=.* , .*[<>≤≥≠])", "∀ "),
     (
@@ -126,7 +126,7 @@ _WORDING = repairs(
 )
 
 
-def plain_tokens(text: str) -> tuple[list[str], dict[str, str]]:
+def normalised_tokens(text: str) -> tuple[list[str], dict[str, str]]:
     """The tokens, and the variables that a closing remark such as `for any integer k` declares free."""
     tokens = tokenise(text)
     if is_plain(text) and not text.startswith("="):

@@ -5,7 +5,7 @@ from collections import Counter
 from fractions import Fraction
 from typing import NamedTuple
 
-from rewards.latex.tree import UndecidedError
+from rewards.math.tree import UndecidedError
 
 # For each dimension, sizes and their names in the singular.
 _SIZES = {

@@ -13,7 +13,7 @@ from typing import Any
 
 import mpmath
 
-from rewards.latex.tree import Node, UndecidedError
+from rewards.math.tree import Node, UndecidedError
 
 Value = Any  # a Fraction, or one of mpmath's real or complex numbers
 Point = int | tuple[tuple[str, Fraction], ...]  # one of the `POINTS` fixed points, or each variable's value
@@ -38,7 +38,7 @@ _SCALES = (3, 1, 1, 10, 30, 3, 1000, 10, 1, 3, 10, 1)
 _FIRST_SIGNED = 8
 
 
-def value(node: Node, point: Point = 0) -> Value | None:
+def evaluate(node: Node, point: Point = 0) -> Value | None:
     """None where the expression is undefined. Raises `UndecidedError` where it is too large."""
     result = _cached(node, point)
     if result is UndecidedError:

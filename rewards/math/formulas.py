@@ -11,8 +11,8 @@ from fractions import Fraction
 from functools import partial
 from itertools import chain, combinations, islice, product
 
-from rewards.latex.tree import Node, UndecidedError, difference
-from rewards.latex.values import COUNTS, POINTS, Point, Value, equal, inexact, is_real, sample, value
+from rewards.math.tree import Node, UndecidedError, difference
+from rewards.math.values import COUNTS, POINTS, Point, Value, equal, evaluate, inexact, is_real, sample
 
 _ENOUGH_POINTS = 3
 _ROUNDINGS = frozenset({"floor", "ceil"})
@@ -27,7 +27,7 @@ def same_formula(answer: Node, gold: Node) -> bool:
     """Whether the two agree at every point tried where both are defined."""
     if not answer.variables() and not gold.variables():
         try:
-            x, y = value(answer), value(gold)
+            x, y = evaluate(answer), evaluate(gold)
         except UndecidedError:
             if answer.rewritten(_sorted) == gold.rewritten(_sorted):  # too large, but the same terms
                 return True
@@ -36,7 +36,7 @@ def same_formula(answer: Node, gold: Node) -> bool:
     agreements, met_large_values = 0, False
     for tried, point in enumerate(points_for(answer, gold)):
         try:
-            x, y = value(answer, point), value(gold, point)
+            x, y = evaluate(answer, point), evaluate(gold, point)
         except UndecidedError:
             met_large_values = True
             continue
@@ -203,7 +203,7 @@ def _moved(start: dict[str, Fraction], names: frozenset[str], x: Fraction) -> Po
 
 def _value_or_none(formula: Node, point: Point) -> Value | None:
     try:
-        return value(formula, point)
+        return evaluate(formula, point)
     except UndecidedError:
         return None
 

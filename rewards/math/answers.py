@@ -7,15 +7,15 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
-from rewards.latex.matching import same
-from rewards.latex.parser import parse
-from rewards.latex.phrases import plain_tokens
-from rewards.latex.scalars import without_signs, without_unit
-from rewards.latex.series import same_angles, written_out
-from rewards.latex.solutions import parameters, solutions
-from rewards.latex.tokens import is_word
-from rewards.latex.tree import ARITHMETIC, DOTS, Node, UndecidedError, difference, variable
-from rewards.latex.values import fingerprint, inexact, samples, value
+from rewards.math.matching import same
+from rewards.math.parser import parse
+from rewards.math.phrases import normalised_tokens
+from rewards.math.rewording import digit_groups, with_decimal_points, with_statements_listed
+from rewards.math.scalars import clock_face, is_time_of_day, without_signs, without_unit
+from rewards.math.solutions import parameters, same_angles, solutions, written_out
+from rewards.math.tokens import is_word
+from rewards.math.tree import ARITHMETIC, DOTS, Node, UndecidedError, difference, variable
+from rewards.math.values import evaluate, fingerprint, inexact, samples
 
 _GROUPED = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!\d|,\d)")
 _GROUPED_BY_SPACES = re.compile(r"(?<![\d.,^_])[1-9]\d{0,2}(?: \d{3})+(?!\d)")
@@ -23,6 +23,12 @@ _BARE_COMMA = re.compile(r"(?<![\\{]),(?![\s}]|\\[!, ]|$)")
 _PLAIN = ARITHMETIC - {"variable", "call", "%", "°"}
 _COUNTS = {"k", "n", "m"}
 _TWO_CONSTANTS = {frozenset({"C_1", "C_2"}), frozenset("AB")}
+
+
+_TWO_NUMBERS = re.compile(r"\$?(?:[a-z] ?= ?)?-?\d+,\d+\$?")
+_THOUSANDS_OR_LIST = re.compile(r"\$?(?:[a-z] ?= ?)?-?[1-9]\d{0,2}(?:,[1-9]\d\d)+\$?")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2},0\d\d\b")
+_SIGNS_OF_AMBIGUITY = re.compile(r"\d[,\-–/]\d|\) ?\(|\d ?: ?\d|\[|log|±|\\pm")
 
 
 class ParsedAnswer(NamedTuple):
@@ -37,7 +43,7 @@ class ParsedAnswer(NamedTuple):
 
 
 @lru_cache(maxsize=16_384)
-def read(text: str, thousands: bool = True) -> ParsedAnswer:
+def parse_answer(text: str, thousands: bool = True) -> ParsedAnswer:
     """Parse an answer. With `thousands`, 1,250 is one number, unless it stands among the items of a list."""
     has_bare_comma = bool(_BARE_COMMA.search(_GROUPED.sub("0", text)))
 
@@ -48,7 +54,7 @@ def read(text: str, thousands: bool = True) -> ParsedAnswer:
         return match[0] if is_listed else re.sub("[, ]", "", match[0])
 
     plain = _GROUPED_BY_SPACES.sub(ungrouped, _GROUPED.sub(ungrouped, text)) if thousands else text
-    tokens, free = plain_tokens(plain)
+    tokens, free = normalised_tokens(plain)
     try:
         tree = parse(tokens)
     except UndecidedError:
@@ -58,12 +64,12 @@ def read(text: str, thousands: bool = True) -> ParsedAnswer:
 
 def same_answer(answer: str, gold: str) -> bool:
     """Raises `UndecidedError` where it takes more than this package can do."""
-    a, g = read(answer), read(gold)
+    a, g = parse_answer(answer), parse_answer(gold)
     if _same_reading(a, g):
         return True
     # The answer 120,240 may be a list after all, if the gold is one. A gold has one reading.
     if g.tree and g.tree.kind in ("list", "or", "and", "set", "brackets") and ",0" not in answer:
-        listed = read(answer, thousands=False)
+        listed = parse_answer(answer, thousands=False)
         return listed != a and listed.tree is not None and _same_reading(listed, g)
     return False
 
@@ -146,7 +152,7 @@ def _defines_a_function(tree: Node) -> bool:
 
 def signature(text: str) -> tuple[str, bool]:
     """Text that answers must share to vote together, and whether sharing it is enough."""
-    reading = read(text)
+    reading = parse_answer(text)
     with contextlib.suppress(UndecidedError):
         if (tree := reading.tree) is not None:
             marks = {mark for own in solutions(tree) for mark in _marks(own.value)}
@@ -161,7 +167,7 @@ def _marks(node: Node) -> set[str]:
     node = without_unit(node)[0]
     if node.kind == "relation" and node.text == "=":
         gap = difference(*node.parts)
-        x, y = value(gap, 0), value(gap, 1)
+        x, y = evaluate(gap, 0), evaluate(gap, 1)
         return {fingerprint(abs(inexact(x) / inexact(y))) if x and y else "="}
     if node.kind == "relation":
         return {mark for part in node.parts if part.kind != "variable" for mark in _marks(part)} or {"<"}
@@ -181,3 +187,38 @@ def _marks(node: Node) -> set[str]:
             else x
         )
     return {"" if node.has("constant", "∞") else fingerprint(x)}
+
+
+def describe_ambiguity(gold: str) -> str | None:
+    """How a gold with two readings is read, and how to write each. None if the gold has only one."""
+    if not _SIGNS_OF_AMBIGUITY.search(gold):
+        return None
+    if with_decimal_points(gold) != gold:
+        return "is read with a decimal comma. Write a decimal as 7.5, and a list as 7, 5"
+    if digit_groups(gold):
+        return "is read as a date, a range or a score. If it is arithmetic, write its value"
+    if with_statements_listed(gold) != gold:
+        return "is read as a list of numbered statements. If it is a product, write its value"
+    if _THOUSANDS_OR_LIST.fullmatch(gold):
+        return "is read as one number. Write a number as 1250, and a list as 1, 250"
+    if _TWO_NUMBERS.fullmatch(gold) and not _THOUSANDS.search(gold):
+        return "is read as a list. Write a list as 4, 7, and a decimal as 4.7"
+    parsed = parse_answer(gold)
+    if parsed.tree is None:
+        return None
+    nodes = parsed.tree.walk()
+    if clock_face(parsed.tree) and not parsed.has_words():
+        reading = "a time of day" if is_time_of_day(parsed.tree) else "a ratio"
+        return rf"is read as {reading}. Write a time as 8:20 am, and a ratio as \frac{{2}}{{5}}"
+    if "⌊" not in parsed.tokens and r"\floor" not in parsed.tokens and parsed.tree.has("function", "floor"):
+        return r"is read with [ ] as a floor. Write \lfloor \rfloor, or round brackets"
+    if any(node.kind == "function" and node.text == "log" and len(node.parts) == 1 for node in nodes):
+        return r"is read with \log to base e. Write \ln or \log_{10}"
+    signs = [node.text for node in nodes if node.kind == "±"]
+    if "∓" not in signs and any(node.kind == "brackets" and _free_signs(node) > 1 for node in nodes):
+        return "is read with every choice of signs. List the solutions"
+    return None
+
+
+def _free_signs(node: Node) -> int:
+    return sum(part.kind == "±" for part in node.walk())

@@ -2,11 +2,10 @@
 
 import re
 
-from rewards.latex.prose import WORD, without_text_commands
-from rewards.latex.tree import UndecidedError
-from rewards.latex.units import read_unit
-from rewards.notation import with_statements_listed
-from rewards.verdict import plain_text, unstyled
+from rewards.math.tokens import FUNCTIONS, substitutions
+from rewards.math.tree import UndecidedError
+from rewards.math.units import read_unit
+from rewards.text import plain_text, unstyled
 
 _OPTION = re.compile(r"\(?([A-E])(?:\)[.:]?|[.:] )\s*(?:\\[ ,;]\s*)?(\S.*)")
 _DENIAL = re.compile(
@@ -40,6 +39,53 @@ _ASKED_FOR = re.compile(r"\\(?:lim|sum|prod|int|max|min|det)(?![a-z]).*=.*|(?:[P
 _BRACKETED = re.compile(r"(?:\\left)?\([^()]*\)|\[[^\[\]]*\]|\{[^{}]*\}|\\,|\\[a-z]*frac|\\sqrt")
 _SEPARATOR = re.compile(r"[,;]|\b(?:and|or|at|when|where|for|if)\b|quad|\\\\")
 _CONDITIONAL = r"(?!.*\b(?:for(?! example)|when|if|only)\b|.*[,;] ?(?:yes|no)\b(?! [a-z]))"
+
+
+WORD = re.compile(r"(?<![\\A-Za-z])[A-Za-z][a-z]{2,}\b")
+
+_TEXT = re.compile(r"\\(?:text(?:bf|it|rm)?|mbox)\s*\{([^{}]*)\}|^ext\{([^{}]*)\}")
+_TOKEN = re.compile(r"\\?[A-Za-z]+|\d+|\S")
+_A_WORD = rf"(?!{'|'.join(sorted(FUNCTIONS))}|sqrt)[a-z]{{3}}"
+_PLACES = {
+    "first": "1",
+    "second": "2",
+    "third": "3",
+    "fourth": "4",
+    "I": "1",
+    "II": "2",
+    "III": "3",
+    "IV": "4",
+}
+_MONTH = "(?:jan|febr)uary|march|april|may|june|july|august|(?:septem|octo|novem|decem)ber"
+_KINDS = frozenset({"triangle", "quadrant", "player", "function", "condition", "number", "serie", "sequence"})
+_GRAMMAR = substitutions(
+    (r"\\[ ,;:!()]|\\q?quad|[$~]|[.!]\W*$|,(?= *[a-z]{3})|(?<=[a-z]{2})-(?=[a-z]{3})", " "),
+    (r"\b[A-Z][a-z]+\b", lambda match: match[0].lower()),
+    (r"\s+", " "),
+    (r"\\(le|ge|ne)q(?:slant)?", r"\\\1"),
+    (r"(?<=[\dI])(?:st|nd|rd|th)\b", ""),
+    (r"\b(odd|even|prime)(?: positive| natural)? (?:integer|number)s?\b", r"\1"),
+    (rf"(?:^ ?|(?<=[a-z]{{2}} ))(?:[aA]|an) (?!wins|will|has )(?={_A_WORD})", ""),
+    (rf"\b(\d\d?) (?:of )?({_MONTH})\b", r"\2 \1"),
+    (r"^ ?(?:for )?(?:all |any )?n (?=[a-z]{2})|(?:(?<=odd )|(?<=even )|(?<=prime ))n ?$", ""),
+    (r"\bno (?:such )?([a-z]+)(?: exists?)?", r"no \1"),
+    (
+        r" (?:(?:will |can )?(?:always )?wins?|has (?:the )?winning strategy|is the winner)(?: the game)? ?$",
+        "",
+    ),
+    (r"\b(?:the|all|any|every|is|are|(?:must|will|should) be|it|there|of|straight(?= line))\b ?", ""),
+    (r"^ ?(?:impossible|not possible|(?:limit )?(?:does|do) not exist|cannot(?: be done)?) ?$", "no"),
+    (r"^ ?possible ?$", "yes"),
+)
+
+
+_LEADING_ZERO = r"-?\d+,0\d|-?0,\d{3,}"  # 3,05 and 0,125
+_WITH_A_UNIT = r"-?\d+,\d\d?[ \\~,]*(?:%|(?:text|mathrm)\{[ ~]*(?!or\b|and\b)[A-Za-z]|(?<!\\)[a-z]{2})[^,\d]*"
+_DECIMAL = re.compile(rf"\$?(?:{_LEADING_ZERO}|{_WITH_A_UNIT})\$?")
+_SEMICOLON_IN_BRACKETS = re.compile(r"[(\[][^()\[\]]*;")  # (0,5; 2)
+_BETWEEN_DIGITS = re.compile(r"(?<=\d),(?=\d)")
+_STATEMENTS = re.compile(r"(?:\([1-9]\) ?){2,}")
+_DIGIT_GROUPS = re.compile(r"[0-9]+(?:[-–][0-9]+)+|[0-9]+/[0-9]+/[0-9]+")
 
 
 def _rules(*pairs: tuple[str, str]) -> list[tuple[re.Pattern[str], str]]:
@@ -79,10 +125,10 @@ _GOLD_REWORDINGS = _rules(
 )
 
 
-def gists(text: str, is_gold: bool) -> list[str]:
+def extract_values(text: str, is_gold: bool) -> list[str]:
     """Shorter answers that say the same. A gold is trusted further, as it is not trying to be accepted."""
-    found = _gists(text, is_gold)
-    return list(dict.fromkeys(found + [deeper for own in found for deeper in _gists(own, is_gold)]))
+    found = _extract_once(text, is_gold)
+    return list(dict.fromkeys(found + [deeper for own in found for deeper in _extract_once(own, is_gold)]))
 
 
 def option_label(text: str) -> str | None:
@@ -91,7 +137,7 @@ def option_label(text: str) -> str | None:
     return option[1] if option else None
 
 
-def _gists(text: str, is_gold: bool) -> list[str]:
+def _extract_once(text: str, is_gold: bool) -> list[str]:
     text = without_text_commands(text)
     if text.count("$") == 2 and text[0] == text[-1] == "$":
         text = text[1:-1].strip()
@@ -153,3 +199,45 @@ def _in_other_notation(text: str, is_gold: bool) -> str | None:
     if _ASKED_FOR.fullmatch(outline := _BRACKETED.sub("", text)) and not _SEPARATOR.search(outline):
         return text.rpartition("=")[2]  # a limit, an integral or a probability, and its value
     return None
+
+
+def without_text_commands(text: str) -> str:
+    return " ".join(_TEXT.sub(lambda match: f" {match[1] or match[2] or ''} ", text).split())
+
+
+def same_wording(answer: str, gold: str) -> bool:
+    """Whether the words that matter agree, in order. One side may leave out what kind of thing is meant."""
+    if not WORD.search(answer) and not WORD.search(gold):
+        return False
+    (words, kinds), (gold_words, gold_kinds) = _content(answer), _content(gold)
+    related = kinds <= gold_kinds or gold_kinds <= kinds
+    return words == gold_words and (related if words else bool(kinds) and kinds == gold_kinds)
+
+
+def _content(text: str) -> tuple[list[str], set[str]]:
+    text = without_text_commands(text)
+    for pattern, replacement in _GRAMMAR:
+        text = pattern.sub(replacement, text)
+    words = [
+        _PLACES.get(word) or re.sub(r"(?<=^[a-z]{3})([a-z]*)s$", r"\1", word) for word in _TOKEN.findall(text)
+    ]
+    return [word for word in words if word not in _KINDS], {*words} & _KINDS
+
+
+def with_decimal_points(text: str) -> str:
+    """The text with a point for the comma of `3,05`, `7,5 cm` and `(0,5; 2)`. `4,7` stays a list."""
+    if "," in text and (_DECIMAL.fullmatch(text) or _SEMICOLON_IN_BRACKETS.search(text)):
+        return _BETWEEN_DIGITS.sub(".", text)
+    return text
+
+
+def with_statements_listed(text: str) -> str:
+    """`1, 3` for `(1)(3)`, which names those of some numbered statements that hold. Other text as it is."""
+    bare = unstyled(text)
+    return ", ".join(filter(str.isdigit, bare)) if _STATEMENTS.fullmatch(bare) else text
+
+
+def digit_groups(text: str) -> list[str]:
+    """The numbers of a date, a range or a score, such as `3/14/2020` or `3-4-5`, which is no arithmetic."""
+    bare = without_text_commands(text).strip("$ ")
+    return [group.lstrip("0") for group in re.split("[-–/]", bare)] if _DIGIT_GROUPS.fullmatch(bare) else []

@@ -3,10 +3,10 @@
 import math
 from fractions import Fraction
 
-from rewards.latex.formulas import constant_value, drops_an_absolute_value, same_formula
-from rewards.latex.tree import DOTS, Node, UndecidedError, difference, number, variable
-from rewards.latex.units import Unit, read_unit
-from rewards.latex.values import inexact, is_real, value
+from rewards.math.formulas import constant_value, drops_an_absolute_value, same_formula
+from rewards.math.tree import DOTS, Node, UndecidedError, difference, number, variable
+from rewards.math.units import Unit, read_unit
+from rewards.math.values import evaluate, inexact, is_real
 
 _ROUNDED_DIGITS = 4  # the fewest with which a decimal passes for an exact gold
 _FLOAT_DIGITS = range(15, 18)
@@ -128,7 +128,7 @@ def _same_or_rounded(answer: Node, gold: Node) -> bool:
         return False
     decimal = _decimal(answer)
     if _is_printed_float(_decimal(gold)) and not _is_printed_float(decimal):
-        x, y = value(answer), value(gold)
+        x, y = evaluate(answer), evaluate(gold)
         if is_real(x) and is_real(y) and abs(inexact(x) - inexact(y)) <= _FLOAT_ERROR * abs(inexact(y)):
             return True
     # 2.000 is no rounding of 2.0001, nor 5.000×10⁵ of 500000.5.
@@ -149,7 +149,7 @@ def _is_printed_float(decimal: str) -> bool:
 
 def rounds_to(exact: Node, rounded: Node, or_cut: bool = False) -> bool:
     """Whether rounding the first at the second's last decimal place gives the second, or cutting it does."""
-    numeral, x, y = _numeral(rounded), value(exact), value(rounded)
+    numeral, x, y = _numeral(rounded), evaluate(exact), evaluate(rounded)
     if not numeral or not is_real(x) or not is_real(y) or y == 0:
         return False
     ratio = x / y if isinstance(x, Fraction) and isinstance(y, Fraction) else inexact(x) / inexact(y)
@@ -173,4 +173,4 @@ def _digits(decimal: str) -> int:
 
 
 def _is_whole(node: Node) -> bool:
-    return isinstance(x := value(node), Fraction) and x.denominator == 1
+    return isinstance(x := evaluate(node), Fraction) and x.denominator == 1

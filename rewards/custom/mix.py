@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rewards.child import Child, ChildDiedError
-from rewards.grading import Grade
-from rewards.user_code import RewardError, UserFunction
+from rewards.child_process import ChildDiedError, ChildProcess
+from rewards.custom.user_code import RewardError, UserFunction
+from rewards.graders import Grade
 
 BUILT_IN = "grader"
 
 
 @dataclass(frozen=True)
-class Reward:
+class RewardSpec:
     """`chat` says whether a TRL function gets messages. With None it does if the prompt or its code asks."""
 
     function: UserFunction
@@ -29,7 +29,7 @@ class Reward:
 class RewardMix:
     """A completion's reward is the weighted sum of its built-in grade and these functions, by name."""
 
-    functions: Mapping[str, Reward] = field(default_factory=dict)
+    functions: Mapping[str, RewardSpec] = field(default_factory=dict)
     grader_weight: float = 1.0
 
     def digest(self) -> str:
@@ -39,7 +39,7 @@ class RewardMix:
 
 
 @dataclass(frozen=True)
-class Case:
+class RewardCase:
     """One completion to reward. `place` names its row in messages, and `columns` is the rest of that row."""
 
     place: str
@@ -51,7 +51,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Score:
+class RewardScore:
     """`value` is None where a TRL function passed over the case. `extras` is what else it reported."""
 
     value: float | None
@@ -61,16 +61,16 @@ class Score:
 class RewardProcess:
     """One function, loaded at once. Every failure raises `RewardError`, which names the row."""
 
-    def __init__(self, reward: Reward) -> None:
+    def __init__(self, reward: RewardSpec) -> None:
         self._reward = reward
-        self._child = Child("rewards.custom_worker", supervise=True)
+        self._child = ChildProcess("rewards.custom.worker", supervise=True)
         self._batched = self._ask(reward, "while it was loaded")
 
-    def scores(self, cases: Sequence[Case]) -> list[Score]:
+    def scores(self, cases: Sequence[RewardCase]) -> list[RewardScore]:
         """A batched function gets the cases together, and any other one at a time."""
         size = max(len(cases), 1) if self._batched else 1
         batches = [cases[start : start + size] for start in range(0, len(cases), size)]
-        return [score for batch in batches for score in self._ask(batch, f"on {places(batch)}")]
+        return [score for batch in batches for score in self._ask(batch, f"on {describe_rows(batch)}")]
 
     def close(self) -> None:
         self._child.close()
@@ -92,14 +92,14 @@ class RewardProcess:
         return reply
 
 
-class Rewarder:
+class RewardManager:
     """A mix with its processes running."""
 
     def __init__(self, mix: RewardMix) -> None:
         self._mix = mix
         self._processes = {name: RewardProcess(reward) for name, reward in mix.functions.items()}
 
-    def rewarded(self, cases: Sequence[Case], grades: Sequence[Grade]) -> list[Grade]:
+    def rewarded(self, cases: Sequence[RewardCase], grades: Sequence[Grade]) -> list[Grade]:
         """The grades with the mix's reward in place of their own. `correct` stays as it is."""
         scores = {name: process.scores(cases) for name, process in self._processes.items()}
         return [
@@ -111,7 +111,7 @@ class Rewarder:
         for process in self._processes.values():
             process.close()
 
-    def _mixed(self, case: Case, grade: Grade, scores: Mapping[str, Score]) -> Grade:
+    def _mixed(self, case: RewardCase, grade: Grade, scores: Mapping[str, RewardScore]) -> Grade:
         values = {name: score.value for name, score in scores.items() if score.value is not None}
         if not values and not self._mix.grader_weight:
             functions = ", ".join(str(reward.function) for reward in self._mix.functions.values())
@@ -127,6 +127,6 @@ class Rewarder:
         )
 
 
-def places(cases: Sequence[Case]) -> str:
+def describe_rows(cases: Sequence[RewardCase]) -> str:
     first, *others = dict.fromkeys(case.place for case in cases)
     return f"a batch of {len(others) + 1} rows that starts with {first}" if others else first

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from itertools import islice, takewhile
 from typing import TypeVar
 
-from rewards.latex.spelling import FUNCTIONS
-from rewards.latex.tokens import is_number, is_word
-from rewards.latex.tree import DOTS, Node, UndecidedError, number, variable
+from rewards.math.tokens import FUNCTIONS, is_number, is_word
+from rewards.math.tree import DOTS, Node, UndecidedError, number, variable
 
 MAX_DEPTH = 24
 

@@ -1,0 +1,79 @@
+"""A child process that answers requests one at a time, and the loop that runs inside it."""
+
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rewards.process_tree import KILL_ALL, with_reaper
+
+
+class ChildDiedError(Exception):
+    """The child ended before it replied. `status` is negative for a signal."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__(f"the process ended with status {status}")
+        self.status = status
+
+
+class ChildProcess:
+    """Runs `python -m module`, which calls `serve`. It is for one thread at a time.
+
+    A user's code may start processes, or never return. With `supervise`, the child and all that it started
+    end when it dies, when it is closed, and when this process is killed.
+    """
+
+    def __init__(self, module: str, *, supervise: bool = False) -> None:
+        command = [sys.executable, "-P", "-m", module]
+        # -P and this path order keep a user's own rewards.py from hiding the package.
+        paths = [str(Path(__file__).resolve().parents[1]), os.environ.get("PYTHONPATH")]
+        self.process = subprocess.Popen(
+            with_reaper(command) if supervise else command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))},
+            start_new_session=True,  # Ctrl-C is the parent's to handle
+        )
+        end_with = KILL_ALL if supervise else signal.SIGKILL
+        self.close = weakref.finalize(self, _end, self.process, os.getpid(), end_with)
+
+    def is_alive(self) -> bool:
+        return self.process.poll() is None
+
+    def ask(self, request: object) -> Any:
+        assert self.process.stdin
+        assert self.process.stdout
+        try:
+            self.process.stdin.write(pickle.dumps(request))
+            self.process.stdin.flush()
+            return pickle.load(self.process.stdout)
+        except (BrokenPipeError, EOFError):
+            raise ChildDiedError(self.process.wait()) from None
+        except BaseException:
+            self.close()  # after an interrupt, a late reply would answer the next request
+            raise
+
+
+def _end(process: subprocess.Popen[bytes], owner: int, end_with: int) -> None:
+    if os.getpid() == owner:
+        with contextlib.suppress(BrokenPipeError), process:
+            process.send_signal(end_with)
+
+
+def serve(answer: Callable[[Any], object]) -> None:
+    """Replies until standard input closes, as it does when the parent dies."""
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # an orphan ends without a traceback
+    # Whatever the work prints or reads must miss the pipes.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    while requests.peek(1):
+        replies.write(pickle.dumps(answer(pickle.load(requests))))
+        replies.flush()
