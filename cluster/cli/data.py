@@ -110,12 +110,12 @@ def check(
     from benchmarks.data.checks.report import check_data
     from benchmarks.data.writing import as_json
     from cluster.recipes.files import load_recipe
-    from cluster.recipes.schema import Rollout
+    from cluster.recipes.training import RolloutConfig
 
     if not files:
         raise UsageError("Name something to check, as in `retainrl data check train.jsonl --against aime25`.")
     if max_prompt_tokens is None:
-        max_prompt_tokens = (load_recipe(recipe).rollout if recipe else Rollout()).max_prompt_tokens
+        max_prompt_tokens = (load_recipe(recipe).rollout if recipe else RolloutConfig()).max_prompt_tokens
     if max_prompt_tokens < 1:
         raise UsageError(f"--max-prompt-tokens cannot be {max_prompt_tokens}. Give 1 or more.")
 
@@ -255,12 +255,12 @@ def _prompt_builder(
     """Builds prompts as training does. This is all that needs the model libraries."""
     from cluster.jobs.prompts import training_style
     from cluster.recipes.files import load_recipe
-    from cluster.recipes.inherited import own_recipe
+    from cluster.recipes.inherited import recipe_from_overrides
     from sampling.models import ModelSource
     from sampling.prompts import build_prompts
     from sampling.tokenizer import Tokenizer
 
-    own = load_recipe(recipe, overrides) if recipe else own_recipe(overrides)
+    own = load_recipe(recipe, overrides) if recipe else recipe_from_overrides(overrides)
     source, style = ModelSource(model or own.model, own.model_args), training_style(own)
     try:
         tokenizer = Tokenizer(source)

@@ -47,7 +47,7 @@ def pairs(
         Chooses the edits and the order of the pairs.
     """
     from cluster.jobs.pairs.job import GRAPH, Order, make_pairs
-    from cluster.recipes.inherited import own_recipe, split_overrides
+    from cluster.recipes.inherited import recipe_from_overrides, split_overrides
 
     if print_graph:
         print(GRAPH.read_text(encoding="utf-8"), end="")
@@ -59,6 +59,6 @@ def pairs(
     if limit is not None and limit < 1:
         raise UsageError(f"--limit cannot be {limit}. Give 1 or more.")
     sources, overrides = split_overrides(theorems)
-    recipe = own_recipe([*overrides, *([] if seed is None else [f"seed={seed}"])])
+    recipe = recipe_from_overrides([*overrides, *([] if seed is None else [f"seed={seed}"])])
     method = method or ("model" if recipe.writer else "rules")
     print(make_pairs(Order(sources, method, keep_unverified, graph or GRAPH, column, limit), recipe, out))

@@ -49,7 +49,7 @@ class Analysis:
     def checked(self) -> tuple["Options", "Grading"]:
         from benchmarks.report.options import Options
         from benchmarks.samples.grading import Grading
-        from rewards.grading import GRADERS
+        from rewards.graders import GRADERS
 
         if not 0 < self.base_rate < 1:
             raise UsageError(

@@ -96,7 +96,7 @@ def evaluate(
     from cluster.jobs.evaluate import job
     from cluster.jobs.evaluate.run_benchmarks import check_run_benchmarks
     from cluster.jobs.prompt_inheritance import overridden_keys, task_of_run
-    from cluster.recipes.inherited import eval_recipe, never_inherited, split_overrides
+    from cluster.recipes.inherited import command_only_recipe, eval_recipe, split_overrides
     from sampling.checkpoints.finding import open_sources
 
     if variant and not protocol:
@@ -106,7 +106,7 @@ def evaluate(
     overrides += more
     flags = {"temperature": 0, "samples": 1} if greedy else {}
     flags |= {} if samples is None else {"samples": samples}
-    opened = open_sources(names, base, pool, never_inherited(overrides).model_args.get("revision"))
+    opened = open_sources(names, base, pool, command_only_recipe(overrides).model_args.get("revision"))
     recipe = eval_recipe(opened, overrides, files, flags)
     run = next((source for source in opened if source.recipe_file), None)
     if run and not files:
@@ -132,10 +132,10 @@ def infer(*sources: str, data: str, out: str, choosing: Choosing = _USUAL) -> No
     from benchmarks.data.problems import first_problems, read_problems
     from cluster.jobs.infer import job
     from cluster.jobs.infer.checkpoint_pool import open_pool
-    from cluster.recipes.inherited import never_inherited, split_overrides
+    from cluster.recipes.inherited import command_only_recipe, split_overrides
 
     names, overrides = split_overrides(sources)
-    pool, own = open_pool(names, overrides, choosing), never_inherited(overrides)
+    pool, own = open_pool(names, overrides, choosing), command_only_recipe(overrides)
     grader = pool.recipe.grader(own.data.grader)
     problems = read_problems(data, grader, own.data.columns, need_gold=False, prefix="data.")
     print(job.infer(pool, first_problems(problems, own.eval.limit), out))

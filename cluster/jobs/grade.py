@@ -18,12 +18,12 @@ from benchmarks.data.rows import Row, batched, iter_rows
 from benchmarks.data.writing import check_writable, write_rows
 from benchmarks.samples.grading import NO_VALUE
 from benchmarks.samples.spreadsheet_rows import with_kinds
-from rewards.answer_format import prompt_of
-from rewards.custom import Case, Reward, RewardProcess
-from rewards.grading import Grade, grade_all, read_answer
-from rewards.maths import is_placeholder
+from rewards.custom.mix import RewardCase, RewardProcess, RewardSpec
+from rewards.custom.user_code import RewardError, UserFunction
+from rewards.extraction import prompt_of
+from rewards.graders import Grade, grade_all, read_answer
+from rewards.math.grader import is_placeholder
 from rewards.reasoning import stored_reply
-from rewards.user_code import RewardError, UserFunction
 from sampling.records.errors import UsageError
 from sampling.run.outputs import Outputs
 
@@ -99,7 +99,7 @@ def grade_file(file: str, out: Path, grader: str | None, columns: Mapping[str, s
             if grader is not None and not function:
                 check_grader(grader)
             names, row_count = _find_columns(file, columns, needs_gold=function is None)
-            process = stack.enter_context(closing(RewardProcess(Reward(function)))) if function else None
+            process = stack.enter_context(closing(RewardProcess(RewardSpec(function)))) if function else None
             entries = (
                 _entry(file, row, names, grader, bool(function))
                 if kind == "sample"
@@ -218,7 +218,7 @@ def _function_grades(
 ) -> list[Grade]:
     """Grade with the user's function. A row is correct where it gives 1."""
     cases = [
-        Case(
+        RewardCase(
             f"{file}, {entry.row.place}",
             entry.row.values.get("prompt") or "",
             entry.reply(for_functions=True),

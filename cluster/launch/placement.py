@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cluster.launch.nodes import Node, counted, describe_gpus, fits, joined
-from cluster.recipes.hardware import Cluster
-from cluster.recipes.schema import Recipe
+from cluster.recipes.schema import ClusterConfig, Recipe
 from sampling.records.errors import UsageError
 
 Route = Literal["store", "broadcast", "ipc"]
@@ -96,7 +95,9 @@ def place(recipe: Recipe, nodes: Sequence[Node], grows: bool = False) -> Placeme
     raise UsageError(_misfit(recipe, cast, total))
 
 
-def seat_engines(cluster: Cluster, gpus: int, architectures: int, scorer: bool) -> tuple[str, list[int]]:
+def seat_engines(
+    cluster: ClusterConfig, gpus: int, architectures: int, scorer: bool
+) -> tuple[str, list[int]]:
     """For a job that only samples: the device, and the bundle of each engine and then of a scoring model.
 
     Unless the recipe gives a number, every GPU is used. Where there are too few, some are shared.
@@ -118,7 +119,7 @@ def share_of(amounts: Sequence[int], at_once: int) -> int:
     return max(1, min(having) // math.ceil(at_once / len(having)))
 
 
-def _device(cluster: Cluster, gpus: int) -> str:
+def _device(cluster: ClusterConfig, gpus: int) -> str:
     return ("cuda" if gpus else "cpu") if cluster.device == "auto" else cluster.device
 
 
@@ -153,7 +154,7 @@ def _cast(recipe: Recipe, room: Sequence[int], colocated: bool) -> _Cast:
     return _Cast(learners, workers, cluster.evaluators, width, colocated)
 
 
-def _on_gpus(cluster: Cluster, cast: _Cast, bundles: Sequence[int], nodes: Sequence[Node]) -> Placement:
+def _on_gpus(cluster: ClusterConfig, cast: _Cast, bundles: Sequence[int], nodes: Sequence[Node]) -> Placement:
     places = [(bundle, gpu) for bundle, size in enumerate(bundles) for gpu in range(size)]
     cores = [node.cpus // min(node.gpus, len(places)) for node in nodes if node.gpus]
     threads = max(1, min(cores, default=1))
@@ -198,7 +199,7 @@ def _on_cpus(recipe: Recipe, nodes: Sequence[Node]) -> Placement:
     )
 
 
-def _route(cluster: Cluster, device: str, cast: _Cast) -> Route:
+def _route(cluster: ClusterConfig, device: str, cast: _Cast) -> Route:
     """The routes that can work are listed best first."""
     possible: tuple[Route, ...]
     if device == "cpu":

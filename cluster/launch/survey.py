@@ -11,13 +11,13 @@ from ray.autoscaler.v2.utils import is_autoscaler_v2
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
 from cluster.launch.nodes import Node
-from cluster.recipes.hardware import Cluster
+from cluster.recipes.schema import ClusterConfig
 
 # A job that has to fail does so within a minute, but a new node takes many to boot.
 _PATIENCE, _AUTOSCALING_PATIENCE = 45, 900
 
 
-def survey(cluster: Cluster) -> list[Node]:
+def survey(cluster: ClusterConfig) -> list[Node]:
     """The live nodes, with only the GPUs that this recipe may use."""
     nodes = _nodes()
     if not (any(node.gpus for node in nodes) and may_use_gpus(cluster)):
@@ -28,7 +28,7 @@ def survey(cluster: Cluster) -> list[Node]:
     return nodes
 
 
-def may_use_gpus(cluster: Cluster) -> bool:
+def may_use_gpus(cluster: ClusterConfig) -> bool:
     if cluster.device != "auto":
         return cluster.device == "cuda"
     import torch
@@ -36,11 +36,11 @@ def may_use_gpus(cluster: Cluster) -> bool:
     return bool(torch.version.cuda)
 
 
-def patience(cluster: Cluster) -> int:
+def patience(cluster: ClusterConfig) -> int:
     return cluster.wait_seconds or (_AUTOSCALING_PATIENCE if _autoscales() else _PATIENCE)
 
 
-def may_grow(cluster: Cluster) -> bool:
+def may_grow(cluster: ClusterConfig) -> bool:
     """Nodes also join by hand or from a batch system, which only the user can know."""
     return cluster.wait_seconds is not None or _autoscales()
 

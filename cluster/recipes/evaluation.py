@@ -1,86 +1,107 @@
-"""The recipe's `eval` and `guard` sections."""
+"""The recipe's `eval` and `guard` sections, and the benchmarks that they list."""
 
 import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, field_serializer
 
-from cluster.recipes.data import Columns, GraderName
-from cluster.recipes.fields import Amount, Count, Section, Share, Text
-from cluster.recipes.prompting import PromptKeys
+from cluster.recipes.data import BenchmarkPromptConfig
+from cluster.recipes.fields import (
+    Columns,
+    ConfigSection,
+    GraderName,
+    NonNegativeFloat,
+    PositiveInt,
+    Text,
+    TopP,
+)
 
 
-def _benchmark_name(name: str) -> str:
+def _check_benchmark_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.+@ -]{0,99}", name):
         raise ValueError("this name becomes a file name; use letters, digits, - and _")
     return name
 
 
-class BenchmarkSource(Section):
+class BenchmarkConfig(ConfigSection):
+    """One benchmark: its problems, and any settings in which it differs from the `eval` section."""
+
     data: Text
-    """A file of problems, or a built-in set."""
+    """The benchmark's problems: a file, or the name of a built-in set."""
     grader: GraderName = "auto"
-    """For rows that name no grader."""
+    """The grader for rows that do not name one. `auto` chooses it from each row's gold answer."""
     columns: Columns | None = None
-    """In place of `data.columns`."""
-    prompt: PromptKeys | None = None
-    """Keys of `prompt` for this benchmark. Those that it leaves out are [inherited or not](#prompts)."""
-    samples: Count | None = None
-    """In place of `eval.samples`."""
-    temperature: Amount | None = None
-    """In place of `eval.temperature`."""
-    top_p: Share | None = None
-    """In place of `eval.top_p`."""
-    max_new_tokens: Count | None = None
-    """In place of `eval.max_new_tokens`."""
-    limit: Count | None = None
-    """In place of `eval.limit`."""
+    """The column names of this benchmark's file. `null` uses `data.columns`."""
+    prompt: BenchmarkPromptConfig | None = None
+    """Keys of `prompt` for this benchmark alone. Those that it leaves out
+    [may be inherited from training](recipes.md#what-a-benchmark-inherits)."""
+    samples: PositiveInt | None = None
+    """Overrides `eval.samples` for this benchmark."""
+    temperature: NonNegativeFloat | None = None
+    """Overrides `eval.temperature` for this benchmark."""
+    top_p: TopP | None = None
+    """Overrides `eval.top_p` for this benchmark."""
+    max_new_tokens: PositiveInt | None = None
+    """Overrides `eval.max_new_tokens` for this benchmark."""
+    limit: PositiveInt | None = None
+    """Overrides `eval.limit` for this benchmark."""
     likelihood: Literal["auto", "arc", "hellaswag", "mmlu", "winogrande", "sentinel"] | None = "auto"
-    """Generate nothing, and take the likeliest option, asked as in this benchmark. `auto` does so for the
-    built-in names of those benchmarks."""
+    """Answer multiple choice with the option of highest log-likelihood, without generating. The value names
+    the benchmark whose prompt format to use. `auto` does this only for those built-in benchmarks."""
     per_character: bool = False
-    """Divide an option's log-likelihood by its length, as `acc_norm` does."""
+    """Divide each option's log-likelihood by its length in characters, as `acc_norm` does."""
 
     @field_serializer("prompt")
-    def _only_given_keys(self, prompt: PromptKeys | None) -> dict[str, Any] | None:
-        """A key that is left out may be inherited, so it must not be saved with its default."""
+    def _dump_only_given_keys(self, prompt: BenchmarkPromptConfig | None) -> dict[str, Any] | None:
+        """Save no defaults, since a key that is left out may be inherited and one that is given is not."""
         return prompt.model_dump(exclude_unset=True) if prompt else None
 
 
-BenchmarkName = Annotated[str, AfterValidator(_benchmark_name)]
-Benchmarks = dict[BenchmarkName, BenchmarkSource]
+BenchmarkName = Annotated[str, AfterValidator(_check_benchmark_name)]
+BenchmarkConfigs = dict[BenchmarkName, BenchmarkConfig]
 
 
-class Eval(Section):
-    benchmarks: Benchmarks = {}
-    """By name: a file, a built-in set, or a table of the keys below."""
-    samples: Count = 4
-    """Completions of each problem, from the base model and from each checkpoint."""
-    temperature: Amount = 0.6
-    """0 is greedy."""
-    top_p: Share = 0.95
-    """Nucleus sampling."""
-    max_new_tokens: Count | None = None
-    """`null` means `rollout.max_new_tokens`, or at least 512 for a benchmark of [another task](#prompts)."""
-    limit: Count | None = None
-    """Only the first so many problems of each benchmark, with groups kept whole."""
+class EvalConfig(ConfigSection):
+    """The `eval` section: what the base model and each checkpoint are measured on."""
+
+    benchmarks: BenchmarkConfigs = {}
+    """The benchmarks, by name. Each is a file, a built-in set, or a table of the keys below."""
+    samples: PositiveInt = 4
+    """Completions to sample for each problem, from the base model and from each checkpoint."""
+    temperature: NonNegativeFloat = 0.6
+    """The sampling temperature in evaluation. 0 is greedy."""
+    top_p: TopP = 0.95
+    """The top-p in evaluation, for nucleus sampling."""
+    max_new_tokens: PositiveInt | None = None
+    """The length limit of a completion. `null` uses `rollout.max_new_tokens`, raised to at least 512 for a
+    benchmark of [another task than training's](recipes.md#what-a-benchmark-inherits)."""
+    limit: PositiveInt | None = None
+    """Use only this many problems from the start of each benchmark. Groups of related problems stay whole."""
 
 
-class Guard(Section):
-    benchmarks: Annotated[Benchmarks, Field(min_length=1)]
-    """What the model must not get worse at. They are given, and sampled, as `eval.benchmarks` are."""
-    every: Count = 24
-    """Steps between looks. The last step has one too."""
-    tolerance: Annotated[Amount, Field(lt=1)] = 0.05
-    """The drop in accuracy to put up with, as a fraction."""
+class GuardConfig(ConfigSection):
+    """The `guard` section: checks during training that the model is not getting worse at other things."""
+
+    benchmarks: Annotated[BenchmarkConfigs, Field(min_length=1)]
+    """The benchmarks that the model must not get worse at. They take the same keys as `eval.benchmarks`, and
+    are sampled in the same way."""
+    every: PositiveInt = 24
+    """Training steps between guard checks. The last step is always checked."""
+    tolerance: Annotated[NonNegativeFloat, Field(lt=1)] = 0.05
+    """The largest acceptable drop in accuracy, as a fraction: 0.05 is five points."""
     on_regression: Literal["warn", "stop", "rollback"] = "warn"
-    """What to do about a larger drop that is significant."""
-    rollbacks: Count = 3
-    """After so many, the next regression stops the run."""
-    kl_factor: Annotated[Amount, Field(ge=1)] = 4
+    """What to do when a check finds a statistically significant drop that is larger than `tolerance`."""
+    rollbacks: PositiveInt = 3
+    """The most rollbacks in a run. The next regression after them stops it."""
+    kl_factor: Annotated[NonNegativeFloat, Field(ge=1)] = 4
     """Each rollback multiplies `train.kl` by this."""
-    more_replay: Amount = 1
+    more_replay: NonNegativeFloat = 1
     """Each rollback adds this to `train.replay.weight`."""
 
     def steps(self, last: int) -> set[int]:
+        """Return the steps that are followed by a guard check, in a run of `last` steps."""
         return {*range(self.every, last, self.every), last}
+
+
+from cluster.recipes.evaluation import BenchmarkConfig as BenchmarkSource  # noqa  # fmt: skip  # isort: skip  FORWARD
+from cluster.recipes.evaluation import EvalConfig as Eval  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -1,131 +1,141 @@
-"""The recipe's keys. Each is documented where it is declared, and docs/recipes.md is generated from that."""
+"""`Recipe`, the whole configuration of a job, and its `cluster` and `track` sections.
+
+Each key is documented where it is declared, and docs/reference/recipe-keys.md is generated from that.
+"""
 
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
-from cluster.recipes.consultants import Judge
-from cluster.recipes.data import Data
-from cluster.recipes.evaluation import Eval, Guard
-from cluster.recipes.fields import Count, Section, Table, Text, Whole
-from cluster.recipes.hardware import Cluster
-from cluster.recipes.pairing import Reviewer, Writer
-from cluster.recipes.prompting import Prompting
-from cluster.recipes.rewards import Rewards
-from cluster.recipes.training import Teacher, Train
+from cluster.recipes.data import DataConfig, PromptConfig
+from cluster.recipes.evaluation import EvalConfig, GuardConfig
+from cluster.recipes.fields import ConfigSection, NonNegativeInt, PositiveInt, Table, Text
+from cluster.recipes.model_clients import JudgeConfig, ReviewerConfig, TeacherConfig, WriterConfig
+from cluster.recipes.rewards import RewardsConfig
+from cluster.recipes.training import CheckpointsConfig, RolloutConfig, TrainConfig
 from sampling.run.remote.folder import is_url
 
 
-def _place(value: Any) -> Path | str:
+def _path_or_url(value: Any) -> Path | str:
     if not isinstance(value, str | Path) or not value:
         raise ValueError("it should be a folder or a URL")
     return value if is_url(value) else Path(value)
 
 
-class Rollout(Section):
-    engine: Literal["auto", "vllm", "transformers"] = "auto"
-    """`auto` takes vLLM where the installed build fits the device."""
-    samples: Annotated[int, Field(ge=2)] = 8
-    """Completions of each prompt. GRPO learns from the differences between them."""
-    temperature: Annotated[float, Field(ge=0.01)] = 1.0
-    """For sampling, and for the learner's log-probabilities. Top-p is always 1 in training."""
-    max_prompt_tokens: Count = 1024
-    """Longer training prompts are counted and left out."""
-    max_new_tokens: Count = 512
-    """A completion is cut off here."""
-    staleness: Annotated[Whole, Field(le=16)] = 0
-    """Sample ahead while the learner works, with weights up to so many steps old. 0 takes turns."""
-    batch_prompts: Count | None = None
-    """How many a free worker takes at a time. `null` is an even share, up to what fills an engine."""
-    save_every: Count | None = None
-    """Write the completions of every so many steps to `rollouts/`, for reading."""
-    vllm: Table = {}
-    """Passed to `vllm.LLM`."""
+class ClusterConfig(ConfigSection):
+    """The `cluster` section: how many actors there are, and how they share the hardware."""
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where the models run. `auto` uses GPUs if Ray has any and torch was built for CUDA."""
+    learners: PositiveInt | None = None
+    """The number of training processes (DeepSpeed ranks), each with one GPU. `null` is chosen from the free
+    GPUs, and is 1 on CPUs."""
+    rollout_workers: PositiveInt | None = None
+    """The number of inference engines that sample for training. `null` is chosen from the free GPUs, and is
+    1 on CPUs."""
+    evaluators: NonNegativeInt = 0
+    """The number of extra engines that evaluate checkpoints while training goes on. With 0, the rollout
+    workers evaluate too."""
+    tensor_parallel: PositiveInt = 1
+    """The number of GPUs for each engine. They must be on one node."""
+    colocate: bool | None = None
+    """Put the rollout workers on the learners' GPUs, where they take turns. `null`
+    [decides from the other keys](placement.md#defaults)."""
+    weight_transfer: Literal["auto", "store", "broadcast", "ipc"] = "auto"
+    """How new weights reach the engines: through Ray's object store, by a collective broadcast, or by CUDA
+    IPC. `auto` is `store` on CPUs, `ipc` on shared GPUs, and otherwise `broadcast`."""
+    wait_seconds: PositiveInt | None = None
+    """Seconds to wait for GPUs to come free or for nodes to join. `null` is 45, or 900 with an autoscaler."""
+    hang_seconds: PositiveInt = 150
+    """Replace an actor that is frozen for this many seconds, or is in a call for as long without using its
+    CPU, GPU or disk. One that is still loading its model gets twelve times as long."""
+    zero: Annotated[NonNegativeInt, Field(le=3)] | None = None
+    """The ZeRO stage: 1 shards the optimiser, 2 also the gradients, and 3 also the weights. `null` is 2 or 3
+    on GPUs, chosen to fit, and 0 on CPUs."""
+    check_fit: bool = True
+    """Refuse to start a run that [the plan](placement.md#plan) says would not fit in memory or on disk."""
 
 
-class Checkpoints(Section):
-    STATE_SECONDS: ClassVar[int] = 600
+class TrackConfig(ConfigSection):
+    """The `track` section: the experiment trackers that get a run's metrics."""
 
-    count: Count | None = None
-    """This many, evenly spaced. 8 if neither key is given."""
-    every: Count | None = None
-    """One every so many steps, in place of `count`. The last step always has one."""
-    best: Text | None = None
-    """One of `eval.benchmarks`. The checkpoint that is most accurate on it is kept, and is `RUN:best`."""
-    keep: Count | None = None
-    """Delete all but so many of the newest, once they have been evaluated. `null` keeps them all."""
-    state_every: Count | None = None
-    """Steps between saves of the state alone, for resuming. `null` saves it about every 10 minutes."""
-
-    @model_validator(mode="after")
-    def _one_or_the_other(self) -> Self:
-        if self.count and self.every:
-            raise ValueError("give count or every, not both; checkpoints.count=null clears the first")
-        return self
-
-    def steps(self, last: int) -> set[int]:
-        if self.every:
-            return {*range(self.every, last, self.every), last}
-        count = min(self.count or 8, last)
-        return {last * number // count for number in range(1, count + 1)}
-
-
-class Track(Section):
     tensorboard: bool = False
-    """Write the metrics to `tensorboard/` in the run. It needs the `tensorboard` extra."""
+    """Write the metrics to `tensorboard/` in the run. This needs the `tensorboard` extra."""
     wandb: Table | None = None
-    """Send them to Weights & Biases: `{}`, or arguments for `wandb.init`. It needs the `wandb` extra."""
+    """Send the metrics to Weights & Biases: `{}`, or arguments for `wandb.init`. This needs the `wandb`
+    extra."""
 
 
-class Recipe(Section):
-    UNUSED: ClassVar[frozenset[str]] = frozenset()  # sections that its own job has no use for
+class Recipe(ConfigSection):
+    """The validated, immutable configuration of a job. `load_recipe` makes one from YAML."""
+
+    UNUSED: ClassVar[frozenset[str]] = frozenset()  # the sections that this kind of recipe ignores
 
     model: Text
-    """A hub name, or a folder, which may be at a URL."""
+    """The model to start from: a hub name, or a folder, which may be at a URL."""
     model_args: Table = {}
-    """Passed to `from_pretrained`. vLLM gets `revision`, `trust_remote_code` and configuration changes."""
-    out: Annotated[Path | str, PlainValidator(_place), PlainSerializer(str, when_used="json")]
+    """Arguments for `from_pretrained`. Of these, vLLM gets `revision`, `trust_remote_code` and any changes to
+    the model's configuration."""
+    out: Annotated[Path | str, PlainValidator(_path_or_url), PlainSerializer(str, when_used="json")]
     """The run directory: a folder or an fsspec URL. By default `runs/NAME`, for a recipe called NAME."""
-    seed: Annotated[Whole, Field(lt=2**63)] = 0
-    """Decides the order of the data and every sample."""
-    data: Data
-    rewards: Rewards = Rewards()
-    prompt: Prompting = Prompting()
-    train: Train = Train()
-    rollout: Rollout = Rollout()
-    checkpoints: Checkpoints = Checkpoints()
-    eval: Eval = Eval()
-    guard: Guard | None = None
-    """[Watches for damage](guard.md) during training: a table of the keys below."""
-    teacher: Teacher | None = None
-    """Where sft and distill get their replies: a table of the keys below."""
-    judge: Judge | None = None
-    """Who marks the replies in [`eval --protocol brokenarxiv`](brokenarxiv.md): a table of the keys below."""
-    writer: Writer | None = None
-    """Edits theorems for [`pairs`](pairs.md), or writes [facts and questions](facts.md): a table as below."""
-    reviewer: Reviewer | None = None
-    """The model that checks its work: a table of the keys below."""
-    track: Track = Track()
-    cluster: Cluster = Cluster()
+    seed: Annotated[NonNegativeInt, Field(lt=2**63)] = 0
+    """The random seed, which decides the order of the data and every sample."""
+    data: DataConfig
+    rewards: RewardsConfig = RewardsConfig()
+    prompt: PromptConfig = PromptConfig()
+    train: TrainConfig = TrainConfig()
+    rollout: RolloutConfig = RolloutConfig()
+    checkpoints: CheckpointsConfig = CheckpointsConfig()
+    eval: EvalConfig = EvalConfig()
+    guard: GuardConfig | None = None
+    """[Check for regressions](training.md#the-guard) during training: a table of the keys below."""
+    teacher: TeacherConfig | None = None
+    """The model that `sft` and `distill` get their replies from: a table of the keys below."""
+    judge: JudgeConfig | None = None
+    """The model that marks the replies in [`eval --protocol brokenarxiv`](evaluation.md#brokenarxiv): a table
+    of the keys below."""
+    writer: WriterConfig | None = None
+    """The model that edits theorems for [`pairs`](pairs.md), or writes
+    [facts and questions](teaching.md#facts) for `teach`: a table of the keys below."""
+    reviewer: ReviewerConfig | None = None
+    """The model that checks the writer's work: a table of the keys below."""
+    track: TrackConfig = TrackConfig()
+    cluster: ClusterConfig = ClusterConfig()
 
     @model_validator(mode="before")
     @classmethod
-    def _its_own_teacher(cls, raw: Any) -> Any:
+    def _default_teacher_to_model(cls, raw: Any) -> Any:
         teacher = raw.get("teacher") if isinstance(raw, dict) else None
         if isinstance(teacher, dict) and "model" in raw and not teacher.get("url"):
             return raw | {"teacher": {"model": raw["model"]} | teacher}
         return raw
 
-    def grader(self, own: str) -> str:
-        """What to read a file with, where the recipe or the command says `own`."""
-        return own
+    def grader(self, requested: str) -> str:
+        """Return the grader to read a file with, given the one that a key or a flag names."""
+        return requested
 
     @property
     def rolls_back(self) -> bool:
+        """Whether the guard answers a regression by rolling the run back."""
         return self.guard is not None and self.guard.on_regression == "rollback"
 
     def as_guard(self) -> Self:
-        """With the guard's benchmarks in place of `eval`'s, and all of their problems."""
+        """Return a copy whose `eval` section has the guard's benchmarks, with all of their problems."""
         changes = {"benchmarks": self.guard.benchmarks if self.guard else {}, "limit": None}
         return self.model_copy(update={"eval": self.eval.model_copy(update=changes)})
+
+    def zero_stage(self, device: str) -> int:
+        """Return `cluster.zero` or, if that is null, the default stage for the device and `train.offload`.
+
+        In bf16, stage 2 is the first that accumulates gradients in fp32. In fp32, stage 0 is the fastest.
+        """
+        if self.cluster.zero is not None:
+            return self.cluster.zero
+        preferred = 2 if device == "cuda" or self.train.offload else 0
+        return max(preferred, self.train.min_zero_stage)
+
+
+from cluster.recipes.training import CheckpointsConfig as Checkpoints  # noqa  # fmt: skip  # isort: skip  FORWARD
+from cluster.recipes.training import RolloutConfig as Rollout  # noqa  # fmt: skip  # isort: skip  FORWARD
+from cluster.recipes.schema import TrackConfig as Track  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -1,14 +1,21 @@
-"""The recipe's `train` section, and the teacher of a run that imitates."""
+"""The recipe's `train`, `rollout` and `checkpoints` sections."""
 
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from cluster.recipes.consultants import ModelClient
-from cluster.recipes.data import Columns
-from cluster.recipes.fields import Amount, Count, Section, Share, Table, Text, Whole
+from cluster.recipes.fields import (
+    Columns,
+    ConfigSection,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    Table,
+    Text,
+)
 from rl.schedule import MOST_KL
+from sampling.engines.registry import EngineChoice
 
 FunctionName = Annotated[Text, Field(pattern=r"\.py:\w+$")]
 
@@ -17,114 +24,141 @@ _METHOD_DEFAULTS: dict[str, dict[str, float]] = {
     "dapo": {"kl": 0, "resample": 3, "overlong_buffer": 0.2},
     **{method: {"kl": 0} for method in IMITATING},
 }
-_ONLY_WITH_REWARDS = ("clip", "mismatch_correction", "resample", "overlong_buffer", "advantage", "loss")
+_RL_ONLY_KEYS = ("clip", "mismatch_correction", "resample", "overlong_buffer", "advantage", "loss")
+# DeepSpeed can offload only what it shards.
+_MIN_ZERO_STAGE_FOR_OFFLOAD = {None: 0, "optimizer": 1, "all": 3}
 
 
-def _around_one(bounds: tuple[float, float]) -> tuple[float, float]:
+def _check_clip_range(bounds: tuple[float, float]) -> tuple[float, float]:
     if not bounds[0] < 1 < bounds[1]:
         raise ValueError("give the least and the greatest ratio, as in [0.8, 1.28]")
     return bounds
 
 
-class Lora(Section):
-    rank: Annotated[Count, Field(le=512)] = 16
-    """The rank of each layer's update."""
-    alpha: Annotated[Amount, Field(gt=0)] | None = None
-    """The update is scaled by alpha / rank. `null` is twice the rank."""
+class LoraConfig(ConfigSection):
+    """The shape of a LoRA adapter, under `train.lora` or `teach.lora`."""
+
+    rank: Annotated[PositiveInt, Field(le=512)] = 16
+    """The rank of the adapter's update to each layer."""
+    alpha: Annotated[NonNegativeFloat, Field(gt=0)] | None = None
+    """The adapter's update is scaled by alpha / rank. `null` is twice the rank."""
     targets: list[Text] = []
-    """Names of linear layers, such as `q_proj`. None means all but the output head."""
+    """The names of the linear layers to adapt, such as `q_proj`. An empty list means all but the output
+    head."""
 
 
-class Replay(Section):
+class ReplayConfig(ConfigSection):
+    """The `train.replay` section: supervised data that is mixed into every step, against forgetting."""
+
     data: Annotated[list[Text], Field(min_length=1)]
-    """General data to go on imitating. Rows with no reply get the starting model's own."""
+    """The sources of the rows to replay. For a row with no reply, the starting model's reply is used."""
     columns: Columns = {}
-    """As `data.columns`, for these files."""
+    """As `data.columns`, for the replay files."""
     reply: Text | None = None
-    """As `data.reply`, for these files."""
-    rows_per_step: Count = 8
-    """Replayed in each step."""
-    weight: Amount = 1
-    """Of their cross-entropy in the loss. With 0, replay begins when the guard first rolls back."""
+    """As `data.reply`, for the replay files."""
+    rows_per_step: PositiveInt = 8
+    """Rows to replay in each training step."""
+    weight: NonNegativeFloat = 1
+    """The weight of the replayed rows' cross-entropy in the loss. With 0, replay begins only when the guard
+    first rolls back."""
 
 
-class Train(Section):
+class TrainConfig(ConfigSection):
+    """The `train` section: the method, its hyperparameters, and the learner's use of memory."""
+
     method: Literal["grpo", "dr_grpo", "dapo", "rloo", "gspo", "cispo", "sft", "distill"] = "grpo"
-    """The [training method](methods.md)."""
-    steps: Count | None = 100
-    """Batches in all."""
-    epochs: Annotated[Amount, Field(gt=0)] | None = None
-    """Times through the data, in place of `steps`."""
-    prompts_per_step: Count = 32
-    """Prompts in a step, over all ranks."""
-    mini_batch_prompts: Count | None = None
-    """Prompts in one update. `null` makes one update of the whole step."""
-    passes: Count = 1
-    """Times through a step's mini-batches."""
-    lr: Amount = 1e-6
+    """The [training method](training.md#methods)."""
+    steps: PositiveInt | None = 100
+    """The number of training steps. Each takes one batch of `prompts_per_step` prompts."""
+    epochs: Annotated[NonNegativeFloat, Field(gt=0)] | None = None
+    """The length of the run in passes over the data, in place of `steps`."""
+    prompts_per_step: PositiveInt = 32
+    """The batch size in prompts, summed over all learners."""
+    mini_batch_prompts: PositiveInt | None = None
+    """Prompts in one optimiser update. `null` makes one update from the whole batch."""
+    passes: PositiveInt = 1
+    """How many times a step goes through its mini-batches, which PPO calls epochs."""
+    lr: NonNegativeFloat = 1e-6
     """AdamW's peak learning rate."""
     schedule: Literal["constant", "cosine", "linear"] = "constant"
-    """What the learning rate does after the warm-up."""
-    warmup_steps: Whole = 0
-    """Steps over which the learning rate rises."""
-    warmup_share: Annotated[Amount, Field(le=1)] = 0
-    """The same as a share of all the steps."""
-    kl: Amount = 0.001
-    """Weight of the KL to the starting model, which 0 saves running. 0 for dapo, sft and distill."""
-    kl_target: Annotated[Amount, Field(gt=0)] | None = None
-    """A KL, for each token, to hold the run near by raising that weight."""
-    entropy: Amount = 0
-    """Weight of the entropy bonus."""
-    clip: Annotated[tuple[Amount, Amount], AfterValidator(_around_one)] | None = None
-    """The least and the greatest ratio, in place of the method's own."""
+    """How the learning rate decays after the warm-up."""
+    warmup_steps: NonNegativeInt = 0
+    """Steps over which the learning rate rises to `lr`."""
+    warmup_share: Annotated[NonNegativeFloat, Field(le=1)] = 0
+    """The warm-up as a fraction of all steps, in place of `warmup_steps`."""
+    kl: NonNegativeFloat = 0.001
+    """The weight of the KL penalty against the starting model. With 0, no reference model is run. The default
+    is 0 for `dapo`, `sft` and `distill`."""
+    kl_target: Annotated[NonNegativeFloat, Field(gt=0)] | None = None
+    """A target for the KL per token. The penalty's weight is raised above `kl` to hold the run near it."""
+    entropy: NonNegativeFloat = 0
+    """The weight of the entropy bonus."""
+    clip: Annotated[tuple[NonNegativeFloat, NonNegativeFloat], AfterValidator(_check_clip_range)] | None = (
+        None
+    )
+    """The range to clip the importance ratio to, such as `[0.8, 1.28]`. `null` uses the method's own."""
     mismatch_correction: bool = False
-    """Weigh each token by the learner's probability over the engine's, up to 2."""
-    resample: Annotated[Whole, Field(le=100)] = 0
-    """Further batches that a step may sample, to replace rollouts with equal rewards. 3 for dapo."""
-    overlong_buffer: Annotated[Amount, Field(le=1)] = 0
-    """The last share of `rollout.max_new_tokens`, over which the reward falls by 1. 0.2 for dapo."""
+    """Truncated importance sampling: weigh each token by the learner's probability over the sampling
+    engine's, capped at 2."""
+    resample: Annotated[NonNegativeInt, Field(le=100)] = 0
+    """Dynamic sampling: the most extra batches that a step may sample, to replace rollout groups whose
+    rewards are all equal. The default is 3 for `dapo`."""
+    overlong_buffer: Annotated[NonNegativeFloat, Field(le=1)] = 0
+    """A length penalty: over this last fraction of `rollout.max_new_tokens`, the reward falls by up to 1. The
+    default is 0.2 for `dapo`."""
     advantage: FunctionName | None = None
-    """`file.py:function`, in place of the method's advantages."""
+    """Your own advantage estimator, as `file.py:function`, in place of the method's."""
     loss: FunctionName | None = None
-    """`file.py:function`, in place of the method's policy term."""
-    lora: Lora | None = None
-    """Train an adapter, and not the weights: a table of the keys below, or `{}`."""
-    replay: Replay | None = None
-    """A table of the keys below."""
-    micro_batch_tokens: Count | None = None
-    """Tokens in one pass through the learner, which bounds its memory. A longer sequence goes alone. `null`
-    [is chosen to fit](placement.md#settings-that-are-chosen), and is 4096 on CPUs."""
+    """Your own policy loss, as `file.py:function`, in place of the method's."""
+    lora: LoraConfig | None = None
+    """Train a LoRA adapter instead of all the weights: a table of the keys below, or `{}` for their
+    defaults."""
+    replay: ReplayConfig | None = None
+    """Mix supervised rows into every step, against forgetting: a table of the keys below."""
+    micro_batch_tokens: PositiveInt | None = None
+    """The most tokens in one forward and backward pass, which bounds the learner's memory. A longer sequence
+    gets a pass to itself. `null` [is chosen to fit](placement.md#settings-that-are-chosen), and is 4096 on
+    CPUs."""
     prefix_trees: bool = True
-    """Compute shared prefixes once. `false` gives the same update from padded batches."""
+    """Compute a prefix that several sequences share, such as their prompt, only once. `false` gives the same
+    update from padded batches."""
     gradient_checkpointing: bool | None = None
     """Recompute each layer in the backward pass: less memory, more time and the same update. `null` is chosen
     to fit."""
     offload_idle: bool | None = None
-    """Keep the optimiser in main memory between updates, and the KL reference between passes, which leaves
-    their room to activations and to the engine. `null` is chosen to fit."""
+    """Move the optimiser's state to main memory between updates, and the KL reference model between passes,
+    to leave more GPU memory for activations and the engine. `null` is chosen to fit."""
     offload: Literal["optimizer", "all"] | None = None
-    """Keep and step the optimiser in main memory (ZeRO 1 to 3), or keep the weights there as well (ZeRO 3).
-    `null` does so only if nothing else fits."""
+    """`optimizer` keeps and steps the optimiser in main memory (ZeRO 1 to 3), and `all` keeps the weights
+    there too (ZeRO 3). `null` offloads only if nothing else fits."""
     deepspeed: Table = {}
-    """Merged into DeepSpeed's configuration."""
+    """Settings to merge into DeepSpeed's configuration."""
 
     @property
     def imitates(self) -> bool:
+        """Whether the method is supervised: it trains on given replies, and not on rewards."""
         return self.method in IMITATING
 
+    @property
+    def min_zero_stage(self) -> int:
+        """The lowest ZeRO stage that supports `offload`."""
+        return _MIN_ZERO_STAGE_FOR_OFFLOAD[self.offload]
+
     def steps_over(self, rows: int) -> int:
+        """Return the length of the run in steps, for a training set of `rows` prompts."""
         return self.steps or math.ceil((self.epochs or 0) * rows / self.prompts_per_step)
 
     @model_validator(mode="before")
     @classmethod
-    def _dependent_defaults(cls, raw: Any) -> Any:
+    def _add_dependent_defaults(cls, raw: Any) -> Any:
+        """Fill in the method's own defaults, and drop the default of `steps` if `epochs` is given."""
         if not isinstance(raw, dict):
             return raw
         by_epochs = {"steps": None} if raw.get("epochs") else {}
         return _METHOD_DEFAULTS.get(str(raw.get("method")), {}) | by_epochs | raw
 
     @model_validator(mode="after")
-    def _work_together(self) -> Self:
+    def _check_keys_agree(self) -> Self:
         if bool(self.steps) == bool(self.epochs):
             raise ValueError("give either steps or epochs")
         if self.warmup_steps and self.warmup_share:
@@ -137,30 +171,81 @@ class Train(Section):
             raise ValueError(f"kl_target raises kl as far as {MOST_KL:g}, so give a kl below that")
         if self.clip and self.loss:
             raise ValueError("your own loss does its own clipping; drop clip")
-        if self.imitates and (used := [key for key in _ONLY_WITH_REWARDS if getattr(self, key)]):
+        if self.imitates and (used := [key for key in _RL_ONLY_KEYS if getattr(self, key)]):
             raise ValueError(f"{self.method} imitates given replies, so it has no use for {used[0]}")
         return self
 
 
 def without_method_defaults(train: dict[str, Any]) -> dict[str, Any]:
-    """A saved recipe spells out its method's defaults, which another method must not inherit."""
-    usual = {key: Train.model_fields[key].default for own in _METHOD_DEFAULTS.values() for key in own}
-    usual |= _METHOD_DEFAULTS.get(str(train.get("method")), {})
-    return {key: own for key, own in train.items() if key not in usual or own != usual[key]}
+    """Drop the keys of a raw `train` section that only repeat its method's defaults.
+
+    A saved recipe spells those out, and an override of `train.method` must not inherit them.
+    """
+    method_keys = {key for defaults in _METHOD_DEFAULTS.values() for key in defaults}
+    defaults = {key: TrainConfig.model_fields[key].default for key in method_keys}
+    defaults |= _METHOD_DEFAULTS.get(str(train.get("method")), {})
+    return {key: value for key, value in train.items() if key not in defaults or value != defaults[key]}
 
 
-class Teacher(ModelClient):
-    model: Text
-    """Whose right answers to imitate: a [SOURCE](sources.md), or a name at `url`. By default, `model`."""
-    samples: Count = 4
-    """Replies drawn for each problem, and for distill from each checkpoint."""
-    keep: Count = 1
-    """The most right replies of one problem to train on."""
-    temperature: Amount = 0.6
-    """0 is greedy."""
-    top_p: Share = 0.95
-    """Nucleus sampling."""
-    checkpoints: Annotated[Count, Field(ge=2)] = 8
-    """For distill: how many of the newest checkpoints make the pool."""
-    anchors: Amount = 1
-    """For distill: problems that the last checkpoint still solves, to rehearse for each that it forgot."""
+class RolloutConfig(ConfigSection):
+    """The `rollout` section: how completions are sampled for training."""
+
+    engine: EngineChoice = "auto"
+    """The inference engine. `auto` takes vLLM if the installed build suits the device."""
+    samples: Annotated[int, Field(ge=2)] = 8
+    """Rollouts for each prompt, which is GRPO's group size. It learns from the differences within a group."""
+    temperature: Annotated[float, Field(ge=0.01)] = 1.0
+    """The temperature for sampling, and for the learner's log-probabilities. Top-p is always 1 in
+    training."""
+    max_prompt_tokens: PositiveInt = 1024
+    """The length limit of a training prompt. Longer prompts are left out, and the run says how many."""
+    max_new_tokens: PositiveInt = 512
+    """The length limit of a completion, at which it is cut off."""
+    staleness: Annotated[NonNegativeInt, Field(le=16)] = 0
+    """Keep sampling while the learner trains, with weights that are up to this many steps old. With 0,
+    sampling and training take turns, and the run is on-policy."""
+    batch_prompts: PositiveInt | None = None
+    """How many prompts a free rollout worker takes at a time. `null` is an even share of the batch, up to
+    what fills an engine."""
+    save_every: PositiveInt | None = None
+    """Once in this many steps, write the step's completions to `rollouts/` in the run, for you to read."""
+    vllm: Table = {}
+    """Arguments for `vllm.LLM`."""
+
+
+class CheckpointsConfig(ConfigSection):
+    """The `checkpoints` section: when the model and the training state are saved, and which are kept."""
+
+    STATE_SECONDS: ClassVar[int] = 600  # between saves of the training state, without `state_every`
+    DEFAULT_COUNT: ClassVar[int] = 8
+
+    count: PositiveInt | None = None
+    """The number of checkpoints, evenly spaced over the run. It is 8 if neither this nor `every` is given."""
+    every: PositiveInt | None = None
+    """Steps between checkpoints, in place of `count`. The last step always has one."""
+    best: Text | None = None
+    """The name of one of `eval.benchmarks`. The checkpoint that is most accurate on it is always kept, and
+    can be named as `RUN:best`."""
+    keep: PositiveInt | None = None
+    """Keep only this many of the newest checkpoints. Older ones are deleted once they have been evaluated.
+    `null` keeps them all."""
+    state_every: PositiveInt | None = None
+    """Steps between saves of the training state that a run resumes from, in addition to those at
+    checkpoints. `null` saves it about every 10 minutes."""
+
+    @model_validator(mode="after")
+    def _check_count_or_every(self) -> Self:
+        if self.count and self.every:
+            raise ValueError("give count or every, not both; checkpoints.count=null clears the first")
+        return self
+
+    def steps(self, last: int) -> set[int]:
+        """Return the steps that are followed by a checkpoint, in a run of `last` steps."""
+        if self.every:
+            return {*range(self.every, last, self.every), last}
+        count = min(self.count or self.DEFAULT_COUNT, last)
+        return {last * number // count for number in range(1, count + 1)}
+
+
+from cluster.recipes.model_clients import TeacherConfig as Teacher  # noqa  # fmt: skip  # isort: skip  FORWARD
+from cluster.recipes.training import LoraConfig as Lora  # noqa  # fmt: skip  # isort: skip  FORWARD

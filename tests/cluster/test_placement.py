@@ -6,15 +6,15 @@ from hypothesis import strategies as st
 
 from cluster.launch.nodes import Node, fits
 from cluster.launch.placement import place, seat_engines
-from cluster.recipes.hardware import Cluster
-from cluster.recipes.inherited import own_recipe
+from cluster.recipes.inherited import recipe_from_overrides
+from cluster.recipes.schema import ClusterConfig
 from sampling.records.errors import UsageError
 
 
 def placed(keys, gpus, free=None, grows=False):
     words = [word if "." in word else f"cluster.{word}" for word in keys.split()]
     nodes = [Node(own, left, cpus=24) for own, left in zip(gpus, free or gpus, strict=True)]
-    return place(own_recipe(words), nodes, grows)
+    return place(recipe_from_overrides(words), nodes, grows)
 
 
 def gpus_of(seats):
@@ -140,9 +140,9 @@ def test_on_cpus_actors_share_the_cores_with_those_that_work_at_the_same_time(st
 def test_a_sampling_job_uses_every_gpu_and_shares_them_only_if_it_must(
     settings, gpus, architectures, scorer, seats
 ):
-    assert seat_engines(Cluster(**settings), gpus, architectures, scorer)[1] == seats
+    assert seat_engines(ClusterConfig(**settings), gpus, architectures, scorer)[1] == seats
 
 
 def test_more_engines_than_gpus_are_refused():
     with pytest.raises(UsageError, match="needs 3 GPUs, and Ray has 2"):
-        seat_engines(Cluster(evaluators=3), 2, 1, False)
+        seat_engines(ClusterConfig(evaluators=3), 2, 1, False)

@@ -8,7 +8,7 @@ from cluster import load_recipe, train
 from cluster.jobs.inputs import read_inputs
 from cluster.jobs.train.job import checked
 from cluster.launch.session import ray_session
-from cluster.recipes.conflicts import check_conflicts
+from cluster.recipes.errors import check_conflicts
 from cluster.recipes.files import SHIPPED
 from cluster.recipes.rewards import load_rewards
 from sampling.run.directory import RunDirectory

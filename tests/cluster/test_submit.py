@@ -27,7 +27,7 @@ from cluster.launch.submit.command import PATH_PARAMETERS, cluster_command
 from cluster.launch.submit.job import entrypoint, exit_status
 from cluster.launch.submit.uploads import LIMIT, Uploads
 from cluster.recipes.files import load_recipe
-from rewards.user_code import UserFunction
+from rewards.custom.user_code import UserFunction
 from sampling.records.errors import UsageError
 from sampling.run.directory import RunDirectory
 from tests.cluster.jobs import CHECKOUT, FORMAT_1, retainrl

@@ -9,7 +9,7 @@ from benchmarks.claims.brokenarxiv import INSTRUCTIONS, Rubric, paired, proof_pr
 from benchmarks.data.checks.faults import questions_as_claims
 from benchmarks.data.problems import first_problems, read_source
 from cluster.jobs.model_clients import check_consultants
-from cluster.recipes.consultants import Judge
+from cluster.recipes.model_clients import JudgeConfig
 from cluster.recipes.schema import Recipe
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
@@ -23,7 +23,7 @@ class Proving:
 
     recipe: Recipe
     problems: Mapping[str, Sequence[Problem]]
-    judge: Judge
+    judge: JudgeConfig
     rubric: Rubric
     notes: Sequence[str]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.data.sources import is_local
 from cluster.jobs.inputs import problems_digest, read_benchmark
 from cluster.jobs.prompt_inheritance import as_begun
-from cluster.recipes.files import overridden, saved_recipe
+from cluster.recipes.files import apply_overrides, saved_recipe
 from cluster.recipes.schema import Recipe
 from sampling.checkpoints.remote import fetch_samples
 from sampling.checkpoints.saved import Source
@@ -24,7 +24,7 @@ def check_run_benchmarks(source: Source, recipe: Recipe, overrides: Sequence[str
     """Refuse a benchmark that `recipe` inherited from the run, if it is a file that the run does not know."""
     assert source.recipe_file
     run = RunDirectory(source.recipe_file.parent)
-    given = (overridden({}, overrides).get("eval") or {}).get("benchmarks", {})
+    given = (apply_overrides({}, overrides).get("eval") or {}).get("benchmarks", {})
     for name, benchmark in recipe.eval.benchmarks.items():
         if "data" in given.get(name, {}) or not (
             is_local(benchmark.data) or benchmark.data.startswith("file:")

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from cluster.cli.temporal import Choosing
 from cluster.jobs.prompt_inheritance import overridden_keys
-from cluster.recipes.inherited import inherited_recipe, never_inherited
+from cluster.recipes.inherited import command_only_recipe, inherited_recipe
 from cluster.recipes.schema import Recipe
 from cluster.recipes.teaching import TeachRecipe
 from sampling.checkpoints.finding import open_sources
@@ -50,7 +50,7 @@ class CheckpointPool:
 
 def open_pool(sources: Sequence[str], overrides: Sequence[str], options: Choosing) -> CheckpointPool:
     """No model library is imported, unless there is a scoring model to check."""
-    model_args = never_inherited(overrides).model_args
+    model_args = command_only_recipe(overrides).model_args
     [source] = open_sources(sources, options.base, pool=True, revision=model_args.get("revision"))
     recipe, models = inherited_recipe([source], overrides), source.checkpoints
     t = options.t if options.t is not None else len(options.weights or ()) or min(len(models), _USUAL_T)

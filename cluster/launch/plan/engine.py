@@ -67,7 +67,7 @@ def engine_memory(
     beside = [Item("the process itself", processes, estimated=True)]
     asleep = Item("the resting engine", processes + graphs, estimated=True)
 
-    if engine == "transformers":
+    if engine != "vllm":
         cached = max(BATCH_TOKENS, rollout.samples * longest)
         cached = min(cached, recipe.train.prompts_per_step * rollout.samples * longest)
         needs.append(Item(f"KV cache of {cached:,} tokens", cached * per_token, estimated=True))

@@ -14,7 +14,7 @@ from cluster.launch.plan.machines import Machines
 from cluster.launch.plan.plan import Plan, make_plan
 from cluster.launch.plan.remedies import as_overrides, shortfalls
 from cluster.launch.plan.shape import shape_of
-from cluster.recipes.conflicts import check_conflicts
+from cluster.recipes.errors import check_conflicts
 from cluster.recipes.schema import Recipe
 from cluster.recipes.teaching import TeachRecipe
 from sampling.checkpoints.downloads import downloading

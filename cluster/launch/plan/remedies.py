@@ -12,7 +12,7 @@ from cluster.launch.plan.choices import OPTIONS, VLLM_SHARE_KEY, Settings, setti
 from cluster.launch.plan.learner import PROCESS, WIDTH
 from cluster.launch.plan.plan import Plan, make_plan
 from cluster.launch.plan.shape import shape_of
-from cluster.recipes.training import Lora
+from cluster.recipes.training import LoraConfig
 from sampling.models import ModelSource
 from sampling.records.errors import UsageError
 
@@ -60,7 +60,7 @@ def _can_load(plan: Plan) -> bool:
 
 def _remedy(plan: Plan, model: ModelSource) -> Settings | None:
     """Return the keys to override, or None if no combination of them is enough."""
-    recipe, setup, with_adapter = plan.asked, plan.setup, cache(lambda: shape_of(model, Lora()))
+    recipe, setup, with_adapter = plan.asked, plan.setup, cache(lambda: shape_of(model, LoraConfig()))
     alternatives = [[_Change(), *changes] for changes in _alternatives(plan)]
     for changes in sorted(product(*alternatives), key=lambda changes: sum(change.cost for change in changes)):
         keys = {key: value for change in changes for key, value in change.keys.items()}
@@ -82,7 +82,7 @@ def _alternatives(plan: Plan) -> Iterator[list[_Change]]:
     """Yield lists of changes, from each of which at most one is made."""
     recipe, placement, with_vllm = plan.asked, plan.setup.placement, plan.setup.engine == "vllm"
     if not recipe.train.lora:
-        yield [_Change(100, {"train.lora": Lora()})]
+        yield [_Change(100, {"train.lora": LoraConfig()})]
     if placement.device == "cpu":
         yield [_Change(2, {"train.micro_batch_tokens": 1024})]
         yield [_Change(3, {"train.gradient_checkpointing": True})]
@@ -100,4 +100,4 @@ def _alternatives(plan: Plan) -> Iterator[list[_Change]]:
 
 
 def _written(value: Any) -> str:
-    return "{}" if isinstance(value, Lora) else "null" if value is None else str(value).lower()
+    return "{}" if isinstance(value, LoraConfig) else "null" if value is None else str(value).lower()

@@ -5,7 +5,7 @@ from typing import Any
 
 from transformers import PreTrainedConfig
 
-from cluster.recipes.training import Lora
+from cluster.recipes.training import LoraConfig
 from rl import config as settings
 from sampling.models import ModelSource, obstacle_to_sharing
 from sampling.records.errors import UsageError
@@ -43,7 +43,7 @@ class Shape:
         return (layers or self.layers) * 2 * max(1, self.key_heads // tensor_parallel) * self.head_size
 
 
-def shape_of(model: ModelSource, lora: Lora | None) -> Shape:
+def shape_of(model: ModelSource, lora: LoraConfig | None) -> Shape:
     try:
         skeleton = model.skeleton()
     except (OSError, ValueError, TypeError, KeyError, ImportError) as error:

@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.data.rows import is_saved_set
 from benchmarks.data.sources import is_local
 from cluster.launch.submit.imports import with_imports
-from rewards.user_code import RewardError, UserFunction
+from rewards.custom.user_code import RewardError, UserFunction
 from sampling.records.errors import UsageError
 
 # Ray's dashboard takes requests of up to 100 MiB, and Parquet does not compress again.
