@@ -24,8 +24,8 @@ from benchmarks.facts.writer import ModelWriter
 from benchmarks.facts.writing import Order, fill
 from cluster.jobs.model_clients import writing
 from cluster.recipes.files import load_recipe
-from cluster.recipes.pairing import Reviewer, Writer
-from cluster.recipes.teaching import Lesson
+from cluster.recipes.model_clients import ReviewerConfig, WriterConfig
+from cluster.recipes.teaching import LessonConfig
 from rewards.text import contains_words
 from sampling.routing.terms import stems, telling
 from sampling.run.memo import ResponseCache
@@ -40,7 +40,7 @@ def main(*keys: str, model: str | None = None, facts: int = 2, replies: Path | N
     handbook = recipe.lessons[-1]
     if not model:
         return asyncio.run(_extraction(handbook, None, None))
-    roles = {"writer": Writer(model=model), "reviewer": Reviewer(model=model)}
+    roles = {"writer": WriterConfig(model=model), "reviewer": ReviewerConfig(model=model)}
     with (
         TemporaryDirectory() as folder,
         writing(roles, recipe, ResponseCache(replies or Path(folder)), 2048) as models,
@@ -56,7 +56,7 @@ def main(*keys: str, model: str | None = None, facts: int = 2, replies: Path | N
         return asyncio.run(everything())
 
 
-async def _extraction(lesson: Lesson, writer: Model | None, reviewer: Model | None) -> None:
+async def _extraction(lesson: LessonConfig, writer: Model | None, reviewer: Model | None) -> None:
     """A fact is found if its sentence gave its value, and whole if that came with a word of its subject."""
     found, table = (
         (await extract(read_document(lesson.document), writer, reviewer)).facts,
@@ -76,7 +76,7 @@ async def _extraction(lesson: Lesson, writer: Model | None, reviewer: Model | No
     )
 
 
-async def _review(lesson: Lesson, reviewer: Model) -> None:
+async def _review(lesson: LessonConfig, reviewer: Model) -> None:
     """Each of the panel's questions with its own fact, and with the next fact in the table."""
     table, panel = read_facts(lesson.facts), read_problems(lesson.panel, "word")
     places = {fact.value: place for place, fact in enumerate(table)}
@@ -88,7 +88,7 @@ async def _review(lesson: Lesson, reviewer: Model) -> None:
         print(f"Review: passed {passed} of {len(panel)} {name} questions.", flush=True)
 
 
-async def _writing(lesson: Lesson, count: int, writer: Model, reviewer: Model) -> None:
+async def _writing(lesson: LessonConfig, count: int, writer: Model, reviewer: Model) -> None:
     setting = Setting(table := read_facts(lesson.facts), read_document(lesson.document))
     orders = [Order(fact, kind, quota) for fact in table[:count] for kind, quota in QUOTAS.items()]
     await fill(orders, ModelWriter(writer, table, setting), reviewer, set())

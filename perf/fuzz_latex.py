@@ -26,7 +26,7 @@ import sympy
 
 from rewards.graders import equivalent
 from rewards.math.answers import parse_answer
-from rewards.math.grader import MAX_ANSWER_CHARACTERS, settle
+from rewards.math.grader import MAX_ANSWER_CHARACTERS, compare_in_process
 from rewards.math.tree import Node, UndecidedError, number
 from rewards.math.values import evaluate
 
@@ -93,6 +93,7 @@ class Expression:
     operands: tuple["Expression", ...] = ()
 
     def latex(self, rng: random.Random) -> str:
+        """Write the expression, with a random one of each operation's spellings."""
         if not self.operands:
             return self.head
         text = rng.choice(OPERATIONS[self.head][1]).replace("<0>", "\0").replace("<1>", "\1")
@@ -121,6 +122,7 @@ class Expression:
         return result
 
     def numerals(self) -> Iterator[Fraction]:
+        """Yield every number that is written in the expression."""
         if not self.operands and self.head not in SYMBOLS:
             yield Fraction(self.head)
         for operand in self.operands:
@@ -128,6 +130,7 @@ class Expression:
 
 
 def random_expression(rng: random.Random, depth: int, symbols: list[str]) -> Expression:
+    """Draw an expression of at most this depth, over small numbers and the given symbols."""
     if depth == 0 or rng.random() < 0.15:
         numerals = [rng.randint(0, 12), rng.randint(1, 4), rng.randint(13, 3000), rng.randint(1, 999) / 100]
         return Expression(rng.choice(symbols) if rng.random() < 0.4 else str(rng.choice(numerals)))
@@ -154,6 +157,7 @@ def changed(expression: Expression, rng: random.Random) -> Expression:
 
 @contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
+    """Raise `OutOfTime` within the block once it has used so much processor time."""
     signal.setitimer(signal.ITIMER_PROF, seconds)
     try:
         yield
@@ -162,6 +166,7 @@ def time_limit(seconds: float) -> Iterator[None]:
 
 
 def sympy_value(expression: Expression, point: dict[Any, Any]) -> Any:
+    """Return the value to 60 digits. Raise `Skipped` if SymPy fails or takes too long."""
     try:
         with time_limit(SYMPY_SECONDS):
             return expression.exact(point).evalf(60)
@@ -170,13 +175,15 @@ def sympy_value(expression: Expression, point: dict[Any, Any]) -> Any:
 
 
 def differ(a: Any, b: Any, tolerance: float) -> bool:
+    """Return whether two values differ by more than a relative tolerance."""
     return bool(abs(a - b) > tolerance * max(abs(a), abs(b)) and abs(a - b) > 1e-45)
 
 
 def graded(answer: str, gold: str, case: dict[str, str]) -> bool | None:
+    """Grade within the time limit, and record the pair in `case` for the report."""
     case.update(answer=answer, gold=gold)
     with time_limit(GRADER_SECONDS):
-        return settle(answer, gold)
+        return compare_in_process(answer, gold)
 
 
 def check_value(rng: random.Random, case: dict[str, str]) -> str | None:
@@ -248,7 +255,7 @@ def check_noise(rng: random.Random, case: dict[str, str]) -> str | None:
 
 CHECKS = [check_value, check_respelling, check_change, check_noise]
 # Real kinds of answer, for `check_noise` to damage.
-_KINDS = Path(__file__).parents[1] / "tests" / "rewards" / "kinds.txt"
+_KINDS = Path(__file__).parents[1] / "tests" / "rewards" / "math" / "kinds.txt"
 WRITTEN = [line.lstrip(" +-") for line in _KINDS.read_text("utf-8").splitlines()[2:] if line]
 
 
@@ -273,6 +280,7 @@ def _raise_out_of_time(*_: object) -> None:
 
 
 def main() -> int:
+    """Run cases until the time is up, and return the exit status."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=60, help="of wall time")
     parser.add_argument("--seed", type=int, default=0)

@@ -26,6 +26,7 @@ VERDICTS = 200_000
 
 
 def seconds(work: Callable[[], object]) -> float:
+    """Return the wall time that `work` takes."""
     gc.collect()  # or one side pays for what the other left behind
     started = time.perf_counter()
     work()
@@ -33,6 +34,7 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def verdicts() -> None:
+    """Print how many true-or-false completions are graded in a second."""
     reasoning = "Dividing by seven leaves no remainder, so the claim holds. " * 16
     cases = [(rf"{n}: {reasoning}\boxed{{\text{{{n % 3 == 0}}}}}", str(n % 2 == 0)) for n in range(VERDICTS)]
     took = seconds(lambda: [grade(completion, gold) for completion, gold in cases])
@@ -40,6 +42,7 @@ def verdicts() -> None:
 
 
 def maths(file: Path) -> None:
+    """Print the maths grader's speed beside math-verify's, on the real completions in a file."""
     rows = map(json.loads, file.read_text("utf-8").splitlines())
     cases = [(completion, row["gt"], "math") for row in rows for completion in row["code"]]
     # Most answers repeat another, or are the gold's own text. The second figure has neither advantage.
@@ -51,6 +54,8 @@ def maths(file: Path) -> None:
 
 
 def beside_math_verify(cases: list[tuple[str, str, str]]) -> str:
+    """Grade the cases with both graders, and describe their speeds and how often they agree."""
+
     def peer(completion: str, gold: str, _grader: str) -> bool:
         return math_verify.verify(math_verify.parse(rf"\boxed{{{gold}}}"), math_verify.parse(completion))
 
@@ -69,12 +74,14 @@ def beside_math_verify(cases: list[tuple[str, str, str]]) -> str:
 
 
 def hostile() -> None:
+    """Print the longest time that a megabyte of nested braces takes to grade."""
     shapes = ["{" * 500_000 + "}" * 500_000, "{ " * 250_000 + "} " * 250_000, "{{}" * 250_000 + "}" * 250_000]
     slowest = max(seconds(partial(grade, rf"\boxed{{{shape}}}", "1")) for shape in shapes)
     print(f"A megabyte of nested braces, the slowest of {len(shapes)} shapes: {slowest:.2f} s")
 
 
 def voting() -> None:
+    """Print the time that it takes to decide whether two answers vote together."""
     draw = random.Random(0).randrange
     forms = ["{}", r"\frac{{{}}}{{{}}}", r"{}\sqrt{{{}}}", "({}, {})", "{}x+{}"]
     answers = [form.format(draw(1, 999), draw(2, 99)) for form in forms for _ in range(100)]

@@ -1,4 +1,7 @@
-"""A child process that answers requests one at a time, and the loop that runs inside it."""
+"""Request and reply with a child process, over pickles on its standard input and output.
+
+The parent holds a `ChildProcess`, and the child's module calls `serve`.
+"""
 
 import contextlib
 import os
@@ -15,7 +18,7 @@ from rewards.process_tree import KILL_ALL, with_reaper
 
 
 class ChildDiedError(Exception):
-    """The child ended before it replied. `status` is negative for a signal."""
+    """The child ended before it replied. `status` is its exit status, or minus the signal that ended it."""
 
     def __init__(self, status: int) -> None:
         super().__init__(f"the process ended with status {status}")
@@ -23,10 +26,11 @@ class ChildDiedError(Exception):
 
 
 class ChildProcess:
-    """Runs `python -m module`, which calls `serve`. It is for one thread at a time.
+    """A running `python -m module` that answers one request at a time. It is not thread-safe.
 
-    A user's code may start processes, or never return. With `supervise`, the child and all that it started
-    end when it dies, when it is closed, and when this process is killed.
+    `close()` ends the child, as does garbage collection. A user's code may start processes, or never return,
+    so with `supervise` the child runs under `rewards.process_tree`: it and all its descendants end when it
+    dies, when it is closed, and when this process is killed.
     """
 
     def __init__(self, module: str, *, supervise: bool = False) -> None:
@@ -40,13 +44,15 @@ class ChildProcess:
             env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))},
             start_new_session=True,  # Ctrl-C is the parent's to handle
         )
-        end_with = KILL_ALL if supervise else signal.SIGKILL
-        self.close = weakref.finalize(self, _end, self.process, os.getpid(), end_with)
+        end_signal = KILL_ALL if supervise else signal.SIGKILL
+        self.close = weakref.finalize(self, _end, self.process, os.getpid(), end_signal)
 
     def is_alive(self) -> bool:
+        """Return whether the child is still running."""
         return self.process.poll() is None
 
     def ask(self, request: object) -> Any:
+        """Send a request and wait for the reply. Raise `ChildDiedError` if the child ends first."""
         assert self.process.stdin
         assert self.process.stdout
         try:
@@ -60,14 +66,15 @@ class ChildProcess:
             raise
 
 
-def _end(process: subprocess.Popen[bytes], owner: int, end_with: int) -> None:
-    if os.getpid() == owner:
+def _end(process: subprocess.Popen[bytes], parent_pid: int, end_signal: int) -> None:
+    """Signal the child and wait for it, unless this process is only a fork of the one that started it."""
+    if os.getpid() == parent_pid:
         with contextlib.suppress(BrokenPipeError), process:
-            process.send_signal(end_with)
+            process.send_signal(end_signal)
 
 
 def serve(answer: Callable[[Any], object]) -> None:
-    """Replies until standard input closes, as it does when the parent dies."""
+    """In the child, reply to each request with `answer(request)` until the parent closes the pipe or dies."""
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # an orphan ends without a traceback
     # Whatever the work prints or reads must miss the pipes.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")

@@ -45,15 +45,15 @@ class ReplyFormat:
     special_tokens: tuple[str, ...] | None = None
 
     def for_graders(self, prompt: str, completion: str) -> str:
-        """The reply with its reasoning in `<think>` tags, which stay open if the reasoning never ended."""
+        """Return the reply with its reasoning in `<think>` tags, left open if the reasoning never ended."""
         text = self._whole_reply(prompt, completion)
         return self._markers_for(text)._with_think_tags(text)
 
     def for_functions(self, prompt: str, completion: str) -> str:
-        """The reply as a reward function or a scorer gets it: without special tokens, as in verl and TRL.
+        """Return the reply as reward functions get it: without special tokens, as in verl and TRL.
 
-        It begins with any reasoning that the prompt opened. Markers of reasoning that are special tokens
-        become `<think>` tags, since without them the reasoning would run into the answer.
+        Scorers get the same. It begins with any reasoning that the prompt opened. Markers of reasoning that
+        are special tokens become `<think>` tags, since without them the reasoning would run into the answer.
         """
         text = self._whole_reply(prompt, completion)
         if self.special_tokens == ():
@@ -67,11 +67,14 @@ class ReplyFormat:
         return "".join(piece + tag for piece, tag in zip(plain, [*_THINK_TAG.findall(text), ""], strict=True))
 
     def has_special_markers(self) -> bool:
-        """Whether the markers hold special tokens, which are for the model and mean nothing to a reader."""
+        """Return whether the markers hold special tokens, which mean nothing to a human reader."""
         return any(token in self.opening + self.closing for token in self.special_tokens or ())
 
     def target(self, prompt: str, reply: str) -> str:
-        """What this model must write after the prompt to give `reply`, which may be in any model's format."""
+        """Return what this model must write after the prompt to give `reply`, as a target for SFT.
+
+        `reply` may be in any model's format.
+        """
         opened = self.opened_reasoning(prompt)
         markers = self._markers_for(opened) if opened or self.opening else THINK_TAGS
         opening, closing = markers._patterns()
@@ -88,15 +91,15 @@ class ReplyFormat:
         return reply
 
     def start_of_answer(self, prompt: str) -> str:
-        """What to add to the prompt so that the model answers at once, with no more reasoning."""
+        """Return what to add to the prompt so that the model answers at once, with no more reasoning."""
         if opened := self.opened_reasoning(prompt):
             return self._markers_for(opened).closing
-        return "" if self.answer_opening in self._turn(prompt) else self.answer_opening
+        return "" if self.answer_opening in self._turn_so_far(prompt) else self.answer_opening
 
     def opened_reasoning(self, prompt: str) -> str:
-        """The end of the prompt, from the marker on, if it leaves the model inside its reasoning."""
-        turn = self._turn(prompt)
-        for markers in (self, THINK_TAGS) if self.opening else _WELL_KNOWN:
+        """Return the prompt from its last opening marker on, if that is still open, and otherwise ""."""
+        turn = self._turn_so_far(prompt)
+        for markers in (self, THINK_TAGS) if self.opening else _KNOWN_FORMATS:
             opening, closing = markers._patterns()
             if opened := opening.search(closing.split(turn)[-1]):
                 return opened.string[opened.start() :]
@@ -105,9 +108,9 @@ class ReplyFormat:
         return ""
 
     def to_cell(self, prompt: str, completion: str) -> str | None:
-        """JSON to store beside a completion, from which `stored_reply` reads it with no tokenizer or prompt.
+        """Return the JSON for a sample's `reply_format` column, or None if the completion needs none.
 
-        It is None where the completion alone reads the same.
+        With it, `stored_reply` reads the completion as this format would, with no tokenizer or prompt.
         """
         readings = ReplyFormat.for_graders, ReplyFormat.for_functions
         alike = all(
@@ -120,32 +123,33 @@ class ReplyFormat:
         fields = {"opened": self.opened_reasoning(prompt), "opening": self.opening, "closing": self.closing}
         return json.dumps(fields | {"special_tokens": sorted(set(special))}, ensure_ascii=False)
 
-    def _turn(self, prompt: str) -> str:
-        """What the prompt has already written of the model's turn."""
-        return (
-            prompt.rpartition(self.turn_opening)[2]
-            if self.turn_opening and self.turn_opening in prompt
-            else ""
-        )
+    def _turn_so_far(self, prompt: str) -> str:
+        """Return what the prompt has already written of the model's turn."""
+        if self.turn_opening and self.turn_opening in prompt:
+            return prompt.rpartition(self.turn_opening)[2]
+        return ""
 
     def _whole_reply(self, prompt: str, completion: str) -> str:
+        """Return the completion after any reasoning that the prompt opened."""
         if self.special_tokens is None:
             completion = _without_stop_tokens(completion)
-        return _continued(self.opened_reasoning(prompt), completion) if prompt else completion
+        return _after_opening(self.opened_reasoning(prompt), completion) if prompt else completion
 
     def _markers_for(self, text: str) -> "ReplyFormat":
-        """This format if its markers are known, or else the family's whose marker comes first in the text."""
+        """Return this format if its markers are known, or else the one whose marker is first in the text."""
         if self.opening:
             return self
         first = _ANY_MARKER.search(text)
-        return _FAMILY_OF[first[0]] if first else THINK_TAGS
+        return _FORMAT_OF_MARKER[first[0]] if first else THINK_TAGS
 
     def _patterns(self) -> tuple[re.Pattern[str], re.Pattern[str]]:
+        """Return the patterns that match the opening and the closing marker."""
         if _CHANNEL in self.opening:
             return _OTHER_CHANNEL, _FINAL_CHANNEL
         return _marker_pattern(self.opening), _marker_pattern(self.closing)
 
     def _with_think_tags(self, text: str) -> str:
+        """Rewrite a reply from this format's markers to `<think>` tags."""
         if self.opening.strip() == THINK:
             return text
         opening, closing = self._patterns()
@@ -159,6 +163,7 @@ class ReplyFormat:
         return f"{THINK}{reasoning}{END_THINK}{answer}" if reasoning else answer
 
     def _from_think_tags(self, text: str) -> str:
+        """Rewrite a reply from `<think>` tags to this format's markers."""
         if self.opening.strip() == THINK or END_THINK not in text:
             return text
         reasoning, _, answer = text.rpartition(END_THINK)
@@ -170,7 +175,7 @@ THINK_TAGS = ReplyFormat(f"{THINK}\n", f"\n{END_THINK}\n\n")
 _HARMONY = ReplyFormat(
     "<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"
 )
-_WELL_KNOWN = (
+_KNOWN_FORMATS = (
     THINK_TAGS,
     _HARMONY,
     ReplyFormat("[THINK]", "[/THINK]"),  # Magistral
@@ -181,14 +186,14 @@ _WELL_KNOWN = (
 )
 
 
-_FAMILY_OF = {
-    marker.strip(): markers for markers in _WELL_KNOWN for marker in (markers.opening, markers.closing)
+_FORMAT_OF_MARKER = {
+    marker.strip(): markers for markers in _KNOWN_FORMATS for marker in (markers.opening, markers.closing)
 } | {_CHANNEL: _HARMONY}
-_ANY_MARKER = re.compile("|".join(map(re.escape, _FAMILY_OF)))
+_ANY_MARKER = re.compile("|".join(map(re.escape, _FORMAT_OF_MARKER)))
 
 
 def stored_reply(row: Mapping[str, Any], completion: str, *, for_functions: bool = False) -> str:
-    """The completion of a stored row as graders read it, or as functions do.
+    """Return the completion of a stored row as graders read it, or as reward functions do.
 
     It goes by the row's `reply_format`, or failing that by its `prompt` and the well-known markers.
     """
@@ -196,36 +201,39 @@ def stored_reply(row: Mapping[str, Any], completion: str, *, for_functions: bool
     read = ReplyFormat.for_functions if for_functions else ReplyFormat.for_graders
     if isinstance(cell, str) and (stored := _from_cell(cell)):
         reply_format, opened = stored
-        return read(reply_format, "", _continued(opened, completion))
+        return read(reply_format, "", _after_opening(opened, completion))
     return read(UNKNOWN_FORMAT, prompt if isinstance(prompt, str) else "", completion)
 
 
 @lru_cache(maxsize=256)
 def _from_cell(cell: str) -> tuple[ReplyFormat, str] | None:
-    """The format, and the reasoning that the prompt opened. None for another tool's column of this name."""
+    """Parse a `reply_format` cell into the format and the reasoning that the prompt opened.
+
+    The result is None for another tool's column of the same name.
+    """
     try:
         fields = json.loads(cell)
-        opened, opening, closing, *special = texts = (
-            fields["opened"],
-            fields["opening"],
-            fields["closing"],
-            *fields["special_tokens"],
-        )
+        opened, opening, closing = fields["opened"], fields["opening"], fields["closing"]
+        special = tuple(fields["special_tokens"])
     except (ValueError, TypeError, KeyError, RecursionError):
         return None
-    if not all(isinstance(text, str) for text in texts):
+    if not all(isinstance(text, str) for text in (opened, opening, closing, *special)):
         return None
     if not (opening.strip() and closing.strip()):
         opening = closing = ""
-    return ReplyFormat(opening, closing, special_tokens=tuple(special)), opened
+    return ReplyFormat(opening, closing, special_tokens=special), opened
 
 
-def _continued(opened: str, completion: str) -> str:
-    """A model may open its reasoning again, and a reward for the format would count the tag twice."""
+def _after_opening(opened: str, completion: str) -> str:
+    """Put the reasoning that the prompt opened before the completion, unless the model wrote it again.
+
+    A reward for the format would otherwise count the tag twice.
+    """
     return completion if opened and completion.lstrip().startswith(opened.strip()) else opened + completion
 
 
 def _without_stop_tokens(completion: str) -> str:
+    """Remove the well-known stop tokens from the end of a completion."""
     # After `<s>`, a `</s>` ends HTML's strikethrough.
     stops = _STOP_TOKENS if "<s>" in completion else (*_STOP_TOKENS, "</s>")
     end = len(completion.rstrip())
@@ -240,10 +248,11 @@ def _without_stop_tokens(completion: str) -> str:
 
 @lru_cache(maxsize=256)
 def _marker_pattern(marker: str) -> re.Pattern[str]:
-    """A model may space a marker otherwise than its template does."""
+    """Return a pattern for the marker with any spacing. A model may not space it as its template does."""
     return re.compile(r"\s*".join(map(re.escape, marker.split())))
 
 
 @lru_cache(maxsize=256)
 def _any_of(tokens: tuple[str, ...]) -> re.Pattern[str]:
+    """Return a pattern for any of the tokens, which prefers the longest."""
     return re.compile("|".join(map(re.escape, sorted(tokens, key=len, reverse=True))))

@@ -1,4 +1,7 @@
-"""Verdicts: answers that are a word, such as True, False, Yes or No."""
+"""Normalising and comparing answers that are text: verdicts, whole replies, JSON and option labels.
+
+These are the comparisons of every built-in grader but `math`.
+"""
 
 import json
 import re
@@ -66,92 +69,112 @@ _LABELS_COMBINED = re.compile(
 
 
 def unstyled(text: str) -> str:
-    """The text less LaTeX and Markdown styling, quotes, a full stop and extra spaces."""
+    """Return the text without LaTeX or Markdown styling, outer quotes, a final stop or extra spaces."""
     words = _TYPOGRAPHY.sub(" ", text).split()
     return " ".join(words).lstrip(_LEADING).rstrip(_TRAILING)
 
 
 def plain_text(text: str) -> str:
-    """The text unstyled and casefolded."""
-    return _remembered(text) if len(text) < 100 else unstyled(text).casefold()
+    """Return the text unstyled and casefolded. Results for short texts, such as golds, are cached."""
+    return _cached_plain_text(text) if len(text) < 100 else unstyled(text).casefold()
 
 
 @lru_cache(maxsize=4096)
-def _remembered(text: str) -> str:
+def _cached_plain_text(text: str) -> str:
     return unstyled(text).casefold()
 
 
 def read_verdict(answer: str | None) -> bool | None:
-    """True or False where the answer is that word and nothing else, and otherwise None."""
+    """Return True or False if the answer is that word and nothing else, and otherwise None."""
     return None if answer is None else {"true": True, "false": False}.get(plain_text(answer))
 
 
 def same_verdict(answer: str, gold: str) -> bool:
-    """Whether the two are the same words, less typography."""
+    """Return whether the two are the same words, ignoring case and styling. An empty answer never is."""
     words = plain_text(answer)
     return bool(words) and words == plain_text(gold)
 
 
 def collapsed(text: str) -> str:
-    """The text with each run of whitespace as one space, and none at the ends."""
+    """Return the text with each run of whitespace as one space, and none at the ends."""
     return " ".join(text.split())
 
 
 def folded(text: str) -> str:
-    """The text collapsed and casefolded, with accents and apostrophes written one way."""
+    """Return the text collapsed and casefolded, with accents and apostrophes written one way."""
     return unicodedata.normalize("NFC", collapsed(text).casefold()).replace("’", "'")
 
 
 def same_text(reply: str, gold: str) -> bool:
+    """Return whether the reply equals the gold but for whitespace. Case matters."""
     return collapsed(reply) == collapsed(gold)
 
 
 def contains_text(reply: str, gold: str) -> bool:
+    """Return whether the gold occurs anywhere in the reply, ignoring case and whitespace."""
     return bool(gold) and folded(gold) in folded(reply)
 
 
 def contains_words(reply: str, gold: str) -> bool:
+    """Return whether the gold occurs in the reply as whole words, ignoring case and whitespace.
+
+    `5` is not found in `15`, `5.5` or `-5`, nor `can` in `can't`.
+    """
     return bool(gold and re.search(_WORD_START + re.escape(folded(gold)) + _WORD_END, folded(reply)))
 
 
 def same_json(reply: str, gold: str) -> bool:
+    """Return whether both are valid JSON with equal values. Key order and spacing do not matter."""
     value = typed_json(reply)
     return value is not None and value == typed_json(gold)
 
 
 def typed_json(text: str) -> Hashable | None:
-    """A value that is equal for equal JSON, or None where the text is not strictly JSON."""
+    """Parse JSON into a hashable value that is equal only for equal JSON, or return None if it is invalid.
+
+    Each value becomes a pair of its type's name and its content, so `true` differs from `1`. NaN, a repeated
+    key and nesting beyond `MAX_JSON_DEPTH` are invalid.
+    """
     try:
         value = json.loads(
-            text, parse_int=Decimal, parse_float=Decimal, parse_constant=_refuse, object_pairs_hook=_object
+            text,
+            parse_int=Decimal,
+            parse_float=Decimal,
+            parse_constant=_refuse_constant,
+            object_pairs_hook=_object_without_repeats,
         )
-        return _typed(value, MAX_JSON_DEPTH)
+        return _tagged_with_types(value, MAX_JSON_DEPTH)
     except (ValueError, ArithmeticError, RecursionError):
         return None
 
 
-def _refuse(constant: str) -> None:
+def _refuse_constant(constant: str) -> None:
     raise ValueError(f"{constant} is not JSON")
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _object_without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(members := dict(pairs)) < len(pairs):
         raise ValueError("a repeated key gives two answers")
     return members
 
 
-def _typed(value: Any, depth: int) -> Hashable:
+def _tagged_with_types(value: Any, depth: int) -> Hashable:
     if depth < 0:
         raise ValueError("nested too deeply")
     if isinstance(value, dict):
-        return "object", frozenset((key, _typed(member, depth - 1)) for key, member in value.items())
+        return "object", frozenset(
+            (key, _tagged_with_types(member, depth - 1)) for key, member in value.items()
+        )
     if isinstance(value, list):
-        return "array", tuple(_typed(item, depth - 1) for item in value)
+        return "array", tuple(_tagged_with_types(item, depth - 1) for item in value)
     return type(value).__name__, value  # in Python, True == 1
 
 
 def read_label(answer: str) -> str | None:
-    """The one label that the answer names, in upper case: `C` for `c`, `(C)` or `C: a square`."""
+    """Return the one option label that the answer names, in upper case, or None if it names none or several.
+
+    `c`, `(C)` and `C: a square` all give `C`.
+    """
     if not (match := _CHOICE.fullmatch(unstyled(answer))):
         return None
     label = (match["bracketed"] or match["bare"]).upper()
@@ -159,7 +182,10 @@ def read_label(answer: str) -> str | None:
 
 
 def _names_another_option(text: str, label: str) -> bool:
-    """Whether the text after a label adds another or takes it back. `Both A and B` is one option's text."""
+    """Return whether the text after a label names a second option, or takes the label back.
+
+    `Both A and B` is the text of a single option.
+    """
     if not text or _LABELS_COMBINED.fullmatch(text):
         return False
     named = {*_LONE_CAPITAL.findall(_LETTER_AS_A_NAME.sub(" ", text))}
@@ -171,6 +197,6 @@ def _names_another_option(text: str, label: str) -> bool:
 
 
 def same_label(answer: str, gold: str) -> bool:
-    """Whether the two name the same option."""
+    """Return whether the answer and the gold name the same multiple-choice option."""
     label = read_label(answer)
     return label is not None and label == read_label(gold)

@@ -1,4 +1,8 @@
-"""Users' own rewards, weighted together with the built-in grader. Each runs in a process of its own."""
+"""A run's reward: the weighted sum of the built-in grader and the user's reward functions.
+
+`RewardMix` describes it, and can be sent to any node. `RewardManager` runs it, with each function in a
+process of its own, so that a function that hangs or crashes cannot take the job with it.
+"""
 
 import hashlib
 import time
@@ -10,12 +14,16 @@ from rewards.child_process import ChildDiedError, ChildProcess
 from rewards.custom.user_code import RewardError, UserFunction
 from rewards.graders import Grade
 
-BUILT_IN = "grader"
+BUILT_IN = "grader"  # the name of the built-in grade among a reward's parts
 
 
 @dataclass(frozen=True)
 class RewardSpec:
-    """`chat` says whether a TRL function gets messages. With None it does if the prompt or its code asks."""
+    """One of the user's reward functions, with its weight, its keyword arguments and its limits.
+
+    `chat` says whether a TRL function gets lists of messages or plain text. With None it gets messages if the
+    prompt is a chat, or if its code turns out to need them. `timeout` is in seconds for each call.
+    """
 
     function: UserFunction
     weight: float = 1.0
@@ -27,14 +35,14 @@ class RewardSpec:
 
 @dataclass(frozen=True)
 class RewardMix:
-    """A completion's reward is the weighted sum of its built-in grade and these functions, by name."""
+    """The reward functions by name, and the weight of the built-in grader beside them."""
 
     functions: Mapping[str, RewardSpec] = field(default_factory=dict)
     grader_weight: float = 1.0
 
     def digest(self) -> str:
-        """It covers the functions' code, wherever their files lie."""
-        code = {name: (own.function.name, own.function.sources) for name, own in self.functions.items()}
+        """Return the SHA-256 of the functions' names and code. Where their files lie makes no difference."""
+        code = {name: (spec.function.name, spec.function.sources) for name, spec in self.functions.items()}
         return hashlib.sha256(repr(code).encode()).hexdigest()
 
 
@@ -52,27 +60,34 @@ class RewardCase:
 
 @dataclass(frozen=True)
 class RewardScore:
-    """`value` is None where a TRL function passed over the case. `extras` is what else it reported."""
+    """What one function gave one completion, with any other numbers that it reported as `extras`.
+
+    `value` is None where a TRL function returned None, which means that it does not apply to the row.
+    """
 
     value: float | None
     extras: Mapping[str, float] = field(default_factory=dict)
 
 
 class RewardProcess:
-    """One function, loaded at once. Every failure raises `RewardError`, which names the row."""
+    """One reward function, running in a worker process. It is loaded when this object is made.
+
+    Every failure raises `RewardError`, which names the row.
+    """
 
     def __init__(self, reward: RewardSpec) -> None:
         self._reward = reward
         self._child = ChildProcess("rewards.custom.worker", supervise=True)
-        self._batched = self._ask(reward, "while it was loaded")
+        self._is_batched = self._ask(reward, "while it was loaded")
 
     def scores(self, cases: Sequence[RewardCase]) -> list[RewardScore]:
-        """A batched function gets the cases together, and any other one at a time."""
-        size = max(len(cases), 1) if self._batched else 1
+        """Score the cases, in order. A batched function gets them in one call, and any other one by one."""
+        size = max(len(cases), 1) if self._is_batched else 1
         batches = [cases[start : start + size] for start in range(0, len(cases), size)]
         return [score for batch in batches for score in self._ask(batch, f"on {describe_rows(batch)}")]
 
     def close(self) -> None:
+        """End the worker, and every process that the function started."""
         self._child.close()
 
     def _ask(self, request: object, where: str) -> Any:
@@ -93,40 +108,42 @@ class RewardProcess:
 
 
 class RewardManager:
-    """A mix with its processes running."""
+    """Computes the rewards of a `RewardMix`, with a worker process for each of its functions."""
 
     def __init__(self, mix: RewardMix) -> None:
         self._mix = mix
         self._processes = {name: RewardProcess(reward) for name, reward in mix.functions.items()}
 
     def rewarded(self, cases: Sequence[RewardCase], grades: Sequence[Grade]) -> list[Grade]:
-        """The grades with the mix's reward in place of their own. `correct` stays as it is."""
+        """Return the built-in grades with `reward` and `parts` from the mix. `correct` is unchanged."""
         scores = {name: process.scores(cases) for name, process in self._processes.items()}
         return [
-            self._mixed(case, grade, {name: own[row] for name, own in scores.items()})
+            self._combine(case, grade, {name: column[row] for name, column in scores.items()})
             for row, (case, grade) in enumerate(zip(cases, grades, strict=True))
         ]
 
     def close(self) -> None:
+        """End every function's worker process."""
         for process in self._processes.values():
             process.close()
 
-    def _mixed(self, case: RewardCase, grade: Grade, scores: Mapping[str, RewardScore]) -> Grade:
+    def _combine(self, case: RewardCase, grade: Grade, scores: Mapping[str, RewardScore]) -> Grade:
         values = {name: score.value for name, score in scores.items() if score.value is not None}
         if not values and not self._mix.grader_weight:
             functions = ", ".join(str(reward.function) for reward in self._mix.functions.values())
             raise RewardError(
                 f"Every reward ({functions}) gave None for {case.place}. One must give a number."
             )
-        own = sum(self._mix.functions[name].weight * value for name, value in values.items())
+        from_functions = sum(self._mix.functions[name].weight * value for name, value in values.items())
         extras = {f"{name}/{key}": x for name, score in scores.items() for key, x in score.extras.items()}
         return replace(
             grade,
-            reward=self._mix.grader_weight * grade.reward + own,
+            reward=self._mix.grader_weight * grade.reward + from_functions,
             parts={BUILT_IN: grade.reward} | values | extras,
         )
 
 
 def describe_rows(cases: Sequence[RewardCase]) -> str:
+    """Name the cases' row for an error message, or the size and the first row of their batch."""
     first, *others = dict.fromkeys(case.place for case in cases)
     return f"a batch of {len(others) + 1} rows that starts with {first}" if others else first

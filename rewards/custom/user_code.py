@@ -1,4 +1,7 @@
-"""A function in a user's file, as a value that can travel to a node that lacks the file."""
+"""Reading a function from a user's file, as a value that can travel to a node that lacks the file.
+
+Rewards, scorers, losses and advantages that a recipe names as `file.py:function` are all loaded this way.
+"""
 
 import ast
 import hashlib
@@ -16,7 +19,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple, Self
 
-_MODULE = "retainrl_user_"  # a prefix, so that a file named rewards.py or math.py hides nothing
+_MODULE_PREFIX = "retainrl_user_"  # a prefix, so that a file named rewards.py or math.py hides nothing
 
 
 class RewardError(Exception):
@@ -25,8 +28,9 @@ class RewardError(Exception):
 
 @dataclass(frozen=True)
 class UserFunction:
-    """`sources` has the text of the file, and of those that it imports from beside it or from its package.
+    """A function's name, with the source code that it needs.
 
+    `sources` has the text of its file, and of the files that it imports from beside it or from its package.
     Their keys are paths from the file's folder, without `.py`. `package` is the outermost folder that an
     import treats as the file's package, if any does.
     """
@@ -38,7 +42,10 @@ class UserFunction:
 
     @classmethod
     def read(cls, reference: str) -> Self:
-        """Reads `file.py:function` without running it. The function defaults to `compute_score`."""
+        """Read `file.py:function` and the local files that it imports, without running any of them.
+
+        The function defaults to `compute_score`, as in verl.
+        """
         file, name = split_reference(reference)
         path = Path(file).expanduser().resolve()
         sources: dict[Path, str] = {}
@@ -46,13 +53,14 @@ class UserFunction:
         while waiting:
             if (module := waiting.pop()) in sources:
                 continue
-            sources[module], imports = _read(module)
+            sources[module], imports = _read_source(module)
             for imported in imports:
-                if not imported.level:
-                    waiting += filter(Path.is_file, [path.with_name(f"{imported.module}.py")])
-                if found := _in_package(module, imported):
-                    packages.add(found[0])
-                    waiting += found[1]
+                if not imported.level and (sibling := path.with_name(f"{imported.module}.py")).is_file():
+                    waiting.append(sibling)
+                if found := _package_import(module, imported):
+                    package, files = found
+                    packages.add(package)
+                    waiting += files
         by_key = {
             os.path.relpath(module.with_suffix(""), path.parent): source
             for module, source in sources.items()
@@ -62,24 +70,24 @@ class UserFunction:
         return cls(path, name, by_key, outermost)
 
     def files(self) -> dict[Path, str]:
-        """The text of each source file, by the place from which it was read."""
+        """Return the text of each source file, by the path from which it was read."""
         return {
             Path(os.path.normpath(self.path.parent / f"{key}.py")): text for key, text in self.sources.items()
         }
 
     def load(self) -> Callable[..., Any]:
-        """Runs the file in this process, and gives the function."""
+        """Run the stored source in this process, and return the function."""
         files = self.files()
         # Under their usual names the user's modules come last, so that they hide nothing that is installed.
         usual = {file.stem: file for file in files if file.parent == self.path.parent}
         if self.package:
             usual = _package_modules(self.package.name, self.package, files) | usual
-            top = _MODULE + hashlib.sha256(repr((self.package, files)).encode()).hexdigest()[:8]
+            top = _MODULE_PREFIX + hashlib.sha256(repr((self.package, files)).encode()).hexdigest()[:8]
             private = _package_modules(top, self.package, files)
         else:
-            private = {_MODULE + self.path.stem.replace(".", "_"): self.path}
-        sys.meta_path.insert(0, _Importer(private, files))
-        sys.meta_path.append(_Importer(usual, files))
+            private = {_MODULE_PREFIX + self.path.stem.replace(".", "_"): self.path}
+        sys.meta_path.insert(0, _SourceImporter(private, files))
+        sys.meta_path.append(_SourceImporter(usual, files))
         sys.path.append(str(self.path.parent))  # for packages beside the file, where there is a shared disk
         [name] = (name for name, file in private.items() if file == self.path)
         sys.modules.pop(name, None)  # another file may have had the name
@@ -98,23 +106,24 @@ class UserFunction:
 
 
 def split_reference(reference: str) -> tuple[str, str]:
-    """The file and the function's name."""
-    file, _, name = (reference + ":compute_score" * reference.endswith(".py")).rpartition(":")
+    """Split `file.py:function` into the file and the function's name, by default `compute_score`."""
+    in_full = f"{reference}:compute_score" if reference.endswith(".py") else reference
+    file, _, name = in_full.rpartition(":")
     if not file.endswith(".py") or not name.isidentifier():
         raise RewardError(f"{reference!r} does not name a function. Write file.py:function.")
     return file, name
 
 
 class _Import(NamedTuple):
-    """`from MODULE import NAMES`, with `level` leading dots, or `import MODULE`."""
+    """One import statement: `import MODULE`, or `from MODULE import NAMES` with `level` leading dots."""
 
     module: str
     level: int = 0
     names: tuple[str, ...] = ()
 
 
-def _read(path: Path) -> tuple[str, list[_Import]]:
-    """The file's text, and its imports."""
+def _read_source(path: Path) -> tuple[str, list[_Import]]:
+    """Return a Python file's text and all its imports, including those within functions."""
     try:
         with tokenize.open(path) as file:
             source = file.read()
@@ -131,14 +140,20 @@ def _read(path: Path) -> tuple[str, list[_Import]]:
     ]
 
 
-def _in_package(module: Path, imported: _Import) -> tuple[Path, list[Path]] | None:
-    """For an import from a package that holds `module`: that package's folder, and the files that run."""
+def _package_import(module: Path, imported: _Import) -> tuple[Path, list[Path]] | None:
+    """Resolve an import from a package that holds `module`, or return None for any other import.
+
+    The result is that package's folder, and the files that the import runs.
+    """
     parts = [part for part in imported.module.split(".") if part]
     if imported.level:
         package = module.parents[min(imported.level, len(module.parents)) - 1]
     else:
         regular = list(takewhile(lambda folder: (folder / "__init__.py").is_file(), module.parents))
-        if not regular or parts.pop(0) != (package := regular[-1]).name or _is_installed(package):
+        if not regular:
+            return None
+        package = regular[-1]
+        if parts.pop(0) != package.name or _is_installed(package):
             return None
     inner = [package.joinpath(*parts[: count + 1]) for count in range(len(parts))]
     inner += [package.joinpath(*parts, name) for name in imported.names]
@@ -152,14 +167,14 @@ def _in_package(module: Path, imported: _Import) -> tuple[Path, list[Path]] | No
 
 
 def _is_installed(package: Path) -> bool:
-    """Whether any process can import it. The working directory is not on every process's path."""
+    """Return whether any process can import the package. Not all have the working directory on their path."""
     spec = package.name.isidentifier() and importlib.util.find_spec(package.name)
     origin = Path(spec.origin).resolve().parent if spec and spec.origin else None
     return origin == package and package.parent != Path.cwd()
 
 
 def _package_modules(top: str, package: Path, files: Iterable[Path]) -> dict[str, Path]:
-    """The file of each module by its dotted name, when the package is called `top`."""
+    """Return the file of each module by its dotted name, when the package is called `top`."""
     modules = {}
     for file in files:
         parts = (top, *file.relative_to(package).parent.parts)
@@ -170,7 +185,7 @@ def _package_modules(top: str, package: Path, files: Iterable[Path]) -> dict[str
     return modules
 
 
-class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+class _SourceImporter(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Imports modules from the text that was read, since the files may be elsewhere or have changed."""
 
     def __init__(self, modules: Mapping[str, Path], sources: Mapping[Path, str]) -> None:

@@ -1,4 +1,7 @@
-"""Reading a whole answer, comparing it with a gold, and the fingerprint that lets equal answers meet."""
+"""Whole answers: parsing one, comparing it with a gold, and giving it a signature for voting.
+
+Where a gold can be read in two ways the grader takes one, and `describe_ambiguity` says which.
+"""
 
 import contextlib
 import itertools
@@ -7,7 +10,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
-from rewards.math.matching import same
+from rewards.math.matching import same_tree
 from rewards.math.parser import parse
 from rewards.math.phrases import normalised_tokens
 from rewards.math.rewording import digit_groups, with_decimal_points, with_statements_listed
@@ -32,13 +35,17 @@ _SIGNS_OF_AMBIGUITY = re.compile(r"\d[,\-–/]\d|\) ?\(|\d ?: ?\d|\[|log|±|\\pm
 
 
 class ParsedAnswer(NamedTuple):
-    """`tree` is None where the text could not be parsed. `free` has the domains of declared variables."""
+    """An answer's tokens and its tree, which is None if the tokens could not be parsed.
+
+    `free` has the domain of each variable that the answer declares free, as `for any integer k` does.
+    """
 
     tokens: tuple[str, ...]
     tree: Node | None
     free: dict[str, str]
 
     def has_words(self) -> bool:
+        """Return whether any token is a word or a unit."""
         return any(map(is_word, self.tokens))
 
 
@@ -63,18 +70,22 @@ def parse_answer(text: str, thousands: bool = True) -> ParsedAnswer:
 
 
 def same_answer(answer: str, gold: str) -> bool:
-    """Raises `UndecidedError` where it takes more than this package can do."""
-    a, g = parse_answer(answer), parse_answer(gold)
-    if _same_reading(a, g):
+    """Parse both and return whether they say the same. Raise `UndecidedError` if this package cannot tell."""
+    parsed, parsed_gold = parse_answer(answer), parse_answer(gold)
+    if _same_parsed(parsed, parsed_gold):
         return True
     # The answer 120,240 may be a list after all, if the gold is one. A gold has one reading.
-    if g.tree and g.tree.kind in ("list", "or", "and", "set", "brackets") and ",0" not in answer:
+    if (
+        parsed_gold.tree
+        and parsed_gold.tree.kind in ("list", "or", "and", "set", "brackets")
+        and ",0" not in answer
+    ):
         listed = parse_answer(answer, thousands=False)
-        return listed != a and listed.tree is not None and _same_reading(listed, g)
+        return listed != parsed and listed.tree is not None and _same_parsed(listed, parsed_gold)
     return False
 
 
-def _same_reading(answer: ParsedAnswer, gold: ParsedAnswer) -> bool:
+def _same_parsed(answer: ParsedAnswer, gold: ParsedAnswer) -> bool:
     domains = [set(side.free.values()) - {""} for side in (answer, gold)]
     if all(domains) and domains[0] != domains[1]:
         return False
@@ -84,113 +95,129 @@ def _same_reading(answer: ParsedAnswer, gold: ParsedAnswer) -> bool:
         return True
     if answer.tree is None or gold.tree is None:
         raise UndecidedError("not parsed")
-    if same(answer.tree, gold.tree):
+    if same_tree(answer.tree, gold.tree):
         return True
-    if answer.tree.has("±") and not gold.tree.has("±") and same(_tied(answer.tree), gold.tree):
+    if (
+        answer.tree.has("±")
+        and not gold.tree.has("±")
+        and same_tree(_with_tied_signs(answer.tree), gold.tree)
+    ):
         return True
-    if any(map(_has_dots_to_n, trees := (answer.tree, gold.tree))):
-        return all(same(*(written_out(tree, n) for tree in trees)) for n in (7, 8, 12))
+    trees = answer.tree, gold.tree
+    if any(map(_has_dots_to_n, trees)):
+        return all(same_tree(*(written_out(tree, n) for tree in trees)) for n in (7, 8, 12))
     if _is_a_general_solution(gold) and domains[0] <= {"ℤ"} and same_angles(*trees):
         return True
-    return any(same(answer.tree.substituted(names), gold.tree) for names in _renamings(answer, gold))
+    return any(same_tree(answer.tree.substituted(names), gold.tree) for names in _renamings(answer, gold))
 
 
 def _has_dots_to_n(tree: Node) -> bool:
+    """Return whether the tree has a sum or a product such as 1 + 2 + … + n."""
     series = (node for node in tree.walk() if node.kind in ("add", "mul") and DOTS in node.parts)
     return any(name[-1] == "n" for node in series for name in node.variables())
 
 
 def _is_a_general_solution(gold: ParsedAnswer) -> bool:
-    """x = kπ is, or kπ for any integer k. The angle sum (n - 2)π is not."""
+    """Return whether the gold is a family of angles, as x = kπ is. The angle sum (n - 2)π is not."""
     domains = set(gold.free.values())
     return "π" in gold.tokens and (domains == {"ℤ"} or (not domains and gold.tokens[0] == "x"))
 
 
-def _tied(tree: Node) -> Node:
-    """(±1, ±2) is four points to some writers, and two to others."""
+def _with_tied_signs(tree: Node) -> Node:
+    """Make every ± take the same sign: (±1, ±2) is four points to some writers, and two to others."""
     return tree.rewritten(lambda node: node._replace(text="tied") if node.text == "±" else node)
 
 
-def _restricts_its_unknown(reading: ParsedAnswer) -> bool:
-    """As in x > 0, x ∈ ℤ, where the remark is part of the answer."""
-    relations = [node for node in reading.tree.walk() if node.kind == "relation"] if reading.tree else []
+def _restricts_its_unknown(parsed: ParsedAnswer) -> bool:
+    """Return whether a remark on the domain is part of the answer, as in x > 0, x ∈ ℤ."""
+    relations = [node for node in parsed.tree.walk() if node.kind == "relation"] if parsed.tree else []
     bounded = {part.text for node in relations if node.text.strip("= ") for part in node.parts}
-    return any(reading.free.get(name, "") not in ("", "ℝ") for name in bounded - _COUNTS)
+    return any(parsed.free.get(name, "") not in ("", "ℝ") for name in bounded - _COUNTS)
 
 
 def _renamings(answer: ParsedAnswer, gold: ParsedAnswer) -> list[dict[str, Node]]:
-    """Ways to give the answer's arbitrary constants the gold's names."""
+    """Return the ways to give the answer's arbitrary constants the gold's names."""
     assert answer.tree
     assert gold.tree
     if not answer.tree.variables() or not gold.tree.variables():
         return []
-    own, golds = (
+    answer_names, gold_names = (
         {name for one in solutions(tree) for name in one.value.variables() - set(parameters(one.name))}
         for tree in (answer.tree, gold.tree)
     )
-    own, golds = own - golds, golds - own
-    names = own | golds
+    answer_names, gold_names = answer_names - gold_names, gold_names - answer_names
+    names = answer_names | gold_names
     is_one_letter = all(solution.value.kind == "variable" for solution in solutions(gold.tree))
-    declared = golds <= gold.free.keys() or (own <= answer.free.keys() and not is_one_letter)
+    declared = gold_names <= gold.free.keys() or (answer_names <= answer.free.keys() and not is_one_letter)
     periodic = names <= _COUNTS and (gold.tree.has("constant", "π") or gold.tree.has("°"))
     constants = all(name.partition("_")[0] in ("c", "C", "K") for name in names) or (
-        {frozenset(name.upper() for name in own), frozenset(name.upper() for name in golds)} == _TWO_CONSTANTS
+        {frozenset(name.upper() for name in answer_names), frozenset(name.upper() for name in gold_names)}
+        == _TWO_CONSTANTS
     )
-    constants &= bool(gold.tree.variables() - golds)  # alone, C is an option or an unknown
+    constants &= bool(gold.tree.variables() - gold_names)  # alone, C is an option or an unknown
     families = all(_defines_a_function(tree) for tree in (answer.tree, gold.tree))  # f(x) = ax + b
-    if not 0 < len(own) == len(golds) <= 3 or not (declared or periodic or constants or families):
+    if not 0 < len(answer_names) == len(gold_names) <= 3 or not (
+        declared or periodic or constants or families
+    ):
         return []
     return [
-        dict(zip(order, map(variable, sorted(golds)), strict=True))
-        for order in itertools.permutations(sorted(own))
+        dict(zip(order, map(variable, sorted(gold_names)), strict=True))
+        for order in itertools.permutations(sorted(answer_names))
     ]
 
 
 def _defines_a_function(tree: Node) -> bool:
-    return all(own.name and own.name.kind == "call" and parameters(own.name) for own in solutions(tree))
+    return all(
+        found.name and found.name.kind == "call" and parameters(found.name) for found in solutions(tree)
+    )
 
 
-def signature(text: str) -> tuple[str, bool]:
-    """Text that answers must share to vote together, and whether sharing it is enough."""
-    reading = parse_answer(text)
+def vote_signature(text: str) -> tuple[str, bool]:
+    """Return text that two answers must share to vote together, and whether sharing it is enough."""
+    parsed = parse_answer(text)
     with contextlib.suppress(UndecidedError):
-        if (tree := reading.tree) is not None:
-            marks = {mark for own in solutions(tree) for mark in _marks(own.value)}
-            if marks - {""}:
+        if (tree := parsed.tree) is not None:
+            fingerprints = {found for solution in solutions(tree) for found in _fingerprints(solution.value)}
+            if fingerprints - {""}:
                 plain = {node.kind for node in tree.walk()} <= _PLAIN
-                return " ".join(sorted(marks - {""})), plain
-    return "text " + " ".join(reading.tokens or [text]), not reading.free
+                return " ".join(sorted(fingerprints - {""})), plain
+    return "text " + " ".join(parsed.tokens or [text]), not parsed.free
 
 
-def _marks(node: Node) -> set[str]:
-    """The values within, less what other spellings of it would lack: units, unknowns and infinities."""
+def _fingerprints(node: Node) -> set[str]:
+    """Return the fingerprints of the values in a tree.
+
+    What other spellings of the answer might lack is left out: units, unknowns and infinities.
+    """
     node = without_unit(node)[0]
     if node.kind == "relation" and node.text == "=":
         gap = difference(*node.parts)
         x, y = evaluate(gap, 0), evaluate(gap, 1)
         return {fingerprint(abs(inexact(x) / inexact(y))) if x and y else "="}
     if node.kind == "relation":
-        return {mark for part in node.parts if part.kind != "variable" for mark in _marks(part)} or {"<"}
+        return {mark for part in node.parts if part.kind != "variable" for mark in _fingerprints(part)} or {
+            "<"
+        }
     if not node.is_arithmetic():
-        return {mark for part in node.parts for mark in _marks(part)}
+        return {mark for part in node.parts for mark in _fingerprints(part)}
     if node.has("°"):
         node = without_signs(node, {"°"})
     x = next((x for x in samples(node) if x is not None), None)
     if x is None:
         raise UndecidedError("no value")
-    if node.kind == "number" and len(node.text.partition(".")[2]) >= 6:  # 0.333333 votes with 1/3
+    places = len(node.text.partition(".")[2]) if node.kind == "number" else 0
+    if places >= 6:  # 0.333333 votes with 1/3
         simple = x.limit_denominator(100)
-        x = (
-            simple
-            if simple.denominator > 1
-            and 2 * abs(simple - x) <= Fraction(1, 10 ** len(node.text.partition(".")[2]))
-            else x
-        )
+        if simple.denominator > 1 and 2 * abs(simple - x) <= Fraction(1, 10**places):
+            x = simple
     return {"" if node.has("constant", "∞") else fingerprint(x)}
 
 
 def describe_ambiguity(gold: str) -> str | None:
-    """How a gold with two readings is read, and how to write each. None if the gold has only one."""
+    """Say how a gold with two readings is read, and how to write each, for `data check`.
+
+    The result continues a sentence that starts with the gold. It is None if the gold has only one reading.
+    """
     if not _SIGNS_OF_AMBIGUITY.search(gold):
         return None
     if with_decimal_points(gold) != gold:
@@ -221,4 +248,5 @@ def describe_ambiguity(gold: str) -> str | None:
 
 
 def _free_signs(node: Node) -> int:
+    """Count the ± signs in the tree."""
     return sum(part.kind == "±" for part in node.walk())

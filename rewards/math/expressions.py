@@ -1,4 +1,7 @@
-"""The lower half of the parser: sums, products, powers and what they are made of."""
+"""The parser of arithmetic: sums, products, powers, functions and their atoms.
+
+`parser.AnswerParser` extends it with everything that is not a single value.
+"""
 
 from collections.abc import Callable
 from itertools import islice, takewhile
@@ -21,33 +24,38 @@ _ROUNDING = {"⌊": ("⌋", "floor"), "⌈": ("⌉", "ceil")}
 
 
 class ExpressionParser:
-    """Recursive descent. What it cannot read raises `UndecidedError`."""
+    """A recursive-descent parser over a list of tokens. What it cannot read raises `UndecidedError`."""
 
     def __init__(self, tokens: list[str]) -> None:
-        self._rest = ["", *reversed(tokens)]
+        self._rest = ["", *reversed(tokens)]  # a stack, with the next token on top
         self._depth = 0
         self._within_bars = False
 
     @property
     def next(self) -> str:
+        """The next token, which is not consumed. It is "" at the end."""
         return self._rest[-1]
 
     def ahead(self, count: int) -> list[str]:
+        """Return up to `count` of the next tokens without consuming them. The end is one ""."""
         return self._rest[: -count - 1 : -1]
 
     def take(self, *expected: str) -> str:
+        """Consume and return the next token, which must be one of `expected` if any are given."""
         if not self.next or (expected and self.next not in expected):
             raise UndecidedError(f"unexpected {self.next!r}")
         return self._rest.pop()
 
     def skip(self, *tokens: str) -> str:
+        """Consume and return the next token if it is one of these. Otherwise return ""."""
         return self._rest.pop() if self.next in tokens else ""
 
     def enclosed(self, opener: str) -> Node:
-        """What a bracket or an environment holds, with its end. The upper half of the parser knows."""
+        """Parse what a bracket or an environment holds, and its end. The subclass implements this."""
         raise NotImplementedError
 
     def sum(self) -> Node:
+        """Parse one whole arithmetic expression: terms joined by +, − or ±."""
         terms = [self._signed()]
         while self.next in ("+", "-", "±", "∓"):
             terms.append(self._signed())
@@ -58,9 +66,9 @@ class ExpressionParser:
     def _signed(self) -> Node:
         sign = self.skip("+", "-", "±", "∓")
         term = self._product()
-        return (
-            Node("neg", (term,)) if sign == "-" else Node("±", (term,), sign) if sign in ("±", "∓") else term
-        )
+        if sign in ("±", "∓"):
+            return Node("±", (term,), sign)
+        return Node("neg", (term,)) if sign == "-" else term
 
     def _product(self) -> Node:
         factors = [self._mixed_number()]
@@ -76,6 +84,7 @@ class ExpressionParser:
         return _product_of(factors)
 
     def _factor_follows(self, previous: Node) -> bool:
+        """Return whether the next token starts a factor that multiplies `previous` with no sign between."""
         token = self.next
         if is_number(token):
             if previous.kind in ("div", "add"):  # (n - 1)2ⁿ is a product, and 1/2 3 is not
@@ -87,6 +96,7 @@ class ExpressionParser:
         return is_letter or token in _OPENERS or token[1:] in FUNCTIONS or token.startswith(r"\begin")
 
     def _mixed_number(self) -> Node:
+        """Parse a factor. An integer before a proper fraction is added to it, as in 2½."""
         whole = self._power()
         if whole.kind != "number" or self.next != r"\frac" or not whole.text.isdigit():
             return whole
@@ -103,6 +113,7 @@ class ExpressionParser:
         return self._postfixed(self._deeper(self._atom))
 
     def _postfixed(self, node: Node) -> Node:
+        """Apply to `node` any exponents, factorials, and percent or degree signs that follow it."""
         for _ in range(MAX_DEPTH):
             if self.skip("^"):
                 node = Node("pow", (node, self._exponent()))
@@ -123,7 +134,7 @@ class ExpressionParser:
         return Node("pow", (node, self._deeper(self._exponent))) if self.skip("^") else node
 
     def _argument(self, one_digit: bool = False) -> Node:
-        """What a command applies to. With no braces, `\\frac` takes one digit and a letter no subscript."""
+        r"""Parse a command's argument. With no braces, `\frac` takes one digit, and a letter no subscript."""
         token = self.next
         if is_number(token):
             if one_digit and len(token) > 1:
@@ -134,6 +145,7 @@ class ExpressionParser:
         return self._deeper(self._atom)
 
     def _deeper(self, rule: Callable[[], _T]) -> _T:
+        """Run a rule one level deeper, and give up beyond `MAX_DEPTH`."""
         self._depth += 1
         if self._depth > MAX_DEPTH:
             raise UndecidedError("nested too deeply")
@@ -177,7 +189,7 @@ class ExpressionParser:
         return node
 
     def _series_to_n(self, kind: str) -> Node:
-        """A sum or a product from 0 or 1 to n, as its first two terms, dots and its last."""
+        """Parse a sum or a product from 0 or 1 to n, into its first two terms, dots and its last term."""
         self.take("_")
         index, _, start = self._raw().partition("=")
         self.take("^")
@@ -195,6 +207,7 @@ class ExpressionParser:
         return Node(kind, (first, second, DOTS, last))
 
     def _delimited(self, opener: str) -> Node:
+        """Parse the rest of an absolute value, a floor, a ceiling or any bracket."""
         outer, self._within_bars = self._within_bars, opener == "|"
         if opener == "|" or opener in _ROUNDING:
             closer, name = _ROUNDING.get(opener, ("|", "abs"))
@@ -206,6 +219,7 @@ class ExpressionParser:
         return node
 
     def _named(self, name: str) -> Node:
+        """Parse what begins with a letter: a variable, a call such as f(x), or a binomial such as C(n, k)."""
         if name == "C" and self.next == "_" and "^" in self.ahead(8):
             before = self._rest.copy()
             self.take()
@@ -226,11 +240,12 @@ class ExpressionParser:
         return variable(name)
 
     def _is_application(self) -> bool:
-        """Whether the brackets ahead hold just one token, or a comma: `P(x)`, not `a(b + c)`."""
+        """Return whether the brackets ahead hold just one token, or a comma: `P(x)`, not `a(b + c)`."""
         inside = list(takewhile(lambda token: token not in ("(", ")"), islice(reversed(self._rest), 1, None)))
         return "," in inside or self.ahead(3)[2:] == [")"]
 
     def _function(self, name: str) -> Node:
+        """Parse a known function's base, power and arguments. The arguments need no brackets."""
         base = self._argument() if self.skip("_") else None
         power = self._exponent() if self.skip("^") else None
         if power == Node("neg", (number(1),)) and name in _INVERTIBLE:
@@ -252,7 +267,7 @@ class ExpressionParser:
         return inner.parts if inner.kind in ("brackets", "set") else (inner,)
 
     def _raw(self) -> str:
-        """The next token, or all within the next braces, as text."""
+        """Consume the next token, or all within the next braces, and return it as text."""
         taken = [self.take()]
         while taken.count("{") > taken.count("}"):
             taken.append(self.take())
@@ -260,7 +275,7 @@ class ExpressionParser:
 
 
 def _is_worth_rounding(node: Node) -> bool:
-    """Whether square brackets around this are the older sign for a floor, as in [n/2], [√n] and [log₂ n]."""
+    """Return whether square brackets around this mean a floor, as in [n/2], [√n] and [log₂ n]."""
     is_root = node.kind == "pow" and node.parts[1].kind == "div"
     is_logarithm = node.kind == "function" and node.text == "log" and len(node.parts) == 2
     return (node.kind == "div" or is_root or is_logarithm) and node.is_arithmetic() and bool(node.variables())

@@ -24,12 +24,17 @@ _MAX_WORK = 60_000
 
 
 def same_formula(answer: Node, gold: Node) -> bool:
-    """Whether the two agree at every point tried where both are defined."""
+    """Return whether the two agree at every point tried where both are defined.
+
+    Raise `UndecidedError` if too few points could be evaluated.
+    """
     if not answer.variables() and not gold.variables():
         try:
             x, y = evaluate(answer), evaluate(gold)
         except UndecidedError:
-            if answer.rewritten(_sorted) == gold.rewritten(_sorted):  # too large, but the same terms
+            if answer.rewritten(_with_sorted_terms) == gold.rewritten(
+                _with_sorted_terms
+            ):  # too large, but the same terms
                 return True
             raise
         return x is not None and y is not None and equal(x, y)
@@ -46,13 +51,13 @@ def same_formula(answer: Node, gold: Node) -> bool:
             agreements += tried < POINTS  # the later points can only refute: at 1, all powers agree
     if agreements < _ENOUGH_POINTS:
         raise UndecidedError("defined at too few points")
-    if met_large_values and _extremes(answer) != _extremes(gold):
+    if met_large_values and _max_and_min_terms(answer) != _max_and_min_terms(gold):
         raise UndecidedError("too large where a maximum or a minimum may switch")
     return not drops_an_absolute_value(answer, gold)
 
 
 def drops_an_absolute_value(answer: Node, gold: Node) -> bool:
-    """Whether the gold uses |…| to be defined where the answer is not, as ln |x| does beside ln x."""
+    """Return whether the gold uses |…| to be defined where the answer is not, as ln |x| does beside ln x."""
     if not gold.has("function", "abs") or answer.has("function", "abs"):
         return False
     points = islice(points_for(answer, gold), POINTS)
@@ -60,7 +65,7 @@ def drops_an_absolute_value(answer: Node, gold: Node) -> bool:
 
 
 def constant_value(formula: Node) -> Value | None:
-    """The formula's value if it is the same wherever it is defined, and otherwise None."""
+    """Return the formula's value if it is the same wherever it is defined, and otherwise None."""
     values = (_value_or_none(formula, point) for point in points_for(formula))
     fixed = [x for x in islice(values, POINTS) if x is not None]
     if len(fixed) < _ENOUGH_POINTS:
@@ -69,7 +74,10 @@ def constant_value(formula: Node) -> Value | None:
 
 
 def points_for(*formulas: Node) -> Iterator[Point]:
-    """The points at which to compare these formulas: the fixed ones, and then any that they call for."""
+    """Yield the points at which to compare these formulas.
+
+    The `POINTS` fixed ones come first. For piecewise formulas, points near each jump and corner follow.
+    """
     nodes = [node for formula in formulas for node in formula.walk()]
     pieces = list(dict.fromkeys(node for node in nodes if _is_piecewise(node)))
     if not pieces:
@@ -79,13 +87,13 @@ def points_for(*formulas: Node) -> Iterator[Point]:
     integers = _integer_variables(names, pieces)
     positive = set() if any(piece.text == "abs" for piece in pieces) else integers  # in |m|, m is no count
 
-    def drawn(name: str, index: int) -> Fraction:
+    def sample_of(name: str, index: int) -> Fraction:
         if name in positive and name in COUNTS:
             return sample(name, index)
         x = sample(name + "′" * (name in COUNTS), index)
         return Fraction(math.ceil(7 * (abs(x) if name in positive else x))) if name in integers else x
 
-    fixed = [{name: drawn(name, index) for name in names} for index in range(POINTS)]
+    fixed = [{name: sample_of(name, index) for name in names} for index in range(POINTS)]
     yield from (tuple(values.items()) for values in fixed)
 
     budget = iter(range(_MAX_WORK // len(nodes)))
@@ -94,26 +102,28 @@ def points_for(*formulas: Node) -> Iterator[Point]:
     # The variables are moved all together, and then one at a time.
     groups = dict.fromkeys([frozenset(names), *(frozenset([name]) for name in names)])
     starts = [dict.fromkeys(names, Fraction(1)), fixed[0]]
-    if len(names) > 1 and any(map(_extremes, formulas)):  # one variable may show only once another is large
+    if len(names) > 1 and any(
+        map(_max_and_min_terms, formulas)
+    ):  # one variable may show only once another is large
         starts.append(dict.fromkeys(names, Fraction(math.ceil(max(likely)))))
     for start, group in product(starts, groups):
-        at = partial(_moved, start, group)
+        point_at = partial(_moved_point, start, group)
         moving = [piece for piece in functions if piece.variables() & group]
-        switches = [x for piece in moving for x in _switches(piece, at, budget)]
+        switches = [x for piece in moving for x in _switch_points(piece, point_at, budget)]
         for x in dict.fromkeys(signed for size in switches + likely for signed in (size, -size)):
             if (x > 0 or not group & positive) and (x.denominator == 1 or not group & integers):
                 if next(budget, None) is None:
                     return
-                yield at(x)
+                yield point_at(x)
 
 
-def _extremes(formula: Node) -> set[tuple[str, frozenset[Node]]]:
+def _max_and_min_terms(formula: Node) -> set[tuple[str, frozenset[Node]]]:
     found = (node for node in formula.walk() if node.text in ("max", "min") and node.variables())
     return {(node.text, frozenset(node.parts)) for node in found}
 
 
 def _is_piecewise(node: Node) -> bool:
-    """Whether the node may hide a jump or a corner, as √(x²) does."""
+    """Return whether the node may hide a jump or a corner, as √(x²) does."""
     if node.kind == "pow":
         return node.parts[1].kind != "number" and node.parts[0].has("pow") and bool(node.parts[0].variables())
     return (
@@ -124,9 +134,10 @@ def _is_piecewise(node: Node) -> bool:
 
 
 def _integer_variables(names: list[str], pieces: list[Node]) -> set[str]:
-    """The variables that stand for integers: n, m and k, and beside ⌊N/2⌋ any but x, y, z, t and Greek ones.
+    """Return the variables that stand for integers.
 
-    Nobody rounds an integer, so ⌊a + b⌋ shows that a and b are real.
+    These are n, m and k, and beside ⌊N/2⌋ any but x, y, z, t and Greek letters. Nobody rounds an integer, so
+    ⌊a + b⌋ shows that a and b are real.
     """
     counting = [piece for piece in pieces if piece.text in (*_ROUNDINGS, "gcd", "lcm")]
     if not counting:
@@ -139,6 +150,7 @@ def _integer_variables(names: list[str], pieces: list[Node]) -> set[str]:
 
 
 def _keeps_integers(formula: Node) -> bool:
+    """Return whether the formula has no division, decimal or function, so that integers give an integer."""
     return all(
         node.kind in ("variable", "add", "neg", "mul", "pow") or node.text.isdigit()
         for node in formula.walk()
@@ -146,7 +158,7 @@ def _keeps_integers(formula: Node) -> bool:
 
 
 def _written_constants(nodes: list[Node]) -> list[Fraction]:
-    """The numbers that the formulas hold, such as 2030 or 2¹⁰⁰, with their neighbours and their doubles."""
+    """Return the formulas' numbers, such as 2030 or 2¹⁰⁰, with their neighbours, doubles and squares."""
     parts = (part for node in nodes if node.variables() for part in node.parts if not part.variables())
     values = (_value_or_none(part, 0) for part in islice(dict.fromkeys(parts), 12))
     finite = [x for x in values if x is not None and _is_finite(x)]
@@ -154,8 +166,8 @@ def _written_constants(nodes: list[Node]) -> list[Fraction]:
     return [near for x in numbers for near in (x, x + 1, x - 1, 2 * x, x * x)]
 
 
-def _switches(piece: Node, at: Callable[[Fraction], Point], budget: Iterator[int]) -> Iterator[Fraction]:
-    """Values of the moving variables at which the piece jumps or turns a corner, and their neighbours."""
+def _switch_points(piece: Node, at: Callable[[Fraction], Point], budget: Iterator[int]) -> Iterator[Fraction]:
+    """Yield values of the moving variables at which the piece jumps or turns a corner, and values nearby."""
     is_rounding = piece.text in _ROUNDINGS
     differences = [difference(a, b) for a, b in combinations(piece.parts[:4], 2)]
     for inner in differences if piece.text in _COMPARISONS else piece.parts[:1]:
@@ -179,13 +191,13 @@ def _switches(piece: Node, at: Callable[[Fraction], Point], budget: Iterator[int
 
 
 def _whole_at(start: Fraction, slope: Fraction) -> Fraction:
-    """A positive integer n for which `start + slope * n` is whole, if there is one."""
+    """Return a positive integer n for which `start + slope * n` is whole, if there is one."""
     period = slope.denominator
     return Fraction(int(-start * period) * pow(slope.numerator, -1, period) % period or period)
 
 
 def _first_change(side: Callable[[int], int | None], direction: int) -> int | None:
-    """An integer at which `side` stops being what it is at `direction` (1 or -1), found by bisection."""
+    """Find by bisection an integer at which `side` stops being what it is at `direction` (1 or -1)."""
     first, low = side(direction), 1
     for high in (2**bits for bits in range(1, _SEARCHED_BITS, 3)):
         if side(direction * high) != first:
@@ -197,7 +209,8 @@ def _first_change(side: Callable[[int], int | None], direction: int) -> int | No
     return None
 
 
-def _moved(start: dict[str, Fraction], names: frozenset[str], x: Fraction) -> Point:
+def _moved_point(start: dict[str, Fraction], names: frozenset[str], x: Fraction) -> Point:
+    """Return the point `start` with the variables `names` set to x."""
     return tuple((name, x if name in names else fixed) for name, fixed in start.items())
 
 
@@ -216,5 +229,5 @@ def _floor(x: Value) -> int:
     return int(x) - (x < int(x))
 
 
-def _sorted(node: Node) -> Node:
+def _with_sorted_terms(node: Node) -> Node:
     return node._replace(parts=tuple(sorted(node.parts))) if node.kind in ("add", "mul") else node

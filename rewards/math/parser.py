@@ -1,4 +1,4 @@
-"""The upper half of the parser: lists, conditions, relations, sets, tuples, matrices and units."""
+"""The parser of whole answers: lists, conditions, relations, sets, tuples, matrices and units."""
 
 import itertools
 from collections.abc import Callable
@@ -19,19 +19,27 @@ _UNIT_SYMBOLS = frozenset("mgshdLNJWVAKC")
 
 
 def parse(tokens: list[str]) -> Node:
+    """Parse all the tokens into a tree. Raise `UndecidedError` if they are not understood."""
     parser = AnswerParser(tokens)
     node = parser.listing()
     if parser.next:
         raise UndecidedError(f"unexpected {parser.next!r}")
     level = [node]
     for _ in range(3 * MAX_DEPTH):  # a/b/c/… grows deep with no brackets
-        if not (level := [part for own in level for part in own.parts]):
+        if not (level := [part for parent in level for part in parent.parts]):
             return node
     raise UndecidedError("nested too deeply")
 
 
 class AnswerParser(ExpressionParser):
+    """Parses the structure around expressions.
+
+    From the loosest binding to the tightest: commas, `or`, `and`, conditions, relations, ∪, ∖, ∩, ratios,
+    units, and then arithmetic.
+    """
+
     def listing(self) -> Node:
+        """Parse one item, or a `list` of several with commas or semicolons between them."""
         return _joined("list", self._items())
 
     def _items(self) -> list[Node]:
@@ -45,15 +53,18 @@ class AnswerParser(ExpressionParser):
         return items
 
     def _conditional(self) -> Node:
+        """Parse alternatives that are joined by `or`."""
         cases = [self._case()]
         while self.skip("or"):
             cases.append(self._case())
         return _joined("or", cases)
 
     def _case(self) -> Node:
+        """Parse statements that are joined by `and`."""
         return self._series("and", self._statement)
 
     def _statement(self) -> Node:
+        """Parse a relation or a value, with any condition that follows it, such as `if x > 0`."""
         node = self._relation()
         return self._condition_on(node) if self.next in _CONDITIONS else node
 
@@ -62,6 +73,7 @@ class AnswerParser(ExpressionParser):
         return Node("when", (value, self._relation()), kind)
 
     def _series(self, sign: str, rule: Callable[[], Node], kind: str = "") -> Node:
+        """Parse one or more of `rule`, with `sign` between them."""
         parts = [rule()]
         while self.skip(sign):
             parts.append(rule())
@@ -97,6 +109,7 @@ class AnswerParser(ExpressionParser):
         return self._series(":", self._quantity, "ratio")
 
     def _quantity(self) -> Node:
+        """Parse an expression with any currency before it and any unit after it."""
         currency = [self.take()] if self.next in (r"\$", "€", "£", "¥", "₹") else []
         value = self.sum()
         if not (unit := currency + self._unit()):
@@ -107,6 +120,7 @@ class AnswerParser(ExpressionParser):
         return _joined("add", quantities)
 
     def _unit(self) -> list[str]:
+        """Consume the tokens of a unit, such as `km / h`, and return them. There may be none."""
         unit: list[str] = []
         if self.skip("'"):  # feet and inches, or minutes and seconds
             return ["doubleprime" if self.skip("'") else "prime"]
@@ -136,6 +150,7 @@ class AnswerParser(ExpressionParser):
         return Node("words", text=" ".join(word for word in words if word != "the"))
 
     def enclosed(self, opener: str) -> Node:
+        """Parse what follows `opener`, up to its end: a group, a tuple, an interval, a set or a matrix."""
         if opener == "∅":
             return Node("set")
         if opener == r"\permutations":
@@ -165,6 +180,7 @@ class AnswerParser(ExpressionParser):
         return Node("mul", (items[0],)) if opener == "(" and items[0].kind == "number" else items[0]
 
     def _set(self) -> Node:
+        """Parse the rest of a set that lists its members, or that gives a condition on them."""
         if self.skip(r"\}"):
             return Node("set")
         head = self.ahead(4)
@@ -178,6 +194,7 @@ class AnswerParser(ExpressionParser):
         return node
 
     def _environment(self, name: str) -> Node:
+        """Parse the rest of a LaTeX environment that holds a matrix, cases or a system of equations."""
         if name not in _MATRICES + _SYSTEMS:
             raise UndecidedError(f"the environment {name}")
         rows = []
@@ -194,17 +211,21 @@ class AnswerParser(ExpressionParser):
         return Node("list", tuple(_joined("when", list(row.parts)) for row in rows))
 
     def _permutations(self) -> Node:
+        """Parse the tuples of `all permutations of …`, and list every order of each."""
         self.take("{")
         tuples = self._items()
         self.take("}")
-        if any(own.kind not in ("brackets", "set") or len(own.parts) > _MAX_PERMUTED for own in tuples):
+        if any(
+            entries.kind not in ("brackets", "set") or len(entries.parts) > _MAX_PERMUTED
+            for entries in tuples
+        ):
             raise UndecidedError("permutations of something else")
-        orders = (order for own in tuples for order in itertools.permutations(own.parts))
+        orders = (order for entries in tuples for order in itertools.permutations(entries.parts))
         return Node("list", tuple(Node("brackets", order, "()") for order in dict.fromkeys(orders)))
 
 
 def _continues_a_unit(previous: str, token: str, after: str) -> bool:
-    """Whether a letter, or a sign before one, goes on with a unit, as the m of `kcal m⁻²` and `N m` does."""
+    """Return whether a letter, or a sign before one, continues a unit, as the m of `kcal m⁻²` does."""
     if token in ("/", "*"):
         return after in _UNIT_SYMBOLS
     if token not in _UNIT_SYMBOLS or previous in ("times", "over", "to", "by", "of"):
@@ -213,4 +234,5 @@ def _continues_a_unit(previous: str, token: str, after: str) -> bool:
 
 
 def _joined(kind: str, parts: list[Node]) -> Node:
+    """Return a node of this kind over the parts, or the part itself if there is only one."""
     return Node(kind, tuple(parts)) if len(parts) > 1 else parts[0]

@@ -1,4 +1,7 @@
-"""Rewriting the set phrases of answers as notation. The patterns read tokens with a space after each."""
+"""Rewriting the stock phrases of answers as notation: `all real numbers` as ℝ, `no solution` as ∅.
+
+The patterns here match a line of tokens, with a space after each token.
+"""
 
 import re
 
@@ -20,9 +23,15 @@ _DECLARATION = re.compile(
 )
 
 
-def _domain(words: str) -> str:
+def _domain_symbol(words: str) -> str:
+    """Return the symbol for a kind of number, such as ℤ⁺ for `positive integers`."""
     whole = re.search("integer|natural|whole", words)
-    letter = "ℤ" if whole else "ℚ" if "rational" in words else "ℂ" if "complex" in words else "ℝ"
+    if whole:
+        letter = "ℤ"
+    elif "rational" in words:
+        letter = "ℚ"
+    else:
+        letter = "ℂ" if "complex" in words else "ℝ"
     if re.search("non.*negative|whole", words):
         return letter + "₀"
     if re.search("negative|zero", words):
@@ -30,19 +39,17 @@ def _domain(words: str) -> str:
     return letter + "⁺" if re.search("positive|natural", words) else letter
 
 
-def _unless_it_is_the_answer(remark: re.Match[str]) -> str:
-    """Drops the `for n ≥ 1` that follows a formula, but not the one that follows another inequality."""
+def _rewrite_range_remark(remark: re.Match[str]) -> str:
+    """Drop the `for n ≥ 1` that follows a formula, but not one that follows another inequality."""
     before = remark.string[: remark.start()]
     if re.fullmatch(r"(?:\([^()]*\) = )?\([^()]*,[^()]*\) ", before) and remark[0].endswith(("≥ 1 ", "> 0 ")):
         return f"for {remark[0].split()[-3]} ∈ ℤ⁺ "  # a family of tuples
-    return (
-        ""
-        if re.search(r"\b[nkm]\b", before.rpartition("=")[2]) and not re.search("[<>≤≥≠,]", before)
-        else remark[0]
-    )
+    follows_a_formula = re.search(r"\b[nkm]\b", before.rpartition("=")[2])
+    return "" if follows_a_formula and not re.search("[<>≤≥≠,]", before) else remark[0]
 
 
 def _with_colons(labelled: re.Match[str]) -> str:
+    """Rewrite `length 12, width 5` as `length : 12, width : 5`."""
     return re.sub(rf"(^|[,;] |and )({_LABEL}) (?=\d)", r"\1\2 : ", labelled[0])
 
 
@@ -60,7 +67,7 @@ _NOTATION = substitutions(
     (r"\\(max|min) (?=[:=] |is |value )", r"\1imum "),
     (
         r"(?<=\S )(?:, )?(?:for (?:all )?|where |(\( )|, )[nkm] [>≥] [0-3] (?(1)\) )$",
-        _unless_it_is_the_answer,
+        _rewrite_range_remark,
     ),
     (r"(?<=\S )\( ([^()]* [<>≤≥≠] [^()]*)\) $", r", \1"),
     (r"\\not (=|∈) ", lambda match: "≠ " if match[1] == "=" else "∉ "),
@@ -93,10 +100,10 @@ _WORDING = substitutions(
     (r"^(?:the )?(?:no (?:real |such )?(?:solutions?|roots?)(?: exists?)?|empty set|none) $", "∅ "),
     (
         rf"({_LETTERS}) (?:is|are|being|can be) {_ANY}({_NUMBERS}) ",
-        lambda m: f"{m[1]} ∈ {_domain(m[2])} ",
+        lambda m: f"{m[1]} ∈ {_domain_symbol(m[2])} ",
     ),
-    (rf"{_ANY}({_NUMBERS}) ({_LETTERS}) ", lambda match: f"{match[2]} ∈ {_domain(match[1])} "),
-    (rf"^{_ANY}({_NUMBERS}) $", lambda match: _domain(match[1]) + " "),
+    (rf"{_ANY}({_NUMBERS}) ({_LETTERS}) ", lambda match: f"{match[2]} ∈ {_domain_symbol(match[1])} "),
+    (rf"^{_ANY}({_NUMBERS}) $", lambda match: _domain_symbol(match[1]) + " "),
     (rf"^{_ANY}real numbers (?:except(?: for)?|other than) (?:{_LETTER} = )?(.*)", r"ℝ ∖ \\{ \1\\} "),
     (rf"^{_ANY}(?:real )?values? of {_LETTER} $", "ℝ "),
     (rf"^between ({_CONSTANT})and ({_CONSTANT})$", r"\1< x < \2"),
@@ -127,7 +134,11 @@ _WORDING = substitutions(
 
 
 def normalised_tokens(text: str) -> tuple[list[str], dict[str, str]]:
-    """The tokens, and the variables that a closing remark such as `for any integer k` declares free."""
+    """Return an answer's tokens with its phrases as notation, and the domain of each free variable.
+
+    A closing remark such as `for any integer k` declares a variable free, and is taken out of the tokens. The
+    domain is "" where the remark names none.
+    """
     tokens = tokenise(text)
     if is_plain(text) and not text.startswith("="):
         return tokens, {}

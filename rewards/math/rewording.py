@@ -1,4 +1,10 @@
-"""The value that a sentence or a labelled option comes down to: `5` for `The area of $ABC$ is 5`."""
+"""Answers that are not plain mathematics, handled as text before or beside the parser.
+
+`extract_values` finds the value in a sentence or a labelled option: `5` for `The area of $ABC$ is 5`.
+`same_wording` compares answers in words that differ only in grammar, such as `n must be odd` and `all odd
+integers`. The last three functions recognise what only looks like arithmetic or a list: decimal commas,
+numbered statements and dates.
+"""
 
 import re
 
@@ -58,7 +64,7 @@ _PLACES = {
 }
 _MONTH = "(?:jan|febr)uary|march|april|may|june|july|august|(?:septem|octo|novem|decem)ber"
 _KINDS = frozenset({"triangle", "quadrant", "player", "function", "condition", "number", "serie", "sequence"})
-_GRAMMAR = substitutions(
+_WITHOUT_GRAMMAR = substitutions(
     (r"\\[ ,;:!()]|\\q?quad|[$~]|[.!]\W*$|,(?= *[a-z]{3})|(?<=[a-z]{2})-(?=[a-z]{3})", " "),
     (r"\b[A-Z][a-z]+\b", lambda match: match[0].lower()),
     (r"\s+", " "),
@@ -88,18 +94,18 @@ _STATEMENTS = re.compile(r"(?:\([1-9]\) ?){2,}")
 _DIGIT_GROUPS = re.compile(r"[0-9]+(?:[-–][0-9]+)+|[0-9]+/[0-9]+/[0-9]+")
 
 
-def _rules(*pairs: tuple[str, str]) -> list[tuple[re.Pattern[str], str]]:
+def _whole_text_rules(*pairs: tuple[str, str]) -> list[tuple[re.Pattern[str], str]]:
     return [(re.compile(rf"(?:{pattern})[$. ]*"), template) for pattern, template in pairs]
 
 
-_REWORDINGS = _rules(
+_REWORDINGS = _whole_text_rules(
     (r"[a-z] ?(?:\\equiv|≡) ?(-?\d+)[ \\,(]*(?:[pb]?mod)[ \\,{]*(\d+)[})]*", r"\2k + (\1) ∀k"),
     (rf"{_INTEGERS}(?i:multiples? of|divisible by)[ $]*(\d+)", r"\1k ∀k"),
     (r"(?i:(?:there are )?infinitely many(?: solutions)?|infinite)", "∞"),
     (r"([\d.]+ ?\\?%)[ \\]*(?:decrease|loss)", r"-\1"),
     (rf"(?i:{_CONDITIONAL}(yes|no)[,.] [a-z ]+)", r"\1"),
 )
-_GOLD_REWORDINGS = _rules(
+_GOLD_REWORDINGS = _whole_text_rules(
     (rf"(?i:{_CONDITIONAL}(yes|no)[,.;:!] .*)", r"\1"),
     (r"\w+ (?:solutions|roots|values|pairs) ?: (.*)", r"\1"),
     (r"(\\.?frac\{\d+\}\{\d+\}|\d+/\d+|[\d.]+ ?\\?%) of (?:the|its|an?) [A-Za-z $]+", r"\1"),
@@ -126,38 +132,43 @@ _GOLD_REWORDINGS = _rules(
 
 
 def extract_values(text: str, is_gold: bool) -> list[str]:
-    """Shorter answers that say the same. A gold is trusted further, as it is not trying to be accepted."""
+    """Return shorter answers that say the same as the text. There may be none.
+
+    More is tried on a gold than on a model's answer, since a gold is not trying to be accepted.
+    """
     found = _extract_once(text, is_gold)
-    return list(dict.fromkeys(found + [deeper for own in found for deeper in _extract_once(own, is_gold)]))
+    return list(
+        dict.fromkeys(found + [deeper for value in found for deeper in _extract_once(value, is_gold)])
+    )
 
 
 def option_label(text: str) -> str | None:
-    """The label of an option that is given with its value: `B` for `(B) 12`."""
+    """Return the label of an option that is given with its value: `B` for `(B) 12`."""
     option = _OPTION.fullmatch(without_text_commands(text).strip("$ "))
     return option[1] if option else None
 
 
 def _extract_once(text: str, is_gold: bool) -> list[str]:
+    """Shorten the text by one step: drop an option's label, change its notation, or reword it."""
     text = without_text_commands(text)
     if text.count("$") == 2 and text[0] == text[-1] == "$":
         text = text[1:-1].strip()
     if option := _OPTION.fullmatch(text):
         return [option[2], option[1]] if is_gold else [option[2]]
-    if other := _in_other_notation(text, is_gold):
+    if other := _in_other_notation(text):
         return [other]
     rules = _REWORDINGS + _GOLD_REWORDINGS if is_gold else _REWORDINGS
     reworded = [match.expand(template) for pattern, template in rules if (match := pattern.fullmatch(text))]
-    return reworded or _of_a_sentence(text, is_gold)
+    return reworded or _values_in_sentence(text, is_gold)
 
 
-def _of_a_sentence(text: str, is_gold: bool) -> list[str]:
+def _values_in_sentence(text: str, is_gold: bool) -> list[str]:
+    """Return what a sentence states as its answer. One that denies or offers alternatives states none."""
     if len(WORD.findall(text)) < 2 or _DENIAL.search(text) or _SEVERAL.search(text):
         return []
     found = [match[1]] if is_gold and (match := _SUBJECT.fullmatch(plain_text(text))) else []
-    if (
-        found and " " not in found[0] and found[0] not in ("it", "there") and " be " not in text
-    ):  # a name, where what is said of it fits anyone
-        return found
+    if found and " " not in found[0] and found[0] not in ("it", "there") and " be " not in text:
+        return found  # a name, where what is said of it fits anyone
     sides = _COPULA.split(text)
     if len(sides) == 2 and WORD.search(sides[0]) and (is_gold or ", " not in sides[0]):
         found.append(sides[1].strip())
@@ -171,7 +182,7 @@ def _of_a_sentence(text: str, is_gold: bool) -> list[str]:
 
 
 def _value_stated(sentence: str, value: re.Match[str]) -> str | None:
-    """A sentence's only value with its unit, or None if the sentence says something else by means of it."""
+    """Return a sentence's only value with its unit, or None if that value is not the sentence's answer."""
     if change := _CHANGE.search(sentence):
         return f"{value[0]} {change[1]}"  # a fall of 4% is not a rise of 4%
     is_a_quantity = value.start() == 0  # the parser reads `5 years older`, words and all
@@ -185,12 +196,14 @@ def _value_stated(sentence: str, value: re.Match[str]) -> str | None:
     return value[0] + words[0] if words and (unit.dimensions or unit.multiplier > 1) else value[0]
 
 
-def _in_other_notation(text: str, is_gold: bool) -> str | None:
+def _in_other_notation(text: str) -> str | None:
+    """Rewrite listed parts, several options, an afternoon time or `lim … = 5` as the parser expects them."""
     bare = unstyled(text)
-    labels, parts = (pieces := _PART.split(text))[1::2], pieces[2::2]
+    pieces = _PART.split(text)
+    labels, parts = pieces[1::2], pieces[2::2]
     if (listed := with_statements_listed(text)) != text:
         return listed
-    if not pieces[0] and len(labels) > 1 and any(labels == own[: len(labels)] for own in _PARTS_IN_ORDER):
+    if not pieces[0] and len(labels) > 1 and any(labels == order[: len(labels)] for order in _PARTS_IN_ORDER):
         return f"({', '.join(parts)})"  # (a) 5; (b) 7
     if _OPTIONS.fullmatch(bare):
         return "".join(filter(str.isupper, bare))
@@ -202,21 +215,26 @@ def _in_other_notation(text: str, is_gold: bool) -> str | None:
 
 
 def without_text_commands(text: str) -> str:
+    r"""Return the text with `\text{…}` and the like replaced by their contents."""
     return " ".join(_TEXT.sub(lambda match: f" {match[1] or match[2] or ''} ", text).split())
 
 
 def same_wording(answer: str, gold: str) -> bool:
-    """Whether the words that matter agree, in order. One side may leave out what kind of thing is meant."""
+    """Return whether the words that matter agree, in order.
+
+    One side may leave out the kind of thing that is meant, such as `triangle`.
+    """
     if not WORD.search(answer) and not WORD.search(gold):
         return False
-    (words, kinds), (gold_words, gold_kinds) = _content(answer), _content(gold)
+    (words, kinds), (gold_words, gold_kinds) = _content_words(answer), _content_words(gold)
     related = kinds <= gold_kinds or gold_kinds <= kinds
     return words == gold_words and (related if words else bool(kinds) and kinds == gold_kinds)
 
 
-def _content(text: str) -> tuple[list[str], set[str]]:
+def _content_words(text: str) -> tuple[list[str], set[str]]:
+    """Return the words that matter, in the singular, and apart from them those that name a kind of thing."""
     text = without_text_commands(text)
-    for pattern, replacement in _GRAMMAR:
+    for pattern, replacement in _WITHOUT_GRAMMAR:
         text = pattern.sub(replacement, text)
     words = [
         _PLACES.get(word) or re.sub(r"(?<=^[a-z]{3})([a-z]*)s$", r"\1", word) for word in _TOKEN.findall(text)
@@ -225,19 +243,19 @@ def _content(text: str) -> tuple[list[str], set[str]]:
 
 
 def with_decimal_points(text: str) -> str:
-    """The text with a point for the comma of `3,05`, `7,5 cm` and `(0,5; 2)`. `4,7` stays a list."""
+    """Replace the decimal comma of `3,05`, `7,5 cm` or `(0,5; 2)` with a point. `4,7` stays a list."""
     if "," in text and (_DECIMAL.fullmatch(text) or _SEMICOLON_IN_BRACKETS.search(text)):
         return _BETWEEN_DIGITS.sub(".", text)
     return text
 
 
 def with_statements_listed(text: str) -> str:
-    """`1, 3` for `(1)(3)`, which names those of some numbered statements that hold. Other text as it is."""
+    """Rewrite `(1)(3)`, which names the numbered statements that hold, as `1, 3`. Leave other text alone."""
     bare = unstyled(text)
     return ", ".join(filter(str.isdigit, bare)) if _STATEMENTS.fullmatch(bare) else text
 
 
 def digit_groups(text: str) -> list[str]:
-    """The numbers of a date, a range or a score, such as `3/14/2020` or `3-4-5`, which is no arithmetic."""
+    """Return the numbers of a date, a range or a score, such as `3/14/2020` or `3-4-5`, or else []."""
     bare = without_text_commands(text).strip("$ ")
     return [group.lstrip("0") for group in re.split("[-–/]", bare)] if _DIGIT_GROUPS.fullmatch(bare) else []

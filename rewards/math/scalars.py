@@ -15,7 +15,10 @@ _HALF_DAYS = ("am", "pm")
 
 
 def same_scalar(answer: Node, gold: Node, approximate: bool = False) -> bool:
-    """Whether the answer has the gold's value. An `approximate` gold takes any number that rounds to it."""
+    """Return whether the answer has the gold's value, after converting its unit to the gold's.
+
+    An `approximate` gold accepts any number that rounds to it.
+    """
     if is_time_of_day(gold):
         return False  # it equals only another time, which `matching` compares
     same_number = _rounds_to_gold if approximate else _same_or_rounded
@@ -44,7 +47,7 @@ def same_scalar(answer: Node, gold: Node, approximate: bool = False) -> bool:
 
 
 def clock_face(node: Node) -> list[str]:
-    """The hours, minutes and any seconds, if the node is written as a clock shows them. Otherwise nothing."""
+    """Return the hours, minutes and any seconds if the node is written as a clock shows them, or else []."""
     if node.kind != "ratio" or len(node.parts) > 3:
         return []
     hours, *rest = terms = [(part.parts[0] if part.text in _HALF_DAYS else part).text for part in node.parts]
@@ -54,7 +57,7 @@ def clock_face(node: Node) -> list[str]:
 
 
 def is_time_of_day(node: Node) -> bool:
-    """Whether a gold is a time and not a ratio: it has am or pm, round minutes or a common factor."""
+    """Return whether a gold is a time and not a ratio: it has am or pm, round minutes or a common factor."""
     if not (terms := clock_face(node)):
         return False
     is_padded = any(term[0] == "0" for term in terms)
@@ -63,7 +66,10 @@ def is_time_of_day(node: Node) -> bool:
 
 
 def without_unit(node: Node) -> tuple[Node, Unit | None]:
-    """The value and its unit. `2 hours 30 minutes` is 2.5 hours, and a ratio of two is a fraction."""
+    """Split a quantity into its value and its unit, which is None if it has none.
+
+    `2 hours 30 minutes` is 2.5 hours, and a ratio of two terms is a fraction.
+    """
     if node.kind == "ratio" and len(node.parts) == 2:
         return Node("div", node.parts), None
     quantities = node.parts if node.kind == "add" else (node,)
@@ -80,7 +86,7 @@ def without_unit(node: Node) -> tuple[Node, Unit | None]:
 
 
 def without_signs(node: Node, signs: set[str]) -> Node:
-    """The expression less these of % and °, except within functions."""
+    """Return the expression with the given signs, of % and °, removed everywhere but within functions."""
     if node.kind == "function":
         return node
     parts = tuple(without_signs(part, signs) for part in node.parts)
@@ -88,7 +94,7 @@ def without_signs(node: Node, signs: set[str]) -> Node:
 
 
 def _same_antiderivative(answer: Node, gold: Node) -> bool:
-    """Whether both are a formula in x plus C, and they differ by a constant."""
+    """Return whether both are a formula in x plus C, and they differ by a constant."""
     if not all(side.parts[-1:] == (variable("C"),) and side.kind == "add" for side in (answer, gold)):
         return False
     if not answer.variables() == gold.variables() == {"x", "C"}:
@@ -98,7 +104,7 @@ def _same_antiderivative(answer: Node, gold: Node) -> bool:
 
 
 def _letter_as_unit(node: Node) -> Node:
-    """5 m is a product, unless it is compared with a quantity."""
+    """Read the product `5 m` as a quantity, for comparing it with a value that has a unit."""
     if node.kind == "mul" and [part.kind for part in node.parts] == ["number", "variable"]:
         return Node("unit", node.parts[:1], node.parts[1].text) if node.parts[1].text in "mgsh" else node
     return node
@@ -113,15 +119,13 @@ def _scaled(node: Node, factor: Fraction) -> Node:
 
 
 def _in_base_ten(node: Node) -> Node:
-    return (
-        node._replace(text="lg")
-        if node.kind == "function" and node.text == "log" and not node.parts[1:]
-        else node
-    )
+    """Read a `log` with no base as the logarithm to base 10."""
+    is_plain_log = node.kind == "function" and node.text == "log" and not node.parts[1:]
+    return node._replace(text="lg") if is_plain_log else node
 
 
 def _same_or_rounded(answer: Node, gold: Node) -> bool:
-    """Whether the answer equals an exact gold, or is a long enough decimal that is rightly rounded."""
+    """Return whether the answer equals an exact gold, or is a long enough decimal that is rightly rounded."""
     if same_formula(answer, gold):
         return True
     if answer.variables() or gold.variables():
@@ -138,17 +142,20 @@ def _same_or_rounded(answer: Node, gold: Node) -> bool:
 
 
 def _rounds_to_gold(answer: Node, gold: Node) -> bool:
-    """Whether a number rounds to a gold of two digits or more. To one digit, too many numbers would."""
+    """Return whether a number rounds to a gold of two digits or more. Too many would round to one digit."""
     return not answer.variables() and _digits(_numeral(gold)) > 1 and rounds_to(answer, gold)
 
 
 def _is_printed_float(decimal: str) -> bool:
-    """Whether a program printed the decimal from a double, as 0.3333333333333333 or 23.999999999999996."""
+    """Return whether a program printed the decimal from a double, as it did 23.999999999999996."""
     return _digits(decimal) in _FLOAT_DIGITS and len(decimal.partition(".")[2]) >= 10
 
 
 def rounds_to(exact: Node, rounded: Node, or_cut: bool = False) -> bool:
-    """Whether rounding the first at the second's last decimal place gives the second, or cutting it does."""
+    """Return whether `exact`, rounded at the last decimal place of `rounded`, gives `rounded`.
+
+    With `or_cut`, truncating it there counts too.
+    """
     numeral, x, y = _numeral(rounded), evaluate(exact), evaluate(rounded)
     if not numeral or not is_real(x) or not is_real(y) or y == 0:
         return False
@@ -158,7 +165,7 @@ def rounds_to(exact: Node, rounded: Node, or_cut: bool = False) -> bool:
 
 
 def _numeral(node: Node) -> str:
-    """The numeral that the value is a multiple of, as in -6.67% or 6.02×10²³, if there is one."""
+    """Return the numeral that the value is a multiple of, as in -6.67% or 6.02×10²³, or else ""."""
     while node.kind in ("neg", "%", "°", "mul"):
         node = node.parts[0]
     return node.text if node.kind == "number" and "/" not in node.text else ""
@@ -169,6 +176,7 @@ def _decimal(node: Node) -> str:
 
 
 def _digits(decimal: str) -> int:
+    """Count a numeral's significant digits."""
     return len(decimal.replace(".", "").lstrip("0"))
 
 

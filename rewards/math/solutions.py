@@ -1,4 +1,8 @@
-"""An answer as a list of solutions, each a value that may have a name: `x = 1 ± √2, y = 3` holds three."""
+"""Expanding an answer into the values that it stands for.
+
+A *solution* is a value that may have a name: `x = 1 ± √2, y = 3` holds three. Some answers stand for a whole
+series of terms, as `a₁ + a₂ + … + aₙ` and the angles `π/4 + kπ` do.
+"""
 
 import itertools
 import math
@@ -26,7 +30,10 @@ _MAX_TERM_NODES = 40  # or dots within dots would grow without bound
 
 
 class Solution(NamedTuple):
-    """`value` is as it was first given. `source` is the whole equation, and `rounded` what follows an ≈."""
+    """One value of an answer, as it was first given, and the `name` that it was given for, if any.
+
+    `source` is the whole equation that stated it, and `rounded` is what follows an ≈.
+    """
 
     name: Node | None
     value: Node
@@ -35,11 +42,14 @@ class Solution(NamedTuple):
 
 
 def solutions(node: Node) -> list[Solution]:
+    """Return the solutions that an answer states, in order, with each ± expanded."""
     if node.kind != "call" and node.is_arithmetic():
         return [Solution(None, node, node)]
     if node.kind in ("list", "and", "or", "set", "builder"):
         found: list[Solution] = []
-        for solution in (solution for part in _members(node) for solution in _within(node, part)):
+        for solution in (
+            solution for part in _members(node) for solution in _solutions_of_member(node, part)
+        ):
             if solution.name is None and found:  # as in k = 5, 6, 7
                 solution = solution._replace(name=found[-1].name)
             if node.kind in ("list", "and") or not any(_repeats(solution, earlier) for earlier in found):
@@ -47,23 +57,27 @@ def solutions(node: Node) -> list[Solution]:
             if len(found) > MAX_SOLUTIONS:
                 raise UndecidedError("too many solutions")
         return found
-    if node.kind == "relation" and not (node.text == "=" and node.has("±")) and (named := _named(node)):
+    if (
+        node.kind == "relation"
+        and not (node.text == "=" and node.has("±"))
+        and (named := _solutions_of_chain(node))
+    ):
         return named
     if node.has("±"):
-        return solutions(Node("or", tuple(_signed(node))))
+        return solutions(Node("or", tuple(_expand_signs(node))))
     if node.kind == "call" and node.text[0].isupper() and node.parts[1:] and not node.variables():
         return [Solution(variable(node.text), Node("brackets", node.parts, "()"), node)]  # the point A(1, 2)
     return [Solution(None, node, node)]
 
 
-def _within(whole: Node, part: Node) -> list[Solution]:
-    """A set among other members is one solution: {1, 2}, {3, 4} is not {1, 3}, {2, 4}."""
+def _solutions_of_member(whole: Node, part: Node) -> list[Solution]:
+    """Return a member's solutions. A nested set is one: {1, 2}, {3, 4} is not {1, 3}, {2, 4}."""
     nested = part.kind == "set" and whole.kind != "builder"
     return [Solution(None, part, part)] if nested else solutions(part)
 
 
 def _members(node: Node) -> tuple[Node, ...]:
-    """The parts, with the dots of 2, 4, …, 10 filled in."""
+    """Return a list's members, with the dots of 2, 4, …, 10 filled in."""
     if node.parts[-2:-1] != (DOTS,) or len(node.parts) < 4:
         return node.parts
     shown = [*node.parts[:-2], node.parts[-1]]
@@ -75,7 +89,7 @@ def _members(node: Node) -> tuple[Node, ...]:
 
 
 def label(name: Node) -> str:
-    """What is named, whatever its arguments are called: `f()` for f(x), `a_` for aₙ."""
+    """Return a key for what is named, whatever its arguments are called: `f()` for f(x), `a_` for aₙ."""
     if name.kind == "words":
         return re.sub(r"(?<=\b(?:max|min))\w+|s\b", "", name.text)
     if name.kind == "variable" and parameters(name):
@@ -89,20 +103,22 @@ def label(name: Node) -> str:
 
 
 def parameters(name: Node | None) -> list[str]:
-    """The variables that a name such as f(x, y) or aₙ binds."""
+    """Return the variables that a name such as f(x, y) or aₙ binds."""
     if name and name.kind == "call" and all(part.kind == "variable" for part in name.parts):
         return [part.text for part in name.parts]
     return re.findall(r"_([nkmi])$", name.text) if name and name.kind == "variable" else []
 
 
 def as_tuples(found: list[Solution]) -> list[Solution] | None:
-    """x = 1, y = 2 or x = 3, y = 4 as (1, 2), (3, 4), if the names come round like that."""
+    """Group `x = 1, y = 2 or x = 3, y = 4` as (1, 2), (3, 4). Return None if the names form no such cycle."""
     numbered = [
-        (own.name.text, own) for own in found if own.name and re.fullmatch(r"[xyz]_\d", own.name.text)
+        (entry.name.text, entry)
+        for entry in found
+        if entry.name and re.fullmatch(r"[xyz]_\d", entry.name.text)
     ]
     if len(numbered) == len(found) and len({name[0] for name, _ in numbered}) > 1:  # x₁, y₁, x₂, y₂
         numbered.sort(key=lambda pair: pair[0][::-1])
-        found = [own._replace(name=variable(name[0])) for name, own in numbered]
+        found = [entry._replace(name=variable(name[0])) for name, entry in numbered]
     names = list(dict.fromkeys(solution.name for solution in found if solution.name))
     if len(names) < 2:
         return None
@@ -118,7 +134,7 @@ def as_tuples(found: list[Solution]) -> list[Solution] | None:
 
 
 def in_usual_order(names: list[Node]) -> list[Node]:
-    """x, y, z or a₁, a₂ or f(1), f(2) in that order. Names that form no such run stay as they were given."""
+    """Sort names that form a run, such as x, y, z or a₁, a₂ or f(1), f(2). Leave any others as they are."""
     labels = [label(name) for name in names]
     numbered = [re.fullmatch(r"(\D+)(\d{1,9})", text) for text in labels]
     if all(numbered) and len({match[1] for match in numbered if match}) == 1:
@@ -130,10 +146,10 @@ def in_usual_order(names: list[Node]) -> list[Node]:
     return [name for _, name in sorted(zip(places, names, strict=True))]
 
 
-def _named(chain: Node) -> list[Solution]:
-    """The solutions that a chain of = and ≈ states, or none if it is an equation in earnest."""
+def _solutions_of_chain(chain: Node) -> list[Solution]:
+    """Return the solutions that a chain of = and ≈ states, or [] if it is an equation still to be solved."""
     if chain.text == "∈" and _is_name(chain.parts[0]):
-        return [own._replace(name=chain.parts[0]) for own in solutions(chain.parts[1])]
+        return [solution._replace(name=chain.parts[0]) for solution in solutions(chain.parts[1])]
     if chain.text.strip("= ≈") and not (chain.text == "≡" and _is_function(chain.parts[0])):
         return []
     members = list(chain.parts)
@@ -147,14 +163,16 @@ def _named(chain: Node) -> list[Solution]:
     rounded = others.pop() if others and chain.text.endswith("≈") else None
     if rounded and first.variables():
         return []
-    if not all(same_scalar(first, other) for other in others) or (rounded and not _near(first, rounded)):
+    if not all(same_scalar(first, other) for other in others) or (
+        rounded and not _is_rounding_of(first, rounded)
+    ):
         return []
     found = solutions(first)
     single = len(found) == 1 and len(chain.parts) == 2
     return [
-        Solution(own.name or name, own.value, chain if single else own.source, rounded)
+        Solution(solution.name or name, solution.value, chain if single else solution.source, rounded)
         for name in names or [None]
-        for own in found
+        for solution in found
     ]
 
 
@@ -163,6 +181,7 @@ def _is_function(name: Node) -> bool:
 
 
 def _is_name(node: Node) -> bool:
+    """Return whether the node can name a value when it stands on the left of an equals sign."""
     match node.kind:
         case "variable" | "call":
             return True
@@ -183,7 +202,7 @@ def _is_name(node: Node) -> bool:
 
 
 def _is_quantity_asked_for(formula: Node, result: Node) -> bool:
-    """Whether `formula = result` reports a quantity, as m + n = 157 and sin 2α = 1 do.
+    """Return whether `formula = result` reports a quantity, as m + n = 157 and sin 2α = 1 do.
 
     x + y = 5 is a line, and 2n = 5 and a + b - 4 = 0 are equations that are still to be solved.
     """
@@ -197,15 +216,15 @@ def _is_quantity_asked_for(formula: Node, result: Node) -> bool:
 
 
 def _recurs(name: Node, value: Node) -> bool:
-    """Whether the name stands in its own value, as in x = 2x + 1."""
+    """Return whether the name stands in its own value, as in x = 2x + 1."""
     if calls := [node for node in name.walk() if node.kind == "call" and name.kind != "brackets"]:
         return any(value.has("call", call.text) for call in calls)
     derivative = name.kind == "div" and "d" in name.variables()
     return name.kind != "brackets" and not derivative and bool(name.variables() & value.variables())
 
 
-def _near(exact: Node, rounded: Node) -> bool:
-    """Whether what follows ≈ is the same value, so that it cannot smuggle in a second guess."""
+def _is_rounding_of(exact: Node, rounded: Node) -> bool:
+    """Return whether what follows ≈ is the same value, so that it cannot smuggle in a second guess."""
     exact, rounded = (side.parts[0] if side.kind == "unit" else side for side in (exact, rounded))
     if not exact.is_arithmetic() or not rounded.is_arithmetic():
         return False
@@ -218,15 +237,15 @@ def _repeats(a: Solution, b: Solution) -> bool:
     return a.value == b.value or (same_scalar(a.value, b.value) and same_scalar(b.value, a.value))
 
 
-def _signed(node: Node) -> list[Node]:
-    """The values of an expression with ±. The signs are free, unless there is a ∓ to tie them together."""
+def _expand_signs(node: Node) -> list[Node]:
+    """Return the values of an expression with ±. The signs are independent, unless a ∓ ties them together."""
     if not node.has("±", "∓") and not node.has("±", "tied"):
         if sum(part.kind == "±" for part in node.walk()) > _MAX_FREE_SIGNS:
             raise UndecidedError("too many solutions")
-        choices = [node._replace(parts=parts) for parts in itertools.product(*map(_signed, node.parts))]
+        choices = [node._replace(parts=parts) for parts in itertools.product(*map(_expand_signs, node.parts))]
         if node.kind != "±":
             return choices
-        return [signed for own in choices for signed in (own.parts[0], Node("neg", own.parts))]
+        return [signed for choice in choices for signed in (choice.parts[0], Node("neg", choice.parts))]
 
     def taking(flipped: bool) -> Node:
         def chosen(part: Node) -> Node:
@@ -240,13 +259,15 @@ def _signed(node: Node) -> list[Node]:
 
 
 def written_out(tree: Node, n: int) -> Node:
-    """The tree for one value of n, with the terms that dots leave out of a sum or a product."""
+    """Return the tree for one value of n, with the terms that dots leave out of a sum or a product."""
 
     def filled(node: Node) -> Node:
         if node.kind not in ("add", "mul") or node.parts[1:][-2:-1] != (DOTS,):
             return node
         *shown, _, last = node.parts
-        for place in range(1, 6) if node.is_arithmetic() and len(last.walk()) <= _MAX_TERM_NODES else ():
+        if not node.is_arithmetic() or len(last.walk()) > _MAX_TERM_NODES:
+            return node
+        for place in range(1, 6):
             known = zip(reversed(shown), (place, place - 1), strict=False)
             if all(same_formula(term, last.at("n", number(index))) for term, index in known):
                 return node._replace(parts=(*shown, *(last.at("n", number(i + 1)) for i in range(place, n))))
@@ -256,8 +277,8 @@ def written_out(tree: Node, n: int) -> Node:
 
 
 def same_angles(answer: Node, gold: Node) -> bool:
-    """Whether both give the same angles as their one variable runs through the integers."""
-    if len({own.name.text[:1] for side in (answer, gold) for own in solutions(side) if own.name}) > 1:
+    """Return whether both give the same angles as their one variable runs through the integers."""
+    if len({found.name.text[:1] for side in (answer, gold) for found in solutions(side) if found.name}) > 1:
         return False
     sides = _progressions(answer), _progressions(gold)
     steps = [step for side in sides for _, step in side]
@@ -266,17 +287,20 @@ def same_angles(answer: Node, gold: Node) -> bool:
     period = Fraction(math.lcm(*(s.numerator for s in steps)), math.gcd(*(s.denominator for s in steps)))
     if period / min(steps) > _MAX_ANGLES:
         return False
-    own, golds = (
+    answer_angles, gold_angles = (
         {(start + i * step) % period for start, step in side for i in range(int(period / step))}
         for side in sides
     )
-    return own == golds
+    return answer_angles == gold_angles
 
 
 def _progressions(tree: Node) -> list[tuple[Fraction, Fraction]]:
-    """Each start and step, over π. Odd and even values of the variable are taken apart, for (-1)ᵏ."""
+    """Return the start and the step of each series of angles, over π, or [] if any is no such series.
+
+    Odd and even values of the variable are taken apart, for the sake of (-1)ᵏ.
+    """
     found = []
-    for angle in (own.value for own in solutions(tree)):
+    for angle in (solution.value for solution in solutions(tree)):
         if not angle.is_arithmetic() or len(names := angle.variables()) != 1 or not names <= {*"knml"}:
             return []
         terms = [_over_pi(angle.at(min(names), number(index))) for index in range(6)]
@@ -288,6 +312,7 @@ def _progressions(tree: Node) -> list[tuple[Fraction, Fraction]]:
 
 
 def _over_pi(angle: Node) -> Fraction | None:
+    """Return the angle as a fraction of π with a denominator up to 360, or None if it is not one."""
     x = evaluate(Node("div", (angle, Node("constant", text="π"))))
     if x is None or not is_real(x) or abs(inexact(x)) > 1000:
         return None

@@ -1,4 +1,7 @@
-"""The worker process that compares an answer and a gold with math-verify, and replies None if it fails."""
+"""The worker process that compares with math-verify what this package's own parser leaves undecided.
+
+Any call into SymPy may run for ever, so this module is only ever run as a `ChildProcess`.
+"""
 
 import contextlib
 import logging
@@ -33,7 +36,7 @@ _EXACT = {"float_rounding": 30, "numeric_precision": 30, "timeout_seconds": None
 
 
 def _read_numeral(text: str, *_args: object, **_options: object) -> sympy.Number:
-    """Stands in for `parse_expr`, to which SymPy sends any string that it meets, and which calls `eval`."""
+    """Read a plain number. This replaces `parse_expr`, which calls `eval` on any string that SymPy meets."""
     text = text.strip()
     if fraction := _FRACTION.fullmatch(text):
         return sympy.Rational(int(fraction[1]), int(fraction[2] or 1))
@@ -43,7 +46,7 @@ def _read_numeral(text: str, *_args: object, **_options: object) -> sympy.Number
 
 
 def confine() -> None:
-    """Stops this process from evaluating text, filling memory or outlasting its deadline."""
+    """Stop this process from evaluating text, filling memory or outlasting its deadline."""
     sympy_parser.parse_expr = _read_numeral
     with contextlib.suppress(ValueError, OSError):  # macOS may refuse the limit, as may a lower hard one
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
@@ -53,6 +56,7 @@ def confine() -> None:
 
 
 def _compare_within_deadline(request: tuple[str, str]) -> bool | None:
+    """Compare an (answer, gold) pair, and return None on an error. At the deadline this process dies."""
     signal.setitimer(signal.ITIMER_PROF, DEADLINE_SECONDS)
     try:
         return bool(same_value(*request))
@@ -63,15 +67,22 @@ def _compare_within_deadline(request: tuple[str, str]) -> bool | None:
 
 
 def same_value(answer: str, gold: str) -> bool:
-    """Whether the answer equals the gold as mathematics. What cannot be parsed is unequal."""
-    a, g = _parse(answer), _parse(gold)
-    if a is None or g is None or _is_equation(a) != _is_equation(g):  # it would take x + y = 6 for 6
+    """Return whether math-verify finds the answer equal to the gold. What it cannot parse is unequal."""
+    parsed_answer, parsed_gold = _parse(answer), _parse(gold)
+    if (
+        parsed_answer is None
+        or parsed_gold is None
+        or _is_equation(parsed_answer) != _is_equation(parsed_gold)
+    ):  # it would take x + y = 6 for 6
         return False
-    return verify(g, a, **_EXACT) and not _has_unmatched_number(a, g)
+    return verify(parsed_gold, parsed_answer, **_EXACT) and not _has_unmatched_number(
+        parsed_answer, parsed_gold
+    )
 
 
 @lru_cache(maxsize=1024)
 def _parse(latex: str) -> Any:
+    """Return the SymPy form of some LaTeX, with decimals as exact fractions, or None if it has none."""
     latex = _DELIMITER_OR_SPACE.sub(" ", latex).replace("−", "-").strip().removesuffix(".")
     if _NUMBERS_SIDE_BY_SIDE.search(latex):
         return None
@@ -87,11 +98,12 @@ def _parse(latex: str) -> Any:
 
 
 def _is_equation(parsed: Any) -> bool:
+    """Return whether this is an equation that is not simply `x = …`."""
     return isinstance(parsed, sympy.Eq) and not parsed.lhs.is_Symbol
 
 
 def _has_unmatched_number(a: Any, b: Any) -> bool:
-    """Whether a number on one side equals none on the other: math-verify equates all that are tiny."""
+    """Return whether a number on one side equals none on the other. math-verify equates all tiny numbers."""
     ours, theirs = _numbers(a), _numbers(b)
     if len(ours) != len(theirs):
         return False

@@ -1,38 +1,43 @@
-"""The many spellings of each symbol, and the words that carry mathematical meaning."""
+r"""Splitting LaTeX, Unicode or plain text into tokens, with one spelling for each symbol.
+
+A variable is one letter. A word is a longer run of letters in lower case, or `§` and one letter of a unit.
+`§` marks letters that are known to be text, as those within `\text{…}` are.
+"""
 
 import re
 import unicodedata
 from collections.abc import Callable
 
 
-def _each(*lines: str) -> list[str]:
+def _split_lines(*lines: str) -> list[str]:
     return " ".join(lines).split()
 
 
-def _table(spellings: dict[str, str]) -> dict[str, str]:
+def _by_spelling(spellings: dict[str, str]) -> dict[str, str]:
+    """Invert a table that lists each symbol's spellings, with spaces between them."""
     return {spelling: symbol for symbol, line in spellings.items() for spelling in line.split()}
 
 
 FUNCTIONS = frozenset(
-    _each(
+    _split_lines(
         "sin cos tan cot sec csc sinh cosh tanh coth arcsin arccos arctan arccot arcsec arccsc",
         "ln lg log exp abs floor ceil max min gcd lcm",
     )
 )
-_GREEK = _each(
+_GREEK = _split_lines(
     "alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi rho sigma tau phi chi psi omega",
     "Gamma Delta Theta Lambda Phi Psi Omega varepsilon vartheta varphi ell",
 )
 _GREEK_LETTERS = dict(zip(_GREEK, "αβγδεζηθκλμνξρστφχψωΓΔΘΛΦΨΩεθφl", strict=True))
-_LAYOUT = _each(
+_LAYOUT = _split_lines(
     r"\left \right \middle \big \Big \bigg \Bigg \bigl \bigr \Bigl \Bigr \biggl \biggr \Biggl \Biggr",
     r"\displaystyle \textstyle \limits \quad \qquad \, \; \: \! \> ~ $ \( \) \[ \] \hline \therefore",
     r"\rm \bf \it \mathbf \boldsymbol \bm \mathit \underline \boxed \fbox \blacksquare",
 )
 
-# A token's usual spelling, from each of the others.
+# Maps each other spelling of a symbol to its usual one. Commands that only affect layout map to "".
 SYMBOLS = (
-    _table(
+    _by_spelling(
         {
             "*": r"\cdot \times \ast \cdotp × · ⋅ ∙ •",
             "/": r"\div ÷ ⁄",
@@ -97,48 +102,50 @@ SYMBOLS = (
     | dict.fromkeys(_LAYOUT, "")
 )
 
-_COUNTING = _each(
+_COUNTING = _split_lines(
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen",
     "sixteen seventeen eighteen nineteen twenty",
 )
 NUMBER_WORDS = {word: str(value) for value, word in enumerate(_COUNTING)}
 # Short runs of letters that are words even outside \text, and not products.
-SHORT_WORDS = frozenset(_each("or and for if is are all any the yes no not odd to of per set day way"))
-BARE_UNITS = frozenset(_each("cm mm km kg ft mph kph kmph ml hr hrs lb lbs oz rad yd mi am pm sq in"))
+SHORT_WORDS = frozenset(_split_lines("or and for if is are all any the yes no not odd to of per set day way"))
+BARE_UNITS = frozenset(_split_lines("cm mm km kg ft mph kph kmph ml hr hrs lb lbs oz rad yd mi am pm sq in"))
 
 
 _DOMAINS = dict(zip("RZNQC", "ℝℤℕℚℂ", strict=True))
 _TEXT = r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|mbox|mathrm|operatorname|emph)\s*\{((?:[^{}]|\{[^{}]*\})*)\}"
 _UNIT_NAMES = {"M": "molar", "T": "tesla", "F": "farad", "C": "coulomb", "Å": "angstrom"}
 _TENS = ("twen", "thir", "for", "fif", "six", "seven", "eigh", "nine")
-_Repair = tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]
+_Substitution = tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]
 
 
-def substitutions(*pairs: tuple[str, str | Callable[[re.Match[str]], str]]) -> list[_Repair]:
+def substitutions(*pairs: tuple[str, str | Callable[[re.Match[str]], str]]) -> list[_Substitution]:
+    """Compile (pattern, replacement) pairs, which are to be applied in order with `pattern.sub`."""
     return [(re.compile(pattern), replacement) for pattern, replacement in pairs]
 
 
-def _plain(text: str) -> str:
+def _nfkc(text: str) -> str:
     return unicodedata.normalize("NFKC", text)
 
 
-def _tens(match: re.Match[str]) -> str:
+def _tens_as_digits(match: re.Match[str]) -> str:
     return f"{_TENS.index(match[1].lower()) + 2}{NUMBER_WORDS[(match[2] or 'zero').lower()]}"
 
 
 def _mark_words(match: re.Match[str]) -> str:
+    r"""Put `§` before each word in the argument of `\text` or the like."""
     return " " + re.sub(r"(?<![\\A-Za-z§])(?=[A-Za-z])", "§", match[1]) + " "
 
 
 _UNICODE = substitutions(
-    ("[⁰¹²³⁴-⁹⁺⁻ⁿ]+", lambda match: f"^{{{_plain(match[0])}}}"),
-    ("[₀-₉]+", lambda match: f"_{{{_plain(match[0])}}}"),
-    ("[¼-¾⅐-⅞]", lambda match: r"\frac{{{}}}{{{}}}".format(*_plain(match[0]).split("⁄"))),
-    ("[①-⑳]+", lambda match: ", ".join(map(_plain, match[0]))),
+    ("[⁰¹²³⁴-⁹⁺⁻ⁿ]+", lambda match: f"^{{{_nfkc(match[0])}}}"),
+    ("[₀-₉]+", lambda match: f"_{{{_nfkc(match[0])}}}"),
+    ("[¼-¾⅐-⅞]", lambda match: r"\frac{{{}}}{{{}}}".format(*_nfkc(match[0]).split("⁄"))),
+    ("[①-⑳]+", lambda match: ", ".join(map(_nfkc, match[0]))),
     ("(?:(?![或且和])[\u4e00-\u9fff])+", r"§\g<0> "),
     ("[∛∜]", lambda match: "√[3]" if match[0] == "∛" else "√[4]"),
     (r"(?<=\d)[\u00a0\u2009\u202f](?=\d{3}(?!\d))", ""),
-    ("[^\0-\x7fℝℤℕℚℂº]+", lambda match: _plain(match[0]).replace("。", ".")),
+    ("[^\0-\x7fℝℤℕℚℂº]+", lambda match: _nfkc(match[0]).replace("。", ".")),
     ("º", "°"),
 )
 _LATEX = substitutions(
@@ -157,7 +164,7 @@ _LATEX = substitutions(
     (r"(?<=[\d)])\s*\\q?quad\s*(?=\(-?\d[^()]*,|[a-z] ?=)", ", "),
     (
         rf"(?ia)\b({'|'.join(_TENS)})ty(?:[- ]({'|'.join(list(NUMBER_WORDS)[1:10])}))?\b",
-        _tens,
+        _tens_as_digits,
     ),
     (r"\\bigcup(?:\\limits)?_\{([^{}]*(?:\{Z\})?)\s*\}(.*)", r"\2, \1"),
     (r"<su([pb])>(.*?)</su[pb]>", lambda match: ("^{" if match[1] == "p" else "_{") + match[2] + "}"),
@@ -174,15 +181,18 @@ _LATEX = substitutions(
     (r"\^\s*(?:\{\s*\\prime\s*\}|\\prime)", "'"),
     (r"(\d+) ?° ?(\d\d?) ?['′](?!['′]|\s*\d)", r"{\1+\2/60}°"),
     (r"\(([cmk]m|kg)((?:\^\{?[23]\}?)?)\)", r" §\1\2"),
-    (r"(\d\.)\((\d+)\)", lambda match: _repeating(match[1], match[2])),
+    (r"(\d\.)\((\d+)\)", lambda match: _repeating_decimal(match[1], match[2])),
     (r"(?<![\w.])(\d+\.?\d*)[eE](-0*\d\d?\d?(?<!\de-\d)|[-+]?\d+(?<!\de[-+]\d))(?![\w.])", r"{\1*10^{\2}}"),
     (r"(?<![\w.])(1|\d+\.\d+)e([-+]\d)(?![\w.])", r"{\1*10^{\2}}"),  # but 2e-1 is more often 2e less 1
-    (r"(\d*\.\d*)\\(?:overline|bar)\s*(?:\{(\d+)\}|(\d))", lambda m: _repeating(m[1], m[2] or m[3])),
+    (r"(\d*\.\d*)\\(?:overline|bar)\s*(?:\{(\d+)\}|(\d))", lambda m: _repeating_decimal(m[1], m[2] or m[3])),
     (
         r"(\d*\.\d*)\\dot\{?(\d)\}?(?:(\d*)\\dot\{?(\d)\}?)?",
-        lambda m: _repeating(m[1], "".join(m.groups("")[1:])),
+        lambda m: _repeating_decimal(m[1], "".join(m.groups("")[1:])),
     ),
-    (r"(\d*\.\d*?)(\d{1,6}?)\2{2,}(?:\.\.\.|\\[lc]?dots)", lambda match: _repeating(match[1], match[2])),
+    (
+        r"(\d*\.\d*?)(\d{1,6}?)\2{2,}(?:\.\.\.|\\[lc]?dots)",
+        lambda match: _repeating_decimal(match[1], match[2]),
+    ),
     (r"\\begin\{array\}\s*\{[^{}]*\}", r"\\begin{array}"),
     (_TEXT, _mark_words),
     (_TEXT, _mark_words),
@@ -202,17 +212,19 @@ _UNIT_LETTERS = frozenset("mgshlLNJWVAK")
 
 
 def is_plain(text: str) -> bool:
-    """Whether the text is bare algebra, as most answers are, with nothing in it to repair or to reword."""
+    """Return whether the text is bare algebra, as most answers are, with nothing to repair or to reword."""
     return bool(_PLAIN.fullmatch(text))
 
 
 def tokenise(text: str) -> list[str]:
-    for pattern, replacement in [] if is_plain(text) else _LATEX if text.isascii() else _UNICODE + _LATEX:
-        text = pattern.sub(replacement, text)
+    """Split the text into tokens, after repairing broken escapes and rewriting unusual notation."""
+    if not is_plain(text):
+        for pattern, replacement in _LATEX if text.isascii() else _UNICODE + _LATEX:
+            text = pattern.sub(replacement, text)
     tokens: list[str] = []
     for token in _TOKEN.findall(text):
         if token[-1].isalpha() and token[0] != "\\" and len(token) > 1:
-            tokens += _letters(token.removeprefix("§"), token[0] == "§", tokens[-1] if tokens else "")
+            tokens += _letter_tokens(token.removeprefix("§"), token[0] == "§", tokens[-1] if tokens else "")
         elif token != "." and (token := SYMBOLS.get(token, token)):
             tokens.append(token)
         elif token == "." and tokens and is_number(tokens[-1]):
@@ -221,15 +233,17 @@ def tokenise(text: str) -> list[str]:
 
 
 def is_number(token: str) -> bool:
+    """Return whether the token is an unsigned numeral, such as `12` or `0.5`."""
     return token[-1:].isdigit() and token.isascii() and token[0] != "\\"
 
 
 def is_word(token: str) -> bool:
+    """Return whether the token is a word or a unit, and not a variable or a symbol."""
     return token.startswith("§") or (len(token) > 1 and token.isalpha())
 
 
-def _letters(run: str, as_text: bool, previous: str) -> list[str]:
-    """A run of letters as a symbol, a word or a product of variables."""
+def _letter_tokens(run: str, as_text: bool, previous: str) -> list[str]:
+    """Return the tokens of a run of letters, which may be a symbol, a word or a product of variables."""
     word = run.lower()
     follows_a_value = is_number(previous) or previous in ("}", "π")
     if not run.isascii():
@@ -262,6 +276,7 @@ def _letters(run: str, as_text: bool, previous: str) -> list[str]:
     return list(run)
 
 
-def _repeating(start: str, period: str) -> str:
+def _repeating_decimal(start: str, period: str) -> str:
+    """Return exact LaTeX for the decimal that begins with `start` and then repeats `period`."""
     zeros = "0" * len(start.partition(".")[2])
     return rf"{{0{start}0+\frac{{{period}}}{{{'9' * len(period)}{zeros}}}}}"

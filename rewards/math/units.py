@@ -1,4 +1,4 @@
-"""Units of measure: the words after a value."""
+"""Units of measure: reading the words after a value, so that `2 km` can equal `2000 m`."""
 
 import re
 from collections import Counter
@@ -62,7 +62,11 @@ _NO_UNIT = re.compile(
 
 
 class Unit(NamedTuple):
-    """`multiplier` is for words such as million. `things` are the words that name no known measure."""
+    """A unit's `size` in base units, and the power of each of its `dimensions`.
+
+    `multiplier` is for words such as million. `things` are the words that name no known measure, such as
+    apples.
+    """
 
     multiplier: int
     size: Fraction
@@ -70,15 +74,17 @@ class Unit(NamedTuple):
     things: frozenset[str]
 
     def measures_the_same(self, other: "Unit") -> bool:
+        """Return whether both have the same dimensions, and one's `things` include the other's."""
         related = self.things <= other.things or other.things <= self.things
         return related and self.dimensions == other.dimensions
 
     def is_bare(self) -> bool:
+        """Return whether there is no unit but for a multiplier, as in `3 million`."""
         return not self.dimensions and not self.things
 
 
 def read_unit(text: str) -> Unit:
-    """Raises `UndecidedError` for words that cannot be a unit."""
+    """Parse the words after a value. Raise `UndecidedError` if they cannot be a unit, as `at most` cannot."""
     multiplier, sign, power = 1, 1, 1
     factors: list[tuple[str, int]] = []
     for word in text.split():
@@ -100,8 +106,8 @@ def read_unit(text: str) -> Unit:
         raise UndecidedError("not a unit")
     size, dimensions = Fraction(1), Counter[str]()
     for name, power in factors:
-        own, measured = _KNOWN.get(name, (Fraction(1), {}))
-        size *= own**power
+        unit_size, measured = _KNOWN.get(name, (Fraction(1), {}))
+        size *= unit_size**power
         dimensions.update({dimension: count * power for dimension, count in measured.items()})
     things = frozenset(name for name, _ in factors if name not in _KNOWN and name != "unit")
     return Unit(multiplier, size, frozenset(dimensions.items()), things)

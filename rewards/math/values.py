@@ -1,4 +1,4 @@
-"""The value of an expression at a sample point: an exact fraction where it can be, and otherwise 100 digits.
+"""Evaluating an expression at a sample point: as an exact fraction where possible, or else to 100 digits.
 
 Sizes are checked before each operation, so no expression takes long.
 """
@@ -39,21 +39,25 @@ _FIRST_SIGNED = 8
 
 
 def evaluate(node: Node, point: Point = 0) -> Value | None:
-    """None where the expression is undefined. Raises `UndecidedError` where it is too large."""
-    result = _cached(node, point)
+    """Return the expression's value at a point, or None where it is undefined.
+
+    Raise `UndecidedError` if it is too large to compute.
+    """
+    result = _cached_value(node, point)
     if result is UndecidedError:
         raise UndecidedError("too large to evaluate")
     return result
 
 
 def samples(node: Node) -> Iterator[Value | None]:
-    """The value at each point, with None where it is undefined or too large."""
+    """Yield the value at each of the fixed points, with None where it is undefined or too large."""
     for point in range(POINTS):
-        result = _cached(node, point)
+        result = _cached_value(node, point)
         yield None if result is UndecidedError else result
 
 
 def equal(a: Value, b: Value) -> bool:
+    """Return whether two values are equal: exactly for fractions, and otherwise to 45 digits."""
     if isinstance(a, Fraction) and isinstance(b, Fraction):
         return a == b
     a, b = inexact(a), inexact(b)
@@ -61,15 +65,17 @@ def equal(a: Value, b: Value) -> bool:
 
 
 def inexact(x: Value) -> Value:
+    """Convert a fraction to an mpmath number, and return any other value as it is."""
     return _MP.mpf(x.numerator) / x.denominator if isinstance(x, Fraction) else x
 
 
 def is_real(x: Value | None) -> bool:
+    """Return whether this is a real value, and not complex or None. Infinity counts as real."""
     return isinstance(x, Fraction | _MP.mpf)
 
 
 def fingerprint(x: Value) -> str:
-    """The same text for equal values."""
+    """Return text that is the same for equal values, to use as a key."""
     if isinstance(x, _MP.mpc):
         return f"{fingerprint(x.real)}+{fingerprint(x.imag)}i"
     if not isinstance(x, Fraction):
@@ -82,7 +88,8 @@ def fingerprint(x: Value) -> str:
 
 
 @lru_cache(maxsize=8192)
-def _cached(node: Node, point: Point) -> Value | None:
+def _cached_value(node: Node, point: Point) -> Value | None:
+    """Evaluate, and return the class `UndecidedError` in place of raising it, so that this is cached too."""
     try:
         with _PRECISION_LOCK:
             return _Evaluation(point, bool(node.variables())).of(node)
@@ -93,7 +100,7 @@ def _cached(node: Node, point: Point) -> Value | None:
 
 
 def sample(name: str, point: int) -> Fraction:
-    """The value that a variable has at one of the fixed points."""
+    """Return the value that a variable has at one of the fixed points. It depends only on the name."""
     if name in COUNTS:
         return Fraction(COUNTS[name][point])
     size = Fraction(zlib.crc32(f"{point}{name}{name}".encode(errors="replace")) % 3701 * 2 + 701, 8192)
@@ -104,6 +111,12 @@ def sample(name: str, point: int) -> Fraction:
 
 
 class _Evaluation:
+    """The evaluation of one tree at one point.
+
+    Its methods raise `ValueError` or `ArithmeticError` for an undefined value, and `UndecidedError` for one
+    that is too large or would lose digits.
+    """
+
     def __init__(self, point: Point, has_variables: bool) -> None:
         self._index, self._given = (point, {}) if isinstance(point, int) else (0, dict(point))
         self._has_variables = has_variables
@@ -148,12 +161,12 @@ class _Evaluation:
         small, large = sorted((abs(a), abs(b)))
         if small < large * _NEGLIGIBLE and large != _MP.inf:
             raise UndecidedError("the smaller term would be lost")
-        return _cleaned(a + b, large)
+        return _without_noise(a + b, large)
 
     def _multiply(self, a: Value, b: Value) -> Value:
         if isinstance(a, Fraction) and isinstance(b, Fraction):
             return self._bounded(a * b)
-        return _cleaned(self._inexact(a) * self._inexact(b))
+        return _without_noise(self._inexact(a) * self._inexact(b))
 
     def _power(self, base: Value, exponent: Value) -> Value:
         if base == 0 and exponent == 0:
@@ -169,8 +182,8 @@ class _Evaluation:
         if isinstance(exponent, Fraction) and exponent.denominator % 2 and is_real(base) and base < 0:
             return self._power(-base, exponent) * (-1) ** (exponent.numerator % 2)  # the real root
         if base == -1 and self._has_variables:
-            return _cleaned(_MP.expjpi(inexact(exponent)))
-        return self._applied(_MP.power, [base, exponent])
+            return _without_noise(_MP.expjpi(inexact(exponent)))
+        return self._apply_inexact(_MP.power, [base, exponent])
 
     def _function(self, name: str, arguments: list[Value]) -> Value:
         whole = all(isinstance(x, Fraction) and x.denominator == 1 for x in arguments)
@@ -188,20 +201,20 @@ class _Evaluation:
         ):
             raise UndecidedError(f"{name} of such a number")
         name = {"abs": "fabs", "lg": "log10"}.get(name, name.replace("arc", "a"))
-        result = self._applied(getattr(_MP, name), arguments)
+        result = self._apply_inexact(getattr(_MP, name), arguments)
         if name in ("sin", "cos", "tan", "cot", "sec", "csc"):
             if abs(result) * _NEGLIGIBLE > 1:
                 raise ZeroDivisionError("a pole")
-            return _cleaned(inexact(result), abs(inexact(arguments[0])))
+            return _without_noise(inexact(result), abs(inexact(arguments[0])))
         return result
 
-    def _applied(self, function: Callable[..., Value], arguments: list[Value]) -> Value:
+    def _apply_inexact(self, function: Callable[..., Value], arguments: list[Value]) -> Value:
         result = function(*map(self._inexact, arguments))
         if self._has_variables and not is_real(result) and all(map(is_real, arguments)):
             raise ValueError("this point is outside the domain")
         if not _MP.isfinite(result):
             raise ValueError("undefined")
-        return _cleaned(result)
+        return _without_noise(result)
 
     def _bounded(self, x: Fraction) -> Fraction:
         if _bits(x) > self._max_bits:
@@ -229,8 +242,8 @@ def _bits(x: Fraction) -> int:
     return max(x.numerator.bit_length(), x.denominator.bit_length())
 
 
-def _cleaned(x: Value, scale: Value = 0) -> Value:
-    """The value less rounding noise, for operands of this size, and exact if it is a whole number."""
+def _without_noise(x: Value, scale: Value = 0) -> Value:
+    """Remove rounding noise from a result of operands of size `scale`, and make it exact if it is whole."""
     if isinstance(x, _MP.mpf) and 1e-6 < float(x) % 1 < 1 - 1e-6 and float(scale) < 1e20:
         return x
     if _MP.isnan(x):

@@ -50,7 +50,7 @@ def test_an_async_trl_function_gets_columns_as_lists_and_may_pass_over_a_row(rew
 
 
 def test_a_trl_function_gets_messages_where_the_prompt_is_a_chat_or_it_asks(reward):
-    source = TRL + 'return [len(own[0]["content"]) for own in completions]'
+    source = TRL + 'return [len(reply[0]["content"]) for reply in completions]'
     chat = RewardCase("row 1", [{"role": "user", "content": "Hi"}], "Hello", "")
     assert scores(reward(source), [chat]) == [RewardScore(5)]
     assert scores(reward(source, chat=True)) == [RewardScore(1), RewardScore(4)]
@@ -62,7 +62,7 @@ def test_a_trl_function_gets_messages_where_the_prompt_is_a_chat_or_it_asks(rewa
 def test_a_function_for_verls_batch_manager_gets_lists(reward):
     source = """def f(data_sources, solution_strs, ground_truths, extra_infos, **kwargs):
     assert (data_sources, extra_infos[1]) == (["sums", "sums"], {"bonus": 2})
-    return [{"score": own == gold, "length": len(own)} for own, gold in zip(solution_strs, ground_truths)]"""
+    return [{"score": s == gold, "length": len(s)} for s, gold in zip(solution_strs, ground_truths)]"""
     assert scores(reward(source)) == [RewardScore(1, {"length": 1}), RewardScore(0, {"length": 4})]
 
 
@@ -79,7 +79,7 @@ def test_the_source_travels_with_the_modules_beside_it(reward, tmp_path):
     ("source", "message"),
     [
         (VERL + "return int(solution_str)", r"(?s)ValueError on row 2.*'four'.*line 2: return int"),
-        (TRL + "return [int(own) for own in completions]", "ValueError on row 2"),
+        (TRL + "return [int(reply) for reply in completions]", "ValueError on row 2"),
         (TRL + "return [1, float('nan')]", "gave nan on row 2"),
         (TRL + "return [1]", r"gave \[1\] for 2 completions"),
         (VERL + "pass", "gave None on row 1"),
@@ -87,8 +87,8 @@ def test_the_source_travels_with_the_modules_beside_it(reward, tmp_path):
         (VERL + "import os; os._exit(3)", "crashed on row 1.*status 3"),
         (VERL + "return len(bytearray(9 << 30))", "MemoryError on row 1"),
         ("import absent_package", "ModuleNotFoundError while it was loaded"),
-        ("def g(completions): pass", "no function f. It has g"),
-        ("def f(text, gold): pass", r"takes \(text, gold\). Write it as verl does"),
+        ("def g(completions): pass", r"function f\b.* g\b"),
+        ("def f(text, gold): pass", r"\(text, gold\).*verl.*TRL"),
         ("def f(:", "not valid Python"),
     ],
 )

@@ -26,7 +26,7 @@ from cluster.jobs.teach.facts import described
 from cluster.jobs.teach.lessons import Material, doubts, example_of, in_training, listed, panels
 from cluster.jobs.teach.rehearsal import foresee
 from cluster.jobs.train.learner_config import lora_of
-from cluster.recipes.evaluation import BenchmarkSource
+from cluster.recipes.evaluation import BenchmarkConfig
 from cluster.recipes.teaching import TeachRecipe
 from rl.config import ContinualConfig
 from rl.learner.lora import check_targets
@@ -186,12 +186,12 @@ def _panel(
 
 
 def _with_sentinel(recipe: TeachRecipe, notes: list[str]) -> tuple[TeachRecipe, dict[str, list[Problem]]]:
-    def having(benchmarks: dict[str, BenchmarkSource]) -> TeachRecipe:
+    def having(benchmarks: dict[str, BenchmarkConfig]) -> TeachRecipe:
         return recipe.model_copy(update={"eval": recipe.eval.model_copy(update={"benchmarks": benchmarks})})
 
     if not recipe.teach.sentinel:
         return recipe, {}
-    own = {SENTINEL: BenchmarkSource(data=recipe.teach.sentinel, likelihood="sentinel")}
+    own = {SENTINEL: BenchmarkConfig(data=recipe.teach.sentinel, likelihood="sentinel")}
     try:
         return having(recipe.eval.benchmarks | own), read_benchmarks(having(own))
     except UsageError as error:

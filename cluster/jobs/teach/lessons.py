@@ -25,7 +25,7 @@ from cluster.jobs.teach.facts import (
     thinned,
 )
 from cluster.jobs.teach.preparing import Prepared
-from cluster.recipes.teaching import Lesson, TeachRecipe
+from cluster.recipes.teaching import LessonConfig, TeachRecipe
 from rewards.text import collapsed
 from sampling.chat_templates import tools_as_text
 from sampling.records.errors import UsageError
@@ -136,7 +136,7 @@ def listed(rows: Sequence[Problem]) -> str:
 
 
 def _material(
-    lesson: Lesson, recipe: TeachRecipe, earlier: Sequence[Material], prepared: Prepared | None
+    lesson: LessonConfig, recipe: TeachRecipe, earlier: Sequence[Material], prepared: Prepared | None
 ) -> Material:
     def read(source: str, split: str) -> list[Problem]:
         grader = "word" if prepared and lesson.grader == "auto" else recipe.grader(lesson.grader)

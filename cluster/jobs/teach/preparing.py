@@ -22,7 +22,7 @@ from cluster.jobs.inputs import blaming, content_digest
 from cluster.jobs.model_clients import check_consultants, writing
 from cluster.jobs.progress import counting
 from cluster.jobs.teach.worksheet import Worksheet
-from cluster.recipes.teaching import Lesson, TeachRecipe
+from cluster.recipes.teaching import LessonConfig, TeachRecipe
 from sampling.records.errors import UsageError
 from sampling.run.directory import RunDirectory
 from sampling.run.memo import ResponseCache
@@ -87,7 +87,9 @@ class _Preparer:
         self._stack.callback(self._runner.close)  # its tasks must end before the engines do
         return models
 
-    def prepare(self, lesson: Lesson, table: Sequence[Fact] | None, document: Document | None) -> Prepared:
+    def prepare(
+        self, lesson: LessonConfig, table: Sequence[Fact] | None, document: Document | None
+    ) -> Prepared:
         sheet = Worksheet(self._run.lesson_folder(lesson.name))
         digest = content_digest([replace(own, place="") for own in table] if table else document)
         if sheet.needs_facts(str(lesson.facts or lesson.document), digest):
@@ -114,7 +116,7 @@ class _Preparer:
             )
         return Prepared(facts, [own for own, _ in questions.kept], document, setting)
 
-    def _extracted(self, lesson: Lesson, document: Document | None) -> list[Fact]:
+    def _extracted(self, lesson: LessonConfig, document: Document | None) -> list[Fact]:
         assert document
         models = self._models if self._recipe.writer else {}
         _log.info("Finding the facts of %s…", lesson.name)
@@ -133,7 +135,7 @@ class _Preparer:
 
     def _write(
         self,
-        lesson: Lesson,
+        lesson: LessonConfig,
         facts: Sequence[Fact],
         setting: Setting,
         orders: Sequence[Order],

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from benchmarks.data.problems import read_problems
 from rewards import grade
 from rewards.graders import equivalent, vote_key
-from rewards.math.grader import settle
+from rewards.math.grader import compare_in_process
 
 
 def read_kinds():
@@ -72,8 +72,8 @@ def test_an_answer_with_two_readings_votes_under_only_one():
 
 @pytest.mark.parametrize("brackets", ["{}", "()"])
 def test_deep_nesting_is_refused_without_a_worker(brackets):
-    assert settle(brackets[0] * 10 + "2" + brackets[1] * 10, "2") is True
-    assert settle(brackets[0] * 400 + "2" + brackets[1] * 400, "2") is False
+    assert compare_in_process(brackets[0] * 10 + "2" + brackets[1] * 10, "2") is True
+    assert compare_in_process(brackets[0] * 400 + "2" + brackets[1] * 400, "2") is False
 
 
 def combined(inner):
@@ -110,7 +110,7 @@ PIECES += [r"\begin{pmatrix}", r"\end{pmatrix}"]
 @given(st.lists(st.lists(st.sampled_from(PIECES), max_size=9).map("".join), min_size=2, max_size=12))
 def test_no_text_makes_reading_or_voting_raise(texts):
     for a, b in pairwise(texts):
-        assert settle(a, b) in (True, False, None)
+        assert compare_in_process(a, b) in (True, False, None)
         assert equivalent(a, b, "math") == equivalent(b, a, "math")
 
 

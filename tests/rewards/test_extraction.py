@@ -1,5 +1,12 @@
-import pytest
+"""Finding the answer in a box, or where the prompt asks for it."""
 
+import time
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rewards import extract_answer, extraction
 from rewards.extraction import other_format, prompt_of, requested_formats, unreadable_request
 from rewards.graders import grade
 
@@ -32,6 +39,12 @@ FORMATS = [
     ("Reply with only the number.", "@"),
     ("Give the final answer and nothing else.", "<think>7</think>@."),
 ]
+
+
+balanced = st.recursive(
+    st.sampled_from(["1", "x", r"\{", r"\}", r"\\", r"\frac"]),
+    lambda inner: st.lists(inner, min_size=1).map(lambda parts: "{" + "".join(parts) + "}"),
+)
 
 
 @pytest.mark.parametrize(("request_", "reply"), FORMATS)
@@ -81,21 +94,21 @@ def test_latex_in_a_json_string_keeps_its_backslash():
         assert grade(reply, "0.5", prompt='Reply as {"answer": N}.').correct
 
 
-@pytest.mark.parametrize(
-    "prompt",
-    [
-        "Express your answer as a ratio: a:b.",
-        "Find the number of x with 1 <x> 0.",
-        "Is this right? <solution>x = 2</solution>",
-        "#### Problem\nWhat is 2+2?",
-        "Question: 2+2?\nAnswer:",
-        "Write your answer in the form a+bi, using only integers.",
-        "Find the number of paths in the grid [[1, 2], [3, 4]].",
-        "They write one number on the last line, and end with A: 3.",
-        'Double the value in {"number": 5}.',
-        "A file is stored as JSON. How many bytes has it?",
-    ],
-)
+NOT_REQUESTS = [
+    "Express your answer as a ratio: a:b.",
+    "Find the number of x with 1 <x> 0.",
+    "Is this right? <solution>x = 2</solution>",
+    "#### Problem\nWhat is 2+2?",
+    "Question: 2+2?\nAnswer:",
+    "Write your answer in the form a+bi, using only integers.",
+    "Find the number of paths in the grid [[1, 2], [3, 4]].",
+    "They write one number on the last line, and end with A: 3.",
+    'Double the value in {"number": 5}.',
+    "A file is stored as JSON. How many bytes has it?",
+]
+
+
+@pytest.mark.parametrize("prompt", NOT_REQUESTS)
 def test_a_problems_own_words_are_no_request_for_a_format(prompt):
     assert (requested_formats(prompt), unreadable_request(prompt)) == ((), None)
 
@@ -108,3 +121,73 @@ def test_a_stored_row_may_ask_for_the_format_in_its_system_message():
 @pytest.mark.parametrize("prompt", ["Wrap your answer in «».", "End your reply with a star and the sum."])
 def test_a_format_that_is_not_known_is_told_from_none(prompt):
     assert unreadable_request(prompt) == prompt.rstrip(".")
+
+
+def test_the_prefilter_changes_no_prompts_format(monkeypatch):
+    prompts = [request for request, _ in FORMATS] + NOT_REQUESTS
+    prompts += [
+        "Wrap your answer in «».",
+        "End your reply with a star.",
+        "Reply with one word.",
+        "Reply in YAML.",
+    ]
+    prompts += [*map(str.upper, prompts), *(prompt.replace("i", "İ").replace("s", "ſ") for prompt in prompts)]
+
+    def formats():
+        requested_formats.cache_clear()
+        found = map(other_format, prompts)
+        return [place and (place.opening, place.closing) for place in found], [
+            *map(unreadable_request, prompts)
+        ]
+
+    filtered = formats()
+    monkeypatch.setattr(extraction, "_prefiltered", lambda _pattern, prompt: prompt)
+    assert formats() == filtered
+
+
+@pytest.mark.parametrize(
+    ("completion", "answer"),
+    [
+        (r"\boxed{1}, no: \boxed { \frac{1}{2} }.", r"\frac{1}{2}"),
+        (r"\boxed{\left\{ x \right.}", r"\left\{ x \right."),
+        (r"<think>\boxed{1</think>\boxed{2}", "2"),
+        (r"\boxed{3}, in the \boxed form", "3"),
+        (r"\boxed{3}, no: \fbox{4}", "4"),
+        (r"\fbox{3}, no: $\boxed 12$.", "12"),
+        (r"So \boxed -2.5.", "-2.5"),
+    ],
+)
+def test_the_answer_is_the_last_box_after_the_reasoning(completion, answer):
+    assert extract_answer(completion) == answer
+
+
+@pytest.mark.parametrize(
+    "completion",
+    [
+        "4",
+        r"\boxed{ }",
+        r"\boxed{4} \boxed{}",
+        r"\boxed{4} \boxed{5",
+        r"\boxed{4} \boxed",
+        r"\boxed{4} \fbox{5",
+        r"\boxed{4} $\boxed 2+3$",
+        r"<think>\boxed{4}",
+        r"\boxed{4}</think>",
+        r"<think></think><think>\boxed{4}",
+    ],
+)
+def test_a_missing_empty_unclosed_or_unfinished_box_is_no_answer(completion):
+    assert extract_answer(completion) is None
+
+
+@given(st.text(), balanced)
+def test_balanced_content_comes_back_whole_whatever_the_reasoning_held(reasoning, content):
+    assert extract_answer(rf"{reasoning}</think>\boxed{{{content}}} }}") == content
+
+
+def test_a_megabyte_of_braces_takes_under_a_second():
+    nested = "{" * 500_000 + "}" * 500_000
+    start = time.process_time()
+    assert extract_answer(rf"\boxed{{{nested}}}") == nested
+    assert extract_answer(r"\boxed{" * 150_000) is None
+    assert time.process_time() - start < 1

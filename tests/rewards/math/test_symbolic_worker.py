@@ -14,7 +14,7 @@ from rewards.graders import grade_all
 from rewards.math import grader
 from rewards.math.grader import MAX_WORKERS, ComparisonError, SymbolicPool
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 TOWER = "9^{9^{9^9}}"
 
 
@@ -39,7 +39,7 @@ def test_endless_arithmetic_times_out_once_off_the_main_thread_and_grading_goes_
 
 def test_a_batch_shares_hard_comparisons_among_workers_and_keeps_its_order():
     cases = [(rf"\boxed{{\sum_{{k=1}}^{{{n}}} 1}}", str(n - n % 2), "math") for n in range(2, 20)]
-    assert [own.correct for own in grade_all(cases)] == [n % 2 == 0 for n in range(2, 20)]
+    assert [result.correct for result in grade_all(cases)] == [n % 2 == 0 for n in range(2, 20)]
     assert len(grader._POOL.idle) >= min(2, MAX_WORKERS)
 
 
