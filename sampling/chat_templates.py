@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cached_property
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
@@ -19,14 +20,20 @@ Tools = Sequence[Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class ChatTemplate:
-    """`template` is `auto` for the model's own, a template's text, or None for plain text."""
+    """A chat template with its arguments, which finds out by trial what parts of a chat it shows.
+
+    `template` is `auto` for the model's own, a template's text, or None for plain text. A template that
+    prints the date is given `created`, so that a prompt stays the same however late in a run it is built.
+    """
 
     tokenizer: "Tokenizer"
     template: str | None
     arguments: Mapping[str, Any]
+    created: datetime = field(default_factory=datetime.now)
 
-    @property
+    @cached_property
     def exists(self) -> bool:
+        """Whether there is a template at all. A base model may have none of its own."""
         return bool(self.tokenizer.pretrained.chat_template if self.template == "auto" else self.template)
 
     def render(self, messages: Sequence[Message], tools: Tools = ()) -> str:
@@ -36,13 +43,12 @@ class ChatTemplate:
         """
         if tools and not self._shows_tools:
             messages, tools = _with_tools_as_text(messages, tools), ()
-        if any(map(_is_tool_use, messages)) and not self._shows_calls:
-            messages = _with_calls_as_text(messages)
-        elif (
-            any(len(m.extras.get("tool_calls", ())) > 1 for m in messages) and not self._shows_parallel_calls
-        ):
-            messages = _with_one_call_at_a_time(messages)
-        if self.exists and messages[0].role == "system" and not self._shows_system:
+        if any(map(_is_tool_use, messages)):
+            if not self._shows_calls:
+                messages = _with_calls_as_text(messages)
+            elif any(map(_has_parallel_calls, messages)) and not self._shows_parallel_calls:
+                messages = _with_one_call_at_a_time(messages)
+        if messages[0].role == "system" and self.exists and not self._shows_system:
             messages = _with_system_in_first_question(messages)
         return self.apply(messages, tools)
 
@@ -56,10 +62,11 @@ class ChatTemplate:
             chat_template=None if self.template == "auto" else self.template,
             add_generation_prompt=True,
             tokenize=False,
-            **(dict(self.arguments) | offered),
+            **{"strftime_now": self.created.strftime, **self.arguments, **offered},
         )
 
     def _shows(self, texts: Sequence[str], messages: Sequence[Message], tools: Tools = ()) -> bool:
+        """Whether the template takes this chat, and its output has every one of `texts`."""
         try:
             rendered = self.apply(messages, tools) if self.exists else ""
         except (TemplateError, TypeError):
@@ -153,13 +160,15 @@ def _with_one_call_at_a_time(messages: Sequence[Message]) -> list[Message]:
             results.sort(key=lambda result: ids.index(result.extras.get("tool_call_id")))
         for call in calls:
             chat.append(replace(message, extras={**message.extras, "tool_calls": [call]}))
-            chat += [results.pop(0)] if results else []
+            if results:
+                chat.append(results.pop(0))
             message = Message(message.role, "")
         chat += results
     return chat
 
 
 def _with_system_in_first_question(messages: Sequence[Message]) -> list[Message]:
+    """Return the chat with its system message at the start of the first user message."""
     system, *others = messages
     if not others or others[0].role != "user":
         return [Message("user", system.content), *others]
@@ -168,6 +177,10 @@ def _with_system_in_first_question(messages: Sequence[Message]) -> list[Message]
 
 def _is_tool_use(message: Message) -> bool:
     return message.role == "tool" or "tool_calls" in message.extras
+
+
+def _has_parallel_calls(message: Message) -> bool:
+    return len(message.extras.get("tool_calls", ())) > 1
 
 
 def _json(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""Replies to imitate, as tokens. They bypass the chat template, which may strip their reasoning."""
+"""Turning replies to imitate into tokens. They bypass the chat template, which may strip their reasoning."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -6,9 +6,10 @@ from contextlib import suppress
 import numpy as np
 from jinja2 import TemplateError
 
-from sampling.prompts import PromptStyle, build_prompts
+from sampling.prompts import build_prompts
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
+from sampling.records.prompt_style import PromptStyle
 from sampling.run.example import Example
 from sampling.tokenizer import Tokenizer
 from sampling.types import Completion, Prompt, TrajectoryGroup
@@ -17,36 +18,53 @@ from sampling.types import Completion, Prompt, TrajectoryGroup
 def demonstrations(
     replies: Iterable[tuple[Prompt, str]], style: PromptStyle, tokenizer: Tokenizer
 ) -> list[TrajectoryGroup]:
-    """A rollout of one completion for each reply, ending with the token that ends a turn."""
-    pairs, stop = list(replies), _end_of_turn(style, tokenizer)
-    texts = [prompt.reply_format.target(prompt.text, reply) for prompt, reply in pairs]
-    encoded: Sequence[np.ndarray] = tokenizer.encode(texts, templated=True) if texts else []
-    rollouts = []
-    for (prompt, _), text, token_ids in zip(pairs, texts, encoded, strict=True):
+    """Return a group of one trajectory for each prompt and its reply, ended as this style ends a turn."""
+    return demonstration_groups(list(replies), end_of_turn_token(style, tokenizer), tokenizer)
+
+
+def demonstration_groups(
+    replies: Sequence[tuple[Prompt, str]], end_of_turn: int, tokenizer: Tokenizer
+) -> list[TrajectoryGroup]:
+    """Return a group of one trajectory for each prompt and its reply, which is given this model's markers.
+
+    The token `end_of_turn` is appended to a reply that does not end with a stop token.
+    """
+    texts = [prompt.reply_format.target(prompt.text, reply) for prompt, reply in replies]
+    encoded = tokenizer.encode(texts, templated=True)
+    groups = []
+    for (prompt, _), text, token_ids in zip(replies, texts, encoded, strict=True):
         if not len(token_ids) or token_ids[-1] not in tokenizer.stop_ids:
-            token_ids = np.append(token_ids, np.int32(stop))
-        completion = Completion(token_ids, np.zeros(len(token_ids), dtype=np.float32), text, False)
-        rollouts.append(TrajectoryGroup.single_turn(prompt, (completion,)))
-    return rollouts
+            token_ids = np.append(token_ids, np.int32(end_of_turn))
+        completion = Completion(token_ids, np.zeros(len(token_ids), np.float32), text, truncated=False)
+        groups.append(TrajectoryGroup.single_turn(prompt, (completion,)))
+    return groups
 
 
-def worked(examples: Sequence[Example], style: PromptStyle, tokenizer: Tokenizer) -> list[TrajectoryGroup]:
-    prompts = build_prompts(
-        [Problem("", own.prompt, own.reply, "exact", "") for own in examples], style, tokenizer
+def example_demonstrations(
+    examples: Sequence[Example], style: PromptStyle, tokenizer: Tokenizer
+) -> list[TrajectoryGroup]:
+    """Return a demonstration for each example of a lesson. `auto` adds no instruction to their prompts."""
+    problems = [Problem("", example.prompt, example.reply, "exact", "") for example in examples]
+    replies = [example.reply for example in examples]
+    return demonstrations(
+        zip(build_prompts(problems, style, tokenizer), replies, strict=True), style, tokenizer
     )
-    return demonstrations(zip(prompts, (own.reply for own in examples), strict=True), style, tokenizer)
 
 
-def _end_of_turn(style: PromptStyle, tokenizer: Tokenizer) -> int:
-    pretrained, own = tokenizer.pretrained, style.chat_template == "auto"
-    if template := pretrained.chat_template if own else style.chat_template:
+def end_of_turn_token(style: PromptStyle, tokenizer: Tokenizer) -> int:
+    """Return the stop token that the chat template puts after a reply, or else the model's EOS."""
+    pretrained, is_models_own = tokenizer.pretrained, style.chat_template == "auto"
+    if template := pretrained.chat_template if is_models_own else style.chat_template:
         chat = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "REPLY"}]
         with suppress(TemplateError, StopIteration):
             text = pretrained.apply_chat_template(
-                chat, chat_template=None if own else template, tokenize=False
+                chat, chat_template=None if is_models_own else template, tokenize=False
             )
             [after] = tokenizer.encode([text.rpartition("REPLY")[2]], templated=True)
             return next(int(id_) for id_ in after if id_ in tokenizer.stop_ids)
     if not tokenizer.stop_ids:
         raise UsageError("The model has no stop token to end a reply with. Set model_args.eos_token_id.")
     return min(tokenizer.stop_ids) if pretrained.eos_token_id is None else pretrained.eos_token_id
+
+
+from sampling.demonstrations import example_demonstrations as worked  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -1,22 +1,22 @@
 """Turning problems into the exact prompts that a model sees."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
 from jinja2 import TemplateError
 
-from rewards.answer_format import (
+from rewards.extraction import (
     REQUEST_FOR_A_BOX,
     VERDICT_BOX,
     other_format,
     requested_formats,
     unreadable_request,
 )
-from rewards.verdict import plain_text
+from rewards.text import plain_text
 from sampling.chat_templates import ChatTemplate
 from sampling.records.errors import UsageError
 from sampling.records.problem import Message, Problem
+from sampling.records.prompt_style import PromptStyle
 from sampling.tokenizer import Tokenizer
 from sampling.types import Prompt
 
@@ -27,45 +27,51 @@ _CHOICE_INSTRUCTION = r"Work step by step, and put the {label} of the right opti
 _JSON_INSTRUCTION = "Reply with JSON only, and no code fence."
 
 
-@dataclass(frozen=True)
-class PromptStyle:
-    """The recipe's `prompt` section. `chat_template` is `auto`, a template's text, or None for plain text.
+class PromptBuilder:
+    """Builds prompts in one style for one model. A problem always gets the same prompt from it."""
 
-    `version` is that of the rules for building prompts. It is 1 only in a run that retainrl 0.1.0 began.
-    """
+    def __init__(self, style: PromptStyle, tokenizer: Tokenizer) -> None:
+        self.style, self.tokenizer = style, tokenizer
+        self.template = ChatTemplate(tokenizer, style.chat_template, style.chat_template_kwargs)
+        self.reply_format = tokenizer.reply_format(style.chat_template, style.chat_template_kwargs)
 
-    system: str | None = None
-    instruction: str | None = "auto"
-    chat_template: str | None = "auto"
-    chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
-    examples: tuple[tuple[str, str], ...] = ()  # prompt and reply
-    version: int = 2
+    def render(self, problem: Problem) -> str:
+        """Return the prompt's text.
 
-
-def build_prompts(problems: Sequence[Problem], style: PromptStyle, tokenizer: Tokenizer) -> list[Prompt]:
-    template = ChatTemplate(tokenizer, style.chat_template, style.chat_template_kwargs)
-    templated = template.exists
-
-    def render(problem: Problem) -> str:
-        messages = chat_messages(problem, style)
+        Raises `UsageError` if the template fails, or the prompt asks for a format that its grader cannot
+        read.
+        """
+        messages = chat_messages(problem, self.style)
         try:
-            return template.render(messages, problem.tools) if style.version > 1 else template.apply(messages)
+            if self.style.rules.template_fallbacks:
+                return self.template.render(messages, problem.tools)
+            return self.template.apply(messages)
         except (TemplateError, TypeError) as error:
             raise UsageError(
                 f"The chat template failed on problem {problem.id}: {error}\n"
                 "Check prompt.system, prompt.chat_template and prompt.chat_template_kwargs."
             ) from error
 
-    texts = [render(problem) for problem in problems]
-    reply_format = tokenizer.reply_format(style.chat_template, style.chat_template_kwargs)
-    encoded = tokenizer.encode(texts, templated=templated) if texts else []
-    return [
-        Prompt(*fields, reply_format=reply_format) for fields in zip(problems, texts, encoded, strict=True)
-    ]
+    def build(self, problems: Sequence[Problem]) -> list[Prompt]:
+        """Return each problem's prompt, rendered and tokenised."""
+        texts = [self.render(problem) for problem in problems]
+        encoded = self.tokenizer.encode(texts, templated=self.template.exists)
+        return [
+            Prompt(problem, text, token_ids, reply_format=self.reply_format)
+            for problem, text, token_ids in zip(problems, texts, encoded, strict=True)
+        ]
+
+
+def build_prompts(problems: Sequence[Problem], style: PromptStyle, tokenizer: Tokenizer) -> list[Prompt]:
+    """Return each problem's prompt, rendered in this style and tokenised."""
+    return PromptBuilder(style, tokenizer).build(problems)
 
 
 def without_reasoning(prompt: Prompt, tokenizer: Tokenizer) -> Prompt:
-    """The prompt carried on to where the answer begins, since a pattern leaves no room for reasoning."""
+    """Return the prompt continued to where the answer begins, so that the model does not reason first.
+
+    A completion that must match a pattern has no room for reasoning.
+    """
     if not (skip := prompt.reply_format.start_of_answer(prompt.text)):
         return prompt
     text = prompt.text + skip
@@ -73,20 +79,25 @@ def without_reasoning(prompt: Prompt, tokenizer: Tokenizer) -> Prompt:
 
 
 def chat_messages(problem: Problem, style: PromptStyle) -> list[Message]:
+    """Return the problem as a chat, with the style's system message, examples and instruction.
+
+    A chat keeps its own system message. The instruction ends the last user message.
+    """
     messages = [Message("user", problem.prompt)] if isinstance(problem.prompt, str) else list(problem.prompt)
     if style.system and messages[0].role != "system":
         messages.insert(0, Message("system", style.system))
     if instruction := _missing_instruction(problem, messages, style):
-        last = max((i for i, message in enumerate(messages) if message.role == "user"), default=-1)
-        messages[last] = replace(messages[last], content=f"{messages[last].content.rstrip()}\n{instruction}")
-    examples = [
-        Message(*turn) for pair in style.examples for turn in zip(("user", "assistant"), pair, strict=True)
-    ]
-    opening = int(messages[0].role == "system")
-    return [*messages[:opening], *examples, *messages[opening:]]
+        index = max((i for i, message in enumerate(messages) if message.role == "user"), default=-1)
+        last = messages[index]
+        messages[index] = Message(last.role, f"{last.content.rstrip()}\n{instruction}", last.extras)
+    start = 1 if messages[0].role == "system" else 0
+    for question, reply in reversed(style.examples):
+        messages[start:start] = [Message("user", question), Message("assistant", reply)]
+    return messages
 
 
 def _missing_instruction(problem: Problem, messages: list[Message], style: PromptStyle) -> str | None:
+    """Return the instruction to add, or None. `auto` asks for what the grader reads, if nothing else does."""
     text, instruction = "\n".join(message.content for message in messages), style.instruction
     if instruction != "auto":
         return None if instruction is None or instruction in text else instruction
@@ -97,13 +108,14 @@ def _missing_instruction(problem: Problem, messages: list[Message], style: Promp
     if problem.grader in ("exact", "word", "contains"):  # these need no box
         return None
     if problem.grader == "json":
-        has_format = style.version > 1 and requested_formats(text)
+        has_format = style.rules.requested_formats and requested_formats(text)
         return None if has_format or "json" in text.casefold() else _JSON_INSTRUCTION
-    if REQUEST_FOR_A_BOX.search(VERDICT_BOX.sub("", text)):
+    has_box = r"\boxed" in text.lower()  # which spares most prompts a slow search
+    if has_box and REQUEST_FOR_A_BOX.search(VERDICT_BOX.sub("", text)):
         return None
     if problem.gold is None and VERDICT_BOX.search(text):
         return None
-    if style.version > 1 and _has_its_own_format(problem, messages):
+    if style.rules.requested_formats and _has_its_own_format(problem, messages):
         return None
     if problem.grader == "choice":
         return _CHOICE_INSTRUCTION.format(label="number" if (problem.gold or "").isdigit() else "letter")

@@ -1,4 +1,4 @@
-"""The only place where text becomes token ids, and token ids text."""
+"""Turning text into token ids, and token ids into text."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -12,9 +12,12 @@ from sampling.models import ModelSource
 from sampling.reply_format import find_reply_format
 from sampling.types import Completion, TokenIds
 
+# The library's output takes some 100 bytes a token, of which we keep four.
+_TEXTS_AT_ONCE = 512
+
 
 class Tokenizer:
-    """A model's tokenizer, with every token that ends its replies."""
+    """A model's tokenizer. `pretrained` is the `transformers` one, and any of `stop_ids` ends a reply."""
 
     def __init__(self, model: ModelSource) -> None:
         self.pretrained = model.tokenizer()
@@ -29,12 +32,19 @@ class Tokenizer:
         self._reply_formats: dict[str, ReplyFormat] = {}
 
     def encode(self, texts: Sequence[str], *, templated: bool) -> list[TokenIds]:
-        """Token ids for each text. A chat template writes its own BOS, so it must not get a second."""
-        encoded = self.pretrained(list(texts), add_special_tokens=not templated, verbose=False)
-        return [np.array(ids, dtype=np.int32) for ids in encoded["input_ids"]]
+        """Return each text's token ids. A `templated` text has its own BOS, so it does not get a second."""
+        token_ids: list[TokenIds] = []
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            batch = list(texts[start : start + _TEXTS_AT_ONCE])
+            encoded = self.pretrained(batch, add_special_tokens=not templated, verbose=False)
+            token_ids += [np.array(ids, dtype=np.int32) for ids in encoded["input_ids"]]
+        return token_ids
 
     def reply_format(self, chat_template: str | None, template_kwargs: Mapping[str, Any]) -> ReplyFormat:
-        """How the model marks its reasoning under a template: `auto` for its own, or None for plain text."""
+        """Return how the model marks its reasoning under a chat template.
+
+        The template is `auto` for the model's own, a template's text, or None for plain text.
+        """
         key = repr((chat_template, template_kwargs))
         if key not in self._reply_formats:
             if chat_template == "auto":
@@ -43,14 +53,15 @@ class Tokenizer:
         return self._reply_formats[key]
 
     def decode(self, token_ids: Sequence[int]) -> str:
-        """Special tokens are kept, since they may be what marks the reasoning."""
+        """Return the text of the tokens. Special tokens are kept, since they may mark the reasoning."""
         return self.pretrained.decode(token_ids, clean_up_tokenization_spaces=False)
 
     def completion(self, token_ids: Sequence[int], logprobs: Sequence[float], truncated: bool) -> Completion:
-        spoken = token_ids[:-1] if token_ids[-1] in self.stop_ids else token_ids
+        """Return sampled tokens as a `Completion`, whose text leaves out a final stop token."""
+        without_stop = token_ids[:-1] if token_ids[-1] in self.stop_ids else token_ids
         return Completion(
             np.array(token_ids, dtype=np.int32),
             np.array(logprobs, dtype=np.float32),
-            self.decode(spoken),
+            self.decode(without_stop),
             truncated,
         )

@@ -9,10 +9,9 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from rewards.boxed import extract_answer
-from rewards.grading import GRADERS, choose_grader, gold_fault
-from rewards.replies import typed_json
-from rewards.verdict import read_verdict
+from rewards.extraction import extract_answer
+from rewards.graders import GRADERS, choose_grader, gold_fault
+from rewards.text import read_verdict, typed_json
 from sampling.records.problem import Message
 
 # LaTeX commands whose first letter JSON took for an escape. Such characters also occur honestly.

@@ -4,11 +4,9 @@ import re
 from typing import Any
 
 from benchmarks.data.cells import CellError, check_no_decimal_comma, read_gold, read_nested
-from rewards.boxed import extract_all_answers, extract_answer, extract_reply
-from rewards.golds import not_maths_fault
-from rewards.grading import equivalent
-from rewards.replies import typed_json
-from rewards.verdict import unstyled
+from rewards.extraction import extract_all_answers, extract_answer, extract_reply
+from rewards.graders import equivalent, not_maths_fault
+from rewards.text import typed_json, unstyled
 
 _AS_VERDICT = {"1": True, "0": False, "1.0": True, "0.0": False}
 _LIST_OF_TEXTS = re.compile(r"""\[\s*['"]""")

@@ -15,6 +15,7 @@ from benchmarks.data.problems import read_source
 from benchmarks.data.sources import SENTINEL, is_local
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
+from sampling.records.prompt_style import CURRENT_RULES, PromptRules
 
 _Options = list[tuple[str, str]]  # a context and its continuation
 _Form = Callable[[str, Sequence[str], Mapping[str, Any]], _Options]
@@ -73,11 +74,11 @@ def read_options(
     columns: Mapping[Any, str | None] | None = None,
     *,
     prefix: str = "",
-    parts: bool = True,
+    rules: PromptRules = CURRENT_RULES,
 ) -> list[Problem]:
     """The problems of any multiple-choice source, with their `options`."""
     rows = _mmlu_rows(Path(source)) if form == "mmlu" and Path(source).is_dir() else None
-    reading, problems = read_source(source, "auto", columns, prefix=prefix, parts=parts, rows=rows), []
+    reading, problems = read_source(source, "auto", columns, prefix=prefix, rules=rules, rows=rows), []
     for problem, row in zip(reading.usable(), reading.rows, strict=True):
         cells = reading.layout.cells(values := flatten(row.values))[0]
         try:

@@ -17,7 +17,7 @@ from benchmarks.data.chats import read_tools, standard_chat
 from benchmarks.data.choices import OPTION_LISTS
 from benchmarks.data.columns import column_names, first_named, letters
 from benchmarks.data.layouts import MULTIPLE_CHOICE, Cells, Layout
-from rewards.replies import collapsed
+from rewards.text import collapsed
 from sampling.records.errors import UsageError
 
 _SYSTEM = (

@@ -1,9 +1,10 @@
 """Reading the problems of any source."""
 
+import gc
 import logging
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,10 +18,11 @@ from benchmarks.data.layouts import Cells, Layout, find_layout
 from benchmarks.data.parts import with_parts
 from benchmarks.data.rows import Row, suffix_of
 from benchmarks.data.sources import Source, is_built_in, source_rows
-from rewards.answer_format import other_format
-from rewards.grading import GRADERS
+from rewards.extraction import other_format
+from rewards.graders import GRADERS
 from sampling.records.errors import UsageError
-from sampling.records.problem import Asked, Problem, prompt_text
+from sampling.records.problem import Problem, TextOrChat, prompt_text
+from sampling.records.prompt_style import CURRENT_RULES, PromptRules
 
 # Large published sets have a few broken rows (DeepScaleR has empty golds), which are not their user's
 # to mend. More than this share is a mistake in the file or in the choice of columns.
@@ -73,6 +75,7 @@ def read_problems(
     need_gold: bool = True,
     split: str = "test",
     prefix: str = "",
+    rules: PromptRules = CURRENT_RULES,
     parts: bool = True,
     graded: bool = True,
 ) -> list[Problem]:
@@ -92,7 +95,15 @@ def read_problems(
     mistake raises `UsageError`.
     """
     reading = read_source(
-        source, grader, columns, need_gold=need_gold, split=split, prefix=prefix, parts=parts, graded=graded
+        source,
+        grader,
+        columns,
+        need_gold=need_gold,
+        split=split,
+        prefix=prefix,
+        rules=rules,
+        parts=parts,
+        graded=graded,
     )
     return reading.usable()
 
@@ -105,6 +116,7 @@ def read_source(
     need_gold: bool = True,
     split: str = "test",
     prefix: str = "",
+    rules: PromptRules = CURRENT_RULES,
     parts: bool = True,
     graded: bool = True,
     rows: Sequence[Row] | None = None,
@@ -119,7 +131,7 @@ def read_source(
     rows = rows or source_rows(source, split)
     try:
         chosen = {} if is_built_in(source) else columns or {}
-        reading = _understood(str(source), rows, grader, chosen, need_gold, parts, graded)
+        reading = _understood(str(source), rows, grader, chosen, need_gold, parts and rules.row_parts, graded)
     except UsageError as error:
         raise UsageError(reworded(str(error))) from None
     return replace(
@@ -127,6 +139,18 @@ def read_source(
         unusable=[reworded(fault) for fault in reading.unusable],
         mislabelled=[reworded(fault) for fault in reading.mislabelled],
     )
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Pause Python's search for reference cycles, which would pass over a large file's rows many times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def first_problems(problems: Sequence[Problem], limit: int | None) -> list[Problem]:
@@ -243,7 +267,7 @@ def _problem(
     return Problem(name, prompt, gold, grader, group or "", pair, meta, tools=cells.get("tools", ()))
 
 
-def _marked_answer(gold: str, prompt: Asked) -> str:
+def _marked_answer(gold: str, prompt: TextOrChat) -> str:
     """Return the answer alone, where a gold is a whole reply in the format that its prompt asks for."""
     if not _MAY_BE_MARKED.search(gold) or gold.lstrip().startswith("{"):  # an object is wanted whole
         return gold

@@ -9,11 +9,11 @@ from benchmarks.data.cells import CellError, intact, is_blank, read_nested
 from benchmarks.data.chats import standard_chat, with_reasoning
 from benchmarks.data.columns import final_reply, first_named
 from benchmarks.data.problems import TOLERATED_SHARE
-from rewards.answer_format import BOX, requested_formats
-from rewards.boxed import extract_answer
-from rewards.grading import GRADERS
+from rewards.extraction import BOX, extract_answer, requested_formats
+from rewards.graders import GRADERS
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem, prompt_text
+from sampling.records.prompt_style import CURRENT_RULES, PromptRules
 
 USUAL_COLUMNS = ("completion", "response", "reply", "output", "solution")
 
@@ -26,7 +26,7 @@ def with_replies(
     column: str | None = None,
     *,
     needed: bool,
-    reasoning: bool = True,
+    rules: PromptRules = CURRENT_RULES,
 ) -> list[Problem]:
     """As with other faults, the few rows whose reply is broken, or `needed` and absent, are left out.
 
@@ -35,7 +35,7 @@ def with_replies(
     kept, faults = [], []
     for problem in problems:
         try:
-            if (reply := _reply(problem, column, reasoning)) is None and needed:
+            if (reply := _reply(problem, column, rules.reply_reasoning)) is None and needed:
                 raise CellError(
                     f"there is no reply to imitate. Give it a `{column or 'completion'}`, name another "
                     "column with data.reply=NAME (train.replay.reply for replay), or set teacher=MODEL."

@@ -9,8 +9,8 @@ import pyarrow as pa
 from benchmarks.data.cells import CellError, read_gold
 from benchmarks.samples.coded import with_columns
 from benchmarks.samples.columns import Batch
-from rewards.answer_format import prompt_of
-from rewards.grading import GRADERS, grade_all, grade_answer, read_answer
+from rewards.extraction import prompt_of
+from rewards.graders import GRADERS, grade_all, grade_answer, read_answer
 from rewards.reasoning import stored_reply
 from sampling.records.errors import UsageError
 from sampling.run.samples import JUDGED

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from benchmarks.samples.coded import combinations, with_columns
 from benchmarks.samples.columns import EVALUATION_KEY
-from rewards.grading import GRADERS
+from rewards.graders import GRADERS
 from sampling.run.samples import JUDGED
 
 METRIC_COLUMNS = (*EVALUATION_KEY, "grader", "correct", "reward")

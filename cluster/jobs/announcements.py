@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from benchmarks.evaluation import Benchmark
 from cluster.recipes.schema import Recipe
+from sampling.lazy_rows import problems_of
 from sampling.types import Prompt
 
 _log = logging.getLogger(__name__)
@@ -22,8 +23,10 @@ def announce_training(recipe: Recipe, prompts: Sequence[Prompt]) -> None:
         _log.info("Reward: none, since %s imitates replies.", recipe.train.method)
         return
     rewards = recipe.rewards
-    terms = [f"{rewards.grader_weight:g} × grader ({graders_of(prompts)})"] if rewards.grader_weight else []
-    terms += [f"{each.weight:g} × {name} ({each.function})" for name, each in rewards.functions.items()]
+    terms = (
+        [f"{rewards.grader_weight:g} × grader ({describe_graders(prompts)})"] if rewards.grader_weight else []
+    )
+    terms += [f"{term.weight:g} × {name} ({term.function})" for name, term in rewards.functions.items()]
     _log.info("Reward = %s", " + ".join(terms))
 
 
@@ -37,7 +40,9 @@ def announce_benchmarks(sections: Mapping[str, Sequence[Benchmark]]) -> None:
                 _log.info("%s: scored by the likelihood of its options.", name)
                 continue
             limit = benchmark.sampling.max_new_tokens
-            _log.info("%s: graded by %s, with replies of up to %d tokens.", name, graders_of(prompts), limit)
+            _log.info(
+                "%s: graded by %s, with replies of up to %d tokens.", name, describe_graders(prompts), limit
+            )
             style_hash = benchmark.settings.partition("prompt=")[2]
             if (style_and_grader := (style_hash, prompts[0].problem.grader)) not in shown:
                 shown.add(style_and_grader)
@@ -53,9 +58,12 @@ def announce_prompt(title: str, prompt: Prompt) -> None:
     _log.info("%s, as the model sees it (%d tokens):\n-----\n%s\n-----", title, len(prompt.token_ids), text)
 
 
-def graders_of(prompts: Sequence[Prompt]) -> str:
-    """Name the prompts' grader, or each of several with its share."""
-    counts = Counter(prompt.problem.grader for prompt in prompts).most_common()
+def describe_graders(prompts: Sequence[Prompt]) -> str:
+    """Return the name of the prompts' grader, or of each of several with its share."""
+    counts = Counter(problem.grader for problem in problems_of(prompts)).most_common()
     if len(counts) == 1:
         return counts[0][0]
     return ", ".join(f"{name} for {count:,} of {len(prompts):,}" for name, count in counts)
+
+
+from cluster.jobs.announcements import describe_graders as graders_of  # noqa  # fmt: skip  # isort: skip  FORWARD

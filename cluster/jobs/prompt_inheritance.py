@@ -1,45 +1,38 @@
-"""Which of a recipe's prompt settings a set of problems is asked with.
+"""Deciding which of a recipe's prompt settings a set of problems inherits.
 
 The `prompt` section is written for the training task. Its system message, examples, instruction and stop
 texts would spoil other questions, so only problems that are graded as training is inherit them.
 """
 
-import logging
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from benchmarks.data.sources import is_built_in
-from benchmarks.generated import GENERATED, generate
+from cluster.jobs.legacy_runs import guess_training_graders
 from cluster.recipes.evaluation import BenchmarkSource
-from cluster.recipes.prompting import Prompting, PromptingVersion1
+from cluster.recipes.prompting import Prompting
 from cluster.recipes.schema import Recipe, Rollout
 from cluster.recipes.teaching import TeachRecipe
 from sampling.records.problem import Problem
 from sampling.run.directory import RunDirectory
-from sampling.run.samples import read_samples
 
-_log = logging.getLogger(__name__)
-
-# Entries of run.json's `data`, beside the digests.
-VERSION_KEY, GRADERS_KEY = "prompt.version", "data.grader"
+# The entry of run.json's `data` that lists the graders of the training rows.
+GRADERS_KEY = "data.grader"
 
 _TASK_KEYS = ("system", "examples", "instruction", "stop")
 # A maths set has a few golds of Yes or No, and that does not make verdicts its task.
-_LEAST_SHARE_OF_TRAINING = 0.05
-
-AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
+_MIN_SHARE_OF_TRAINING = 0.05
 
 
 @dataclass(frozen=True)
 class TrainingTask:
-    """What a recipe's `prompt` section was written for.
+    """The task that a recipe's `prompt` section was written for.
 
-    `graders` are the built-in graders of the training rows, or None where the run does not say:
-    then only its own benchmarks, and problems with no grader, inherit.
-    `overridden` are the keys that the present command sets itself, which hold for all of its problems.
+    `graders` are the built-in graders of the training rows, or None where the run does not say: then only its
+    own benchmarks, and problems with no grader, inherit. `overridden` are the keys that the present command
+    sets itself, which hold for all of its problems.
     """
 
     graders: Collection[str] | None
@@ -60,8 +53,8 @@ class TrainingTask:
 
         A length limit that was not set for these questions rises to the default, if it is lower.
         """
-        usual = Prompting()
-        dropped = {key: getattr(usual, key) for key in _TASK_KEYS if not self.sets(f"prompt.{key}")}
+        defaults = Prompting()
+        dropped = {key: getattr(defaults, key) for key in _TASK_KEYS if not self.sets(f"prompt.{key}")}
         limit = recipe.eval.max_new_tokens
         if limit is None or (self._is_new(benchmark) and not self.sets("eval.max_new_tokens")):
             limit = limit or recipe.rollout.max_new_tokens
@@ -77,6 +70,7 @@ class TrainingTask:
         return any(f"{key}.".startswith(f"{given}.") for given in self.overridden)
 
     def _is_new(self, benchmark: str | None) -> bool:
+        """Whether the problems come from the present command, and are not one of the run's benchmarks."""
         return benchmark is None or self.sets(f"eval.benchmarks.{benchmark}.data")
 
 
@@ -89,8 +83,8 @@ def recipe_for(
     """
     if task and not task.includes(recipe, problems, benchmark):
         recipe = task.without_prompt(recipe, benchmark)
-    if benchmark and (given := recipe.eval.benchmarks[benchmark].prompt):
-        keys = {key: getattr(given, key) for key in given.model_fields_set}
+    if benchmark and (benchmark_prompt := recipe.eval.benchmarks[benchmark].prompt):
+        keys = {key: getattr(benchmark_prompt, key) for key in benchmark_prompt.model_fields_set}
         recipe = recipe.model_copy(update={"prompt": recipe.prompt.model_copy(update=keys)})
     return recipe
 
@@ -112,10 +106,11 @@ def recipe_for_replay(recipe: Recipe, problems: Sequence[Problem], task: Trainin
 def common_graders(graders: Sequence[str]) -> list[str]:
     """Return the graders that make up a task, given that of each of its rows."""
     counts = Counter(graders)
-    return sorted(name for name, count in counts.items() if count >= _LEAST_SHARE_OF_TRAINING * len(graders))
+    return sorted(name for name, count in counts.items() if count >= _MIN_SHARE_OF_TRAINING * len(graders))
 
 
 def overridden_keys(overrides: Sequence[str]) -> list[str]:
+    """Return the dotted key of each KEY=VALUE on a command line."""
     return [override.partition("=")[0] for override in overrides]
 
 
@@ -127,34 +122,12 @@ def task_of_run(recipe_file: Path | None, recipe: Recipe, overridden: Collection
     digests = (run.info() or {}).get("data", {})
     if GRADERS_KEY in digests:
         return TrainingTask(digests[GRADERS_KEY].split(), overridden)
-    # A run of retainrl 0.1.0. It may be a stranger's, so its training files are not opened.
-    if recipe.data.train and all(source in GENERATED for source in recipe.data.train):
-        graders = [problem.grader for source in recipe.data.train for problem in generate(source)]
-        return TrainingTask(common_graders(graders), overridden)
-    first = next((key.split(".", 2)[2] for key in digests if key.startswith("eval.benchmarks.")), None)
-    if first and run.samples_file(first, 0).exists():
-        _log.info("The run does not record its graders, so its task is taken to be that of %s.", first)
-        graders = read_samples(run.samples_file(first, 0), ["grader"])["grader"].to_pylist()
-        return TrainingTask(common_graders(graders), overridden)
-    return TrainingTask(None, overridden)
-
-
-def as_begun(recipe: AnyRecipe) -> AnyRecipe:
-    """Return the recipe under the rules for prompts that its run has been trained with so far.
-
-    A run that has saved a step never changes them, since its samples would then be asked in two ways.
-    """
-    run = RunDirectory(Path(recipe.out))
-    digests = (run.info() or {}).get("data")
-    if not digests or VERSION_KEY in digests or not run.saved_step():
-        return recipe
-    return recipe.model_copy(update={"prompt": PromptingVersion1.model_construct(**dict(recipe.prompt))})
-
-
-def version_entry(recipe: Recipe) -> dict[str, str]:
-    """Return what run.json's `data` must hold for `as_begun`."""
-    return {VERSION_KEY: str(recipe.prompt.VERSION)} if recipe.prompt.VERSION > 1 else {}
+    graders = guess_training_graders(run, recipe)
+    return TrainingTask(None if graders is None else common_graders(graders), overridden)
 
 
 def _has_own_grader(source: BenchmarkSource) -> bool:
     return source.grader != "auto" or is_built_in(source.data)
+
+
+from cluster.jobs.legacy_runs import with_original_rules as as_begun  # noqa  # fmt: skip  # isort: skip  FORWARD

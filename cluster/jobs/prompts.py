@@ -1,4 +1,4 @@
-"""How a recipe has a model asked: the prompts' style, and the settings for benchmarks."""
+"""From a recipe to the style of its prompts, and to benchmarks that are ready to sample."""
 
 import hashlib
 import json
@@ -9,14 +9,16 @@ from typing import Any
 from transformers import PreTrainedConfig
 
 from benchmarks.evaluation import Benchmark
-from cluster.jobs.inputs import read_chat_template
+from cluster.jobs.legacy_runs import prompt_rules
 from cluster.jobs.prompt_inheritance import TrainingTask, recipe_for
 from cluster.recipes.schema import Recipe
+from sampling.lazy_rows import problems_of, prompt_lengths
 from sampling.likelihood import ONCE, likelihood_prompt
 from sampling.models import HUB_ARGUMENTS
-from sampling.prompts import PromptStyle, build_prompts
+from sampling.prompts import build_prompts
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
+from sampling.records.prompt_style import PromptStyle, read_chat_template
 from sampling.run.samples import JUDGED
 from sampling.tokenizer import Tokenizer
 from sampling.types import Prompt, SamplingParams
@@ -26,19 +28,24 @@ _VLLM_NUMERICS = ("dtype", "hf_overrides", "kv_cache_dtype", "quantization")
 
 
 def prompt_style(recipe: Recipe) -> PromptStyle:
-    asked = recipe.prompt
-    examples = tuple((example.prompt, example.reply) for example in asked.examples)
-    template = read_chat_template(asked.chat_template)
+    """Return the recipe's `prompt` section as a style, with the text of any template file that it names."""
+    section = recipe.prompt
     return PromptStyle(
-        asked.system, asked.instruction, template, asked.chat_template_kwargs, examples, asked.VERSION
+        system=section.system,
+        instruction=section.instruction,
+        chat_template=read_chat_template(section.chat_template),
+        chat_template_kwargs=section.chat_template_kwargs,
+        examples=tuple((example.prompt, example.reply) for example in section.examples),
+        rules=prompt_rules(recipe),
     )
 
 
 def training_style(recipe: Recipe) -> PromptStyle:
     """Return the style of training prompts, where `auto` adds nothing unless a built-in grader counts."""
     style = prompt_style(recipe)
-    is_unread = style.instruction == "auto" and not recipe.rewards.grader_weight and style.version > 1
-    return replace(style, instruction=None) if is_unread else style
+    if style.instruction == "auto" and not recipe.rewards.grader_weight and style.rules.optional_grader:
+        return replace(style, instruction=None)
+    return style
 
 
 def prepare_benchmarks(
@@ -48,30 +55,48 @@ def prepare_benchmarks(
     config: PreTrainedConfig,
     task: TrainingTask | None = None,
 ) -> tuple[list[Benchmark], int]:
-    """The benchmarks, and the most tokens that a prompt of theirs and its completion can come to.
+    """Return the benchmarks ready to sample, and the most tokens in any of their prompts and its completion.
 
     Given the `task` that `recipe.prompt` was written for, benchmarks of other tasks do not inherit it.
     """
-    benchmarks, length = [], 0
-    for name, own in problems.items():
-        if own[0].options:
-            per_character, context = recipe.eval.benchmarks[name].per_character, context_of(config)
-            room = context and context - ONCE.max_new_tokens
-            prompts, sampling = [likelihood_prompt(p, tokenizer, per_character, room) for p in own], ONCE
-            settings = f"likelihood{' per character' * per_character} model={_hash(_loading(recipe))}"
+    benchmarks, max_tokens = [], 0
+    for name, rows in problems.items():
+        if rows[0].options:
+            benchmark = _likelihood_benchmark(recipe, name, rows, tokenizer, config)
         else:
-            asking = asking_for_proofs(own[0], recipe_for(recipe, own, task, name))
-            prompts = build_prompts(own, prompt_style(asking), tokenizer)
-            sampling = within_context(
-                eval_sampling(asking, name), eval_sampling(recipe, name), prompts, config
-            )
-            settings = settings_label(asking, sampling)
-        benchmarks.append(Benchmark(name, prompts, sampling, settings, recipe.seed))
-        length = max(length, longest_sequence(prompts, sampling, config, name))
-    return benchmarks, length
+            benchmark = _sampled_benchmark(recipe, name, rows, tokenizer, config, task)
+        benchmarks.append(benchmark)
+        max_tokens = max(max_tokens, longest_sequence(benchmark.prompts, benchmark.sampling, config, name))
+    return benchmarks, max_tokens
 
 
-def asking_for_proofs(problem: Problem, recipe: Recipe) -> Recipe:
+def _likelihood_benchmark(
+    recipe: Recipe, name: str, problems: Sequence[Problem], tokenizer: Tokenizer, config: PreTrainedConfig
+) -> Benchmark:
+    per_character, context = recipe.eval.benchmarks[name].per_character, context_length(config)
+    room = context and context - ONCE.max_new_tokens
+    prompts = [likelihood_prompt(problem, tokenizer, per_character, room) for problem in problems]
+    scoring = "likelihood per character" if per_character else "likelihood"
+    settings = f"{scoring} model={_short_hash(_numerical_settings(recipe))}"
+    return Benchmark(name, prompts, ONCE, settings, recipe.seed)
+
+
+def _sampled_benchmark(
+    recipe: Recipe,
+    name: str,
+    problems: Sequence[Problem],
+    tokenizer: Tokenizer,
+    config: PreTrainedConfig,
+    task: TrainingTask | None,
+) -> Benchmark:
+    adapted = _with_judged_instruction(problems[0], recipe_for(recipe, problems, task, name))
+    style = prompt_style(adapted)
+    prompts = build_prompts(problems, style, tokenizer)
+    sampling = within_context(eval_sampling(adapted, name), eval_sampling(recipe, name), prompts, config)
+    return Benchmark(name, prompts, sampling, settings_label(adapted, sampling), recipe.seed)
+
+
+def _with_judged_instruction(problem: Problem, recipe: Recipe) -> Recipe:
     """Return the recipe with a judged problem's instruction and no examples, or else unchanged.
 
     A run's own instruction and examples ask for a verdict, which would give a false claim away.
@@ -86,13 +111,14 @@ def within_context(
     sampling: SamplingParams, stated: SamplingParams, prompts: Sequence[Prompt], config: PreTrainedConfig
 ) -> SamplingParams:
     """Lower a length limit that was raised above the `stated` one, as far as the model's context demands."""
-    if not (context := context_of(config)):
+    if not (context := context_length(config)):
         return sampling
     room = context - max(len(prompt.token_ids) for prompt in prompts)
     return replace(sampling, max_new_tokens=max(stated.max_new_tokens, min(sampling.max_new_tokens, room)))
 
 
-def context_of(config: PreTrainedConfig) -> int | None:
+def context_length(config: PreTrainedConfig) -> int | None:
+    """Return the most tokens that the model's context holds, or None if its config does not say."""
     return getattr(config.get_text_config(), "max_position_embeddings", None)
 
 
@@ -103,22 +129,29 @@ def longest_sequence(
     where: str,
     keys: str = "eval.max_new_tokens",
 ) -> int:
-    """The most tokens that a prompt and its completion can come to, if the model has room for them."""
-    longest = max(prompts, key=lambda prompt: len(prompt.token_ids))
-    length = len(longest.token_ids) + sampling.max_new_tokens
-    context = context_of(config)
+    """Return the most tokens that a prompt and its completion can come to.
+
+    Raises `UsageError` if the model has no room for them. The message names the prompts by `where`, and tells
+    the user to lower `keys`.
+    """
+    lengths = prompt_lengths(prompts)
+    longest = int(lengths.argmax())
+    length = int(lengths[longest]) + sampling.max_new_tokens
+    context = context_length(config)
     if context and length > context:
         raise UsageError(
-            f"Problem {longest.problem.id} of {where} has {len(longest.token_ids)} prompt tokens and may get "
-            f"{sampling.max_new_tokens} more, but the model's context holds {context}. Lower {keys}."
+            f"Problem {problems_of(prompts)[longest].id} of {where} has {lengths[longest]} prompt tokens and "
+            f"may get {sampling.max_new_tokens} more, but the model's context holds {context}. Lower {keys}."
         )
     return length
 
 
 def eval_sampling(recipe: Recipe, benchmark: str | None = None) -> SamplingParams:
+    """Return the sampling parameters of evaluation. Those that the named benchmark sets come first."""
+
     def setting(key: str) -> Any:
-        own = getattr(recipe.eval.benchmarks[benchmark], key) if benchmark else None
-        return getattr(recipe.eval, key) if own is None else own
+        value = getattr(recipe.eval.benchmarks[benchmark], key) if benchmark else None
+        return getattr(recipe.eval, key) if value is None else value
 
     tokens = setting("max_new_tokens") or recipe.rollout.max_new_tokens
     return SamplingParams(
@@ -127,17 +160,22 @@ def eval_sampling(recipe: Recipe, benchmark: str | None = None) -> SamplingParam
 
 
 def settings_label(recipe: Recipe, sampling: SamplingParams) -> str:
-    """The `settings` column: the sampling settings in full, and a short hash of all else that matters."""
-    style = {key: value for key, value in vars(prompt_style(recipe)).items() if key != "version"}
-    prompting = _hash([style, sampling.stop, *_loading(recipe)])
-    draw = f"T={sampling.temperature:g} top_p={sampling.top_p:g}" if sampling.temperature else "greedy"
-    return f"{draw} max={sampling.max_new_tokens} prompt={prompting}"
+    """Return the samples table's `settings`: how replies are sampled, and a hash of all else that matters."""
+    style = {key: value for key, value in vars(prompt_style(recipe)).items() if key != "rules"}
+    others = _short_hash([style, sampling.stop, *_numerical_settings(recipe)])
+    decoding = f"T={sampling.temperature:g} top_p={sampling.top_p:g}" if sampling.temperature else "greedy"
+    return f"{decoding} max={sampling.max_new_tokens} prompt={others}"
 
 
-def _loading(recipe: Recipe) -> list[dict[str, Any]]:
-    loading = [{key: own} for key, own in recipe.model_args.items() if key not in HUB_ARGUMENTS]
-    return loading + [{f"vllm.{k}": own} for k, own in recipe.rollout.vllm.items() if k in _VLLM_NUMERICS]
+def _numerical_settings(recipe: Recipe) -> list[dict[str, Any]]:
+    """Return the arguments for loading the model that could change its outputs."""
+    model = [{key: value} for key, value in recipe.model_args.items() if key not in HUB_ARGUMENTS]
+    vllm = [{f"vllm.{key}": value} for key, value in recipe.rollout.vllm.items() if key in _VLLM_NUMERICS]
+    return model + vllm
 
 
-def _hash(settings: object) -> str:
+def _short_hash(settings: object) -> str:
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:6]
+
+
+from cluster.jobs.prompts import context_length as context_of  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -1,8 +1,12 @@
-"""A problem: something to ask a model, and how to grade its reply."""
+"""A problem, which is something to ask a model and how to grade its reply, and digests of problems."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+import hashlib
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any
+
+_ROWS_HASHED_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -18,12 +22,11 @@ class Message:
         return {"role": self.role, "content": self.content, **self.extras}
 
 
-# Plain text, or a chat.
-Asked = str | tuple[Message, ...]
+TextOrChat = str | tuple[Message, ...]
 
 
-def prompt_text(prompt: Asked) -> str:
-    """Return the text, or that of all the chat's messages."""
+def prompt_text(prompt: TextOrChat) -> str:
+    """Return a text as it is, or the contents of all a chat's messages with line breaks between."""
     return prompt if isinstance(prompt, str) else "\n".join(message.content for message in prompt)
 
 
@@ -38,7 +41,7 @@ class Problem:
     """
 
     id: str
-    prompt: str | tuple[Message, ...]
+    prompt: TextOrChat
     gold: str | None
     grader: str
     group: str
@@ -48,10 +51,56 @@ class Problem:
     options: tuple[tuple[str, str], ...] = ()
     tools: tuple[Mapping[str, Any], ...] = ()
 
+    def in_group(self, group: str) -> "Problem":
+        """Return a copy in another group. Every row of a file is copied so, and `replace` is slower."""
+        return Problem(
+            self.id,
+            self.prompt,
+            self.gold,
+            self.grader,
+            group,
+            self.pair,
+            self.meta,
+            self.reply,
+            self.options,
+            self.tools,
+        )
+
 
 def by_group(problems: Iterable[Problem]) -> list[list[Problem]]:
-    """The problems of each group, with groups in order of first appearance."""
+    """Return the problems of each group, with the groups in order of first appearance."""
     groups: dict[str, list[Problem]] = {}
     for problem in problems:
         groups.setdefault(problem.group, []).append(problem)
     return list(groups.values())
+
+
+def problems_digest(problems: Sequence[Problem]) -> str:
+    """Return the SHA-256 of the problems in their order, without their `meta`.
+
+    It is the `content_digest` of a list with a tuple for each, computed without holding all of that JSON.
+    """
+    digest = hashlib.sha256(b"[")
+    for start in range(0, len(problems), _ROWS_HASHED_AT_ONCE):
+        rows = [
+            (p.id, p.prompt, p.gold, p.grader, p.group, p.pair, *filter(None, [p.reply, p.options, p.tools]))
+            for p in problems[start : start + _ROWS_HASHED_AT_ONCE]
+        ]
+        digest.update(b", " if start else b"")
+        digest.update(json.dumps(rows, default=_as_json)[1:-1].encode())
+    digest.update(b"]")
+    return digest.hexdigest()
+
+
+def content_digest(contents: object) -> str:
+    """Return the SHA-256 of a value as JSON. It may hold messages and other dataclasses."""
+    return hashlib.sha256(json.dumps(contents, default=_as_json).encode()).hexdigest()
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, Message):
+        return value.as_dict()
+    return vars(value) if is_dataclass(value) else str(value)
+
+
+from sampling.records.problem import TextOrChat as Asked  # noqa  # fmt: skip  # isort: skip  FORWARD

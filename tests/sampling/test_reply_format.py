@@ -7,9 +7,9 @@ import pytest
 
 from actors.grader import Grader
 from rewards import grade
-from rewards.custom import Reward, RewardMix
+from rewards.custom.mix import RewardMix, RewardSpec
+from rewards.custom.user_code import UserFunction
 from rewards.reasoning import stored_reply
-from rewards.user_code import UserFunction
 from sampling.demonstrations import demonstrations
 from sampling.models import ModelSource
 from sampling.prompts import PromptStyle, build_prompts, without_reasoning
@@ -139,7 +139,7 @@ def test_a_reward_function_gets_the_whole_reply_without_special_tokens(ask, tmp_
     (tmp_path / "mine.py").write_text(
         f"def compute_score(solution_str, **_): return solution_str == {seen!r}"
     )
-    mix = RewardMix({"mine": Reward(UserFunction.read(f"{tmp_path}/mine.py"))}, grader_weight=0)
+    mix = RewardMix({"mine": RewardSpec(UserFunction.read(f"{tmp_path}/mine.py"))}, grader_weight=0)
     family = FAMILIES[name]
     completion = f"{family.opening}h<pad>m{family.closing}4<pad>{family.special[0]}"
     [rollout] = Grader(mix).reward([sampled(*ask(name), completion)])

@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from benchmarks.data.checks.wording import prompt_text
-from rewards.verdict import plain_text
+from rewards.text import plain_text
 from sampling.records.problem import Problem, by_group
 from sampling.seeds import derive_seed
 

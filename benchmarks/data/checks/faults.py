@@ -8,7 +8,7 @@ from itertools import islice
 
 from benchmarks.data.checks.cues import truth
 from benchmarks.data.problems import LoadedProblems
-from rewards.grading import equivalent
+from rewards.graders import equivalent
 from sampling.records.problem import Problem
 
 _MOST_RIVALS = 10

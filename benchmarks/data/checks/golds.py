@@ -6,7 +6,7 @@ from benchmarks.data.checks.faults import Finding, counted
 from benchmarks.data.columns import flatten
 from benchmarks.data.golds import boxed_answers
 from benchmarks.data.problems import LoadedProblems
-from rewards.ambiguity import chosen_reading
+from rewards.math.answers import describe_ambiguity
 from sampling.records.problem import Problem
 
 
@@ -33,7 +33,7 @@ def two_readings(problems: Sequence[Problem], places: Sequence[str]) -> Iterator
     details = [
         f"{place}: {problem.gold!r:.80} {reading}"
         for problem, place in zip(problems, places, strict=True)
-        if problem.grader == "math" and problem.gold and (reading := chosen_reading(problem.gold))
+        if problem.grader == "math" and problem.gold and (reading := describe_ambiguity(problem.gold))
     ]
     if details:
         message = f"{counted(len(details), 'gold')} with two readings, of which only one earns a reward."

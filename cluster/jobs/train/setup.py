@@ -1,44 +1,68 @@
-"""From a recipe and its problems to prompts that fit the model."""
+"""Setting a training run up: from a recipe and its problems to prompts that fit the model."""
 
-from collections.abc import Sequence
+import logging
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from itertools import compress
 
 import numpy as np
+from numpy.typing import NDArray
 from transformers import PreTrainedConfig
 
 from benchmarks.evaluation import Benchmark
 from benchmarks.stats.guard import can_reach, independent_groups, look_level
 from cluster.jobs.announcements import announce_benchmarks, announce_prompt, announce_training
 from cluster.jobs.inputs import Inputs
+from cluster.jobs.legacy_runs import with_original_rules
 from cluster.jobs.models import check_model, starting_model
-from cluster.jobs.prompt_inheritance import as_begun, recipe_for_replay
+from cluster.jobs.prompt_inheritance import recipe_for_replay
 from cluster.jobs.prompts import longest_sequence, prepare_benchmarks, prompt_style, training_style
 from cluster.jobs.train.learner_config import learning_of
 from cluster.recipes.schema import Recipe
-from rewards.custom import RewardMix
+from rewards.custom.mix import RewardMix
 from rl.config import LearnerConfig
 from rl.schedule import DataOrder
 from sampling.checkpoints.saved import Source
-from sampling.demonstrations import demonstrations
+from sampling.demonstrations import demonstrations, end_of_turn_token
+from sampling.lazy_rows import (
+    LazyRows,
+    Lengths,
+    lazy_demonstrations,
+    lazy_prompts,
+    problems_of,
+    prompt_lengths,
+    reply_lengths,
+    take,
+)
 from sampling.models import ModelSource
-from sampling.prompts import build_prompts
+from sampling.prompts import PromptBuilder
 from sampling.records.errors import UsageError
+from sampling.run.directory import RunDirectory
 from sampling.seeds import derive_seed
 from sampling.tokenizer import Tokenizer
 from sampling.types import Prompt, SamplingParams, TrajectoryGroup
 
+_log = logging.getLogger(__name__)
+
 Replies = Sequence[tuple[Prompt, str]]
-Row = TypeVar("Row")
+
+# Checking more rows for duplicates and overlap would delay the first step by over a second or so.
+_MAX_ROWS_CHECKED_FIRST = 20_000
 
 
 @dataclass(frozen=True)
 class TrainSetup:
-    """All that a run needs before Ray starts. `max_tokens` bounds any prompt with its completion.
+    """Everything that a training run needs before Ray starts, and the rows of each step.
 
-    The `teacher`'s replies, and those to the `unanswered` rows of replay, are added once it has.
-    `replay_recipe` has the `prompt` section with which replay is asked.
+    `prompts` are the training prompts that are short enough, and `demonstrations` and `replay` the replies to
+    imitate. They are tokenised on access, so ask `sampling.lazy_rows` for their lengths and do not iterate.
+    `max_tokens` bounds any prompt with its completion. `guarded` are the guard's benchmarks.
+
+    The `teacher`'s replies, and those to the `unanswered` rows of replay, are added once Ray has started.
+    `replay_recipe` has the `prompt` section of replay. `later_notes` is for `checking_data`.
     """
 
     recipe: Recipe
@@ -58,35 +82,48 @@ class TrainSetup:
     unanswered: Sequence[Prompt] = ()
     demonstrations: Sequence[TrajectoryGroup] = ()
     replay: Sequence[TrajectoryGroup] = ()
+    later_notes: Callable[[], list[str]] | None = None
 
     @property
     def rows(self) -> int:
+        """The number of rows in an epoch: demonstrations if the run imitates, and otherwise prompts."""
         return len(self.demonstrations or self.prompts)
 
     @property
     def steps(self) -> int:
+        """The number of steps in the whole run."""
         return self.recipe.train.steps_over(self.rows)
 
+    @property
+    def longest_prompt_tokens(self) -> int:
+        """The length of the longest prompt that is trained on, those of replay included."""
+        lengths = [prompt_lengths(self.prompts), prompt_lengths(self.unanswered), prompt_lengths(self.replay)]
+        return int(np.concatenate(lengths).max())
+
     def batch(self, step: int, retry: int = 0) -> list[Prompt]:
-        """A `retry` draws prompts at random, and so leaves the order of the epoch as it is."""
+        """Return the prompts of a step, counted from 1.
+
+        A `retry` picks as many at random, and so leaves the order of the epoch as it is.
+        """
         rows = self._order.batch(step)
         if retry:
             generator = np.random.default_rng(derive_seed(self.recipe.seed, "retry", step, retry))
             rows = generator.choice(self.rows, len(rows), replace=len(rows) > self.rows).tolist()
-        return [self.prompts[row] for row in rows]
+        return take(self.prompts, rows)
 
     def demonstrated(self, step: int) -> list[TrajectoryGroup]:
-        return [self.demonstrations[row] for row in self._order.batch(step)]
+        """Return the demonstrations that a step imitates."""
+        return take(self.demonstrations, self._order.batch(step))
 
     def replayed(self, step: int) -> list[TrajectoryGroup]:
-        return [self.replay[row] for row in self._replay_order.batch(step)]
+        """Return the rows of `train.replay` that a step trains on beside its own."""
+        return take(self.replay, self._replay_order.batch(step))
 
     @cached_property
     def _order(self) -> DataOrder:
-        prompts = [own.prompt for own in self.demonstrations] or self.prompts
-        return DataOrder(
-            [own.problem.group for own in prompts], self.recipe.train.prompts_per_step, self.recipe.seed
-        )
+        problems = problems_of(self.demonstrations) if self.demonstrations else problems_of(self.prompts)
+        groups = [problem.group for problem in problems]
+        return DataOrder(groups, self.recipe.train.prompts_per_step, self.recipe.seed)
 
     @cached_property
     def _replay_order(self) -> DataOrder:
@@ -98,34 +135,41 @@ class TrainSetup:
 
 
 def prepare(recipe: Recipe, inputs: Inputs, rewards: RewardMix) -> TrainSetup:
-    recipe = as_begun(recipe)
+    """Check the model against the recipe's problems, print the first prompts, and return the run's setup.
+
+    Rows that are too long are left out with a note. Raises `UsageError` for what would stop the run later.
+    """
+    recipe = with_original_rules(recipe)
     model = starting_model(recipe)
     config, tokenizer = check_model(model)
     rollout, notes = recipe.rollout, list[str]()
     replay_recipe = recipe_for_replay(recipe, inputs.replay, inputs.task)
-    prompts, replay = (
-        _short_enough(build_prompts(problems, style, tokenizer), rollout.max_prompt_tokens, what, notes)
-        for problems, style, what in (
-            (inputs.train, training_style(recipe), "training"),
-            (inputs.replay, prompt_style(replay_recipe), "replay"),
-        )
-    )
+    builder = PromptBuilder(training_style(recipe), tokenizer)
+    replay_builder = PromptBuilder(prompt_style(replay_recipe), tokenizer)
+    prompts = _short_prompts(lazy_prompts(inputs.train, builder), "training", recipe, notes)
+    replay = _short_prompts(lazy_prompts(inputs.replay, replay_builder), "replay", recipe, notes)
+
     sampling = SamplingParams(
         rollout.samples, rollout.max_new_tokens, rollout.temperature, stop=tuple(recipe.prompt.stop)
     )
     keys = "rollout.max_new_tokens or rollout.max_prompt_tokens"
-    length = longest_sequence([*prompts, *replay], sampling, config, "data.train", keys)
+    length = max(
+        longest_sequence(rows, sampling, config, "data.train", keys) for rows in (prompts, replay) if rows
+    )
     benchmarks, eval_length = prepare_benchmarks(recipe, inputs.benchmarks, tokenizer, config, inputs.task)
     guarded, guard_length = prepare_benchmarks(
         recipe.as_guard(), inputs.guarded, tokenizer, config, inputs.task
     )
+
     announce_training(recipe, prompts)
     if replay:
         announce_prompt("The first prompt of train.replay", replay[0])
     announce_benchmarks({"Benchmark": benchmarks, "The guard's benchmark": guarded})
     if not benchmarks:
         notes.append("No checkpoint is evaluated, as the recipe has no eval.benchmarks.")
-    prepared = TrainSetup(
+    is_small = len(inputs.train) + len(inputs.replay) <= _MAX_ROWS_CHECKED_FIRST
+    notes += inputs.notes(recipe, check_data=is_small)
+    setup = TrainSetup(
         recipe=recipe,
         model=model,
         config=config,
@@ -137,62 +181,127 @@ def prepare(recipe: Recipe, inputs: Inputs, rewards: RewardMix) -> TrainSetup:
         benchmarks=benchmarks,
         guarded=guarded,
         max_tokens=max(length, eval_length, guard_length),
-        notes=notes + inputs.notes(recipe),
+        notes=(),
         replay_recipe=replay_recipe,
         teacher=inputs.teacher,
-        unanswered=[prompt for prompt in replay if prompt.problem.reply is None],
+        unanswered=replay.where(~_has_reply(replay)),
+        later_notes=None if is_small else inputs.data_notes,
     )
-    _check_guard(prepared)
-    given = [[(p, p.problem.reply) for p in own if p.problem.reply is not None] for own in (prompts, replay)]
-    return with_demonstrations(prepared, *given, final=not recipe.teacher and not prepared.unanswered)
+    _check_guard(setup)
+    given = _given_demonstrations(prompts, builder, "training", recipe, notes)
+    given_replay = _given_demonstrations(replay, replay_builder, "replay", recipe, notes)
+    return replace(setup, demonstrations=given, replay=given_replay, notes=notes)
 
 
 def with_demonstrations(
-    prepared: TrainSetup, taught: Replies, replayed: Replies, *, final: bool
+    setup: TrainSetup, taught: Replies, replayed: Replies, *, final: bool = True
 ) -> TrainSetup:
-    """With these replies added, but for those that are too long. After the `final` ones, none can come."""
-    recipe, notes = prepared.recipe, list(prepared.notes)
-    limit = recipe.rollout.max_new_tokens
+    """Return the setup with sampled replies added as demonstrations, but for those that are too long.
 
-    def short_enough(replies: Replies, what: str) -> list[TrajectoryGroup]:
-        rollouts = demonstrations(replies, prompt_style(recipe), prepared.tokenizer) if replies else []
-        lengths = [len(rollout.completions[0].token_ids) for rollout in rollouts]
-        return _within(rollouts, lengths, limit, f"{what} replies", "rollout.max_new_tokens", notes)
+    `taught` are the teacher's, and `replayed` the starting model's replies to `unanswered`. After the `final`
+    ones no more can come, so replay must then have some.
+    """
+    recipe, notes = setup.recipe, list(setup.notes)
 
-    lessons = [*prepared.demonstrations, *short_enough(taught, "training")]
-    replay = [*prepared.replay, *short_enough(replayed, "replay")]
-    if final and prepared.unanswered and not replay:
+    def extended(given: Sequence[TrajectoryGroup], replies: Replies, kind: str) -> Sequence[TrajectoryGroup]:
+        if not replies:
+            return given
+        groups = demonstrations(replies, prompt_style(recipe), setup.tokenizer)
+        return [*given, *compress(groups, _is_short_reply(groups, kind, recipe, notes))]
+
+    training = extended(setup.demonstrations, taught, "training")
+    replay = extended(setup.replay, replayed, "replay")
+    if final and setup.unanswered and not replay:
         raise UsageError(
             "The starting model finished no right reply to train.replay. Give its rows a `completion`, or "
             "raise rollout.max_new_tokens."
         )
-    return replace(prepared, demonstrations=lessons, replay=replay, notes=notes)
+    return replace(setup, demonstrations=training, replay=replay, notes=notes)
 
 
-def _short_enough(prompts: list[Prompt], limit: int, what: str, notes: list[str]) -> list[Prompt]:
-    lengths = [len(prompt.token_ids) for prompt in prompts]
-    return _within(prompts, lengths, limit, f"{what} prompts", "rollout.max_prompt_tokens", notes)
+@contextmanager
+def checking_data(setup: TrainSetup, run: RunDirectory) -> Iterator[None]:
+    """Run the data checks that `prepare` put off, on a thread, while the block trains.
+
+    Their warnings are logged and added to run.json's notes, which nothing else may replace meanwhile.
+    A block that ends normally waits for them. One that raises does not: resuming makes the checks again.
+    """
+    if not (later_notes := setup.later_notes):
+        yield
+        return
+    abandoned = threading.Event()
+
+    def check() -> None:
+        try:
+            notes = later_notes()
+        except Exception as error:  # they only warn, so their failure must not cost the run
+            notes = [f"The training data could not be checked ({error!r}). Run `retainrl data check` on it."]
+        if notes and not abandoned.is_set():
+            for note in notes:
+                _log.warning(note)
+            run.update_info(notes=[*(run.info() or {}).get("notes", []), *notes])
+
+    thread = threading.Thread(target=check, name="data checks", daemon=True)
+    thread.start()
+    try:
+        yield
+        if thread.is_alive():
+            _log.info("Waiting for the checks of the training data…")
+        thread.join()
+    finally:
+        abandoned.set()
 
 
-def _within(
-    rows: list[Row], lengths: list[int], limit: int, what: str, key: str, notes: list[str]
-) -> list[Row]:
-    kept = [row for row, length in zip(rows, lengths, strict=True) if length <= limit]
-    if len(kept) < len(rows):
-        fault = f"longer than {key} ({limit}). Raise it to {max(lengths)} to train on them all."
-        if not kept:
+def _short_prompts(
+    prompts: LazyRows[Prompt], kind: str, recipe: Recipe, notes: list[str]
+) -> LazyRows[Prompt]:
+    limit, key = recipe.rollout.max_prompt_tokens, "rollout.max_prompt_tokens"
+    return prompts.where(_is_within(prompts.prompt_lengths, limit, f"{kind} prompts", key, notes))
+
+
+def _given_demonstrations(
+    prompts: LazyRows[Prompt], builder: PromptBuilder, kind: str, recipe: Recipe, notes: list[str]
+) -> Sequence[TrajectoryGroup]:
+    """Return a demonstration for each row that came with a reply, if that is short enough."""
+    if not (answered := prompts.where(_has_reply(prompts))):
+        return []
+    end_of_turn = end_of_turn_token(prompt_style(recipe), builder.tokenizer)
+    groups = lazy_demonstrations(answered, builder, end_of_turn, recipe.rollout.max_new_tokens)
+    return groups.where(_is_short_reply(groups, kind, recipe, notes))
+
+
+def _has_reply(prompts: LazyRows[Prompt]) -> NDArray[np.bool_]:
+    return np.array([problem.reply is not None for problem in prompts.problems], np.bool_)
+
+
+def _is_short_reply(
+    groups: Sequence[TrajectoryGroup], kind: str, recipe: Recipe, notes: list[str]
+) -> NDArray[np.bool_]:
+    limit, key = recipe.rollout.max_new_tokens, "rollout.max_new_tokens"
+    return _is_within(reply_lengths(groups), limit, f"{kind} replies", key, notes)
+
+
+def _is_within(lengths: Lengths, limit: int, what: str, key: str, notes: list[str]) -> NDArray[np.bool_]:
+    """Mark the lengths that are within the limit that `key` sets. Note any others, and refuse if all are."""
+    is_within = lengths <= limit
+    if left_out := np.count_nonzero(~is_within):
+        fault = f"longer than {key} ({limit}). Raise it to {lengths.max()} to train on them all."
+        if left_out == len(lengths):
             raise UsageError(f"All the {what} are {fault}")
-        notes.append(f"{len(rows) - len(kept)} of {len(rows)} {what} were left out, being {fault}")
-    return kept
+        notes.append(f"{left_out} of {len(lengths)} {what} were left out, being {fault}")
+    return is_within
 
 
-def _check_guard(prepared: TrainSetup) -> None:
-    if guard := prepared.recipe.guard:
-        looks = len(guard.steps(prepared.steps))
-        level = look_level(looks * len(prepared.guarded))
-        for benchmark in prepared.guarded:
-            if not can_reach(level, groups := independent_groups(benchmark.prompts)):
-                raise UsageError(
-                    f"With {groups} groups of problems and {looks} looks, no drop on guard.benchmarks."
-                    f"{benchmark.name} could be significant. Give it more problems, or raise guard.every."
-                )
+def _check_guard(setup: TrainSetup) -> None:
+    """Refuse a guard benchmark so small that even the loss of every problem would not be significant."""
+    if not (guard := setup.recipe.guard):
+        return
+    checks = len(guard.steps(setup.steps))
+    level = look_level(checks * len(setup.guarded))
+    for benchmark in setup.guarded:
+        groups = independent_groups(benchmark.prompts)
+        if not can_reach(level, groups):
+            raise UsageError(
+                f"With {groups} groups of problems and {checks} guard checks, no drop on guard.benchmarks."
+                f"{benchmark.name} could be significant. Give it more problems, or raise guard.every."
+            )

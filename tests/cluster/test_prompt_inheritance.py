@@ -19,7 +19,7 @@ from cluster.jobs.resuming import differences
 from cluster.jobs.serve.job import as_clients_ask
 from cluster.jobs.train.setup import prepare
 from cluster.recipes.files import dump_recipe, load_recipe
-from rewards.custom import RewardMix
+from rewards.custom.mix import RewardMix
 from sampling.records.errors import UsageError
 from sampling.run.directory import RunDirectory
 from sampling.run.samples import read_samples
@@ -100,7 +100,7 @@ def printed(caplog, monkeypatch):
         return caplog.text
 
     for module in ("evaluate", "infer"):
-        monkeypatch.setattr(f"cluster.temporal.{module}.ray_session", stop)
+        monkeypatch.setattr(f"cluster.jobs.{module}.job.ray_session", stop)
     return printed
 
 
