@@ -115,7 +115,7 @@ class Saboteur:
         name = "head"
         if kind == "full worker":
             name = self._actor(lambda own: own.node in WORKERS and own.kind == "LearnerRank").node
-        disk = cluster.launch.nodes[name].path(cluster.disk if kind == "full out" else cluster.scratch)
+        disk = cluster.nodes[name].path(cluster.disk if kind == "full out" else cluster.scratch)
         room, steps = int(self._trial.luck**2 * 200_000), len(job.steps())
         try:
             with (disk / "filler").open("wb") as filler:

@@ -42,10 +42,10 @@ def recipe(cluster, model_folder):
 
 def test_the_nodes_share_no_files_and_have_no_route_out(cluster, recipe):
     assert sorted(node["node_ip"] for node in cluster.listed("nodes")) == [
-        cluster.launch.nodes[name].address for name in ("head", *WORKERS)
+        cluster.nodes[name].address for name in ("head", *WORKERS)
     ]
-    assert [name for name, node in cluster.launch.nodes.items() if node.path(recipe).exists()] == ["head"]
-    for name, node in cluster.launch.nodes.items():
+    assert [name for name, node in cluster.nodes.items() if node.path(recipe).exists()] == ["head"]
+    for name, node in cluster.nodes.items():
         node.run("mkdir", cluster.scratch / "only-once", "/dev/shm/only-once")
         routes = node.path("/proc/1/net/route").read_text().splitlines()[1:]
         assert [route.split()[1] for route in routes] == ["004DA8C0"], f"{name} can leave 192.168.77.0"
@@ -144,7 +144,7 @@ def test_the_hook_of_an_evicted_pod_returns_once_the_run_has_saved(cluster, reci
     with ThreadPoolExecutor() as threads:  # as when the whole cluster is evicted
         hooks = {
             name: threads.submit(own.run, "python", "-m", "cluster.deploy.drain")
-            for name, own in cluster.launch.nodes.items()
+            for name, own in cluster.nodes.items()
         }
         hooks[node].result()
         hooks["head"].result()
