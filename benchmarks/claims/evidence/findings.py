@@ -1,107 +1,62 @@
-"""What computation can say about a statement and its edit."""
+"""What computation can say about a statement, and about an edit of it."""
 
-import re
-from contextlib import suppress
+import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from benchmarks.claims.evidence.equivalence import same_formula
-from benchmarks.claims.evidence.scopes import Plan, resolved, weakened
-from benchmarks.claims.evidence.search import FALSE, LIKELY, TRUE, UNKNOWN, Search
-from benchmarks.claims.evidence.sentences import SentenceReader
-from benchmarks.claims.evidence.terms import ExhaustedError, Point
-from benchmarks.claims.evidence.tokens import tokenise
-from benchmarks.claims.evidence.tree import Node, UnreadableError
+from benchmarks.claims.evidence.scopes import readings
+from benchmarks.claims.evidence.search import FALSE, LIKELY, UNKNOWN, Search, show
+from benchmarks.claims.evidence.values import OutOfStepsError, Point
+from rewards.math.tree import Node
 
 __all__ = ["Finding", "examine", "is_refuted", "same_formula"]
 
-# Points and steps of a first look, which finds most witnesses, and then of a thorough one.
-_LOOKS = ((8, 40_000), (128, 12_000))
-_BARE_LOG = re.compile(r"\\log(?![a-zA-Z]|\s*_)")
+_STEPS = 60_000  # for each statement, shared among its readings
 
 
 @dataclass(frozen=True)
 class Finding:
+    """The outcome of examining an edit. If it is `refuted`, `witness` says where and how it fails."""
+
     outcome: Literal["refuted", "holds", "unknown"]
     witness: str = ""
 
 
-class _Verdict(NamedTuple):
-    claim: Node | None  # None if it could not be read
-    truth: int = UNKNOWN
-    witness: str = ""
-    point: Point | None = None
-
-
 def examine(original: str, edited: str) -> Finding:
-    """`refuted`: the edit is certainly false, and the original was read and not contradicted.
+    """Search for a counterexample to the edit of a true statement.
 
-    `holds`: the edit was read in full, and held wherever it was tried.
+    `refuted` means that the edit is certainly false, and that the original was read too and not contradicted.
+    `holds` means that the edit was read in full and held wherever it was tried, which is no proof.
     """
-    readings = [(_verdict(own), text) for own, text in zip(*_readings(original, edited), strict=True)]
-    findings = [_finding(source, _verdict(text)) for source, text in readings if source.truth != FALSE]
-    if not findings:
-        return Finding("holds" if _verdict(readings[0][1]).truth >= LIKELY else "unknown")
-    return findings[0] if len({own.outcome for own in findings}) == 1 else Finding("unknown")
+    claims, truths = _decide(edited)
+    if claims and min(truths) >= LIKELY:
+        return Finding("holds")
+    if not is_refuted(edited) or is_refuted(original) or not (originals := _decide(original)[0]):
+        return Finding("unknown")
+    point, fact = Search(claims[0], math.inf).explain(claims[0], {})  # repeats work that fitted the budget
+    # If the original fails at this witness too, it was misread, or is false.
+    if point and all(_truth(claim, _STEPS // len(originals), point) == FALSE for claim in originals):
+        return Finding("unknown")
+    values = ", ".join(f"{name} = {show(value)}" for name, value in point.items())
+    return Finding("refuted", ": ".join(filter(None, [values, fact])))
 
 
 def is_refuted(statement: str) -> bool:
-    return all(_verdict(text).truth == FALSE for text in _readings(statement)[0])
-
-
-def _readings(*statements: str) -> list[list[str]]:
-    """A logarithm with no base has three. An edit must fail with each one that the original allows."""
-    if not any(_BARE_LOG.search(own) for own in statements):
-        return [[own] for own in statements]
-    return [[_BARE_LOG.sub(rf"\\log_{{{base}}}", own) for base in ("e", 10, 2)] for own in statements]
-
-
-def _finding(source: _Verdict, edit: _Verdict) -> Finding:
-    if edit.truth >= LIKELY:
-        return Finding("holds")
-    if edit.truth != FALSE or source.claim is None:
-        return Finding("unknown")
-    # If the original fails at this witness too, it was misread, or is false.
-    with suppress(ArithmeticError, ExhaustedError):
-        if edit.point and Search(_LOOKS[1][1], 3, False, edit.point).truth(source.claim, {}) == FALSE:
-            return Finding("unknown")
-    return Finding("refuted", edit.witness)
+    """Return whether the statement is understood in full, and is certainly false however it is read."""
+    return set(_decide(statement)[1]) == {FALSE}
 
 
 @lru_cache(maxsize=256)
-def _verdict(statement: str) -> _Verdict:
-    verdict = _Verdict(None)
-    with suppress(UnreadableError):
-        reading = SentenceReader(tokenise(statement)).statement()
-        verdict = _searched(resolved(reading))
-        if verdict.truth not in (FALSE, TRUE) and (weaker := weakened(reading)) != reading:
-            second = _searched(resolved(weaker))
-            if second.truth == FALSE:
-                how = ": try the inner variable at 0, ±1 and 2, and at that value, 1 from it and half of it"
-                return verdict._replace(truth=FALSE, witness=second.witness + how)
-    return verdict
+def _decide(statement: str) -> tuple[list[Node], list[int]]:
+    """Return the statement's readings, and the degree of truth of each."""
+    claims = readings(statement)
+    return claims, [_truth(claim, _STEPS // len(claims)) for claim in claims]
 
 
-def _searched(claim: Node) -> _Verdict:
-    truth, variables = UNKNOWN, max(_variables(claim), 1)
-    for look, (points, steps) in enumerate(_LOOKS):
-        search = Search(steps, max(round(points ** (1 / variables)), 2 + look), thorough=look > 0)
-        try:
-            if (found := search.truth(claim, {})) == FALSE:
-                point, search.steps = search.found[claim.value], 2 * steps
-                return _Verdict(
-                    claim, FALSE, search.reason(claim, {}), point if isinstance(point, dict) else None
-                )
-        except (ArithmeticError, ExhaustedError):
-            break
-        if (truth := found) == TRUE:
-            break
-    return _Verdict(claim, truth)
-
-
-def _variables(claim: Node) -> int:
-    """How many are sampled, one within another. An equation leaves few values to try."""
-    levels = claim.value.levels if isinstance(claim.value, Plan) else ()
-    own = sum(all(guard.kind != "=" for guard in level.guards) for level in levels)
-    return own + max(map(_variables, claim.parts), default=0)
+def _truth(claim: Node, steps: int, pinned: Point | None = None) -> int:
+    try:
+        return Search(claim, steps, pinned).truth(claim, {})
+    except (ArithmeticError, OutOfStepsError):
+        return UNKNOWN

@@ -1,269 +1,200 @@
-"""The lowest layer of the reader: terms. Notation with two readings, such as a/bc, is refused."""
+"""Reading one formula with the grader's LaTeX parser.
 
-from collections.abc import Callable
-from fractions import Fraction
-from typing import NoReturn, TypeVar
+The grader guesses what an answer meant. Here a wrong guess could refute a true theorem, so only known signs
+reach the parser, and notation with two readings raises `UndecidedError` instead.
+"""
 
-from benchmarks.claims.evidence.dots import series
-from benchmarks.claims.evidence.terms import FUNCTIONS
-from benchmarks.claims.evidence.tokens import is_letter, is_number, is_word
-from benchmarks.claims.evidence.tree import ONE, TWO, Node, UnreadableError, joined, node, number, variable
+import re
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
-MAX_DEPTH = 30
-MAX_ATTEMPTS = 3_000
-_T = TypeVar("_T")
+from rewards.math.parser import parse
+from rewards.math.tokens import SYMBOLS
+from rewards.math.tree import Node, UndecidedError
 
-_MANY = frozenset({r"\gcd", r"\lcm", r"\max", r"\min"})
-_NAMED = frozenset("\\" + name for name in FUNCTIONS if name.isalpha()) - {r"\root", r"\binomial"}
-_OPENERS = _NAMED | {"(", "[", "{", "⌊", "⌈", "√", r"\frac", r"\binom", r"\sum", r"\prod", r"\overline"}
-_FENCES = {"|": ("|", "abs"), "⌊": ("⌋", "floor"), "⌈": ("⌉", "ceil")}
-_WAVES = ("sin", "cos", "tan", "cot", "sec", "csc")
-_DOTS = Node("…")
+MAX_CHARACTERS = 1_000
+ORDERS = ("<", "≤", ">", "≥")
+COMPARISONS = (*ORDERS, "=", "≠")
+ZERO = Node("number", text="0")
 
+# An answer's bold letter is just a letter. In a theorem it is a vector, and these signs mean other things.
+_DOUBTFUL = (
+    r"\mathbf \boldsymbol \bm \bf \underline \ast \simeq \doteq \bigcup \bigcap \therefore \quad \qquad"
+)
+_SPELLINGS = (
+    {spelling: sign for spelling, sign in SYMBOLS.items() if not spelling.isalpha()}
+    | {spelling: spelling for spelling in _DOUBTFUL.split()}
+    | {r"\mid": "∣", r"\nmid": "∤"}
+)
+_TOKEN = re.compile(r"\\mathbb[A-Z]|\\[a-zA-Z]+|\\\S|[0-9]+(?:\.[0-9]+)?|[<>!]=|[^\s\\]")
+_RELATIONS = (*COMPARISONS, "∣", "∤", "≡", "∈")
+_FUNCTIONS = ("sin", "cos", "tan", "arctan", "exp", "ln", "log", "gcd", "lcm", "max", "min")
+_SETS = {"Z": "integer", "N": "natural", "Q": "rational", "R": "real", "C": "complex"}
 
-class FormulaReader:
-    def __init__(self, tokens: list[str]) -> None:
-        self.tokens, self.at = [*tokens, "", "", "", ""], 0
-        self._depth = self._attempts = 0
-        self._in_bars = False
-        self._terms: dict[int, tuple[Node, int]] = {}
-
-    @property
-    def next(self) -> str:
-        return self.tokens[self.at]
-
-    def ahead(self, places: int = 1) -> str:
-        return self.tokens[self.at + places]
-
-    def take(self, *expected: str) -> str:
-        self.require(self.next and (not expected or self.next in expected))
-        self.at += 1
-        return self.tokens[self.at - 1]
-
-    def skip(self, *tokens: str) -> str:
-        return self.take() if self.tokens[self.at] in tokens else ""
-
-    def require(self, condition: object) -> None:
-        if not condition:
-            self.fail()
-
-    def fail(self) -> NoReturn:
-        raise UnreadableError(self.next)
-
-    def deeper(self, rule: Callable[[], _T]) -> _T:
-        self._depth += 1
-        self._attempts += 1
-        self.require(self._depth <= MAX_DEPTH and self._attempts <= MAX_ATTEMPTS)
-        result = rule()
-        self._depth -= 1
-        return result
-
-    def attempt(self, rule: Callable[[], _T]) -> _T | None:
-        """What the rule reads, or None with nothing consumed."""
-        before = self.at, self._depth, self._in_bars
-        try:
-            return self.deeper(rule)
-        except UnreadableError:
-            if self._attempts > MAX_ATTEMPTS:  # giving up must not pass for another reading
-                raise
-            self.at, self._depth, self._in_bars = before
-            return None
-
-    def term(self) -> Node:
-        if (start := self.at) not in self._terms:  # the grammar above goes back over the same ground
-            self._terms[start] = self._sum(), self.at
-        term, self.at = self._terms[start]
-        return term
-
-    def terms(self) -> list[Node]:
-        terms = [self.term()]
-        while self.skip(","):
-            terms.append(self.term())
-        return terms
-
-    def name(self) -> str:
-        self.require(is_letter(self.next))
-        name = self.take()
-        if self.skip("_"):
-            braced = self.skip("{")
-            self.require(self.next.isdigit())
-            name += "_" + self.take()
-            self.require(not braced or self.skip("}"))
-        return name
-
-    def argument(self) -> Node:
-        """What a command or an exponent applies to: a group, or one character."""
-        if is_letter(self.next):
-            return variable(self.take())
-        self.require(self.next in ("{", r"\frac") or (len(self.next) == 1 and self.next.isdigit()))
-        return self.deeper(self._atom)
-
-    def _sum(self) -> Node:
-        terms: list[Node] = []
-        while (sign := self.skip("+", "-")) or not terms:
-            term = _DOTS if self.skip("…") else self._product()
-            terms.append(node("*", number(-1), term) if sign == "-" and term != _DOTS else term)
-        if self.next == "%":
-            self.require(len(terms) == 1 and self.take())
-            terms = [node("%", terms[0], self._power())]
-            self.require(self.next not in ("+", "-"))
-        return _run("+", terms)
-
-    def _product(self) -> Node:
-        factors, slashes = [self._power()], 0
-        while True:
-            if self.skip("/"):
-                factors, slashes = [node("/", _run("*", factors), self._power())], slashes + 1
-                self.require(slashes < 4 and not self._factor_follows())
-            elif self.next == "…" or (self.next == "*" and self.ahead() == "…"):
-                self.skip("*")
-                self.take()
-                self.skip("*")
-                factors += [_DOTS, self._power()]
-            elif self.skip("*"):
-                factors.append(self._power())
-            elif self._factor_follows():
-                bare = factors[-1].kind == "number" and is_number(self.tokens[self.at - 1])
-                self.require(not is_number(self.next) or (not bare and self.ahead() == "^"))
-                factors.append(self._power())
-                self.require(not bare or factors[-1].kind != "/" or factors[-1].free())  # 2½
-            else:
-                return _run("*", factors)
-
-    def _factor_follows(self) -> bool:
-        token = self.next
-        if token == "|":  # an odd bar out is the sign for "divides"
-            rest = self.tokens[self.at :]
-            end = next(i for i, own in enumerate(rest) if own in "=<>≤≥≠,." or is_word(own))
-            return not self._in_bars and rest[:end].count("|") % 2 == 0
-        if token == "(" and self.ahead() in ("mod", "%"):
-            return False
-        return token in _OPENERS or is_letter(token) or is_number(token)
-
-    def _power(self) -> Node:
-        term = self.deeper(self._atom)
-        if self.skip("!"):
-            term = node("factorial", term)
-        if not self.skip("^"):
-            return term
-        for degrees in ([r"\circ"], ["{", r"\circ", "}"]):
-            if self.tokens[self.at : self.at + len(degrees)] == degrees:
-                self.at += len(degrees)
-                self.require(term.kind == "number")  # x° may only say what x is measured in
-                return node("*", term, variable("π"), number(Fraction(1, 180)))
-        self.require(self.tokens[self.at + 1 : self.at + 4 : 2] != ["(", ")"])  # a derivative, perhaps
-        return node("^", term, self.argument())
-
-    def _atom(self) -> Node:
-        if is_letter(self.next):
-            name = self.name()
-            factor = name[0] in "abcdijklmnpqrstuvwxyz" and self.ahead(2) != ")"  # but d(n) is a function
-            if self.next != "(" or factor or self.ahead() == "mod":
-                return variable(name)
-            arguments = self._arguments()
-            return Node("totient" if name == "φ" and len(arguments) == 1 else "call", arguments, name)
-        token = self.take()
-        if is_number(token):
-            self.require(token == "0" or token[0] != "0" or token[1] == ".")
-            return number(int(token) if token.isdigit() else Fraction(token))
-        if token in (r"\frac", r"\binom"):
-            if self.next.isdigit() and len(self.next) == 2:
-                parts = tuple(number(int(digit)) for digit in self.take())
-            else:
-                parts = self.argument(), self.argument()
-            return Node("/" if token == r"\frac" else "binomial", parts)
-        if token == "√":
-            index = self._inside("]") if self.skip("[") else TWO
-            return node("root", self.argument(), index)
-        if token == r"\overline":
-            inner = self.argument()  # over several letters, the bar may join digits
-            self.require(any(name[0] in "zw" for name in inner.free()))
-            return node("conjugate", inner)
-        if token in (r"\sum", r"\prod"):
-            return self._series(token[1:])
-        return self._function(token) if token in _NAMED else self._fenced(token)
-
-    def _fenced(self, opener: str) -> Node:
-        if opener in _FENCES:
-            return node(_FENCES[opener][1], self._inside(_FENCES[opener][0]))
-        self.require(opener in ("(", "[", "{"))
-        start = self.at
-        inner = self._inside({"(": ")", "[": "]", "{": "}"}[opener])
-        self.require(opener != "[" or "(" in self.tokens[start : self.at])  # [x] may be a floor
-        if opener == "(" and inner.kind == "/":  # it may be a Legendre or Jacobi symbol
-            below = inner.parts[1].value
-            self.require(type(below) is not str or (below not in "pql" and "prime" not in self.tokens))
-            self.require(self.next == "^" or not (below in ("m", "n") or (type(below) is int and below % 2)))
-        return inner
-
-    def _inside(self, closer: str) -> Node:
-        outer, self._in_bars = self._in_bars, closer == "|"
-        inner = self.term()
-        if closer == "}" and self.skip(r"\choose"):
-            inner = node("binomial", inner, self.term())
-        self._in_bars = outer
-        self.take(closer)
-        return inner
-
-    def _arguments(self) -> tuple[Node, ...]:
-        closer = ")" if self.take("(", r"\{") == "(" else r"\}"
-        outer, self._in_bars = self._in_bars, False
-        arguments = tuple(self.terms())
-        self._in_bars = outer
-        self.take(closer)
-        return arguments
-
-    def _function(self, token: str) -> Node:
-        if token in _MANY:
-            arguments = self._arguments()
-            self.require(len(arguments) > 1)
-            return Node(token[1:], arguments)
-        base = [self.argument()] if token == r"\log" and self.take("_") else []
-        exponent = self.argument() if self.skip("^") else None
-        self.require(not exponent or exponent.kind == "number")  # sin⁻¹ is no reciprocal
-        if self.next in ("(", "{", "|"):
-            inner = self._inside(")") if self.skip("(") else self.deeper(self._atom)
-            self.require(self.next not in ("^", "!", "(") and not is_letter(self.next))  # sin(n + 1)x
-        else:
-            factors = [self._power()]
-            while is_letter(self.next) and self.next not in "ei":
-                factors.append(self._power())
-            inner = joined("*", factors)
-            self.require(self.next != "/" and (self.next in _NAMED or not self._factor_follows()))
-            self.require(self.next != "*" or self.ahead() in _NAMED)  # ln x · y
-        if token[1:] in _WAVES and type(inner.value) is int:  # sin 30 may be in degrees
-            self.require(inner.value < 15 or inner.value % 15)
-        term = node(token[1:], inner, *base)
-        return node("^", term, exponent) if exponent else term
-
-    def _series(self, kind: str) -> Node:
-        self.take("_")
-        self.take("{")
-        if self.next.isdigit():  # 1 ≤ k ≤ n
-            first, _, index, _ = self.term(), self.take("≤"), self.name(), self.take("≤")
-            last, only = self._inside("}"), list[Node]()
-            self.require(index in "ijklmn")  # p runs over primes
-        elif (index := self.name()) and self.take("=", "∣", "|") == "=":
-            first = self._inside("}")
-            self.take("^")
-            last, only = self.argument(), []
-        else:
-            first, last = ONE, self._inside("}")
-            only = [node("divisor", variable(index), last)]
-            self.require(index not in "pq")  # those run over primes
-        term = self._product()
-        self.require(index not in first.free() | last.free())
-        if self.next in ("+", "-") and is_number(self.ahead()):  # Σ 2k − 1 often lacks its brackets
-            self.require(self.tokens[self.at - 1] in (")", "}"))
-        if kind == "prod" and term.kind == "*":  # where would the product end?
-            self.require(index in term.parts[-1].free())
-        return Node(kind, (first, last, term, *only), (index,))
+# The patterns below match a formula's shape, in which each token is one character: x is a letter, 9 a digit,
+# # a longer number, f a function, and F is \frac or \binom. Then ○ stands for (…), and □ for {…}.
+_SHAPES = (
+    {sign: sign for sign in "+-*/^_!,|(){}[]⌊⌋⌈⌉√"}
+    | {rf"\{name}": "f" for name in _FUNCTIONS}
+    | {r"\frac": "F", r"\binom": "F"}
+)
+_FRACTION = r"\((?:F\{(?:[^{}]|\{[^{}]*\})*\}\{|./)"
+_SPECIAL_NOTATION = re.compile(
+    rf"{_FRACTION}(?:x+\}}?\)|[9#]\}}?\)(?!\^))"  # a Legendre or Jacobi symbol
+    r"|\^\{\(.\)\}"  # a derivative
+)
+_AMBIGUOUS = re.compile(
+    r"[\[\]]"  # [x] may be a floor
+    r"|/(?:[-fF⌊⌈|]|√?[x9#○□](?:\^.)?!?[x9#○fF√⌊⌈|])"  # a/bc
+    r"|[9#]F|(?<![\^F_])x[9#]|!!"  # 2½, x2 and n!!
+    r"|[\^_√F](?![x9□])|F.#|\^.[\^!]|√[x9][x9#○]"  # x^12, and other arguments that lack their braces
+    r"|(?<![\^_√F])(?<!F.)□|(?<!f)_"  # braces that only group are not printed; a_n is a sequence
+    # Unless a function is applied as in sin(…) or sin 2x, it is not clear where its argument ends.
+    r"|f(?!(?:_.)?(?:\^9)?(?:○(?![x9#○F√^!])|(?:[9#]x?|x)(?:$|[-+f,])))"
+)
 
 
-def _run(sign: str, parts: list[Node]) -> Node:
-    if _DOTS not in parts:
-        return joined(sign, parts)
-    if parts.count(_DOTS) > 1:
-        raise UnreadableError("dots twice")
-    place = parts.index(_DOTS)
-    return series("sum" if sign == "+" else "prod", tuple(parts[:place]), tuple(parts[place + 1 :]))
+def require(condition: object) -> None:
+    """Raise `UndecidedError` unless the condition holds."""
+    if not condition:
+        raise UndecidedError("not understood in full")
+
+
+def node(kind: str, *parts: Node) -> Node:
+    """Return a tree with these parts."""
+    return Node(kind, parts)
+
+
+def join(kind: str, *claims: Node) -> Node:
+    """Return the claims joined by `and` or `or`, with no nesting of that same connective."""
+    flat = (part for claim in claims for part in (claim.parts if claim.kind == kind else [claim]))
+    parts = list(dict.fromkeys(flat))
+    return parts[0] if len(parts) == 1 else node(kind, *parts)
+
+
+def free_variables(tree: Node) -> list[str]:
+    """Return the names that nothing within the tree binds, in order of first use. They include e and π."""
+    if tree.kind == "variable":
+        return [tree.text]
+    bound = tree.text.split() if tree.kind in ("all", "some", "sum", "irreducible") else ()
+    return list(
+        dict.fromkeys(name for part in tree.parts for name in free_variables(part) if name not in bound)
+    )
+
+
+def has_property(word: str, term: Node) -> Node:
+    """Return the claim that a term is `positive`, `prime`, `real` or the like."""
+    signs = {"positive": ">", "negative": "<", "nonnegative": "≥", "nonpositive": "≤", "nonzero": "≠"}
+    if word in signs:
+        return node(signs[word], term, ZERO)
+    if word == "natural":
+        return node("and", node("integer", term), node("≥", term, ZERO), node("natural", term))
+    if word in ("prime", "composite", "perfect_square"):
+        return node("and", node("integer", term), node(word, term))
+    return node("and") if word == "number" else node(word, term)
+
+
+def congruent(a: Node, b: Node, modulus: Node) -> Node:
+    """Return the claim that the modulus divides a − b."""
+    return node("divides", modulus, node("add", a, node("neg", b)))
+
+
+def formula_tokens(formula: str) -> list[str]:
+    """Split a formula into numbers, letters and signs, each in its usual spelling."""
+    formula = re.sub(r"\\mathbb\s*(?:\{\s*([A-Z])\s*\}|([A-Z]))", r" \\mathbb\1\2 ", formula)
+    formula = re.sub(r"\\(?:operatorname|mathrm)\s*\{(gcd|lcm|mod)\}", r"\\\1 ", formula)
+    formula = formula.replace(r"\mathrm{e}", " e")
+    formula = re.sub(r"(\\[dt]?frac)\s*([0-9])([0-9a-z])", r"\1{\2}{\3}", formula)
+    tokens = (_SPELLINGS.get(spelling, spelling) for spelling in _TOKEN.findall(formula))
+    return [token for token in tokens if token]
+
+
+def depths(tokens: Sequence[str]) -> list[int]:
+    """Return how many brackets are open after each token."""
+    return list(accumulate((t in ("(", "[", "{", r"\{")) - (t in (")", "]", "}", r"\}")) for t in tokens))
+
+
+def read_term(tokens: Sequence[str]) -> Node:
+    """Read an arithmetic expression into the grader's tree, in which e, i and π become variables."""
+    tokens = _sums_as_calls(list(tokens))
+    require(not re.search(r"\b[eπC] \(|\bC _", " ".join(tokens)))  # these letters also name functions
+    shape = re.sub(r"(?<=x)_(?:9|\{9\})|(?<=√)\[9\]", "", "".join(map(_shape_of, tokens)))
+    require(not _SPECIAL_NOTATION.search(shape))
+    shape = shape.replace("^{9}", "^9")
+    while group := re.search(r"\([^(){}]*\)|\{[^(){}]*\}", shape):
+        require(not _AMBIGUOUS.search(group[0][1:-1]))
+        shape = shape[: group.start()] + ("○" if group[0][0] == "(" else "□") + shape[group.end() :]
+    require(not _AMBIGUOUS.search(shape))
+    return _checked(parse(tokens))
+
+
+def read_relation(tokens: Sequence[str]) -> Node:
+    """Read a chain of comparisons, a divisibility, a congruence, or membership of a set or an interval."""
+    tokens = ["∣" if token == "|" and tokens.count("|") == 1 else token for token in tokens]
+    places = [at for at, depth in enumerate(depths(tokens)) if tokens[at] in _RELATIONS and not depth]
+    signs = [tokens[at] for at in places]
+    sides = [tokens[start + 1 : end] for start, end in pairwise([-1, *places, len(tokens)])]
+    if signs == ["∈"]:
+        return _membership(read_term(sides[0]), " ".join(sides[1]))
+    if signs == ["≡"]:
+        match = re.fullmatch(r"(.+) \( mod (.+) \)|(.+) mod (?:\{ (.+) \}|(\S+))", " ".join(sides[1]))
+        if not match:
+            raise UndecidedError("a congruence with no modulus")
+        right, modulus = (read_term(text.split()) for text in match.groups() if text)
+        return congruent(read_term(sides[0]), right, modulus)
+    if signs in (["∣"], ["∤"]):
+        divides = node("divides", *map(read_term, sides))
+        return divides if signs == ["∣"] else node("not", divides)
+    require(signs and set(signs) <= set(COMPARISONS) and signs.count("≠") < 2)
+    require(set(signs) <= set(ORDERS) or not any("." in token for token in tokens))  # π = 3.14 is rounded
+    links = zip(signs, pairwise(map(read_term, sides)), strict=True)
+    return join("and", *(node(sign, a, b) for sign, (a, b) in links))
+
+
+def _shape_of(token: str) -> str:
+    if re.fullmatch(r"(?:0|[1-9][0-9]*)(?:\.[0-9]+)?", token):
+        return "9" if len(token) == 1 else "#"
+    require(token in _SHAPES or re.fullmatch("[a-zA-Zα-ωΣ]", token))
+    return _SHAPES.get(token, "x")
+
+
+def _sums_as_calls(tokens: list[str]) -> list[str]:
+    r"""Rewrite each `\sum_{k=a}^{b} term` as `Σ(k, a, b, term)`, since the parser knows few sums."""
+    for start in reversed([at for at, token in enumerate(tokens) if token == r"\sum"]):
+        text = " ".join(tokens[start + 1 :])
+        match = re.fullmatch(r"_ \{ ([a-z]) = ([^{}]+) \} \^ (?:\{ ([^{}]+) \}|(\w)) (.+)", text)
+        if not match:
+            raise UndecidedError("another kind of sum")
+        rest = [*match[5].split(), ","]
+        ends = (at for at, depth in enumerate(depths(rest)) if depth < 0 or (not depth and rest[at] in "+-,"))
+        end = next(ends, 0)
+        require(end and (rest[end] not in "+-" or rest[end - 1] == ")"))  # Σ 2k − 1 often lacks its brackets
+        limits = f"Σ ( {match[1]} , {match[2]} , {match[3] or match[4]} ,".split()
+        tokens[start:] = [*limits, *rest[:end], ")", *rest[end:-1]]
+    return tokens
+
+
+def _checked(term: Node) -> Node:
+    """Refuse a tree that is not plain arithmetic, and give sums and constants the kinds used here."""
+    parts = tuple(map(_checked, term.parts))
+    if (term.kind, term.text) == ("call", "Σ"):
+        require(len(parts) == 4 and parts[0].text not in free_variables(node("add", *parts[1:3])))
+        return Node("sum", parts[1:], parts[0].text)
+    if term.kind == "function":
+        count = 2 if term.text in ("binomial", "log") else 1
+        require(len(parts) > 1 if term.text in ("gcd", "lcm", "max", "min") else len(parts) == count)
+    if term.text in ("sin", "cos", "tan"):  # sin 30 may be in degrees
+        require(not any(part.text.isdigit() and int(part.text) in range(15, 721, 15) for part in term.walk()))
+    kind = "variable" if term.kind == "constant" else term.kind
+    require(kind in ("number", "variable", "add", "neg", "mul", "div", "pow", "function", "call"))
+    return Node(kind, parts, term.text)
+
+
+def _membership(term: Node, collection: str) -> Node:
+    if match := re.fullmatch(r"\\mathbb([ZNQRC])( \^ (?:\+|\{ \+ \}))?", collection):
+        words = [_SETS[match[1]], "positive"] if match[2] else [_SETS[match[1]]]
+        return join("and", *(has_property(word, term) for word in words))
+    if match := re.fullmatch(r"([(\[]) ([^,]+) , ([^,]+) ([)\]])", collection):
+        above = node("<" if match[1] == "(" else "≤", read_term(match[2].split()), term)
+        return node("and", above, node("<" if match[4] == ")" else "≤", term, read_term(match[3].split())))
+    raise UndecidedError("another kind of set")

@@ -1,203 +1,272 @@
-"""The truth of a claim, in five degrees, of which only the outer two are certain."""
+"""Deciding a claim by trying values of its variables.
+
+A truth has five degrees, of which only the outer two are certain. Negation changes its sign, `and` is the
+minimum and `or` the maximum. A search that finds nothing is `UNLIKELY`, unless its values stood for all
+others.
+"""
 
 import math
-from collections.abc import Iterable
+import operator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from fractions import Fraction
+from itertools import count, islice
 
-from benchmarks.claims.evidence import numbers as num
-from benchmarks.claims.evidence.candidates import Candidates, samples
-from benchmarks.claims.evidence.numbers import Number, UndefinedError, whole
-from benchmarks.claims.evidence.polynomials import is_prime
-from benchmarks.claims.evidence.scopes import Level, Plan
-from benchmarks.claims.evidence.terms import Point
-from benchmarks.claims.evidence.tree import Node
+from benchmarks.claims.evidence.formulas import COMPARISONS, ORDERS, free_variables, node
+from benchmarks.claims.evidence.values import (
+    INTERVALS,
+    Evaluator,
+    Point,
+    Value,
+    combine,
+    defined_if,
+    integer,
+    is_exact,
+    real_interval,
+    sign,
+)
+from rewards.math.tree import Node
 
-# Negation changes the sign, "and" is the minimum, and "or" the maximum.
 FALSE, UNLIKELY, UNKNOWN, LIKELY, TRUE = range(-2, 3)
 
-_FACTS = {
-    "<": ("{} < {}", "{} < {} is false"),
-    "≤": ("{} ≤ {}", "{} ≤ {} is false"),
-    ">": ("{1} > {0}", "{1} > {0} is false"),
-    "≥": ("{1} ≥ {0}", "{1} ≥ {0} is false"),
-    "=": ("{} = {}", "{} ≠ {}"),
-    "divides": ("{} divides {}", "{} does not divide {}"),
-}
-_NOUNS = {"integer": "an integer", "square": "a perfect square", "cube": "a perfect cube"}
+_POINTS = 128  # shared among the variables
+_FEWEST_VALUES, _MOST_VALUES = 3, 64  # of one variable
+_LARGEST_RANGE = 1_000
+_LONGEST_PERIOD = 600
+_CONNECTIVES = ("not", "and", "or", "iff")
+_ALLOWED_SIGNS = {"<": [-1], "≤": [-1, 0], ">": [1], "≥": [0, 1], "=": [0], "≠": [-1, 1]}
+# Plain values come first, for a witness that is easy to check.
+_SIZES = "1 2 1/2 1/3 3 1/10 10 1/4 3/2 4 2/3 5 3/4 6 7 8 9 9/10 11/10 5/2 1/100 100 1/1000 1000"
+_OFFSETS = [Fraction(0), *(side * Fraction(size) for size in _SIZES.split() for side in (1, -1))]
+_COMPLEX = [0, 1, INTERVALS.mpc(0, 1), -1, INTERVALS.mpc(1, 1), 2, INTERVALS.mpc(3, -4), INTERVALS.mpc(-2, 1)]
+_NOUNS = {"integer": "an integer", "natural": "a natural number", "perfect_square": "a perfect square"}
 
 
-class Search(Candidates):
-    """Tries about `width` values of each variable, and if `thorough`, argues about the rest."""
+class Search(Evaluator):
+    """Decides one claim within a budget of steps. A variable in `pinned` is tried at that value alone."""
 
-    def __init__(self, steps: int, width: int, thorough: bool, pinned: Point | None = None) -> None:
+    def __init__(self, claim: Node, steps: float, pinned: Point | None = None) -> None:
         super().__init__(steps)
-        self._width, self._thorough, self._pinned = width, thorough, pinned or {}
-        self._tried = 0
-        self.found: dict[Plan, Point | str] = {}  # the latest witness of each, or why there is none
+        variables = sum(part.kind == "some" and bool(part.text) for part in claim.walk())
+        self._width = min(max(round(_POINTS ** (1 / max(variables, 1))), _FEWEST_VALUES), _MOST_VALUES)
+        self._pinned = pinned or {}
+        self._points_tested = 0
 
     def truth(self, claim: Node, point: Point) -> int:
-        """An undefined part spoils the whole, even where the other parts would decide it."""
-        kind, parts, plan = claim
+        """Return the claim's degree of truth. An undefined part raises, even where others would decide."""
+        kind, parts = claim.kind, claim.parts
         self.spend(1)
-        if kind == "not":
-            return -self.truth(parts[0], point)
-        if kind in ("and", "or", "iff"):
-            values = [self.truth(part, point) for part in parts]
+        if kind == "some":
+            return self._find_example(claim, point)[0]
+        if kind in _CONNECTIVES:
+            truths = [self.truth(part, point) for part in parts]
             if kind == "iff":
-                return max(min(values), -max(values))
-            return min(values, default=TRUE) if kind == "and" else max(values)
-        if isinstance(plan, Plan):
-            return self._quantified(claim, plan, point)
-        if kind == "maybe":
-            return UNKNOWN
+                return max(min(truths), -max(truths))
+            return -truths[0] if kind == "not" else max(truths) if kind == "or" else min(truths, default=TRUE)
         if kind == "irreducible":
-            return FALSE if self.proper_factor(claim, point) else TRUE
-        if kind in ("<", "≤", "="):
-            return self._compared(kind, self.value(parts[0], point), self.value(parts[1], point))
-        return TRUE if self._has(kind, *[self.value(part, point) for part in parts]) else FALSE
+            return FALSE if self._proper_factor(claim, point) else TRUE
+        values = [self.value(part, point) for part in parts]
+        if kind in COMPARISONS:
+            return self._compare(kind, combine(operator.sub, *values))
+        if kind == "natural" and values[0] == 0:  # writers differ
+            return UNKNOWN
+        return TRUE if self._has_property(kind, *values) else FALSE
 
-    def _compared(self, kind: str, a: Number, b: Number) -> int:
-        if num.is_rational(a) and num.is_rational(b):
-            self.spend(0 if type(a) is type(b) is int else 2)
-            return TRUE if (a < b if kind == "<" else a <= b if kind == "≤" else a == b) else FALSE
-        self.spend(15)
-        if num.is_complex(a) or num.is_complex(b):
-            pairs = zip(num.complex_parts(a), num.complex_parts(b), strict=True)
-            num.need(kind == "=")
-            return min(self._compared(kind, *pair) for pair in pairs)
-        if type(gap := a - b) is not num.Interval or not gap.low <= 0 <= gap.high:
-            return self._compared(kind, num.sign(gap), 0)
-        if gap.high - gap.low > 1e-9 * max(1, abs(num.enclosed(a).high)):
-            raise UndefinedError
-        return UNLIKELY if kind == "<" else LIKELY
-
-    def _has(self, kind: str, x: Number, multiple: Number = None) -> bool:
+    def explain(self, claim: Node, point: Point) -> tuple[Point, str]:
+        """Return the values of the variables that decide a certain claim, and the fact that holds there."""
+        kind, parts = claim.kind, claim.parts
+        if kind == "some":
+            truth, example = self._find_example(claim, point)
+            if truth == TRUE:
+                return self.explain(parts[-1], example)
+            return point, f"no value of {claim.text} fits" if claim.text else self.explain(parts[-1], point)[
+                1
+            ]
+        if kind in _CONNECTIVES:
+            truth = self.truth(claim, point)
+            deciding = [part for part in parts if kind in ("not", "iff") or self.truth(part, point) == truth]
+            if (kind, truth) in (("and", FALSE), ("or", TRUE)) or kind == "not":
+                return self.explain(deciding[-1], point)
+            return point, "; ".join(self.explain(part, point)[1] for part in deciding)
+        if kind == "irreducible":
+            return (
+                point,
+                f"{self._proper_factor(claim, point) or 'no polynomial of lower degree'} is a factor",
+            )
+        holds, (a, *rest) = self.truth(claim, point) > UNKNOWN, [show(self.value(p, point)) for p in parts]
         if kind == "divides":
-            return whole(multiple) % whole(x) == 0
-        if kind in ("complex", "real"):
-            return kind == "complex" or not num.is_complex(x) or num.sign(x.b) == 0
-        if kind in ("rational", "integer"):
-            if type(x) is num.Interval:
-                num.need(x in (num.PI, num.E) or (kind == "integer" and math.ceil(x.low) > x.high))
-                return False
-            if num.is_complex(x):
-                return num.sign(x.b) == 0
-            return num.is_rational(x) and (kind == "rational" or x.denominator == 1)
-        n = whole(x)
-        self.spend(2 + min(n.bit_length(), 600) ** 2 // 40)
-        if kind in ("square", "cube"):
-            return _is_power(abs(n) if kind == "cube" else n, 2 if kind == "square" else 3)
-        if n < 0 and (kind == "composite" or is_prime(-n)):  # in a ring, −3 is prime
-            raise UndefinedError
-        return is_prime(n) if kind == "prime" else n > 1 and not is_prime(n)
+            return point, f"{a} {'divides' if holds else 'does not divide'} {rest[0]}"
+        if kind in COMPARISONS:
+            return point, f"{a} {kind} {rest[0]}{'' if holds else ' is false'}"
+        return point, f"{a} is {'' if holds else 'not '}{_NOUNS.get(kind, kind)}"
 
-    def _quantified(self, claim: Node, plan: Plan, point: Point) -> int:
-        """A universal claim is the denial that a counterexample exists."""
-        side, tried = -1 if claim.kind == "all" else 1, self._tried
-        self.found[plan] = ""
-        met = self._met(plan.guards, point)
-        if met < UNKNOWN:
-            return side * met
-        if self._thorough and len(plan.levels) > 1 and (modulus := self.obstruction(plan, point)):
-            self.found[plan] = f"the equation has no solution modulo {modulus}"
-            return side * FALSE
-        best = self._best(claim, plan, 0, point, met)
-        return UNKNOWN if side < 0 and best == UNLIKELY and tried == self._tried else side * best
+    def _compare(self, relation: str, difference: Value) -> int:
+        if not is_exact(difference):
+            self.spend(20)
+        if relation not in ORDERS:
+            difference = abs(difference)  # which may be complex
+        with suppress(ArithmeticError):
+            return TRUE if sign(difference) in _ALLOWED_SIGNS[relation] else FALSE
+        defined_if(abs(real_interval(difference)).b < 1e-15)  # then the sides are probably equal
+        return LIKELY if 0 in _ALLOWED_SIGNS[relation] else UNLIKELY
 
-    def _met(self, guards: Iterable[Node], point: Point, solved: Node | None = None) -> int:
-        met = TRUE
-        for guard in guards:
-            truth = self.truth(guard, point)
-            met = min(met, TRUE if guard is solved and truth == LIKELY else truth)
-            if met == FALSE:
-                break
-        return met
+    def _has_property(self, kind: str, x: Value, multiple: Value = None) -> bool:
+        if kind in ("complex", "unstated") or (kind == "real" and not isinstance(x, INTERVALS.mpc)):
+            return True
+        defined_if(is_exact(x))
+        if kind in ("rational", "integer", "natural"):
+            return kind == "rational" or (type(x) is int and (kind == "integer" or x > 0))
+        n = integer(x)
+        if kind == "divides":
+            return integer(multiple) % n == 0
+        if kind in ("even", "odd"):
+            return n % 2 == (kind == "odd")
+        if kind == "perfect_square":
+            return n >= 0 and math.isqrt(n) ** 2 == n
+        from sympy import isprime
 
-    def _best(self, claim: Node, plan: Plan, depth: int, point: Point, met: int) -> int:
-        if depth == len(plan.levels):
-            truth = self.truth(claim.parts[0], point)
-            self._tried += 1
-            if (best := min(met, -truth if claim.kind == "all" else truth)) == TRUE:
-                self.found[plan] = point
-            return best
-        level, width = plan.levels[depth], self._width if claim.kind == "all" else 2 * self._width + 8
-        values, complete, solved = self._values(level, plan.levels[depth + 1 :], point, width)
-        best = FALSE if complete else UNLIKELY
-        for x in values:
-            self.spend(2)
-            here = point | {level.name: x}
+        self.spend(10)
+        is_prime = isprime(integer(abs(n), 0, 2**64))  # up to there, its answer is certain
+        defined_if(n >= 0 or (kind == "prime" and not is_prime))  # in a ring, −3 is prime
+        return is_prime if kind == "prime" else n > 1 and not is_prime
+
+    def _proper_factor(self, claim: Node, point: Point) -> str:
+        """Return a factor of lower degree of the claim's polynomial, or "" if it is irreducible."""
+        polynomial = self.polynomial(claim.parts[0], claim.text, point)
+        self.spend(2_000)
+        defined_if(_has_integer_coefficients(polynomial))
+        polynomial = polynomial.to_ring()
+        if modulus := integer(self.value(claim.parts[1], point), 0, 10_000):
+            defined_if(self._has_property("prime", modulus))
+            polynomial = polynomial.set_modulus(modulus)
+        else:
+            defined_if(polynomial.content() == 1)  # 2x + 2 is irreducible over ℚ, and not over ℤ
+        defined_if(polynomial.degree() > 0)
+        factor = polynomial.factor_list()[1][0][0]
+        return str(factor.as_expr()).replace("**", "^") if factor.degree() < polynomial.degree() else ""
+
+    def _find_example(self, claim: Node, point: Point) -> tuple[int, Point]:
+        """Return how true it is that a value satisfies all the claim's parts, and the point if one does."""
+        tested = self._points_tested
+        values, complete = self._candidates(claim, point)
+        best, example = self._try(claim, point, values, complete)
+        if (
+            best != TRUE
+            and not complete
+            and not point
+            and not self._pinned
+            and claim.parts[0].kind == "integer"
+        ):
+            with suppress(ArithmeticError):
+                best, example = self._try(claim, point, self._representatives(claim), complete=True)
+        if best == UNLIKELY and not point and tested == self._points_tested:
+            return UNKNOWN, point  # no value met the hypotheses, so nothing was seen to hold
+        return best, example
+
+    def _try(self, claim: Node, point: Point, values: Iterable[Value], complete: bool) -> tuple[int, Point]:
+        *hypotheses, last = claim.parts
+        best, admitted = FALSE if complete else UNLIKELY, 0
+        for value in values:
+            here, truth = {**point, claim.text: value} if claim.text else point, TRUE
             try:
-                if (truth := self._met(level.guards, here, solved)) >= UNKNOWN:
-                    width -= 1
-                    truth = self._best(claim, plan, depth + 1, here, min(met, truth))
+                for hypothesis in hypotheses:
+                    if (truth := min(truth, self.truth(hypothesis, here))) < UNKNOWN:
+                        break
+                else:
+                    admitted += 1
+                    truth = min(truth, self.truth(last, here))
+                    self._points_tested += last.kind != "some"
             except ArithmeticError:
                 truth = UNLIKELY
+            if truth == TRUE:
+                return TRUE, here
             best = max(best, truth)
-            if best == TRUE or (width == 0 and not complete):
+            if admitted == self._width and not complete:
                 break
-        return best
+        return best, point
 
-    def _values(
-        self, level: Level, later: tuple[Level, ...], point: Point, width: int
-    ) -> tuple[Iterable[Number], bool, Node | None]:
-        """The values to try, whether they stand for all, and the equation that they are known to solve."""
-        if level.name in self._pinned:
-            return [self._pinned[level.name]], False, None
-        stated = level.domain != "unstated"
-        if solutions := self.solutions(level, point):
-            return [x for x in solutions[0] if stated or x.denominator == 1], stated, solutions[1]
-        if level.domain == "defined":
-            raise UndefinedError
-        low, high = self.bounds(level, point)
-        values = samples(level, low, high)
-        if level.domain == "integer" and low is not None and high is not None and high - low <= 8 * width:
-            return values, True, None
-        if self._thorough:
-            with suppress(ArithmeticError):
-                return self.representatives(level, later, point), True, None
-        if self._thorough and width > 8:
-            values = chain(islice(values := iter(values), 4), _landmarks(level, low, high), values)
-        return islice(values, 6 * width + 50), False, None
+    def _candidates(self, claim: Node, point: Point) -> tuple[Iterable[Value], bool]:
+        """Return the values to try for the claim's variable, and whether they are all that it can have."""
+        name, domain = claim.text, claim.parts[0].kind
+        if not name:
+            return [None], True
+        if name in self._pinned:
+            return [self._pinned[name]], False
+        if domain == "complex":
+            return _COMPLEX, False
+        lows, highs = [1] if domain == "unstated" else [], []
+        for condition in (part for part in claim.parts if part.kind in ORDERS):
+            self.spend(4)
+            smaller, larger = condition.parts if condition.kind in "<≤" else reversed(condition.parts)
+            for side, other, bounds in ((larger, smaller, lows), (smaller, larger, highs)):
+                if (side.kind, side.text) == ("variable", name) and name not in free_variables(other):
+                    with suppress(ArithmeticError):
+                        bounds += filter(is_exact, [self.value(other, point)])
+        if domain in ("real", "rational"):
+            origin = max(lows, default=min(highs, default=0))
+            return (x.numerator if x.denominator == 1 else x for x in (origin + o for o in _OFFSETS)), False
+        low, high = math.ceil(max(lows)) if lows else None, math.floor(min(highs)) if highs else None
+        if domain == "integer" and low is not None and high is not None and high - low < _LARGEST_RANGE:
+            return _outwards(low, high), True
+        return islice(_outwards(low, high), 8 * self._width), False
 
-    def reason(self, claim: Node, point: Point) -> str:
-        """Why a claim is as it is, for one that `truth` has just decided."""
-        kind, parts, plan = claim
-        if isinstance(plan, Plan):
-            found = self.found[plan]
-            if isinstance(found, str):
-                names = ", ".join(level.name for level in plan.levels)
-                return found or (names and f"no value of {names} {'fits' if kind == 'some' else 'fails'}")
-            values = ", ".join(f"{level.name} = {num.shown(found[level.name])}" for level in plan.levels)
-            last = plan.levels[-1].guards[-1:] if kind == "some" else parts
-            return ": ".join(filter(None, [values, *(self.reason(own, found) for own in last)]))
-        if kind in ("not", "and", "or", "iff"):
-            truths = [self.truth(part, point) for part in parts]
-            deciding = {"and": FALSE, "or": TRUE}.get(kind)
-            if deciding in truths or kind == "and":  # of a definition's parts, the last says most
-                decisive = tuple(part for part, truth in zip(parts, truths, strict=True) if truth == deciding)
-                parts = (decisive or parts)[-1:]
-            return (", but " if kind == "iff" else " and ").join(
-                filter(None, (self.reason(own, point) for own in parts))
-            )
-        holds = self.truth(claim, point) > UNKNOWN
-        if kind == "irreducible":
-            return f"{self.proper_factor(claim, point) or 'no polynomial of lower degree'} is a factor"
-        facts = _FACTS.get(claim.value or kind) or [
-            f"{{}} is {word}{_NOUNS.get(kind, kind)}" for word in ("", "not ")
-        ]
-        return facts[not holds].format(*(num.shown(self.value(part, point)) for part in parts))
+    def _representatives(self, claim: Node) -> list[int]:
+        """Return integers that stand for all, if the claim only compares polynomials and takes remainders.
 
-
-def _is_power(n: int, degree: int) -> bool:
-    x = 1 << -(-n.bit_length() // degree)
-    while n > 0 and x**degree > n:  # Newton's method, from above
-        x = ((degree - 1) * x + n // x ** (degree - 1)) // degree
-    return n == 0 or x**degree == n
+        A polynomial changes its sign only at a root, and its remainders repeat. So one period on each side
+        of every root shows each way in which the conditions can fall out.
+        """
+        period, roots = 1, []
+        for atom in _atoms(claim.parts):
+            if claim.text not in free_variables(atom):
+                continue
+            if atom.kind in COMPARISONS:
+                difference = self.polynomial(
+                    node("add", atom.parts[0], node("neg", atom.parts[1])), claim.text, {}
+                )
+                self.spend(500)
+                roots += [math.floor(low) for (low, _), _ in difference.intervals(eps=1, fast=True)]
+                continue
+            defined_if(atom.kind in ("integer", "natural", "odd", "even", "divides"))
+            defined_if(atom.kind != "natural" or atom.parts[0].kind == "variable")
+            defined_if(_has_integer_coefficients(self.polynomial(atom.parts[-1], claim.text, {})))
+            modulus = 2 if atom.kind in ("odd", "even") else 1
+            if atom.kind == "divides":
+                defined_if(claim.text not in free_variables(atom.parts[0]))
+                modulus = integer(self.value(atom.parts[0], {}))
+            period = integer(math.lcm(period, modulus), 1, _LONGEST_PERIOD)
+        return sorted({n for root in roots or [0] for n in range(root - period, root + period + 3)}, key=abs)
 
 
-def _landmarks(level: Level, low: Number | None, high: Number | None) -> list[int]:
-    """A claim often turns at one of its own constants, which may be far out."""
-    numbers = {own.value for atom in level.atoms for own in atom.walk() if type(own.value) is int}
-    near = [n + step for n in sorted(numbers) if 8 < n < 10**6 for step in (0, 1, -1)]
-    return [n for n in near[:6] if (low is None or low <= n) and (high is None or n <= high)]
+def show(x: Value) -> str:
+    """Write a value for a witness: exactly if it is short and rational, and otherwise to six digits."""
+    if isinstance(x, INTERVALS.mpc):
+        return f"({show(x.real)} + {show(x.imag)}i)".replace("+ -", "- ")
+    if is_exact(x) and len(text := str(x)) <= 40:
+        return text
+    x = real_interval(x)
+    digits = INTERVALS.nstr(x.mid, 6).strip("[]").partition(",")[0].removesuffix(".0")
+    return digits if x.a == x.b and x.a == INTERVALS.mpf(digits) else f"≈{digits}"
+
+
+def _outwards(low: int | None, high: int | None) -> Iterator[int]:
+    """Yield the integers within the bounds, outwards from the one that is nearest to 0."""
+    start = low if low is not None and low > 0 else high if high is not None and high < 0 else 0
+    for step in count():
+        pair = dict.fromkeys((start + step, start - step))
+        inside = [n for n in pair if (low is None or low <= n) and (high is None or n <= high)]
+        if not inside:
+            return
+        yield from inside
+
+
+def _atoms(claims: Iterable[Node]) -> Iterator[Node]:
+    for claim in claims:
+        if claim.kind in _CONNECTIVES or (claim.kind == "some" and not claim.text):
+            yield from _atoms(claim.parts)
+        else:
+            yield claim
+
+
+def _has_integer_coefficients(polynomial: Value) -> bool:
+    return all(coefficient.q == 1 for coefficient in polynomial.all_coeffs())

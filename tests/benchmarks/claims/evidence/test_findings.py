@@ -10,6 +10,8 @@ from benchmarks.claims.evidence.findings import Finding, examine, is_refuted, sa
 
 # True statements, in which «a¦b» is a in the original and b in a false edit of it.
 EDITS = Path(__file__).with_name("edits.txt").read_text().splitlines()
+# The same, but beyond the grammar or the search.
+UNDECIDED = Path(__file__).with_name("undecided_edits.txt").read_text().splitlines()
 # Statements that are true as their writer meant them, and false if read carelessly.
 TRAPS = Path(__file__).with_name("traps.txt").read_text().splitlines()
 
@@ -27,6 +29,13 @@ def test_a_false_edit_is_refuted_and_its_original_is_not(line):
     assert not is_refuted(original)
 
 
+@pytest.mark.parametrize("line", UNDECIDED)
+def test_what_cannot_be_decided_is_not_decided_wrongly(line):
+    original, edited = twins(line)
+    assert not is_refuted(original)
+    assert examine(edited, original).outcome != "refuted"
+
+
 @pytest.mark.parametrize("statement", TRAPS)
 def test_a_statement_with_a_true_reading_is_not_refuted(statement):
     assert not is_refuted(statement)
@@ -37,8 +46,15 @@ def test_a_statement_with_a_true_reading_is_not_refuted(statement):
     [
         (r"For all odd $n$, $«8¦16» \mid n^2 - 1$.", "n = 3: 16 does not divide 8"),
         (r"For all real $x$, $x^2 - 14x + «49¦48» \ge 0$.", "x = 7: -1 ≥ 0 is false"),
-        (r"There is «a¦no» real $x$ with $x^2 = 2$.", "x = √2: 2 = 2"),
-        (r"There are integers $x, y$ with $6x + 9y = «3¦4»$.", "the equation has no solution modulo 3"),
+        (
+            r"For every integer $n > 1$ there is a prime $p$ with $n < p < «2n¦n + 3»$.",
+            "n = 7: no value of p fits",
+        ),
+        (
+            r"For all $n \in \mathbb{N}$, $n^2 «\ge 0¦\ne 123456^2»$.",
+            "n = 123456: 15241383936 ≠ 15241383936 is false",
+        ),
+        (r"$e^{\pi} «>¦<» \pi^{e}$.", "≈23.1407 < ≈22.4592 is false"),
         (r"$x^3 - 3x - «1¦2»$ is irreducible over $\mathbb{Q}$.", "x - 2 is a factor"),
     ],
 )
@@ -65,9 +81,9 @@ def test_only_a_certain_failure_is_a_refutation(line, outcome):
 
 
 def test_a_witness_against_the_original_too_does_not_count():
-    original = r"For every positive integer $n$, $n$ is not a square or $n < 5 \cdot 10^3$."
+    original = r"For every positive integer $n$, $n$ is not a perfect square or $n < 5 \cdot 10^3$."
     assert not is_refuted(original)
-    edited = "For every integer $n > 5000$, $n$ is not a square."
+    edited = "For every integer $n > 5000$, $n$ is not a perfect square."
     assert is_refuted(edited)
     assert examine(original, edited) == Finding("unknown")
 
@@ -88,12 +104,31 @@ def test_a_witness_against_the_original_too_does_not_count():
         r"1 + 2 + \cdots + (" + "+".join(map(str, range(200))) + ")",
         "(" * 25 + "9" + ")^6" * 25,
         "1 + " * 10**5 + "1",
+        r"\sum_{k=1}^{2000} \sin(k \cdot 10^{2000})",
+        r"\pi^{9999^{9}}",
     ],
     ids=lambda formula: formula[:20],
 )
 def test_what_is_too_large_is_given_up(formula):
     assert examine("$1 > 0$.", f"${formula} < 0$.") == Finding("unknown")
     assert not same_formula(formula, "0")
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "For every integer $n$, " * 20 + "$n < 0$.",
+        "For all $" + ", ".join("abcdhjklmnrstuvwxyz") + " > 0$, $2^{a + z} > 0$.",
+        "If $n$ is an integer, then " + " and ".join(["$n < n + 1$"] * 50) + ".",
+        "There is an integer $n$ with $((n + 9)^{16} + 1)^{16} < 0$.",
+        "$(x + 1)^{1000000}$ is irreducible over $\\mathbb{Q}$.",
+        "$2^{9941} - 1$ is composite.",
+        "$__import__('os').abort() < 0$.",
+    ],
+    ids=lambda statement: statement[:30],
+)
+def test_a_hostile_statement_is_not_refuted(statement):
+    assert not is_refuted(statement)
 
 
 def test_no_true_statement_of_the_public_sets_is_refuted(public_data):
@@ -132,7 +167,7 @@ def test_formulas_are_the_same_only_if_they_are_in_any_ring(a, b, same):
     assert same_formula(a, b) == same_formula(b, a) == same
 
 
-def test_sympy_is_loaded_only_to_factor():
+def test_a_plain_counterexample_needs_no_sympy():
     code = (
         "import sys; from benchmarks.claims.evidence.findings import is_refuted;"
         "assert is_refuted('For all real $x$, $x^3 > x$.'); assert not {'sympy', 'torch'} & {*sys.modules}"

@@ -12,7 +12,11 @@ from hypothesis import strategies as st
 from benchmarks.claims.evidence.findings import examine, is_refuted, same_formula
 
 SIGNS = {"<": operator.lt, r"\le": operator.le, "=": operator.eq, r"\ne": operator.ne, ">": operator.gt}
-LINES = Path(__file__).with_name("edits.txt").read_text().splitlines()
+LINES = [
+    line
+    for path in sorted(Path(__file__).parent.glob("*edits.txt"))
+    for line in path.read_text().splitlines()
+]
 STATEMENTS = [re.sub("«(.*?)¦.*?»", r"\1", line) for line in LINES]
 PIECES = re.compile(r"\\?[A-Za-z]+|\d+|.")
 
