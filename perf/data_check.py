@@ -17,7 +17,7 @@ from itertools import accumulate, islice
 from pathlib import Path
 from string import ascii_lowercase
 
-from benchmarks.data.writing import write_rows
+from benchmarks.data.writers import write_rows
 from benchmarks.generated import as_row, generate
 
 PLANTED = 200

@@ -77,7 +77,7 @@ KINDS: dict[str, tuple[Callable[[int], Iterator[dict]], str, list[str]]] = {
 
 def write_file(kind: str, count: int, folder: Path) -> Path:
     """Write a training file of this kind and size, and return its path."""
-    from benchmarks.data.writing import write_rows
+    from benchmarks.data.writers import write_rows
 
     rows, suffix, _ = KINDS[kind]
     write_rows(rows(count), path := folder / f"{kind}-{count}{suffix}")

@@ -18,13 +18,13 @@ from sampling.token_counts import TokenCounter
 from sampling.types import Prompt, TrajectoryGroup
 
 Lengths = NDArray[np.int64]
-Row = TypeVar("Row", Prompt, TrajectoryGroup)
+RowT = TypeVar("RowT", Prompt, TrajectoryGroup)
 
 _ROWS_AT_ONCE = 512
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LazyRows(Sequence[Row], Generic[Row]):
+class LazyRows(Sequence[RowT], Generic[RowT]):
     """A sequence of prompts, or of demonstrations, each of which `build` makes anew when it is accessed.
 
     The lengths are in tokens, and `reply_lengths` is 0 for a problem that has no reply to imitate.
@@ -33,25 +33,25 @@ class LazyRows(Sequence[Row], Generic[Row]):
     problems: Sequence[Problem]
     prompt_lengths: Lengths
     reply_lengths: Lengths
-    build: Callable[[Sequence[Problem]], list[Row]]
+    build: Callable[[Sequence[Problem]], list[RowT]]
 
     def __len__(self) -> int:
         return len(self.problems)
 
     @overload
-    def __getitem__(self, index: int) -> Row: ...
+    def __getitem__(self, index: int) -> RowT: ...
     @overload
-    def __getitem__(self, index: slice) -> list[Row]: ...
-    def __getitem__(self, index: int | slice) -> Row | list[Row]:
+    def __getitem__(self, index: slice) -> list[RowT]: ...
+    def __getitem__(self, index: int | slice) -> RowT | list[RowT]:
         if isinstance(index, slice):
             return self.build(self.problems[index])
         return self.build([self.problems[index]])[0]
 
-    def __iter__(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[RowT]:
         for start in range(0, len(self), _ROWS_AT_ONCE):
             yield from self[start : start + _ROWS_AT_ONCE]
 
-    def where(self, keep: NDArray[np.bool_]) -> "LazyRows[Row]":
+    def where(self, keep: NDArray[np.bool_]) -> "LazyRows[RowT]":
         """Return the rows for which `keep` is true, in their order."""
         return replace(
             self,
@@ -103,12 +103,12 @@ def lazy_demonstrations(
 # The functions below take plain lists too. Given `LazyRows`, they do not pass over all the rows.
 
 
-def problems_of(rows: Sequence[Row]) -> Sequence[Problem]:
+def problems_of(rows: Sequence[RowT]) -> Sequence[Problem]:
     """Return the problem of each prompt or demonstration."""
     return rows.problems if isinstance(rows, LazyRows) else [_prompt_of(row).problem for row in rows]
 
 
-def prompt_lengths(rows: Sequence[Row]) -> Lengths:
+def prompt_lengths(rows: Sequence[RowT]) -> Lengths:
     """Return the number of tokens in each prompt, or in each demonstration's prompt."""
     if isinstance(rows, LazyRows):
         return rows.prompt_lengths
@@ -122,14 +122,14 @@ def reply_lengths(demonstrations: Sequence[TrajectoryGroup]) -> Lengths:
     return np.array([len(group.completions[0].token_ids) for group in demonstrations], np.int64)
 
 
-def take(rows: Sequence[Row], indices: Sequence[int]) -> list[Row]:
+def take(rows: Sequence[RowT], indices: Sequence[int]) -> list[RowT]:
     """Return the rows at these indices, tokenised in one call."""
     if isinstance(rows, LazyRows):
         return rows.build([rows.problems[index] for index in indices])
     return [rows[index] for index in indices]
 
 
-def longest(rows: Sequence[Row], count: int) -> list[Row]:
+def longest(rows: Sequence[RowT], count: int) -> list[RowT]:
     """Return the `count` prompts or whole demonstrations with most tokens, the longest last."""
     lengths = prompt_lengths(rows)
     if rows and isinstance(rows[0], TrajectoryGroup):

@@ -1,4 +1,4 @@
-"""Problems from files, URLs and the hub: reading, checking and splitting them."""
+"""Problems and samples from files, URLs and the hub: reading, checking and splitting them."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""Turning one row's values into a prompt, a gold and labels, without changing what they mean."""
+"""Turning one cell of a row into a prompt, a label or a nested value, without changing what it means."""
 
 import ast
 import json
@@ -6,39 +6,39 @@ import math
 import re
 from contextlib import suppress
 from decimal import Decimal
-from functools import lru_cache
 from typing import Any
 
-from rewards.extraction import extract_answer
-from rewards.graders import GRADERS, choose_grader, gold_fault
-from rewards.text import read_verdict, typed_json
-from sampling.records.problem import Message
+from sampling.records.problem import Message, TextOrChat
 
 # LaTeX commands whose first letter JSON took for an escape. Such characters also occur honestly.
 _SWALLOWED_COMMAND = re.compile(
     r"\x08[a-z]+|\f(?:rac|orall)|\r(?:ight(?:arrow)?|floor|ceil|angle|ho)(?![a-z])"
     r"|\t(?:imes\b|heta\b|riangle\b|frac|ext(?:bf|it|rm)?\{|ilde\b|an(?= ?[(^{]| [b-z]\b))"
 )
-_SWALLOWED_IN_A_GOLD = re.compile(
-    r"\n(?:eq|abla|otin)(?![a-z])"
-)  # longer texts have line breaks of their own
+# These are looked for only in short golds, since longer texts have line breaks of their own.
+_SWALLOWED_IN_A_GOLD = re.compile(r"\n(?:eq|abla|otin)(?![a-z])")
 _ESCAPE_LETTERS = {"\b": "b", "\f": "f", "\t": "t", "\r": "r", "\n": "n"}
-_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
-_FINAL_LINE = re.compile(r"####[ \t]*(.*)\Z")
-_DECIMAL_COMMA = re.compile(r"[-+−]?(?:\d+|\d{1,3}(?:\.\d{3})+),\d+(?:[eE][-+]?\d+| ?%)?")
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 # NumPy prints no commas between items, and Python would join two such strings into one.
 _BETWEEN_ITEMS = re.compile(r"""((?<=[^\s\[,])['"](?=\s+['"])|\}(?=\n \{))""")
-# What `auto` is for a taught model, whose whole reply is its answer: `json` or `exact`.
-AS_TAUGHT = "as-taught"
-_WHOLE_REPLY = ("exact", "json", "word", "contains")  # their golds are taken as they are
 
 
 class CellError(Exception):
-    """A value that cannot be used. The message gives the fault and the remedy, and the caller the place."""
+    """A row or one of its values cannot be used.
+
+    The message gives the fault and the remedy, and whoever catches it adds the file and the row.
+    """
 
 
 def read_label(value: Any, field: str) -> str | None:
-    """A single value as text, or None where it is null, NaN or blank."""
+    """Return a single value as stripped text, or None if it is null, NaN or blank.
+
+    Messages call it `field`.
+    """
+    if value is None:
+        return None
+    if type(value) is int:
+        return str(value)
     if isinstance(value, list | dict):
         kind = "a list" if isinstance(value, list) else "an object"
         raise CellError(
@@ -52,20 +52,18 @@ def read_label(value: Any, field: str) -> str | None:
         return format(Decimal(str(value)), "f")  # as LaTeX, 1e-07 would be e − 7
     if isinstance(value, bytes):  # Parquet from writers that do not mark their strings
         value = value.decode(errors="surrogateescape")
-    return intact(str(value), field).strip() or None
+    return check_intact(str(value), field).strip() or None
 
 
-def read_prompt(value: Any) -> str | tuple[Message, ...]:
-    """Text, exactly as it is, or chat messages."""
+def read_prompt(value: Any) -> TextOrChat:
+    """Return a text exactly as it is, or a chat as messages. A chat must await the assistant's reply."""
     if isinstance(value, str) and value.strip():
-        return intact(value, "prompt")
+        return check_intact(value, "prompt")
     if value is None or isinstance(value, str) or value == []:
         raise CellError("the prompt is missing or empty. Write one, or remove the row.")
-    if isinstance(value, list) and any(
-        isinstance(t, dict) and isinstance(t.get("content"), list) for t in value
-    ):
-        raise CellError("a message has a part that is not text, such as an image. Remove the row.")
     if not isinstance(value, list) or not all(map(_is_message, value)):
+        if isinstance(value, list) and any(map(_has_content_in_parts, value)):
+            raise CellError("a message has a part that is not text, such as an image. Remove the row.")
         raise CellError(
             f"the prompt is {str(value)[:60]}. "
             'Write text, or a list of messages such as {"role": "user", "content": "…"}.'
@@ -81,57 +79,11 @@ def read_prompt(value: Any) -> str | tuple[Message, ...]:
 
 def _message(turn: dict[str, Any]) -> Message:
     extras = {key: value for key, value in turn.items() if key not in ("role", "content")}
-    return Message(turn["role"], intact(turn["content"], "prompt"), extras)
-
-
-def read_gold(value: Any, grader: str) -> tuple[str, str]:
-    """The gold, taken out of a worked solution if it is in one, and its grader, with `auto` resolved."""
-    check_grader(grader)
-    if grader == AS_TAUGHT:
-        is_text = isinstance(value, str) and not (value.lstrip().startswith(("[", "{")) and typed_json(value))
-        grader = "json" if isinstance(value, bool | list | dict | str) and not is_text else "exact"
-    if isinstance(value, bool | list | dict):
-        text = json.dumps(value, ensure_ascii=False, default=str)
-        if grader == "json" or (grader == "auto" and isinstance(value, dict) and value):
-            value, grader = text, "json"
-    gold = read_label(value, "gold") or ""
-    return _short_gold(gold, grader) if len(gold) < 20 else _gold(gold, grader)
-
-
-def _gold(gold: str, grader: str) -> tuple[str, str]:
-    if grader == "auto" and choose_grader(gold) == "json":
-        grader = "json"
-    if grader not in _WHOLE_REPLY:
-        final_line = _FINAL_LINE.search(gold)
-        gold = final_line[1] if final_line else extract_answer(gold) or gold
-        if (verdict := read_verdict(gold)) is not None:
-            gold = str(verdict)
-    grader = choose_grader(gold) if grader == "auto" else grader
-    if fault := gold_fault(gold, grader):
-        elsewhere = " If it is in another column, name that with data.columns.gold=NAME."
-        raise CellError(fault + (elsewhere if len(gold) > 60 else ""))
-    return gold, grader
-
-
-_short_gold = lru_cache(maxsize=4096)(_gold)  # verdicts and small numbers fill whole files
-
-
-def check_grader(grader: str) -> None:
-    if grader not in ("auto", AS_TAUGHT, *GRADERS):
-        raise CellError(f"there is no grader {grader!r}. Choose from auto, {', '.join(GRADERS)}.")
-
-
-def check_no_decimal_comma(gold: Any) -> None:
-    """For tables with semicolons, which spreadsheets write where the comma is the decimal point."""
-    if isinstance(gold, str) and _DECIMAL_COMMA.fullmatch(gold.strip()):
-        raise CellError(
-            f"in a file with semicolons, the comma in the gold {gold!r} may be a decimal point. "
-            "Write a decimal as 0.5, a whole number as 1500 and a list as 1, 2."
-        )
+    return Message(turn["role"], check_intact(turn["content"], "prompt"), extras)
 
 
 def read_nested(value: Any) -> Any:
-    """A list or an object that a table holds as text, in JSON or as Python prints it. Else the value."""
+    """Return the list or object that a text holds, as JSON or as Python prints it, or else the value."""
     if not isinstance(value, str) or not value.startswith(("[", "{")):
         return value
     with suppress(ValueError, RecursionError):
@@ -142,23 +94,41 @@ def read_nested(value: Any) -> Any:
 
 
 def is_blank(value: Any) -> bool:
+    """Whether a value is None, NaN or text of nothing but whitespace."""
     if isinstance(value, str):
         return not value.strip()
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def _is_message(turn: Any) -> bool:
-    return isinstance(turn, dict) and all(isinstance(turn.get(key), str) for key in ("role", "content"))
+    return (
+        isinstance(turn, dict) and isinstance(turn.get("role"), str) and isinstance(turn.get("content"), str)
+    )
 
 
-def intact(text: str, field: str) -> str:
-    short_gold = field == "gold" and len(text) < 100
-    if swallowed := _SWALLOWED_COMMAND.search(text) or (short_gold and _SWALLOWED_IN_A_GOLD.search(text)):
+def _has_content_in_parts(turn: Any) -> bool:
+    return isinstance(turn, dict) and isinstance(turn.get("content"), list)
+
+
+def check_intact(text: str, field: str) -> str:
+    """Return the text, unless it has a broken character or a LaTeX command that JSON took for an escape."""
+    swallowed = None
+    if "\t" in text or "\r" in text or "\f" in text or "\b" in text:  # far quicker than the search
+        swallowed = _SWALLOWED_COMMAND.search(text)
+    if not swallowed and field == "gold" and len(text) < 100:
+        swallowed = _SWALLOWED_IN_A_GOLD.search(text)
+    if swallowed:
         command = _ESCAPE_LETTERS[swallowed[0][0]] + swallowed[0][1:].rstrip("{")
         raise CellError(
             rf"the {field} has \{command} typed with one backslash, which became a control character. "
             rf"In JSON, write \\{command}."
         )
-    if _HALF_A_CHARACTER.search(text):
+    if not text.isascii() and _LONE_SURROGATE.search(text):
         raise CellError(f"the {field} holds a broken Unicode character. Retype or remove it.")
     return text
+
+
+from benchmarks.data.golds import AS_TAUGHT as AS_TAUGHT  # noqa  # fmt: skip  # isort: skip  FORWARD
+from benchmarks.data.golds import check_grader as check_grader  # noqa  # fmt: skip  # isort: skip  FORWARD
+from benchmarks.data.golds import check_no_decimal_comma as check_no_decimal_comma  # noqa  # fmt: skip  # isort: skip  FORWARD
+from benchmarks.data.golds import read_gold as read_gold  # noqa  # fmt: skip  # isort: skip  FORWARD

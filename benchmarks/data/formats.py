@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
+from pathlib import Path
 from typing import IO, Any
 
 from benchmarks.data.columns import is_known_name
@@ -17,11 +18,11 @@ _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 _CHUNK = 2**20  # characters of a JSON array that are read at a time
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
-    """A row's values, and where a user finds it: `line 7` in a text file of lines, and otherwise `row 7`.
+    """A row's values by column, and its `place` in the file: `line 7` in a file of lines, or else `row 7`.
 
-    `separator` is what stood between the cells, in a table whose values are all text.
+    `separator` is what stood between the cells of a CSV or TSV file, whose values are all text.
     """
 
     place: str
@@ -30,7 +31,7 @@ class Row:
 
 
 def read_lines(file: IO[bytes], name: str, newline: str | None = None, longest: int = -1) -> Iterator[str]:
-    """The lines of UTF-8 text, with their endings. One that is over `longest` characters comes in pieces."""
+    """Yield the lines of UTF-8 text, with their endings. One of over `longest` characters comes in pieces."""
     count = 0
     text = io.TextIOWrapper(file, encoding="utf-8-sig", newline=newline)
     try:
@@ -43,37 +44,54 @@ def read_lines(file: IO[bytes], name: str, newline: str | None = None, longest: 
 
 
 def read_arrow(stream: bytes) -> Iterator[dict[str, Any]]:
-    """The rows of one shard that `save_to_disk` wrote."""
+    """Yield the rows of one shard that `save_to_disk` wrote."""
     import pyarrow as pa
 
     for batch in pa.ipc.open_stream(stream):
         yield from batch.to_pylist()
 
 
+def open_parquet(file: IO[bytes] | Path | str) -> Any:
+    """Return a `ParquetFile` that verifies checksums, and holds in memory little more than one batch."""
+    import pyarrow.parquet as pq  # here, since JSON files, the usual case, should not wait for Arrow to load
+
+    return pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
+
+
+def broken_parquet(name: Path | str, error: Exception) -> UsageError:
+    """Return the message for a Parquet file on which Arrow raised this error."""
+    return UsageError(f"{name} is not a whole Parquet file. Download or write it again. ({error})")
+
+
 def _read_json(file: IO[bytes], name: str) -> Iterator[Row]:
-    """Goes by the content, since published `.jsonl` files hold arrays and `.json` files hold lines."""
+    """Yield the rows of JSON lines, an array or an object around an array.
+
+    The content decides which, since published `.jsonl` files hold arrays and `.json` files hold lines.
+    """
     pieces = read_lines(file, name, longest=_CHUNK)  # an array may be one line of gigabytes
     number, start = next(
         ((number, piece) for number, piece in enumerate(pieces, 1) if piece.strip()), (0, "")
     )
     pieces = chain([start], pieces)
     if start.lstrip().startswith("["):
-        yield from _numbered(_array_items(_joined(pieces, lambda _, length: length >= _CHUNK), name, number))
+        yield from numbered_rows(
+            _array_items(_joined(pieces, lambda _, length: length >= _CHUNK), name, number)
+        )
         return
     lines = enumerate(_joined(pieces, lambda piece, _: piece.endswith("\n")), start=number)
     _, first = next(lines)
     if first.strip() == "{":  # one object over many lines
         document = _decode(first + "".join(line for _, line in lines), name, number)
-        yield from _numbered(_wrapped(document) or [document])
+        yield from numbered_rows(_wrapped_rows(document) or [document])
         return
     rows = (
-        Row(f"line {at}", _decode(line.rstrip("\n"), name, at))
-        for at, line in chain([(number, first)], lines)
+        Row(f"line {line_number}", _decode(line.rstrip("\n"), name, line_number))
+        for line_number, line in chain([(number, first)], lines)
         if line.strip()
     )
     head = list(islice(rows, 2))
-    inner = _wrapped(head[0].values) if len(head) == 1 else None
-    yield from _numbered(inner) if inner else chain(head, rows)
+    inner = _wrapped_rows(head[0].values) if len(head) == 1 else None
+    yield from numbered_rows(inner) if inner else chain(head, rows)
 
 
 def _joined(pieces: Iterator[str], has_ended: Callable[[str, int], bool]) -> Iterator[str]:
@@ -92,10 +110,10 @@ def _joined(pieces: Iterator[str], has_ended: Callable[[str, int], bool]) -> Ite
 def _array_items(chunks: Iterator[str], name: str, line: int) -> Iterator[Any]:
     """Yield the items of the JSON array that starts on this line, holding little more than one at a time."""
     decoder, text, column = json.JSONDecoder(), next(chunks), 0
-    at, is_first = text.index("[") + 1, True
+    position, is_first = text.index("[") + 1, True
     while True:
         try:
-            start = _after_space(text, at)
+            start = _after_space(text, position)
             is_empty = is_first and text.startswith("]", start)
             item, end = (None, start) if is_empty else decoder.raw_decode(text, start)
             end = _after_space(text, end)
@@ -106,20 +124,21 @@ def _array_items(chunks: Iterator[str], name: str, line: int) -> Iterator[Any]:
             is_cut = isinstance(error, json.JSONDecodeError) and (
                 error.msg.startswith("Unterminated") or error.pos > len(text) - 16
             )
-            more = "".join(islice(chunks, 1 + (len(text) - at) // _CHUNK)) if is_cut else ""
+            more = "".join(islice(chunks, 1 + (len(text) - position) // _CHUNK)) if is_cut else ""
             if not more:
                 raise _invalid_json(error, name, line, column) from None
-            breaks = text.count("\n", 0, at)
-            line, column = line + breaks, at - text.rfind("\n", 0, at) - 1 if breaks else column + at
-            text, at = text[at:] + more, 0
+            breaks = text.count("\n", 0, position)
+            line += breaks
+            column = position - text.rfind("\n", 0, position) - 1 if breaks else column + position
+            text, position = text[position:] + more, 0
             continue
         if not is_empty:
             yield item
-        at, is_first = end + 1, False
+        position, is_first = end + 1, False
         if text[end] == "]":
             break
     text += next((chunk for chunk in chunks if not chunk.isspace()), "")
-    if (extra := _after_space(text, at)) < len(text):
+    if (extra := _after_space(text, position)) < len(text):
         raise _invalid_json(json.JSONDecodeError("Extra data", text, extra), name, line, column)
 
 
@@ -128,12 +147,13 @@ def _after_space(text: str, start: int) -> int:
     return found.start() if found else len(text)
 
 
-def _numbered(rows: Iterable[Any]) -> Iterator[Row]:
+def numbered_rows(rows: Iterable[Any]) -> Iterator[Row]:
+    """Yield each of the values as a `Row` whose place is its number, from 1."""
     return (Row(f"row {number}", row) for number, row in enumerate(rows, start=1))
 
 
-def _wrapped(document: Any) -> list[Any] | None:
-    """The rows of a file such as `{"version": 1, "data": [rows]}`."""
+def _wrapped_rows(document: Any) -> list[Any] | None:
+    """Return the rows in a document such as `{"version": 1, "data": [rows]}`, or None for any other."""
 
     def is_row(value: Any) -> bool:
         return isinstance(value, dict) and sum(map(is_known_name, value)) >= 2
@@ -152,7 +172,7 @@ def _decode(text: str, name: str, first_line: int) -> Any:
 
 
 def _invalid_json(error: Exception, name: str, first_line: int, first_column: int = 0) -> UsageError:
-    """Word an error in a piece of text that starts on this line of the file, after so many characters."""
+    """Return the message for a fault in a piece of JSON that starts at this line and column of its file."""
     if not isinstance(error, json.JSONDecodeError):
         return UsageError(
             f"{name}, from line {first_line}: a number is too long or a value too deeply nested. "
@@ -171,18 +191,13 @@ def _invalid_json(error: Exception, name: str, first_line: int, first_column: in
 
 
 def _read_parquet(file: IO[bytes], name: str) -> Iterator[Row]:
-    # Imported here because JSON files, the usual case, should not wait for Arrow to load.
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
     try:
-        # With `pre_buffer`, Arrow keeps it all.
-        parquet = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
-        yield from _numbered(row for batch in parquet.iter_batches(1024) for row in batch.to_pylist())
+        batches = open_parquet(file).iter_batches(1024)
+        yield from numbered_rows(row for batch in batches for row in batch.to_pylist())
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise UsageError(
-            f"{name} is not a whole Parquet file. Download or write it again. ({error})"
-        ) from None
+        raise broken_parquet(name, error) from None
 
 
 def _read_table(usual_separator: str, file: IO[bytes], name: str) -> Iterator[Row]:
@@ -190,7 +205,8 @@ def _read_table(usual_separator: str, file: IO[bytes], name: str) -> Iterator[Ro
         yield Row(f"line {line}", values, separator)
 
 
-def _read_prompts(file: IO[bytes], name: str) -> Iterator[Row]:
+def _read_text_lines(file: IO[bytes], name: str) -> Iterator[Row]:
+    """Yield each line that is not blank as a row with only a prompt."""
     for number, line in enumerate(read_lines(file, name), start=1):
         if line.strip():
             yield Row(f"line {number}", {"prompt": line.strip()})
@@ -203,5 +219,5 @@ READERS: Mapping[str, Callable[[IO[bytes], str], Iterator[Row]]] = {
     ".parquet": _read_parquet,
     ".csv": partial(_read_table, ","),
     ".tsv": partial(_read_table, "\t"),
-    ".txt": _read_prompts,
+    ".txt": _read_text_lines,
 }

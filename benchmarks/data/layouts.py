@@ -1,21 +1,26 @@
-"""Recognising how a file's rows hold their problems."""
+"""Recognising how a file's rows hold their problems.
+
+`samples.tools` has the layouts of other tools' samples.
+"""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from benchmarks.data.cells import AS_TAUGHT, CellError, is_blank, read_nested
+from benchmarks.data.cells import CellError, is_blank, read_nested
 from benchmarks.data.chats import with_reasoning
 from benchmarks.data.choices import find_choices
 from benchmarks.data.columns import column_names, final_reply, find_columns, first_named
+from benchmarks.data.golds import AS_TAUGHT
 from benchmarks.data.papers import ARXIV_ID
+from sampling.records.prompt_style import CURRENT_RULES, PromptRules
 
-# A row's values by field, one for each of its problems. Twins also have a `side`, which ends their ids.
-Cells = dict[str, Any]
+# The values of one problem or sample, by field. Twins also have a `side`, which ends their ids.
+Fields = dict[str, Any]
 _Row = Mapping[str, Any]
 
-MULTIPLE_CHOICE = "multiple choice"
+MULTIPLE_CHOICE, MATCHED_PAIRS = "multiple choice", "matched pairs"
 SIDES = {"original": True, "perturbed": False}
 _PUBLISHED_IDS = ("problem_idx", "question_id", "qID", "Record ID")
 _ALPACA = ("instruction", "input", "output")
@@ -23,17 +28,22 @@ _DOLLARS = re.compile(r"(?<!\\)\$+")
 
 
 @dataclass(frozen=True)
-class Layout:
-    """`columns` gives each field's column. `texts` are further columns that prompts are made from."""
+class RowLayout:
+    """How the rows of a file hold their problems or samples.
+
+    `columns` gives the column of each field that has one. `split` returns the other fields, once for each
+    problem or sample in a row. `texts` are further columns that prompts are made from.
+    """
 
     name: str
     columns: Mapping[str, str]
-    split: Callable[[_Row], list[Cells]] = lambda row: [{}]
+    split: Callable[[_Row], Iterable[Fields]] = lambda row: [{}]
     texts: Collection[str] = ()
 
-    def cells(self, row: _Row) -> list[Cells]:
-        own = {field: row.get(column) for field, column in self.columns.items()}
-        return [own | cells for cells in self.split(row)]
+    def read(self, row: _Row) -> list[Fields]:
+        """Return the fields of each problem or sample in a row. Raises `CellError` if the row has a fault."""
+        shared = {field: row.get(column) for field, column in self.columns.items()}
+        return [shared | fields for fields in self.split(row)]
 
 
 def find_layout(
@@ -42,36 +52,37 @@ def find_layout(
     chosen: Mapping[str, str],
     grader: str,
     need_gold: bool,
-    *,
-    parts: bool = True,
-) -> Layout:
-    """The layout of these flattened rows. Raises `UsageError` where a column is missing or ambiguous."""
+    rules: PromptRules = CURRENT_RULES,
+) -> RowLayout:
+    """Return the layout of these flattened rows. Raises `UsageError` if a column is missing or ambiguous."""
     names = column_names(rows)
     found = find_columns(source, rows, chosen, required=())
-    if not chosen.keys() & {"prompt", "gold"} and (twins := _twins(rows, names, found)):
+    if not chosen.keys() & {"prompt", "gold"} and (twins := _twins_layout(rows, names, found)):
         return twins
     if "prompt" not in found and set(_ALPACA) <= set(names):
-        return Layout("Alpaca", {"prompt": "instruction", "gold": "output", **found}, _alpaca, ("input",))
-    if "prompt" not in found and (instruction := _instruction(source, names)):
+        return RowLayout(
+            "Alpaca", {"prompt": "instruction", "gold": "output", **found}, _alpaca_fields, ("input",)
+        )
+    if "prompt" not in found and (instruction := _instruction_column(source, names)):
         chosen = {**chosen, "prompt": instruction}
     found = find_columns(source, rows, chosen, required=["prompt"])
     if grader != AS_TAUGHT and (
-        choices := find_choices(source, rows, names, found, need_gold, grader, parts=parts)
+        choices := find_choices(source, rows, names, found, need_gold, grader, rules)
     ):
-        return Layout(MULTIPLE_CHOICE, _with_id(rows, names, found), lambda row: [choices(row)])
-    if not _has_gold(names, found) and (chat := _chat(rows, names, found)):
+        return RowLayout(MULTIPLE_CHOICE, _with_published_id(rows, names, found), lambda row: [choices(row)])
+    if not _has_gold(names, found) and (chat := _completion_layout(rows, names, found)):
         return chat
     if not need_gold and any(final_reply(row.get(found["prompt"])) for row in rows):
-        return Layout("conversation", found, lambda row: [_cut_reply(row.get(found["prompt"]))])
+        return RowLayout("conversation", found, lambda row: [_cut_reply(row.get(found["prompt"]))])
     if need_gold and "gold" not in found:
         find_columns(source, rows, chosen)  # raises, with the reason
     gold = first_named([found.get("gold", "")], "final_answer")
-    if gold and any(_answers(row.get(gold)) for row in rows):
-        return Layout("OlympiadBench", found, lambda row: [_olympiad(row, found["prompt"], gold)])
-    return Layout("prompt and gold" if "gold" in found else "prompts", found)
+    if gold and any(_answer_list(row.get(gold)) for row in rows):
+        return RowLayout("OlympiadBench", found, lambda row: [_olympiad_fields(row, found["prompt"], gold)])
+    return RowLayout("prompt and gold" if "gold" in found else "prompts", found)
 
 
-def _instruction(source: object, names: Sequence[str]) -> str | None:
+def _instruction_column(source: object, names: Sequence[str]) -> str | None:
     """Return the column `instruction` where its only rival for the prompt is its `input`."""
     others = dict.fromkeys(name for name in names if name != first_named(names, "input"))
     prompt = find_columns(source, [others], {}, required=()).get("prompt", "")
@@ -82,10 +93,13 @@ def _has_gold(names: Sequence[str], found: Mapping[str, str]) -> bool:
     return "gold" in found or first_named(names, "answer", "label", "target", "final_answer") is not None
 
 
-def _twins(rows: Sequence[_Row], names: Sequence[str], found: Mapping[str, str]) -> Layout | None:
-    """A true claim and its false twin in each row, unless the rows have answers of their own."""
+def _twins_layout(rows: Sequence[_Row], names: Sequence[str], found: Mapping[str, str]) -> RowLayout | None:
+    """Return the layout of rows that each hold a true claim and its false twin, or None.
+
+    Rows that have answers of their own are not twins.
+    """
     if {"pos.question", "pos.truth_value", "neg.question", "neg.truth_value"} <= set(names):
-        return Layout("DeepTheorem", _labels(found), _variants)
+        return RowLayout("DeepTheorem", _id_and_group(found), _deeptheorem_fields)
     true, false = first_named(names, "original_statement"), first_named(names, "perturbed_statement")
     if not (true and false):
         true, false = first_named(names, "original_problem"), first_named(names, "problem", "question")
@@ -96,7 +110,7 @@ def _twins(rows: Sequence[_Row], names: Sequence[str], found: Mapping[str, str])
     if answered and not all(is_blank(row.get(gold)) or _is_false(row[gold]) for row in rows):
         return None
 
-    def split(row: _Row) -> list[Cells]:
+    def split(row: _Row) -> list[Fields]:
         if is_blank(row.get(true)) or is_blank(row.get(false)):
             raise CellError(f"{true} or {false} is missing or empty. Write both, or remove the row.")
         if str(row[true]).split() == str(row[false]).split() or _is_false(row.get("is_adversarial")):
@@ -106,41 +120,46 @@ def _twins(rows: Sequence[_Row], names: Sequence[str], found: Mapping[str, str])
             for (side, truth), column in zip(SIDES.items(), (true, false), strict=True)
         ]
 
-    labels = _with_id(rows, names, _labels(found))
+    labels = _with_published_id(rows, names, _id_and_group(found))
     source = first_named(names, "source")
     from_arxiv = source and all(ARXIV_ID.search(str(row.get(source))) for row in rows)
     if paper := first_named(names, "paper_id", "arxiv_id") or (source if from_arxiv else None):
         labels.setdefault("group", paper)
-    return Layout("matched pairs", labels, split, (true, false))
+    return RowLayout(MATCHED_PAIRS, labels, split, (true, false))
 
 
 def _is_false(value: Any) -> bool:
     return str(value).strip().lower() == "false"
 
 
-def _variants(row: _Row) -> list[Cells]:
+def _deeptheorem_fields(row: _Row) -> list[Fields]:
     return [
         {"side": side, "prompt": row.get(f"{side}.question"), "gold": row.get(f"{side}.truth_value")}
         for side in ("pos", "neg")
     ]
 
 
-def _labels(found: Mapping[str, str]) -> dict[str, str]:
+def _id_and_group(found: Mapping[str, str]) -> dict[str, str]:
     return {field: found[field] for field in ("id", "group") if field in found}
 
 
-def _with_id(rows: Sequence[_Row], names: Sequence[str], found: Mapping[str, str]) -> dict[str, str]:
+def _with_published_id(
+    rows: Sequence[_Row], names: Sequence[str], found: Mapping[str, str]
+) -> dict[str, str]:
+    """Return the columns, with a published set's own id if there is no other and no two rows share one."""
     column = first_named(names, *_PUBLISHED_IDS)
     if column and len({str(row[column]) for row in rows if not is_blank(row.get(column))}) == len(rows):
         return {"id": column, **found}
     return dict(found)
 
 
-def _chat(rows: Sequence[_Row], names: Sequence[str], found: Mapping[str, str]) -> Layout | None:
-    """TRL's layouts for supervised training, where the gold is the answer in the assistant's reply."""
+def _completion_layout(
+    rows: Sequence[_Row], names: Sequence[str], found: Mapping[str, str]
+) -> RowLayout | None:
+    """Return one of TRL's layouts for SFT, whose gold is in the assistant's reply, or None."""
     prompt = found["prompt"]
     if completion := first_named(names, "completion", "output", "response"):
-        return Layout(
+        return RowLayout(
             "prompt and completion",
             {**found, "gold": completion},
             lambda row: [{"gold": final_reply(read_nested(row.get(completion))) or row.get(completion)}],
@@ -148,35 +167,41 @@ def _chat(rows: Sequence[_Row], names: Sequence[str], found: Mapping[str, str]) 
     if not any(final_reply(row.get(prompt)) for row in rows):
         return None
 
-    def split(row: _Row) -> list[Cells]:
-        cells = _cut_reply(row.get(prompt))
-        return [cells and cells | {"gold": final_reply(row.get(prompt))}]
+    def split(row: _Row) -> list[Fields]:
+        fields = _cut_reply(row.get(prompt))
+        if fields:
+            fields["gold"] = final_reply(row.get(prompt))
+        return [fields]
 
-    return Layout("conversation", found, split)
+    return RowLayout("conversation", found, split)
 
 
-def _cut_reply(messages: Any) -> Cells:
+def _cut_reply(messages: Any) -> Fields:
+    """Return a finished chat as a prompt and its reply, and no fields for any other value."""
     return {"prompt": messages[:-1], "reply": with_reasoning(messages[-1])} if final_reply(messages) else {}
 
 
-def _alpaca(row: _Row) -> list[Cells]:
+def _alpaca_fields(row: _Row) -> list[Fields]:
     parts = [str(row[name]) for name in ("instruction", "input") if not is_blank(row.get(name))]
     return [{"prompt": "\n\n".join(parts)}]
 
 
-def _answers(value: Any) -> list[Any]:
-    """A list, or one that a table holds as text. The text `[1, 2]` is an interval."""
+def _answer_list(value: Any) -> list[Any]:
+    """Return a list of answers, which a table may hold as text, or else none.
+
+    The text `[1, 2]` is an interval.
+    """
     if isinstance(value, list):
         return value
     saved = read_nested(value)
     return saved if isinstance(saved, list) and all(isinstance(answer, str) for answer in saved) else []
 
 
-def _olympiad(row: _Row, prompt: str, gold: str) -> Cells:
-    """Its answers come as a list, each between dollar signs, and some questions follow a `context`."""
-    cells, answers = {}, _answers(row.get(gold))
+def _olympiad_fields(row: _Row, prompt: str, gold: str) -> Fields:
+    """Return OlympiadBench's gold, from its list of answers, and its prompt after any context."""
+    fields, answers = {}, _answer_list(row.get(gold))
     if answers and (len(answers) == 1 or "is_multiple_answer" in row):
-        cells["gold"] = ", ".join(_DOLLARS.sub("", str(answer)).strip().rstrip(".") for answer in answers)
+        fields["gold"] = ", ".join(_DOLLARS.sub("", str(answer)).strip().rstrip(".") for answer in answers)
     if all(isinstance(row.get(column), str) and row[column].strip() for column in ("context", prompt)):
-        cells["prompt"] = f"{row['context']}\n\n{row[prompt]}"
-    return cells
+        fields["prompt"] = f"{row['context']}\n\n{row[prompt]}"
+    return fields

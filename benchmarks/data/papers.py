@@ -1,11 +1,10 @@
-"""The paper that a problem came from: its arXiv id and its title."""
+"""Finding the paper that a problem came from: its arXiv id and its title."""
 
 import re
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from typing import Any
 
-from benchmarks.data.columns import letters
+from benchmarks.data.columns import name_key
 from sampling.records.problem import Problem
 
 _MONTH = r"\d\d(?:0[1-9]|1[0-2])"
@@ -14,36 +13,41 @@ ARXIV_ID = re.compile(
 )
 _ID_COLUMNS = frozenset({"arxivid", "arxiv", "paperid", "paper", "source", "sourceid", "url", "arxivurl"})
 _TITLE_COLUMNS = frozenset({"title", "papertitle", "sourcetitle"})
-_letters = lru_cache(maxsize=1024)(letters)
 
 
 def arxiv_id(problem: Problem) -> str | None:
-    """Such as `2504.01234` or `math/0601001`, with no version, from a column, the group or the id."""
+    """Return an id such as `2504.01234` or `math/0601001`, with no version, or None.
+
+    It is looked for in the problem's other columns, then in its group, and then in its id.
+    """
     match = _find_id(problem)
     return match[0] if match else None
 
 
 def arxiv_id_in(columns: Mapping[str, Any], *names: str) -> str | None:
-    """The same for a row that is no problem, from its columns or else from these names."""
+    """Return the arXiv id in the columns of a row that is no problem, or else in one of `names`, or None."""
     match = _search(columns, *names)
     return match[0] if match else None
 
 
 def arxiv_month(problem: Problem) -> int | None:
-    """The month in the arXiv id, as `full_month` gives it."""
+    """Return the month in the problem's arXiv id, as YYYYMM, or None if it has no such id."""
     match = _find_id(problem)
     return full_month(match["new"] or match["old"]) if match else None
 
 
 def full_month(yymm: str) -> int | None:
-    """202504 for `2504` and 199912 for `9912`. None where it is not a month."""
+    """Return 202504 for `2504` and 199912 for `9912`, or None for a text that is not a month."""
     if not re.fullmatch(_MONTH, yymm):
         return None
     return int(yymm) + (190_000 if yymm >= "91" else 200_000)  # arXiv opened in 1991
 
 
-def title(problem: Problem) -> str | None:
-    """Less case and punctuation. A short one, such as "Problem 3", names no paper."""
+def paper_title(problem: Problem) -> str | None:
+    """Return the title of the problem's paper, without case or punctuation, or None.
+
+    A short one, such as "Problem 3", names no paper.
+    """
     for value in _values(problem.meta, _TITLE_COLUMNS):
         words = re.findall(r"\w+", str(value).casefold())
         if sum(word.isalpha() for word in words) >= 3 or sum(map(len, words)) >= 16:
@@ -63,7 +67,7 @@ def _search(columns: Mapping[str, Any], *names: str) -> re.Match[str] | None:
 
 
 def _with_zeros(value: Any) -> str:
-    """An id that was once read as a number has lost them."""
+    """Return the value as text, with the zeros that an arXiv id loses when it is read as a number."""
     if not (short := re.fullmatch(r"(\d{3,4})\.(\d{1,5})", str(value))):
         return str(value)
     month = short[1].zfill(4)
@@ -71,8 +75,12 @@ def _with_zeros(value: Any) -> str:
 
 
 def _values(meta: Any, columns: frozenset[str]) -> Iterator[Any]:
+    """Yield the values, at any depth, whose column's `name_key` is one of `columns`."""
     for name, value in meta.items():
         if isinstance(value, dict):
             yield from _values(value, columns)
-        elif value is not None and _letters(name) in columns:
+        elif value is not None and name_key(name) in columns:
             yield value
+
+
+from benchmarks.data.papers import paper_title as title  # noqa  # fmt: skip  # isort: skip  FORWARD

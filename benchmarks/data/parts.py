@@ -1,7 +1,7 @@
-"""The columns beside a question that belong in its prompt: a system message, a context, tools and the like.
+"""Adding to a question the columns that belong in its prompt: a system message, a context, tools and so on.
 
-Columns are taken by name, so one that is not listed here, such as a solution or a hint, never joins a
-prompt. A listed one is left out where the prompt already has its text, or where it gives the answer away.
+Columns are taken by name, so one that is not listed here, such as a solution or a hint, never joins a prompt.
+A listed one is left out where the prompt already has its text, or where it gives the answer away.
 """
 
 import json
@@ -12,22 +12,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from benchmarks.data.cells import CellError, is_blank, read_gold, read_nested
+from benchmarks.data.cells import CellError, is_blank, read_nested
 from benchmarks.data.chats import read_tools, standard_chat
 from benchmarks.data.choices import OPTION_LISTS
-from benchmarks.data.columns import column_names, first_named, letters
-from benchmarks.data.layouts import MULTIPLE_CHOICE, Cells, Layout
+from benchmarks.data.columns import column_names, first_named, name_key
+from benchmarks.data.golds import read_gold
+from benchmarks.data.layouts import MULTIPLE_CHOICE, Fields, RowLayout
 from rewards.text import collapsed
 from sampling.records.errors import UsageError
 
 _SYSTEM = (
-    "system",
-    "system_prompt",
-    "system_message",
-    "system_instruction",
-    "sys_prompt",
-    "sys",
-    "developer",
+    *("system", "system_prompt", "system_message", "system_instruction"),
+    *("sys_prompt", "sys", "developer"),
 )
 _TOOLS = ("tools", "functions")
 # In the order in which they are joined.
@@ -47,7 +43,7 @@ _TEXT_KEYS = (
 )
 # A shorter text may be in a question by chance, as the input 3 is in "Multiply by 3".
 _UNMISTAKABLE_LENGTH = 20
-_MOST_ROWS = 2 / 3
+_GIVEAWAY_SHARE = 2 / 3  # a column that gives the answer away in more of its rows than this is left out
 
 _Row = Mapping[str, Any]
 
@@ -55,10 +51,14 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class _Parts:
-    """The columns that complete a layout's prompts. `options` are those of a question that is in a chat."""
+class _PartColumns:
+    """The columns that complete a layout's prompts.
 
-    layout: Layout
+    Those `before` and `after` go on either side of the question. `options` are those of a question that is in
+    a chat.
+    """
+
+    layout: RowLayout
     before: Sequence[str]
     after: Sequence[str]
     system: str | None
@@ -66,36 +66,39 @@ class _Parts:
     tools: str | None
     options: str | None
 
-    def split(self, row: _Row) -> list[Cells]:
-        return [self._completed(cells, row) for cells in self.layout.cells(row)]
+    def split(self, row: _Row) -> list[Fields]:
+        """Return the fields of each of the row's problems, with their prompts completed."""
+        return [self._completed(fields, row) for fields in self.layout.read(row)]
 
-    def _completed(self, cells: Cells, row: _Row) -> Cells:
-        prompt = cells["prompt"]
-        place = _question_place(prompt)
-        question = prompt if place is None else prompt[place]["content"]
+    def _completed(self, fields: Fields, row: _Row) -> Fields:
+        prompt = fields["prompt"]
+        index = _question_index(prompt)
+        question = prompt if index is None else prompt[index]["content"]
         if not isinstance(question, str) or not question.strip():
-            return cells  # `read_prompt` says what is wrong with it
-        if place is not None and self.options and not _is_in(row.get(self.options), _text_of(prompt)):
-            [cells] = self.layout.cells({**row, self.layout.columns["prompt"]: question})
-            question = cells["prompt"]
+            return fields  # `read_prompt` says what is wrong with it
+        if index is not None and self.options and not _is_in(row.get(self.options), _text_of(prompt)):
+            [fields] = self.layout.read({**row, self.layout.columns["prompt"]: question})
+            question = fields["prompt"]
         seen = collapsed(f"{_text_of(prompt)} {question}")
-        before, after = (_unseen(row, columns, seen) for columns in (self.before, self.after))
-        asked = "\n\n".join([*before, question, *after])
-        cells = cells | {"tools": read_tools(row.get(self.tools)) if self.tools else ()}
-        if "question" in cells:  # without its options, for scoring by likelihood
-            cells["question"] = "\n\n".join([*before, cells["question"], *after])
+        before, after = (_new_texts(row, columns, seen) for columns in (self.before, self.after))
+        full_question = "\n\n".join([*before, question, *after])
+        fields = fields | {"tools": read_tools(row.get(self.tools)) if self.tools else ()}
+        if "question" in fields:  # without its options, for scoring by likelihood
+            fields["question"] = "\n\n".join([*before, fields["question"], *after])
         system = _system_text(row.get(self.system)) if self.system else ""
-        history = _earlier_turns(row.get(self.history)) if self.history and place is None else []
-        if place is not None:
-            chat = [*prompt[:place], {**prompt[place], "content": asked}, *prompt[place + 1 :]]
+        history = _earlier_turns(row.get(self.history)) if self.history and index is None else []
+        if index is not None:
+            chat = [*prompt[:index], {**prompt[index], "content": full_question}, *prompt[index + 1 :]]
         elif system or history:
-            chat = [*history, {"role": "user", "content": asked}]
+            chat = [*history, {"role": "user", "content": full_question}]
         else:
-            return cells | {"prompt": asked}
-        return cells | {"prompt": _with_system(chat, system)}
+            return fields | {"prompt": full_question}
+        return fields | {"prompt": _with_system(chat, system)}
 
 
-def with_parts(source: str, layout: Layout, rows: Sequence[_Row], chosen: Mapping[str, str | None]) -> Layout:
+def with_parts(
+    source: str, layout: RowLayout, rows: Sequence[_Row], chosen: Mapping[str, str | None]
+) -> RowLayout:
     """Return the layout with the rows' other parts in its prompts.
 
     `chosen` names the columns of some of `PART_FIELDS` in place of the usual names. None means no column.
@@ -117,19 +120,20 @@ def with_parts(source: str, layout: Layout, rows: Sequence[_Row], chosen: Mappin
     if "context" not in chosen:
         unread = [options] if options and layout.name != MULTIPLE_CHOICE else []
         questions = [name for name in filled(*_QUESTIONS) if _is_shared(rows, layout, name)]
-        contexts = _needed(source, layout, rows, [*contexts, *questions, *unread])
+        contexts = _informative_columns(source, layout, rows, [*contexts, *questions, *unread])
     if media := filled(*_MEDIA):
         _log.warning(f"{source}: models are given only text, so they will not see {media[0]!r}.")
-    last = {letters(name) for name in (*_AFTER_THE_QUESTION, *_QUESTIONS, *OPTION_LISTS)}
-    parts = _Parts(
+    last = {name_key(name) for name in (*_AFTER_THE_QUESTION, *_QUESTIONS, *OPTION_LISTS)}
+    system_columns, tool_columns = columns("system", *_SYSTEM), columns("tools", *_TOOLS)
+    if "tools" not in chosen:
+        tool_columns = [name for name in tool_columns if _has_schemas(rows, name)]
+    parts = _PartColumns(
         layout,
-        before=[name for name in contexts if letters(name) not in last],
-        after=[name for name in contexts if letters(name) in last],
-        system=next(iter(columns("system", *_SYSTEM)), None),
+        before=[name for name in contexts if name_key(name) not in last],
+        after=[name for name in contexts if name_key(name) in last],
+        system=next(iter(system_columns), None),
         history=next((name for name in filled("history") if _holds_lists(rows, name)), None),
-        tools=next(
-            (n for n in columns("tools", *_TOOLS) if "tools" in chosen or _has_schemas(rows, n)), None
-        ),
+        tools=next(iter(tool_columns), None),
         options=options if layout.name == MULTIPLE_CHOICE else None,
     )
     if added := [name for name in (parts.system, parts.tools, parts.history, *contexts) if name]:
@@ -138,11 +142,14 @@ def with_parts(source: str, layout: Layout, rows: Sequence[_Row], chosen: Mappin
 
 
 def _chosen_columns(source: str, names: Sequence[str], field: str, choice: str | None) -> list[str]:
+    """Return the columns that the user named for a field. A context may be several, joined by commas."""
     if choice in (None, "", "null"):  # an option of a command is text
         return []
+    is_list = field == "context" and choice not in names
     columns = []
-    for name in [str(choice)] if choice in names or field != "context" else str(choice).split(","):
-        if not (column := name if name in names else first_named(names, name)):
+    for name in str(choice).split(",") if is_list else [str(choice)]:
+        column = name if name in names else first_named(names, name)
+        if not column:
             raise UsageError(
                 f"{source} has no column {name!r} for the {field}. Its other columns are: "
                 f"{', '.join(names[:40]) or 'none'}. Name the right one with data.columns.{field}=NAME."
@@ -151,27 +158,29 @@ def _chosen_columns(source: str, names: Sequence[str], field: str, choice: str |
     return columns
 
 
-def _is_shared(rows: Sequence[_Row], layout: Layout, question: str) -> bool:
+def _is_shared(rows: Sequence[_Row], layout: RowLayout, question: str) -> bool:
     """Whether the prompt's column is only an instruction, which many of this column's questions share."""
     columns = (layout.columns.get("prompt", question), question)
     prompts, questions = ({str(row.get(column)) for row in rows} for column in columns)
     return 2 * len(prompts) <= len(questions)
 
 
-def _needed(source: str, layout: Layout, rows: Sequence[_Row], columns: Sequence[str]) -> list[str]:
-    """Keep the columns that tell the model something new, other than the answer."""
+def _informative_columns(
+    source: str, layout: RowLayout, rows: Sequence[_Row], columns: Sequence[str]
+) -> list[str]:
+    """Return those of the columns that tell the model something new, other than the answer."""
     if not columns or "prompt" not in layout.columns:  # twins' context would tell which of them is true
         return []
     problems = []
     for row in rows:
         with suppress(CellError):
-            problems.append((row, layout.cells(row)[0]))
+            problems.append((row, layout.read(row)[0]))
     needed = []
     for column in columns:
-        cases = [(row, cells) for row, cells in problems if _passages(row.get(column))]
-        if all(_is_in(row[column], _text_of(cells["prompt"])) for row, cells in cases):
+        cases = [(row, fields) for row, fields in problems if _passages(row.get(column))]
+        if all(_is_in(row[column], _text_of(fields["prompt"])) for row, fields in cases):
             continue
-        if sum(_gives_away(column, row, cells) for row, cells in cases) > _MOST_ROWS * len(cases):
+        if sum(_gives_away(column, row, fields) for row, fields in cases) > _GIVEAWAY_SHARE * len(cases):
             _log.warning(
                 f"{source}: {column!r} is left out of the prompt, as it seems to hold the answer or a copy "
                 "of the row. If the model needs it, name that column as the context."
@@ -181,22 +190,22 @@ def _needed(source: str, layout: Layout, rows: Sequence[_Row], columns: Sequence
     return needed
 
 
-def _gives_away(column: str, row: _Row, cells: Cells) -> bool:
+def _gives_away(column: str, row: _Row, fields: Fields) -> bool:
     """Whether a text is the row's solution. A passage in which the answer can be found is not."""
-    text, prompt = collapsed(" ".join(_passages(row[column]))), cells["prompt"]
-    place = _question_place(prompt)
+    text, prompt = collapsed(" ".join(_passages(row[column]))), fields["prompt"]
+    index = _question_index(prompt)
     question = collapsed(
-        str(cells.get("question") or (prompt if place is None else prompt[place]["content"]))
+        str(fields.get("question") or (prompt if index is None else prompt[index]["content"]))
     )
     _, repeats_question, after_question = text.partition(question or "\0")
     solution = collapsed(str(row.get("solution") or ""))
-    if (repeats_question and letters(column) == "text") or (
-        len(solution) >= _UNMISTAKABLE_LENGTH and solution in text
-    ):
+    if repeats_question and name_key(column) == "text":
         return True
-    answers = {collapsed(str(value)) for key in ("gold", "reply") if not is_blank(value := cells.get(key))}
+    if len(solution) >= _UNMISTAKABLE_LENGTH and solution in text:
+        return True
+    answers = {collapsed(str(value)) for key in ("gold", "reply") if not is_blank(value := fields.get(key))}
     with suppress(CellError):
-        answers.add(read_gold(cells.get("gold"), "auto")[0])
+        answers.add(read_gold(fields.get("gold"), "auto")[0])
     for answer in answers:
         word = rf"(?<!\w){re.escape(answer)}(?!\w)"
         conclusion = rf"(?i)(?:\\boxed\{{|####|answer is|answer:)[\s:$(*]*{word}\W*$"
@@ -207,7 +216,7 @@ def _gives_away(column: str, row: _Row, cells: Cells) -> bool:
     return False
 
 
-def _unseen(row: _Row, columns: Sequence[str], seen: str) -> list[str]:
+def _new_texts(row: _Row, columns: Sequence[str], seen: str) -> list[str]:
     """Return the texts of these columns, less those that are in `seen` or repeat an earlier one."""
     texts: list[str] = []
     for column in columns:
@@ -243,6 +252,7 @@ def _text_keys(value: Any) -> list[str]:
 
 
 def _is_in(value: Any, text: str) -> bool:
+    """Whether the text has every passage of a cell, spacing aside."""
     whole = collapsed(text)
     return all(collapsed(passage) in whole for passage in _passages(value))
 
@@ -253,11 +263,11 @@ def _text_of(prompt: Any) -> str:
     return str(prompt)
 
 
-def _question_place(prompt: Any) -> int | None:
+def _question_index(prompt: Any) -> int | None:
     """Return the index of a chat's last user message, or None for anything else."""
     if not isinstance(prompt, list) or not all(isinstance(t, dict) and "content" in t for t in prompt):
         return None
-    return max((place for place, turn in enumerate(prompt) if turn.get("role") == "user"), default=None)
+    return max((index for index, turn in enumerate(prompt) if turn.get("role") == "user"), default=None)
 
 
 def _system_text(value: Any) -> str:
@@ -267,7 +277,10 @@ def _system_text(value: Any) -> str:
 
 
 def _with_system(chat: list[dict[str, Any]], system: str) -> list[dict[str, Any]]:
-    """Open the chat with the system text, unless it already has it. Templates take one system message."""
+    """Return the chat opened by the system text, unless it has it already.
+
+    Templates take one system message.
+    """
     if not system:
         return chat
     if chat[0].get("role") != "system":
@@ -278,7 +291,7 @@ def _with_system(chat: list[dict[str, Any]], system: str) -> list[dict[str, Any]
 
 
 def _earlier_turns(value: Any) -> list[dict[str, Any]]:
-    """Read a `history`: messages, or pairs of a question and its reply as LLaMA-Factory has them."""
+    """Return a `history` as messages. It may be pairs of a question and its reply, as in LLaMA-Factory."""
     turns = [] if is_blank(value) else standard_chat(read_nested(value))
     if isinstance(turns, list) and all(isinstance(turn, dict) for turn in turns):
         return turns
@@ -294,7 +307,7 @@ def _holds_lists(rows: Sequence[_Row], column: str) -> bool:
 
 
 def _has_schemas(rows: Sequence[_Row], column: str) -> bool:
-    """A column of this name may instead list, in words, the tools that a person used."""
+    """Whether any row has tools' schemas in the column, which may instead name a person's tools in words."""
     for row in rows:
         with suppress(CellError):
             if read_tools(row.get(column)):

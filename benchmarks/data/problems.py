@@ -1,27 +1,26 @@
-"""Reading the problems of any source."""
+"""Reading the problems of any source: from its rows to problems with ids, groups and pairs."""
 
 import gc
 import logging
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from benchmarks.data.cells import AS_TAUGHT, CellError, check_grader, read_label, read_nested, read_prompt
+from benchmarks.data.cells import CellError, read_label, read_nested, read_prompt
 from benchmarks.data.chats import standard_chat, without_nulls
 from benchmarks.data.choices import OPTION_LISTS
 from benchmarks.data.columns import PART_FIELDS, flatten
-from benchmarks.data.golds import read_problem_gold
-from benchmarks.data.groups import with_groups, with_pairs
-from benchmarks.data.layouts import Cells, Layout, find_layout
+from benchmarks.data.golds import AS_TAUGHT, check_grader, marked_answer, read_problem_gold
+from benchmarks.data.layouts import Fields, RowLayout, find_layout
 from benchmarks.data.parts import with_parts
 from benchmarks.data.rows import Row, suffix_of
-from benchmarks.data.sources import Source, is_built_in, source_rows
-from rewards.extraction import other_format
+from benchmarks.data.sources import DataSource, is_built_in, source_rows
 from rewards.graders import GRADERS
 from sampling.records.errors import UsageError
-from sampling.records.problem import Problem, TextOrChat, prompt_text
+from sampling.records.problem import Problem, by_group
 from sampling.records.prompt_style import CURRENT_RULES, PromptRules
 
 # Large published sets have a few broken rows (DeepScaleR has empty golds), which are not their user's
@@ -32,20 +31,19 @@ _VERL_INDEX = "extra_info.index"
 _NESTED = ("reward_model", "extra_info", "pos", "neg")  # verl's and DeepTheorem's
 _TEXT_FILES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 _CHAT_AS_TEXT = re.compile(r"""\[\s*\{\s*["'](?:role|content|from|value)["']""")
-_MAY_BE_MARKED = re.compile(r"</|\[/|\]\]|:| is ")  # it spares most rows the search of their prompt
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class LoadedProblems:
-    """A source as it was understood. `rows` has the row of each problem, which twins share.
+    """The problems of a source, with what was wrong in it. `rows` has each problem's row, which twins share.
 
     `unusable` says what is wrong with each row that was left out, and `mislabelled` with ids and pairs.
     """
 
     source: str
-    layout: Layout
+    layout: RowLayout
     problems: Sequence[Problem]
     rows: Sequence[Row]
     row_count: int
@@ -53,7 +51,7 @@ class LoadedProblems:
     mislabelled: Sequence[str]
 
     def usable(self) -> list[Problem]:
-        """The problems, unless there are more faults than a published set would have."""
+        """Return the problems, or raise `UsageError` if there are more faults than published sets have."""
         lines = list(self.unusable[:_FAULTS_SHOWN])
         if len(self.unusable) > _FAULTS_SHOWN:
             lines.append(f"… and {len(self.unusable) - _FAULTS_SHOWN:,} more rows.")
@@ -67,8 +65,18 @@ class LoadedProblems:
         return list(self.problems)
 
 
+@dataclass(frozen=True)
+class _Options:
+    """The arguments of `read_problems` that bear on every row."""
+
+    grader: str
+    need_gold: bool
+    graded: bool
+    rules: PromptRules
+
+
 def read_problems(
-    source: Source,
+    source: DataSource,
     grader: str = "auto",
     columns: Mapping[Any, str | None] | None = None,
     *,
@@ -76,14 +84,14 @@ def read_problems(
     split: str = "test",
     prefix: str = "",
     rules: PromptRules = CURRENT_RULES,
-    parts: bool = True,
     graded: bool = True,
+    parts: bool = True,
 ) -> list[Problem]:
-    """The problems of a file, a saved data set, a URL, a hub name or a built-in name, in their order.
+    """Return the problems of a file, a saved data set, a URL, a hub name or a built-in name, in their order.
 
-    `grader` applies to rows that name none. `columns` maps a field (id, prompt, gold, group, pair,
-    grader, system, context or tools) to its column, dotted where it is nested. Without `parts`, a prompt is
-    only what its layout makes it: it gets no system message, context, tools or tool calls from its row.
+    `grader` applies to rows that name none. `columns` maps a field (id, prompt, gold, group, pair, grader,
+    system, context or tools) to its column, dotted where it is nested. `rules` differ from the default only
+    for a run that an earlier release began.
 
     Without `need_gold`, a row with no usable gold gets None. Without `graded`, only the user's function reads
     the golds, which may then be programs or placeholders.
@@ -91,25 +99,18 @@ def read_problems(
     `split` is read where a set has several and `source` names none. In messages, `prefix` comes before the
     words `columns` and `grader`, such as `--` for a command's options.
 
-    Unusable rows up to `TOLERATED_SHARE` of the source are left out with a warning, and every other
-    mistake raises `UsageError`.
+    Unusable rows up to `TOLERATED_SHARE` of the source are left out with a warning, and every other mistake
+    raises `UsageError`.
     """
-    reading = read_source(
-        source,
-        grader,
-        columns,
-        need_gold=need_gold,
-        split=split,
-        prefix=prefix,
-        rules=rules,
-        parts=parts,
-        graded=graded,
+    rules = rules if parts else PromptRules(row_parts=False, strict_golds=False)
+    loaded = read_source(
+        source, grader, columns, need_gold=need_gold, split=split, prefix=prefix, rules=rules, graded=graded
     )
-    return reading.usable()
+    return loaded.usable()
 
 
 def read_source(
-    source: Source,
+    source: DataSource,
     grader: str = "auto",
     columns: Mapping[Any, str | None] | None = None,
     *,
@@ -117,27 +118,30 @@ def read_source(
     split: str = "test",
     prefix: str = "",
     rules: PromptRules = CURRENT_RULES,
-    parts: bool = True,
     graded: bool = True,
     rows: Sequence[Row] | None = None,
 ) -> LoadedProblems:
-    """As `read_problems`, but a row's faults are listed and not raised. `rows` may have been read already."""
+    """Read a source as `read_problems` does, but list the faults of its rows and do not raise them.
+
+    `rows` are its rows, if they have been read already.
+    """
 
     def reworded(message: str) -> str:
         return re.sub(r"(?<= )data\.(?=columns\.)|^data\.(?=columns\.)", prefix, message)
 
     if grader not in ("auto", AS_TAUGHT, *GRADERS):
         raise UsageError(f"There is no grader {grader!r}. Set {prefix}grader to auto, {', '.join(GRADERS)}.")
-    rows = rows or source_rows(source, split)
-    try:
-        chosen = {} if is_built_in(source) else columns or {}
-        reading = _understood(str(source), rows, grader, chosen, need_gold, parts and rules.row_parts, graded)
-    except UsageError as error:
-        raise UsageError(reworded(str(error))) from None
+    chosen = {} if is_built_in(source) else columns or {}
+    with collector_paused():
+        rows = rows or source_rows(source, split)
+        try:
+            loaded = _load(str(source), rows, chosen, _Options(grader, need_gold, graded, rules))
+        except UsageError as error:
+            raise UsageError(reworded(str(error))) from None
     return replace(
-        reading,
-        unusable=[reworded(fault) for fault in reading.unusable],
-        mislabelled=[reworded(fault) for fault in reading.mislabelled],
+        loaded,
+        unusable=[reworded(fault) for fault in loaded.unusable],
+        mislabelled=[reworded(fault) for fault in loaded.mislabelled],
     )
 
 
@@ -154,122 +158,176 @@ def collector_paused() -> Iterator[None]:
 
 
 def first_problems(problems: Sequence[Problem], limit: int | None) -> list[Problem]:
-    """The first `limit` problems and the rest of their groups, in their order. None means all."""
+    """Return the first `limit` problems and the rest of their groups, in their order. None means all."""
     groups = {problem.group for problem in problems[:limit]}
     return [problem for problem in problems if problem.group in groups]
 
 
-def _understood(
-    source: str,
-    rows: Sequence[Row],
-    grader: str,
-    chosen: Mapping[str, str | None],
-    need_gold: bool,
-    parts: bool,
-    graded: bool,
+def _load(
+    source: str, rows: Sequence[Row], chosen: Mapping[str, str | None], options: _Options
 ) -> LoadedProblems:
+    """Find the layout of the rows, and make problems of those that have no fault."""
     from_arrow = suffix_of(source) not in _TEXT_FILES
-    flat_rows = [flatten(_with_chats(row, parts, from_arrow)) for row in rows]
-    fields = {field: column for field, column in chosen.items() if column and field not in PART_FIELDS}
-    if "context" in chosen:  # some layouts would take a context by its usual name
-        options = () if grader in ("auto", "choice") else OPTION_LISTS
-        unwanted = {"context", "passage", "article", *options} - {
-            *str(chosen["context"]).split(","),
-            *fields.values(),
-        }
-        flat_rows = [{name: row[name] for name in row if name not in unwanted} for row in flat_rows]
-    layout = find_layout(source, flat_rows, fields, grader, need_gold, parts=parts)
-    if "id" not in fields and layout.columns.get("id") == _VERL_INDEX and _repeats(flat_rows):
-        layout = replace(layout, columns={f: c for f, c in layout.columns.items() if f != "id"})
-    if parts:
-        layout = with_parts(source, layout, flat_rows, chosen)
+    flat_rows = [flatten(_with_standard_chats(row, options.rules, from_arrow)) for row in rows]
+    if "context" in chosen:
+        flat_rows = _without_other_contexts(flat_rows, chosen, options.grader)
+    layout = _whole_layout(source, flat_rows, chosen, options)
     # A reward function may ask for the gold, or a paper's id, by its column's own name.
-    taken = {column for field, column in layout.columns.items() if field == "prompt" or column == field}
-    taken.update(layout.texts)
+    not_meta = {column for field, column in layout.columns.items() if field == "prompt" or column == field}
+    not_meta.update(layout.texts)
+
     problems: list[Problem] = []
     origins: list[Row] = []
-    places: dict[str, str] = {}
+    place_of_id: dict[str, str] = {}
     unusable, mislabelled = [], []
-    for number, (row, flat) in enumerate(zip(rows, flat_rows, strict=True), start=1):
-        meta = {name: value for name, value in row.values.items() if name not in taken}
+    flat_rows.reverse()  # each is popped, and so freed, as its problems are made
+    for number, row in enumerate(rows, start=1):
+        meta = {name: value for name, value in row.values.items() if name not in not_meta}
         try:
-            own = [
-                _problem({"id": number} | c, row, grader, need_gold, meta, parts, graded)
-                for c in layout.cells(flat)
-            ]
+            made = [_problem(fields, number, row, meta, options) for fields in layout.read(flat_rows.pop())]
         except CellError as fault:
             unusable.append(f"{source}, {row.place}: {fault}")
             continue
-        if places.setdefault(own[0].id, row.place) != row.place:
+        first_place = place_of_id.setdefault(made[0].id, row.place)
+        if first_place != row.place:
             mislabelled.append(
-                f"{source}, {row.place}: the id {own[0].id!r} is already that of {places[own[0].id]}. "
+                f"{source}, {row.place}: the id {made[0].id!r} is already that of {first_place}. "
                 f"Give each row its own {layout.columns['id']!r}, or name another column with "
                 "data.columns.id=NAME."
             )
-        if len(own) == 2 and {twin.gold for twin in own} != {"True", "False"}:
-            own = [replace(twin, group=twin.group or twin.pair or "", pair=None) for twin in own]
-        origins += [row] * len(own)
-        problems += own
-    problems, faults = with_pairs(with_groups(problems))
-    mislabelled += [f"{source}: {fault}" for fault in faults]
+        if len(made) == 2 and not _are_twins(made):
+            made = [replace(twin, group=twin.group or twin.pair or "", pair=None) for twin in made]
+        origins += [row] * len(made)
+        problems += made
+    _fill_groups(problems)
+    mislabelled += [f"{source}: {fault}" for fault in _settle_pairs(problems)]
     return LoadedProblems(source, layout, problems, origins, len(rows), unusable, mislabelled)
 
 
-def _repeats(rows: Sequence[Mapping[str, Any]]) -> bool:
-    """verl's files are often several joined, or have an index of 0 throughout."""
+def _chosen_fields(chosen: Mapping[str, str | None]) -> dict[str, str]:
+    """Return the columns that the user named, other than those of a prompt's further parts."""
+    return {field: column for field, column in chosen.items() if column and field not in PART_FIELDS}
+
+
+def _without_other_contexts(
+    rows: Sequence[Fields], chosen: Mapping[str, str | None], grader: str
+) -> list[Fields]:
+    """Return the rows without the columns that some layouts would take for a context by their usual names."""
+    unwanted = {"context", "passage", "article"}
+    if grader not in ("auto", "choice"):
+        unwanted.update(OPTION_LISTS)
+    unwanted -= {*str(chosen["context"]).split(","), *_chosen_fields(chosen).values()}
+    return [{name: value for name, value in row.items() if name not in unwanted} for row in rows]
+
+
+def _whole_layout(
+    source: str, rows: Sequence[Fields], chosen: Mapping[str, str | None], options: _Options
+) -> RowLayout:
+    """Return the layout of the flattened rows, with any further parts of their prompts."""
+    fields = _chosen_fields(chosen)
+    layout = find_layout(source, rows, fields, options.grader, options.need_gold, options.rules)
+    if "id" not in fields and layout.columns.get("id") == _VERL_INDEX and _index_repeats(rows):
+        layout = replace(
+            layout, columns={field: name for field, name in layout.columns.items() if field != "id"}
+        )
+    return with_parts(source, layout, rows, chosen) if options.rules.row_parts else layout
+
+
+def _index_repeats(rows: Sequence[Mapping[str, Any]]) -> bool:
+    """Whether two rows share verl's index. Its files are often several joined, or have 0 throughout."""
     return len({str(row.get(_VERL_INDEX)) for row in rows}) < len(rows)
 
 
-def _with_chats(row: Row, parts: bool, from_arrow: bool) -> dict[str, Any]:
+def _with_standard_chats(row: Row, rules: PromptRules, from_arrow: bool) -> dict[str, Any]:
     """Return a row's values with its chats in one form, and a table's objects no longer as text."""
-    values = dict(row.values)
-    for name, value in values.items():
+    changed = {}
+    for name, value in row.values.items():
         if row.separator and value and (name in _NESTED or _CHAT_AS_TEXT.match(str(value))):
-            values[name] = value = read_nested(value)
+            changed[name] = value = read_nested(value)
         if not (isinstance(value, list) and value and all(isinstance(item, dict) for item in value)):
             continue
-        if not parts and "role" in value[0]:
-            values[name] = [{key: turn.get(key) for key in ("role", "content")} for turn in value]
-        elif value[0].keys() & {"role", "from"}:
-            values[name] = standard_chat(without_nulls(value) if from_arrow else value)
-        elif from_arrow and value[0].keys() & {"function", "parameters"}:
-            values[name] = without_nulls(value)
-    return values
+        first = value[0]
+        if not rules.row_parts and "role" in first:
+            changed[name] = [{key: turn.get(key) for key in ("role", "content")} for turn in value]
+        elif "role" in first or "from" in first:
+            changed[name] = standard_chat(without_nulls(value) if from_arrow else value)
+        elif from_arrow and ("function" in first or "parameters" in first):
+            changed[name] = without_nulls(value)
+    return row.values | changed if changed else row.values
 
 
-def _problem(
-    cells: Cells,
-    row: Row,
-    default_grader: str,
-    need_gold: bool,
-    meta: Mapping[str, Any],
-    parts: bool,
-    graded: bool,
-) -> Problem:
-    name, group, pair, own_grader = (read_label(cells.get(f), f) for f in ("id", "group", "pair", "grader"))
-    if name is None:
+def _problem(fields: Fields, number: int, row: Row, meta: Mapping[str, Any], options: _Options) -> Problem:
+    """Return the problem with these fields. Its id is the row's `number`, unless the file has ids."""
+    problem_id = read_label(fields.get("id", number), "id")
+    group, pair = read_label(fields.get("group"), "group"), read_label(fields.get("pair"), "pair")
+    grader = sys.intern((read_label(fields.get("grader"), "grader") or options.grader).lower())
+    if problem_id is None:
         raise CellError("the id is missing. Give one to every row, or to none.")
-    if "side" in cells:
-        name, pair = f"{name}:{cells['side']}", name
-    if "reply" in cells:  # cut from the prompt's column, so no other holds it
-        meta = {**meta, "completion": cells["reply"]}
-    prompt = read_prompt(cells["prompt"])
-    gold, grader = None, (own_grader or default_grader).lower()
+    if "side" in fields:
+        problem_id, pair = f"{problem_id}:{fields['side']}", problem_id
+    if "reply" in fields:  # cut from the prompt's column, so no other holds it
+        meta = {**meta, "completion": fields["reply"]}
+    prompt = read_prompt(fields["prompt"])
     check_grader(grader)
-    written = cells.get("gold")
-    if parts and isinstance(written, str) and grader in ("auto", "math", "verdict", "choice"):
-        written = _marked_answer(written, prompt)
-    with suppress(*() if need_gold else [CellError]):
-        # A run that was begun without `parts` goes on with the golds that it had.
-        graded = graded and need_gold and parts
-        gold, grader = read_problem_gold(written, grader, row.separator, graded=graded, join_boxes=parts)
-    grader = "exact" if grader == AS_TAUGHT else grader  # there was no gold to choose by
-    return Problem(name, prompt, gold, grader, group or "", pair, meta, tools=cells.get("tools", ()))
+
+    written, is_strict = fields.get("gold"), options.rules.strict_golds
+    if is_strict and isinstance(written, str) and grader in ("auto", "math", "verdict", "choice"):
+        written = marked_answer(written, prompt)
+    graded = options.graded and options.need_gold and is_strict
+    try:
+        gold, grader = read_problem_gold(written, grader, row.separator, graded=graded, join_boxes=is_strict)
+    except CellError:
+        if options.need_gold:
+            raise
+        gold, grader = None, "exact" if grader == AS_TAUGHT else grader
+    return Problem(problem_id, prompt, gold, grader, group or "", pair, meta, tools=fields.get("tools", ()))
 
 
-def _marked_answer(gold: str, prompt: TextOrChat) -> str:
-    """Return the answer alone, where a gold is a whole reply in the format that its prompt asks for."""
-    if not _MAY_BE_MARKED.search(gold) or gold.lstrip().startswith("{"):  # an object is wanted whole
-        return gold
-    place = other_format(prompt_text(prompt))
-    return (place.read(gold) if place and place.opening else None) or gold
+def _fill_groups(problems: list[Problem]) -> None:
+    """Name each empty group after the problem's pair, so that twins stay together, or else after its id."""
+    taken = {problem.group for problem in problems}
+    names: dict[str, dict[str, str]] = {"pair": {}, "id": {}}
+    for index, problem in enumerate(problems):
+        if problem.group:
+            continue
+        kind, label = ("pair", problem.pair) if problem.pair else ("id", problem.id)
+        if label not in names[kind]:
+            name = label
+            while name in taken:  # id 3 must not join the group that the file calls 3
+                name = f"{kind}:{name}"
+            taken.add(name)
+            names[kind][label] = name
+        problems[index] = problem.in_group(names[kind][label])
+
+
+def _settle_pairs(problems: list[Problem]) -> list[str]:
+    """Pair the groups of two twins, and drop the pair of a claim with no twin.
+
+    Return what is wrong with pairs.
+    """
+    declared: dict[str, list[Problem]] = {}
+    for problem in problems:
+        if problem.pair:
+            declared.setdefault(problem.pair, []).append(problem)
+    pairs, faults = {}, []
+    for pair, claims in declared.items():
+        if _are_twins(claims) and claims[0].group == claims[1].group:
+            pairs.update({claim.id: pair for claim in claims})
+        elif len(claims) > 1 and all(claim.gold is not None for claim in claims):
+            faults.append(
+                f"pair {pair!r} (ids {', '.join(claim.id for claim in claims[:5])}) must be one True "
+                "and one False claim in the same group. Use the group column for other related rows."
+            )
+    has_claims = any(problem.gold == "True" for problem in problems)
+    for claims in by_group(problems) if has_claims else ():
+        if _are_twins(claims) and claims[0].id not in pairs:
+            name = claims[0].group
+            pairs.update({claim.id: f"group:{name}" if name in declared else name for claim in claims})
+    for index, problem in enumerate(problems):
+        if problem.pair != pairs.get(problem.id):
+            problems[index] = replace(problem, pair=pairs.get(problem.id))
+    return faults
+
+
+def _are_twins(claims: Sequence[Problem]) -> bool:
+    return len(claims) == 2 and {claim.gold for claim in claims} == {"True", "False"}

@@ -1,11 +1,11 @@
-"""The reply that a row gives for its prompt, for a run that imitates."""
+"""Finding the reply that a row gives for its prompt, for a run that imitates replies."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from benchmarks.data.cells import CellError, intact, is_blank, read_nested
+from benchmarks.data.cells import CellError, check_intact, is_blank, read_nested
 from benchmarks.data.chats import standard_chat, with_reasoning
 from benchmarks.data.columns import final_reply, first_named
 from benchmarks.data.problems import TOLERATED_SHARE
@@ -28,14 +28,16 @@ def with_replies(
     needed: bool,
     rules: PromptRules = CURRENT_RULES,
 ) -> list[Problem]:
-    """As with other faults, the few rows whose reply is broken, or `needed` and absent, are left out.
+    """Return the problems, each with the reply in `column`, or else in a column with a usual name.
 
-    With `reasoning`, a reply includes the reasoning that its message keeps apart from its content.
+    As with other faults, the few rows whose reply is broken, or `needed` and absent, are left out. More than
+    a few raise `UsageError`.
     """
     kept, faults = [], []
     for problem in problems:
         try:
-            if (reply := _reply(problem, column, rules.reply_reasoning)) is None and needed:
+            reply = _find_reply(problem, column, rules)
+            if reply is None and needed:
                 raise CellError(
                     f"there is no reply to imitate. Give it a `{column or 'completion'}`, name another "
                     "column with data.reply=NAME (train.replay.reply for replay), or set teacher=MODEL."
@@ -52,28 +54,29 @@ def with_replies(
 
 
 def gold_reply(problem: Problem) -> str:
-    """The shortest reply that the problem's grader takes, in the format that its prompt asks for."""
+    """Return the shortest reply that the problem's grader takes, in the format that its prompt asks for."""
     if GRADERS[problem.grader].read is not extract_answer:
         return str(problem.gold)
-    place = next(iter(requested_formats(prompt_text(problem.prompt))), BOX)
-    return f"{place.opening}{problem.gold}{place.closing}"
+    answer_format = next(iter(requested_formats(prompt_text(problem.prompt))), BOX)
+    return f"{answer_format.opening}{problem.gold}{answer_format.closing}"
 
 
-def _reply(problem: Problem, column: str | None, reasoning: bool) -> str | None:
+def _find_reply(problem: Problem, column: str | None, rules: PromptRules) -> str | None:
     names = list(problem.meta)
     if column == "gold" and problem.gold is not None:
-        return gold_reply(problem if reasoning else replace(problem, prompt=""))  # 0.1.0 always wrote a box
-    if name := first_named(names, *([column] if column else USUAL_COLUMNS)):
-        value = _in_chat(problem.meta[name], problem, reasoning) or problem.meta[name]
+        return gold_reply(problem if rules.requested_formats else replace(problem, prompt=""))
+    name = first_named(names, column) if column else first_named(names, *USUAL_COLUMNS)
+    if name:
+        value = _reply_in_chat(problem.meta[name], problem, rules) or problem.meta[name]
     else:
-        value = None if column else _in_chat(problem.meta.get("messages"), problem, reasoning)
+        value = None if column else _reply_in_chat(problem.meta.get("messages"), problem, rules)
     if isinstance(value, list | dict):
         raise CellError(f"{name or 'the reply'} is neither text nor one assistant message. Mend it.")
-    return None if is_blank(value) else intact(str(value), "reply")
+    return None if is_blank(value) else check_intact(str(value), "reply")
 
 
-def _in_chat(value: Any, problem: Problem, reasoning: bool) -> Any:
-    """From TRL's list of one assistant message, or from a chat that begins with the problem's question."""
+def _reply_in_chat(value: Any, problem: Problem, rules: PromptRules) -> Any:
+    """Return the reply in TRL's list of one assistant message, or in a chat that opens with the question."""
     chat = standard_chat(read_nested(value))
     if not isinstance(chat, list) or not chat or not all(isinstance(turn, dict) for turn in chat):
         return None
@@ -81,11 +84,11 @@ def _in_chat(value: Any, problem: Problem, reasoning: bool) -> Any:
         chat = chat[:2] if _is_question(chat[0].get("content"), problem) else []
     if not (reply := final_reply(chat)):
         return None
-    return with_reasoning(chat[-1]) if reasoning else reply
+    return with_reasoning(chat[-1]) if rules.reply_reasoning else reply
 
 
 def _is_question(text: Any, problem: Problem) -> bool:
-    """The row's context and system message may have joined the question in its prompt."""
+    """Whether the text is the problem's question, which a context or system message may have joined."""
     prompt = problem.prompt
-    asked = [prompt] if isinstance(prompt, str) else [m.content for m in prompt if m.role != "system"]
-    return len(asked) == 1 and f"\n\n{text}\n\n" in f"\n\n{asked[0]}\n\n"
+    turns = [prompt] if isinstance(prompt, str) else [m.content for m in prompt if m.role != "system"]
+    return len(turns) == 1 and f"\n\n{text}\n\n" in f"\n\n{turns[0]}\n\n"

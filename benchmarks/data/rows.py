@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from benchmarks.data.formats import READERS, Row, read_arrow
+from benchmarks.data.formats import READERS, Row, numbered_rows, read_arrow
 from sampling.records.errors import UsageError
 
-__all__ = ["Row", "is_saved_set", "iter_rows", "read_rows", "suffix_of"]
+__all__ = ["Row", "batched", "is_saved_set", "iter_rows", "read_rows", "suffix_of"]
 
 _COMPRESSED = (".gz", ".bz2", ".xz")
 _SUPPORTED = "JSON lines (.jsonl), JSON (.json), Parquet (.parquet), CSV (.csv) or TSV (.tsv)"
@@ -22,12 +22,15 @@ _T = TypeVar("_T")
 
 
 def read_rows(path: Path | str) -> list[Row]:
-    """The rows, of which there is at least one. A CSV or TSV cell is text, or None where it is empty."""
+    """Return all of a file's rows, of which there is at least one.
+
+    A CSV or TSV cell is text, or None if empty.
+    """
     return list(iter_rows(path))
 
 
 def iter_rows(path: Path | str) -> Iterator[Row]:
-    """The same rows one at a time. Only a JSON array is held in memory whole."""
+    """Yield a file's rows one at a time, holding few in memory. Raises `UsageError` if it cannot be read."""
     row = None
     try:
         for row in _rows(str(path)):
@@ -39,7 +42,7 @@ def iter_rows(path: Path | str) -> Iterator[Row]:
             yield row
     except UsageError:
         raise
-    except Exception as error:  # each of fsspec's stores and decompressors raises errors of its own
+    except Exception as error:  # each of fsspec's file systems and decompressors raises errors of its own
         reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
         remedy = "address and credentials" if "://" in str(path) else "path and permissions"
         raise UsageError(f"{path} cannot be read: {reason}. Check its {remedy}.") from error
@@ -48,7 +51,7 @@ def iter_rows(path: Path | str) -> Iterator[Row]:
 
 
 def suffix_of(path: Path | str) -> str:
-    """The suffix that gives the type: `.jsonl` for `A.JSONL.gz` and for `https://host/a.jsonl?key=1`."""
+    """Return the suffix that gives a file's type: `.jsonl` for `A.JSONL.gz` or `https://h/a.jsonl?k=1`."""
     name = Path(_without_query(str(path)).lower())
     return (name.with_suffix("") if name.suffix in _COMPRESSED else name).suffix
 
@@ -67,49 +70,50 @@ def _rows(address: str) -> Iterator[Row]:
     from fsspec.utils import infer_compression
 
     if "://" in address:
-        store, path = url_to_fs(address)
+        file_system, path = url_to_fs(address)
     else:
-        store, path = filesystem("file"), str(Path(address).absolute())
+        file_system, path = filesystem("file"), str(Path(address).absolute())
     reader = READERS.get(suffix_of(address))
     if reader is None or os.path.isdir(address):  # noqa: PTH112 (it may be a URL)
-        yield from _saved_rows(store, path.rstrip("/"), address)
+        yield from _saved_rows(file_system, path.rstrip("/"), address)
         return
     # A web server need not serve ranges, so its file is streamed.
     streamed = {"block_size": 0} if address.startswith("http") and reader is not READERS[".parquet"] else {}
     try:
-        file = store.open(path, compression=infer_compression(_without_query(address)), **streamed)
+        file = file_system.open(path, compression=infer_compression(_without_query(address)), **streamed)
     except FileNotFoundError as error:
-        raise _absent(address, error.__cause__) from None
+        raise _not_found(address, error.__cause__) from None
     with file:
         yield from reader(file, address)
 
 
-def _saved_rows(store: Any, folder: str, address: str) -> Iterator[Row]:
-    if store.isfile(f"{folder}/state.json"):
-        shards = json.loads(store.cat_file(f"{folder}/state.json"))["_data_files"]
+def _saved_rows(file_system: Any, folder: str, address: str) -> Iterator[Row]:
+    """Yield the rows of a folder that `save_to_disk` wrote, or say why the address holds no rows."""
+    if file_system.isfile(f"{folder}/state.json"):
+        shards = json.loads(file_system.cat_file(f"{folder}/state.json"))["_data_files"]
         rows = (
             values
             for shard in shards
-            for values in read_arrow(store.cat_file(posixpath.join(folder, shard["filename"])))
+            for values in read_arrow(file_system.cat_file(posixpath.join(folder, shard["filename"])))
         )
-        yield from (Row(f"row {number}", values) for number, values in enumerate(rows, start=1))
-    elif store.isfile(f"{folder}/dataset_dict.json"):
-        splits = json.loads(store.cat_file(f"{folder}/dataset_dict.json"))["splits"]
+        yield from numbered_rows(rows)
+    elif file_system.isfile(f"{folder}/dataset_dict.json"):
+        splits = json.loads(file_system.cat_file(f"{folder}/dataset_dict.json"))["splits"]
         if len(splits) > 1:
             raise UsageError(
                 f"{address} holds the splits {', '.join(splits)}. Name one, as in {address}/{splits[0]}."
             )
-        yield from _saved_rows(store, f"{folder}/{splits[0]}", address)
+        yield from _saved_rows(file_system, f"{folder}/{splits[0]}", address)
     elif Path(address).is_dir():
         inside = ", ".join(_data_files(Path(address))[:5])
         raise UsageError(f"{address} is a folder. Name a file" + (f" in it: {inside}." if inside else "."))
-    elif store.exists(folder):
+    elif file_system.exists(folder):
         raise UsageError(f"{address} is not a supported type of file. Save it as {_SUPPORTED}.")
     else:
-        raise _absent(address)
+        raise _not_found(address)
 
 
-def _absent(address: str, cause: BaseException | None = None) -> UsageError:
+def _not_found(address: str, cause: BaseException | None = None) -> UsageError:
     if "://" in address:
         return UsageError(f"{address} was not found{f' ({cause})' if cause else ''}. Check the address.")
     path = Path(address)

@@ -5,14 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benchmarks.data.checks.faults import questions_as_claims
-from benchmarks.data.likelihood import form_of, read_options
+from benchmarks.data.checks.findings import questions_as_claims
+from benchmarks.data.likelihood import likelihood_form, read_options, read_sentinel
 from benchmarks.data.problems import collector_paused, first_problems, read_problems, read_source
 from benchmarks.data.replies import with_replies
-from benchmarks.data.sentinel import read_sentinel
 from cluster.jobs.legacy_runs import legacy_notes, prompt_rules, version_entry, with_original_rules
 from cluster.jobs.prompt_inheritance import GRADERS_KEY, TrainingTask, common_graders
-from cluster.recipes.evaluation import BenchmarkSource
+from cluster.recipes.evaluation import BenchmarkConfig
 from cluster.recipes.rewards import check_grader_weight
 from cluster.recipes.schema import Recipe
 from rewards.custom.user_code import RewardError, UserFunction
@@ -76,7 +75,7 @@ class Inputs:
     def data_notes(self) -> list[str]:
         """Return what `data check` would find, as warnings. Long prompts are counted with the tokenizer."""
         from benchmarks.data.checks.overlap import find_overlap
-        from benchmarks.data.checks.training import training_notes
+        from benchmarks.data.checks.report import training_notes
 
         as_read = [replace(problem, group=problem.group.partition(":")[2]) for problem in self.train]
         measured = dict(self.benchmarks)
@@ -238,12 +237,12 @@ def read_benchmarks(recipe: Recipe, section: str = "eval") -> dict[str, list[Pro
     }
 
 
-def read_benchmark(key: str, source: BenchmarkSource, recipe: Recipe) -> list[Problem]:
+def read_benchmark(key: str, source: BenchmarkConfig, recipe: Recipe) -> list[Problem]:
     """Return one benchmark's problems, up to its limit. `key` is its place in the recipe, for messages."""
     columns = recipe.data.columns if source.columns is None else source.columns
     rules = prompt_rules(recipe)
     with naming_key(key):
-        form = form_of(source.data) if source.likelihood == "auto" else source.likelihood
+        form = likelihood_form(source.data) if source.likelihood == "auto" else source.likelihood
         if form == "sentinel":
             problems = read_sentinel(source.data)
         elif form:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import ClassVar, TypeVar
 
 from benchmarks.generated import GENERATED, generate
-from cluster.recipes.prompting import Prompting
+from cluster.recipes.data import PromptConfig
 from cluster.recipes.schema import Recipe
 from sampling.records.prompt_style import CURRENT_RULES, PromptRules
 from sampling.run.directory import RunDirectory
@@ -34,7 +34,7 @@ _VERSION_KEY, _VERSION = "prompt.version", "2"
 AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
 
 
-class _LegacyPrompting(Prompting):
+class _LegacyPrompting(PromptConfig):
     """Marks a recipe's `prompt` section as one under 0.1.0's rules. Copies keep the mark; files do not."""
 
     VERSION: ClassVar[int] = 1

@@ -11,10 +11,11 @@ from pathlib import Path
 
 from benchmarks.data.sources import is_built_in
 from cluster.jobs.legacy_runs import guess_training_graders
-from cluster.recipes.evaluation import BenchmarkSource
-from cluster.recipes.prompting import Prompting
-from cluster.recipes.schema import Recipe, Rollout
+from cluster.recipes.data import PromptConfig
+from cluster.recipes.evaluation import BenchmarkConfig
+from cluster.recipes.schema import Recipe
 from cluster.recipes.teaching import TeachRecipe
+from cluster.recipes.training import RolloutConfig
 from sampling.records.problem import Problem
 from sampling.run.directory import RunDirectory
 
@@ -53,13 +54,13 @@ class TrainingTask:
 
         A length limit that was not set for these questions rises to the default, if it is lower.
         """
-        defaults = Prompting()
+        defaults = PromptConfig()
         dropped = {key: getattr(defaults, key) for key in _TASK_KEYS if not self.sets(f"prompt.{key}")}
         limit = recipe.eval.max_new_tokens
         if limit is None or (self._is_new(benchmark) and not self.sets("eval.max_new_tokens")):
             limit = limit or recipe.rollout.max_new_tokens
             if not self.sets("rollout.max_new_tokens"):
-                limit = max(limit, Rollout().max_new_tokens)
+                limit = max(limit, RolloutConfig().max_new_tokens)
         evaluation = recipe.eval.model_copy(update={"max_new_tokens": limit})
         return recipe.model_copy(
             update={"prompt": recipe.prompt.model_copy(update=dropped), "eval": evaluation}
@@ -126,7 +127,7 @@ def task_of_run(recipe_file: Path | None, recipe: Recipe, overridden: Collection
     return TrainingTask(None if graders is None else common_graders(graders), overridden)
 
 
-def _has_own_grader(source: BenchmarkSource) -> bool:
+def _has_own_grader(source: BenchmarkConfig) -> bool:
     return source.grader != "auto" or is_built_in(source.data)
 
 

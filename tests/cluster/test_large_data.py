@@ -11,7 +11,7 @@ from cluster.jobs.inputs import read_inputs
 from cluster.jobs.prompts import training_style
 from cluster.jobs.train.setup import checking_data, prepare
 from cluster.recipes.files import load_recipe
-from rewards.custom import RewardMix
+from rewards.custom.mix import RewardMix
 from rl.schedule import DataOrder
 from sampling.demonstrations import demonstrations
 from sampling.lazy_rows import longest

@@ -1,1 +1,1 @@
-"""What `data check` looks for: faults, imbalance, surface cues and overlap."""
+"""The checks of `data check`, which a training run makes too: faults, imbalance, cues and overlap."""

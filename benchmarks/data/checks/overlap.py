@@ -4,25 +4,31 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
 
-from benchmarks.data.checks.neighbours import LONGEST, Neighbours, find_neighbours
-from benchmarks.data.checks.wording import Wording, wordings
-from benchmarks.data.papers import arxiv_id, title
+from benchmarks.data.checks.near_copies import (
+    MAX_CHARACTERS,
+    Neighbours,
+    NormalizedText,
+    find_neighbours,
+    make_normalizer,
+)
+from benchmarks.data.papers import arxiv_id, paper_title
 from sampling.records.problem import Problem
 
-_MOST_LISTED = 100  # matches of one problem
+_MAX_LISTED = 100  # matches of one problem
+_TEXTS_CACHED = 2**17
 _GRAM = 6
 _ALIKE, _VERY_ALIKE = 0.65, 0.85  # the share of the shorter text's runs of characters that the other has
 _FRAGMENT, _LONG = 25, 100  # characters, spaces and styling aside
-_OWN_SUFFIX = re.compile(r":(?:original|perturbed|pos|neg)$")
+_SIDE_SUFFIX = re.compile(r":(?:original|perturbed|pos|neg)$")
 _ROW_NUMBER = re.compile(r"(?:(?:id|pair|group):)*\d{1,6}(?:\.0)?")
 _COUNTED = re.compile(r"(\D*)(\d{1,9})")
 
 
 @dataclass(frozen=True)
-class Match:
-    """A benchmark's problem, the positions of its matches in the other set, and what they share.
+class OverlapMatch:
+    """A benchmark's problem, the indices of its matches in the other set, and what they share.
 
     `by` lists some of `text`, `near text`, `id` and `title`.
     """
@@ -32,51 +38,90 @@ class Match:
     by: Sequence[str]
 
 
-def find_overlap(problems: Sequence[Problem], benchmarks: Sequence[Sequence[Problem]]) -> list[list[Match]]:
-    """For each benchmark, its problems that `problems` also has, in their order."""
+def find_overlap(
+    problems: Sequence[Problem], benchmarks: Sequence[Sequence[Problem]]
+) -> list[list[OverlapMatch]]:
+    """Return, for each benchmark, those of its problems that `problems` also has, in their order."""
     if not problems or not any(benchmarks):
         return [[] for _ in benchmarks]
-    ours, *each = wordings(problems, *benchmarks)
-    by_text = _positions([text] for text in ours)
-    by_id = _positions(_ids(problem) for problem in problems)
-    by_title = _positions([title(problem)] for problem in problems)
-    distinct, theirs = list(by_text), [text for texts in each for text in texts]
-    our_counters = _counters(problems)
-    counters = [our_counters & _counters(benchmark) for benchmark in benchmarks]
-    numbered = ((number, problem) for number, benchmark in enumerate(benchmarks) for problem in benchmark)
-    matches: list[list[Match]] = [[] for _ in benchmarks]
-    for (number, problem), text, near in zip(
-        numbered, theirs, find_neighbours(theirs, distinct), strict=True
-    ):
-        is_near = _nearness(problem, text, near)
-        others = [distinct[index] for index in near.indices if distinct[index] != text]
-        found = {
-            "text": by_text.get(text, []),
-            "near text": [i for o in others if is_near(problems[by_text[o][0]], o) for i in by_text[o]],
-            "id": [i for name in _ids(problem, counters[number]) for i in by_id.get(name, [])[:_MOST_LISTED]],
-            "title": by_title.get(title(problem), []),
-        }
-        if by := [kind for kind, indices in found.items() if indices]:
-            indices = dict.fromkeys(i for own in found.values() for i in own[:_MOST_LISTED])
-            matches[number].append(Match(problem, list(indices)[:_MOST_LISTED], by))
+    wanted = [problem for benchmark in benchmarks for problem in benchmark]
+    text_matches = _text_matches(problems, wanted, make_normalizer(problems, *benchmarks))
+    by_id = _positions(problems, wanted, _ids)
+    by_title = _positions(problems, wanted, _titles)
+    training_counters = _counters(problems)
+    matches: list[list[OverlapMatch]] = []
+    for benchmark in benchmarks:
+        counters = training_counters & _counters(benchmark)
+        matches.append([])
+        for problem in benchmark:
+            same, near = next(text_matches)
+            found = {
+                "text": same,
+                "near text": near,
+                "id": [index for name in _ids(problem, counters) for index in by_id[name][:_MAX_LISTED]],
+                "title": [index for title in _titles(problem) for index in by_title[title][:_MAX_LISTED]],
+            }
+            if by := [kind for kind, indices in found.items() if indices]:
+                listed = dict.fromkeys(index for indices in found.values() for index in indices[:_MAX_LISTED])
+                matches[-1].append(OverlapMatch(problem, list(listed)[:_MAX_LISTED], by))
     return matches
 
 
-def _positions(keys: Iterable[Iterable[Any]]) -> dict[Any, list[int]]:
-    positions: dict[Any, list[int]] = {}
-    for index, own in enumerate(keys):
-        for key in own:
-            if key is not None:
-                positions.setdefault(key, []).append(index)
+def _text_matches(
+    problems: Sequence[Problem], wanted: Sequence[Problem], normalize: Callable[[Problem], NormalizedText]
+) -> Iterator[tuple[list[int], list[int]]]:
+    """Yield, for each wanted problem, the indices of the `problems` with its text, and of its near copies."""
+    text_at = lru_cache(_TEXTS_CACHED)(lambda index: normalize(problems[index]))
+    by_digest: dict[bytes, list[int]] = {}
+    for_text: list[list[int]] = []  # the same lists, in the order of `distinct_texts`
+
+    def distinct_texts() -> Iterator[NormalizedText]:
+        for index in range(len(problems)):
+            text = text_at(index)
+            copies = by_digest.setdefault(text.digest(), [])
+            copies.append(index)
+            if len(copies) == 1:
+                for_text.append(copies)
+                yield text
+
+    texts = [normalize(problem) for problem in wanted]
+    for problem, text, neighbours in zip(
+        wanted, texts, find_neighbours(texts, distinct_texts()), strict=True
+    ):
+        same, near = by_digest.get(text.digest(), []), []
+        is_near = _near_copy_test(problem, text, neighbours)
+        for copies in (for_text[index] for index in neighbours.indices):
+            if copies is not same and is_near(problems[copies[0]], text_at(copies[0])):
+                near += copies
+        yield same, near
+
+
+def _positions(
+    problems: Sequence[Problem], wanted: Sequence[Problem], keys_of: Callable[[Problem], Iterable[str]]
+) -> dict[str, list[int]]:
+    """Return, for each key of a wanted problem, the indices of the `problems` that have it."""
+    positions: dict[str, list[int]] = {key: [] for problem in wanted for key in keys_of(problem)}
+    for index, problem in enumerate(problems if positions else ()):
+        for key in keys_of(problem):
+            if key in positions:
+                positions[key].append(index)
     return positions
 
 
+def _titles(problem: Problem) -> list[str]:
+    title = paper_title(problem)
+    return [title] if title else []
+
+
 def _labels(problem: Problem) -> set[str]:
-    return {_OWN_SUFFIX.sub("", problem.id), problem.group}
+    return {_SIDE_SUFFIX.sub("", problem.id), problem.group}
 
 
 def _ids(problem: Problem, counters: Collection[str] = ()) -> Iterator[str]:
-    """Those of its labels that say where it came from. Unrelated files share such ids as 7 and q7."""
+    """Yield those of a problem's labels that say where it came from.
+
+    Unrelated files share ids such as 7, and such as q7 if `q` is one of `counters`.
+    """
     if paper := arxiv_id(problem):
         yield f"arXiv:{paper}"
     for label in sorted(_labels(problem)):
@@ -86,32 +131,39 @@ def _ids(problem: Problem, counters: Collection[str] = ()) -> Iterator[str]:
 
 
 def _counters(problems: Sequence[Problem]) -> set[str]:
-    """The stems of labels that only count the rows, such as `q` for q1, q2, q3 and so on."""
+    """Return the stems of labels that only count the rows, such as `q` for q1, q2, q3 and so on."""
     numbers: dict[str, set[int]] = {}
     for problem in problems:
         for label in _labels(problem):
             if counted := _COUNTED.fullmatch(label):
                 numbers.setdefault(counted[1], set()).add(int(counted[2]))
-    return {s for s, own in numbers.items() if len(own) > 1 and min(own) <= 1 and max(own) <= len(own)}
+    return {
+        stem for stem, seen in numbers.items() if len(seen) > 1 and min(seen) <= 1 and max(seen) <= len(seen)
+    }
 
 
-def _nearness(problem: Problem, text: Wording, near: Neighbours) -> Callable[[Problem, Wording], bool]:
-    """Whether another problem is a near copy of this one. The less its words say, the more must agree."""
+def _near_copy_test(
+    problem: Problem, text: NormalizedText, near: Neighbours
+) -> Callable[[Problem, NormalizedText], bool]:
+    """Return a test of whether another problem is a near copy of this one.
+
+    The less that its words say, the more else must agree.
+    """
     grams = _grams(text) if near.indices else set()
 
-    def is_near(other: Problem, wording: Wording) -> bool:
-        short, long = sorted((text, wording), key=lambda own: len(own.letters))
+    def is_near(other: Problem, other_text: NormalizedText) -> bool:
+        short, long = sorted((text, other_text), key=lambda side: len(side.letters))
         same_gold = _same_gold(problem, other)
-        if near.templated and (text.numbers != wording.numbers or same_gold is False):
+        if near.templated and (text.numbers != other_text.numbers or same_gold is False):
             return False
         if len(short.letters) < _FRAGMENT:
             return False
-        own = _grams(wording)
-        alike = len(grams & own) / min(len(grams), len(own))
+        other_grams = _grams(other_text)
+        alike = len(grams & other_grams) / min(len(grams), len(other_grams))
         if near.templated:
             return short.letters in long.letters or (alike >= _VERY_ALIKE and not near.usual_numbers)
         is_long = len(short.letters) >= _LONG
-        if not _within(*sorted((text.numbers, wording.numbers), key=len)):
+        if not _is_subsequence(*sorted((text.numbers, other_text.numbers), key=len)):
             changed = (Counter(short.numbers) - Counter(long.numbers)).total()
             return is_long and alike >= _VERY_ALIKE and changed <= 1
         if same_gold is False:
@@ -121,18 +173,18 @@ def _nearness(problem: Problem, text: Wording, near: Neighbours) -> Callable[[Pr
     return is_near
 
 
-def _grams(text: Wording) -> set[bytes]:
-    letters = text.letters[:LONGEST]
+def _grams(text: NormalizedText) -> set[bytes]:
+    letters = text.letters[:MAX_CHARACTERS]
     return {letters[start : start + _GRAM] for start in range(len(letters) - _GRAM + 1)}
 
 
-def _within(some: Sequence[str], numbers: Sequence[str]) -> bool:
+def _is_subsequence(some: Sequence[str], numbers: Sequence[str]) -> bool:
     rest = iter(numbers)
     return all(number in rest for number in some)
 
 
 def _same_gold(a: Problem, b: Problem) -> bool | None:
-    """None where the golds say nothing, as verdicts and options' letters do not."""
+    """Whether two golds are written alike, or None if they say nothing, as verdicts and letters do not."""
     if a.gold is None or b.gold is None or {a.grader, b.grader} & {"verdict", "choice"}:
         return None
     first, second = (

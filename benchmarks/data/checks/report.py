@@ -1,4 +1,4 @@
-"""Running every check, and saying what they found."""
+"""Running every check of some data, for `data check` and for a training run, and saying what they found."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -6,24 +6,35 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from benchmarks.data.checks import faults
 from benchmarks.data.checks.cues import Cues, score_cues
-from benchmarks.data.checks.faults import Finding, counted
-from benchmarks.data.checks.golds import doubtful_golds
+from benchmarks.data.checks.findings import (
+    DataFinding,
+    ambiguous_golds,
+    counted,
+    doubtful_golds,
+    duplicate_prompts,
+    gold_counts,
+    imbalance,
+    overlong_prompts,
+    questions_as_claims,
+    two_labels,
+)
+from benchmarks.data.checks.near_copies import question_text
 from benchmarks.data.checks.overlap import find_overlap
-from benchmarks.data.checks.wording import prompt_text
 from benchmarks.data.problems import LoadedProblems, read_source
-from benchmarks.data.sources import Source
+from benchmarks.data.sources import DataSource
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
 
 _DETAILS_SHOWN = 5
-_CHARACTERS_A_TOKEN = 4  # generous for mathematics, so that an estimate seldom raises a false alarm
+_BYTES_PER_TOKEN = 4  # generous for mathematics, so that an estimate seldom raises a false alarm
+
+_MAX_CLAIMS_IN_TRAINING = 4000  # enough to see any cue that is worth a warning
 
 
 @dataclass(frozen=True)
-class Summary:
-    """What one source holds."""
+class SourceSummary:
+    """What one checked source holds. `balance` counts its verdicts and the labels of its right options."""
 
     source: str
     layout: str
@@ -49,37 +60,41 @@ class Overlap:
 
 @dataclass(frozen=True)
 class Check:
-    """All that was found. `against` counts the problems of each source that was compared."""
+    """Everything that `check_data` found, which prints as the command's output.
 
-    sources: Sequence[Summary]
+    `against` counts the problems of each source that was compared.
+    """
+
+    sources: Sequence[SourceSummary]
     against: Mapping[str, int]
-    faults: Sequence[Finding]
-    warnings: Sequence[Finding]
+    faults: Sequence[DataFinding]
+    warnings: Sequence[DataFinding]
     overlap: Sequence[Overlap]
 
     @property
     def ok(self) -> bool:
+        """Whether there are no faults and no overlap. Warnings do not count."""
         return not (self.faults or self.overlap)
 
     def as_dict(self) -> dict[str, Any]:
+        """Return the result as `data check --json` prints it."""
         return {"format": 1, "ok": self.ok, **asdict(self)}
 
     def __str__(self) -> str:
         lines = [line for summary in self.sources for line in _described(summary)]
-        lines += [f"\nFault: {with_details(finding)}" for finding in self.faults] or ["\nNo faults."]
-        lines += [f"\nWarning: {with_details(finding)}" for finding in self.warnings]
+        lines += [f"\nFault: {_with_details(finding)}" for finding in self.faults] or ["\nNo faults."]
+        lines += [f"\nWarning: {_with_details(finding)}" for finding in self.warnings]
         for source, total in self.against.items():
-            found = [_overlap_line(own) for own in self.overlap if own.against == source]
+            found = [_overlap_line(overlap) for overlap in self.overlap if overlap.against == source]
             message = f"Overlap: {len(found):,} of the {total:,} problems of {source}."
-            lines.append(
-                "\n" + (with_details(Finding("", message, found)) if found else f"No overlap with {source}.")
-            )
+            text = _with_details(DataFinding("", message, found)) if found else f"No overlap with {source}."
+            lines.append(f"\n{text}")
         return "\n".join(lines)
 
 
 def check_data(
-    *sources: Source,
-    against: Sequence[Source] = (),
+    *sources: DataSource,
+    against: Sequence[DataSource] = (),
     grader: str = "auto",
     columns: Mapping[str, str] | None = None,
     against_columns: Mapping[str, str] | None = None,
@@ -87,32 +102,33 @@ def check_data(
     count_tokens: Callable[[Sequence[Problem]], list[int]] | None = None,
     prefix: str = "",
 ) -> Check:
-    """Checks sources that would be trained on together, and compares them with those `against`.
+    """Check sources that would be trained on together, and compare them with those `against`.
 
-    Those need no golds, and are read with `columns` where they have them, or with `against_columns`.
-    Without `count_tokens`, lengths are estimated. The other arguments are as for `read_problems`.
+    Those need no golds, and are read with `columns` where they have them, or with `against_columns`. Without
+    `count_tokens`, lengths are estimated. The other arguments are as for `read_problems`.
     """
-    readings = [read_source(source, grader, columns, split="train", prefix=prefix) for source in sources]
-    others = [_benchmark(source, columns, against_columns, prefix) for source in against]
-    problems = [problem for reading in readings for problem in reading.problems]
-    origins = [(reading.source, row.place) for reading in readings for row in reading.rows]
-    places = [f"{source}, {place}" if len(readings) > 1 else place for source, place in origins]
-    summaries = [_summary(reading) for reading in readings]
-    found: list[Finding] = []
-    warnings: list[Finding] = []
-    for reading, summary in zip(readings, summaries, strict=True):
-        found += _row_faults(reading)
-        if questions := faults.questions_as_claims(reading):
-            (found if questions[1] else warnings).append(questions[0])
-        warnings += doubtful_golds(reading)
-        warnings += faults.two_labels(reading.source, reading.problems)
-        warnings += [*faults.imbalance(reading.source, reading.problems), *cue(reading.source, summary.cues)]
+    checked = [read_source(source, grader, columns, split="train", prefix=prefix) for source in sources]
+    others = [_read_against(source, columns, against_columns, prefix) for source in against]
+    problems = [problem for loaded in checked for problem in loaded.problems]
+    origins = [(loaded.source, row.place) for loaded in checked for row in loaded.rows]
+    places = [f"{source}, {place}" if len(checked) > 1 else place for source, place in origins]
+    summaries = [_summary(loaded) for loaded in checked]
+    faults: list[DataFinding] = []
+    warnings: list[DataFinding] = []
+    for loaded, summary in zip(checked, summaries, strict=True):
+        faults += _row_faults(loaded)
+        if questions := questions_as_claims(loaded):
+            finding, too_many = questions
+            (faults if too_many else warnings).append(finding)
+        warnings += doubtful_golds(loaded)
+        warnings += two_labels(loaded.source, loaded.problems)
+        warnings += [*imbalance(loaded.source, loaded.problems), *_cue_findings(loaded.source, summary.cues)]
     for other in (other for other in others if other.unusable):
         message = f"{counted(len(other.unusable), 'row')} of {other.source} could not be read or compared."
-        (warnings if other.problems else found).append(Finding("not compared", message, other.unusable))
+        (warnings if other.problems else faults).append(DataFinding("not compared", message, other.unusable))
     tokens = (count_tokens or _estimated_tokens)(problems) if problems else []
-    found += faults.repeats(problems, places)
-    found += faults.overlong(places, tokens, max_prompt_tokens, exact=count_tokens is not None)
+    faults += duplicate_prompts(problems, places)
+    faults += overlong_prompts(places, tokens, max_prompt_tokens, exact=count_tokens is not None)
     overlap = [
         Overlap(
             other.source,
@@ -120,15 +136,19 @@ def check_data(
             match.by,
             [{"source": origins[i][0], "place": origins[i][1], "id": problems[i].id} for i in match.indices],
         )
-        for other, matches in zip(others, find_overlap(problems, [o.problems for o in others]), strict=True)
+        for other, matches in zip(
+            others, find_overlap(problems, [other.problems for other in others]), strict=True
+        )
         for match in matches
     ]
-    return Check(summaries, {other.source: len(other.problems) for other in others}, found, warnings, overlap)
+    return Check(
+        summaries, {other.source: len(other.problems) for other in others}, faults, warnings, overlap
+    )
 
 
-def cue(name: str, cues: Cues | None) -> Iterator[Finding]:
+def _cue_findings(name: str, cues: Cues | None) -> Iterator[DataFinding]:
     if cues and cues.found:
-        yield Finding(
+        yield DataFinding(
             "cue",
             f"{name} has a surface cue: words alone tell true from false {cues.score:.0%} of the time, so a "
             "model can learn that in place of the subject. Word true and false claims alike.",
@@ -136,7 +156,7 @@ def cue(name: str, cues: Cues | None) -> Iterator[Finding]:
         )
 
 
-def with_details(finding: Finding) -> str:
+def _with_details(finding: DataFinding) -> str:
     shown = finding.details if finding.kind == "cue" else finding.details[:_DETAILS_SHOWN]
     lines = [finding.message, *(line if len(line) < 400 else f"{line[:400]}…" for line in shown)]
     if more := len(finding.details) - len(shown):
@@ -144,46 +164,50 @@ def with_details(finding: Finding) -> str:
     return "\n  ".join(lines)
 
 
-def _benchmark(
-    source: Source, shared: Mapping[str, str] | None, own: Mapping[str, str] | None, prefix: str
+def _read_against(
+    source: DataSource,
+    columns: Mapping[str, str] | None,
+    against_columns: Mapping[str, str] | None,
+    prefix: str,
 ) -> LoadedProblems:
-    if shared and not own:
+    """Read a source to compare with, by its own columns if given, or else by the others' if they fit."""
+    if columns and not against_columns:
         with suppress(UsageError):
-            return read_source(source, columns=shared, need_gold=False)
+            return read_source(source, columns=columns, need_gold=False)
     return read_source(
-        source, columns=own, need_gold=False, prefix=f"{prefix}against{'-' if prefix else '_'}"
+        source, columns=against_columns, need_gold=False, prefix=f"{prefix}against{'-' if prefix else '_'}"
     )
 
 
-def _row_faults(reading: LoadedProblems) -> Iterator[Finding]:
-    if reading.unusable:
-        yield Finding("unusable", f"{counted(len(reading.unusable), 'unusable row')}.", reading.unusable)
-    if reading.mislabelled:
-        message = f"{counted(len(reading.mislabelled), 'duplicate id')} or wrong pair."
-        yield Finding("label", message, reading.mislabelled)
+def _row_faults(loaded: LoadedProblems) -> Iterator[DataFinding]:
+    if loaded.unusable:
+        yield DataFinding("unusable", f"{counted(len(loaded.unusable), 'unusable row')}.", loaded.unusable)
+    if loaded.mislabelled:
+        message = f"{counted(len(loaded.mislabelled), 'duplicate id')} or wrong pair."
+        yield DataFinding("label", message, loaded.mislabelled)
 
 
 def _estimated_tokens(problems: Sequence[Problem]) -> list[int]:
-    return [len(prompt_text(problem).encode()) // _CHARACTERS_A_TOKEN for problem in problems]
+    return [len(question_text(problem).encode()) // _BYTES_PER_TOKEN for problem in problems]
 
 
-def _summary(reading: LoadedProblems) -> Summary:
-    problems = reading.problems
-    return Summary(
-        reading.source,
-        reading.layout.name,
-        dict(reading.layout.columns),
-        reading.row_count,
+def _summary(loaded: LoadedProblems) -> SourceSummary:
+    problems = loaded.problems
+    return SourceSummary(
+        loaded.source,
+        loaded.layout.name,
+        dict(loaded.layout.columns),
+        loaded.row_count,
         len(problems),
         len({problem.group for problem in problems}),
         len({problem.pair for problem in problems} - {None}),
         dict(Counter(problem.grader for problem in problems)),
-        faults.balance(problems),
+        gold_counts(problems),
         score_cues(problems),
     )
 
 
-def _described(summary: Summary) -> Iterator[str]:
+def _described(summary: SourceSummary) -> Iterator[str]:
     def listed(counts: Mapping[str, int]) -> str:
         return ", ".join(f"{name} {count:,}" for name, count in counts.items())
 
@@ -206,3 +230,25 @@ def _overlap_line(overlap: Overlap) -> str:
     first, *rest = overlap.matches
     more = f" and {len(rest)} more" if rest else ""
     return f"id {overlap.id} matches {first['source']}, {first['place']}{more}, by {' and '.join(overlap.by)}"
+
+
+def training_notes(train: Sequence[Problem], benchmarks: Mapping[str, Sequence[Problem]]) -> list[str]:
+    """Return a warning of one line for each finding in a run's training problems, and for each overlap."""
+    places = [f"id {problem.id}" for problem in train]
+    notes = [
+        f"data.train has {finding.message} The first: {finding.details[0][:200]}. `data check` lists them."
+        for check in (duplicate_prompts, ambiguous_golds)
+        for finding in check(train, places)
+    ]
+    notes += [finding.message for check in (two_labels, imbalance) for finding in check("data.train", train)]
+    for finding in _cue_findings("data.train", score_cues(train, _MAX_CLAIMS_IN_TRAINING)):
+        notes.append(f"{finding.message} For example, {finding.details[0]}.")
+    overlaps = find_overlap(train, list(benchmarks.values()))
+    for (name, problems), shared in zip(benchmarks.items(), overlaps, strict=True):
+        if shared:
+            notes.append(
+                f"{name}: {len(shared)} of its {len(problems)} problems are also in data.train (the first "
+                f"has id {shared[0].problem.id}), so its figures overstate what was learned. Remove them "
+                "from one side. `data check --against` lists them."
+            )
+    return notes

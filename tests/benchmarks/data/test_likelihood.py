@@ -5,10 +5,9 @@ from collections import Counter
 
 import pytest
 
-from benchmarks.data.likelihood import form_of, read_options
+from benchmarks.data.likelihood import likelihood_form, read_options, read_sentinel
 from benchmarks.data.rows import read_rows
-from benchmarks.data.sentinel import read_sentinel
-from benchmarks.data.writing import write_rows
+from benchmarks.data.writers import write_rows
 from cluster.jobs.inputs import read_benchmarks
 from cluster.recipes.files import load_recipe
 from sampling.records.errors import UsageError
@@ -99,4 +98,4 @@ def test_what_cannot_be_scored_by_likelihood_is_refused_with_its_key(tmp_path, r
 
 def test_only_the_names_of_likelihood_benchmarks_are_scored_that_way_unasked():
     names = ["arc-easy", "mmlu:validation", "sentinel", "gsm8k", "cais/mmlu:all", "./mmlu.jsonl"]
-    assert list(map(form_of, names)) == ["arc", "mmlu", "sentinel", None, None, None]
+    assert list(map(likelihood_form, names)) == ["arc", "mmlu", "sentinel", None, None, None]

@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 
 from benchmarks.data import read_problems
-from benchmarks.data.hub import NAMED
-from benchmarks.data.sources import is_local, short_name
-from benchmarks.data.writing import write_rows
+from benchmarks.data.sources import HUB_SHORT_NAMES, is_local, short_name
+from benchmarks.data.writers import write_rows
 from benchmarks.generated import generate
 from sampling.records.errors import UsageError
 
@@ -84,7 +83,7 @@ def publish(tmp_path, monkeypatch):
     return publish
 
 
-@pytest.mark.parametrize("name", sorted(NAMED.keys() - {"gpqa-diamond"}))
+@pytest.mark.parametrize("name", sorted(HUB_SHORT_NAMES.keys() - {"gpqa-diamond"}))
 def test_a_named_set_loads_from_a_copy_of_its_layout(publish, name):
     repository, config, split, row, expected = COPIES[name]
     publish(repository, config, **{split: [row]})

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.data.rows import read_rows
-from benchmarks.data.writing import write_rows
+from benchmarks.data.writers import write_rows
 from sampling.records.errors import UsageError
 from sampling.records.problem import Message
 

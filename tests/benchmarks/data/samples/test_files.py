@@ -132,3 +132,9 @@ def test_regrading_completions_that_have_no_box_says_why_they_became_wrong(read,
     file = saved([{"problem_id": 1, "gold": "2", "completion": "#### 2", "correct": own} for own in (1, 0)])
     assert "no answer in 1 of the samples that were right before" in read(file, regrade=True).notes
     assert all(read(file, regrade=True, grader="word").correct)
+
+
+def test_columns_are_found_as_those_of_problems_are(saved, read):
+    row = {"problemId": "p", "Correct": True, "_step": 7}
+    assert (read(saved([row])).problem_id, read(saved([row])).checkpoint) == (["p"], ["model"])
+    assert read(saved([row | {"Problem ID": "q"}])).problem_id == ["q"]

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.data.formats import READERS
-from benchmarks.data.writing import write_rows
+from benchmarks.data.writers import write_rows
 from sampling.records.errors import UsageError
 
 VALUES = st.recursive(
@@ -47,7 +47,7 @@ def test_lines_longer_than_a_chunk_stay_whole():
 
 
 def test_a_parquet_column_gets_the_type_that_fits_all_its_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr("benchmarks.data.writing._BATCH_BYTES", 1)
+    monkeypatch.setattr("benchmarks.data.writers._BATCH_BYTES", 1)
     rows = [
         {"wider": 1, "mixed": 1, "huge": 2**60 + 1, "object": {}, "list": []},
         {"wider": 0.5, "mixed": "x", "huge": 0.5, "object": {"a": 1}, "list": [1], "late": True},

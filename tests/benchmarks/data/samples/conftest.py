@@ -3,9 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks.samples.grading import Grading
-from benchmarks.samples.inputs import read_samples
-from benchmarks.samples.texts import fetch_texts
+from benchmarks.data.samples.grades import GradingOptions
+from benchmarks.data.samples.runs import load_samples
+from benchmarks.data.samples.texts import fetch_texts
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def saved(tmp_path):
 @pytest.fixture
 def read(tmp_path_factory):
     def read(*paths, **grading):
-        samples = read_samples(paths, Grading(**grading), tmp_path_factory.mktemp("texts"))
+        samples = load_samples(paths, GradingOptions(**grading), tmp_path_factory.mktemp("texts"))
         return SimpleNamespace(
             **samples.table.to_pydict(),
             runs=samples.runs,

@@ -5,7 +5,7 @@ import pytest
 
 from sampling.records.errors import UsageError
 
-FORMAT_1 = Path(__file__).parents[2] / "sampling" / "records" / "format-1"
+FORMAT_1 = Path(__file__).parents[3] / "sampling" / "records" / "format-1"
 ROW = {"problem_id": "p", "correct": True}
 
 

@@ -1,8 +1,9 @@
 import pytest
 
 from benchmarks.data import check_data
-from benchmarks.data.checks.training import training_notes
+from benchmarks.data.checks.report import training_notes
 from benchmarks.data.problems import read_problems
+from sampling.records.prompt_style import PromptRules
 
 
 def rows(column, values):
@@ -68,4 +69,7 @@ def test_a_gold_with_two_readings_is_named_with_the_one_that_is_taken(save, gold
 
 def test_an_older_run_keeps_the_golds_that_it_began_with(save):
     file = save(rows("solution", [r"\boxed{2} and \boxed{3}", "proof"]))
-    assert [problem.gold for problem in read_problems(file, parts=False)] == ["3", "proof"]
+    assert [problem.gold for problem in read_problems(file, rules=PromptRules(strict_golds=False))] == [
+        "3",
+        "proof",
+    ]

@@ -2,8 +2,8 @@ import pytest
 
 from benchmarks.data import read_problems, split_problems
 from benchmarks.data.problems import read_source
-from benchmarks.data.splitting import write_split
-from benchmarks.data.writing import write_rows
+from benchmarks.data.split import write_split
+from benchmarks.data.writers import write_rows
 from benchmarks.generated import generate
 from sampling.records.errors import UsageError
 

@@ -1,1 +1,0 @@
-"""Reading the samples table from runs, samples files and other tools' outputs."""
