@@ -34,10 +34,10 @@ def plan(
 
     loaded = load_recipe(recipe, overrides)
 
-    from cluster.launch.plan import job
+    from cluster.jobs.plan import plan_recipe
     from cluster.launch.plan.machines import find_machines
 
-    verdict = job.plan(loaded, find_machines(gpus, gpu_memory))
+    verdict = plan_recipe(loaded, find_machines(gpus, gpu_memory))
     print(dumps(verdict.as_json(), indent=2) if json else verdict.as_text())
     if not verdict.fits:
         sys.exit(1)

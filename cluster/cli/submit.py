@@ -28,9 +28,9 @@ def submit(
     """
     from cluster.cli import app
     from cluster.launch.submit.command import cluster_command
-    from cluster.launch.submit.job import check_address, run_job
+    from cluster.launch.submit.job import check_address, submit_job
     from cluster.launch.submit.uploads import Uploads
 
     check_address(address)
     uploads = Uploads(shared or ())
-    sys.exit(run_job(address, cluster_command(app, command, uploads), uploads, detach))
+    sys.exit(submit_job(address, cluster_command(app, command, uploads), uploads, detach))

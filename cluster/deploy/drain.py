@@ -1,4 +1,4 @@
-"""Kubernetes' preStop hook: has the run save, and keeps this pod alive until it has.
+"""Kubernetes' preStop hook: tell the training run to save, and keep this pod alive until it has.
 
 Kubernetes signals only `ray start`, never the job. `ray job stop` would not do either, as KubeRay retries a
 job that failed and not one that was stopped.
@@ -12,39 +12,44 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-# The titles of the processes that a run cannot save without.
-NEEDED = ("JobSupervisor", "LearnerRank", "RolloutWorker")
+# The actors that a run cannot save without. Ray puts an actor's class in the title of its process.
+ESSENTIAL_ACTORS = ("JobSupervisor", "LearnerRank", "RolloutWorker")
 
 
-def _is_needed() -> bool:
+def _hosts_essential_actor() -> bool:
+    """Return whether a process in this pod is one of `ESSENTIAL_ACTORS`."""
     for file in Path("/proc").glob("[0-9]*/cmdline"):
         with suppress(OSError):
-            if file.read_text(errors="replace").startswith(tuple(f"ray::{name}" for name in NEEDED)):
+            if file.read_text(errors="replace").startswith(
+                tuple(f"ray::{name}" for name in ESSENTIAL_ACTORS)
+            ):
                 return True
     return False
 
 
 def _signal_once(pid: int) -> None:
-    """Every pod that is ending asks, and a second signal would interrupt the save."""
+    """Send SIGTERM to a driver, unless another pod has. A second signal would interrupt the save."""
     with suppress(FileExistsError, ProcessLookupError):
         Path(tempfile.gettempdir(), f"retainrl-drained-{pid}").touch(exist_ok=False)
         os.kill(pid, signal.SIGTERM)
 
 
-def _signal_runs() -> None:
+def _signal_drivers() -> None:
+    """Signal the driver of each training run, through a Ray task on the driver's node."""
     import ray
-    from ray._private.state import jobs
+
+    from actors.ray_internals import running_jobs
 
     ray.init("auto", logging_level="error")
-    for job in jobs():
-        if not job["IsDead"] and "train" in job["Entrypoint"].split():
+    for job in running_jobs():
+        if "train" in job["Entrypoint"].split():
             beside_driver = {f"node:{job['DriverIPAddress']}": 0.001}
             task = ray.remote(_signal_once).options(num_cpus=0, resources=beside_driver)
             ray.get(task.remote(job["DriverPid"]))
 
 
-if __name__ == "__main__" and _is_needed():
+if __name__ == "__main__" and _hosts_essential_actor():
     # A worker may no longer find the head, whose own hook then sends the signal.
-    threading.Thread(target=_signal_runs, daemon=True).start()
-    while _is_needed():
+    threading.Thread(target=_signal_drivers, daemon=True).start()
+    while _hosts_essential_actor():
         time.sleep(1)

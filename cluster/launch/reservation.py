@@ -1,4 +1,4 @@
-"""Holding bundles in a placement group, and finding out which node and GPUs each one got."""
+"""Looking at the Ray cluster's nodes, reserving a placement's bundles on them, and waiting for that."""
 
 import logging
 import time
@@ -7,21 +7,62 @@ from collections.abc import Sequence
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from cluster.launch.nodes import Node, counted, describe_gpus
+from actors.ray_internals import free_resources_by_node, has_autoscaler
+from cluster.launch.placement import ClusterNode, counted, describe_gpus
+from cluster.recipes.schema import ClusterConfig
 from sampling.records.errors import UsageError
 
 _log = logging.getLogger(__name__)
 
 # On CPUs a bundle is only a token reservation, since its actors take turns at the node's cores.
 _TOKEN_CPUS = 0.1
-_LOOK_SECONDS, _REMINDER_SECONDS = 2, 20
+_POLL_SECONDS, _REMINDER_SECONDS = 2, 20
+# A job that cannot start should fail within a minute, but a new node takes many minutes to boot.
+_TIMEOUT_SECONDS, _AUTOSCALING_TIMEOUT_SECONDS = 45, 900
+
+
+def survey_nodes(cluster: ClusterConfig) -> list[ClusterNode]:
+    """Return the live nodes. They show no GPUs if the recipe may not use them."""
+    nodes = _live_nodes()
+    if not (any(node.gpus for node in nodes) and may_use_gpus(cluster)):
+        return [ClusterNode(0, 0, node.cpus, node.memory) for node in nodes]
+    if any(node.free < node.gpus for node in nodes):
+        time.sleep(0.5)  # GPUs that were just given back still count as held, until their node reports
+        return _live_nodes()
+    return nodes
+
+
+def may_use_gpus(cluster: ClusterConfig) -> bool:
+    """Return whether the recipe asks for GPUs, or leaves it open and torch was built for CUDA."""
+    if cluster.device != "auto":
+        return cluster.device == "cuda"
+    import torch
+
+    return bool(torch.version.cuda)
+
+
+def schedule_timeout(cluster: ClusterConfig) -> int:
+    """Return the seconds to wait for resources: `cluster.wait_seconds`, or a default for this cluster."""
+    return cluster.wait_seconds or (_AUTOSCALING_TIMEOUT_SECONDS if has_autoscaler() else _TIMEOUT_SECONDS)
+
+
+def may_grow(cluster: ClusterConfig) -> bool:
+    """Return whether more nodes may join the cluster.
+
+    Nodes also join by hand or from a batch system. Only the user can know that, and says so by setting
+    `cluster.wait_seconds`.
+    """
+    return cluster.wait_seconds is not None or has_autoscaler()
 
 
 class Reservation:
-    """All the bundles are granted at once or none is, so two jobs never each hold half of what they need."""
+    """A Ray placement group that holds a job's bundles.
+
+    All the bundles are granted at once or none is, so two jobs never each hold half of what they need.
+    """
 
     def __init__(self, bundles: Sequence[int]) -> None:
-        """`bundles` has the GPUs of each, and 0 on CPUs."""
+        """Ask for the bundles, without waiting. `bundles` has the number of GPUs in each, or 0 on CPUs."""
         self.bundles = tuple(bundles)
         self._group = ray.util.placement_group(
             [{"GPU": gpus} if gpus else {"CPU": _TOKEN_CPUS} for gpus in bundles],
@@ -29,55 +70,82 @@ class Reservation:
         )
 
     def granted(self) -> bool:
-        """It waits a moment for that."""
-        return self._group.wait(_LOOK_SECONDS)
+        """Return whether Ray has granted the bundles, after waiting up to two seconds for that."""
+        return self._group.wait(_POLL_SECONDS)
 
     def release(self) -> None:
+        """Give the bundles back, or withdraw the request for them."""
         ray.util.remove_placement_group(self._group)
 
     def inside(self, bundle: int) -> PlacementGroupSchedulingStrategy:
+        """Return the scheduling strategy that puts an actor or a task in this bundle."""
         return PlacementGroupSchedulingStrategy(self._group, placement_group_bundle_index=bundle)
 
     def locate(self, bundle: int) -> ray.ObjectRef:
-        """The bundle's node and CUDA devices. If its node has died, they come once it has another."""
+        """Return a future of the bundle's node id and CUDA device ids.
 
-        def look() -> tuple[str, list[str]]:
+        If the bundle's node has died, the future resolves once Ray has moved the bundle to another.
+        """
+
+        def node_and_gpus() -> tuple[str, list[str]]:
             gpus = sorted(map(str, ray.get_gpu_ids()), key=lambda gpu: (len(gpu), gpu))
             return ray.get_runtime_context().get_node_id(), gpus
 
         # By default Ray ends a process after one task with GPUs.
-        task = ray.remote(num_cpus=0, num_gpus=self.bundles[bundle], max_calls=0)(look)
+        task = ray.remote(num_cpus=0, num_gpus=self.bundles[bundle], max_calls=0)(node_and_gpus)
         return task.options(scheduling_strategy=self.inside(bundle)).remote()
 
 
-class Wait:
-    """A wait for a reservation, with an end and a line in the log now and then."""
+class ReservationWait:
+    """The clock of a wait for a reservation. It logs what is lacking now and then, and ends in an error."""
 
-    def __init__(self, patience: int) -> None:
-        self._patience, self._reminded = patience, -float("inf")
+    def __init__(self, timeout: int) -> None:
+        self._timeout, self._last_reminder = timeout, -float("inf")
         self._began: float | None = None
 
-    def go_on(self, bundles: Sequence[int], nodes: Sequence[Node]) -> None:
-        """Raises when the time is up. It runs from the first call, so a wait is always announced."""
+    def go_on(self, bundles: Sequence[int], nodes: Sequence[ClusterNode]) -> None:
+        """Log a reminder if one is due, or raise `UsageError` if the time is up.
+
+        The clock starts at the first call, so a wait is always announced before it fails.
+        """
         self._began = self._began or time.monotonic()
         waited = time.monotonic() - self._began
-        if waited >= self._patience:
+        if waited >= self._timeout:
             raise UsageError(
-                f"After {counted(self._patience, 'second')}, {_shortage(bundles, nodes)}.\n"
+                f"After {counted(self._timeout, 'second')}, {_describe_shortage(bundles, nodes)}.\n"
                 "Wait for other jobs to end, raise cluster.wait_seconds, or ask for less under `cluster`."
             )
-        if waited - self._reminded >= _REMINDER_SECONDS:
-            self._reminded = waited
-            left = self._patience - waited
-            _log.warning("Waiting up to %.0f more seconds: %s.", left, _shortage(bundles, nodes))
+        if waited - self._last_reminder >= _REMINDER_SECONDS:
+            self._last_reminder = waited
+            left = self._timeout - waited
+            _log.warning("Waiting up to %.0f more seconds: %s.", left, _describe_shortage(bundles, nodes))
 
 
-def _shortage(bundles: Sequence[int], nodes: Sequence[Node]) -> str:
+def _describe_shortage(bundles: Sequence[int], nodes: Sequence[ClusterNode]) -> str:
+    """Return a clause with what the job needs and what Ray has free."""
     if not any(bundles):
         free, total = ray.available_resources().get("CPU", 0), sum(node.cpus for node in nodes)
         return f"the job needs {len(bundles) * _TOKEN_CPUS:g} CPUs, and Ray has {free:g} free of {total}"
+    free_gpus, total_gpus = [node.free for node in nodes], [node.gpus for node in nodes]
     together = f", {max(bundles)} of them on one node" if max(bundles) > 1 else ""
     return (
         f"the job needs {counted(sum(bundles), 'GPU')}{together}, and Ray has "
-        f"{describe_gpus([node.free for node in nodes])} free of {describe_gpus([n.gpus for n in nodes])}"
+        f"{describe_gpus(free_gpus)} free of {describe_gpus(total_gpus)}"
     )
+
+
+def _live_nodes() -> list[ClusterNode]:
+    available = free_resources_by_node()
+    return [
+        ClusterNode(
+            gpus=int(node["Resources"].get("GPU", 0)),
+            free=int(available.get(node["NodeID"], {}).get("GPU", 0)),
+            cpus=int(node["Resources"].get("CPU", 0)),
+            memory=int(node["Resources"].get("memory", 0)),
+        )
+        for node in ray.nodes()
+        if node["Alive"]
+    ]
+
+
+from cluster.launch.reservation import ReservationWait as Wait  # noqa  # fmt: skip  # isort: skip  FORWARD

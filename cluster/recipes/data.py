@@ -69,13 +69,3 @@ class PromptConfig(BenchmarkPromptConfig):
     `null` uses retainrl's wording."""
     disprove: OptionalText = None
     """The instruction before the statement in its disprove variant. `null` uses retainrl's wording."""
-
-
-class PromptConfigV1(PromptConfig):
-    """The `prompt` section of a run that retainrl 0.1.0 began, which resumes under that version's rules.
-
-    Under those, a row's other columns add nothing to its prompt, every benchmark inherits the section, `auto`
-    adds its instruction whatever the reward, and a template gets messages even if it has no place for them.
-    """
-
-    VERSION: ClassVar[int] = 1

@@ -9,7 +9,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from cluster.jobs.inputs import content_digest, read_chat_template
+from sampling.records.problem import content_digest
+from sampling.records.prompt_style import read_chat_template
 from sampling.run.directory import RunDirectory
 from sampling.run.remote.folder import is_url, is_users_store
 

@@ -14,7 +14,7 @@ from cluster.recipes.fields import (
     Table,
     Text,
 )
-from rl.schedule import MOST_KL
+from rl.schedule import MAX_KL_WEIGHT
 from sampling.engines.registry import EngineChoice
 
 FunctionName = Annotated[Text, Field(pattern=r"\.py:\w+$")]
@@ -167,8 +167,8 @@ class TrainConfig(ConfigSection):
             raise ValueError("mini_batch_prompts must divide prompts_per_step")
         if self.kl_target and not self.kl:
             raise ValueError("kl_target multiplies kl, so give a kl above 0")
-        if self.kl_target and self.kl >= MOST_KL:
-            raise ValueError(f"kl_target raises kl as far as {MOST_KL:g}, so give a kl below that")
+        if self.kl_target and self.kl >= MAX_KL_WEIGHT:
+            raise ValueError(f"kl_target raises kl as far as {MAX_KL_WEIGHT:g}, so give a kl below that")
         if self.clip and self.loss:
             raise ValueError("your own loss does its own clipping; drop clip")
         if self.imitates and (used := [key for key in _RL_ONLY_KEYS if getattr(self, key)]):

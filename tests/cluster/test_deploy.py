@@ -18,11 +18,10 @@ from ruamel.yaml import YAML
 
 from cluster.cli import app
 from cluster.deploy import drain
-from cluster.launch.plan.job import plan
+from cluster.jobs.plan import plan_recipe
 from cluster.launch.plan.machines import find_machines
-from cluster.launch.submit.bundle import PACKAGES
 from cluster.launch.submit.command import cluster_command
-from cluster.launch.submit.job import STOP_SECONDS
+from cluster.launch.submit.job import PACKAGES, STOP_SECONDS
 from cluster.launch.submit.uploads import Uploads
 from cluster.recipes.files import load_recipe
 from tests.cluster.jobs import CHECKOUT
@@ -30,9 +29,9 @@ from tests.published_sizes import save_qwen3_config
 
 DEPLOY = CHECKOUT / "cluster/deploy"
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
-JOB, POLICY = (own["spec"] for own in YAML(typ="safe", pure=True).load_all(DEPLOY / "rayjob.yaml"))
+JOB, POLICY = (document["spec"] for document in YAML(typ="safe", pure=True).load_all(DEPLOY / "rayjob.yaml"))
 CLUSTER = JOB["rayClusterSpec"]
-PODS = [own["template"] for own in (CLUSTER["headGroupSpec"], *CLUSTER["workerGroupSpecs"])]
+PODS = [group["template"] for group in (CLUSTER["headGroupSpec"], *CLUSTER["workerGroupSpecs"])]
 
 STAND_INS = {
     "python": "case $3 in *secrets*) echo token;; *ip_address*) echo 10.0.0.1;; esac",
@@ -55,7 +54,7 @@ def test_the_ray_job_runs_a_real_command_with_our_ray_on_enough_gpus_memory_and_
     _, recipe, *keys = cluster_command(app, shlex.split(JOB["entrypoint"]), Uploads())
     limits = PODS[1]["spec"]["containers"][0]["resources"]["limits"]
     loaded = load_recipe(recipe, [*keys, f"model={save_qwen3_config(tmp_path, '8B')}"])
-    planned = plan(loaded, find_machines(str(limits["nvidia.com/gpu"]), 80)).as_json()
+    planned = plan_recipe(loaded, find_machines(str(limits["nvidia.com/gpu"]), 80)).as_json()
     needs = {key: budget["bytes"] / 2**30 for key, budget in planned["budgets"].items()}
     assert planned["fits"]
     assert needs["main_memory"] < 0.7 * int(limits["memory"].removesuffix("Gi"))  # Ray's store has the rest
@@ -63,7 +62,7 @@ def test_the_ray_job_runs_a_real_command_with_our_ray_on_enough_gpus_memory_and_
         [claim] = [volume["ephemeral"] for volume in pod["spec"]["volumes"] if "ephemeral" in volume]
         size = claim["volumeClaimTemplate"]["spec"]["resources"]["requests"]["storage"]
         assert 2 * needs[budget] < int(size.removesuffix("Gi"))
-    [ray] = [own for own in map(Requirement, PROJECT["dependencies"]) if own.name == "ray"]
+    [ray] = [needed for needed in map(Requirement, PROJECT["dependencies"]) if needed.name == "ray"]
     assert CLUSTER["rayVersion"] in ray.specifier
 
 
@@ -80,7 +79,9 @@ def test_the_ray_jobs_pods_wait_for_the_run_to_save():
         assert pod["spec"]["terminationGracePeriodSeconds"] >= STOP_SECONDS
         assert pod["spec"]["containers"][0]["lifecycle"]["preStop"]["exec"]["command"][-1] == drain.__name__
     actors = "".join(file.read_text() for file in CHECKOUT.glob("actors/*.py"))
-    assert all(re.search(rf"class {name}\b", actors) for name in drain.NEEDED if name != "JobSupervisor")
+    assert all(
+        re.search(rf"class {name}\b", actors) for name in drain.ESSENTIAL_ACTORS if name != "JobSupervisor"
+    )
 
 
 def test_the_launcher_file_fits_rays_schema_and_opens_no_port():
@@ -93,7 +94,7 @@ def test_the_launcher_file_fits_rays_schema_and_opens_no_port():
         assert disk["Throughput"] >= 1000
         assert disk["Throughput"] <= disk["Iops"] / 4  # gp3 allows no more
     assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
-    assert all(own["node_config"]["SecurityGroupIds"] for own in config["available_node_types"].values())
+    assert all(node["node_config"]["SecurityGroupIds"] for node in config["available_node_types"].values())
 
 
 @pytest.mark.skipif(not shutil.which("shellcheck"), reason="needs shellcheck")

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cluster.launch.nodes import Node, fits
-from cluster.launch.placement import place, seat_engines
+from cluster.launch.placement import ClusterNode, bundles_fit, place, place_engines
 from cluster.recipes.inherited import recipe_from_overrides
 from cluster.recipes.schema import ClusterConfig
 from sampling.records.errors import UsageError
@@ -13,12 +12,12 @@ from sampling.records.errors import UsageError
 
 def placed(keys, gpus, free=None, grows=False):
     words = [word if "." in word else f"cluster.{word}" for word in keys.split()]
-    nodes = [Node(own, left, cpus=24) for own, left in zip(gpus, free or gpus, strict=True)]
+    nodes = [ClusterNode(total, left, cpus=24) for total, left in zip(gpus, free or gpus, strict=True)]
     return place(recipe_from_overrides(words), nodes, grows)
 
 
-def gpus_of(seats):
-    return [(seat.bundle, gpu) for seat in seats for gpu in seat.gpus]
+def gpus_of(slots):
+    return [(slot.bundle, gpu) for slot in slots for gpu in slot.gpus]
 
 
 @pytest.mark.parametrize(
@@ -45,8 +44,8 @@ def gpus_of(seats):
     ],
 )
 def test_what_the_recipe_leaves_open_suits_the_cluster(keys, gpus, expected):
-    own = placed(keys, gpus)
-    assert (len(own.learners), len(own.workers), own.colocated, own.route) == expected
+    placement = placed(keys, gpus)
+    assert (len(placement.learners), len(placement.workers), placement.colocated, placement.route) == expected
 
 
 def test_a_run_takes_the_free_gpus_and_waits_only_if_they_are_too_few():
@@ -79,20 +78,22 @@ def test_whatever_could_fit_is_placed_and_only_colocated_actors_share(gpus, coun
     keys = f"learners={learners} rollout_workers={workers} evaluators={evaluators} tensor_parallel={width}"
     training = max(learners, workers * width) if colocate else learners + workers * width
     possible = training + evaluators * width <= sum(gpus) and any(
-        all(hosts.count(node) * width <= own for node, own in enumerate(gpus))
+        all(hosts.count(node) * width <= size for node, size in enumerate(gpus))
         for hosts in product(range(len(gpus)), repeat=workers + evaluators)
     )
     if not possible:
         with pytest.raises(UsageError, match="the cluster has"):
             placed(f"{keys} colocate={colocate}", gpus)
         return
-    own = placed(f"{keys} colocate={colocate}", gpus)
-    learning, sampling, evaluating = map(gpus_of, (own.learners, own.workers, own.evaluators))
+    placement = placed(f"{keys} colocate={colocate}", gpus)
+    learning, sampling, evaluating = map(
+        gpus_of, (placement.learners, placement.workers, placement.evaluators)
+    )
     assert (len(learning), len(sampling), len(evaluating)) == (learners, workers * width, evaluators * width)
     used = {*learning, *sampling, *evaluating}
-    assert len(used) == training + evaluators * width == sum(own.bundles)
-    assert all(gpu < own.bundles[bundle] for bundle, gpu in used)
-    assert fits(own.bundles, gpus)
+    assert len(used) == training + evaluators * width == sum(placement.bundles)
+    assert all(gpu < placement.bundles[bundle] for bundle, gpu in used)
+    assert bundles_fit(placement.bundles, gpus)
     if colocate:
         assert learning[: len(sampling)] == sampling[: len(learning)]
 
@@ -120,12 +121,12 @@ def test_a_refusal_says_what_was_asked_what_exists_and_what_to_change(keys, gpus
 
 @pytest.mark.parametrize(("staleness", "threads"), [(0, (8, 12)), (1, (6, 6))])
 def test_on_cpus_actors_share_the_cores_with_those_that_work_at_the_same_time(staleness, threads):
-    own = placed(f"learners=2 evaluators=1 rollout.staleness={staleness}", [0])
-    assert (own.learners[0].threads, own.workers[0].threads) == threads
+    placement = placed(f"learners=2 evaluators=1 rollout.staleness={staleness}", [0])
+    assert (placement.learners[0].threads, placement.workers[0].threads) == threads
 
 
 @pytest.mark.parametrize(
-    ("settings", "gpus", "architectures", "scorer", "seats"),
+    ("settings", "gpus", "architectures", "scorer", "slots"),
     [
         ({}, 0, 1, False, [0]),
         ({"evaluators": 2}, 0, 1, True, [0, 1, 2]),
@@ -138,11 +139,11 @@ def test_on_cpus_actors_share_the_cores_with_those_that_work_at_the_same_time(st
     ],
 )
 def test_a_sampling_job_uses_every_gpu_and_shares_them_only_if_it_must(
-    settings, gpus, architectures, scorer, seats
+    settings, gpus, architectures, scorer, slots
 ):
-    assert seat_engines(ClusterConfig(**settings), gpus, architectures, scorer)[1] == seats
+    assert place_engines(ClusterConfig(**settings), gpus, architectures, scorer)[1] == slots
 
 
 def test_more_engines_than_gpus_are_refused():
     with pytest.raises(UsageError, match="needs 3 GPUs, and Ray has 2"):
-        seat_engines(ClusterConfig(evaluators=3), 2, 1, False)
+        place_engines(ClusterConfig(evaluators=3), 2, 1, False)

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 import torch
 
+from cluster.jobs.plan import plan_recipe
 from cluster.launch.plan.budget import GIB
-from cluster.launch.plan.job import plan
-from cluster.launch.plan.learner import activations
+from cluster.launch.plan.learner import activation_bytes
 from cluster.launch.plan.machines import Machines, find_machines, this_machine
-from cluster.launch.plan.shape import shape_of
+from cluster.launch.plan.shape import model_shape
 from cluster.recipes.files import load_recipe
 from rl.learner.batching import TrainingSample
 from rl.learner.policy import Policy
@@ -37,7 +37,9 @@ def eight_billion(tmp_path_factory):
 
 
 def verdict(model, keys="", gpus="8", gpu_memory=None, recipe="euston"):
-    return plan(load_recipe(recipe, [f"model={model}", *keys.split()]), find_machines(gpus, gpu_memory))
+    return plan_recipe(
+        load_recipe(recipe, [f"model={model}", *keys.split()]), find_machines(gpus, gpu_memory)
+    )
 
 
 def planned(*arguments):
@@ -53,7 +55,7 @@ def plain_recipe(tmp_path):
 
 def shape_from(model, folder):
     model.config.save_pretrained(folder)
-    return shape_of(ModelSource(str(folder)), None)
+    return model_shape(ModelSource(str(folder)), None)
 
 
 def test_the_command_needs_only_a_configuration_and_exits_1_when_it_would_not_fit(eight_billion, tmp_path):
@@ -114,7 +116,7 @@ def test_nothing_slow_is_chosen_where_there_is_room_and_a_given_key_is_kept(plai
 
 def test_memory_that_other_programs_hold_is_left_to_them(plain_recipe, tmp_path):
     recipe = load_recipe(plain_recipe, [f"model={save_qwen3_config(tmp_path / 'model', '0.6B')}"])
-    budgets = plan(recipe, Machines((1,), 80 * GIB, gpu_taken=40 * GIB)).as_json()["budgets"]
+    budgets = plan_recipe(recipe, Machines((1,), 80 * GIB, gpu_taken=40 * GIB)).as_json()["budgets"]
     assert 30 * GIB < budgets["engine"]["bytes"] < 40 * GIB
     assert budgets["learner"]["bytes"] < 40 * GIB
 
@@ -166,13 +168,13 @@ def test_where_nothing_helps_it_says_so(eight_billion, gpu_memory, message):
 def test_on_this_machine_memory_and_disk_are_held_against_what_it_has(model_folder, tmp_path, monkeypatch):
     keys = [f"model={model_folder}", f"out={tmp_path}/run", "rollout.max_prompt_tokens=500"]
     recipe, roomy = load_recipe("demo", keys), replace(this_machine(with_gpus=False), main_memory=64 * GIB)
-    assert plan(recipe, roomy).fits
-    small = plan(recipe, replace(roomy, main_memory=GIB))
+    assert plan_recipe(recipe, roomy).fits
+    small = plan_recipe(recipe, replace(roomy, main_memory=GIB))
     assert not small.fits
     assert "Main memory in all: ~" in small.as_text()
     assert "--gpus 8" in small.as_text()
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
-    assert any("lower checkpoints.keep" in line for line in plan(recipe, roomy).problems)
+    assert any("lower checkpoints.keep" in line for line in plan_recipe(recipe, roomy).problems)
 
 
 @pytest.mark.parametrize(
@@ -189,7 +191,7 @@ def test_on_this_machine_memory_and_disk_are_held_against_what_it_has(model_fold
 )
 def test_the_disk_holds_what_retention_keeps(model_folder, keys, held):
     run_directory = verdict(model_folder, keys).plan.disk[0]
-    assert tuple(own.name.partition(" of ")[0] for own in run_directory.items) == held
+    assert tuple(item.name.partition(" of ")[0] for item in run_directory.items) == held
 
 
 @pytest.mark.parametrize(
@@ -231,13 +233,15 @@ def test_parameters_and_kv_cache_are_the_real_models(architecture, changes, tmp_
     model = tiny_model(architecture, **changes)
     shape = shape_from(model, tmp_path)
     cache = model(torch.zeros(1, 10, dtype=torch.long), use_cache=True).past_key_values
-    cached = sum(own.keys.numel() + own.values.numel() for own in cache.layers if hasattr(own, "keys"))
-    assert (shape.parameters, 10 * shape.cached()) == (model.num_parameters(), cached)
+    cached = sum(
+        layer.keys.numel() + layer.values.numel() for layer in cache.layers if hasattr(layer, "keys")
+    )
+    assert (shape.parameters, 10 * shape.kv_per_token()) == (model.num_parameters(), cached)
 
 
 def saved_for_backward(model, tokens):
     policy, saved = Policy(model, 1.0), {}
-    weights = {own.untyped_storage().data_ptr() for own in model.parameters()}
+    weights = {weight.untyped_storage().data_ptr() for weight in model.parameters()}
 
     def note(tensor):
         saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
@@ -254,7 +258,7 @@ def saved_for_backward(model, tokens):
 def test_the_estimate_of_activations_covers_the_scores_of_eager_attention(tmp_path):
     model = tiny_model("gpt_oss", num_local_experts=4, num_experts_per_tok=2).bfloat16()
     real = saved_for_backward(model, 1000)
-    estimate = activations(shape_from(model, tmp_path), 1000, 1000, 2, recomputed=False)
+    estimate = activation_bytes(shape_from(model, tmp_path), 1000, 1000, 2, recomputed=False)
     # It has a third layer's worth for gradients, and allows for a softmax in fp32, where this is in bf16.
     assert real <= estimate * 2 / 3 <= 2.2 * real
 
@@ -275,5 +279,5 @@ def test_offloading_that_the_stage_rules_out_is_refused(eight_billion):
 def test_the_estimate_of_activations_is_near_what_autograd_saves(architecture, dtype, tmp_path):
     model, tokens = tiny_model(architecture, num_hidden_layers=8).to(dtype), 200
     real = saved_for_backward(model, tokens)
-    estimate = activations(shape_from(model, tmp_path), tokens, tokens, dtype.itemsize, recomputed=False)
+    estimate = activation_bytes(shape_from(model, tmp_path), tokens, tokens, dtype.itemsize, recomputed=False)
     assert estimate * 8 / 9 == pytest.approx(real, rel=0.15)  # it has a ninth layer's worth for gradients

@@ -11,11 +11,11 @@ import torch
 from cluster.jobs.inputs import read_inputs
 from cluster.jobs.model_groups import check_model_groups
 from cluster.jobs.train.job import checked
+from cluster.jobs.train.preflight import plan_run
 from cluster.jobs.train.step_warnings import check_logprob_gap
 from cluster.launch.placement import place
 from cluster.launch.plan.budget import GIB
 from cluster.launch.plan.machines import Machines
-from cluster.launch.plan.preflight import plan_run
 from cluster.recipes.files import load_recipe
 from cluster.recipes.rewards import load_rewards
 from sampling.checkpoints.steps import saved_in
@@ -49,8 +49,8 @@ def test_a_quantised_model_is_refused_for_training_but_not_for_evaluation(family
     rewrite(folder / "config.json", quantization_config={"quant_method": method})
     with pytest.raises(UsageError, match=rf"is quantised \({method}\).*bf16 version"):
         before_ray(job, f"model={folder}", "train.lora={}")
-    [lineup] = check_model_groups([saved_in(folder)], load_recipe(job, [f"model={folder}"]))
-    assert lineup.config.quantization_config == {"quant_method": method}
+    [group] = check_model_groups([saved_in(folder)], load_recipe(job, [f"model={folder}"]))
+    assert group.config.quantization_config == {"quant_method": method}
 
 
 def test_a_tokenizer_that_drops_spaces_is_refused(job, tmp_path):

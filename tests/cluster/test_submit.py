@@ -21,11 +21,10 @@ from ray.job_submission import JobInfo, JobStatus
 from cluster.cli import app
 from cluster.jobs.inputs import read_inputs
 from cluster.jobs.resuming import differences
-from cluster.launch.submit import following
-from cluster.launch.submit.bundle import PACKAGES, write_bundle
+from cluster.launch.submit.client import LogFollower
 from cluster.launch.submit.command import PATH_PARAMETERS, cluster_command
-from cluster.launch.submit.job import entrypoint, exit_status
-from cluster.launch.submit.uploads import LIMIT, Uploads
+from cluster.launch.submit.job import PACKAGES, entrypoint, exit_status, write_bundle
+from cluster.launch.submit.uploads import MAX_UPLOAD_BYTES, Uploads
 from cluster.recipes.files import load_recipe
 from rewards.custom.user_code import UserFunction
 from sampling.records.errors import UsageError
@@ -113,7 +112,7 @@ def test_the_job_resumes_a_run_that_began_with_the_same_files_elsewhere(tmp_path
         there = load_recipe(recipe, overrides)
     assert list(there.eval.benchmarks) == ["z", "v1.5", "more"]
     assert differences(run, there, read_inputs(there).digests()) == []
-    assert {own.name for own in (tmp_path / "node").iterdir()} == {*PACKAGES, "mine.yaml", "uploads"}
+    assert {path.name for path in (tmp_path / "node").iterdir()} == {*PACKAGES, "mine.yaml", "uploads"}
 
 
 def test_what_an_override_replaces_is_neither_sent_nor_missed():
@@ -211,7 +210,9 @@ def test_what_the_nodes_share_is_named_and_not_sent(tmp_path):
 def test_every_parameter_that_may_be_a_path_is_known():
     others = {"recipe", "overrides", "out", "name", "tasks", "host", "api_key", "after", "k", "t", "metric"}
     others |= {"column", "difficulty", "families", "question"}
-    commands = [own for name in app for own in (app[name], *(app[name][inner] for inner in app[name]))]
+    commands = [
+        command for name in app for command in (app[name], *(app[name][inner] for inner in app[name]))
+    ]
     texts = {
         argument.field_info.name
         for command in commands
@@ -259,13 +260,13 @@ def test_an_unknown_option_is_refused_by_the_commands_own_parser():
 
 
 def test_too_much_is_refused_unread():
-    os.truncate("graded.jsonl", LIMIT * 1000)
+    os.truncate("graded.jsonl", MAX_UPLOAD_BYTES * 1000)
     with pytest.raises(UsageError, match="limit of 100 MB"):
         planned("data", "check", "graded.jsonl")
 
 
 def test_all_of_the_packages_are_sent():
-    assert {own.parent.name for own in CHECKOUT.glob("*/__init__.py")} - {"tests", "perf"} == {*PACKAGES}
+    assert {file.parent.name for file in CHECKOUT.glob("*/__init__.py")} - {"tests", "perf"} == {*PACKAGES}
 
 
 def answering(*answers):
@@ -281,13 +282,13 @@ def answering(*answers):
 
 
 def test_a_dropped_connection_repeats_and_loses_nothing(capsys, monkeypatch):
-    monkeypatch.setattr(following, "_PAUSE_SECONDS", 0)
+    monkeypatch.setattr("cluster.launch.submit.client._POLL_SECONDS", 0)
     running, ended = (JobInfo(status, "") for status in (JobStatus.RUNNING, JobStatus.SUCCEEDED))
     client = SimpleNamespace(
         get_job_info=answering(running, ConnectionError(), RuntimeError("502"), *[running] * 3, ended),
         get_job_logs=answering("one\ntw", ConnectionError(), "", "one\ntwo\nth", "one\ntwo\nthree"),
     )
-    assert following.Follower(client, "job").follow() is ended
+    assert LogFollower(client, "job").follow() is ended
     assert capsys.readouterr().out == "one\ntwo\nthree"
 
 
@@ -302,7 +303,7 @@ def test_a_job_ends_with_the_status_that_a_shell_would_give(state, code, status)
 @pytest.fixture(scope="module")
 def head():
     """A Ray head that has nothing of this process's environment. Gives its dashboard."""
-    if [name for name, own in psutil.net_if_stats().items() if own.isup] != ["lo"]:
+    if [name for name, interface in psutil.net_if_stats().items() if interface.isup] != ["lo"]:
         pytest.skip("`ray start` contacts outside addresses, so it runs only under tests/tools/loopback")
     ports = "--port=6390 --dashboard-port=8290 --dashboard-agent-listen-port=8291 --min-worker-port=23000"
     command = f"ray start --head --block --num-cpus=0 --node-ip-address=127.0.0.1 {ports} "
@@ -319,9 +320,9 @@ def head():
                 assert any(b"--block" in line for line in process.stdout)
                 yield "http://127.0.0.1:8290"
             finally:
-                for own in (*psutil.Process(process.pid).children(recursive=True), process):
+                for started in (*psutil.Process(process.pid).children(recursive=True), process):
                     with suppress(psutil.NoSuchProcess):
-                        own.kill()
+                        started.kill()
 
 
 @pytest.fixture
@@ -333,7 +334,7 @@ def desk(monkeypatch):
 def jobs(head):
     asked = Request(f"{head}/api/jobs/", headers={"Authorization": f"Bearer {TOKEN['RAY_AUTH_TOKEN']}"})
     with build_opener(ProxyHandler({})).open(asked) as reply:
-        return {own["submission_id"]: own for own in json.load(reply)}
+        return {job["submission_id"]: job for job in json.load(reply)}
 
 
 @pytest.mark.slow
@@ -366,7 +367,7 @@ def test_ctrl_c_stops_the_job_and_gives_it_time_to_save(head):
         submit.send_signal(signal.SIGINT)
         assert "saved\n" in submit.stdout
         assert submit.wait(60) == 130
-    assert [own["status"] for own in jobs(head).values() if "trap" in own["entrypoint"]] == ["STOPPED"]
+    assert [job["status"] for job in jobs(head).values() if "trap" in job["entrypoint"]] == ["STOPPED"]
 
 
 def test_a_function_takes_along_what_it_imports_from_its_package(tmp_path):

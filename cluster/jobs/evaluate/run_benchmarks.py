@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.data.sources import is_local
 from cluster.jobs.inputs import problems_digest, read_benchmark
-from cluster.jobs.prompt_inheritance import as_begun
+from cluster.jobs.legacy_runs import with_original_rules
 from cluster.recipes.files import apply_overrides, saved_recipe
 from cluster.recipes.schema import Recipe
 from sampling.checkpoints.remote import fetch_samples
@@ -42,7 +42,7 @@ def check_run_benchmarks(source: Source, recipe: Recipe, overrides: Sequence[str
 
 def _knows_file(run: RunDirectory, source: Source, name: str) -> bool:
     """Whether the run recorded this file's digest or, if it was edited since, sampled one of its problems."""
-    saved, key = as_begun(saved_recipe(run.recipe_file)), f"eval.benchmarks.{name}"
+    saved, key = with_original_rules(saved_recipe(run.recipe_file)), f"eval.benchmarks.{name}"
     problems = read_benchmark(key, saved.eval.benchmarks[name], saved)
     if problems_digest(problems) == (run.info() or {}).get("data", {}).get(key):
         return True

@@ -4,92 +4,102 @@ import shutil
 from pathlib import Path
 from tempfile import gettempdir
 
-from cluster.launch.nodes import counted
-from cluster.launch.plan.budget import Budget, Item, readable
-from cluster.launch.plan.learner import WIDTH
+from cluster.launch.placement import counted
+from cluster.launch.plan.budget import Budget, BudgetItem, format_bytes
+from cluster.launch.plan.learner import ELEMENT_BYTES
 from cluster.launch.plan.machines import Machines
-from cluster.launch.plan.shape import Shape
+from cluster.launch.plan.shape import ModelShape
 from cluster.recipes.schema import Recipe
 
 # fp32 weights and Adam's two moments.
-_STATE_BYTES = 12
+_STATE_BYTES_PER_PARAMETER = 12
 
 
-def checkpoint_bytes(shape: Shape, device: str) -> int:
-    return WIDTH[device] * shape.trained
+def checkpoint_bytes(shape: ModelShape, device: str) -> int:
+    """Return the size of one checkpoint: the trained weights, in the precision that the device trains in."""
+    return ELEMENT_BYTES[device] * shape.trained
 
 
-def state_bytes(shape: Shape) -> int:
-    return _STATE_BYTES * shape.trained
+def state_bytes(shape: ModelShape) -> int:
+    """Return the size of one saved training state, over all ranks."""
+    return _STATE_BYTES_PER_PARAMETER * shape.trained
 
 
 def disk_budgets(
-    recipe: Recipe, shape: Shape, device: str, ranks_there: float, machines: Machines
+    recipe: Recipe, shape: ModelShape, device: str, node_share: float, machines: Machines
 ) -> list[Budget]:
-    """`ranks_there` is the greatest share of the learner's ranks that one node has."""
-    run = _run_directory(recipe, shape, device, machines.are_measured)
-    budgets, drivers_folder = [run], Path(recipe.out)
+    """Return the budgets of the run directory and of the temporary folders that each save passes through.
+
+    `node_share` is the largest fraction of the learner's ranks that one node has.
+    """
+    temp_folder, checkpoint = Path(gettempdir()), BudgetItem("a checkpoint", checkpoint_bytes(shape, device))
+    run_directory = _run_directory_budget(recipe, shape, device, machines.are_measured)
+    budgets, on_driver, driver_folder = [run_directory], run_directory, Path(recipe.out)
     if isinstance(recipe.out, str):  # a URL, to which each save is uploaded from a working copy
-        held = [run.items[1], Item("a checkpoint", checkpoint_bytes(shape, device))]
-        free = shutil.disk_usage(drivers_folder := Path(gettempdir())).free if machines.are_measured else None
-        budgets.append(run := Budget("driver_disk", "TMPDIR of the driver's node", held, free))
-    staged = [
-        Item("its ranks' part of a state", state_bytes(shape) * ranks_there),
-        Item("a checkpoint", checkpoint_bytes(shape, device)),
-    ]
+        _, states = run_directory.items
+        free = shutil.disk_usage(temp_folder).free if machines.are_measured else None
+        on_driver = Budget("driver_disk", "TMPDIR of the driver's node", [states, checkpoint], free)
+        driver_folder = temp_folder
+        budgets.append(on_driver)
+
     room: float | None = machines.scratch_disk
-    if run.room and machines.is_this_one and _disk_of(drivers_folder) == _disk_of(Path(gettempdir())):
-        room = max(0, run.room - run.total.size)
-    stored = getattr(getattr(shape.config, "dtype", None), "itemsize", 4) * shape.parameters
-    note = f"Each node also holds the model as it is downloaded: ~{readable(stored)}."
+    if on_driver.room and machines.is_this_one and _disk_of(driver_folder) == _disk_of(temp_folder):
+        room = max(0, on_driver.room - on_driver.total.size)
+    staged = [BudgetItem("its ranks' part of a state", state_bytes(shape) * node_share), checkpoint]
+    download = getattr(getattr(shape.config, "dtype", None), "itemsize", 4) * shape.parameters
+    note = f"Each node also holds the model as it is downloaded: ~{format_bytes(download)}."
     return [*budgets, Budget("scratch_disk", "TMPDIR of the node with the most learners", staged, room, note)]
 
 
-def _run_directory(recipe: Recipe, shape: Shape, device: str, measured: bool) -> Budget:
-    """At its fullest: a new state is whole before the last one goes, and so is a new checkpoint."""
+def _run_directory_budget(recipe: Recipe, shape: ModelShape, device: str, is_measured: bool) -> Budget:
+    """Return the run directory at its fullest: a new save is complete before an old one is deleted."""
     checkpoint, state = checkpoint_bytes(shape, device), state_bytes(shape)
-    checkpoints, states = _checkpoints(recipe), 4 if recipe.rolls_back else min(2, recipe.train.steps or 2)
+    checkpoints = _most_checkpoints(recipe)
+    states = 4 if recipe.rolls_back else min(2, recipe.train.steps or 2)
     notes = []
     if checkpoints is None:
+        checkpoints = 1
         notes.append("Each further checkpoint adds to it: with train.epochs, the data decides their number.")
     if recipe.rolls_back:
         notes.append("The checkpoints that a rollback abandons are kept too.")
     items = [
-        Item(
-            f"{counted(checkpoints or 1, 'checkpoint')} of {readable(checkpoint)}",
-            (checkpoints or 1) * checkpoint,
+        BudgetItem(
+            f"{counted(checkpoints, 'checkpoint')} of {format_bytes(checkpoint)}", checkpoints * checkpoint
         ),
-        Item(f"{counted(states, 'state')} of {readable(state)}", states * state),
+        BudgetItem(f"{counted(states, 'state')} of {format_bytes(state)}", states * state),
     ]
-    room = _room_for_saves(recipe.out) if measured and isinstance(recipe.out, Path) else None
+    room = _room_for_saves(recipe.out) if is_measured and isinstance(recipe.out, Path) else None
     return Budget("run_disk", "Disk of the run directory", items, room, " ".join(notes))
 
 
-def _checkpoints(recipe: Recipe) -> int | None:
-    settings, steps = recipe.checkpoints, recipe.train.steps
+def _most_checkpoints(recipe: Recipe) -> int | None:
+    """Return the most checkpoints on disk at once, or None if that depends on the size of the data."""
+    config, steps = recipe.checkpoints, recipe.train.steps
     if steps is None and recipe.data.sample:
         steps = recipe.train.steps_over(recipe.data.sample)
-    made = len(settings.steps(steps)) if steps else None if settings.every else settings.count or 8
-    if settings.keep is None:
-        return made
+    written = None
+    if steps:
+        written = len(config.steps(steps))
+    elif not config.every:
+        written = config.count or config.DEFAULT_COUNT
+    if config.keep is None:
+        return written
     # Beside those to keep: the best, the guard's last good one, and a new one that is not yet evaluated.
-    held = settings.keep + bool(settings.best) + bool(recipe.guard) + 1
-    return min(held, made or held)
+    retained = config.keep + bool(config.best) + bool(recipe.guard) + 1
+    return min(retained, written or retained)
 
 
 def _room_for_saves(out: Path) -> int:
-    """Return the free space, with what a run that has begun holds already."""
-    held = (
-        sum(file.stat().st_size for file in out.rglob("*") if file.is_file())
-        if (out / "run.json").exists()
-        else 0
-    )
-    return shutil.disk_usage(_existing(out)).free + held
+    """Return the free space at `out`, plus what a run that has already begun there takes."""
+    room = shutil.disk_usage(_nearest_existing(out)).free
+    if (out / "run.json").exists():
+        room += sum(file.stat().st_size for file in out.rglob("*") if file.is_file())
+    return room
 
 
 def _disk_of(path: Path) -> int:
-    return _existing(path).stat().st_dev
+    return _nearest_existing(path).stat().st_dev
 
 
-def _existing(path: Path) -> Path:
+def _nearest_existing(path: Path) -> Path:
     return next(folder for folder in (path, *path.parents) if folder.exists())

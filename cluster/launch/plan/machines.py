@@ -10,61 +10,61 @@ from pathlib import Path
 
 import torch
 
-from cluster.launch.nodes import Node, describe_gpus
-from cluster.launch.plan.budget import GIB, readable
+from cluster.launch.placement import ClusterNode, describe_gpus
+from cluster.launch.plan.budget import GIB, format_bytes
 from sampling.gpus import check_gpus
 from sampling.records.errors import UsageError
 
-_USUAL_GPU = 80 * GIB
+_DEFAULT_GPU_BYTES = 80 * GIB
 # The share of a GPU that is planned for. The rest is for fragmentation, and for what the driver reserves.
-_USABLE = 0.95
+_USABLE_SHARE = 0.95
 # What a process that measures free memory takes of it.
-_CUDA_CONTEXT = GIB
+_CUDA_CONTEXT_BYTES = GIB
 
 
 @dataclass(frozen=True)
 class Machines:
-    """`gpus` are by node, and sizes in bytes. `gpu_taken` is what other programs hold of a GPU.
+    """The hardware of a cluster whose nodes are taken to be alike. Sizes are in bytes."""
 
-    Machines that `are_measured`, and not just described, have this process's libraries, and its disk for the
-    run directory. `main_memory` and `scratch_disk` are None where they are not known.
-    """
-
-    gpus: tuple[int, ...]
-    gpu_memory: float
-    main_memory: int | None = None
-    scratch_disk: int | None = None
-    gpu_taken: float = 0
+    gpus: tuple[int, ...]  # the number on each node
+    gpu_memory: float  # of one GPU
+    main_memory: int | None = None  # of one node, if known
+    scratch_disk: int | None = None  # free in a node's TMPDIR, if known
+    gpu_taken: float = 0  # what other programs hold of one GPU
+    # Machines that are measured, and not just described, have this process's libraries, and its disk for the
+    # run directory.
     are_measured: bool = False
     is_this_one: bool = False
 
     @property
     def gpu_room(self) -> float:
-        return _USABLE * self.gpu_memory - self.gpu_taken
+        """The bytes of each GPU that a plan may use."""
+        return _USABLE_SHARE * self.gpu_memory - self.gpu_taken
 
     @property
-    def nodes(self) -> list[Node]:
-        return [Node(gpus, gpus) for gpus in self.gpus]
+    def nodes(self) -> list[ClusterNode]:
+        """The nodes as `place` takes them, with every GPU free."""
+        return [ClusterNode(gpus, gpus) for gpus in self.gpus]
 
     def __str__(self) -> str:
-        gpus = f"{describe_gpus(self.gpus)} with {readable(self.gpu_memory)}" if any(self.gpus) else "no GPU"
-        each = " each" if sum(self.gpus) > 1 else ""
-        return (
-            gpus
-            + each
-            + (f", of which other programs hold {readable(self.gpu_taken)}" * bool(self.gpu_taken))
+        gpus = (
+            f"{describe_gpus(self.gpus)} with {format_bytes(self.gpu_memory)}" if any(self.gpus) else "no GPU"
         )
+        each = " each" if sum(self.gpus) > 1 else ""
+        taken = f", of which other programs hold {format_bytes(self.gpu_taken)}" if self.gpu_taken else ""
+        return gpus + each + taken
 
 
 def find_machines(gpus: str | None, gpu_memory: float | None) -> Machines:
-    """Return the machines of `--gpus` and `--gpu-memory`."""
+    """Return the machines that `--gpus` and `--gpu-memory` (in GiB) describe. By default, this one."""
     if gpu_memory is not None and not 0 < gpu_memory < 4096:
         raise UsageError(f"--gpu-memory is {gpu_memory:g}. Give the gigabytes of one GPU, such as 80.")
     size = gpu_memory and gpu_memory * GIB
     if gpus is not None:
-        if not (found := re.fullmatch(r"(?:([1-9]\d{0,2}) ?[xX×] ?)?(\d{1,2})", gpus)):
+        match = re.fullmatch(r"(?:(?P<nodes>[1-9]\d{0,2}) ?[xX×] ?)?(?P<gpus>\d{1,2})", gpus)
+        if not match:
             raise UsageError(f"--gpus is {gpus!r}. Give the GPUs of one node, as in 8, or nodes too: 4x8.")
-        return Machines((int(found[2]),) * int(found[1] or 1), size or _USUAL_GPU)
+        return Machines((int(match["gpus"]),) * int(match["nodes"] or 1), size or _DEFAULT_GPU_BYTES)
     here = this_machine(with_gpus=torch.cuda.device_count() > 0)
     if size and not any(here.gpus):
         raise UsageError("This machine has no GPU, so --gpu-memory needs --gpus too, as in --gpus 8.")
@@ -83,16 +83,17 @@ def this_machine(with_gpus: bool, triton: bool = False) -> Machines:
     )
 
 
-class Probe:
+class NodeProbe:
     """An actor that measures its node and its GPUs. It holds memory on them until it is killed."""
 
     def measure(self, triton: bool) -> Machines:
+        """Measure this node, including what other programs hold of its fullest GPU."""
         machine = this_machine(with_gpus=True, triton=triton)
         used = [total - free for free, total in map(torch.cuda.mem_get_info, range(sum(machine.gpus)))]
-        return replace(machine, gpu_taken=max(0, max(used) - _CUDA_CONTEXT), is_this_one=False)
+        return replace(machine, gpu_taken=max(0, max(used) - _CUDA_CONTEXT_BYTES), is_this_one=False)
 
 
-def least_of(machines: list[Machines]) -> Machines:
+def combine_nodes(machines: list[Machines]) -> Machines:
     """Combine the measured nodes into one cluster, which has the least memory and disk of any of them."""
     return replace(
         min(machines, key=lambda machine: machine.gpu_room),
@@ -103,8 +104,12 @@ def least_of(machines: list[Machines]) -> Machines:
 
 
 def _main_memory() -> int:
-    """A container may have less than its host."""
+    """Return the bytes of main memory, or a container's limit if that is lower."""
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     with suppress(OSError, ValueError):  # no cgroup, or one whose limit is "max"
         return min(physical, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return physical
+
+
+from cluster.launch.plan.machines import NodeProbe as Probe  # noqa  # fmt: skip  # isort: skip  FORWARD
+from cluster.launch.plan.machines import combine_nodes as least_of  # noqa  # fmt: skip  # isort: skip  FORWARD

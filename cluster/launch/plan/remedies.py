@@ -1,4 +1,4 @@
-"""Finding the least change to a recipe that makes it fit in memory, by planning each change in turn."""
+"""Explaining a plan that does not fit, and finding the cheapest change to the recipe that makes it fit."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -7,11 +7,18 @@ from functools import cache
 from itertools import product
 from typing import Any
 
-from cluster.launch.plan.budget import GIB, Budget, readable
-from cluster.launch.plan.choices import OPTIONS, VLLM_SHARE_KEY, Settings, setting, with_settings
-from cluster.launch.plan.learner import PROCESS, WIDTH
-from cluster.launch.plan.plan import Plan, make_plan
-from cluster.launch.plan.shape import shape_of
+from cluster.launch.plan.budget import GIB, Budget, format_bytes
+from cluster.launch.plan.learner import ELEMENT_BYTES, PROCESS_BYTES
+from cluster.launch.plan.planner import (
+    SEARCH_SPACE,
+    VLLM_SHARE_KEY,
+    RunPlan,
+    Settings,
+    get_setting,
+    make_plan,
+    with_settings,
+)
+from cluster.launch.plan.shape import model_shape
 from cluster.recipes.training import LoraConfig
 from sampling.models import ModelSource
 from sampling.records.errors import UsageError
@@ -33,52 +40,59 @@ _DISK_REMEDIES = {
 
 @dataclass(frozen=True)
 class _Change:
-    """`cost` ranks the changes: those that slow a run least come first, and one that alters it comes last."""
+    """Some keys to set together.
+
+    `cost` ranks the changes: those that slow a run least come first, and one that alters what it learns last.
+    """
 
     cost: float = 0
     keys: Settings = field(default_factory=dict)
 
 
-def shortfalls(plan: Plan, short: Sequence[Budget], model: ModelSource) -> list[str]:
+def explain_shortfalls(plan: RunPlan, short: Sequence[Budget], model: ModelSource) -> list[str]:
     """Return a line for each of the plan's budgets that is `short` of room, and then the remedies."""
-    lines = [
-        f"  {budget.title}: {'~' * budget.total.estimated}{readable(budget.total.size - (budget.room or 0))} "
-        "too much"
-        for budget in short
-    ]
+    lines = []
+    for budget in short:
+        about = "~" if budget.total.estimated else ""
+        lines.append(f"  {budget.title}: {about}{format_bytes(budget.excess)} too much")
     if plan.setup.placement.device == "cuda" and not _can_load(plan):
         lines.append(_TOO_LARGE_TO_LOAD)
     elif any(budget in plan.memory for budget in short):
-        overrides = _remedy(plan, model)
+        overrides = _find_remedy(plan, model)
         lines.append(f"It would fit in memory with: {as_overrides(overrides)}" if overrides else _NO_REMEDY)
     return lines + [_DISK_REMEDIES[budget.key] for budget in short if budget in plan.disk]
 
 
-def _can_load(plan: Plan) -> bool:
-    return PROCESS["cuda"] + WIDTH["cuda"] * plan.setup.shape.parameters <= plan.setup.machines.gpu_room
+def _can_load(plan: RunPlan) -> bool:
+    """Return whether the whole model fits on one GPU, as it must before it is sharded."""
+    return (
+        PROCESS_BYTES["cuda"] + ELEMENT_BYTES["cuda"] * plan.setup.shape.parameters
+        <= plan.setup.machines.gpu_room
+    )
 
 
-def _remedy(plan: Plan, model: ModelSource) -> Settings | None:
-    """Return the keys to override, or None if no combination of them is enough."""
-    recipe, setup, with_adapter = plan.asked, plan.setup, cache(lambda: shape_of(model, LoraConfig()))
-    alternatives = [[_Change(), *changes] for changes in _alternatives(plan)]
-    for changes in sorted(product(*alternatives), key=lambda changes: sum(change.cost for change in changes)):
+def _find_remedy(plan: RunPlan, model: ModelSource) -> Settings | None:
+    """Plan each combination of changes, cheapest first, and return the keys of the first that fits."""
+    recipe, layout = plan.asked, plan.setup
+    shape_with_adapter = cache(lambda: model_shape(model, LoraConfig()))
+    combinations = product(*([_Change(), *changes] for changes in _possible_changes(plan)))
+    for changes in sorted(combinations, key=lambda changes: sum(change.cost for change in changes)):
         keys = {key: value for change in changes for key, value in change.keys.items()}
-        with suppress(UsageError):
-            shape = with_adapter() if "train.lora" in keys else setup.shape
-            tried = make_plan(with_settings(recipe, keys), shape, setup.machines, setup.longest)
+        with suppress(UsageError):  # such as a combination that cannot be placed
+            shape = shape_with_adapter() if "train.lora" in keys else layout.shape
+            tried = make_plan(with_settings(recipe, keys), shape, layout.machines, layout.longest)
             if tried.fits_in_memory:
-                values = {key: setting(tried.recipe, key) for key in keys}
-                return {key: value for key, value in values.items() if value != setting(recipe, key)}
+                values = {key: get_setting(tried.recipe, key) for key in keys}
+                return {key: value for key, value in values.items() if value != get_setting(recipe, key)}
     return None
 
 
 def as_overrides(settings: Settings) -> str:
     """Write settings as they are typed on the command line."""
-    return " ".join(f"{key}={_written(value)}" for key, value in settings.items())
+    return " ".join(f"{key}={_as_yaml(value)}" for key, value in settings.items())
 
 
-def _alternatives(plan: Plan) -> Iterator[list[_Change]]:
+def _possible_changes(plan: RunPlan) -> Iterator[list[_Change]]:
     """Yield lists of changes, from each of which at most one is made."""
     recipe, placement, with_vllm = plan.asked, plan.setup.placement, plan.setup.engine == "vllm"
     if not recipe.train.lora:
@@ -90,14 +104,22 @@ def _alternatives(plan: Plan) -> Iterator[list[_Change]]:
             yield [_Change(1, {"rollout.vllm.kv_cache_memory_bytes": size * GIB}) for size in (4, 8, 16)]
         return
     # A key that the recipe sets is opened again, for the planner to choose.
-    given = [key for key in (VLLM_SHARE_KEY, *OPTIONS) if setting(recipe, key) is not None]
+    given = [key for key in (VLLM_SHARE_KEY, *SEARCH_SPACE) if get_setting(recipe, key) is not None]
     yield [*(_Change(1, {key: None}) for key in given), _Change(2, dict.fromkeys(given))]
-    counts = {key: None for key in ("cluster.learners", "cluster.rollout_workers") if setting(recipe, key)}
+    counts = {
+        key: None for key in ("cluster.learners", "cluster.rollout_workers") if get_setting(recipe, key)
+    }
     yield [_Change(4, counts), _Change(5, counts | {"cluster.colocate": not placement.colocated})]
     if with_vllm:
-        widths = [n for n in (2, 4, 8) if recipe.cluster.tensor_parallel < n <= max(plan.setup.machines.gpus)]
-        yield [_Change(2 + width, {"cluster.tensor_parallel": width}) for width in widths]
+        node_gpus = max(plan.setup.machines.gpus)
+        yield [
+            _Change(2 + gpus, {"cluster.tensor_parallel": gpus})
+            for gpus in (2, 4, 8)
+            if recipe.cluster.tensor_parallel < gpus <= node_gpus
+        ]
 
 
-def _written(value: Any) -> str:
-    return "{}" if isinstance(value, LoraConfig) else "null" if value is None else str(value).lower()
+def _as_yaml(value: Any) -> str:
+    if isinstance(value, LoraConfig):
+        return "{}"
+    return "null" if value is None else str(value).lower()

@@ -1,4 +1,4 @@
-"""A recipe and its overrides, with their paths changed to those that the job will find."""
+"""Rewriting a recipe and its overrides for the cluster: paths become the job's, and secrets are refused."""
 
 import io
 import json
@@ -12,12 +12,13 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
-from cluster.launch.submit.credentials import refuse_secret
 from cluster.launch.submit.uploads import Uploads
-from cluster.recipes.files import SHIPPED, load_recipe
+from cluster.recipes.files import SHIPPED, load_recipe, parse_override_value
+from cluster.recipes.short_forms import expand_home
+from sampling.records.credentials import is_secret, secret_in
 from sampling.records.errors import UsageError
 
-# Keys as they may be written, short forms included. An item of a list has the list's key.
+# The keys that hold paths, and how each is uploaded. Short forms count, and an item of a list has its key.
 _PATH_KEYS = {
     r"data\.train|train\.replay(\.data)?|lessons\.(examples|panel)": Uploads.data,
     r"(eval|guard)\.benchmarks(\.[^.]+(\.data)?)?": Uploads.data,
@@ -29,63 +30,100 @@ _PATH_KEYS = {
     r"judge\.prompt": Uploads.file,
     r"teach\.(sentinel|skills_folder)": Uploads.tree,
 }
+# Values of those keys that are no paths.
+_KEYWORDS = (("chat_template", "auto"), ("sentinel", "sentinel"))
+
+_SECRET_VARIABLE = re.compile(r".*(TOKEN|API_KEY|ACCESS_KEY|SECRET|PASSWORD)")
+_SHORTEST_SECRET = 12  # shorter ones would turn up by chance
 
 
 def cluster_recipe(
     recipe: str, overrides: Sequence[str], uploads: Uploads, needs_out: bool
 ) -> tuple[str, list[str]]:
-    """A recipe that is on this machine is also checked here, so that a mistake costs no job."""
-    file, others = Path(os.path.expanduser(recipe)), uploads.names()  # noqa: PTH111 (~name may be no user)
-    is_here = os.path.isfile(file)  # noqa: PTH113 (it never raises)
-    is_remote = not is_here and (recipe.startswith(("/", "~")) or "://" in recipe)
-    raw = _read(file) if is_here else {}
-    if dashed := [own for own in overrides if own.startswith("-")]:
+    """Return the recipe's name and its overrides as the job should get them, and fill `uploads`.
+
+    A recipe that is on this machine is also validated here, so that a mistake costs no job.
+    """
+    file, added_before = expand_home(recipe), uploads.names()
+    is_local = os.path.isfile(file)  # noqa: PTH113 (it never raises)
+    is_remote = not is_local and (recipe.startswith(("/", "~")) or "://" in recipe)
+    raw = _read_yaml(file) if is_local else {}
+    if dashed := [override for override in overrides if override.startswith("-")]:
         raise UsageError(
             f"{dashed[0]} is not an option of this command. Those of submit go before the --, and recipe "
             "keys take no dashes, as in out=s3://bucket/runs/first."
         )
-    outs = [raw.pop("out", None), *(_value(own) for own in overrides if own.startswith("out="))]
-    keys = [cluster_override(own, uploads) for own in overrides if not own.startswith("out=")]
+    outs, keys = [raw.pop("out", None)], []
+    for override in overrides:
+        if override.startswith("out="):
+            outs.append(_override_value(override))
+        else:
+            keys.append(cluster_override(override, uploads))
     if is_remote and outs == [None]:  # the file may name one, and the job checks it
         return recipe, keys
-    out = [f"out={json.dumps(checked_out('out', outs[-1]), ensure_ascii=False)}"] if needs_out else []
+    out = [f"out={json.dumps(check_cluster_out('out', outs[-1]), ensure_ascii=False)}"] if needs_out else []
     if is_remote:
         return recipe, [*keys, *out]
 
     with tempfile.TemporaryDirectory() as folder:
-        if is_here:
+        if is_local:
             recipe, text = f"{file.stem.lstrip('-~')}.yaml", io.BytesIO()
-            YAML().dump(_moved(raw, "", file.parent, uploads), text)
+            YAML().dump(_rewrite_paths(raw, "", file.parent, uploads), text)
             uploads.recipes[recipe] = text.getvalue()
             Path(folder, recipe).write_bytes(text.getvalue())
         elif recipe not in SHIPPED:
-            load_recipe(recipe)  # for its message
+            load_recipe(recipe)  # raises, with the usual message
         with chdir(folder):
             in_effect = load_recipe(recipe, keys).model_dump_json()
-    for name in uploads.names() - others:
+    # A file that an override has replaced no longer appears in the recipe, and need not be sent.
+    for name in uploads.names() - added_before:
         if not re.search(re.escape(json.dumps(name, ensure_ascii=False)[1:-1]) + '[":]', in_effect):
             uploads.forget(name)
     return recipe, [*keys, *out]
 
 
 def cluster_override(override: str, uploads: Uploads) -> str:
-    key, value = override.partition("=")[0], _value(override)
-    moved = _moved(value, key, Path(), uploads)
-    return override if moved == value else f"{key}={json.dumps(moved, ensure_ascii=False, default=str)}"
+    """Return a `key=value` override with its paths as the job will find them, and fill `uploads`."""
+    key, value = override.partition("=")[0], _override_value(override)
+    rewritten = _rewrite_paths(value, key, Path(), uploads)
+    return (
+        override if rewritten == value else f"{key}={json.dumps(rewritten, ensure_ascii=False, default=str)}"
+    )
 
 
-def checked_out(place: str, out: object) -> str:
+def check_cluster_out(origin: str, out: object) -> str:
+    """Return `out` if it is a URL or an absolute path, and so outlives the job. Raises `UsageError`."""
     if not isinstance(out, str) or not re.match(r"/|\w[\w+.-]*://+[^/]", out):
         fault = "is missing" if out is None else f"cannot be {out}"
         raise UsageError(
-            f"{place} {fault}, since Ray deletes a job's working directory. Give a URL such as "
+            f"{origin} {fault}, since Ray deletes a job's working directory. Give a URL such as "
             "s3://bucket/runs/first, or an absolute path on the cluster."
         )
-    refuse_secret(place, out)
+    refuse_secret(origin, out)
     return out
 
 
-def _read(file: Path) -> dict[str, Any]:
+def refuse_secret(origin: str, value: object) -> None:
+    """Raise `UsageError` if the value of an option or key holds a secret, without repeating it.
+
+    Ray keeps a job's command and files, and shows the command to all of its clients.
+    """
+    text = str(value)
+    found = ["a secret"] if origin in ("--api-key", "--api_key") or is_secret(origin, value) else []
+    found += filter(None, [secret_in(text)])
+    found += [
+        f"the value of {name}"
+        for name, secret in os.environ.items()
+        if _SECRET_VARIABLE.fullmatch(name) and len(secret) >= _SHORTEST_SECRET and secret in text
+    ]
+    if found:
+        raise UsageError(
+            f"{origin} holds {found[0]}, which Ray would keep and show to its other users. Leave it out, and "
+            "set it in the nodes' environment, as HF_TOKEN, RETAINRL_API_KEY or AWS_SECRET_ACCESS_KEY are."
+        )
+
+
+def _read_yaml(file: Path) -> dict[str, Any]:
     try:
         raw = YAML(typ="safe", pure=True).load(file.read_bytes())
     except OSError as error:
@@ -93,39 +131,35 @@ def _read(file: Path) -> dict[str, Any]:
     except (YAMLError, ValueError):
         raw = None
     if not isinstance(raw, dict):
-        load_recipe(file)  # for its message
+        load_recipe(file)  # raises, with the usual message
     return raw
 
 
-def _value(override: str) -> Any:
-    """As `load_recipe` reads it. What is not YAML is left for that to explain."""
+def _override_value(override: str) -> Any:
+    """Return an override's value, or None if it is not YAML, which `load_recipe` will explain."""
     key, _, text = override.partition("=")
-    if (key == "out" or "#" in text) and text and not text.startswith(tuple("'\"[{")):
-        return text
     try:
-        return YAML(typ="safe", pure=True).load(text)
-    except (YAMLError, ValueError):
+        return parse_override_value(key, text)
+    except UsageError:
         refuse_secret(key, text)
         return None
 
 
-def _moved(value: Any, key: str, folder: Path, uploads: Uploads) -> Any:
+def _rewrite_paths(value: Any, key: str, folder: Path, uploads: Uploads) -> Any:
+    """Return the value of a dotted key with each path in it replaced by the job's name for it."""
     if isinstance(value, list):
-        return [_moved(item, key, folder, uploads) for item in value]
+        return [_rewrite_paths(item, key, folder, uploads) for item in value]
     if isinstance(value, dict):
         prefix = f"{key}." if key else ""
         # A benchmark's name may hold a dot.
         return {
-            name: _moved(own, prefix + str(name).replace(".", "_"), folder, uploads)
-            for name, own in value.items()
+            name: _rewrite_paths(inner, prefix + str(name).replace(".", "_"), folder, uploads)
+            for name, inner in value.items()
         }
     refuse_secret(key, value)
-    if not isinstance(value, str):
+    if not isinstance(value, str) or (key.rpartition(".")[2], value) in _KEYWORDS:
         return value
-    kind = next((kind for keys, kind in _PATH_KEYS.items() if re.fullmatch(keys, key)), None)
-    if kind is None or (key.rpartition(".")[2], value) in (
-        ("chat_template", "auto"),
-        ("sentinel", "sentinel"),
-    ):
-        return value
-    return kind(uploads, key, value, folder)
+    for pattern, add_upload in _PATH_KEYS.items():
+        if re.fullmatch(pattern, key):
+            return add_upload(uploads, key, value, folder)
+    return value

@@ -1,5 +1,6 @@
-"""Which local files go with a job, and what the job calls them."""
+"""Collecting the local files that go with a job, and naming them as the job will find them."""
 
+import ast
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -8,142 +9,162 @@ from pathlib import Path
 
 from benchmarks.data.rows import is_saved_set
 from benchmarks.data.sources import is_local
-from cluster.launch.submit.imports import with_imports
+from cluster.recipes.short_forms import expand_home
 from rewards.custom.user_code import RewardError, UserFunction
 from sampling.records.errors import UsageError
 
 # Ray's dashboard takes requests of up to 100 MiB, and Parquet does not compress again.
-LIMIT = 100_000_000
+MAX_UPLOAD_BYTES = 100_000_000
 
 # What is read of a run, or of another tool's output folder. A run's weights stay behind.
-_RESULTS = (
+_RESULT_PATTERNS = (
     *("run.json", "recipe.yaml", "metrics.jsonl", "guard.jsonl", "samples/*.parquet"),
     *("panel-losses.jsonl", "cross-lesson.jsonl"),
     *("*.parquet", "[0-9]*.jsonl", "samples_*.jsonl", "*/samples_*.jsonl"),
 )
 
-_Contents = Callable[[Path], Iterable[Path]]
+_FileLister = Callable[[Path], Iterable[Path]]
 
 
 @dataclass(frozen=True)
 class _Upload:
-    place: str
+    """A local path that the command refers to, and how to list the files that it stands for."""
+
+    origin: str  # the option or key that names it, for messages
     path: Path
-    contents: _Contents
+    list_files: _FileLister
     # The folder whose layout the job's copy keeps, and the job's name for it.
     root: Path
     root_name: str
 
 
 class Uploads:
-    """Each kind of reference has a method, which gives the text that stands for it on the cluster.
+    """The local files that a job needs.
 
-    `place` is the option or key, for messages, and `folder` is what the text is relative to. Nothing is read
-    or refused before `files`, because an override may yet replace what a recipe names.
+    There is a method for each kind of reference. Each notes what must be uploaded, and returns the text that
+    stands for it on the cluster. `origin` is the option or key, for messages, and `folder` is what `text` is
+    relative to. Nothing is read or refused before `files`, as an override may yet replace a reference.
     """
 
     def __init__(self, shared: Iterable[Path] = ()) -> None:
-        self.recipes: dict[str, bytes] = {}
-        self._shared = [_absolute(str(own), Path()) for own in shared]
+        """Nothing inside the `shared` folders is uploaded, as every node has them at the same path."""
+        self.recipes: dict[str, bytes] = {}  # rewritten recipes, by file name
+        self._shared = [_absolute(str(folder), Path()) for folder in shared]
         self._uploads: dict[str, _Upload] = {}
-        self._folders: dict[Path, int] = {}
+        self._root_numbers: dict[Path, int] = {}
 
-    def file(self, place: str, text: str, folder: Path) -> str:
-        return self._add(place, text, folder, _file_or_saved_set)
+    def file(self, origin: str, text: str, folder: Path) -> str:
+        """Add one file, or the folder of a saved data set."""
+        return self._add(origin, text, folder, _file_or_saved_set)
 
-    def data(self, place: str, text: str, folder: Path) -> str:
-        return self.file(place, text, folder) if is_local(text, folder) else text
+    def data(self, origin: str, text: str, folder: Path) -> str:
+        """Add a source of problems, unless it is a URL, a hub name or a built-in set."""
+        return self.file(origin, text, folder) if is_local(text, folder) else text
 
-    def theorems(self, place: str, text: str, folder: Path) -> str:
-        return self._add(place, text, folder, _theorems) if is_local(text, folder) else text
+    def theorems(self, origin: str, text: str, folder: Path) -> str:
+        """Add a source of theorems. A LaTeX file brings the files that it might include."""
+        return self._add(origin, text, folder, _theorem_files) if is_local(text, folder) else text
 
-    def results(self, place: str, text: str, folder: Path) -> str:
-        return self._add(place, text, folder, _results)
+    def results(self, origin: str, text: str, folder: Path) -> str:
+        """Add a samples file, or the samples and metrics of a run without its weights."""
+        return self._add(origin, text, folder, _result_files)
 
-    def tree(self, place: str, text: str, folder: Path) -> str:
-        return self._add(place, text, folder, visible_files)
+    def tree(self, origin: str, text: str, folder: Path) -> str:
+        """Add a folder with all of its files that are not hidden."""
+        return self._add(origin, text, folder, visible_files)
 
-    def function(self, place: str, text: str, folder: Path) -> str:
-        """`file.py:function`. Anything else is the name of a built-in."""
+    def function(self, origin: str, text: str, folder: Path) -> str:
+        """Add the code behind `file.py:function`. Any other text is the name of a built-in."""
         if not (match := re.fullmatch(r"(.*\.py)(:\w+)?", text)):
             return text
         file, path = match[1], _absolute(match[1], folder)
         if path.is_symlink():  # its imports are looked for beside what it points to
             file = str(path.resolve())
-        return self._add(place, file, folder, _code, _package_of(path)) + (match[2] or "")
+        return self._add(origin, file, folder, _code_files, _package_of(path)) + (match[2] or "")
 
-    def model(self, place: str, text: str, folder: Path) -> str:
-        """A hub name, or a folder that may be followed by a step."""
+    def model(self, origin: str, text: str, folder: Path) -> str:
+        """Pass on a hub name or a path on the cluster. `files` refuses a local folder that is not shared."""
         name, colon, step = text.partition(":")
         is_folder = name.startswith(".") or (name and os.path.isdir(folder / name))  # noqa: PTH112
         if name.startswith(("/", "~")) or "://" in text or not is_folder:
             return text
-        return self._add(place, name, folder, _refuse_model) + colon + step
+        return self._add(origin, name, folder, _refuse_model) + colon + step
 
     def names(self) -> set[str]:
+        """Return the job's name for each reference that has been added."""
         return set(self._uploads)
 
     def forget(self, name: str) -> None:
+        """Drop a reference that an override has replaced."""
         del self._uploads[name]
 
     def files(self) -> dict[str, Path]:
-        """By their names in the job. Raises `UsageError` as soon as they come to more than `LIMIT`."""
+        """Return every file to upload, by its name in the job.
+
+        Raises `UsageError` for a bad reference, and as soon as the files exceed `MAX_UPLOAD_BYTES`.
+        """
         files: dict[str, Path] = {}
         size = 0
         for upload in self._uploads.values():
             try:
-                for file in _listed(upload):
+                for file in _files_of(upload):
                     inside = upload.root_name / file.relative_to(upload.root)
                     if inside.as_posix() not in files:
                         files[inside.as_posix()] = file
                         size += file.stat().st_size
-                    if size > LIMIT:
+                    if size > MAX_UPLOAD_BYTES:
                         raise UsageError(
-                            f"With {upload.path}, the upload is over its limit of {LIMIT // 10**6} MB. Give "
-                            "it as a URL or a path on the cluster, or use --shared if the nodes can see it."
+                            f"With {upload.path}, the upload is over its limit of "
+                            f"{MAX_UPLOAD_BYTES // 10**6} MB. Give it as a URL or a path on the cluster, or "
+                            "use --shared if the nodes can see it."
                         )
             except (UsageError, RewardError, OSError) as error:
-                raise UsageError(f"In {upload.place}: {error}") from None
+                raise UsageError(f"In {upload.origin}: {error}") from None
         return files
 
     def _add(
-        self, place: str, text: str, folder: Path, contents: _Contents, package: Path | None = None
+        self, origin: str, text: str, folder: Path, list_files: _FileLister, package: Path | None = None
     ) -> str:
+        """Note a path for upload, and return its name in the job. Code keeps its place in its `package`."""
         if not text or "://" in text:
             return text
         path = _absolute(text, folder)
         if any(path.is_relative_to(shared) for shared in self._shared):
             return str(path)
         if text.startswith(("/", "~")) and not os.path.exists(path):  # noqa: PTH110 (it never raises)
-            return text
+            return text  # it is taken to be on the cluster
         # Files keep their own and their folder's names, after which benchmarks and runs are called.
         path, root = (path.resolve(), package) if package else (path, path.parent)
-        number = self._folders.setdefault(root, len(self._folders))
+        number = self._root_numbers.setdefault(root, len(self._root_numbers))
         root_name = f"uploads/{number}/" + (re.sub(r"[^\w.+@ -]", "_", root.name) or "_")
         name = f"{root_name}/{path.relative_to(root).as_posix()}"
-        self._uploads[name] = _Upload(place, path, contents, root, root_name)
+        self._uploads[name] = _Upload(origin, path, list_files, root, root_name)
         return name
 
 
 def visible_files(folder: Path) -> Iterator[Path]:
+    """Yield the files under a folder in a fixed order, without hidden ones and `__pycache__`."""
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__pycache__")))
         yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
 
 
 def _absolute(text: str, folder: Path) -> Path:
-    """Links are followed only where `..` depends on them: the nodes may know a folder by the link's name."""
-    path = (folder / os.path.expanduser(text)).absolute()  # noqa: PTH111 (pathlib's raises for ~nobody)
+    """Make a path absolute.
+
+    Links are followed only where `..` depends on them, as the nodes may know a folder by the link's name.
+    """
+    path = (folder / expand_home(text)).absolute()
     if ".." not in path.parts:
         return path
     after = len(path.parts) - path.parts[::-1].index("..")
     return Path(*path.parts[:after]).resolve().joinpath(*path.parts[after:])
 
 
-def _listed(upload: _Upload) -> Iterable[Path]:
+def _files_of(upload: _Upload) -> Iterable[Path]:
     if not upload.path.exists():
         raise UsageError(f"{upload.path} does not exist. If it is on the cluster, give its absolute path.")
-    return upload.contents(upload.path)
+    return upload.list_files(upload.path)
 
 
 def _file_or_saved_set(path: Path) -> Iterable[Path]:
@@ -154,32 +175,33 @@ def _file_or_saved_set(path: Path) -> Iterable[Path]:
     return visible_files(path)
 
 
-def _theorems(path: Path) -> Iterable[Path]:
-    """A LaTeX file takes along those that it might include."""
+def _theorem_files(path: Path) -> Iterable[Path]:
     if path.suffix.lower() == ".tex":
-        return (own for own in visible_files(path.parent) if own.suffix.lower() in (".tex", ".sty", ".cls"))
+        return (
+            file for file in visible_files(path.parent) if file.suffix.lower() in (".tex", ".sty", ".cls")
+        )
     return [path] if path.is_file() else visible_files(path)
 
 
-def _results(path: Path) -> Iterable[Path]:
+def _result_files(path: Path) -> Iterable[Path]:
     if path.is_file() or is_saved_set(path):
         return _file_or_saved_set(path)
-    if not (files := sorted({file for pattern in _RESULTS for file in path.glob(pattern)})):
+    if not (files := sorted({file for pattern in _RESULT_PATTERNS for file in path.glob(pattern)})):
         raise UsageError(f"{path} holds no samples. Give a run or eval directory, or a samples file.")
     return files
 
 
 def _package_of(path: Path) -> Path | None:
-    """The package from which a user's file imports. A file that cannot be read is refused by `_code`."""
+    """Return the package that a user's file imports from. `_code_files` refuses an unreadable file."""
     try:
         return UserFunction.read(str(path)).package
     except RewardError:
         return None
 
 
-def _code(path: Path) -> Iterable[Path]:
-    """A user's file, and those beside it or in its package that it imports."""
-    function, files = UserFunction.read(str(path)), with_imports(path)
+def _code_files(path: Path) -> Iterable[Path]:
+    """Return a user's file, and the files beside it or in its package that it imports."""
+    function, files = UserFunction.read(str(path)), _with_local_imports(path)
     if package := function.package:
         files |= function.files().keys()
         folders = {folder for file in files for folder in file.parents if folder.is_relative_to(package)}
@@ -192,3 +214,39 @@ def _refuse_model(path: Path) -> Iterable[Path]:
         f"{path} is a folder on this machine, and models are not uploaded. Give a hub name or an absolute "
         "path on the cluster, or use --shared if the nodes can see it."
     )
+
+
+def _with_local_imports(file: Path) -> set[Path]:
+    """Return a file and the modules beside it that it imports, however indirectly, without running it."""
+    found: set[Path] = set()
+    waiting = [file]
+    while waiting:
+        module = waiting.pop()
+        if module not in found and module.is_relative_to(file.parent) and module.is_file():
+            found.add(module)
+            waiting += _import_candidates(module, file.parent)
+    return found
+
+
+def _import_candidates(module: Path, top: Path) -> Iterator[Path]:
+    """Yield each file that a module's imports could mean, whether or not it exists."""
+    try:
+        nodes = list(ast.walk(ast.parse(module.read_bytes())))
+    except (SyntaxError, ValueError):  # the job reports it, if it is really imported
+        return
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                yield from _module_files(top, alias.name)
+        elif isinstance(node, ast.ImportFrom):
+            start = module.parents[min(node.level, len(module.parents)) - 1] if node.level else top
+            for alias in node.names:
+                yield from _module_files(start, f"{node.module or ''}.{alias.name}")
+
+
+def _module_files(folder: Path, dotted: str) -> Iterator[Path]:
+    """Yield the files that importing a dotted name from `folder` could run."""
+    for name in filter(None, dotted.split(".")):
+        yield folder / f"{name}.py"
+        folder /= name
+        yield folder / "__init__.py"
