@@ -55,7 +55,7 @@ def show(
     """
     from benchmarks.data.problems import first_problems, read_problems
     from benchmarks.data.rows import suffix_of
-    from benchmarks.data.writing import as_json
+    from benchmarks.data.writers import as_json
 
     if limit is not None and limit < 1:
         raise UsageError(f"--limit cannot be {limit}. Give 1 or more.")
@@ -108,7 +108,7 @@ def check(
         As --columns, for the benchmarks.
     """
     from benchmarks.data.checks.report import check_data
-    from benchmarks.data.writing import as_json
+    from benchmarks.data.writers import as_json
     from cluster.recipes.files import load_recipe
     from cluster.recipes.training import RolloutConfig
 
@@ -167,7 +167,7 @@ def split(
         Chooses the groups.
     """
     from benchmarks.data.problems import read_source
-    from benchmarks.data.splitting import write_split
+    from benchmarks.data.split import write_split
 
     reading = read_source(file, grader, columns, split="train", prefix="--")
     for path, count in write_split(reading, out, groups=groups, after=after, seed=seed).items():
@@ -210,7 +210,7 @@ def make(
     source
         For scan, adyghe, cogs and pcfg, a folder with their files or clones, in place of a download.
     """
-    from benchmarks.data.writing import check_writable, write_rows
+    from benchmarks.data.writers import check_writable, write_rows
     from benchmarks.generated import GENERATED, MIXED, PUBLIC, as_row, generate
     from sampling.run.outputs import Outputs
 

@@ -9,8 +9,8 @@ from sampling.checkpoints.downloads import downloading
 from sampling.records.errors import UsageError
 
 if TYPE_CHECKING:
+    from benchmarks.data.samples.grades import GradingOptions
     from benchmarks.report.options import Options
-    from benchmarks.samples.grading import Grading
 
 Flag = Annotated[bool, Parameter(negative=())]
 
@@ -46,9 +46,9 @@ class Analysis:
     metric: str | None = None
     base_rate: float = 0.01
 
-    def checked(self) -> tuple["Options", "Grading"]:
+    def checked(self) -> tuple["Options", "GradingOptions"]:
+        from benchmarks.data.samples.grades import GradingOptions
         from benchmarks.report.options import Options
-        from benchmarks.samples.grading import Grading
         from rewards.graders import GRADERS
 
         if not 0 < self.base_rate < 1:
@@ -58,7 +58,7 @@ class Analysis:
         if self.grader not in (None, "auto", *GRADERS):
             raise UsageError(f"There is no grader {self.grader!r}. Choose from auto, {', '.join(GRADERS)}.")
         options = Options(_numbers("-k", self.k), _numbers("-t", self.t), self.base_rate, self.common)
-        return options, Grading(self.regrade, self.grader, self.metric)
+        return options, GradingOptions(self.regrade, self.grader, self.metric)
 
 
 @downloading()

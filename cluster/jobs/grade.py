@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.data.cells import CellError, check_grader, check_no_decimal_comma, is_blank, read_gold
+from benchmarks.data.cells import CellError, is_blank
 from benchmarks.data.columns import column_names, first_named, flatten
+from benchmarks.data.golds import check_grader, check_no_decimal_comma, read_gold
 from benchmarks.data.problems import TOLERATED_SHARE
 from benchmarks.data.rows import Row, batched, iter_rows
-from benchmarks.data.writing import check_writable, write_rows
-from benchmarks.samples.grading import NO_VALUE
-from benchmarks.samples.spreadsheet_rows import with_kinds
+from benchmarks.data.samples.grades import NO_VALUE
+from benchmarks.data.samples.spreadsheet_rows import classify_rows
+from benchmarks.data.writers import check_writable, write_rows
 from rewards.custom.mix import RewardCase, RewardProcess, RewardSpec
 from rewards.custom.user_code import RewardError, UserFunction
 from rewards.extraction import prompt_of
@@ -104,7 +105,7 @@ def grade_file(file: str, out: Path, grader: str | None, columns: Mapping[str, s
                 _entry(file, row, names, grader, bool(function))
                 if kind == "sample"
                 else _Entry(row, skipped=kind)
-                for row, kind in with_kinds(iter_rows(file), names["completion"] or "", names["gold"])
+                for row, kind in classify_rows(iter_rows(file), names["completion"] or "", names["gold"])
             )
 
             def graded_rows() -> Iterator[dict[str, Any]]:

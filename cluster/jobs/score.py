@@ -16,9 +16,9 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
+from benchmarks.data.columns import snake_case
 from benchmarks.data.rows import Row
-from benchmarks.data.writing import check_writable
-from benchmarks.samples.columns import column_name
+from benchmarks.data.writers import check_writable
 from cluster.jobs.progress import counting
 from cluster.jobs.scored_samples import SampleRows
 from rewards.reasoning import stored_reply
@@ -104,7 +104,7 @@ def _score_each_once(texts: Iterable[_Text], scorer: Scorer, total: int) -> dict
 
 
 def _text(row: Row, spec: ScorerSpec) -> _Text:
-    values = {column_name(heading): value for heading, value in row.values.items()}
+    values = {snake_case(heading): value for heading, value in row.values.items()}
     # A table cannot tell an empty completion from a missing one.
     completion = values.get("completion", ...)
     if completion is None and row.separator:

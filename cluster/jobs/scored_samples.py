@@ -9,11 +9,12 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks.data.cells import CellError
+from benchmarks.data.columns import snake_case
 from benchmarks.data.rows import Row, is_saved_set, iter_rows
-from benchmarks.data.writing import write_rows
-from benchmarks.samples.columns import column_name
-from benchmarks.samples.layouts import LayoutError, foreign_layout
-from benchmarks.samples.remote import fetched
+from benchmarks.data.samples.runs import local_copy
+from benchmarks.data.samples.tools import find_tool_layout
+from benchmarks.data.writers import write_rows
 from sampling.records.errors import UsageError
 from sampling.run.files import whole_file
 
@@ -28,7 +29,7 @@ class SampleRows:
     def open(cls, source: str, out: Path) -> "SampleRows":
         if source.startswith(("http://", "https://")):  # a web server lists no folders
             return cls([source])
-        folder = fetched(source)
+        folder = local_copy(source)
         if not folder.is_dir() or is_saved_set(folder):
             return cls([str(folder)])
         files = sorted(folder.glob("samples/*.parquet")) or sorted(folder.glob("*.parquet"))
@@ -45,13 +46,13 @@ class SampleRows:
         for file in self.files:
             rows = iter_rows(file)
             first, layout = next(rows), None
-            if "completion" not in map(column_name, first.values):
-                layout = foreign_layout(first.values, Path(file), metric=None, regrade=False)
+            if "completion" not in map(snake_case, first.values):
+                layout = find_tool_layout(first.values, Path(file), metric=None, regrade=False)
             for row in chain([first], rows):
                 place = f"{file}, {row.place}"
                 try:
                     samples = list(layout.samples(row.values)) if layout else [row.values]
-                except (LayoutError, LookupError, TypeError, AttributeError) as error:
+                except (CellError, LookupError, TypeError, AttributeError) as error:
                     raise UsageError(f"{place}: not laid out as its tool writes: {error}") from error
                 yield from (Row(place, values, row.separator) for values in samples)
 
@@ -83,9 +84,9 @@ class SampleRows:
 
 
 def _score_heading(headings: Iterable[str]) -> str:
-    return next((heading for heading in headings if column_name(heading) == "score"), "score")
+    return next((heading for heading in headings if snake_case(heading) == "score"), "score")
 
 
 def _is_our_parquet(file: str) -> bool:
     local = file.endswith(".parquet") and Path(file).is_file()
-    return local and "completion" in map(column_name, pq.read_schema(file).names)
+    return local and "completion" in map(snake_case, pq.read_schema(file).names)

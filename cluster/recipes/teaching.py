@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, model_validator
 
-from benchmarks.data.cells import AS_TAUGHT
+from benchmarks.data.golds import AS_TAUGHT
 from cluster.recipes.data import DataConfig
 from cluster.recipes.evaluation import BenchmarkName
 from cluster.recipes.fields import Columns, ConfigSection, GraderName, NonNegativeFloat, PositiveInt, Text

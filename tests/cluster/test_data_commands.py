@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from benchmarks.data.writing import write_rows
+from benchmarks.data.writers import write_rows
 from cluster import cli
 from cluster.jobs.inputs import read_inputs
 from cluster.jobs.train.setup import prepare

@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from benchmarks.data.rows import read_rows
-from benchmarks.data.writing import write_rows
+from benchmarks.data.writers import write_rows
 from cluster.jobs.grade import grade_file
 from sampling.records.errors import UsageError
 
@@ -162,7 +162,7 @@ def test_a_missing_gold_is_never_a_wrong_answer(run, missing):
 
 @pytest.mark.parametrize(("source", "out"), [(".jsonl", ".parquet"), (".json", ".csv"), (".csv", ".json")])
 def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, source, out):
-    monkeypatch.setattr("benchmarks.data.writing._BATCH_BYTES", 2**16)
+    monkeypatch.setattr("benchmarks.data.writers._BATCH_BYTES", 2**16)
     monkeypatch.setattr("benchmarks.data.formats._CHUNK", 2**16)
     monkeypatch.setattr("cluster.jobs.grade._BATCH", 16)
 

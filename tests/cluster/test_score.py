@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.data.rows import read_rows
-from benchmarks.data.writing import write_rows
+from benchmarks.data.writers import write_rows
 from cluster.cli.score import score
 from sampling.records.errors import UsageError
 from sampling.records.problem import Message

@@ -19,11 +19,11 @@ PUBLISHED = sorted(SHIPPED.keys() - {"demo", "facts", "guarded", "ten-skills", "
 
 @pytest.mark.parametrize("name", ["euston", "temporal"])
 def test_the_main_published_recipes_need_no_file(name):
-    from benchmarks.data.hub import NAMED
+    from benchmarks.data.sources import HUB_SHORT_NAMES
 
     recipe = load_recipe(name)
     benchmarks = [*recipe.eval.benchmarks.values(), *recipe.as_guard().eval.benchmarks.values()]
-    assert {*recipe.data.train, *(own.data for own in benchmarks)} <= NAMED.keys()
+    assert {*recipe.data.train, *(own.data for own in benchmarks)} <= HUB_SHORT_NAMES.keys()
 
 
 def test_the_guarded_recipe_is_measured_on_problems_that_nothing_else_in_it_sees():

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.claims.brokenarxiv import INSTRUCTIONS, Rubric, paired, proof_problems
-from benchmarks.data.checks.faults import questions_as_claims
+from benchmarks.data.checks.findings import questions_as_claims
 from benchmarks.data.problems import first_problems, read_source
 from cluster.jobs.model_clients import check_consultants
 from cluster.recipes.model_clients import JudgeConfig

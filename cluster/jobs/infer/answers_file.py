@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from benchmarks.data.writing import as_json, check_writable, write_rows
+from benchmarks.data.writers import as_json, check_writable, write_rows
 from sampling.records.errors import UsageError
 from sampling.run.outputs import Outputs
 from sampling.temporal.answering import Drawn

@@ -91,17 +91,16 @@ def check_strategy(strategy: Strategy, count: int, scored: bool, max_k: int = MA
 
 
 def _fitted(strategy: Strategy, models: Sequence[SavedModel], validation: str) -> Strategy:
-    from benchmarks.samples.coded import with_columns
-    from benchmarks.samples.grading import Grading
-    from benchmarks.samples.inputs import read_samples
-    from benchmarks.samples.remote import fetched
+    from benchmarks.data.samples.grades import GradingOptions
+    from benchmarks.data.samples.runs import load_samples, local_copy
+    from benchmarks.data.samples.table import with_columns
     from sampling.temporal.fitting import fit_weights
 
     if strategy.weights:
         raise UsageError("Give --weights or --fit, not both.")
     pool = [models[place] for place in pool_indices(len(models), strategy.t, strategy.spacing)]
     with TemporaryDirectory(prefix="retainrl-") as scratch:
-        samples = read_samples([fetched(validation)], Grading(), Path(scratch)).table
+        samples = load_samples([local_copy(validation)], GradingOptions(), Path(scratch)).table
     samples = samples.filter([own != JUDGED for own in samples["grader"].to_pylist()])
     # Another run has a step-8 too, so a checkpoint goes by its name only in a file that has no digests.
     names = {saved.digest: saved.name for saved in pool}
