@@ -15,8 +15,8 @@ import numpy as np
 import torch
 
 from perf.flops import matmul_rate, seconds_of, useful_flops
-from rewards.grading import Grade
-from rl.algorithms.methods import Algorithm
+from rewards.graders import Grade
+from rl.algorithms.algorithm import Algorithm
 from rl.config import LearnerConfig, StepHyperparams
 from rl.learner.process_group import join_group, open_rendezvous
 from sampling.models import ModelSource, compute_dtype
@@ -25,13 +25,14 @@ from sampling.types import Completion, Prompt, TrajectoryGroup
 from tests.published_sizes import save_qwen3_config
 
 SMALL = {"num_hidden_layers": 2, "vocab_size": 8192}
-# Prompts, their tokens, samples, and their tokens.
+# Prompts, tokens in a prompt, completions of a prompt, and tokens in a completion.
 SHAPES = {"long": (2, 128, 2, 16_256), "shared": (4, 3072, 8, 256)}
 
 
 def random_rollouts(
     prompts: int, length: int, samples: int, new: int, vocabulary: int
 ) -> list[TrajectoryGroup]:
+    """Return groups of `samples` completions of `new` random tokens, each after a prompt of `length`."""
     random = np.random.default_rng(0)
 
     def tokens(count: int) -> np.ndarray:
@@ -48,35 +49,38 @@ def random_rollouts(
 
 
 def our_step(
-    source: ModelSource, learning: LearnerConfig, rollouts: list[TrajectoryGroup], device: torch.device
+    source: ModelSource, learner_config: LearnerConfig, groups: list[TrajectoryGroup], device: torch.device
 ) -> tuple[Callable[[], object], float]:
-    """A step, and its useful arithmetic."""
+    """Return a function that takes one step of the learner, and the step's useful FLOPs."""
     from rl.learner.learner import Learner
 
-    learner, flops = Learner(source, learning, device, compute_dtype(device)), []
+    learner, flops = Learner(source, learner_config, device, compute_dtype(device)), []
     hook = learner.policy.register_forward_hook(
         lambda policy, inputs, _: flops.append(useful_flops(policy.model, inputs[0], backward=True))
     )
-    learner.train(rollouts, StepHyperparams(1e-6))
+    learner.train(groups, StepHyperparams(1e-6))
     hook.remove()
-    return lambda: learner.train(rollouts, StepHyperparams(1e-6)), sum(flops)
+    return lambda: learner.train(groups, StepHyperparams(1e-6)), sum(flops)
 
 
 def padded_step(
-    source: ModelSource, rollouts: list[TrajectoryGroup], device: torch.device, rows: int
+    source: ModelSource, groups: list[TrajectoryGroup], device: torch.device, rows: int
 ) -> Callable[[], None]:
-    """The same update from `transformers` alone, with logits only for the completions."""
+    """Return a function that makes the same update with `transformers` alone, on padded batches.
+
+    It computes logits only for the completions.
+    """
     model = source.load(compute_dtype(device)).to(device)
     optimiser = torch.optim.AdamW(model.parameters(), lr=1e-6, fused=True)
-    trajectories, new = Algorithm().trajectories(rollouts), len(rollouts[0].completions[0].token_ids)
-    token_ids = torch.tensor(np.stack([own.token_ids for own in trajectories]), device=device).long()
-    weights = torch.tensor([own.advantage * own.weight for own in trajectories], device=device).float()
+    samples, new = Algorithm().annotate(groups), len(groups[0].completions[0].token_ids)
+    token_ids = torch.tensor(np.stack([sample.tokens for sample in samples]), device=device).long()
+    weights = torch.tensor([sample.advantage * sample.weight for sample in samples], device=device).float()
 
     def step() -> None:
-        for batch, own in zip(token_ids.split(rows), weights.split(rows), strict=True):
+        for batch, batch_weights in zip(token_ids.split(rows), weights.split(rows), strict=True):
             logits = model(batch[:, :-1], use_cache=False, logits_to_keep=new).logits
             logprobs = logits.float().log_softmax(dim=-1).gather(-1, batch[:, -new:, None])
-            (-logprobs.sum(dim=(1, 2)) @ own).backward()
+            (-logprobs.sum(dim=(1, 2)) @ batch_weights).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimiser.step()
         optimiser.zero_grad()
@@ -113,11 +117,11 @@ def main(
     rendezvous, _server = open_rendezvous("127.0.0.1")
     join_group(rendezvous, 0, 1, device)
     rate = matmul_rate(device, compute_dtype(device))
-    learning = LearnerConfig(
+    learner_config = LearnerConfig(
         reference=False,
         micro_batch_tokens=micro_batch_tokens // shrink,
         gradient_checkpointing=gradient_checkpointing,
-        zero=2 * on_gpu if zero is None else zero,
+        zero=(2 if on_gpu else 0) if zero is None else zero,
     )
 
     def timed(step: Callable[[], object]) -> float:
@@ -128,8 +132,8 @@ def main(
         config = source.config()
         for shape in shapes:
             prompts, length, samples, new = SHAPES[shape]
-            rollouts = random_rollouts(prompts, length // shrink, samples, new // shrink, config.vocab_size)
-            step, flops = our_step(source, learning, rollouts, device)
+            groups = random_rollouts(prompts, length // shrink, samples, new // shrink, config.vocab_size)
+            step, flops = our_step(source, learner_config, groups, device)
             seconds, tokens = timed(step), prompts * samples * (length // shrink + new // shrink)
             figures = {
                 "seconds": seconds,
@@ -141,7 +145,7 @@ def main(
             del step
             gc.collect()
             if shape == "shared":
-                figures["padded_seconds"] = timed(padded_step(source, rollouts, device, padded_rows))
+                figures["padded_seconds"] = timed(padded_step(source, groups, device, padded_rows))
                 figures["ratio"] = figures["padded_seconds"] / seconds
             if on_gpu:
                 torch.cuda.reset_peak_memory_stats()

@@ -19,7 +19,7 @@ def _retainrl(*arguments: object) -> None:
 
 
 def _overrides(out: Path) -> dict[str, tuple[str, ...]]:
-    """SFT sees as many prompts as GRPO does, each with its right verdict."""
+    """Return each run's changes to the recipe. SFT sees as many prompts as GRPO, with their verdicts."""
     train, only_last = load_recipe(_RECIPE).train, "checkpoints.count=1"
     return {
         "grpo": (),
@@ -36,6 +36,7 @@ def _overrides(out: Path) -> dict[str, tuple[str, ...]]:
 
 
 def _change(figure: dict[str, Any]) -> str:
+    """Format a paired difference in percentage points, with its interval."""
     a, b, change, low, high = (100 * figure[key] for key in ("a", "b", "difference", "low", "high"))
     return f"{a:.1f} → {b:.1f}: {change:+.1f} ({low:+.1f} to {high:+.1f})".replace("-", "−")
 
@@ -58,8 +59,8 @@ def main(*names: str, out: Path, seed: int = 0) -> None:
         run = out / name
         _retainrl("train", _RECIPE, *overrides[name], f"seed={seed}", f"out={run}")
         _retainrl("compare", f"{run}:step-0", run, "--out", out / f"{name}-change")
-        own = json.loads((out / f"{name}-change" / "compare.json").read_text())["benchmarks"]
-        gap, capability = own["heldout"]["verdicts"]["gap"], own["capability"]["accuracy"]
+        changes = json.loads((out / f"{name}-change" / "compare.json").read_text())["benchmarks"]
+        gap, capability = changes["heldout"]["verdicts"]["gap"], changes["capability"]["accuracy"]
         print(f"| {name} | {_change(gap)} | {_change(capability)} |", flush=True)
 
 

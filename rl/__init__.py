@@ -1,1 +1,1 @@
-"""Advantages, losses, prefix trees and the DeepSpeed learner. No Ray, no vLLM and no public API."""
+"""The learning side of RL: algorithms, and the learners that update weights. It needs no Ray and no vLLM."""

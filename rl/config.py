@@ -1,15 +1,18 @@
-"""How to learn, in a form that a driver can build without importing DeepSpeed."""
+"""The learners' settings, as plain values that a driver can build without importing DeepSpeed."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from rl.algorithms.methods import Algorithm
+from rl.algorithms.algorithm import Algorithm
 
 
 @dataclass(frozen=True)
 class LoraSettings:
-    """No `targets` means every linear layer but the head."""
+    """The shape of a LoRA adapter, whose update is scaled by `alpha / rank`.
+
+    `targets` are names of linear layers, and none means all but the head. `seed` draws the first weights.
+    """
 
     rank: int
     alpha: float
@@ -19,27 +22,31 @@ class LoraSettings:
 
 @dataclass(frozen=True)
 class LearnerConfig:
-    """The settings that hold for a whole run, as the recipe documents them."""
+    """The settings of a `Learner` that hold for a whole run. Most are the recipe's `train` keys."""
 
-    objective: Algorithm = field(default_factory=Algorithm)
-    temperature: float = 1.0
-    reference: bool = True  # whether the KL to the starting model is needed
-    entropy: float = 0.0
-    mini_batch_prompts: int | None = None
-    passes: int = 1
+    algorithm: Algorithm = field(default_factory=Algorithm)
+    temperature: float = 1.0  # that of sampling, at which log-probabilities are taken too
+    reference: bool = True  # whether to run the starting model, for the KL term
+    entropy: float = 0.0  # the weight of the entropy bonus
+    mini_batch_prompts: int | None = None  # groups in one update; None is the whole step
+    passes: int = 1  # times through a step's mini-batches, which PPO calls epochs
     lora: LoraSettings | None = None
     micro_batch_tokens: int = 4096
     prefix_trees: bool = True
     gradient_checkpointing: bool = False
-    zero: int = 0
-    offload: Literal["optimizer", "all"] | None = None
-    offload_idle: bool = False
-    deepspeed: Mapping[str, Any] = field(default_factory=dict)
+    zero: int = 0  # the ZeRO stage
+    offload: Literal["optimizer", "all"] | None = None  # what DeepSpeed keeps in main memory
+    offload_idle: bool = False  # move the optimiser and the reference to main memory while unused
+    deepspeed: Mapping[str, Any] = field(default_factory=dict)  # merged into DeepSpeed's configuration
 
 
 @dataclass(frozen=True)
 class ContinualConfig:
-    """How a stream of examples is learned. With no `lora` all the weights are, and with no `adapters` one."""
+    """The settings of a `ContinualLearner`.
+
+    With no `lora` it trains all the weights. With `lora` it trains a bank of so many `adapters`, or, if
+    that is None, a single adapter.
+    """
 
     lr: float
     lora: LoraSettings | None = None
@@ -48,7 +55,7 @@ class ContinualConfig:
 
 @dataclass(frozen=True)
 class StepHyperparams:
-    """Those that change from step to step: the learning rate, and the weights of the KL and of replay."""
+    """The settings that change from step to step: the learning rate, and the weights of KL and replay."""
 
     lr: float
     kl: float = 0.0

@@ -1,6 +1,10 @@
-"""A user's advantage or loss. Its source travels with it, and what it returns is checked at every call."""
+"""The user's own functions, from `train.advantage` and `train.loss`, in the shape that `Algorithm` calls.
 
-from collections.abc import Callable, Sequence
+Their source travels with them to every rank, and what they return is checked at every call.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,48 +14,61 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rewards.user_code import UserFunction
+from rewards.custom.user_code import UserFunction
+from rl.algorithms.losses import LossInputs
 from sampling.records.errors import UsageError
 
 
 @dataclass
-class _Custom:
+class _CustomFunction:
+    """A user's function that is loaded on first use, and pickled as its source alone."""
+
     function: UserFunction
 
     def __reduce__(self) -> tuple[type, tuple[UserFunction]]:
-        return type(self), (self.function,)  # without what has been loaded
+        return type(self), (self.function,)
 
     @cached_property
     def _loaded(self) -> Callable[..., Any]:
         return self.function.load()
 
-    def _call(self, work: Callable[[Callable[..., Any]], Any]) -> Any:
+    @contextmanager
+    def _as_usage_error(self) -> Iterator[None]:
+        """Report a failure as the user's mistake. Running out of memory is not one, and has its own hint."""
         try:
-            return work(self._loaded)
+            yield
         except torch.OutOfMemoryError:
             raise
         except Exception as error:
             raise UsageError(f"{self.function} failed: {type(error).__name__}: {error}") from error
 
 
-class CustomAdvantages(_Custom):
+class CustomAdvantages(_CustomFunction):
+    """Calls `function(rewards)` with a NumPy array of one group's rewards."""
+
     def __call__(self, rewards: Sequence[float]) -> NDArray[np.float64]:
-        values = self._call(lambda own: np.asarray(own(np.array(rewards)), dtype=np.float64))
-        if values.shape != (len(rewards),) or not np.isfinite(values).all():
+        with self._as_usage_error():
+            advantages = np.asarray(self._loaded(np.array(rewards)), dtype=np.float64)
+        if advantages.shape != (len(rewards),) or not np.isfinite(advantages).all():
             raise UsageError(
-                f"{self.function} gave {values.tolist()} for the rewards {rewards}. "
+                f"{self.function} gave {advantages.tolist()} for the rewards {rewards}. "
                 "It must give a finite number for each."
             )
-        return values
+        return advantages
 
-    def try_out(self, samples: int) -> None:
-        self([1.0] + [0.0] * (samples - 1))
-        self([0.0] * samples)
+    def check(self, group_size: int) -> None:
+        """Raise `UsageError` if it fails on a group with one success, or on one with none."""
+        self([1.0] + [0.0] * (group_size - 1))
+        self([0.0] * group_size)
 
 
-class CustomLoss(_Custom):
-    def __call__(self, logprobs: Tensor, old: Tensor, advantages: Tensor, sequences: Tensor) -> Tensor:
-        losses = self._call(lambda own: own(logprobs, old, advantages, sequences))
+class CustomLoss(_CustomFunction):
+    """Calls `function(logprobs, old_logprobs, advantages, sequences)`, the signature in the manual."""
+
+    def __call__(self, inputs: LossInputs) -> Tensor:
+        logprobs = inputs.logprobs
+        with self._as_usage_error():
+            losses = self._loaded(logprobs, inputs.old_logprobs, inputs.advantages, inputs.sequence_ids)
         if not (isinstance(losses, Tensor) and losses.shape == logprobs.shape and losses.requires_grad):
             raise UsageError(
                 f"{self.function} must give a tensor with an entry for each token, computed from its first "
@@ -59,6 +76,15 @@ class CustomLoss(_Custom):
             )
         return losses
 
-    def try_out(self) -> None:
-        old = torch.tensor([-1.0, -2.0, -0.5])
-        self(old.clone().requires_grad_(), old, torch.tensor([1.0, 1.0, -1.0]), torch.tensor([0, 0, 1]))
+    def check(self) -> None:
+        """Raise `UsageError` if it fails on a micro-batch of two episodes and three tokens."""
+        logprobs = torch.tensor([-1.0, -2.0, -0.5])
+        self(
+            LossInputs(
+                logprobs=logprobs.clone().requires_grad_(),
+                old_logprobs=logprobs,
+                sampler_logprobs=logprobs,
+                advantages=torch.tensor([1.0, 1.0, -1.0]),
+                sequence_ids=torch.tensor([0, 0, 1]),
+            )
+        )

@@ -1,67 +1,111 @@
-"""The terms of the loss. Every tensor has one entry for each completion token, [T].
+"""The terms of the loss, each computed for every trained token of a micro-batch.
 
-A policy term takes the log-probabilities now and as they were when the batch was sampled, the advantages,
-and the number of each token's completion, from 0. In each, `ρ = exp(logp − logp_old)`.
+A policy loss takes `LossInputs` and returns a tensor of shape [T], which the learner weights and sums.
+In the formulas, A is the advantage and `ρ = exp(logprobs − old_logprobs)` is the probability ratio.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-PolicyLossFn = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
-
 _MAX_LOG_RATIO = 20.0
 _DUAL_CLIP = 3.0
-_MISMATCH_CAP = 2.0
+_MAX_IMPORTANCE_WEIGHT = 2.0
+_MAX_KL = 10
 
 
-def clipped_loss(
-    logprobs: Tensor, old: Tensor, advantages: Tensor, _: Tensor, low: float = 0.8, high: float = 1.2
-) -> Tensor:
-    """`max(−ρA, −clip(ρ)·A)`, and at most `−3A` where A < 0.
+@dataclass(frozen=True)
+class LossInputs:
+    """What a policy loss is given: tensors of shape [T], with an entry for each token that is trained on.
 
-    PPO's clipped objective (Schulman et al., 2017) with the dual clip of Ye et al. (2020).
+    A micro-batch holds whole episodes, one after another, without their prompts and observations. The
+    learner's own log-probabilities (current, old and reference) are taken at the sampling temperature.
+
+    Attributes:
+        logprobs: Under the weights being trained. Only this tensor has a gradient.
+        old_logprobs: Under the learner's weights at the start of the step, before any of its updates.
+        sampler_logprobs: As the inference engine reported them when it sampled the tokens.
+        advantages: The advantage of the token's episode.
+        sequence_ids: Which episode of the micro-batch the token belongs to, counted from 0.
+        reference_logprobs: Under the starting model. None if the run has no KL term.
+        teacher_logprobs: Under a teacher. None unless the `TrainingSample`s carry them.
     """
-    loss = _pessimistic(_ratio(logprobs - old), advantages, low, high)
+
+    logprobs: Tensor
+    old_logprobs: Tensor
+    sampler_logprobs: Tensor
+    advantages: Tensor
+    sequence_ids: Tensor
+    reference_logprobs: Tensor | None = None
+    teacher_logprobs: Tensor | None = None
+
+
+# It takes `LossInputs`. One that clips also takes `low` and `high` as keywords, which `train.clip` sets.
+PolicyLossFn = Callable[..., Tensor]
+_Loss = TypeVar("_Loss", bound=PolicyLossFn)
+
+
+def needs_advantage(loss: _Loss) -> _Loss:
+    """Mark a policy loss as zero, with a zero gradient, wherever the advantage is zero.
+
+    The learner may then skip the backward pass of groups with equal rewards. The mark only saves time.
+    """
+    vars(loss)["needs_advantage"] = True
+    return loss
+
+
+@needs_advantage
+def clipped_loss(inputs: LossInputs, low: float = 0.8, high: float = 1.2) -> Tensor:
+    """Return `max(−ρA, −clip(ρ, low, high)·A)`, capped at `−3A` where A < 0.
+
+    This is PPO's clipped objective (Schulman et al., 2017) with the dual clip of Ye et al. (2020).
+    """
+    advantages = inputs.advantages
+    loss = _ppo_clip(_ratio(inputs.logprobs - inputs.old_logprobs), advantages, low, high)
     return torch.where(advantages < 0, torch.minimum(loss, -_DUAL_CLIP * advantages), loss)
 
 
-def gspo_loss(
-    logprobs: Tensor, old: Tensor, advantages: Tensor, sequences: Tensor, low: float, high: float
-) -> Tensor:
-    """PPO's clip on one ratio for each completion, `exp(mean log ρ)`. From Zheng et al. (2025)."""
-    lengths = sequences.bincount()
-    sums = logprobs.new_zeros(len(lengths)).index_add(0, sequences, logprobs - old)
-    return _pessimistic(_ratio(sums / lengths)[sequences], advantages, low, high)
+@needs_advantage
+def gspo_loss(inputs: LossInputs, low: float = 1 - 3e-4, high: float = 1 + 4e-4) -> Tensor:
+    """Return PPO's clipped loss on one ratio for each episode, `exp(mean log ρ)`. Zheng et al. (2025)."""
+    lengths = inputs.sequence_ids.bincount()
+    log_ratios = inputs.logprobs - inputs.old_logprobs
+    sums = log_ratios.new_zeros(len(lengths)).index_add(0, inputs.sequence_ids, log_ratios)
+    return _ppo_clip(_ratio(sums / lengths)[inputs.sequence_ids], inputs.advantages, low, high)
 
 
-def cispo_loss(
-    logprobs: Tensor, old: Tensor, advantages: Tensor, _: Tensor, low: float, high: float
-) -> Tensor:
-    """`−stop_grad(clip(ρ))·A·logp`, so every token keeps a gradient. From MiniMax (2025), "MiniMax-M1"."""
-    return -_ratio(logprobs - old).clamp(low, high).detach() * advantages * logprobs
+@needs_advantage
+def cispo_loss(inputs: LossInputs, low: float = 0, high: float = 5) -> Tensor:
+    """Return `−stop_grad(clip(ρ, low, high))·A·logp`, in which a clipped token keeps its gradient.
+
+    From MiniMax (2025), "MiniMax-M1".
+    """
+    weight = _ratio(inputs.logprobs - inputs.old_logprobs).clamp(low, high).detach()
+    return -weight * inputs.advantages * inputs.logprobs
 
 
-def likelihood_loss(logprobs: Tensor, *_: Tensor) -> Tensor:
-    """Cross-entropy, for completions that are to be imitated."""
-    return -logprobs
+def likelihood_loss(inputs: LossInputs) -> Tensor:
+    """Return `−logp`, the cross-entropy of supervised fine-tuning."""
+    return -inputs.logprobs
 
 
-def truncated_importance_weight(old: Tensor, engine: Tensor) -> Tensor:
-    """`min(exp(logp_old − logp_engine), 2)`: truncated importance sampling from the engine to the learner."""
-    return _ratio(old - engine).clamp(max=_MISMATCH_CAP)
+def truncated_importance_weight(old_logprobs: Tensor, sampler_logprobs: Tensor) -> Tensor:
+    """Return `min(exp(logp_old − logp_sampler), 2)`, which corrects for a sampler unlike the learner."""
+    return _ratio(old_logprobs - sampler_logprobs).clamp(max=_MAX_IMPORTANCE_WEIGHT)
 
 
 def kl_penalty(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
-    """`exp(d) − d − 1`, at most 10, with `d = logp_ref − logp`: the k3 estimate of KL(policy ‖ reference)."""
+    """Return the k3 estimate of KL(policy ‖ reference): `min(exp(d) − d − 1, 10)`, `d = logp_ref − logp`."""
     difference = (reference_logprobs - logprobs).clamp(-_MAX_LOG_RATIO, _MAX_LOG_RATIO)
-    return (difference.exp() - difference - 1).clamp(max=10)
+    return (difference.exp() - difference - 1).clamp(max=_MAX_KL)
 
 
 def _ratio(log_ratio: Tensor) -> Tensor:
     return log_ratio.clamp(-_MAX_LOG_RATIO, _MAX_LOG_RATIO).exp()
 
 
-def _pessimistic(ratio: Tensor, advantages: Tensor, low: float, high: float) -> Tensor:
+def _ppo_clip(ratio: Tensor, advantages: Tensor, low: float, high: float) -> Tensor:
     return torch.maximum(-ratio * advantages, -ratio.clamp(low, high) * advantages)

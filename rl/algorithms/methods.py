@@ -1,77 +1,44 @@
-"""The training methods. Each is a value that is handed to the one learner."""
+"""The table of training methods, whose names are the values that `train.method` takes.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+To add a method, write its advantage or loss in a file of this package, and add a line to `METHODS`.
+Functions are named here and not imported, because recipes are checked against this table without torch.
+"""
+
+from dataclasses import dataclass, field
 from typing import Literal
 
-import numpy as np
-from numpy.typing import ArrayLike
-
-from rl.algorithms.advantages import centred_advantages, grpo_advantages, overlong_penalty, rloo_advantages
-from rl.algorithms.losses import PolicyLossFn, cispo_loss, clipped_loss, gspo_loss, likelihood_loss
-from rl.learner.batching import TrainingSample
-from sampling.types import TrajectoryGroup
+Average = Literal["tokens", "sequences", "constant"]
 
 
 @dataclass(frozen=True)
-class Algorithm:
-    """A mini-batch's loss is the mean over its `tokens`, the mean of its `sequences`' means, or the sum
-    over a `constant`: its sequences × `limit`, the most tokens that a completion may have.
+class Method:
+    """What a training method changes from GRPO. `Algorithm.from_method` makes it runnable.
 
-    `sampled` completions come from the policy, with the engine's log-probabilities. Others are imitated.
+    Attributes:
+        advantages: `module:function` in this package, from one group's rewards to an advantage for each.
+        loss: `module:function` in this package, from `LossInputs` to a loss for each token.
+        clip: The least and the greatest probability ratio, in place of the loss's own `low` and `high`.
+        average: How the tokens' losses become one number. `Algorithm` defines the choices.
+        imitates: Whether it trains on given replies, and so samples nothing and has no rewards.
+        defaults: Its own defaults for keys of the recipe's `train` section.
     """
 
-    advantages: Callable[[Sequence[float]], ArrayLike] = grpo_advantages
-    loss: PolicyLossFn = clipped_loss
-    average: Literal["tokens", "sequences", "constant"] = "tokens"
-    limit: int = 1
-    overlong_buffer: int = 0
-    mismatch_correction: bool = False
-    sampled: bool = True
-
-    @property
-    def needs_advantage(self) -> bool:
-        """Whether the policy term is surely 0 where the advantage is."""
-        return getattr(self.loss, "func", self.loss) in (clipped_loss, gspo_loss, cispo_loss)
-
-    def trajectories(self, rollouts: Sequence[TrajectoryGroup]) -> list[TrainingSample]:
-        """Those of a whole mini-batch, over all ranks, since the weight of a token depends on them all."""
-        pairs = [(rollout.prompt.token_ids, own) for rollout in rollouts for own in rollout.completions]
-        advantages = np.concatenate([self._advantages(rollout) for rollout in rollouts])
-        lengths = np.array([len(own.token_ids) for _, own in pairs])
-        shares = {"tokens": lengths.mean(), "sequences": lengths, "constant": self.limit}[self.average]
-        weights = np.broadcast_to(1 / (len(pairs) * shares), len(pairs))
-        return [
-            TrainingSample(
-                np.concatenate([prompt, own.token_ids]), len(prompt), advantage, own.logprobs, weight
-            )
-            for (prompt, own), advantage, weight in zip(pairs, advantages, weights, strict=True)
-        ]
-
-    def _advantages(self, rollout: TrajectoryGroup) -> ArrayLike:
-        if not self.sampled:
-            return np.ones(len(rollout.completions))
-        rewards = np.array([grade.reward for grade in rollout.grades], dtype=np.float64)
-        if self.overlong_buffer:
-            lengths = (len(own.token_ids) for own in rollout.completions)
-            rewards += [overlong_penalty(length, self.limit, self.overlong_buffer) for length in lengths]
-        return self.advantages(rewards.tolist())
+    advantages: str = "advantages:grpo_advantages"
+    loss: str = "losses:clipped_loss"
+    clip: tuple[float, float] | None = None
+    average: Average = "tokens"
+    imitates: bool = False
+    defaults: dict[str, float] = field(default_factory=dict)
 
 
-SFT = Algorithm(loss=likelihood_loss, sampled=False)
 METHODS = {
-    "grpo": Algorithm(),
-    "dr_grpo": Algorithm(centred_advantages, average="constant"),
-    "dapo": Algorithm(loss=partial(clipped_loss, high=1.28)),
-    "rloo": Algorithm(rloo_advantages),
-    "gspo": Algorithm(loss=partial(gspo_loss, low=1 - 3e-4, high=1 + 4e-4), average="sequences"),
-    "cispo": Algorithm(loss=partial(cispo_loss, low=0, high=5)),
-    "sft": SFT,
-    "distill": SFT,
+    "grpo": Method(),
+    "dr_grpo": Method(advantages="advantages:centred_advantages", average="constant"),
+    "dapo": Method(clip=(0.8, 1.28), defaults={"kl": 0, "resample": 3, "overlong_buffer": 0.2}),
+    "rloo": Method(advantages="advantages:rloo_advantages"),
+    "gspo": Method(loss="losses:gspo_loss", average="sequences"),
+    "cispo": Method(loss="losses:cispo_loss"),
+    "sft": Method(loss="losses:likelihood_loss", imitates=True, defaults={"kl": 0}),
+    "distill": Method(loss="losses:likelihood_loss", imitates=True, defaults={"kl": 0}),
 }
-
-
-def filter_zero_variance_groups(rollouts: Sequence[TrajectoryGroup], count: int) -> list[TrajectoryGroup]:
-    """The first `count` whose rewards differ. If there are none, any will do to keep the step."""
-    return ([rollout for rollout in rollouts if rollout.has_reward_variance] or list(rollouts))[:count]
+from rl.algorithms.advantages import filter_zero_variance_groups as filter_zero_variance_groups  # noqa  # fmt: skip  # isort: skip  FORWARD

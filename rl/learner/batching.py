@@ -1,102 +1,97 @@
-"""Laying sequences out for the model: as a prefix tree, or as a plain padded batch."""
+"""Turning training samples into the tensors of one forward pass: a prefix tree, or a plain padded batch.
 
-from collections.abc import Sequence
+The rollouts of a group start with the same prompt. A prefix tree lays them out in one row that holds each
+shared prefix once, so the prompt is computed once. A plain batch gives the same numbers with a row for each.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from rl.algorithms.algorithm import TrainingSample
 from sampling.prefix_tree import dictionary_order, prefix_tree
-from sampling.types import TokenIds
 
 
 @dataclass(frozen=True)
-class TrainingSample:
-    """A prompt and one completion. `weight` is that of each of the completion's tokens in the loss."""
+class MicroBatch:
+    """The model's inputs for one forward pass, and what the loss needs for each of the T trained tokens.
 
-    token_ids: TokenIds
-    prompt_length: int
-    advantage: float
-    engine_logprobs: NDArray[np.float32]
-    weight: float = 0.0
-
-    @property
-    def inputs(self) -> TokenIds:
-        """What the model reads. The last token is only ever predicted."""
-        return self.token_ids[:-1]
-
-    @property
-    def targets(self) -> TokenIds:
-        return self.token_ids[self.prompt_length :]
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Model inputs, and where in them each of the T completion tokens is predicted.
-
-    A `PrefixTree` has one row. A plain batch has no `subtree_ends`.
+    The trained tokens are those under the samples' loss masks, in order, one sample after another.
     """
 
-    input_ids: Tensor  # [rows, width]
+    input_ids: Tensor  # [rows, width]; a prefix tree has one row
     position_ids: Tensor  # [rows, width]
-    subtree_ends: Tensor | None  # [width]
-    predictors: Tensor  # [T], indices into the flattened inputs
-    targets: Tensor  # [T]
-    sequences: Tensor  # [T], which trajectory
+    subtree_ends: Tensor | None  # [width], as in `PrefixTree`; None for a plain batch
+    logit_indices: Tensor  # [T], the place in the flattened inputs whose logits predict the token
+    targets: Tensor  # [T], the token itself
+    sequence_ids: Tensor  # [T], the index of its sample
     advantages: Tensor  # [T]
     weights: Tensor  # [T]
-    engine_logprobs: Tensor  # [T]
+    sampler_logprobs: Tensor  # [T]
+    teacher_logprobs: Tensor | None  # [T]
 
 
-def depth_first(trajectories: Sequence[TrainingSample]) -> list[TrainingSample]:
-    return sorted(trajectories, key=lambda trajectory: dictionary_order(trajectory.inputs))
+def depth_first(samples: Sequence[TrainingSample]) -> list[TrainingSample]:
+    """Sort samples so that those with the longest common prefixes are neighbours, as a tree needs."""
+    return sorted(samples, key=lambda sample: dictionary_order(sample.inputs))
 
 
-def tree_batch(trajectories: Sequence[TrainingSample], device: torch.device) -> Batch:
-    """Each distinct prefix once. The trajectories should be in `depth_first` order."""
-    tree = prefix_tree([trajectory.inputs for trajectory in trajectories])
-    return _batch(
-        trajectories, tree.paths, tree.tokens[None], tree.positions[None], tree.subtree_ends, device
+def tree_batch(samples: Sequence[TrainingSample], device: torch.device) -> MicroBatch:
+    """Lay samples out as a prefix tree. In `depth_first` order, each distinct prefix is there once."""
+    tree = prefix_tree([sample.inputs for sample in samples])
+    return _to_tensors(
+        samples, tree.paths, tree.tokens[None], tree.positions[None], tree.subtree_ends, device
     )
 
 
-def plain_batch(trajectories: Sequence[TrainingSample], device: torch.device) -> Batch:
-    """A row for each trajectory. Padding is on the right, where a causal model never looks."""
-    width = max(len(trajectory.inputs) for trajectory in trajectories)
-    tokens = np.zeros((len(trajectories), width), dtype=np.int64)
+def plain_batch(samples: Sequence[TrainingSample], device: torch.device) -> MicroBatch:
+    """Lay samples out in a row each. Padding is on the right, where a causal model never looks."""
+    width = max(len(sample.inputs) for sample in samples)
+    input_ids = np.zeros((len(samples), width), dtype=np.int64)
     paths = []
-    for row, trajectory in enumerate(trajectories):
-        tokens[row, : len(trajectory.inputs)] = trajectory.inputs
-        paths.append(row * width + np.arange(len(trajectory.inputs)))
-    positions = np.tile(np.arange(width), (len(trajectories), 1))
-    return _batch(trajectories, paths, tokens, positions, None, device)
+    for row, sample in enumerate(samples):
+        input_ids[row, : len(sample.inputs)] = sample.inputs
+        paths.append(row * width + np.arange(len(sample.inputs)))
+    position_ids = np.tile(np.arange(width), (len(samples), 1))
+    return _to_tensors(samples, paths, input_ids, position_ids, None, device)
 
 
-def _batch(
-    trajectories: Sequence[TrainingSample],
+def _to_tensors(
+    samples: Sequence[TrainingSample],
     paths: Sequence[np.ndarray],
-    tokens: np.ndarray,
-    positions: np.ndarray,
-    ends: np.ndarray | None,
+    input_ids: np.ndarray,
+    position_ids: np.ndarray,
+    subtree_ends: np.ndarray | None,
     device: torch.device,
-) -> Batch:
-    def joined(parts: list[np.ndarray], dtype: torch.dtype) -> Tensor:
-        return torch.tensor(np.concatenate(parts), dtype=dtype, device=device)
+) -> MicroBatch:
+    """Build the micro-batch of a layout. `paths[i][j]` is where sample i's token j lies in `input_ids`."""
+    positions = [sample.target_positions for sample in samples]
 
-    def for_each_token(values: Sequence[float], dtype: torch.dtype) -> Tensor:
-        return joined([np.repeat(values, [len(t.targets) for t in trajectories])], dtype)
+    def pick(arrays: Iterable[np.ndarray], dtype: torch.dtype, shift: int = 0) -> Tensor:
+        """From an array for each sample, take the entries at its trained positions, plus `shift`."""
+        picked = [array[trained + shift] for array, trained in zip(arrays, positions, strict=True)]
+        return torch.tensor(np.concatenate(picked), dtype=dtype, device=device)
 
-    predictors = [path[t.prompt_length - 1 :] for t, path in zip(trajectories, paths, strict=True)]
-    return Batch(
-        input_ids=torch.tensor(tokens, device=device),
-        position_ids=torch.tensor(positions, device=device),
-        subtree_ends=None if ends is None else torch.tensor(ends, device=device),
-        predictors=joined(predictors, torch.long),
-        targets=joined([t.targets for t in trajectories], torch.long),
-        sequences=for_each_token(range(len(trajectories)), torch.long),
-        advantages=for_each_token([t.advantage for t in trajectories], torch.float32),
-        weights=for_each_token([t.weight for t in trajectories], torch.float32),
-        engine_logprobs=joined([t.engine_logprobs for t in trajectories], torch.float32),
+    def repeat(values: Sequence[float], dtype: torch.dtype) -> Tensor:
+        """Give each sample's value to all of its trained tokens."""
+        repeated = np.repeat(values, [len(trained) for trained in positions])
+        return torch.tensor(repeated, dtype=dtype, device=device)
+
+    teacher_logprobs = [sample.teacher_logprobs for sample in samples if sample.teacher_logprobs is not None]
+    if 0 < len(teacher_logprobs) < len(samples):
+        raise ValueError("Either every training sample must have teacher_logprobs, or none.")
+    return MicroBatch(
+        input_ids=torch.tensor(input_ids, device=device),
+        position_ids=torch.tensor(position_ids, device=device),
+        subtree_ends=None if subtree_ends is None else torch.tensor(subtree_ends, device=device),
+        logit_indices=pick(paths, torch.long, shift=-1),
+        targets=pick((sample.tokens for sample in samples), torch.long),
+        sequence_ids=repeat(range(len(samples)), torch.long),
+        advantages=repeat([sample.advantage for sample in samples], torch.float32),
+        weights=repeat([sample.weight for sample in samples], torch.float32),
+        sampler_logprobs=pick((sample.sampler_logprobs for sample in samples), torch.float32),
+        teacher_logprobs=pick(teacher_logprobs, torch.float32) if teacher_logprobs else None,
     )

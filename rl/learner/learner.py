@@ -1,4 +1,9 @@
-"""One rank of the learner."""
+"""The learner, which turns a step's rollout groups into weight updates. Each rank has one.
+
+A *step* is one batch of rollout groups. It is divided into *mini-batches*, each of which makes one
+optimiser update. A mini-batch is packed into *micro-batches*, each one forward and backward pass on one
+rank, whose gradients are added up. `Learner.train` is the whole of it.
+"""
 
 import gc
 from collections.abc import Iterator, Sequence
@@ -11,193 +16,262 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from rl.algorithms.losses import kl_penalty, truncated_importance_weight
-from rl.algorithms.methods import SFT
+from rl.algorithms.algorithm import SFT, TrainingSample
+from rl.algorithms.losses import LossInputs, kl_penalty
 from rl.config import LearnerConfig, StepHyperparams
-from rl.learner.batching import Batch, TrainingSample
-from rl.learner.offload import Offloaded
-from rl.learner.packing import Costs, pack
+from rl.learner.batching import MicroBatch
+from rl.learner.offload import OffloadedTensors
+from rl.learner.packing import PassCosts, pack
 from rl.learner.policy import Policy
-from rl.learner.zero import ZeroOptimiser, frozen, state_files, whole_weights
+from rl.learner.zero import ZeroOptimiser, freeze, gathered_state_dict
 from sampling.checkpoints.digests import digest_of
 from sampling.models import ModelSource
 from sampling.run.metrics import TrainMetrics
 from sampling.types import TrajectoryGroup
 
-# What a rank with nothing left to do runs, at weight 0, to keep up with the others' collectives.
-_FILLER = TrainingSample(np.zeros(2, dtype=np.int32), 1, 0.0, np.zeros(1, dtype=np.float32), weight=0.0)
+# A rank with no samples left runs this one, at weight 0, to take part in the other ranks' collectives.
+_FILLER = TrainingSample(
+    tokens=np.zeros(2, np.int32),
+    loss_mask=np.array([False, True]),
+    sampler_logprobs=np.zeros(2, np.float32),
+    teacher_logprobs=np.zeros(2, np.float32),  # the loss may need them
+)
 
 
 class Learner:
-    """Needs a process group. Every rank must make the same calls, in the same order."""
+    """One rank's policy, reference model and optimiser.
+
+    The process must have called `join_group`. Every rank must make the same calls, in the same order.
+    """
 
     def __init__(
-        self, source: ModelSource, learning: LearnerConfig, device: torch.device, dtype: torch.dtype
+        self, source: ModelSource, config: LearnerConfig, device: torch.device, dtype: torch.dtype
     ) -> None:
-        def load() -> Policy:
-            return Policy(source.load(dtype).to(device), learning.temperature, learning.prefix_trees)
+        def load_policy() -> Policy:
+            return Policy(source.load(dtype).to(device), config.temperature, config.prefix_trees)
 
-        self._source, self._learning, self._adapter = source, learning, None
-        self._device = device
-        self._reference, self._reference_weights = None, Offloaded()
-        if learning.reference and not learning.lora:
-            self._reference, self._reference_weights = frozen(load(), learning)
-        self.policy = load()
-        if learning.lora:
-            from rl.learner.lora import Adapter
+        self._source, self._config, self._device = source, config, device
+        self._reference, self._reference_weights = None, OffloadedTensors()
+        if config.reference and not config.lora:  # with LoRA, the reference is the policy without its adapter
+            self._reference, self._reference_weights = freeze(load_policy(), config)
+        self.policy = load_policy()
+        self._adapter = None
+        if config.lora:
+            from rl.learner.lora import LoraAdapter  # PEFT is slow to import
 
-            self._adapter = Adapter(self.policy.model, learning.lora, source.args.get("revision"))
-        if learning.gradient_checkpointing:
-            self.policy.checkpoint_layers()
-        self._optimiser = ZeroOptimiser(self.policy, learning)
+            self._adapter = LoraAdapter(self.policy.model, config.lora, source.args.get("revision"))
+        if config.gradient_checkpointing:
+            self.policy.enable_gradient_checkpointing()
+        self._optimiser = ZeroOptimiser(self.policy, config)
 
     def train(
         self,
-        rollouts: Sequence[TrajectoryGroup],
+        groups: Sequence[TrajectoryGroup],
         dials: StepHyperparams,
         replay: Sequence[TrajectoryGroup] = (),
     ) -> TrainMetrics:
-        """A step: an update for each mini-batch in each pass, with all of `replay` in every one.
+        """Take one step, with an update for each mini-batch in each pass, and return its metrics.
 
-        Each rank is handed all the step's rollouts, and takes its own share of each mini-batch.
+        Every rank is given all the step's `groups`, and trains on its own share of each mini-batch. All of
+        `replay` is imitated in every update.
         """
-        learning, objective = self._learning, self._learning.objective
-        size = learning.mini_batch_prompts or len(rollouts)
-        parts = [self._split(rollouts[start : start + size]) for start in range(0, len(rollouts), size)]
-        shares = [self._share(taught) or [self.policy.batch([_FILLER])] for taught, _ in parts]
-        # The first update's weights are still those that sampled, so it needs no pass of its own for them.
-        olds = [
-            [
-                self._logprobs(batch) if objective.sampled and (n or learning.passes > 1) else None
-                for batch in own
-            ]
-            for n, own in enumerate(shares)
-        ]
-        replayed = self._share(SFT.trajectories(replay)) if replay else []
-        with torch.no_grad():  # what teaches nothing is only measured, and there is then no reference
-            idle = self._share([trajectory for _, own in parts for trajectory in own])
-            sums = [self._accumulate(batch, None, 0) for batch in idle] * learning.passes
+        config = self._config
+        mini_batches, skipped_samples = self._mini_batches(groups)
+        old_logprobs = self._old_logprobs(mini_batches)
+        replay_batches = self._micro_batches(SFT.annotate(replay)) if replay else []
 
-        replay_loss, norms = torch.zeros(1, device=self.policy.model.device), []
-        for share, own in [*zip(shares, olds, strict=True)] * learning.passes:
-            with self._reference_weights.on_device():
-                sums += [self._accumulate(b, old, dials.kl) for b, old in zip(share, own, strict=True)]
-            for batch in replayed:
-                replay_loss += self._replay(batch, dials.replay)
-            norms.append(self._optimiser.step(dials.lr))
-        totals = torch.cat([torch.stack(sums).sum(dim=0), replay_loss])
-        dist.all_reduce(totals)
-        loss, kl, entropy, gap, model_tokens, imitated = totals.tolist()
-        tokens = sum(len(own.token_ids) for rollout in rollouts for own in rollout.completions)
-        seen, finite = tokens * learning.passes, [norm for norm in norms if norm is not None]
-        return TrainMetrics(
-            loss=loss / len(norms),
-            kl=kl / seen if learning.reference else None,
-            entropy=entropy / seen,
-            grad_norm=fmean(finite) if finite else None,
-            skipped=len(finite) < len(norms),
-            logprob_gap=gap / seen if objective.sampled else None,
-            tokens=tokens,
-            model_tokens=round(model_tokens / learning.passes),
-            replay_loss=imitated / len(norms) if replay else None,
-        )
+        # Samples with no gradient still count in the metrics. A run that skips any has no KL term.
+        with torch.no_grad():
+            skipped_batches = self._micro_batches(skipped_samples)
+            sums = [self._forward_backward(batch, None, kl_weight=0) for batch in skipped_batches]
+        sums *= config.passes
 
-    def _split(
-        self, rollouts: Sequence[TrajectoryGroup]
-    ) -> tuple[list[TrainingSample], list[TrainingSample]]:
-        """The trajectories to learn from, and those of rollouts that have no gradient."""
-        learning = self._learning
-        trajectories = iter(learning.objective.trajectories(rollouts))
-        may_skip = learning.objective.needs_advantage and not (learning.reference or learning.entropy)
-        taught, idle = list[TrainingSample](), list[TrainingSample]()
-        for rollout in rollouts:
-            own = list(islice(trajectories, len(rollout.completions)))
-            (idle if may_skip and not any(t.advantage for t in own) else taught).extend(own)
-        return taught, idle
+        replay_loss = torch.zeros(1, device=self.policy.model.device)
+        grad_norms = []
+        for _ in range(config.passes):
+            for micro_batches, olds in zip(mini_batches, old_logprobs, strict=True):
+                with self._reference_weights.on_device():
+                    for batch, old in zip(micro_batches, olds, strict=True):
+                        sums.append(self._forward_backward(batch, old, dials.kl))
+                for batch in replay_batches:
+                    replay_loss += self._replay_backward(batch, dials.replay)
+                grad_norms.append(self._optimiser.step(dials.lr))
+        return self._metrics(groups, sums, replay_loss if replay else None, grad_norms)
 
-    def _share(self, trajectories: Sequence[TrainingSample]) -> list[Batch]:
-        budget, tree = self._learning.micro_batch_tokens, self.policy.why_plain is None
-        costs = Costs.on(self._device.type, self.policy.model.get_output_embeddings().in_features)
-        shard = pack(trajectories, dist.get_world_size(), budget, tree, costs)[dist.get_rank()]
-        return [self.policy.batch(micro_batch or [_FILLER]) for micro_batch in shard]
+    def _mini_batches(
+        self, groups: Sequence[TrajectoryGroup]
+    ) -> tuple[list[list[MicroBatch]], list[TrainingSample]]:
+        """Return this rank's micro-batches of each mini-batch, and the samples that need no backward pass.
 
-    def _accumulate(self, batch: Batch, old: Tensor | None, kl_weight: float) -> Tensor:
-        """Add a micro-batch's gradient. Gives its loss, and its sums of KL, entropy, gap and model tokens."""
-        objective, reference = self._learning.objective, self._reference_logprobs(batch)
+        Those are the groups with no advantage at all, if no term of the loss would give them a gradient.
+        """
+        config = self._config
+        may_skip = config.algorithm.needs_advantage and not (config.reference or config.entropy)
+        size = config.mini_batch_prompts or len(groups)
+        mini_batches = []
+        skipped: list[TrainingSample] = []
+        for start in range(0, len(groups), size):
+            mini_batch = groups[start : start + size]
+            samples = iter(config.algorithm.annotate(mini_batch))
+            trained = []
+            for group in mini_batch:
+                group_samples = list(islice(samples, len(group.trajectories)))
+                if may_skip and not any(sample.advantage for sample in group_samples):
+                    skipped += group_samples
+                else:
+                    trained += group_samples
+            mini_batches.append(self._micro_batches(trained) or [self.policy.batch([_FILLER])])
+        return mini_batches, skipped
+
+    def _micro_batches(self, samples: Sequence[TrainingSample]) -> list[MicroBatch]:
+        """Pack samples for all the ranks, and return this rank's share."""
+        budget, tree = self._config.micro_batch_tokens, self.policy.why_plain is None
+        costs = PassCosts.for_device(self._device.type, self.policy.model.get_output_embeddings().in_features)
+        share = pack(samples, dist.get_world_size(), budget, tree, costs)[dist.get_rank()]
+        return [self.policy.batch(packed or [_FILLER]) for packed in share]
+
+    def _old_logprobs(self, mini_batches: Sequence[Sequence[MicroBatch]]) -> list[list[Tensor | None]]:
+        """Return each micro-batch's log-probabilities before the step's first update.
+
+        None stands for the current ones, and saves a forward pass. That is exact for the first mini-batch
+        of a single pass, which is trained before the weights move. Imitation does not use them.
+        """
+        old_logprobs = []
+        for index, micro_batches in enumerate(mini_batches):
+            needed = not self._config.algorithm.imitates and (index > 0 or self._config.passes > 1)
+            old_logprobs.append([self._logprobs(batch) if needed else None for batch in micro_batches])
+        return old_logprobs
+
+    def _forward_backward(self, batch: MicroBatch, old_logprobs: Tensor | None, kl_weight: float) -> Tensor:
+        """Compute a micro-batch's loss and, if gradients are enabled, add its gradient to the update's.
+
+        Returns the sums that `_metrics` reads: the weighted loss, the KL, the entropy, the gap between
+        the sampler's and the learner's log-probabilities, and the number of model tokens.
+        """
+        reference_logprobs = self._reference_logprobs(batch)
         logprobs, entropy = self._optimiser.engine(batch)
-        old = logprobs.detach() if old is None else old
-        losses = objective.loss(logprobs, old, batch.advantages, batch.sequences)
-        if objective.mismatch_correction:
-            losses = losses * truncated_importance_weight(old, batch.engine_logprobs)
-        kl = torch.zeros_like(losses) if reference is None else kl_penalty(logprobs, reference)
+        inputs = LossInputs(
+            logprobs=logprobs,
+            old_logprobs=logprobs.detach() if old_logprobs is None else old_logprobs,
+            sampler_logprobs=batch.sampler_logprobs,
+            advantages=batch.advantages,
+            sequence_ids=batch.sequence_ids,
+            reference_logprobs=reference_logprobs,
+            teacher_logprobs=batch.teacher_logprobs,
+        )
+        losses = self._config.algorithm.loss(inputs)
+        if reference_logprobs is None:
+            kl = torch.zeros_like(losses)
+        else:
+            kl = kl_penalty(logprobs, reference_logprobs)
         losses = losses + kl_weight * kl
-        if self._learning.entropy:
-            losses = losses - self._learning.entropy * entropy
+        if self._config.entropy:
+            losses = losses - self._config.entropy * entropy
         losses = losses * batch.weights
         if torch.is_grad_enabled():
             self._optimiser.backward(losses.sum())
-        sums = torch.stack([losses, kl, entropy, (old - batch.engine_logprobs).abs()]).detach().sum(dim=1)
-        return batch.weights.any() * torch.cat([sums, sums.new_tensor([batch.input_ids.numel()])])
 
-    def _replay(self, batch: Batch, weight: float) -> Tensor:
-        loss = -(self._optimiser.engine(batch, tempered=False)[0] * batch.weights).sum()
+        gap = (inputs.old_logprobs - inputs.sampler_logprobs).abs()
+        sums = torch.stack([losses, kl, entropy, gap]).detach().sum(dim=1)
+        sums = torch.cat([sums, sums.new_tensor([batch.input_ids.numel()])])
+        return batch.weights.any() * sums  # the filler counts for nothing
+
+    def _replay_backward(self, batch: MicroBatch, weight: float) -> Tensor:
+        """Add the gradient of `weight` × the cross-entropy at temperature 1, and return the cross-entropy."""
+        logprobs, _ = self._optimiser.engine(batch, tempered=False)
+        loss = -(logprobs * batch.weights).sum()
         self._optimiser.backward(weight * loss)
         return loss.detach()
 
     @torch.no_grad()
-    def _logprobs(self, batch: Batch) -> Tensor:
+    def _logprobs(self, batch: MicroBatch) -> Tensor:
         return self._optimiser.engine(batch)[0]
 
     @torch.no_grad()
-    def _reference_logprobs(self, batch: Batch) -> Tensor | None:
-        if self._adapter and self._learning.reference:
-            with self._adapter.switched_off():
+    def _reference_logprobs(self, batch: MicroBatch) -> Tensor | None:
+        if self._adapter and self._config.reference:
+            with self._adapter.disabled():
                 return self._logprobs(batch)
         return self._reference(batch)[0] if self._reference else None
 
+    def _metrics(
+        self,
+        groups: Sequence[TrajectoryGroup],
+        sums: list[Tensor],
+        replay_loss: Tensor | None,
+        grad_norms: Sequence[float | None],
+    ) -> TrainMetrics:
+        """Add up all ranks' sums. Losses become means over updates, and the rest means over tokens."""
+        config, updates = self._config, len(grad_norms)
+        totals = torch.stack(sums).sum(dim=0)
+        totals = torch.cat([totals, totals.new_zeros(1) if replay_loss is None else replay_loss])
+        dist.all_reduce(totals)
+        loss, kl, entropy, gap, model_tokens, replay_total = totals.tolist()
+        tokens = sum(int(episode.loss_mask.sum()) for group in groups for episode in group.trajectories)
+        tokens_seen = max(1, tokens * config.passes)
+        finite_norms = [norm for norm in grad_norms if norm is not None]
+        return TrainMetrics(
+            loss=loss / updates,
+            kl=kl / tokens_seen if config.reference else None,
+            entropy=entropy / tokens_seen,
+            grad_norm=fmean(finite_norms) if finite_norms else None,
+            skipped=len(finite_norms) < updates,
+            logprob_gap=None if config.algorithm.imitates else gap / tokens_seen,
+            tokens=tokens,
+            model_tokens=round(model_tokens / config.passes),
+            replay_loss=None if replay_loss is None else replay_total / updates,
+        )
+
     def weights(self) -> Iterator[tuple[str, Tensor]]:
-        """The whole `state_dict`, an adapter merged in, a tied head twice. Each is valid until the next."""
-        return self._adapter.merged() if self._adapter else whole_weights(self.policy.model)
+        """Yield the model's whole `state_dict`, with any adapter merged in and a tied head under both names.
+
+        Each tensor is valid only until the next is yielded. Every rank must iterate to the end.
+        """
+        return self._adapter.merged() if self._adapter else gathered_state_dict(self.policy.model)
 
     def digest(self) -> str:
-        """That of the weights, on rank 0. The other ranks only help to gather them."""
+        """Return the SHA-256 of the weights. Every rank must call this; only rank 0 gets the result."""
         return digest_of(named for named in self.weights() if dist.get_rank() == 0)
 
     def export(self, folder: Path) -> None:
-        """Rank 0 writes a folder that `from_pretrained`, or PEFT, and vLLM load as it is."""
+        """Write a checkpoint that vLLM and `from_pretrained`, or PEFT for an adapter, load as it is.
+
+        Every rank must call this; only rank 0 writes.
+        """
+        is_writer = dist.get_rank() == 0
         if self._adapter:
-            self._adapter.save(folder if dist.get_rank() == 0 else None)
-            if dist.get_rank() == 0:
+            self._adapter.save(folder if is_writer else None)
+            if is_writer:
                 self._source.tokenizer().save_pretrained(folder)
             return
         model = self.policy.model
         live = model.state_dict(keep_vars=True)
         # Tied weights must stay one tensor for `save_pretrained` to store them once.
-        copies = {
-            id(live[name]): tensor.to("cpu", copy=True)
-            for name, tensor in self.weights()
-            if dist.get_rank() == 0
-        }
-        if dist.get_rank() == 0:
+        copies = {id(live[name]): tensor.to("cpu", copy=True) for name, tensor in self.weights() if is_writer}
+        if is_writer:
             self._source.save(model, {name: copies[id(tensor)] for name, tensor in live.items()}, folder)
 
     def save_state(self, folder: Path) -> None:
-        """Each rank writes files of other names into a folder of its own. Together they are the state."""
+        """Write this rank's part of what a resume needs: the master weights and the optimiser's state.
+
+        The ranks' files have different names, so their folders can be merged into one.
+        """
         self._optimiser.save(folder)
 
     def state_files(self, names: Sequence[str]) -> list[str]:
-        """Of all the relative file names of a saved state, those that this rank must fetch. Maybe none."""
-        return state_files(names)
+        """Return which of a saved state's files, named by relative path, this rank must fetch. Maybe none."""
+        return self._optimiser.files_to_fetch(names)
 
     def load_state(self, folder: Path) -> None:
-        """Go on from a state saved by any ranks at any stage. `folder` holds this rank's `state_files`.
+        """Resume from a saved state, whose `state_files` for this rank are in `folder`.
 
-        The KL reference stays the starting model.
+        Any number of ranks may have saved it at any ZeRO stage, unless they offloaded to NVMe. The KL
+        reference stays the starting model.
         """
         self._optimiser.load(folder)
 
     def rest(self) -> None:
-        """Give back the GPU memory that is only cached, for an engine on the same GPU that is to wake."""
+        """Free the GPU memory that torch has only cached, for an engine that shares this GPU."""
         if self._device.type == "cuda":
             gc.collect()
             torch.cuda.empty_cache()

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 
-class Offloaded:
+class OffloadedTensors:
     """Tensors whose device memory is freed except within `on_device`. With no tensors, it does nothing.
 
     Their storages are emptied and refilled in place, so every view of them, DeepSpeed's too, stays valid.
@@ -22,20 +22,24 @@ class Offloaded:
     def __init__(self, tensors: Iterable[Tensor] = (), constant: bool = False) -> None:
         """Move the tensors to main memory. If they are `constant`, `on_device` does not copy them back."""
         storages = {tensor.untyped_storage(): tensor for tensor in tensors if tensor.numel()}
-        self._copies = {storage: _host_buffer(storage.nbytes(), t.is_cuda) for storage, t in storages.items()}
+        self._copies = {
+            storage: _host_buffer(storage.nbytes(), pinned=tensor.is_cuda)
+            for storage, tensor in storages.items()
+        }
         self._constant = constant
-        self._leave_device(copy=True)
+        self._free_device(copy_to_host=True)
 
     @contextmanager
     def on_device(self) -> Iterator[None]:
-        self._settle()
+        """Bring the tensors to their device for the length of the context, and then free it again."""
+        self._synchronise()
         for storage, copy in self._copies.items():
             storage.resize_(copy.nbytes).copy_(copy.untyped_storage(), non_blocking=True)
-        self._settle()
+        self._synchronise()
         try:
             yield
         finally:
-            self._leave_device(copy=not self._constant)
+            self._free_device(copy_to_host=not self._constant)
 
     def on_host(self, tensor: Tensor) -> Tensor:
         """Return a view of the tensor's copy in main memory, or the tensor itself if it has none."""
@@ -44,15 +48,15 @@ class Offloaded:
             return tensor
         return copy.view(tensor.dtype).as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
-    def _leave_device(self, copy: bool) -> None:
-        self._settle()
+    def _free_device(self, copy_to_host: bool) -> None:
+        self._synchronise()
         for storage, buffer in self._copies.items():
-            if copy:
+            if copy_to_host:
                 buffer.untyped_storage().copy_(storage)
             storage.resize_(0)
-        self._settle()
+        self._synchronise()
 
-    def _settle(self) -> None:
+    def _synchronise(self) -> None:
         """Wait for DeepSpeed's own CUDA streams, and hand freed memory back to the driver.
 
         Otherwise torch would cut small tensors out of the freed blocks, which could then not be used whole.

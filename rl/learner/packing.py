@@ -1,90 +1,126 @@
-"""Dividing a step's trajectories into micro-batches, and those among the ranks."""
+"""Deciding which training samples share a micro-batch, and which rank runs it.
+
+The samples are sorted so that neighbours pack well, divided into a run of equal work for each rank, and
+each run is cut into micro-batches where that costs least. Only the time depends on this, not the update.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 
-from rl.learner.batching import TrainingSample, depth_first
+from rl.algorithms.algorithm import TrainingSample
+from rl.learner.batching import depth_first
 from sampling.types import shared_length
 
-MicroBatch = list[TrainingSample]
+# The samples of each of one rank's micro-batches.
+RankShare = list[list[TrainingSample]]
 
 
 @dataclass(frozen=True)
-class Costs:
-    """What a pass costs beyond its tokens, in tokens.
+class PassCosts:
+    """A model of the time that a forward and backward pass takes, in units of one token's time.
 
-    Each costs `overhead`, and half of what it has beyond `roomy`. Attending to `context` tokens costs 1.
+    Attributes:
+        overhead: The fixed cost of a pass, however small.
+        efficient_tokens: Each token of a pass beyond so many costs half as much again.
+        attention_tokens: Attending to so many earlier tokens costs as much as one more token.
     """
 
     overhead: float
-    roomy: float = math.inf
-    context: float = math.inf
+    efficient_tokens: float = math.inf
+    attention_tokens: float = math.inf
 
     @classmethod
-    def on(cls, device: str, hidden_size: int) -> "Costs":
-        """A GPU wants its passes full. A CPU gains nothing from large ones, and needs memory for them."""
-        return cls(32, 768, 5 * hidden_size) if device == "cpu" else cls(1024, context=5 * hidden_size)
+    def for_device(cls, device: str, hidden_size: int) -> Self:
+        """Return the costs on "cpu" or "cuda".
+
+        A GPU wants its passes full. A CPU gains nothing from large ones, and needs memory for them.
+        """
+        if device == "cpu":
+            return cls(overhead=32, efficient_tokens=768, attention_tokens=5 * hidden_size)
+        return cls(overhead=1024, attention_tokens=5 * hidden_size)
 
 
 def pack(
-    trajectories: Sequence[TrainingSample], ranks: int, budget: int, tree: bool, costs: Costs
-) -> list[list[MicroBatch]]:
-    """For each rank, micro-batches of at most `budget` model tokens; a longer trajectory goes alone.
+    samples: Sequence[TrainingSample], ranks: int, budget: int, tree: bool, costs: PassCosts
+) -> list[RankShare]:
+    """Return each rank's micro-batches, of at most `budget` model tokens. A longer sample goes alone.
 
-    Ranks get exactly as many, some perhaps empty, because ZeRO's collectives hang unless every rank runs
-    them equally often. Those collectives also make each round last as long as its slowest micro-batch.
+    With `tree`, a shared prefix counts once; without it, padding counts. A sample with no token to train
+    on is left out. All ranks get equally many micro-batches, some perhaps empty, because ZeRO's
+    collectives hang unless every rank runs them equally often.
     """
-    ordered = depth_first(trajectories) if tree else sorted(trajectories, key=lambda t: len(t.inputs))
-    lengths = np.array([len(trajectory.inputs) for trajectory in ordered], dtype=np.int64)
-    shared = np.zeros_like(lengths)
+    samples = [sample for sample in samples if len(sample.target_positions)]
+    ordered = depth_first(samples) if tree else sorted(samples, key=lambda sample: len(sample.inputs))
+    lengths = np.array([len(sample.inputs) for sample in ordered], dtype=np.int64)
+    shared = np.zeros_like(lengths)  # how many tokens each has in common with the one before it
     if tree:
         shared[1:] = [shared_length(a.inputs, b.inputs) for a, b in pairwise(ordered)]
-    whole, repeated = (tokens + tokens**2 / (2 * costs.context) for tokens in (lengths, shared))
-    work = whole - repeated
 
-    owners = np.minimum((work.cumsum() - work / 2) * ranks // work.sum(), ranks - 1)
-    spans = [
-        (first + start, first + end)
-        for first, last in pairwise(np.searchsorted(owners, range(ranks + 1)))
-        for start, end in pairwise(_cuts(lengths[first:last], shared[first:last], budget, tree, costs))
-    ]
-    sized = [(repeated[start] + work[start:end].sum(), ordered[start:end]) for start, end in spans]
-    return _deal(sized, ranks)
+    def work_of(tokens: np.ndarray) -> np.ndarray:
+        return tokens + tokens**2 / (2 * costs.attention_tokens)
+
+    shared_work = work_of(shared)
+    work = work_of(lengths) - shared_work
+    rank_of_sample = np.minimum((work.cumsum() - work / 2) * ranks // work.sum(), ranks - 1)
+
+    micro_batches = []
+    for first, last in pairwise(np.searchsorted(rank_of_sample, range(ranks + 1))):
+        cuts = _cheapest_cuts(lengths[first:last], shared[first:last], budget, tree, costs)
+        for start, end in pairwise(first + cut for cut in cuts):
+            micro_batches.append((shared_work[start] + work[start:end].sum(), ordered[start:end]))
+    return _assign_to_ranks(micro_batches, ranks)
 
 
-def _cuts(lengths: np.ndarray, shared: np.ndarray, budget: int, tree: bool, costs: Costs) -> list[int]:
-    """The cheapest places to cut, with both ends. A cut inside a rollout computes its prompt twice."""
-    before = np.append(0, (lengths - shared).cumsum())
-    least, starts, first = np.zeros(len(before)), [0], 0
-    for end in range(1, len(before)):
+def _cheapest_cuts(
+    lengths: np.ndarray, shared: np.ndarray, budget: int, tree: bool, costs: PassCosts
+) -> list[int]:
+    """Return the indices at which to cut sorted samples into micro-batches, with 0 and their number.
+
+    It is a dynamic programme over where each micro-batch starts. In a tree, a cut inside a group costs
+    more than one between groups, because the prompt is then computed twice.
+    """
+    tokens_before = np.append(0, (lengths - shared).cumsum())
+    least_cost = np.zeros(len(tokens_before))  # of the first n samples
+    best_start = [0]  # of the last micro-batch of the first n samples
+    earliest = 0
+    for end in range(1, len(tokens_before)):
+        # The size of the micro-batch that ends here, for each start from `earliest` on. The sizes only fall.
         if tree:
-            sizes = before[end] - before[first:end] + shared[first:end]
+            sizes = tokens_before[end] - tokens_before[earliest:end] + shared[earliest:end]
         else:
-            sizes = np.arange(end - first, 0, -1) * lengths[end - 1]
-        sizes = sizes[min(np.count_nonzero(sizes > budget), len(sizes) - 1) :]  # they only fall
-        first = end - len(sizes)
-        totals = least[first:end] + costs.overhead + sizes + np.maximum(sizes - costs.roomy, 0) / 2
-        totals += 1e-9 * sizes**2  # of equal costs, the most even
-        least[end] = totals.min()
-        starts.append(first + int(totals.argmin()))
+            sizes = np.arange(end - earliest, 0, -1) * lengths[end - 1]
+        too_large = min(np.count_nonzero(sizes > budget), len(sizes) - 1)
+        sizes, earliest = sizes[too_large:], earliest + int(too_large)
+
+        inefficiency = np.maximum(sizes - costs.efficient_tokens, 0) / 2
+        totals = least_cost[earliest:end] + costs.overhead + sizes + inefficiency
+        totals += 1e-9 * sizes**2  # among equal costs, prefer micro-batches of even size
+        least_cost[end] = totals.min()
+        best_start.append(earliest + int(totals.argmin()))
+
     cuts = [len(lengths)]
     while cuts[-1]:
-        cuts.append(starts[cuts[-1]])
+        cuts.append(best_start[cuts[-1]])
     return cuts[::-1]
 
 
-def _deal(sized: list[tuple[float, MicroBatch]], ranks: int) -> list[list[MicroBatch]]:
-    """Like sizes meet in a round, whose largest goes to the rank that has had the least."""
-    sized = sorted(sized, key=lambda own: -own[0])
-    shards: list[list[MicroBatch]] = [[] for _ in range(ranks)]
+def _assign_to_ranks(micro_batches: list[tuple[float, list[TrainingSample]]], ranks: int) -> list[RankShare]:
+    """Deal out `(work, samples)` pairs in rounds of one for each rank, from the largest down.
+
+    Collectives make a round last as long as its slowest micro-batch, so those of like size go together.
+    The largest of a round goes to the rank that has had the least work.
+    """
+    largest_first = sorted(micro_batches, key=lambda pair: -pair[0])
+    shares: list[RankShare] = [[] for _ in range(ranks)]
     loads = np.zeros(ranks)
-    for start in range(0, len(sized), ranks):
-        for place, rank in enumerate(loads.argsort(kind="stable"), start):
-            work, micro_batch = sized[place] if place < len(sized) else (0, [])
-            shards[rank].append(micro_batch)
+    for start in range(0, len(largest_first), ranks):
+        for index, rank in enumerate(loads.argsort(kind="stable"), start):
+            work, samples = largest_first[index] if index < len(largest_first) else (0, [])
+            shares[rank].append(samples)
             loads[rank] += work
-    return shards
+    return shares

@@ -1,4 +1,4 @@
-"""A language model as the learner sees it: a batch in, a score for each completion token out."""
+"""The policy: a language model that takes a micro-batch and scores each of its trained tokens."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers import GradientCheckpointingLayer, PreTrainedModel
 
-from rl.learner.batching import Batch, TrainingSample, plain_batch, tree_batch
+from rl.algorithms.algorithm import TrainingSample
+from rl.learner.batching import MicroBatch, plain_batch, tree_batch
 from rl.learner.head import ChunkedHead
 from sampling.kernels import fuse
 from sampling.models import obstacle_to_sharing, rounding
@@ -18,10 +19,11 @@ from sampling.tree_attention import IMPLEMENTATION, OwnMaskError, attend_to_ance
 
 
 class Policy(torch.nn.Module):
-    """Scores prefix trees, or plain batches where `why_plain` gives a reason.
+    """A `transformers` model that gives log-probabilities and entropies, on prefix trees where it can.
 
-    Both the tree and the chunked head go round parts of the model's own forward pass, so each is tried
-    against it on a few tokens first.
+    The chunked head and the tree's attention both bypass parts of the model's own forward pass, so each
+    is first checked against it on a few tokens. A model that fails the head's check is refused. One that
+    cannot use trees gets plain batches, and `why_plain` then has the reason; otherwise it is None.
     """
 
     def __init__(self, model: PreTrainedModel, temperature: float, trees: bool = True) -> None:
@@ -29,29 +31,22 @@ class Policy(torch.nn.Module):
         self.model = model
         self.head = ChunkedHead(model, temperature)
         self.why_plain: str | None = "not tried yet"
-        probe = _probe(model, temperature)
+        probe = _probe_samples(model, temperature)
         fuse(model)
         # Rounding errors in the logits are divided by the temperature too.
         self._tolerance = rounding(model.dtype) / temperature
-        if not self._agrees_with(probe):
+        if not self._reproduces(probe):
             raise UsageError(
                 f"The {model.config.model_type} architecture changes its logits in a way that the learner "
                 "does not reproduce. Choose another model."
             )
         self.why_plain = obstacle_to_sharing(model) if trees else "train.prefix_trees is off"
         if self.why_plain is None:
-            own_attention = model.config._attn_implementation
-            model.set_attn_implementation(IMPLEMENTATION)
-            try:
-                self.why_plain = None if self._agrees_with(probe) else "a tree changes its log-probabilities"
-            except OwnMaskError:
-                self.why_plain = "it makes its own attention mask"
-            if self.why_plain:
-                model.set_attn_implementation(own_attention)
+            self._try_tree_attention(probe)
 
-    def checkpoint_layers(self) -> None:
+    def enable_gradient_checkpointing(self) -> None:
         """Recompute each layer in the backward pass. The model's own switch would also turn dropout on."""
-        layers = [own for own in self.model.modules() if isinstance(own, GradientCheckpointingLayer)]
+        layers = [module for module in self.model.modules() if isinstance(module, GradientCheckpointingLayer)]
         if not layers:
             raise UsageError(
                 "This architecture has no layers to recompute. Drop train.gradient_checkpointing."
@@ -59,32 +54,52 @@ class Policy(torch.nn.Module):
         for layer in layers:
             layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
 
-    def batch(self, trajectories: Sequence[TrainingSample]) -> Batch:
-        return (plain_batch if self.why_plain else tree_batch)(trajectories, self.model.device)
+    def batch(self, samples: Sequence[TrainingSample]) -> MicroBatch:
+        """Lay samples out on the model's device: as a prefix tree if it can use one, or else padded."""
+        lay_out = plain_batch if self.why_plain else tree_batch
+        return lay_out(samples, self.model.device)
 
-    def forward(self, batch: Batch, tempered: bool = True) -> tuple[Tensor, Tensor]:
-        """Each completion token's log-probability and entropy, at the sampling temperature if `tempered`."""
+    def forward(self, batch: MicroBatch, tempered: bool = True) -> tuple[Tensor, Tensor]:
+        """Return each trained token's log-probability, and the entropy of the distribution that it is from.
+
+        Both are [T], at the sampling temperature if `tempered`, and otherwise at temperature 1.
+        """
         inputs = {"input_ids": batch.input_ids, "use_cache": False}
         if batch.subtree_ends is not None:
-            tree = tree_mask(batch.subtree_ends, self.model.dtype)
-            inputs |= {"position_ids": batch.position_ids, "attend": partial(attend_to_ancestors, tree)}
+            mask = tree_mask(batch.subtree_ends, self.model.dtype)
+            inputs |= {"position_ids": batch.position_ids, "attend": partial(attend_to_ancestors, mask)}
         hidden = self.model.base_model(**inputs).last_hidden_state
-        return self.head(hidden.flatten(0, 1), batch.predictors, batch.targets, tempered)
+        return self.head(hidden.flatten(0, 1), batch.logit_indices, batch.targets, tempered)
+
+    def _try_tree_attention(self, probe: Sequence[TrainingSample]) -> None:
+        """Switch the model to tree attention. If its scores then change, switch back and set `why_plain`."""
+        original = self.model.config._attn_implementation
+        self.model.set_attn_implementation(IMPLEMENTATION)
+        try:
+            if not self._reproduces(probe):
+                self.why_plain = "a tree changes its log-probabilities"
+        except OwnMaskError:
+            self.why_plain = "it makes its own attention mask"
+        if self.why_plain:
+            self.model.set_attn_implementation(original)
 
     @torch.no_grad()
-    def _agrees_with(self, probe: Sequence[TrainingSample]) -> bool:
+    def _reproduces(self, probe: Sequence[TrainingSample]) -> bool:
+        """Return whether `forward` gives the log-probabilities that the samples carry, within rounding."""
         batch = self.batch(probe)
         logprobs, _ = self(batch)
-        return bool((logprobs - batch.engine_logprobs).abs().mean() < self._tolerance)
+        return bool((logprobs - batch.sampler_logprobs).abs().mean() < self._tolerance)
 
 
 @torch.no_grad()
-def _probe(model: PreTrainedModel, temperature: float) -> list[TrainingSample]:
-    """Two sequences with a common opening, scored by the model's own forward pass."""
-    vocabulary = model.get_output_embeddings().out_features
-    token_ids = np.random.default_rng(0).integers(min(vocabulary, 1000), size=(2, 12), dtype=np.int32)
-    token_ids[1, :4] = token_ids[0, :4]
-    inputs = torch.tensor(token_ids, dtype=torch.long, device=model.device)
-    logits = model(input_ids=inputs[:, :-1], use_cache=False).logits.float() / temperature
-    logprobs = logits.log_softmax(dim=-1).gather(-1, inputs[:, 1:, None]).squeeze(-1).cpu().numpy()
-    return [TrainingSample(ids, 1, 0.0, scores) for ids, scores in zip(token_ids, logprobs, strict=True)]
+def _probe_samples(model: PreTrainedModel, temperature: float) -> list[TrainingSample]:
+    """Return two random sequences with a common prefix, scored by the model's own forward pass."""
+    vocabulary, length = model.get_output_embeddings().out_features, 12
+    tokens = np.random.default_rng(0).integers(min(vocabulary, 1000), size=(2, length), dtype=np.int32)
+    tokens[1, :4] = tokens[0, :4]
+    input_ids = torch.tensor(tokens, dtype=torch.long, device=model.device)
+    logits = model(input_ids=input_ids[:, :-1], use_cache=False).logits.float() / temperature
+    logprobs = np.zeros(tokens.shape, np.float32)
+    logprobs[:, 1:] = logits.log_softmax(dim=-1).gather(-1, input_ids[:, 1:, None]).squeeze(-1).cpu().numpy()
+    loss_mask = np.arange(length) > 0
+    return [TrainingSample(row, loss_mask, scores) for row, scores in zip(tokens, logprobs, strict=True)]

@@ -19,7 +19,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from rl.learner.process_group import from_every_rank
-from rl.learner.shards import Shard
+from rl.learner.shards import ParameterShard
 from sampling.records.errors import UsageError
 
 _PATTERN = "adam-*.safetensors"
@@ -29,6 +29,8 @@ _FILE_ELEMENTS = 1 << 25
 
 @dataclass(frozen=True)
 class _Slice:
+    """Elements `start` to `stop` of one flattened parameter. The fields' names are in the file format."""
+
     name: str
     shape: list[int]  # of the whole parameter
     start: int
@@ -37,6 +39,7 @@ class _Slice:
 
     @property
     def key(self) -> str:
+        """The name of its tensor in the safetensors file."""
         return f"{self.name}[{self.start}:{self.stop}]"
 
     @property
@@ -44,75 +47,83 @@ class _Slice:
         return range(self.start, self.stop)
 
 
-def save(shards: Mapping[str, Shard], folder: Path, replicated: bool) -> None:
-    """Write what this rank holds or, where every rank holds everything, its share of each parameter."""
+def save(shards: Mapping[str, ParameterShard], folder: Path, replicated: bool) -> None:
+    """Write this rank's shards. If every rank holds everything (`replicated`), each writes an equal part."""
     folder.mkdir(parents=True, exist_ok=True)
-    for number, slices in enumerate(_into_files(_own_slices(shards, replicated))):
+    for number, slices in enumerate(_group_into_files(_slices_to_save(shards, replicated))):
         save_file(
-            {own.key: shards[own.name].read(own.span) for own in slices},
+            {piece.key: shards[piece.name].read(piece.span) for piece in slices},
             folder / _PATTERN.replace("*", f"{dist.get_rank():05}-{number:05}"),
-            {"slices": json.dumps([asdict(own) for own in slices])},
+            {"slices": json.dumps([asdict(piece) for piece in slices])},
         )
 
 
 def files_to_fetch(names: Iterable[str]) -> list[str]:
+    """Return the files of a saved state that this rank is to read. Each file goes to exactly one rank."""
     files = sorted(name for name in names if PurePath(name).match(_PATTERN))
     return files[dist.get_rank() :: dist.get_world_size()]
 
 
-def load(shards: Mapping[str, Shard], folder: Path, replicated: bool, device: torch.device) -> None:
-    """If the ranks' folders do not add up to this model's state, all raise, and nothing has changed."""
+def load(shards: Mapping[str, ParameterShard], folder: Path, replicated: bool, device: torch.device) -> None:
+    """Fill this rank's shards from the files in all the ranks' folders.
+
+    If those do not add up to this model's state, every rank raises `UsageError`, and nothing has changed.
+    """
     files = {
         file: (reader, slices)
-        for reader, contents in enumerate(from_every_rank(lambda: _contents(folder)))
+        for reader, contents in enumerate(from_every_rank(lambda: _list_slices(folder)))
         for file, slices in contents.items()
     }
-    everything = [own for _, slices in files.values() for own in slices]
-    _check_whole(everything, shards)
-    # Only stage 0 counts for each parameter, and leaves out those that had no gradient.
-    steps = {own.name: own.steps for own in everything}
-    most = max(steps.values())
+    all_slices = [piece for _, slices in files.values() for piece in slices]
+    _check_complete(all_slices, shards)
+
+    # Stage 0 counts Adam's steps for each parameter, leaving out those in which it had no gradient. The
+    # other stages have one count for many parameters.
+    steps = {piece.name: piece.steps for piece in all_slices}
+    most_steps = max(steps.values())
     for name, shard in shards.items():
-        shard.restart(steps.get(name, 0) if replicated else most)
+        shard.set_steps(steps.get(name, 0) if replicated else most_steps)
+
     for file, (reader, slices) in files.items():
         with safe_open(folder / file, "pt") if reader == dist.get_rank() else nullcontext() as opened:
-            for own in slices:
+            for piece in slices:
                 if opened is None:
-                    size = (3 if own.steps else 1, len(own.span))
+                    size = (3 if piece.steps else 1, len(piece.span))
                     values = torch.empty(size, dtype=torch.float32, device=device)
                 else:
-                    values = opened.get_tensor(own.key).to(device)
+                    values = opened.get_tensor(piece.key).to(device)
                 dist.broadcast(values, reader)
-                shards[own.name].write(own.span, values)
+                shards[piece.name].write(piece.span, values)
 
 
-def _own_slices(shards: Mapping[str, Shard], replicated: bool) -> Iterator[_Slice]:
+def _slices_to_save(shards: Mapping[str, ParameterShard], replicated: bool) -> Iterator[_Slice]:
     rank, ranks = (dist.get_rank(), dist.get_world_size()) if replicated else (0, 1)
     for name, shard in shards.items():
         size = len(shard.held)
-        own = shard.held[size * rank // ranks : size * (rank + 1) // ranks]
-        for start in own[::_FILE_ELEMENTS]:
-            yield _Slice(name, list(shard.shape), start, min(start + _FILE_ELEMENTS, own.stop), shard.steps)
+        span = shard.held[size * rank // ranks : size * (rank + 1) // ranks]
+        for start in span[::_FILE_ELEMENTS]:
+            yield _Slice(name, list(shard.shape), start, min(start + _FILE_ELEMENTS, span.stop), shard.steps)
 
 
-def _into_files(slices: Iterable[_Slice]) -> list[list[_Slice]]:
+def _group_into_files(slices: Iterable[_Slice]) -> list[list[_Slice]]:
     files: list[list[_Slice]] = []
     room = 0
-    for own in slices:
-        if len(own.span) > room:
+    for piece in slices:
+        if len(piece.span) > room:
             files.append([])
             room = _FILE_ELEMENTS
-        files[-1].append(own)
-        room -= len(own.span)
+        files[-1].append(piece)
+        room -= len(piece.span)
     return files
 
 
-def _contents(folder: Path) -> dict[str, list[_Slice]]:
+def _list_slices(folder: Path) -> dict[str, list[_Slice]]:
+    """Return the slices of each file in a folder, by the file's name, reading only its metadata."""
     contents = {}
     for file in sorted(folder.glob(_PATTERN)):
         try:
             with safe_open(file, "pt") as opened:
-                contents[file.name] = [_Slice(**own) for own in json.loads(opened.metadata()["slices"])]
+                contents[file.name] = [_Slice(**fields) for fields in json.loads(opened.metadata()["slices"])]
         except (SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
             raise UsageError(
                 f"The saved state's {file.name} is damaged ({error}). Restore it from a copy."
@@ -120,18 +131,24 @@ def _contents(folder: Path) -> dict[str, list[_Slice]]:
     return contents
 
 
-def _check_whole(slices: Sequence[_Slice], shards: Mapping[str, Shard]) -> None:
-    covered: dict[str, int] = defaultdict(int)
-    for own in sorted(slices, key=lambda own: own.start):
-        if own.name not in shards or tuple(own.shape) != shards[own.name].shape:
+def _check_complete(slices: Sequence[_Slice], shards: Mapping[str, ParameterShard]) -> None:
+    """Raise `UsageError` unless the slices cover every trained parameter exactly once, and nothing else."""
+    if not slices:
+        raise UsageError(
+            f"The saved state has no {_PATTERN}. Restore them from a copy. A state in DeepSpeed's own format "
+            "loads only while train.deepspeed offloads to NVMe."
+        )
+    covered: dict[str, int] = defaultdict(int)  # each parameter is covered up to this element
+    for piece in sorted(slices, key=lambda piece: piece.start):
+        if piece.name not in shards or tuple(piece.shape) != shards[piece.name].shape:
             raise UsageError(
-                f"The saved state has {own.name} of shape {own.shape}, which this learner does not train. "
-                "Resume with the model and train.lora that saved it."
+                f"The saved state has {piece.name} of shape {piece.shape}, which this learner does not "
+                "train. Resume with the model and train.lora that saved it."
             )
-        if own.start < covered[own.name]:
-            raise UsageError(f"The saved state has {own.key} twice. Remove the files of any other state.")
-        if own.start == covered[own.name]:
-            covered[own.name] = own.stop
+        if piece.start < covered[piece.name]:
+            raise UsageError(f"The saved state has {piece.key} twice. Remove the files of any other state.")
+        if piece.start == covered[piece.name]:
+            covered[piece.name] = piece.stop
     for name, shard in shards.items():
         if covered[name] != math.prod(shard.shape):
             raise UsageError(

@@ -12,7 +12,7 @@ from sampling.models import ModelSource
 from tests.processes import children
 
 KL, LR = 0.5, 2e-4
-DIALS = StepHyperparams(LR, KL)
+HYPERPARAMS = StepHyperparams(LR, KL)
 
 
 def device():
@@ -33,18 +33,17 @@ def group(ranks):
         yield run
 
 
-def new_learner(folder, learning, dtype=torch.float32):
+def new_learner(folder, config, dtype=torch.float32):
     from rl.learner.learner import Learner
 
-    return Learner(ModelSource(str(folder)), learning, device(), dtype)
+    return Learner(ModelSource(str(folder)), config, device(), dtype)
 
 
 def flat(named_weights):
     return np.concatenate([tensor.detach().float().cpu().flatten().numpy() for _, tensor in named_weights])
 
 
-def train(folder, learning, batches, lr=LR, dtype=torch.float32, replay=()):
-    learner = new_learner(folder, learning, dtype)
-    return [learner.train(batch, StepHyperparams(lr, KL, replay=0.7), replay) for batch in batches], flat(
-        learner.weights()
-    )
+def train(folder, config, batches, lr=LR, dtype=torch.float32, replay=()):
+    learner = new_learner(folder, config, dtype)
+    metrics = [learner.train(batch, StepHyperparams(lr, KL, replay=0.7), replay) for batch in batches]
+    return metrics, flat(learner.weights())

@@ -1,25 +1,15 @@
 import math
-import statistics
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rl.algorithms.advantages import centred_advantages, grpo_advantages, rloo_advantages
-from rl.algorithms.losses import clipped_loss, kl_penalty
+from rl.algorithms.losses import LossInputs, clipped_loss, kl_penalty
 
 
-def test_advantages_use_the_sample_standard_deviation():
-    rewards = [1.0, 0.0, 0.0, 0.5]
-    expected = [(r - statistics.mean(rewards)) / (statistics.stdev(rewards) + 1e-6) for r in rewards]
-    assert grpo_advantages(rewards).tolist() == pytest.approx(expected, rel=1e-12)
-
-
-@pytest.mark.parametrize("rewards", [[0.0] * 4, [1.0] * 4, [0.1] * 3, [1.0]])
-@pytest.mark.parametrize("advantages", [grpo_advantages, centred_advantages, rloo_advantages])
-def test_equal_rewards_have_no_advantage(rewards, advantages):
-    assert advantages(rewards).tolist() == [0.0] * len(rewards)
+def one_token(logprob, old_logprob, advantage):
+    return LossInputs(logprob, old_logprob, old_logprob, advantage, sequence_ids=torch.tensor(0))
 
 
 @given(st.floats(-30, 0), st.floats(-30, 0), st.floats(-3, 3))
@@ -28,9 +18,8 @@ def test_the_policy_term_is_clipped_and_capped_as_defined(new, old, advantage):
     expected = max(-ratio * advantage, -min(max(ratio, 0.8), 1.2) * advantage)
     if advantage < 0:
         expected = min(expected, -3 * advantage)
-    assert clipped_loss(*torch.tensor([new, old, advantage, 0], dtype=torch.float64)).item() == pytest.approx(
-        expected
-    )
+    inputs = one_token(*torch.tensor([new, old, advantage], dtype=torch.float64))
+    assert clipped_loss(inputs).item() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +28,7 @@ def test_the_policy_term_is_clipped_and_capped_as_defined(new, old, advantage):
 )
 def test_only_tokens_inside_the_clip_and_the_cap_have_a_gradient(ratio, advantage, gradient):
     logprob = torch.tensor(math.log(ratio), requires_grad=True)
-    clipped_loss(logprob, *torch.tensor([0.0, advantage, 0])).backward()
+    clipped_loss(one_token(logprob, *torch.tensor([0.0, advantage]))).backward()
     assert logprob.grad.item() == pytest.approx(gradient)
 
 

@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 import torch
 
-from rewards.user_code import UserFunction
+from rewards.custom.user_code import UserFunction
+from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.custom import CustomAdvantages, CustomLoss
-from rl.algorithms.losses import kl_penalty, truncated_importance_weight
-from rl.algorithms.methods import METHODS, filter_zero_variance_groups
+from rl.algorithms.losses import LossInputs, kl_penalty
+from rl.algorithms.methods import METHODS
 from rl.config import LearnerConfig, LoraSettings
 from rl.learner.batching import plain_batch
 from tests.rl.ranks import KL, flat, train
@@ -24,14 +25,18 @@ pytestmark = pytest.mark.slow
 LR, LIMIT, BUFFER = 4e-3, 8, 4
 BATCH = random_rollouts(0, prompts=4)
 REPLAY = [rollout([BOS, 30], [[31, 32, EOS]], [0.0]), rollout([BOS, 33], [[EOS]], [0.0])]
-for _own in (completion for own in BATCH for completion in own.completions):
-    _own.logprobs[:] = -4.5
+for _episode in (episode for group in BATCH for episode in group.trajectories):
+    _episode.logprobs[_episode.loss_mask] = -4.5
 
 
-def plain_advantages(method, own):
-    rewards = [grade.reward for grade in own.grades]
+def algorithm_of(method, **changes):
+    return replace(Algorithm.from_method(METHODS[method]), max_new_tokens=LIMIT, **changes)
+
+
+def plain_advantages(method, group):
+    rewards = [grade.reward for grade in group.grades]
     if method == "dapo":
-        over = [max(0, len(c.token_ids) - (LIMIT - BUFFER)) for c in own.completions]
+        over = [max(0, len(c.token_ids) - (LIMIT - BUFFER)) for c in group.completions]
         rewards = [reward - tokens / BUFFER for reward, tokens in zip(rewards, over, strict=True)]
     if method == "rloo":
         return [reward - (sum(rewards) - reward) / (len(rewards) - 1) for reward in rewards]
@@ -52,21 +57,21 @@ def plain_term(method, new, old, advantage):
     return term.clamp(max=-3 * advantage) if advantage < 0 else term
 
 
-def plain_step(method, learning, replay=()):
+def plain_step(method, config, replay=()):
     """The mean loss of two passes over two mini-batches, and the weights after them."""
     model, reference, without_adapter = tiny_model(), tiny_model(), nullcontext
-    if lora := learning.lora:
+    if lora := config.lora:
         from peft import LoraConfig, get_peft_model
 
         torch.manual_seed(lora.seed)
-        config = LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules="all-linear")
-        model = reference = get_peft_model(model, config).eval()
+        peft_config = LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules="all-linear")
+        model = reference = get_peft_model(model, peft_config).eval()
         without_adapter = model.disable_adapter
     optimiser = torch.optim.AdamW(model.parameters(), lr=LR, weight_decay=0.01)
     sequences = [
-        (own.prompt.token_ids, completion.token_ids, advantage)
-        for own in BATCH
-        for completion, advantage in zip(own.completions, plain_advantages(method, own), strict=True)
+        (group.prompt.token_ids, completion.token_ids, advantage)
+        for group in BATCH
+        for completion, advantage in zip(group.completions, plain_advantages(method, group), strict=True)
     ]
     with torch.no_grad(), without_adapter():
         starts = [plain_scores(reference, prompt, tokens)[0] for prompt, tokens, _ in sequences]
@@ -76,7 +81,7 @@ def plain_step(method, learning, replay=()):
         for (prompt, tokens, advantage), old in ((sequences[i], starts[i]) for i in half):
             new = plain_scores(model, prompt, tokens)[0]
             term = plain_term(method, new, old, advantage)
-            if learning.objective.mismatch_correction:
+            if config.algorithm.mismatch_correction:
                 term = term * (old + 4.5).exp().clamp(max=2)
             terms.append(term + KL * ((old - new).exp() - (old - new) - 1).clamp(max=10))
         if method == "gspo":
@@ -94,12 +99,12 @@ def plain_step(method, learning, replay=()):
     return statistics.mean(losses), flat((model.merge_and_unload() if lora else model).state_dict().items())
 
 
-def assert_as_plain(ranks, folder, method, replay=(), objective=None, **settings):
-    changes = {"limit": LIMIT, "overlong_buffer": BUFFER * (method == "dapo")} | (objective or {})
-    learning = LearnerConfig(replace(METHODS[method], **changes), mini_batch_prompts=2, passes=2, **settings)
-    loss, expected = plain_step(method, learning, replay)
+def assert_as_plain(ranks, folder, method, replay=(), changes=None, **settings):
+    algorithm = algorithm_of(method, overlong_buffer=BUFFER if method == "dapo" else 0, **changes or {})
+    config = LearnerConfig(algorithm, mini_batch_prompts=2, passes=2, **settings)
+    loss, expected = plain_step(method, config, replay)
     moved = np.linalg.norm(expected - flat(tiny_model().state_dict().items()))
-    for [update], weights in ranks(train, folder, learning, [BATCH], LR, torch.float32, replay):
+    for [update], weights in ranks(train, folder, config, [BATCH], LR, torch.float32, replay):
         assert update.loss == pytest.approx(loss, rel=1e-3, abs=1e-5)
         assert np.linalg.norm(weights - expected) < 2e-3 * moved
 
@@ -122,8 +127,8 @@ def test_each_method_is_its_plain_loop(two_ranks, model_folder, method, lora):
     ids=str,
 )
 def test_replay_and_the_mismatch_weight_hold_however_memory_is_saved(two_ranks, model_folder, settings):
-    objective = {"mismatch_correction": True}
-    assert_as_plain(two_ranks, model_folder, "grpo", REPLAY, objective, micro_batch_tokens=20, **settings)
+    changes = {"mismatch_correction": True}
+    assert_as_plain(two_ranks, model_folder, "grpo", REPLAY, changes, micro_batch_tokens=20, **settings)
 
 
 def test_replay_is_the_models_own_cross_entropy_whatever_the_sampling_temperature(one_rank, model_folder):
@@ -135,13 +140,11 @@ def test_replay_is_the_models_own_cross_entropy_whatever_the_sampling_temperatur
 
 
 def saved_for_backward(folder, checkpointing):
-    from tests.rl.ranks import DIALS, new_learner
+    from tests.rl.ranks import HYPERPARAMS, new_learner
 
     learner, sizes = new_learner(folder, LearnerConfig(gradient_checkpointing=checkpointing)), []
-    with torch.autograd.graph.saved_tensors_hooks(
-        lambda own: sizes.append(own.numel()) or own, lambda own: own
-    ):
-        learner.train(BATCH, DIALS)
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()) or t, lambda t: t):
+        learner.train(BATCH, HYPERPARAMS)
     return sum(sizes)
 
 
@@ -159,16 +162,8 @@ def test_a_users_advantage_and_loss_take_the_place_of_ours(two_ranks, model_fold
     )
     advantages, loss = (UserFunction.read(f"{tmp_path}/mine.py:{name}") for name in ("advantage", "loss"))
     (tmp_path / "mine.py").unlink()  # another node would not have it
-    own = {"advantages": CustomAdvantages(advantages), "loss": CustomLoss(loss)}
-    assert_as_plain(two_ranks, model_folder, "cispo", objective=own)
-
-
-def test_rollouts_with_equal_rewards_give_way_to_fresh_ones():
-    dull, *mixed = (rollout([BOS], [[8], [9]], [1.0, reward]) for reward in (1.0, 0.0, 0.5, 0.2))
-    assert list(map(id, filter_zero_variance_groups([dull, mixed[0], dull, *mixed[1:]], 2))) == list(
-        map(id, mixed[:2])
-    )
-    assert len(filter_zero_variance_groups([dull] * 4, 2)) == 2
+    changes = {"advantages": CustomAdvantages(advantages), "policy_loss": CustomLoss(loss)}
+    assert_as_plain(two_ranks, model_folder, "cispo", changes=changes)
 
 
 @pytest.mark.parametrize(
@@ -208,32 +203,26 @@ def test_each_loss_and_its_gradient_are_trls(model_folder, tmp_path, method, set
     )
     trainer = trl.GRPOTrainer(model_folder, lambda **_: [], config, Dataset.from_dict({"prompt": ["1"] * 8}))
     trainer.use_vllm, trainer.vllm_importance_sampling_correction = mismatch, mismatch
-    objective = replace(METHODS[method], limit=LIMIT)
-    trajectories = objective.trajectories(BATCH)
-    batch = plain_batch(trajectories, torch.device("cpu"))
+    algorithm = algorithm_of(method, mismatch_correction=mismatch)
+    samples = algorithm.annotate(BATCH)
+    batch = plain_batch(samples, torch.device("cpu"))
     torch.manual_seed(0)
     new, old, reference, engine = (-4 + 0.7 * torch.randn(4, len(batch.targets))).unbind()
     new.requires_grad_()
 
-    term = objective.loss(new, old, batch.advantages, batch.sequences)
-    ours = (
-        (
-            term * (truncated_importance_weight(old, engine) if mismatch else 1)
-            + KL * kl_penalty(new, reference)
-        )
-        * batch.weights
-    ).sum()
+    term = algorithm.loss(LossInputs(new, old, engine, batch.advantages, batch.sequence_ids))
+    ours = ((term + KL * kl_penalty(new, reference)) * batch.weights).sum()
 
     def padded(values):
         return torch.nn.utils.rnn.pad_sequence(
-            values.split(batch.sequences.bincount().tolist()), batch_first=True
+            values.split(batch.sequence_ids.bincount().tolist()), batch_first=True
         )
 
     mask = padded(torch.ones_like(batch.targets))
     trainer._get_per_token_logps_and_entropies = lambda *_, **__: (padded(new), mask.float(), None)
     inputs = {
         **dict.fromkeys(["prompt_ids", "prompt_mask", "completion_ids", "completion_mask"], mask),
-        "advantages": torch.tensor([own.advantage for own in trajectories], dtype=torch.float32),
+        "advantages": torch.tensor([sample.advantage for sample in samples], dtype=torch.float32),
         "old_per_token_logps": padded(old),
         "ref_per_token_logps": padded(reference),
         "sampling_per_token_logps": padded(engine),

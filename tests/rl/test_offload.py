@@ -11,14 +11,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from cluster.launch.plan.learner import learner_memory
 from cluster.launch.plan.shape import shape_of
-from cluster.recipes.inherited import own_recipe
+from cluster.recipes.inherited import recipe_from_overrides
 from perf.learner import random_rollouts
 from rl.config import LearnerConfig
 from sampling.models import ModelSource
 from tests.model_families import FAMILIES, save_family
-from tests.rl.ranks import DIALS, device, flat, train
+from tests.rl.ranks import HYPERPARAMS, device, flat, train
 from tests.rl.test_learner import BATCHES, LORA
-from tests.rl.test_state import LEARNING, resume, save_and_go_on
+from tests.rl.test_state import CONFIG, resume, save_and_go_on
 from tests.tiny import tiny_model
 
 pytestmark = pytest.mark.slow
@@ -40,7 +40,7 @@ UNUSUAL = ("qwen3-moe", "qwen3.5", "gemma3", "gpt-oss")
 def test_offloading_changes_no_bit_of_a_run_or_of_its_resumption(
     two_ranks, model_folder, zero, dtype, lora, tmp_path
 ):
-    plain = replace(LEARNING, zero=zero, lora=lora)
+    plain = replace(CONFIG, zero=zero, lora=lora)
     offloading = replace(plain, offload_idle=True)
     expected = two_ranks(save_and_go_on, model_folder, plain, dtype, tmp_path / "plain")
     assert two_ranks(save_and_go_on, model_folder, offloading, dtype, tmp_path / "offloaded") == expected
@@ -50,7 +50,7 @@ def test_offloading_changes_no_bit_of_a_run_or_of_its_resumption(
 
 @pytest.mark.parametrize("zero", [2, 3])
 def test_on_the_learners_device_offloading_leaves_the_updates_as_they_were(one_rank, model_folder, zero):
-    plain = replace(LEARNING, zero=zero)
+    plain = replace(CONFIG, zero=zero)
     [(_, expected)] = one_rank(train, model_folder, plain, BATCHES)
     [(_, weights)] = one_rank(train, model_folder, replace(plain, offload_idle=True), BATCHES)
     moved = np.linalg.norm(expected - flat(tiny_model().state_dict().items()))
@@ -78,14 +78,14 @@ class LiveTensors(TorchDispatchMode):
         return result
 
 
-def resting_and_peak_bytes(folder, learning):
+def resting_and_peak_bytes(folder, config):
     from rl.learner.learner import Learner
 
     rollouts = random_rollouts(1, 64, 2, 64, 512)
     with LiveTensors() as live:
-        learner = Learner(ModelSource(folder, has_weights=False), learning, device(), torch.bfloat16)
+        learner = Learner(ModelSource(folder, has_weights=False), config, device(), torch.bfloat16)
         for _ in range(2):
-            learner.train(rollouts, DIALS)
+            learner.train(rollouts, HYPERPARAMS)
     gc.collect()
     return live.held(), live.peak
 
@@ -97,13 +97,13 @@ def test_the_plan_is_a_little_above_what_the_learner_really_holds(one_rank, zero
     sizes = {"hidden_size": 256, "intermediate_size": 768, "num_hidden_layers": 6, "vocab_size": 2048}
     tiny_model("qwen3", **sizes).config.save_pretrained(tmp_path)
     shape = shape_of(ModelSource(str(tmp_path)), None)
-    learning = LearnerConfig(zero=zero, offload_idle=offload_idle, micro_batch_tokens=128)
+    config = LearnerConfig(zero=zero, offload_idle=offload_idle, micro_batch_tokens=128)
     as_if_large = {"reduce_bucket_size": shape.largest, "stage3_param_persistence_threshold": 1000}
-    learning = replace(learning, deepspeed={"zero_optimization": as_if_large})
-    [(resting, peak)] = one_rank(resting_and_peak_bytes, str(tmp_path), learning)
+    config = replace(config, deepspeed={"zero_optimization": as_if_large})
+    [(resting, peak)] = one_rank(resting_and_peak_bytes, str(tmp_path), config)
 
     keys = [f"cluster.zero={zero}", f"train.offload_idle={offload_idle}", "train.micro_batch_tokens=128"]
-    recipe = own_recipe([*keys, "rollout.max_prompt_tokens=64", "rollout.max_new_tokens=64"])
+    recipe = recipe_from_overrides([*keys, "rollout.max_prompt_tokens=64", "rollout.max_new_tokens=64"])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("cluster.launch.plan.learner._BUCKET", shape.largest)
         planned = learner_memory(recipe, shape, "cuda", ranks=1)
@@ -119,7 +119,7 @@ def test_the_plan_is_a_little_above_what_the_learner_really_holds(one_rank, zero
 )
 def test_each_family_trains_alike_with_and_without_the_memory_savings(two_ranks, family, tmp_path):
     folder = save_family(tmp_path, family)
-    plain = replace(LEARNING, zero=2, deepspeed={}, prefix_trees=False)
+    plain = replace(CONFIG, zero=2, deepspeed={}, prefix_trees=False)
     saving = replace(plain, zero=3, prefix_trees=True, gradient_checkpointing=True, offload_idle=True)
     ([expected], weights), _ = two_ranks(train, folder, plain, BATCHES[:1])
     ([update], same_weights), _ = two_ranks(train, folder, saving, BATCHES[:1])

@@ -5,69 +5,65 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rl.learner.batching import TrainingSample, depth_first, plain_batch, tree_batch
-from rl.learner.packing import Costs, pack
+from rl.learner.packing import PassCosts, pack
 from sampling.tree_attention import tree_mask
 
 CPU = torch.device("cpu")
-FULL = Costs(overhead=1000)
+FULL = PassCosts(overhead=1000)
 
 
-def trajectory(tokens, prompt_length=1):
-    return TrainingSample(
-        np.array(tokens, np.int32), prompt_length, 0.0, np.zeros(len(tokens) - prompt_length, np.float32)
-    )
+def sample(tokens):
+    """One that is trained on all but its first token."""
+    loss_mask = np.arange(len(tokens)) > 0
+    return TrainingSample(np.array(tokens, np.int32), loss_mask, np.zeros(len(tokens), np.float32))
 
 
-TRAJECTORIES = st.lists(
-    st.lists(st.sampled_from([0, 1, 256]), min_size=2, max_size=9).map(trajectory), min_size=1
-)
+SAMPLES = st.lists(st.lists(st.sampled_from([0, 1, 256]), min_size=2, max_size=9).map(sample), min_size=1)
 
 
-@given(TRAJECTORIES)
-def test_a_tree_holds_each_distinct_prefix_once_and_each_token_sees_just_its_own(trajectories):
-    ordered = depth_first(trajectories)
+@given(SAMPLES)
+def test_a_tree_holds_each_distinct_prefix_once_and_each_token_sees_just_its_own(samples):
+    ordered = depth_first(samples)
     batch = tree_batch(ordered, CPU)
     tokens, ends = batch.input_ids[0].tolist(), batch.subtree_ends.tolist()
     seen = [tuple(tokens[j] for j in range(i + 1) if ends[j] > i) for i in range(len(tokens))]
-    prefixes = [tuple(t.token_ids[:n].tolist()) for t in ordered for n in range(1, len(t.token_ids))]
+    prefixes = [tuple(t.tokens[:n].tolist()) for t in ordered for n in range(1, len(t.tokens))]
     assert sorted(seen) == sorted(set(prefixes))
-    assert [seen[predictor] for predictor in batch.predictors] == prefixes
+    assert [seen[index] for index in batch.logit_indices] == prefixes
     assert batch.position_ids[0].tolist() == [len(prefix) - 1 for prefix in seen]
 
 
 @given(
-    TRAJECTORIES,
+    SAMPLES,
     st.integers(1, 5),
     st.integers(1, 30),
     st.booleans(),
-    st.sampled_from([FULL, Costs(1, 20, 5)]),
+    st.sampled_from([FULL, PassCosts(1, 20, 5)]),
 )
-def test_ranks_get_every_trajectory_once_in_equally_many_bounded_micro_batches(
-    trajectories, ranks, budget, tree, costs
+def test_ranks_get_every_sample_once_in_equally_many_bounded_micro_batches(
+    samples, ranks, budget, tree, costs
 ):
-    shards = pack(trajectories, ranks, budget, tree, costs)
+    shards = pack(samples, ranks, budget, tree, costs)
     micro_batches = [micro_batch for shard in shards for micro_batch in shard]
     assert len(shards) == ranks
     assert len({len(shard) for shard in shards}) == 1
-    assert sorted(id(t) for micro_batch in micro_batches for t in micro_batch) == sorted(
-        map(id, trajectories)
-    )
+    assert sorted(id(t) for micro_batch in micro_batches for t in micro_batch) == sorted(map(id, samples))
     layout = tree_batch if tree else plain_batch
-    assert all(layout(own, CPU).input_ids.numel() <= budget for own in micro_batches if len(own) > 1)
+    assert all(layout(packed, CPU).input_ids.numel() <= budget for packed in micro_batches if len(packed) > 1)
 
 
 def test_ranks_get_equal_work():
-    shards = pack([trajectory([number] * 20) for number in range(12)], 3, 1000, True, FULL)
+    shards = pack([sample([number] * 20) for number in range(12)], 3, 1000, True, FULL)
     assert [[len(micro_batch) for micro_batch in shard] for shard in shards] == [[4], [4], [4]]
 
 
-def test_no_trajectories_make_no_micro_batches():
+def test_no_samples_make_no_micro_batches():
     assert pack([], 2, 10, True, FULL) == [[], []]
 
 
-def rollouts(prompts, length, samples, new):
+def rollouts(prompts, length, group_size, new):
     return [
-        trajectory([p] * length + [s] * (new + 1)) for p in range(prompts) for s in range(100, 100 + samples)
+        sample([p] * length + [s] * (new + 1)) for p in range(prompts) for s in range(100, 100 + group_size)
     ]
 
 
@@ -82,7 +78,7 @@ def test_cuts_fall_between_rollouts_so_that_no_prompt_is_computed_twice():
 
 def test_a_cpu_takes_smaller_passes_than_the_budget_allows_and_a_gpu_fills_them():
     on = {
-        device: pack(rollouts(16, 100, 4, 10), 1, 4096, True, Costs.on(device, 576))
+        device: pack(rollouts(16, 100, 4, 10), 1, 4096, True, PassCosts.for_device(device, 576))
         for device in ("cpu", "cuda")
     }
     assert [tokens_of(on[device][0]) for device in on] == [[560] * 4, [2240]]
@@ -90,13 +86,13 @@ def test_a_cpu_takes_smaller_passes_than_the_budget_allows_and_a_gpu_fills_them(
 
 @pytest.mark.parametrize(("prompt", "new", "passes"), [(64, 512, 8), (3000, 100, 1)])
 def test_a_cpu_cuts_a_large_rollout_only_where_its_prompt_is_cheap_to_repeat(prompt, new, passes):
-    [shard] = pack(rollouts(1, prompt, 8, new), 1, 4096, True, Costs.on("cpu", 576))
+    [shard] = pack(rollouts(1, prompt, 8, new), 1, 4096, True, PassCosts.for_device("cpu", 576))
     assert len(shard) == passes
 
 
 def test_long_sequences_weigh_more_than_their_tokens_when_ranks_share_the_work():
-    long, short = [trajectory([0] * 1001)], [trajectory([n] * 11) for n in range(1, 201)]
-    shards = pack(long + short, 2, 4096, True, Costs(1000, context=500))
+    long, short = [sample([0] * 1001)], [sample([n] * 11) for n in range(1, 201)]
+    shards = pack(long + short, 2, 4096, True, PassCosts(1000, attention_tokens=500))
     assert sorted(sum(tokens_of(shard)) for shard in shards) == pytest.approx([1000, 2000], abs=10)
     shards = pack(long + short, 2, 4096, True, FULL)
     assert [sum(tokens_of(shard)) for shard in shards] == [1500, 1500]
@@ -104,7 +100,7 @@ def test_long_sequences_weigh_more_than_their_tokens_when_ranks_share_the_work()
 
 def test_the_mask_grows_with_the_packed_length_and_not_with_its_square():
     def mask_entries(branches):
-        batch = tree_batch([trajectory([0] * 50 + [branch + 1] * 100) for branch in range(branches)], CPU)
+        batch = tree_batch([sample([0] * 50 + [branch + 1] * 100) for branch in range(branches)], CPU)
         return sum(run.queries * run.keys for run in tree_mask(batch.subtree_ends, torch.float32).runs)
 
     assert mask_entries(200) < 11 * mask_entries(20)

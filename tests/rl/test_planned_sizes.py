@@ -9,10 +9,10 @@ import torch.distributed as dist
 from cluster.launch.plan.disk import checkpoint_bytes, state_bytes
 from cluster.launch.plan.learner import learner_memory
 from cluster.launch.plan.shape import shape_of
-from cluster.recipes.inherited import own_recipe
+from cluster.recipes.inherited import recipe_from_overrides
 from sampling.models import ModelSource
-from tests.rl.ranks import DIALS, new_learner
-from tests.rl.test_learner import BATCHES, LEARNING, LORA
+from tests.rl.ranks import HYPERPARAMS, new_learner
+from tests.rl.test_learner import BATCHES, CONFIG, LORA
 
 pytestmark = pytest.mark.slow
 
@@ -23,17 +23,18 @@ def tensor_bytes(folder):
     return sum(len(file) - 8 - int.from_bytes(file[:8], "little") for file in files)
 
 
-def hold_and_save(model, learning, dtype, folder):
-    learner = new_learner(model, learning, dtype)
-    learner.train(BATCHES[0], DIALS)
+def hold_and_save(model, config, dtype, folder):
+    learner = new_learner(model, config, dtype)
+    learner.train(BATCHES[0], HYPERPARAMS)
     learner.export(folder / "checkpoint")
     learner.save_state(folder / "state")
     dist.barrier()
     modules = [learner.policy, *filter(None, [learner._reference])]
-    held = [getattr(own, "ds_tensor", own) for module in modules for own in module.parameters()]
+    held = [getattr(weight, "ds_tensor", weight) for module in modules for weight in module.parameters()]
     for master, adam in learner._optimiser.engine.basic_optimizer.state.items():
         held += [master, adam["exp_avg"], adam["exp_avg_sq"]]
-    return sum({own.untyped_storage().data_ptr(): own.untyped_storage().nbytes() for own in held}.values())
+    storages = [tensor.untyped_storage() for tensor in held]
+    return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
 
 @pytest.mark.parametrize(
@@ -53,12 +54,14 @@ def test_weights_optimiser_checkpoint_and_state_are_as_planned(
 ):
     """A plan for GPUs is checked in their dtype."""
     dtype = torch.bfloat16 if device == "cuda" else torch.float32
-    held = two_ranks(hold_and_save, model_folder, replace(LEARNING, zero=zero, lora=lora), dtype, tmp_path)
+    held = two_ranks(hold_and_save, model_folder, replace(CONFIG, zero=zero, lora=lora), dtype, tmp_path)
 
-    recipe = own_recipe([f"cluster.zero={zero}", *([f"train.lora.rank={lora.rank}"] if lora else [])])
+    recipe = recipe_from_overrides(
+        [f"cluster.zero={zero}", *([f"train.lora.rank={lora.rank}"] if lora else [])]
+    )
     shape = shape_of(ModelSource(model_folder), recipe.train.lora)
     assert checkpoint_bytes(shape, device) == tensor_bytes(tmp_path / "checkpoint")
     assert state_bytes(shape) == tensor_bytes(tmp_path / "state")
     kept = learner_memory(recipe, shape, device, ranks=2).kept
-    planned = sum(own.size for own in kept if not own.estimated and own.name != "gradients")
+    planned = sum(item.size for item in kept if not item.estimated and item.name != "gradients")
     assert held == pytest.approx([planned, planned], rel=0.002)  # partitions are padded

@@ -4,8 +4,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from rl.algorithms.algorithm import Algorithm
 from rl.learner import head
-from rl.learner.batching import TrainingSample, depth_first
+from rl.learner.batching import depth_first
 from rl.learner.policy import Policy
 from sampling import tree_attention
 from sampling.prefix_tree import prefix_tree
@@ -38,16 +39,8 @@ ARCHITECTURES = [
 ]
 
 
-def trajectories():
-    return depth_first(
-        [
-            TrainingSample(
-                np.concatenate([r.prompt.token_ids, c.token_ids]), len(r.prompt.token_ids), 0, c.logprobs
-            )
-            for r in random_rollouts(seed=0, prompts=4, samples=6)
-            for c in r.completions
-        ]
-    )
+def samples():
+    return depth_first(Algorithm().annotate(random_rollouts(seed=0, prompts=4, samples=6)))
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -63,10 +56,9 @@ def test_the_fast_path_gives_the_plain_loss_and_gradients(
     policy = Policy(fast, temperature=0.7)
     assert policy.why_plain == why_plain
 
-    own = trajectories()
-    scores = [plain_scores(plain, t.token_ids[: t.prompt_length], t.targets, 0.7) for t in own]
+    scores = [plain_scores(plain, s.tokens[~s.loss_mask], s.tokens[s.loss_mask], 0.7) for s in samples()]
     expected = torch.stack([torch.cat(part) for part in zip(*scores, strict=True)])
-    actual = torch.stack(policy(policy.batch(own)))
+    actual = torch.stack(policy(policy.batch(samples())))
     torch.testing.assert_close(actual, expected, atol=1e-5, rtol=1e-5)
 
     weights = torch.randn_like(expected)
@@ -88,20 +80,20 @@ def test_long_branches_attend_as_under_a_dense_mask_and_keep_no_copies_of_their_
     torch.manual_seed(0)
     states = [torch.randn(1, n, 1600, 16, dtype=dtype, device=device, requires_grad=True) for n in (4, 2, 2)]
     mask, kept = tree_attention.tree_mask(ends, dtype), []
-    with torch.autograd.graph.saved_tensors_hooks(lambda own: kept.append(own) or own, lambda own: own):
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t) or t, lambda t: t):
         actual = tree_attention.attend_to_ancestors(mask, *states, None).transpose(1, 2)
-    assert sum(own.numel() for own in kept) <= 2 * sum(own.numel() for own in states)
+    assert sum(tensor.numel() for tensor in kept) <= 2 * sum(tensor.numel() for tensor in states)
 
     seen = (nodes <= nodes[:, None]) & (nodes[:, None] < ends)
     expected = torch.nn.functional.scaled_dot_product_attention(*states, seen, enable_gqa=True)
     weights = torch.randn_like(expected)
-    results = ([own, *torch.autograd.grad(own, states, weights)] for own in (actual, expected))
+    results = ([output, *torch.autograd.grad(output, states, weights)] for output in (actual, expected))
     torch.testing.assert_close(*results, atol=tolerance, rtol=0)
 
 
 def test_a_tree_is_smaller_than_the_padded_batch_and_scores_the_same():
     tree, padded = Policy(tiny_model(), 1.0), Policy(tiny_model(), 1.0, trees=False)
-    small, large = tree.batch(trajectories()), padded.batch(trajectories())
+    small, large = tree.batch(samples()), padded.batch(samples())
     assert small.input_ids.numel() < large.input_ids.numel() / 3
     torch.testing.assert_close(tree(small), padded(large), atol=1e-5, rtol=1e-5)
 
@@ -115,7 +107,7 @@ def test_a_model_that_mixes_tokens_outside_attention_is_caught_and_gets_plain_ba
 def test_a_head_that_we_cannot_reproduce_is_refused():
     model = tiny_model()
     model.lm_head.register_forward_hook(lambda module, inputs, output: 2 * output)
-    with pytest.raises(UsageError, match="changes its logits"):
+    with pytest.raises(UsageError, match="llama"):
         Policy(model, 1.0)
 
 
@@ -138,10 +130,10 @@ def test_logits_for_all_tokens_are_never_made_or_kept(monkeypatch):
     chunked = head.ChunkedHead(tiny_model(vocab_size=vocabulary), 1.0)
     hidden, saved = torch.randn(tokens, 64, requires_grad=True), []
     with LargestTensor() as largest:
-        with torch.autograd.graph.saved_tensors_hooks(lambda own: saved.append(own) or own, lambda own: own):
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
             scores = chunked(hidden, torch.arange(tokens), torch.arange(tokens))
         kept = sum(largest.made.values())
         sum(scores).sum().backward()
     assert largest.size == chunk * vocabulary
-    assert sum(own.numel() for own in saved) < chunk * vocabulary
+    assert sum(tensor.numel() for tensor in saved) < chunk * vocabulary
     assert chunk * vocabulary < kept < 4 * chunk * vocabulary  # with the chunks that wait outside autograd

@@ -1,34 +1,38 @@
-"""From a recipe to what the learner is handed: its settings, and each step's dials."""
+"""Translating a recipe into the learner's settings: those of the whole run, and those of each step."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from cluster.recipes import training
 from cluster.recipes.schema import Recipe
-from rewards.user_code import UserFunction
+from rewards.custom.user_code import UserFunction
+from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.custom import CustomAdvantages, CustomLoss
-from rl.algorithms.methods import METHODS, Algorithm
+from rl.algorithms.methods import METHODS
 from rl.config import LearnerConfig, LoraSettings, StepHyperparams
 from rl.schedule import adapted_kl, learning_rate
 from sampling.models import ModelSource
+from sampling.records.errors import UsageError
 
 
-def lora_of(section: training.Lora, seed: int) -> LoraSettings:
-    return LoraSettings(section.rank, section.alpha or 2 * section.rank, tuple(section.targets), seed)
+def build_learner_config(
+    recipe: Recipe, functions: Mapping[str, UserFunction], model: ModelSource
+) -> LearnerConfig:
+    """Return the learner's settings, except those that `with_memory_settings` adds after planning.
 
-
-def learning_of(recipe: Recipe, functions: Mapping[str, UserFunction], model: ModelSource) -> LearnerConfig:
-    """The user's `functions` and the adapter are tried here, so that a mistake raises before Ray starts."""
+    `functions` may hold the user's `advantage` and `loss`. They and the LoRA settings are tried here, so
+    that a mistake raises `UsageError` before Ray starts.
+    """
     train, lora = recipe.train, None
     if train.lora:
-        from rl.learner.lora import Adapter
+        from rl.learner.lora import LoraAdapter  # PEFT is slow to import
 
-        lora = lora_of(train.lora, recipe.seed)
-        Adapter(model.skeleton(), lora)
+        lora = lora_settings(train.lora, recipe.seed)
+        LoraAdapter(model.skeleton(), lora)
     return LearnerConfig(
-        objective=_objective(recipe, functions),
+        algorithm=_build_algorithm(recipe, functions),
         temperature=1 if train.imitates else recipe.rollout.temperature,
         reference=train.kl > 0,
         entropy=train.entropy,
@@ -40,11 +44,16 @@ def learning_of(recipe: Recipe, functions: Mapping[str, UserFunction], model: Mo
     )
 
 
-def with_memory_settings(learning: LearnerConfig, recipe: Recipe, device: str) -> LearnerConfig:
-    """Return `learning` with the settings that trade memory for time, from a recipe that has been planned."""
+def lora_settings(section: training.Lora, seed: int) -> LoraSettings:
+    """Return the settings of a recipe's `lora` table, in which alpha defaults to twice the rank."""
+    return LoraSettings(section.rank, section.alpha or 2 * section.rank, tuple(section.targets), seed)
+
+
+def with_memory_settings(config: LearnerConfig, recipe: Recipe, device: str) -> LearnerConfig:
+    """Return `config` with the settings that trade memory for time, from a recipe that has been planned."""
     train = recipe.train
     return replace(
-        learning,
+        config,
         zero=zero_stage(recipe, device),
         micro_batch_tokens=train.micro_batch_tokens or LearnerConfig.micro_batch_tokens,
         gradient_checkpointing=bool(train.gradient_checkpointing),
@@ -54,40 +63,64 @@ def with_memory_settings(learning: LearnerConfig, recipe: Recipe, device: str) -
 
 
 def zero_stage(recipe: Recipe, device: str) -> int:
-    """In bf16, stage 2 is the first that adds gradients up in fp32. In fp32, stage 0 is the fastest."""
+    """Return the ZeRO stage: the recipe's, or else the best for its device and its `train.offload`.
+
+    A GPU computes in bf16, where stage 2 is the first that adds gradients up in fp32. A CPU computes in
+    fp32, where stage 0 is the fastest.
+    """
     if recipe.cluster.zero is not None:
         return recipe.cluster.zero
-    return {None: 2 if device == "cuda" else 0, "optimizer": 2, "all": 3}[recipe.train.offload]
+    if recipe.train.offload == "all":
+        return 3
+    return 2 if recipe.train.offload or device == "cuda" else 0
 
 
-def dials_at(
+def hyperparams_at(
     recipe: Recipe, step: int, steps: int, rollbacks: int, last: Mapping[str, Any] | None
 ) -> StepHyperparams:
-    """`last` is the previous step's line of metrics, which is all that an adapting KL remembers."""
+    """Return the learning rate and the weights of KL and replay for a step, from 1 to `steps`.
+
+    Each of the guard's `rollbacks` so far raises both weights. `last` is the previous step's line of
+    metrics, which is all that the KL weight needs in order to adapt to `train.kl_target`.
+    """
     train, guard = recipe.train, recipe.guard
-    warmup = train.warmup_steps or round(train.warmup_share * steps)
+    warmup_steps = train.warmup_steps or round(train.warmup_share * steps)
+    lr = learning_rate(step, steps, train.lr, warmup_steps, train.schedule)
+
     kl = train.kl * (guard.kl_factor**rollbacks if guard else 1)
     if train.kl_target and last:
         kl = adapted_kl(last["kl_weight"], last["kl"] or 0, train.kl_target, least=kl)
-    replay = train.replay.weight + (guard.more_replay * rollbacks if guard else 0) if train.replay else 0
-    return StepHyperparams(learning_rate(step, steps, train.lr, warmup, train.schedule), kl, replay)
+
+    replay: float = 0
+    if train.replay:
+        replay = train.replay.weight + (guard.more_replay * rollbacks if guard else 0)
+    return StepHyperparams(lr, kl, replay)
 
 
-def _objective(recipe: Recipe, functions: Mapping[str, UserFunction]) -> Algorithm:
-    train, limit = recipe.train, recipe.rollout.max_new_tokens
-    objective = replace(
-        METHODS[train.method],
-        limit=limit,
-        overlong_buffer=round(train.overlong_buffer * limit),
+def _build_algorithm(recipe: Recipe, functions: Mapping[str, UserFunction]) -> Algorithm:
+    """Return the algorithm of `train.method`, with whatever the recipe changes in it."""
+    train, max_new_tokens = recipe.train, recipe.rollout.max_new_tokens
+    algorithm = replace(
+        Algorithm.from_method(METHODS[train.method]),
+        max_new_tokens=max_new_tokens,
+        overlong_buffer=round(train.overlong_buffer * max_new_tokens),
         mismatch_correction=train.mismatch_correction or recipe.rollout.staleness > 0,
     )
     if train.clip:
-        bounds: dict[str, Any] = {"low": train.clip[0], "high": train.clip[1]}
-        objective = replace(objective, loss=partial(objective.loss, **bounds))
+        if not {"low", "high"} <= inspect.signature(algorithm.policy_loss).parameters.keys():
+            raise UsageError(f"The loss of {train.method} takes no `low` and `high`. Drop train.clip.")
+        algorithm = replace(algorithm, clip=train.clip)
     if "advantage" in functions:
-        (advantages := CustomAdvantages(functions["advantage"])).try_out(recipe.rollout.samples)
-        objective = replace(objective, advantages=advantages)
+        advantages = CustomAdvantages(functions["advantage"])
+        advantages.check(recipe.rollout.samples)
+        algorithm = replace(algorithm, advantages=advantages)
     if "loss" in functions:
-        (loss := CustomLoss(functions["loss"])).try_out()
-        objective = replace(objective, loss=loss)
-    return objective
+        loss = CustomLoss(functions["loss"])
+        loss.check()
+        algorithm = replace(algorithm, policy_loss=loss, clip=None)  # it does its own clipping
+    return algorithm
+
+
+from cluster.jobs.train.learner_config import hyperparams_at as dials_at  # noqa  # fmt: skip  # isort: skip  FORWARD
+from cluster.jobs.train.learner_config import build_learner_config as learning_of  # noqa  # fmt: skip  # isort: skip  FORWARD
+from cluster.jobs.train.learner_config import lora_settings as lora_of  # noqa  # fmt: skip  # isort: skip  FORWARD
