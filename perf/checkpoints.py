@@ -14,7 +14,7 @@ _NEVER_SAID = "<empty_output>"
 
 
 def write_pools(folder: Path) -> None:
-    """`full/checkpoint-N`, and `lora/checkpoint-N` at rank 16 on every linear layer of `base`."""
+    """Write `full/checkpoint-N`, and `lora/checkpoint-N` at rank 16 on every linear layer of `base`."""
     tokenizer = AutoTokenizer.from_pretrained(MODEL, eos_token=_NEVER_SAID)
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
     model.config.eos_token_id = model.generation_config.eos_token_id = tokenizer.eos_token_id
@@ -24,16 +24,16 @@ def write_pools(folder: Path) -> None:
     adapted.active_peft_config.base_model_name_or_path = str(folder / "base")
     torch.manual_seed(0)
     for step in range(1, POOL + 1):
-        for kind, own in (("full", model), ("lora", adapted)):
-            for parameter in own.parameters():
+        for kind, variant in (("full", model), ("lora", adapted)):
+            for parameter in variant.parameters():
                 if parameter.requires_grad:
                     parameter.data += 1e-4 * torch.randn_like(parameter)
-            for part in (own, tokenizer):
+            for part in (variant, tokenizer):
                 part.save_pretrained(folder / kind / f"checkpoint-{step}")
 
 
 def prompts_of(count: int, tokens: int) -> list[str]:
-    """Texts of exactly so many tokens, with no opening in common."""
+    """Return texts of exactly so many tokens, with no opening in common."""
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     texts = [f"{n} ships left the harbour at dawn, and the storm found them by noon. " for n in range(count)]
     return [tokenizer.decode(tokenizer.encode(text * tokens)[:tokens]) for text in texts]

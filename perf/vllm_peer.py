@@ -11,7 +11,7 @@ from sampling.engines.vllm_engine import CPU_ARGUMENTS, LoRARequest, vllm
 
 
 def sample(checkpoint: Path, prompts: list[str], new_tokens: int) -> int:
-    """Gives the tokens that were generated."""
+    """Start vLLM on the checkpoint, sample each prompt once, and return how many tokens were generated."""
     model, adapter, lora = str(checkpoint), None, {}
     if (config := checkpoint / "adapter_config.json").exists():
         model = json.loads(config.read_text())["base_model_name_or_path"]
@@ -19,7 +19,7 @@ def sample(checkpoint: Path, prompts: list[str], new_tokens: int) -> int:
     llm = vllm.LLM(model, dtype="float32", max_model_len=64 + new_tokens, **CPU_ARGUMENTS, **lora)
     parameters = vllm.SamplingParams(temperature=0.6, top_p=0.95, max_tokens=new_tokens)
     return sum(
-        len(own.outputs[0].token_ids) for own in llm.generate(prompts, parameters, lora_request=adapter)
+        len(result.outputs[0].token_ids) for result in llm.generate(prompts, parameters, lora_request=adapter)
     )
 
 

@@ -49,7 +49,10 @@ def check_gpus(triton: bool) -> None:
 
 
 def _has_kernels_for(major: int) -> bool:
-    """Binary kernels (`sm_90`) run on their own generation, and PTX (`compute_90`) on later ones too."""
+    """Return whether torch has kernels for this generation of GPU.
+
+    Binary kernels (`sm_90`) run on their own generation, and PTX (`compute_90`) on later ones too.
+    """
     builds = [name.rstrip("af").split("_") for name in torch.cuda.get_arch_list() if "_" in name]
     return not builds or any(
         int(version) // 10 == major or (kind == "compute" and int(version) // 10 < major)
@@ -58,7 +61,7 @@ def _has_kernels_for(major: int) -> bool:
 
 
 def _check_c_compiler() -> None:
-    """Triton compiles a Python extension as it starts, with `$CC`, gcc or clang."""
+    """Raise `UsageError` unless Triton can compile a Python extension, as it does when it starts."""
     compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
     # Debian's own scheme points into /usr/local, so Triton reads the standard one.
     headers = Path(sysconfig.get_paths("posix_prefix")["include"], "Python.h")

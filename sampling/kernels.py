@@ -1,4 +1,7 @@
-"""Quicker forms of a model's own layers. Parameters and their names stay as they are."""
+"""Faster replacements for the `forward` of a model's own layers. Parameters and their names stay as they are.
+
+A norm or an MLP is replaced only after it has been seen to compute the same as its replacement.
+"""
 
 import math
 from functools import partial
@@ -14,32 +17,38 @@ from torch.nn import functional
 _FEW_ROWS = range(5, 65)
 
 
-def fuse(model: torch.nn.Module) -> None:
-    """`transformers` spells norms and gates out in steps, and autograd keeps what each step made."""
+def fuse_layers(model: torch.nn.Module) -> None:
+    """Replace, in place, the model's plain RMS norms and SwiGLU MLPs with fused forms.
+
+    `transformers` spells them out in steps, and autograd keeps what each step made.
+    """
     for module in model.modules():
         if len(signature(module.forward).parameters) == 1:
             if _is_rms_norm(module):
-                module.forward = partial(_norm, module)
+                module.forward = partial(_fused_norm, module)
             elif _is_gated_mlp(module):
-                module.forward = partial(_mlp, module)
+                module.forward = partial(_fused_mlp, module)
 
 
-def suit_few_rows(model: torch.nn.Module) -> None:
-    """For decoding on a CPU. Products come out transposed, and within a fused MLP they can stay so."""
-    mlps = [own for own in model.modules() if getattr(own.forward, "func", None) is _mlp]
+def speed_up_cpu_decoding(model: torch.nn.Module) -> None:
+    """Make, in place, the linear layers on a CPU faster for batches of few rows. Call `fuse_layers` first.
+
+    Their products then come out transposed, and within a fused MLP they can stay so.
+    """
+    mlps = [module for module in model.modules() if getattr(module.forward, "func", None) is _fused_mlp]
     inner = {linear for mlp in mlps for linear in (mlp.gate_proj, mlp.up_proj)}
     for module in model.modules():
         if type(module) is torch.nn.Linear and module.weight.is_cpu:
-            module.forward = partial(_linear, module, module not in inner)  # type: ignore[method-assign]
+            module.forward = partial(_few_rows_linear, module, module not in inner)  # type: ignore[method-assign]
 
 
 @torch.no_grad()
 def _is_rms_norm(module: Any) -> bool:
-    """Classes of this name differ: some add 1 to the weight, and some work in groups."""
-    shapes = {name: own.dim() for name, own in module.named_parameters()}
-    if not type(module).__name__.endswith("RMSNorm") or shapes != {"weight": 1}:
+    """Try whether it is a plain RMS norm. Others of that name add 1 to the weight, or work in groups."""
+    dimensions = {name: parameter.dim() for name, parameter in module.named_parameters()}
+    if not type(module).__name__.endswith("RMSNorm") or dimensions != {"weight": 1}:
         return False
-    weight, states = _noise(len(module.weight))[0, 0], _noise(len(module.weight))
+    weight, states = _random_states(len(module.weight))[0, 0], _random_states(len(module.weight))
     try:
         expected = functional.rms_norm(states, weight.shape, weight, module.variance_epsilon)
         return torch.allclose(functional_call(module, {"weight": weight}, states), expected, atol=1e-5)
@@ -49,21 +58,23 @@ def _is_rms_norm(module: Any) -> bool:
 
 @torch.no_grad()
 def _is_gated_mlp(module: Any) -> bool:
-    """Others with these parts have another activation, or scale or clamp it. Large inputs show a clamp."""
-    if not all(type(getattr(module, f"{n}_proj", None)) is torch.nn.Linear for n in ("gate", "up", "down")):
+    """Try whether it is a plain SwiGLU MLP. Others have another activation, or scale or clamp it."""
+    parts = (getattr(module, name, None) for name in ("gate_proj", "up_proj", "down_proj"))
+    if not all(type(part) is torch.nn.Linear for part in parts):
         return False
-    states = 100 * _noise(module.up_proj.in_features).to(module.up_proj.weight)
+    # Large inputs show a clamp.
+    states = 100 * _random_states(module.up_proj.in_features).to(module.up_proj.weight)
     inner: list[Tensor] = []  # compared too, since `down_proj` may start at zero
     with module.down_proj.register_forward_pre_hook(lambda _, inputs: inner.extend(inputs)):
-        expected, actual = module(states), _mlp(module, states)
+        expected, actual = module(states), _fused_mlp(module, states)
     return torch.is_tensor(expected) and torch.equal(actual, expected) and torch.equal(inner[0], inner[-1])
 
 
-def _noise(width: int) -> Tensor:
+def _random_states(width: int) -> Tensor:
     return torch.randn(1, 2, width, generator=torch.Generator().manual_seed(0))
 
 
-def _norm(module: Any, states: Tensor) -> Tensor:
+def _fused_norm(module: Any, states: Tensor) -> Tensor:
     weight, epsilon = module.weight, module.variance_epsilon
     if not states.is_cpu:
         return functional.rms_norm(states, weight.shape, weight, epsilon)
@@ -73,13 +84,17 @@ def _norm(module: Any, states: Tensor) -> Tensor:
 
 
 def _normed_and_scale(states: Tensor, weight: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
+    """Return the RMS norm's output, and the reciprocal of each row's root mean square."""
     length = torch.linalg.vector_norm(states, dim=-1, keepdim=True, dtype=torch.float32)
     scale = length.square_().div_(states.shape[-1]).add_(epsilon).rsqrt_()
     return (states * scale).mul_(weight).to(states.dtype), scale
 
 
 class _CpuNorm(torch.autograd.Function):
-    """torch fuses only a layer norm on a CPU. At mean 0, its gradient is ours less the term for centring."""
+    """An RMS norm with a fused backward pass, which on a CPU torch has only for a layer norm.
+
+    Given a mean of 0, the layer norm's gradient is the RMS norm's less the term for centring.
+    """
 
     @staticmethod
     def forward(context: Any, states: Tensor, weight: Tensor, epsilon: float) -> Tensor:
@@ -89,15 +104,19 @@ class _CpuNorm(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        states, weight, scale, gradient = (own.float() for own in (*context.saved_tensors, *gradients))
+        states, weight, scale, gradient = (tensor.float() for tensor in (*context.saved_tensors, *gradients))
         mean, wanted = scale.new_zeros(scale.shape), [True, context.needs_input_grad[1], False]
-        of_states, of_weight, _ = torch.ops.aten.native_layer_norm_backward(
+        states_gradient, weight_gradient, _ = torch.ops.aten.native_layer_norm_backward(
             gradient.contiguous(), states, weight.shape, mean, scale.contiguous(), weight, None, wanted
         )
-        return of_states.add_((gradient @ weight)[..., None] * scale / len(weight)), of_weight, None
+        return (
+            states_gradient.add_((gradient @ weight)[..., None] * scale / len(weight)),
+            weight_gradient,
+            None,
+        )
 
 
-def _mlp(module: Any, states: Tensor) -> Tensor:
+def _fused_mlp(module: Any, states: Tensor) -> Tensor:
     gate, up = module.gate_proj(states), module.up_proj(states)
     if torch.is_grad_enabled():
         return module.down_proj(_Gate.apply(gate, up))
@@ -105,6 +124,8 @@ def _mlp(module: Any, states: Tensor) -> Tensor:
 
 
 class _Gate(torch.autograd.Function):
+    """silu(gate) × up, which keeps only its two inputs for the backward pass."""
+
     @staticmethod
     def forward(context: Any, gate: Tensor, up: Tensor) -> Tensor:
         context.save_for_backward(gate, up)
@@ -113,12 +134,14 @@ class _Gate(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
         (gate, up), (gradient,) = context.saved_tensors, gradients
-        of_gate = torch.ops.aten.silu_backward(gradient, gate).mul_(up)
-        return of_gate, functional.silu(gate).mul_(gradient)
+        gate_gradient = torch.ops.aten.silu_backward(gradient, gate).mul_(up)
+        return gate_gradient, functional.silu(gate).mul_(gradient)
 
 
-def _linear(module: torch.nn.Linear, contiguous: bool, states: Tensor) -> Tensor:
-    weight, bias, (*rows, width) = module.weight, module.bias, states.shape
+def _few_rows_linear(module: torch.nn.Linear, contiguous: bool, states: Tensor) -> Tensor:
+    """Apply the layer as W·xᵀ if there are few rows. Unless `contiguous`, that gives a transposed view."""
+    weight, bias = module.weight, module.bias
+    *rows, width = states.shape
     if math.prod(rows) not in _FEW_ROWS:
         return functional.linear(states, weight, bias)
     threads = torch.get_num_threads()
@@ -127,3 +150,6 @@ def _linear(module: torch.nn.Linear, contiguous: bool, states: Tensor) -> Tensor
     output = torch.bmm(weight.view(parts, -1, width), columns).view(module.out_features, *rows).movedim(0, -1)
     output = output.contiguous() if contiguous else output
     return output if bias is None else output.add_(bias)
+
+
+from sampling.kernels import fuse_layers as fuse  # noqa  # fmt: skip  # isort: skip  FORWARD

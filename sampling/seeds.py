@@ -5,10 +5,10 @@ import json
 
 
 def derive_seed(*parts: int | str) -> int:
-    """A 62-bit seed that depends on every part.
+    """Return a 62-bit seed that depends on every part.
 
-    Hashed, not added: vLLM seeds a request's samples with `seed + index`, so neighbouring seeds would
-    share samples.
+    The parts are hashed, not added: the vLLM engine seeds a prompt's samples with `seed + index`, so
+    neighbouring seeds would share samples.
     """
     digest = hashlib.sha256(json.dumps(parts).encode()).digest()
     return int.from_bytes(digest[:8]) >> 2

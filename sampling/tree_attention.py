@@ -1,87 +1,132 @@
-"""Attention over a prefix tree, in which each token sees only its ancestors.
+"""Packing sequences as a prefix tree, and attention over it, in which each token sees only its ancestors.
 
-A dense mask would cost the square of the packed length. In depth-first order, a run of consecutive
-tokens can see only itself and the ancestors of its first token. So the tree is cut into such runs.
-A long branch is a run of its own, which is causal and needs no mask. Short branches share a run and a mask.
+The samples of a prompt share its tokens, so the learner and the `transformers` engine compute them once.
+
+A dense mask would cost the square of the packed length. In depth-first order, a *segment* of consecutive
+tokens can see only itself and the ancestors of its first token. So the tree is cut into such segments. A long
+branch is a segment of its own, which is causal and needs no mask. Short branches share a segment and a mask.
 Time is then the packed length times the depth, and memory never more than a padded batch's.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from typing import Any, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.attention.bias import CausalBias, CausalVariant
 from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface
 
+from sampling.types import TokenIds, shared_length
+
 # A model with this attention takes the argument `attend`, and calls that with each layer's states and scale.
 IMPLEMENTATION = "prefix_tree"
 Attend = Callable[[Tensor, Tensor, Tensor, float | None], Tensor]
 
+# A branch of so many tokens is a segment of its own.
 _LONG_BRANCH = 96
 # The most tokens under one mask. Few waste less work on masked pairs; a GPU needs more to stay busy.
 _MASKED_TOKENS = {"cpu": 96, "cuda": 2048}
 # A CPU's kernel cannot be causal from the last key back, and skips hidden keys only 512 at a time.
 # So there a branch goes in pieces, under views of one mask.
 _IN_PIECES = {"cpu": True, "cuda": False}
-# Each run has a copy of its ancestors' keys. Past so many for each token, the backward pass makes them again.
+# Each segment copies its ancestors' keys. Past so many for each token, the backward pass makes them again.
 _KEPT_KEYS = {"cpu": 4, "cuda": 2}
 
 
-class OwnMaskError(Exception):
-    """The model hides more from a token than what follows it."""
+class CustomMaskError(Exception):
+    """The model passes an attention mask of its own, so it hides more from a token than what follows it."""
 
 
 @dataclass(frozen=True)
-class Run:
-    """So many tokens, which see so many keys: their ancestors, then themselves. No `mask` means causal."""
+class PrefixTree:
+    """Sequences packed into one row, in depth-first order, that holds each distinct prefix once.
 
-    queries: int
-    keys: int
-    mask: Tensor | None
+    Token j is an ancestor of token i, or i itself, when `j <= i < subtree_ends[j]`. `positions` has each
+    token's position in its sequences, and `paths` has, for each sequence, the indices of its tokens.
+    """
+
+    tokens: NDArray[np.int64]
+    positions: NDArray[np.int64]
+    subtree_ends: NDArray[np.int64]
+    paths: list[NDArray[np.int64]]
+
+
+def dictionary_order(sequence: TokenIds) -> bytes:
+    """Return a key for sorting, which puts next to each other the sequences that share the most."""
+    return sequence.astype(">u4").tobytes()
+
+
+def prefix_tree(sequences: Sequence[TokenIds]) -> PrefixTree:
+    """Pack the sequences. Each shares only with the one before it, so give them in `dictionary_order`."""
+    tokens, positions, ends = np.empty((3, sum(map(len, sequences))), dtype=np.int64)
+    paths = []
+    path, size = np.empty(0, dtype=np.int64), 0
+    for sequence in sequences:
+        shared = shared_length(tokens[path], sequence)
+        added = np.arange(size, size + len(sequence) - shared)
+        path, size = np.concatenate([path[:shared], added]), size + len(added)
+        tokens[path], positions[path] = sequence, np.arange(len(path))
+        ends[path] = size
+        paths.append(path)
+    return PrefixTree(tokens[:size], positions[:size], ends[:size], paths)
+
+
+@dataclass(frozen=True)
+class _Segment:
+    """Consecutive tokens of a tree that are attended in one call."""
+
+    queries: int  # how many tokens it has
+    keys: int  # how many they see: their ancestors, then themselves
+    mask: Tensor | None  # additive; None means causal
 
 
 @dataclass(frozen=True)
 class TreeMask:
-    """What every layer shares. `keys` has the indices of all the runs' keys, end to end."""
+    """How attention over one tree is computed. It is built once, and used by every layer."""
 
-    runs: tuple[Run, ...]
-    keys: Tensor
-    triangle: Tensor | None
+    segments: tuple[_Segment, ...]
+    keys: Tensor  # the indices of all the segments' keys, end to end
+    triangle: (
+        Tensor | None
+    )  # on a CPU, the one causal mask that the pieces of every long branch take views of
 
 
 def tree_mask(subtree_ends: Tensor, dtype: torch.dtype) -> TreeMask:
+    """Cut a tree into segments, and build their masks in `dtype`, on the device of `subtree_ends`."""
     device = subtree_ends.device
     nodes = torch.arange(len(subtree_ends), device=device)
     leaves = nodes[subtree_ends == nodes + 1]
-    keys, runs = [], []
+    keys, segments = [], []
     for start, end, branched in _cuts([0, *(leaves + 1).tolist()], _MASKED_TOKENS[device.type]):
-        own, seen = nodes[start:end, None], nodes[:end][subtree_ends[:end] > start]
-        mask = _additive((seen > own) | (subtree_ends[seen] <= own), dtype) if branched else None
+        queries, seen = nodes[start:end, None], nodes[:end][subtree_ends[:end] > start]
+        mask = _additive((seen > queries) | (subtree_ends[seen] <= queries), dtype) if branched else None
         keys.append(seen)
-        runs.append(Run(end - start, len(seen), mask))
+        segments.append(_Segment(end - start, len(seen), mask))
     triangle = None
     if _IN_PIECES[device.type]:
-        depths = nodes[: max((r.keys for r in runs if r.mask is None), default=0)]
+        deepest = max((segment.keys for segment in segments if segment.mask is None), default=0)
+        depths = nodes[:deepest]
         triangle = _additive(depths > depths[-_MASKED_TOKENS[device.type] :, None], dtype)
-    return TreeMask(tuple(runs), torch.cat(keys), triangle)
+    return TreeMask(tuple(segments), torch.cat(keys), triangle)
 
 
-def _cuts(branches: list[int], most: int) -> Iterator[tuple[int, int, bool]]:
-    """From the places between branches, each run's start and end, and whether it has several branches."""
+def _cuts(boundaries: list[int], max_masked: int) -> Iterator[tuple[int, int, bool]]:
+    """From the boundaries of the branches, give each segment's start and end, and whether it has several."""
     groups: list[list[int]] = []
-    closed = True
-    for start, end in pairwise(branches):
-        long = end - start >= _LONG_BRANCH
-        if closed or long or end - groups[-1][0] > most:
+    is_closed = True
+    for start, end in pairwise(boundaries):
+        is_long = end - start >= _LONG_BRANCH
+        if is_closed or is_long or end - groups[-1][0] > max_masked:
             groups.append([start])
         groups[-1].append(end)
-        closed = long
+        is_closed = is_long
     return ((group[0], group[-1], len(group) > 2) for group in groups)
 
 
@@ -92,30 +137,35 @@ def _additive(hidden: Tensor, dtype: torch.dtype) -> Tensor:
 def attend_to_ancestors(
     tree: TreeMask, query: Tensor, key: Tensor, value: Tensor, scaling: float | None
 ) -> Tensor:
-    """[1, heads, tokens, dim] in and [1, tokens, heads, dim] out, as `transformers` has them."""
+    """Attend over the tree, in `transformers`' shapes: [1, heads, tokens, dim] to [1, tokens, heads, dim]."""
     if torch.is_grad_enabled() and len(tree.keys) > _KEPT_KEYS[key.device.type] * key.shape[2]:
-        return checkpoint(_in_runs, tree, query, key, value, scaling, use_reentrant=False)
-    return _in_runs(tree, query, key, value, scaling)
+        return checkpoint(_attend_by_segment, tree, query, key, value, scaling, use_reentrant=False)
+    return _attend_by_segment(tree, query, key, value, scaling)
 
 
-def _in_runs(tree: TreeMask, query: Tensor, key: Tensor, value: Tensor, scaling: float | None) -> Tensor:
-    def by_run(states: Tensor, sizes: list[int], gather: bool) -> list[Tensor]:
-        """Tokens lie first in memory, so that gathering and joining them copies whole rows."""
+def _attend_by_segment(
+    tree: TreeMask, query: Tensor, key: Tensor, value: Tensor, scaling: float | None
+) -> Tensor:
+    def by_segment(states: Tensor, sizes: list[int], gather: bool) -> list[Tensor]:
+        """Split states by segment. Tokens lie first in memory, so that gathering them copies whole rows."""
         rows = states[0].transpose(0, 1)
         rows = rows.index_select(0, tree.keys) if gather and len(sizes) > 1 else rows
-        return [run.transpose(0, 1)[None] for run in rows.split(sizes)]
+        return [segment.transpose(0, 1)[None] for segment in rows.split(sizes)]
 
-    queries = by_run(query, [run.queries for run in tree.runs], gather=False)
-    keys, values = (by_run(own, [run.keys for run in tree.runs], gather=True) for own in (key, value))
+    queries = by_segment(query, [segment.queries for segment in tree.segments], gather=False)
+    keys, values = (
+        by_segment(states, [segment.keys for segment in tree.segments], gather=True)
+        for states in (key, value)
+    )
     outputs = [
         piece.transpose(1, 2)
-        for run, *states in zip(tree.runs, queries, keys, values, strict=True)
-        for piece in _pieces(*states, mask=run.mask, triangle=tree.triangle, scaling=scaling)
+        for segment, *states in zip(tree.segments, queries, keys, values, strict=True)
+        for piece in _attend_in_segment(*states, mask=segment.mask, triangle=tree.triangle, scaling=scaling)
     ]
     return torch.cat(outputs, dim=1) if len(outputs) > 1 else outputs[0].contiguous()
 
 
-def _pieces(
+def _attend_in_segment(
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -124,15 +174,16 @@ def _pieces(
     triangle: Tensor | None,
     scaling: float | None,
 ) -> Iterator[Tensor]:
+    """Yield one segment's outputs, in order, by the quickest kernel that fits it."""
     attend = partial(scaled_dot_product_attention, scale=scaling, enable_gqa=True)
     seen = key.shape[2] - query.shape[2]
     if mask is not None:
-        yield _masked(query, key, value, mask, scaling)
+        yield _attend_masked(query, key, value, mask, scaling)
     elif triangle is not None:
         for piece in query.split(len(triangle), dim=2):
             seen += piece.shape[2]
             corner = triangle[-piece.shape[2] :, -seen:]
-            yield _masked(piece, key[:, :, :seen], value[:, :, :seen], corner, scaling)
+            yield _attend_masked(piece, key[:, :, :seen], value[:, :, :seen], corner, scaling)
     elif seen:
         bias = _CausalBias(CausalVariant.LOWER_RIGHT, query.shape[2], key.shape[2])
         yield attend(query, key, value, attn_mask=bias)
@@ -141,24 +192,24 @@ def _pieces(
 
 
 class _CausalBias(CausalBias):
-    """torch's own takes its arguments for a shape too, and allocates 8 bytes for each query and key."""
+    """A `CausalBias` that takes no memory. torch's own allocates 8 bytes for each query-key pair."""
 
     def __new__(cls, *_: object) -> Self:
         return super().__new__(cls)
 
 
-def _masked(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scaling: float | None) -> Tensor:
-    """Key heads take the batch axis and are broadcast over their query heads.
+def _attend_masked(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scaling: float | None) -> Tensor:
+    """Attend under a mask, with key heads on the batch axis, broadcast over their query heads.
 
     CUDA's fused kernels refuse `enable_gqa` with a mask, and repeating the keys would multiply their memory.
     With it, a CPU's backward pass divides only the key heads among its threads.
     """
     grouped = query[0].unflatten(0, (key.shape[1], -1))
-    key, value = (own[0, :, None].expand(-1, grouped.shape[1], -1, -1) for own in (key, value))
+    key, value = (states[0, :, None].expand(-1, grouped.shape[1], -1, -1) for states in (key, value))
     return scaled_dot_product_attention(grouped, key, value, mask, scale=scaling).flatten(0, 1)[None]
 
 
-def _attend(
+def _attention_interface(
     module: torch.nn.Module,
     query: Tensor,
     key: Tensor,
@@ -169,9 +220,11 @@ def _attend(
     scaling: float | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
+    """Hand a layer's states to the `attend` that the model was called with. `transformers` calls this."""
     if attention_mask is not None:
-        raise OwnMaskError
+        raise CustomMaskError
     return attend(query, key, value, scaling), None
 
 
-AttentionInterface.register(IMPLEMENTATION, _attend)
+AttentionInterface.register(IMPLEMENTATION, _attention_interface)
+from sampling.tree_attention import CustomMaskError as OwnMaskError  # noqa  # fmt: skip  # isort: skip  FORWARD

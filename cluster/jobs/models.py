@@ -1,6 +1,8 @@
-"""Making sure that a model exists and can be trained, before any actor tries to load it."""
+"""Checking a job's models before any actor tries to load them, and grouping them by engine."""
 
 import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -8,25 +10,22 @@ from typing import Any
 from huggingface_hub import hf_hub_download, is_offline_mode, resolve_revision, snapshot_download
 from safetensors import SafetensorError, safe_open
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, PreTrainedConfig, PreTrainedModel
-from transformers.utils import (
-    SAFE_WEIGHTS_INDEX_NAME,
-    SAFE_WEIGHTS_NAME,
-    WEIGHTS_INDEX_NAME,
-    WEIGHTS_NAME,
-    has_file,
-)
+from transformers.utils import SAFE_WEIGHTS_NAME, has_file
 
+from cluster.launch.session import is_embedded
 from cluster.recipes.schema import Recipe
-from sampling.checkpoints.remote import fetch_verified, outline
-from sampling.checkpoints.steps import saved_in
-from sampling.models import ModelSource
+from sampling.checkpoints.checks import check_models
+from sampling.checkpoints.formats import model_in
+from sampling.checkpoints.remote import fetch_verified, placeholder_copy
+from sampling.checkpoints.saved import SavedModel
+from sampling.engines.choice import check_engine, check_tensor_parallel, preferred_engine
+from sampling.engines.scheduler import ModelGroup, group_models
+from sampling.models import ModelSource, long_rope_threshold
 from sampling.records.errors import UsageError
-from sampling.rope import long_rope_threshold
 from sampling.run.remote.folder import is_url
 from sampling.tokenizer import Tokenizer
 
-_WEIGHT_FILES = (SAFE_WEIGHTS_NAME, SAFE_WEIGHTS_INDEX_NAME, WEIGHTS_NAME, WEIGHTS_INDEX_NAME)
-# Those that `from_pretrained` takes without naming them in its signature.
+# The arguments that `from_pretrained` takes without naming them in its signature.
 _LOADING_ARGUMENTS = (
     "attn_implementation",
     "experts_implementation",
@@ -40,20 +39,54 @@ _REMEDY = (
     "Set model to a hub name, such as HuggingFaceTB/SmolLM2-135M-Instruct, or to a folder with config.json, "
     "weights and a tokenizer. A gated model needs HF_TOKEN."
 )
-_TRUST = "It runs code of its own. If you trust it, add model_args.trust_remote_code=true."
+_TRUST_REMEDY = "It runs code of its own. If you trust it, add model_args.trust_remote_code=true."
+
+
+@dataclass(frozen=True)
+class CheckedModelGroup:
+    """Models that have passed their checks and can share an engine, with their config and tokenizer."""
+
+    kin: ModelGroup
+    config: PreTrainedConfig
+    tokenizer: Tokenizer
+
+
+def check_model_groups(models: Sequence[SavedModel], recipe: Recipe) -> list[CheckedModelGroup]:
+    """Group the models by the engine that can serve them, and raise `UsageError` if any could not be sampled.
+
+    Where Ray will run on this machine, hub models are downloaded too.
+    """
+    check_engine(recipe.rollout.engine)
+    check_models(models, recipe.model_args)
+    members = [member for saved in models for member in saved.members]
+    groups = [
+        CheckedModelGroup(group, *check_model(group.source, to_train=False))
+        for group in group_models(members, recipe.model_args)
+    ]
+    engine = preferred_engine(recipe.rollout.engine)  # as far as it is known before Ray lists the devices
+    for group in groups:
+        check_tensor_parallel(engine, group.config, recipe.cluster.tensor_parallel)
+    if is_embedded():
+        for group in groups:
+            download_weights(group.kin.source)
+    return groups
 
 
 def starting_model(recipe: Recipe, weights: bool = True) -> ModelSource:
-    """One at a URL is downloaded to this node, or else only its settings are."""
+    """Return the recipe's `model`. One at a URL is downloaded, or without `weights` only its settings."""
     if not is_url(recipe.model):
         return ModelSource(recipe.model, recipe.model_args)
-    folder = outline(recipe.model)
+    folder = placeholder_copy(recipe.model)
     if weights and (folder / "config.json").is_file():
-        fetch_verified(saved_in(folder))
+        fetch_verified(model_in(folder))
     return ModelSource(str(folder), recipe.model_args, copy_of=recipe.model)
 
 
 def check_model(model: ModelSource, to_train: bool = True) -> tuple[PreTrainedConfig, Tokenizer]:
+    """Return a model's config and tokenizer, or raise `UsageError` unless it is a whole causal LM.
+
+    Its weights are not loaded. One that is `to_train` must also be unquantised.
+    """
     folder = Path(model.name)
     if (folder / "adapter_config.json").is_file() or (folder / "run.json").is_file():
         raise UsageError(
@@ -65,19 +98,13 @@ def check_model(model: ModelSource, to_train: bool = True) -> tuple[PreTrainedCo
         raise UsageError(f"The model {folder} {fault}.\n{_REMEDY}")
     try:
         config, tokenizer = model.config(), Tokenizer(model)
-        has_weights = not model.has_weights or any(
-            has_file(model.name, file, **model.download_args) for file in _WEIGHT_FILES
-        )
+        has_weights = not model.has_weights or model.has_weight_files()
     except (OSError, ValueError, TypeError, ImportError) as error:
-        remedy = _TRUST if "trust_remote_code" in str(error) else _REMEDY
+        remedy = _TRUST_REMEDY if "trust_remote_code" in str(error) else _REMEDY
         raise UsageError(
             f"Cannot load the model {model.name}: {str(error).splitlines()[0]}\n{remedy}"
         ) from error
-    remote = "AutoModelForCausalLM" in getattr(config, "auto_map", {})
-    # BERT can be built as a causal model, and GPT-NeoX is one though its `is_decoder` is false.
-    saved_as_causal = any(name.endswith("ForCausalLM") for name in config.architectures or ())
-    decoder = saved_as_causal or (not config.is_encoder_decoder and getattr(config, "is_decoder", True))
-    if not (decoder and (remote or type(config) in MODEL_FOR_CAUSAL_LM_MAPPING)):
+    if not _is_causal(config):
         raise UsageError(f"{model.name} ({config.model_type}) is not a causal language model.\n{_REMEDY}")
     if not has_weights:
         raise UsageError(f"The model {model.name} has no weights that transformers can load.\n{_REMEDY}")
@@ -118,7 +145,16 @@ def check_length(config: PreTrainedConfig, longest: int) -> None:
         )
 
 
+def _is_causal(config: PreTrainedConfig) -> bool:
+    has_custom_class = "AutoModelForCausalLM" in getattr(config, "auto_map", {})
+    # BERT can be built as a causal model, and GPT-NeoX is one though its `is_decoder` is false.
+    saved_as_causal = any(name.endswith("ForCausalLM") for name in config.architectures or ())
+    is_decoder = saved_as_causal or (not config.is_encoder_decoder and getattr(config, "is_decoder", True))
+    return is_decoder and (has_custom_class or type(config) in MODEL_FOR_CAUSAL_LM_MAPPING)
+
+
 def _check_tokenizer(model: ModelSource, tokenizer: Tokenizer) -> None:
+    """Refuse a tokenizer that has no vocabulary, or that loses the spaces of a text."""
     decoded = tokenizer.decode(tokenizer.encode([_SPACED_TEXT], templated=True)[0].tolist())
     # For a folder with no tokenizer files, `transformers` makes up a tokenizer with no vocabulary.
     if "1" not in decoded:
@@ -132,6 +168,7 @@ def _check_tokenizer(model: ModelSource, tokenizer: Tokenizer) -> None:
 
 
 def _check_arguments(model: ModelSource, config: PreTrainedConfig) -> None:
+    """Refuse `model_args` that would be ignored, or with which the architecture cannot be built."""
     if model.args.keys() & {"dtype", "torch_dtype"}:
         raise UsageError("Remove the dtype from model_args: it is bf16 on GPUs and fp32 on CPUs.")
     known = [

@@ -10,40 +10,43 @@ from zipfile import is_zipfile
 from huggingface_hub.errors import StrictDataclassError
 from transformers import PreTrainedModel
 
+from sampling.checkpoints.bases import difference_from_run
 from sampling.checkpoints.files import (
     ADAPTER_CONFIG,
-    UNFINISHED,
+    HALF_WRITTEN_REMEDY,
     VERL_LORA_SETTINGS,
-    lora_settings,
     read_json,
+    read_lora_settings,
     unreadable,
 )
+from sampling.checkpoints.load import skeleton, stored_tensors, whole_model_tensors
 from sampling.checkpoints.remote import fetch_verified
-from sampling.checkpoints.run_base import difference_from_run
 from sampling.checkpoints.saved import SavedModel
-from sampling.checkpoints.tensors import Stored, lora_modules, without_peft_prefix
-from sampling.checkpoints.weights import own_tensors, skeleton, whole_tensors
+from sampling.checkpoints.tensors import LazyTensors, lora_modules, without_peft_prefix
 from sampling.records.errors import UsageError
 
-_OTHER_HEADS = re.compile(r"Classification|MaskedLM|QuestionAnswering|RewardModel|PreTraining")
-_SOME_LAYERS = ("layers_to_transform", "exclude_modules")
+_NON_CAUSAL_HEADS = re.compile(r"Classification|MaskedLM|QuestionAnswering|RewardModel|PreTraining")
+# With either, an adapter may rightly leave some of its target modules out.
+_PARTIAL_TARGET_SETTINGS = ("layers_to_transform", "exclude_modules")
 
 
 def check_models(models: Sequence[SavedModel], model_args: Mapping[str, Any]) -> None:
-    """Raise one `UsageError` that names every model at fault. Give it only those that will be used."""
+    """Raise one `UsageError` that names every model, base or adapter that could not be sampled.
+
+    Give it only the models that will be used: it downloads those at a URL.
+    """
+    parts = (part for model in models for part in (model.base, model, *model.adapters) if part)
     faults = []
-    for saved in dict.fromkeys(
-        each for model in models for each in (model.base, model, *model.adapters) if each
-    ):
+    for saved in dict.fromkeys(parts):
         try:
-            _check(saved, model_args)
+            _check_one(saved, model_args)
         except UsageError as error:
             faults.append(str(error))
     if faults:
         raise UsageError("\n".join(dict.fromkeys(faults)))
 
 
-def _check(saved: SavedModel, model_args: Mapping[str, Any]) -> None:
+def _check_one(saved: SavedModel, model_args: Mapping[str, Any]) -> None:
     if saved.fault:
         raise UsageError(saved.fault)
     fetch_verified(saved)
@@ -51,23 +54,30 @@ def _check(saved: SavedModel, model_args: Mapping[str, Any]) -> None:
         return
     folder = Path(saved.location)
     for file in (folder / name for name in saved.files):
-        if file.suffix == ".pt" and not is_zipfile(file):
-            raise unreadable(file)
-        if file.suffix == ".json" and not _ends_like_json(file):
+        if _is_cut_short(file):
             raise unreadable(file)
     if saved.merge_because:
         _check_peft_settings(folder)
     if VERL_LORA_SETTINGS in saved.files:
-        lora_settings(folder / VERL_LORA_SETTINGS)
+        read_lora_settings(folder / VERL_LORA_SETTINGS)
     model = _causal_skeleton(saved.base or saved, model_args)
     if saved.base:
-        _check_adapter(saved, model, without_peft_prefix(own_tensors(saved, folder)))
+        _check_adapter(saved, saved.base, model, without_peft_prefix(stored_tensors(saved, folder)))
     elif not saved.revision:
-        _check_whole(saved, model, whole_tensors(saved, folder))
+        _check_whole_model(saved, model, whole_model_tensors(saved, folder))
     if difference := difference_from_run(saved, model_args):
         raise UsageError(difference)
     if not saved.tokenizer:
         raise UsageError(f"{folder} has no tokenizer. Give the model that it came from with --base.")
+
+
+def _is_cut_short(file: Path) -> bool:
+    """Check only the end of a shard or a JSON file. A tokenizer is written last, and is slow to parse."""
+    if file.suffix == ".pt":
+        return not is_zipfile(file)
+    if file.suffix == ".json":
+        return not (file.is_file() and file.read_bytes().rstrip().endswith(b"}"))
+    return False
 
 
 def _check_peft_settings(folder: Path) -> None:
@@ -79,12 +89,8 @@ def _check_peft_settings(folder: Path) -> None:
         raise UsageError(f"PEFT does not accept {folder / ADAPTER_CONFIG}: {error}. Mend it.") from error
 
 
-def _ends_like_json(file: Path) -> bool:
-    """A tokenizer is written last, and is too large to parse for every step."""
-    return file.is_file() and file.read_bytes().rstrip().endswith(b"}")
-
-
 def _causal_skeleton(saved: SavedModel, model_args: Mapping[str, Any]) -> PreTrainedModel:
+    """Return the model's architecture, or raise `UsageError` if it is not a causal language model."""
     try:
         model = skeleton(saved, model_args, Path(saved.location))
     except (OSError, ImportError, KeyError, StrictDataclassError, TypeError, ValueError) as error:
@@ -97,14 +103,17 @@ def _causal_skeleton(saved: SavedModel, model_args: Mapping[str, Any]) -> PreTra
         raise UsageError(f"{saved.location} cannot be built as a causal language model: {reason}") from error
     # A reward model or an encoder can be built as a causal model, but was not saved as one.
     saved_as = (model.config.architectures or [type(model).__name__])[0]
-    encoder = not getattr(model.config, "is_decoder", True) and not saved_as.endswith("ForCausalLM")
-    if encoder or _OTHER_HEADS.search(saved_as):
+    is_encoder = not getattr(model.config, "is_decoder", True) and not saved_as.endswith("ForCausalLM")
+    if is_encoder or _NON_CAUSAL_HEADS.search(saved_as):
         raise UsageError(f"{saved.location} is a {saved_as}, not a causal language model.")
     return model
 
 
-def _check_whole(saved: SavedModel, model: PreTrainedModel, stored: dict[str, Stored]) -> None:
-    """Files may name tensors in other ways than memory does, so what is missing is found by its size."""
+def _check_whole_model(saved: SavedModel, model: PreTrainedModel, stored: LazyTensors) -> None:
+    """Check the stored tensors against the architecture.
+
+    Files may name tensors in other ways than memory does, so missing ones are found by counting parameters.
+    """
     if hasattr(model.config, "quantization_config"):
         return
     wanted = dict(model.named_parameters())
@@ -112,66 +121,68 @@ def _check_whole(saved: SavedModel, model: PreTrainedModel, stored: dict[str, St
         if sorted(stored[name].shape) != sorted(wanted[name].shape):
             raise UsageError(
                 f"{saved.location} does not match its config.json: {name} has the shape "
-                f"{stored[name].shape}, not {tuple(wanted[name].shape)}.\n{UNFINISHED}"
+                f"{stored[name].shape}, not {tuple(wanted[name].shape)}.\n{HALF_WRITTEN_REMEDY}"
             )
-    lacking = sum(wanted[name].numel() for name in wanted.keys() - stored.keys())
-    if lacking > sum(math.prod(stored[name].shape) for name in stored.keys() - wanted.keys()):
-        missing = min(wanted.keys() - stored.keys())
+    missing, unmatched = wanted.keys() - stored.keys(), stored.keys() - wanted.keys()
+    missing_size = sum(wanted[name].numel() for name in missing)
+    if missing_size > sum(math.prod(stored[name].shape) for name in unmatched):
         raise UsageError(
-            f"{saved.location} lacks some of its model's tensors, such as {missing}.\n{UNFINISHED}"
+            f"{saved.location} lacks some of its model's tensors, such as {min(missing)}.\n"
+            f"{HALF_WRITTEN_REMEDY}"
         )
 
 
-def _check_adapter(saved: SavedModel, model: PreTrainedModel, stored: dict[str, Stored]) -> None:
-    if not stored or any(0 in each.shape for each in stored.values()):
+def _check_adapter(saved: SavedModel, base: SavedModel, model: PreTrainedModel, stored: LazyTensors) -> None:
+    """Check that the adapter fits its base's architecture, and that merging keeps a tied head tied."""
+    if not stored or any(0 in tensor.shape for tensor in stored.values()):
         raise UsageError(
             f"{saved.location} has empty tensors, as when an adapter is saved without gathering its shards."
         )
     config = read_json(Path(saved.location, ADAPTER_CONFIG)) if saved.layout == "adapter" else {}
-    if misfit := _misfit(model, stored, config):
-        assert saved.base
+    if mismatch := _adapter_mismatch(model, stored, config):
         raise UsageError(
-            f"{saved.location} is an adapter for another base model than {saved.base.location}: {misfit}. "
+            f"{saved.location} is an adapter for another base model than {base.location}: {mismatch}. "
             "Give its own with --base."
         )
-    ends = (model.get_input_embeddings(), model.get_output_embeddings())
-    if ends[0].weight is ends[1].weight and not config.get("ensure_weight_tying"):
-        copied = tuple(config.get("modules_to_save") or ())
-        for name in (name for name, module in model.named_modules() if module in ends):
-            if name in lora_modules(stored) or name.endswith(copied):
-                raise UsageError(
-                    f"{saved.location} trains {name} apart, but its base ties the head to the embeddings. "
-                    "Merge it with PEFT into a model with tie_word_embeddings=False, and give that."
-                )
+    embeddings, head = model.get_input_embeddings(), model.get_output_embeddings()
+    if embeddings.weight is not head.weight or config.get("ensure_weight_tying"):
+        return
+    trained_whole = tuple(config.get("modules_to_save") or ())
+    for name, module in model.named_modules():
+        if module in (embeddings, head) and (name in lora_modules(stored) or name.endswith(trained_whole)):
+            raise UsageError(
+                f"{saved.location} trains {name} apart, but its base ties the head to the embeddings. "
+                "Merge it with PEFT into a model with tie_word_embeddings=False, and give that."
+            )
 
 
-def _misfit(model: PreTrainedModel, stored: dict[str, Stored], config: Mapping[str, Any]) -> str | None:
+def _adapter_mismatch(model: PreTrainedModel, stored: LazyTensors, config: Mapping[str, Any]) -> str | None:
+    """Say how the adapter's tensors fail to fit the model's, if they do."""
     shapes = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
-    for name, each in stored.items():
-        module, _, part = name.partition(".lora_")
-        if name in shapes and each.shape != shapes[name]:
-            return f"its {name} has the shape {each.shape}, and the model's has {shapes[name]}"
+    for name, tensor in stored.items():
+        module, _, factor = name.partition(".lora_")
+        if name in shapes and tensor.shape != shapes[name]:
+            return f"its {name} has the shape {tensor.shape}, and the model's has {shapes[name]}"
         # Experts are fused in memory, and PEFT converts their adapters as it loads them.
-        if part not in ("A.weight", "B.weight") or ".experts" in module:
+        if factor not in ("A.weight", "B.weight") or ".experts" in module:
             continue
-        if (weight := shapes.get(f"{module}.weight")) is None:
+        if (shape := shapes.get(f"{module}.weight")) is None:
             return f"it adapts {module}, which the model lacks"
-        outputs, inputs = weight[::-1] if _is_transposed(model, module) else weight[:2]
-        size, own = (each.shape[1], inputs) if part == "A.weight" else (each.shape[0], outputs)
-        if size != own:
-            return f"its {name} is for a width of {size}, and the model's is {own}"
+        is_transposed = type(model.get_submodule(module)).__name__ == "Conv1D"
+        outputs, inputs = shape[::-1] if is_transposed else shape[:2]
+        width, model_width = (tensor.shape[1], inputs) if factor == "A.weight" else (tensor.shape[0], outputs)
+        if width != model_width:
+            return f"its {name} is for a width of {width}, and the model's is {model_width}"
     return _missing_layers(shapes, lora_modules(stored), config)
 
 
-def _is_transposed(model: PreTrainedModel, module: str) -> bool:
-    return type(model.get_submodule(module)).__name__ == "Conv1D"
-
-
 def _missing_layers(shapes: Mapping[str, object], adapted: set[str], config: Mapping[str, Any]) -> str | None:
-    """An adapter for a shallower model of the same width fits, but leaves some of its targets bare."""
+    """Name a target module with no LoRA, as when the adapter is for a shallower model of the same width."""
     targets = config.get("target_modules")
-    if not adapted or not isinstance(targets, list) or any(map(config.get, _SOME_LAYERS)):
+    if not adapted or not isinstance(targets, list) or any(map(config.get, _PARTIAL_TARGET_SETTINGS)):
         return None
     endings = tuple(f".{target}.weight" for target in targets)
-    bare = [name for name in shapes if name.endswith(endings) and name.removesuffix(".weight") not in adapted]
-    return f"it has nothing for {bare[0]}" if bare else None
+    for name in shapes:
+        if name.endswith(endings) and name.removesuffix(".weight") not in adapted:
+            return f"it has nothing for {name}"
+    return None

@@ -1,7 +1,7 @@
 """Reading from URLs with code that is written for disks.
 
-A URL is listed once, and gets a folder in scratch space. Its files come when `fetch` is asked for them, and
-`fetch` does nothing for any other path, so a reader calls it without knowing where its files are from.
+A URL is listed once, and gets a local folder in scratch space. Its files are downloaded when `fetch` is asked
+for them. `fetch` does nothing for any other path, so a reader need not know where its files are from.
 """
 
 import atexit
@@ -12,28 +12,38 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from sampling.checkpoints import scratch
 from sampling.records.credentials import hide_secrets
 from sampling.records.errors import UsageError
-from sampling.run.files import no_room
+from sampling.run.files import is_disk_full
 from sampling.run.remote.folder import RemoteFolder
 
 _log = logging.getLogger(__name__)
 
-_NAME = f"downloads-{uuid.uuid4().hex}"
-_AT_ONCE = 8
-_WORTH_TELLING = 100_000_000
+_SCRATCH_NAME = f"downloads-{uuid.uuid4().hex}"
+_THREADS = 8
+_LOGGED_BYTES = 100_000_000
 
-# The copy of each protocol's root; the URLs that have been listed; and the files that have not come yet.
-_roots: dict[Path, str] = {}
+
+class _RemoteFile(NamedTuple):
+    folder: RemoteFolder
+    name: str
+    size: int
+
+
+# The local folder of each protocol, with the start of the URLs that it stands for.
+_url_prefixes: dict[Path, str] = {}
+# The URLs that have been listed, with whether anything was there.
 _listed: dict[str, bool] = {}
-_awaited: dict[Path, tuple[RemoteFolder, str, int]] = {}
+# The files that have been listed and not yet downloaded, by their local path.
+_awaited: dict[Path, _RemoteFile] = {}
 
 
 @contextmanager
 def downloading() -> Iterator[None]:
-    """Removes the copies at the end, and has errors name their URLs."""
+    """Remove all downloads at the end of the block, and make its errors name URLs and not their copies."""
     try:
         yield
     except UsageError as error:
@@ -43,82 +53,87 @@ def downloading() -> Iterator[None]:
 
 
 def exists(url: str) -> bool:
-    """Whether there is a file at the URL, or any under it."""
-    if (url := url.rstrip("/")) not in _listed:
+    """Return whether there is a file at the URL, or any under it. The first call lists the URL."""
+    url = url.rstrip("/")
+    if url not in _listed:
         remote = RemoteFolder(url)
         try:
             sizes = remote.sizes()
-        except FileNotFoundError:  # of the bucket
+        except FileNotFoundError:  # there is no such bucket
             sizes = {}
         for name, size in sizes.items():
-            if ".." not in name.split("/") and not (file := _place(url) / name).is_file():
+            file = _local_path(url) / name
+            if ".." not in name.split("/") and not file.is_file():
                 file.parent.mkdir(parents=True, exist_ok=True)
-                _awaited[file] = remote, "" if name == "." else name, size
+                _awaited[file] = _RemoteFile(remote, "" if name == "." else name, size)
         _listed[url] = bool(sizes)
     return _listed[url]
 
 
 def local(url: str) -> Path:
-    """Where the URL's copy is. It has the folders, and none of the files yet."""
+    """Return the path of the URL's local copy, which has its folders but none of its files yet."""
     if not exists(url):
         raise UsageError(f"There is nothing at {url}. Check the URL, and the endpoint in the environment.")
-    return _place(url)
+    return _local_path(url)
 
 
-def awaited(folder: Path) -> list[Path]:
-    """The files at or under a path that are still to be fetched."""
-    return [file for file in _awaited if file.is_relative_to(folder)]
+def awaited(path: Path) -> list[Path]:
+    """Return the files at or under a local path that have not been downloaded yet."""
+    return [file for file in _awaited if file.is_relative_to(path)]
 
 
 def fetch(files: Iterable[Path]) -> None:
-    def get(file: Path) -> None:
-        remote, name, _ = _awaited[file]
-        try:
-            remote.get(name, file)
-        except FileNotFoundError as error:
-            raise UsageError(f"{shown(str(file))} was removed while it was being read. Run again.") from error
-        except (OSError, UsageError) as error:
-            if no_room(error):
-                raise UsageError(
-                    f"There is no room for {shown(str(file))}. Set TMPDIR to a folder on a larger disk."
-                ) from error
-            raise
-        del _awaited[file]
-
+    """Download, in parallel, those of the files that are still at their URL. Other paths are left alone."""
     wanted = [file for file in dict.fromkeys(files) if file in _awaited]
-    if (size := sum(_awaited[file][2] for file in wanted)) > _WORTH_TELLING:
+    size = sum(_awaited[file].size for file in wanted)
+    if size > _LOGGED_BYTES:
         _log.info("Downloading %.1f GB from %s…", size / 1e9, shown(posixpath.commonpath(wanted)))
-    with ThreadPoolExecutor(_AT_ONCE) as threads:
-        list(threads.map(get, wanted))
+    with ThreadPoolExecutor(_THREADS) as threads:
+        list(threads.map(_download, wanted))
 
 
-def fetch_beside(url: str, names: Iterable[str]) -> None:
-    """Those of some files in a folder that are there and may be read, without listing the folder."""
+def fetch_if_present(url: str, names: Iterable[str]) -> None:
+    """Download those of the named files that the URL has and that may be read, without listing it."""
     remote = RemoteFolder(url)
     for name in names:
         with suppress(FileNotFoundError, UsageError):
-            remote.get(name, _place(url) / name)
-            _awaited.pop(_place(url) / name, None)
+            remote.get(name, _local_path(url) / name)
+            _awaited.pop(_local_path(url) / name, None)
 
 
 def shown(text: str) -> str:
-    """With URLs in place of their copies."""
-    for root, protocol in _roots.items():
-        text = text.replace(f"{root}/", protocol)
+    """Return the text with URLs in place of the paths of their local copies."""
+    for root, prefix in _url_prefixes.items():
+        text = text.replace(f"{root}/", prefix)
     return text
 
 
-def _place(url: str) -> Path:
+def _download(file: Path) -> None:
+    remote = _awaited[file]
+    try:
+        remote.folder.get(remote.name, file)
+    except FileNotFoundError as error:
+        raise UsageError(f"{shown(str(file))} was removed while it was being read. Run again.") from error
+    except (OSError, UsageError) as error:
+        if is_disk_full(error):
+            raise UsageError(
+                f"There is no room for {shown(str(file))}. Set TMPDIR to a folder on a larger disk."
+            ) from error
+        raise
+    del _awaited[file]
+
+
+def _local_path(url: str) -> Path:
     protocol, _, path = hide_secrets(url).partition("://")  # paths get into messages, reports and run.json
-    if not _roots:
+    if not _url_prefixes:
         atexit.register(_clear)
-    root = scratch.claim(_NAME) / protocol.replace("/", "_")
-    _roots[root] = f"{protocol}://{'/' * path.startswith('/')}"
+    root = scratch.claim(_SCRATCH_NAME) / protocol.replace("/", "_")
+    _url_prefixes[root] = f"{protocol}:///" if path.startswith("/") else f"{protocol}://"
     return root / posixpath.normpath(f"/{path.lstrip('/')}")[1:]
 
 
 def _clear() -> None:
-    if _roots:
-        scratch.remove(_NAME)
-    for known in (_roots, _listed, _awaited):
-        known.clear()
+    if _url_prefixes:
+        scratch.remove(_SCRATCH_NAME)
+    for table in (_url_prefixes, _listed, _awaited):
+        table.clear()

@@ -1,21 +1,21 @@
-"""Where a model's weights lie, and what a SOURCE holds."""
+"""The records of what was found: one model on disk or on the Hub, and all the models of a SOURCE."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from sampling.checkpoints.digests import folder_digest
-from sampling.checkpoints.files import read_json
+from sampling.checkpoints.files import folder_digest, read_json
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
 from sampling.routing.layout import ROUTER
 from sampling.routing.router import Router
 
-Layout = Literal["transformers", "adapter", "fsdp", "bank"]
+# A whole model, a PEFT adapter, verl's FSDP shards, or a taught run's adapters with their router.
+ModelLayout = Literal["transformers", "adapter", "fsdp", "bank"]
 # Those that are added to a base model.
-ADAPTED = ("adapter", "bank")
+ADAPTER_LAYOUTS = ("adapter", "bank")
 
 
 @dataclass(frozen=True)
@@ -35,18 +35,18 @@ class RunBase:
 
 @dataclass(frozen=True)
 class SavedModel:
-    """One set of weights, not yet read."""
+    """Where one model's files are, and in which format. Its weights have not been read."""
 
     name: str
     step: int
     # An absolute folder, or a hub name.
     location: str
-    layout: Layout = "transformers"
-    # The folder or hub name with the config. An adapter's is its base's; that of shards holds no weights.
+    layout: ModelLayout = "transformers"
+    # The folder or hub name with the config. An adapter's is its base's, and that of shards holds no weights.
     architecture: str = ""
     # The folder or hub name with the tokenizer, which an adapter may have of its own.
     tokenizer: str = ""
-    # What loading needs from `location`. Empty for a hub model.
+    # The files in `location` that loading needs. Empty for a hub model.
     files: tuple[str, ...] = ()
     # The commit of `location`, where that is a hub name.
     revision: str | None = None
@@ -54,17 +54,21 @@ class SavedModel:
     base: "SavedModel | None" = None
     rank: int | None = None
     merge_because: str | None = None
-    # A bank's, in the router's order.
+    # A bank's adapters, in its router's order.
     adapters: tuple["SavedModel", ...] = ()
-    # Kept for `check_models`, so that a broken checkpoint blocks only the jobs that use it.
+    # Why it cannot be used. `check_models` raises this, so that it blocks only the jobs that use it.
     fault: str | None = None
+    # The digest that its run recorded, which spares reading the files.
     known_digest: str | None = None
     # Set where this stands for a run's base model. `check_models` makes sure that it still is that model.
     expected: RunBase | None = None
 
     @cached_property
     def digest(self) -> str:
-        """Changes with the model's files, and not with their place. The first use may read them all."""
+        """The model's identity, which follows its files' contents, tokenizer included, and not their place.
+
+        The first use may read all the files.
+        """
         if self.fault:
             raise UsageError(self.fault)
         if known := self.known_digest or self.revision:
@@ -73,37 +77,52 @@ class SavedModel:
 
     @property
     def members(self) -> list["SavedModel"]:
-        """The weights that may answer for it."""
+        """The models that may answer a prompt for this one: a bank's base and adapters, or else itself."""
         return [self.base, *self.adapters] if self.base and self.adapters else [self]
 
     @cached_property
     def router(self) -> Router | None:
+        """A bank's router, which chooses an adapter for each prompt. None for any other model."""
         return Router.restored(read_json(Path(self.location, ROUTER))) if self.adapters else None
 
     def answering(self, problem: Problem) -> "SavedModel":
-        """The one of its `members` that answers this."""
-        number = self.router.route(problem.prompt) if self.router else None
-        return self.members[0] if number is None else self.adapters[number]
+        """Return the one of `members` that answers this problem."""
+        index = self.router.route(problem.prompt) if self.router else None
+        return self.members[0] if index is None else self.adapters[index]
 
     def adapter_for(self, problem: Problem) -> dict[str, str | None]:
-        """What a row or a response says of a bank's choice."""
-        own = self.answering(problem)
-        return {"adapter": None if own is self.base else own.name} if self.adapters else {}
+        """Return the `adapter` field of a bank's row or response, which is None where its base answers.
+
+        Other models have no such field.
+        """
+        if not self.adapters:
+            return {}
+        member = self.answering(problem)
+        return {"adapter": None if member is self.base else member.name}
 
     def loading_args(self, model_args: Mapping[str, Any]) -> dict[str, Any]:
-        """`model_args` for `architecture`, with a hub model pinned to the commit that the digest names."""
+        """Return `model_args` for `architecture`, with a hub model pinned to the commit that was found."""
         revision = self.revision or (self.base.revision if self.base else None)
         others = {key: value for key, value in model_args.items() if key != "revision"}
         return others | {"revision": revision} if revision else others
 
+    def at_step(self, step: int) -> "SavedModel":
+        """Return the same model as the checkpoint `step-N`."""
+        return replace(self, name=f"step-{step}", step=step)
+
+    @property
+    def is_named_by_step(self) -> bool:
+        """Whether its step is a real one, and not just its place in a list."""
+        return self.name == f"step-{self.step}"
+
 
 @dataclass(frozen=True)
 class Source:
-    """`name` is the samples table's `run`, `base` is step 0, and `checkpoints` are oldest first."""
+    """The models that one SOURCE, or a pool of several, holds."""
 
-    name: str
-    base: SavedModel | None
-    checkpoints: tuple[SavedModel, ...]
+    name: str  # the samples table's `run`
+    base: SavedModel | None  # step 0, where it is known
+    checkpoints: tuple[SavedModel, ...]  # oldest first
     recipe_file: Path | None = None
     # The folder or hub name that was opened. Checkpoints of one training run share it.
     origin: str = ""
@@ -112,7 +131,7 @@ class Source:
 
 
 def refuse_banks(models: Iterable[SavedModel]) -> None:
-    """For a job that needs one set of weights."""
+    """Raise `UsageError` if any model is a bank of adapters, in a job that needs one set of weights."""
     if bank := next((saved for saved in models if saved.adapters), None):
         raise UsageError(
             f"{bank.location} is a bank, whose router chooses the weights for each prompt. Only eval, infer "
@@ -120,6 +139,6 @@ def refuse_banks(models: Iterable[SavedModel]) -> None:
         )
 
 
-def broken(location: Path | str, fault: str) -> SavedModel:
-    """`fault` continues a sentence that begins with the location."""
+def broken_model(location: Path | str, fault: str) -> SavedModel:
+    """Return the record of an unusable model. `fault` continues a sentence that begins with the location."""
     return SavedModel(Path(location).name, 1, str(location), fault=f"{location} {fault}")

@@ -1,13 +1,3 @@
-"""Why one request to a model got nothing usable. The other requests may well succeed."""
-
-
-class NoReply(Exception):
-    """The message is a short reason, and holds no key."""
-
-
-class Refused(NoReply):
-    """The model, or its provider's filter, declined to answer."""
-
-
-class TooLong(NoReply):
-    """It does not fit in the model's context."""
+from sampling.engines.errors import NoReply as NoReply  # noqa  # fmt: skip  # isort: skip  FORWARD
+from sampling.engines.errors import Refused as Refused  # noqa  # fmt: skip  # isort: skip  FORWARD
+from sampling.engines.errors import TooLong as TooLong  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -1,140 +1,203 @@
-"""The embedded engine, for machines without vLLM."""
+"""The engine that runs a `transformers` model, for machines and models that vLLM cannot serve."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from sampling.engines.caches import Cache, PaddedCache, padded
-from sampling.engines.cohort import DecodeBatch
-from sampling.engines.given import score_given
-from sampling.engines.shared_cache import SharedCache
-from sampling.kernels import fuse, suit_few_rows
-from sampling.models import ModelSource, compute_dtype, obstacle_to_sharing, rounding
+from sampling.engines.buckets import Weights
+from sampling.engines.choice import EngineSpec
+from sampling.engines.decoding import DecodeBatch
+from sampling.engines.kv_cache import KVCache, PaddedCache, SharedCache, left_padded, padding_arguments
+from sampling.kernels import fuse_layers, speed_up_cpu_decoding
+from sampling.models import logprob_tolerance, obstacle_to_sharing
 from sampling.tokenizer import Tokenizer
 from sampling.types import Completion, GenerationRequest
 
-# Bounds on what runs at once: the first limits the KV cache, the second the logits.
+# Bounds on all that is decoded at once: the first limits the KV cache, the second the logits.
 BATCH_TOKENS = 65_536
 _BATCH_ROWS = 512
-# A draw cannot join a running cohort. With a few side by side, none waits for a long one to end.
-_COHORTS = 4
+# A request cannot join a running decode batch. With a few side by side, none waits for a long one to end.
+_MAX_BATCHES = 4
+# The padded tokens of one forward pass over forced tokens.
+_SCORING_TOKENS = 2048
+
+
+class _BatchSize(NamedTuple):
+    """The most rows and cached tokens that a decode batch may come to."""
+
+    rows: int
+    tokens: int
 
 
 class TransformersEngine:
-    def __init__(self, model: ModelSource, device: torch.device, sleeps: bool = False) -> None:
-        self._tokenizer = Tokenizer(model)
-        self._device, self._sleeps = device, sleeps
-        self._resting: dict[torch.Tensor, torch.Size] = {}
-        self.model = model.load(compute_dtype(device)).to(device).requires_grad_(False)
-        fuse(self.model)
-        suit_few_rows(self.model)
-        self._adapters: dict[str | None, str] = {None: "__base__"}  # PEFT's name for each folder
-        self._waiting: list[list[GenerationRequest]] = []
-        self._given: dict[int, GenerationRequest] = {}
-        self._running: dict[DecodeBatch, tuple[int, int]] = {}  # with the rows and tokens that it may come to
-        self.shares_prompts = self._can_share()
+    """An `Engine` that decodes with the model's own PyTorch code. It cannot split a model over GPUs.
 
-    def add(self, draws: Sequence[GenerationRequest]) -> None:
-        families: dict[object, list[GenerationRequest]] = {}
-        for draw in draws:
-            if draw.forced_tokens is None:
-                family = draw.prompt.tobytes(), draw.seed, draw.adapter, draw.sampling
-                families.setdefault(family, []).append(draw)
+    `shares_prompts` is whether the architecture lets a prompt's samples share its keys and values.
+    """
+
+    def __init__(self, spec: EngineSpec) -> None:
+        self._tokenizer = Tokenizer(spec.model)
+        self._device, self._enable_sleep_mode = torch.device(spec.device), spec.enable_sleep_mode
+        self._freed_shapes: dict[torch.Tensor, torch.Size] = {}  # of the parameters, while asleep
+        self.model = spec.model.load(spec.dtype).to(self._device).requires_grad_(False)
+        fuse_layers(self.model)
+        speed_up_cpu_decoding(self.model)
+        self._adapter_names: dict[str | None, str] = {None: "__base__"}  # PEFT's name for each folder
+        self._waiting: list[list[GenerationRequest]] = []  # in request groups
+        self._to_score: dict[int, GenerationRequest] = {}  # those with forced tokens, by id
+        self._running: dict[DecodeBatch, _BatchSize] = {}
+        self.shares_prompts = self._can_share_prompts()
+
+    def add(self, requests: Sequence[GenerationRequest]) -> None:
+        """Queue the requests, shortest prompt first, and load any adapter that is new to the engine."""
+        groups: dict[object, list[GenerationRequest]] = {}
+        for request in requests:
+            if request.forced_tokens is None:
+                key = request.prompt.tobytes(), request.seed, request.adapter, request.sampling
+                groups.setdefault(key, []).append(request)
             else:
-                self._given[draw.id] = draw
-            if draw.adapter and draw.adapter not in self._adapters:
-                self._load_adapter(draw.adapter)
-        self._waiting += sorted(families.values(), key=lambda family: len(family[0].prompt))
+                self._to_score[request.id] = request
+            if request.adapter and request.adapter not in self._adapter_names:
+                self._load_adapter(request.adapter)
+        self._waiting += sorted(groups.values(), key=lambda group: len(group[0].prompt))
 
     @torch.inference_mode()
     def step(self) -> dict[int, Completion]:
-        if self._waiting and len(self._running) < _COHORTS:
-            self._start_cohort()
-        finished = {id_: own for cohort in self._running for id_, own in cohort.step().items()}
-        self._drop_empty()
-        if self._given:
-            finished |= (scored := score_given(self._given.values(), self._logits, self._tokenizer))
-            self.cancel(list(scored))
+        """Advance each decode batch by a token, score some forced tokens, and return what finished, by id."""
+        if self._waiting and len(self._running) < _MAX_BATCHES:
+            self._start_batch()
+        finished: dict[int, Completion] = {}
+        for batch in self._running:
+            finished |= batch.step()
+        self._drop_empty_batches()
+        if self._to_score:
+            finished |= self._score_forced_tokens()
         return finished
 
-    def text_so_far(self, draw: int) -> str:
-        return "".join(self._tokenizer.decode(cohort.tokens.get(draw, ())) for cohort in self._running)
+    def text_so_far(self, request_id: int) -> str:
+        """Return what an unfinished request has written, which is nothing while it waits."""
+        return "".join(self._tokenizer.decode(batch.tokens.get(request_id, ())) for batch in self._running)
 
-    def cancel(self, draws: Sequence[int]) -> None:
-        gone = set(draws)
-        self._given = {id_: draw for id_, draw in self._given.items() if id_ not in gone}
-        self._waiting = [kept for own in self._waiting if (kept := [d for d in own if d.id not in gone])]
-        for cohort in self._running:
-            cohort.tokens = {id_: tokens for id_, tokens in cohort.tokens.items() if id_ not in gone}
-        self._drop_empty()
+    def cancel(self, request_ids: Sequence[int]) -> None:
+        """Drop these requests, whether they are waiting or running."""
+        cancelled = set(request_ids)
+        for request_id in cancelled:
+            self._to_score.pop(request_id, None)
+        groups = ([request for request in group if request.id not in cancelled] for group in self._waiting)
+        self._waiting = [group for group in groups if group]
+        for batch in self._running:
+            batch.cancel(cancelled)
+        self._drop_empty_batches()
 
-    def load_weights(self, weights: Iterable[tuple[str, torch.Tensor]]) -> None:
-        while self._resting:
-            parameter, shape = self._resting.popitem()
+    def load_weights(self, weights: Weights) -> None:
+        """Copy a whole `state_dict` into the model, which also wakes a sleeping engine."""
+        while self._freed_shapes:
+            parameter, shape = self._freed_shapes.popitem()
             parameter.data = parameter.new_empty(shape)
-        state = self.model.state_dict()
+        not_loaded = self.model.state_dict()
         for name, tensor in weights:
-            state.pop(name).copy_(tensor)
-        if state:
-            raise ValueError(f"The new weights lack {', '.join(state)}")
+            not_loaded.pop(name).copy_(tensor)
+        if not_loaded:
+            raise ValueError(f"The new weights lack {', '.join(not_loaded)}")
 
     def sleep(self) -> None:
-        """Buffers stay, since a `state_dict` does not bring all of them back."""
-        if self._sleeps and not self._resting:
+        """In sleep mode, free the parameters. Buffers stay, since a `state_dict` may lack some."""
+        if self._enable_sleep_mode and not self._freed_shapes:
             for parameter in self.model.parameters():
-                self._resting[parameter], parameter.data = parameter.shape, parameter.new_empty(0)
+                self._freed_shapes[parameter] = parameter.shape
+                parameter.data = parameter.new_empty(0)
             torch.cuda.empty_cache()
 
-    def _start_cohort(self) -> None:
-        """The first waiting family and those that are sampled like it, as many as the bounds allow."""
-        sampling, *_ = samplings = [replace(family[0].sampling, pattern=None) for family in self._waiting]
-        alike = [place for place, own in enumerate(samplings) if own == sampling]
+    def _start_batch(self) -> None:
+        """Start decoding the first waiting group, with as many others of the same settings as fit."""
+        settings = [replace(group[0].sampling, pattern=None) for group in self._waiting]
         rows, length, taken = 0, 0, set[int]()
-        for place in alike:
-            family = self._waiting[place]
-            more = rows + len(family), max(length, len(family[0].prompt) + sampling.max_new_tokens)
-            if (taken or self._running) and not self._has_room(more[0], more[0] * more[1]):
-                if self._running:  # a fuller cohort will fit once the others have ended
+        for index, group in enumerate(self._waiting):
+            if settings[index] != settings[0]:
+                continue
+            new_rows = rows + len(group)
+            new_length = max(length, len(group[0].prompt) + settings[0].max_new_tokens)
+            if not self._has_room(_BatchSize(new_rows, new_rows * new_length)):
+                if self._running:  # a fuller batch will fit once the others have ended
                     return
+                if taken:  # a group that is too large even alone must still run
+                    break
+            rows, length = new_rows, new_length
+            taken.add(index)
+        groups = [self._waiting[index] for index in sorted(taken)]
+        self._waiting = [group for index, group in enumerate(self._waiting) if index not in taken]
+        batch = DecodeBatch(groups, self._new_cache(), self._tokenizer)
+        self._running[batch] = _BatchSize(rows, rows * length)
+
+    def _has_room(self, new: _BatchSize) -> bool:
+        sizes = [new, *self._running.values()]
+        rows, tokens = sum(size.rows for size in sizes), sum(size.tokens for size in sizes)
+        return rows <= _BATCH_ROWS and tokens <= BATCH_TOKENS
+
+    def _drop_empty_batches(self) -> None:
+        self._running = {batch: size for batch, size in self._running.items() if batch.tokens}
+
+    def _score_forced_tokens(self) -> dict[int, Completion]:
+        """Score the shortest requests with forced tokens in one forward pass, and return them by id.
+
+        Requests that differ only in their last token share a row.
+        """
+        pending = [
+            (request, request.forced_tokens.tolist())
+            for request in self._to_score.values()
+            if request.forced_tokens is not None
+        ]
+        # From a row's input tokens and adapter to the forced tokens of each request that reads it.
+        rows: dict[tuple[tuple[int, ...], str | None], dict[int, list[int]]] = {}
+        for request, forced in sorted(pending, key=lambda pair: len(pair[0].prompt) + len(pair[1])):
+            inputs = (*request.prompt.tolist(), *forced[:-1])
+            is_new_row = (inputs, request.adapter) not in rows
+            if rows and is_new_row and (len(rows) + 1) * len(inputs) > _SCORING_TOKENS:
                 break
-            (rows, length), taken = more, taken | {place}
-        families = [self._waiting[place] for place in sorted(taken)]
-        self._waiting = [family for place, family in enumerate(self._waiting) if place not in taken]
-        cohort = DecodeBatch(families, self._new_cache(), self._tokenizer)
-        self._running[cohort] = rows, rows * length
+            rows.setdefault((inputs, request.adapter), {})[request.id] = forced
 
-    def _has_room(self, rows: int, tokens: int) -> bool:
-        used = self._running.values()
-        return (
-            rows + sum(r for r, _ in used) <= _BATCH_ROWS and tokens + sum(t for _, t in used) <= BATCH_TOKENS
+        token_ids, mask = left_padded([inputs for inputs, _ in rows])
+        longest = max(len(forced) for row in rows.values() for forced in row.values())
+        output = self._forward(
+            token_ids,
+            [adapter for _, adapter in rows],
+            **padding_arguments(mask, mask.shape[1]),
+            use_cache=False,
+            logits_to_keep=longest,
         )
-
-    def _drop_empty(self) -> None:
-        self._running = {cohort: size for cohort, size in self._running.items() if cohort.tokens}
+        scored = {}
+        for logits, row in zip(output.logits, rows.values(), strict=True):
+            for request_id, forced in row.items():
+                logprobs = logits[-len(forced) :].float().log_softmax(dim=-1)[range(len(forced)), forced]
+                scored[request_id] = self._tokenizer.completion(forced, logprobs.tolist(), False)
+                del self._to_score[request_id]
+        return scored
 
     def _load_adapter(self, folder: str) -> None:
         from peft import PeftModel
 
-        name = self._adapters[folder] = f"adapter{len(self._adapters)}"
+        name = f"adapter{len(self._adapter_names)}"
+        self._adapter_names[folder] = name
         if isinstance(self.model, PeftModel):
             self.model.load_adapter(folder, name, torch_device=str(self._device))
         else:
             self.model = PeftModel.from_pretrained(self.model, folder, name, torch_device=str(self._device))
 
-    def _new_cache(self) -> Cache:
+    def _new_cache(self) -> KVCache:
         return SharedCache(self._forward, self.model) if self.shares_prompts else PaddedCache(self._forward)
 
     @torch.no_grad()
-    def _can_share(self) -> bool:
-        """The shared cache replaces the model's attention, so it is tried against that on a few tokens."""
+    def _can_share_prompts(self) -> bool:
+        """Try the shared cache, which replaces the model's attention, against the plain one."""
         if obstacle_to_sharing(self.model):
             return False
 
-        def logprobs(cache: Cache) -> torch.Tensor:
-            first = cache.start([np.array(own, np.int32) for own in ([3, 4, 5], [3, 6, 7, 8])], [None, None])
+        def logprobs(cache: KVCache) -> torch.Tensor:
+            prompts = [np.array([3, 4, 5], np.int32), np.array([3, 6, 7, 8], np.int32)]
+            first = cache.start(prompts, [None, None])
             return torch.cat([first, cache.extend([0, 0, 1], [9, 10, 11])]).log_softmax(dim=-1)
 
         expected = logprobs(PaddedCache(self._forward))
@@ -142,19 +205,13 @@ class TransformersEngine:
             gap = (logprobs(SharedCache(self._forward, self.model)) - expected).abs().mean()
         except Exception:  # a model's own code can fail in any way on what it was not written for
             return False
-        return bool(gap < rounding(self.model.dtype))
-
-    def _logits(
-        self, token_ids: torch.Tensor, mask: torch.Tensor, adapters: list[str | None], last: int
-    ) -> torch.Tensor:
-        layout = padded(mask, mask.shape[1])
-        output = self._forward(token_ids, adapters, **layout, use_cache=False, logits_to_keep=last)
-        return output.logits[:, -last:]
+        return bool(gap < logprob_tolerance(self.model.dtype))
 
     def _forward(self, token_ids: torch.Tensor, adapters: list[str | None], **arguments: Any) -> Any:
-        names = [self._adapters[adapter] for adapter in adapters]
-        return self.model(
-            input_ids=token_ids.to(self._device, torch.long),
-            **{key: own.to(self._device) if torch.is_tensor(own) else own for key, own in arguments.items()},
-            **({"adapter_names": names} if len(self._adapters) > 1 else {}),
-        )
+        """Call the model with its inputs on its device, and each row under its own adapter."""
+        for key, value in arguments.items():
+            if torch.is_tensor(value):
+                arguments[key] = value.to(self._device)
+        if len(self._adapter_names) > 1:
+            arguments["adapter_names"] = [self._adapter_names[adapter] for adapter in adapters]
+        return self.model(input_ids=token_ids.to(self._device, torch.long), **arguments)

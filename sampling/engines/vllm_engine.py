@@ -1,21 +1,19 @@
-"""The production engine. All our use of vLLM's API is in this file and in `vllm_worker`."""
+"""The vLLM engine. All our use of vLLM's API is in this file and in `vllm_worker`."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import chain
 from typing import Any, get_args
-from unittest.mock import patch
 
 import torch
 from transformers import PreTrainedModel
 
-from sampling.engines.buckets import pack, share
-from sampling.engines.feed import Weights
-from sampling.engines.memory import CPU_CACHE_BYTES, is_out_of_memory
-from sampling.engines.nucleus import outside_nucleus
+from sampling.engines.buckets import Weights, pack, share
+from sampling.engines.choice import CPU_CACHE_BYTES, EngineSpec
+from sampling.engines.decoding import outside_nucleus
+from sampling.engines.errors import is_out_of_memory
 from sampling.engines.vllm_model import VllmModel
-from sampling.models import ModelSource, compute_dtype
 from sampling.records.errors import UsageError
 from sampling.tokenizer import Tokenizer
 from sampling.types import Completion, GenerationRequest
@@ -32,7 +30,8 @@ from vllm.config.lora import MaxLoRARanks
 from vllm.inputs import tokens_input
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
-from vllm.v1.sample.ops import topk_topp_sampler
+from vllm.triton_utils import HAS_TRITON
+from vllm.v1.sample.logits_processor import AdapterLogitsProcessor
 
 CPU_ARGUMENTS = {
     "enforce_eager": True,
@@ -45,12 +44,12 @@ CPU_ARGUMENTS = {
 }
 # Each adapter that can be in a batch has its memory set aside. More than these take turns.
 _ADAPTERS_IN_A_BATCH = 16
-_SPLIT_ARGUMENTS = {
+_TENSOR_PARALLEL_ARGUMENTS = {
     # Plain child processes. Left to itself in a placement group, vLLM would ask Ray for more GPUs.
     "distributed_executor_backend": "mp",
-    "worker_extension_cls": "sampling.engines.vllm_worker.Extension",
+    "worker_extension_cls": "sampling.engines.vllm_worker.WeightLoadingExtension",
 }
-_MEMORY_REMEDY = (
+_GPU_MEMORY_REMEDY = (
     "Change rollout.vllm.gpu_memory_utilization (vLLM's share of each GPU, which must be free and must hold "
     "the weights and the KV cache), lower rollout.max_prompt_tokens, rollout.max_new_tokens or "
     "eval.max_new_tokens, raise cluster.tensor_parallel, or set cluster.colocate=false."
@@ -62,8 +61,8 @@ _CPU_MEMORY_REMEDY = (
 
 
 @contextmanager
-def _telling_of_deaths() -> Iterator[None]:
-    """Once a worker process has died, vLLM fails an assertion, which would pass for a bug."""
+def _reporting_dead_workers() -> Iterator[None]:
+    """Turn the assertion that vLLM fails after a worker's death, which looks like a bug, into an error."""
     try:
         yield
     except AssertionError as error:
@@ -73,165 +72,246 @@ def _telling_of_deaths() -> Iterator[None]:
 
 
 class VllmEngine:
-    def __init__(
-        self,
-        model: ModelSource,
-        device: torch.device,
-        max_tokens: int,
-        adapter_ranks: Sequence[int],
-        arguments: Mapping[str, Any],
-        tensor_parallel: int = 1,
-        sleeps: bool = False,
-    ) -> None:
-        """`max_tokens` bounds a prompt with its completion. `arguments` go to `vllm.LLM`, over ours."""
-        self._tokenizer = Tokenizer(model)
-        self._model = VllmModel(model, self._tokenizer.pretrained)
-        ours = {
-            "dtype": compute_dtype(device),
-            "max_model_len": max_tokens,
-            "enable_prefix_caching": True,
-            # After the temperature, as the learner takes them.
-            "logprobs_mode": "processed_logprobs",
-            "enable_sleep_mode": sleeps and device.type == "cuda",
-            "tensor_parallel_size": tensor_parallel,
-            **(_SPLIT_ARGUMENTS if tensor_parallel > 1 else {}),
-            **self._model.arguments,
-            **(_lora_arguments(adapter_ranks, device, self._model.skeleton) if adapter_ranks else {}),
-            **(CPU_ARGUMENTS if device.type == "cpu" else {}),
-        }
-        self._llm = _start(self._model.name, {**ours, **arguments}, device)
-        self._split, self._sleeps = tensor_parallel > 1, sleeps
-        self._asleep: set[str] = set()
-        eager = self._llm.llm_engine.model_config.enforce_eager
-        self._sampler = quick_sampler if device.type == "cpu" and eager else nullcontext
-        self._adapters: dict[str, LoRARequest] = {}
-        self._tokens: dict[int, Sequence[int]] = {}
-        self._given: dict[int, list[int]] = {}
-        if self._model.needs_weights:
-            self.load_weights(model.load(compute_dtype(device)).state_dict().items())
+    """An `Engine` that steps vLLM in this process. With tensor parallelism, vLLM starts child processes."""
 
-    def add(self, draws: Sequence[GenerationRequest]) -> None:
-        if self._asleep:  # vLLM would take the draws and never run them
-            raise RuntimeError("The engine is resting, and needs weights before it samples")
-        for draw in draws:
-            tokens = draw.prompt.tolist()
-            if draw.forced_tokens is None:
-                parameters = self._parameters(draw)
+    def __init__(self, spec: EngineSpec) -> None:
+        on_cpu = torch.device(spec.device).type == "cpu"
+        self._tokenizer = Tokenizer(spec.model)
+        self._model = VllmModel(spec.model, self._tokenizer.pretrained)
+        arguments = _llm_arguments(spec, self._model, on_cpu)
+        self._uses_cpu_top_p = on_cpu and _can_use_cpu_top_p(arguments)
+        if self._uses_cpu_top_p:
+            arguments["logits_processors"] = [f"{__name__}:{CpuTopP.__name__}"]
+        self._llm = _start_llm(self._model.name, arguments, on_cpu)
+        self._is_eager_on_cpu = on_cpu and self._llm.llm_engine.model_config.enforce_eager
+        self._is_tensor_parallel, self._enable_sleep_mode = spec.tensor_parallel > 1, spec.enable_sleep_mode
+        self._sleeping_parts: set[str] = set()  # of vLLM's tags, "weights" and "kv_cache"
+        self._lora_requests: dict[str, LoRARequest] = {}  # by folder
+        self._tokens_so_far: dict[int, Sequence[int]] = {}
+        self._forced_tokens: dict[int, list[int]] = {}
+        if self._model.needs_weights:
+            self.load_weights(spec.model.load(spec.dtype).state_dict().items())
+
+    def add(self, requests: Sequence[GenerationRequest]) -> None:
+        """Hand the requests to vLLM's scheduler. Forced tokens are scored as the end of their prompt."""
+        if self._sleeping_parts:  # vLLM would take the requests and never run them
+            raise RuntimeError("The engine is asleep, and needs weights before it samples")
+        for request in requests:
+            tokens = request.prompt.tolist()
+            if request.forced_tokens is None:
+                parameters = self._sampling_params(request)
             else:
-                self._given[draw.id] = draw.forced_tokens.tolist()
-                tokens += self._given[draw.id]
+                self._forced_tokens[request.id] = request.forced_tokens.tolist()
+                tokens += self._forced_tokens[request.id]
                 parameters = vllm.SamplingParams(
                     temperature=0, max_tokens=1, prompt_logprobs=0, detokenize=False
                 )
-            prompt = tokens_input(tokens)
-            self._llm.llm_engine.add_request(str(draw.id), prompt, parameters, lora_request=self._lora(draw))
+            self._llm.llm_engine.add_request(
+                str(request.id), tokens_input(tokens), parameters, lora_request=self._lora(request.adapter)
+            )
 
-    @_telling_of_deaths()
+    @_reporting_dead_workers()
     def step(self) -> dict[int, Completion]:
-        finished = {}
-        with self._sampler():
+        """Run one step of vLLM's scheduler, and return the requests that finished, by id."""
+        with without_compiling() if self._is_eager_on_cpu else nullcontext():
             results = self._llm.llm_engine.step()
+        finished = {}
         for result in results:
-            id_, [output] = int(result.request_id), result.outputs
-            self._tokens[id_] = output.token_ids
-            if result.finished:
-                if given := self._given.pop(id_, None):
-                    finished[id_] = self._completion(given, result.prompt_logprobs[-len(given) :], False)
-                else:
-                    cut = output.finish_reason == "length"
-                    finished[id_] = self._completion(list(output.token_ids), output.logprobs, cut)
-                del self._tokens[id_]
+            request_id, [output] = int(result.request_id), result.outputs
+            self._tokens_so_far[request_id] = output.token_ids
+            if not result.finished:
+                continue
+            del self._tokens_so_far[request_id]
+            if forced := self._forced_tokens.pop(request_id, None):
+                finished[request_id] = self._completion(forced, result.prompt_logprobs[-len(forced) :], False)
+            else:
+                truncated = output.finish_reason == "length"
+                finished[request_id] = self._completion(list(output.token_ids), output.logprobs, truncated)
         return finished
 
-    def text_so_far(self, draw: int) -> str:
-        return self._tokenizer.decode(self._tokens.get(draw, ()))
+    def text_so_far(self, request_id: int) -> str:
+        """Return what an unfinished request has written, which is nothing while it waits."""
+        return self._tokenizer.decode(self._tokens_so_far.get(request_id, ()))
 
-    def cancel(self, draws: Sequence[int]) -> None:
-        self._llm.llm_engine.abort_request(list(map(str, draws)))
-        for draw in draws:
-            self._tokens.pop(draw, None)
-            self._given.pop(draw, None)
+    def cancel(self, request_ids: Sequence[int]) -> None:
+        """Abort these requests, which frees their blocks of the KV cache."""
+        self._llm.llm_engine.abort_request(list(map(str, request_ids)))
+        for request_id in request_ids:
+            self._tokens_so_far.pop(request_id, None)
+            self._forced_tokens.pop(request_id, None)
 
-    @_telling_of_deaths()
-    def load_weights(self, weights: Iterable[tuple[str, torch.Tensor]]) -> None:
+    @_reporting_dead_workers()
+    def load_weights(self, weights: Weights) -> None:
+        """Load a whole `state_dict`, wake the engine if it sleeps, and empty the prefix cache."""
         self._wake("weights")
         # One call for all of them: vLLM finalises any layer that a call leaves half loaded.
-        with _errors_held_back(self._model.as_saved(weights)) as saved:
-            if self._split:
-                self._load_split(saved)
+        with _deferring_errors(self._model.as_saved(weights)) as renamed:
+            if self._is_tensor_parallel:
+                self._load_in_workers(renamed)
             else:
-                self._llm.collective_rpc("reload_weights", kwargs={"weights_iterator": saved})
+                self._llm.collective_rpc("reload_weights", kwargs={"weights_iterator": renamed})
         # The copies were queued on the loading thread's CUDA stream, and vLLM samples on another.
         self._llm.collective_rpc("synchronize_device")
         self._wake("kv_cache")  # last, to leave room for the buckets
         if not self._llm.reset_prefix_cache():
             raise RuntimeError("vLLM kept the prefix cache of the old weights")
 
-    @_telling_of_deaths()
+    @_reporting_dead_workers()
     def sleep(self) -> None:
-        if self._sleeps and "weights" not in self._asleep:
+        """In sleep mode, free the weights and the KV cache until the next `load_weights`."""
+        if self._enable_sleep_mode and "weights" not in self._sleeping_parts:
             # Level 2 keeps no copy of the weights. vLLM saves the buffers, and restores them with "weights".
             self._llm.sleep(level=2)
-            self._asleep = {"weights", "kv_cache"}
+            self._sleeping_parts = {"weights", "kv_cache"}
 
     def _wake(self, part: str) -> None:
-        if part in self._asleep:
+        if part in self._sleeping_parts:
             torch.cuda.empty_cache()  # vLLM does so only in its workers, and buckets pass through here
             self._llm.wake_up(tags=[part])
-            self._asleep.remove(part)
+            self._sleeping_parts.remove(part)
 
-    def _load_split(self, weights: Iterator[tuple[str, torch.Tensor]]) -> None:
-        """Buckets are packed where the weights lie: in main memory, or on the first GPU."""
-        if (first := next(weights, None)) is None:
+    def _load_in_workers(self, weights: Iterator[tuple[str, torch.Tensor]]) -> None:
+        """Send the weights to the tensor-parallel workers, in buckets on the weights' own device."""
+        first = next(weights, None)
+        if first is None:
             return
-        self._in_workers("start_feed")
+        self._call_workers("start_loading")
         try:
             for layout, data in pack(chain([first], weights), first[1].device.type):
-                self._in_workers("open_bucket", layout, share(data))
-                self._in_workers("feed_bucket", layout)
+                self._call_workers("open_bucket", layout, share(data))
+                self._call_workers("load_bucket", layout)
         finally:
-            self._in_workers("finish_feed")
+            self._call_workers("finish_loading")
 
-    def _in_workers(self, *call: object) -> None:
-        for error in filter(None, self._llm.collective_rpc("attempt", args=call)):
-            raise RuntimeError(f"A worker of vLLM could not load the weights. {error}")
+    def _call_workers(self, method: str, *arguments: object) -> None:
+        """Call a method of `WeightLoadingExtension` in every worker, and raise the first failure."""
+        for error in self._llm.collective_rpc("try_call", args=(method, *arguments)):
+            if error:
+                raise RuntimeError(f"A worker of vLLM could not load the weights. {error}")
 
-    def _parameters(self, draw: GenerationRequest) -> vllm.SamplingParams:
-        sampling, stops = draw.sampling, not draw.sampling.full_length
+    def _sampling_params(self, request: GenerationRequest) -> vllm.SamplingParams:
+        sampling, may_stop = request.sampling, not request.sampling.full_length
+        top_p: dict[str, Any] = {"top_p": sampling.top_p}
+        if self._uses_cpu_top_p and sampling.top_p < 1 and sampling.temperature > 0:
+            top_p = {"extra_args": top_p}  # which `CpuTopP` reads, while vLLM's own top-p stays off
         return vllm.SamplingParams(
-            seed=draw.seed + draw.sample,
+            seed=request.seed + request.sample,
             temperature=sampling.temperature,
-            top_p=sampling.top_p,
+            **top_p,
             max_tokens=sampling.max_new_tokens,
-            stop=list(sampling.stop) if stops else [],
-            stop_token_ids=sorted(self._tokenizer.stop_ids) if stops else [],
-            ignore_eos=not stops,
-            detokenize=stops and bool(sampling.stop),
+            stop=list(sampling.stop) if may_stop else [],
+            stop_token_ids=sorted(self._tokenizer.stop_ids) if may_stop else [],
+            ignore_eos=not may_stop,
+            detokenize=may_stop and bool(sampling.stop),
             skip_special_tokens=False,
             logprobs=0,
             structured_outputs=StructuredOutputsParams(regex=sampling.pattern) if sampling.pattern else None,
             output_kind=RequestOutputKind.CUMULATIVE,
         )
 
-    def _lora(self, draw: GenerationRequest) -> LoRARequest | None:
-        """vLLM caches adapters by number and prefixes by name, so each folder has its own of both."""
-        if draw.adapter is None:
+    def _lora(self, folder: str | None) -> LoRARequest | None:
+        """Name an adapter to vLLM, which caches adapters by number and prefixes by name: both are unique."""
+        if folder is None:
             return None
-        if draw.adapter not in self._adapters:
-            number, folder = len(self._adapters) + 1, self._model.adapter(draw.adapter)
-            self._adapters[draw.adapter] = LoRARequest(draw.adapter, number, folder)
-        return self._adapters[draw.adapter]
+        if folder not in self._lora_requests:
+            number = len(self._lora_requests) + 1
+            self._lora_requests[folder] = LoRARequest(folder, number, self._model.adapter(folder))
+        return self._lora_requests[folder]
 
-    def _completion(self, tokens: list[int], ranks: Sequence[Any], truncated: bool) -> Completion:
-        logprobs = [ranked[token].logprob for token, ranked in zip(tokens, ranks, strict=True)]
+    def _completion(self, tokens: list[int], candidates: Sequence[Any], truncated: bool) -> Completion:
+        """Build a completion from vLLM's table of candidate tokens at each position."""
+        logprobs = [table[token].logprob for token, table in zip(tokens, candidates, strict=True)]
         return self._tokenizer.completion(tokens, logprobs, truncated)
 
 
-def _start(model: str, arguments: Mapping[str, Any], device: torch.device) -> vllm.LLM:
+class CpuTopP(AdapterLogitsProcessor):
+    """Top-p as a custom logits processor of vLLM, for requests that give `top_p` in their `extra_args`.
+
+    vLLM's own top-p sorts the vocabulary with its indices, which on a CPU is much of a step.
+    """
+
+    def is_argmax_invariant(self) -> bool:
+        """Say that the likeliest token is kept. vLLM applies such a processor after the temperature."""
+        return True
+
+    def new_req_logits_processor(self, params: vllm.SamplingParams) -> Callable[..., torch.Tensor] | None:
+        """Return the function that masks one request's logits, or None if it asks for no top-p."""
+        if "top_p" not in (params.extra_args or {}):
+            return None
+        top_p = torch.tensor(params.extra_args["top_p"], dtype=torch.float32)
+
+        def keep_nucleus(_tokens: list[int], logits: torch.Tensor) -> torch.Tensor:
+            return logits.masked_fill_(outside_nucleus(logits[None], top_p)[0], -torch.inf)
+
+        return keep_nucleus
+
+
+def _can_use_cpu_top_p(arguments: Mapping[str, Any]) -> bool:
+    """Return whether a CPU engine with these arguments takes `CpuTopP`. If not, vLLM's own top-p is used.
+
+    With Triton, vLLM has a kernel for top-p, and a model runner whose processors have another interface.
+    Speculative decoding takes no custom processors, and a user's list of them is left as it is.
+    """
+    return not HAS_TRITON and not any(key.startswith(("spec", "logits_processors")) for key in arguments)
+
+
+def without_compiling() -> AbstractContextManager[Any]:
+    """Return a context in which `torch.compile` does nothing.
+
+    Even in eager mode vLLM compiles one comparison for its log-probabilities, and on a CPU the first token
+    would wait seconds for a C++ compiler.
+    """
+    return torch.compiler.set_stance("force_eager")
+
+
+def _llm_arguments(spec: EngineSpec, model: VllmModel, on_cpu: bool) -> dict[str, Any]:
+    """Return the arguments for `vllm.LLM`: ours, and over them the recipe's."""
+    arguments = {
+        "dtype": spec.dtype,
+        "max_model_len": spec.max_tokens,
+        "enable_prefix_caching": True,
+        "logprobs_mode": "processed_logprobs",  # after the temperature, as the learner takes them
+        "enable_sleep_mode": spec.enable_sleep_mode and not on_cpu,
+        "tensor_parallel_size": spec.tensor_parallel,
+        **model.arguments,
+    }
+    if spec.tensor_parallel > 1:
+        arguments |= _TENSOR_PARALLEL_ARGUMENTS
+    if spec.adapter_ranks:
+        arguments |= _lora_arguments(spec.adapter_ranks, model.skeleton, on_cpu)
+    if on_cpu:
+        arguments |= CPU_ARGUMENTS
+    return {**arguments, **spec.vllm}
+
+
+def _lora_arguments(ranks: Sequence[int], model: PreTrainedModel, on_cpu: bool) -> dict[str, Any]:
+    slots, target_modules = min(len(ranks), _ADAPTERS_IN_A_BATCH), None
+    if on_cpu:
+        # There vLLM gives a request with no adapter the one in its last slot, so that slot must stay empty.
+        slots = len(ranks) + 1
+        # And it cannot score forced tokens with a head that is open to adapters, even if none uses it.
+        target_modules = sorted(
+            {
+                name.rpartition(".")[2]
+                for name, layer in model.named_modules()
+                if isinstance(layer, torch.nn.Linear) and layer is not model.get_output_embeddings()
+            }
+        )
+    return {
+        "enable_lora": True,
+        "lora_target_modules": target_modules,
+        "max_loras": slots,
+        "max_cpu_loras": max(slots, len(ranks)),
+        "max_lora_rank": min(rank for rank in get_args(MaxLoRARanks) if rank >= max(ranks)),
+    }
+
+
+def _start_llm(model: str, arguments: Mapping[str, Any], on_cpu: bool) -> vllm.LLM:
+    """Start vLLM, and turn the failures that a user can mend into `UsageError`."""
     try:
         return vllm.LLM(model, **arguments)
     except Exception as error:
-        remedy = _MEMORY_REMEDY if device.type == "cuda" else _CPU_MEMORY_REMEDY
+        remedy = _CPU_MEMORY_REMEDY if on_cpu else _GPU_MEMORY_REMEDY
         if is_out_of_memory(error):
             raise UsageError(f"vLLM has too little memory to start: {error}\n{remedy}") from error
         if "WorkerProc initialization failed" in str(error):  # which is all that a worker process tells
@@ -249,8 +329,11 @@ def _start(model: str, arguments: Mapping[str, Any], device: torch.device) -> vl
 
 
 @contextmanager
-def _errors_held_back(weights: Weights) -> Iterator[Iterator[tuple[str, torch.Tensor]]]:
-    """vLLM must end its reload even if the weights break off, or it would mix half a layer into the next."""
+def _deferring_errors(weights: Weights) -> Iterator[Iterator[tuple[str, torch.Tensor]]]:
+    """Yield the weights as an iterator that simply ends at an error, and raise that error after the block.
+
+    vLLM must end its reload even if the weights break off, or it would mix half a layer into the next.
+    """
     errors: list[Exception] = []
 
     def until_error() -> Iterator[tuple[str, torch.Tensor]]:
@@ -264,35 +347,4 @@ def _errors_held_back(weights: Weights) -> Iterator[Iterator[tuple[str, torch.Te
         raise errors.pop()
 
 
-@contextmanager
-def quick_sampler() -> Iterator[None]:
-    """On a CPU, vLLM's top-p is much of a step, and its log-probabilities wait seconds for a C++ compiler."""
-
-    def top_p_only(logits: torch.Tensor, _top_k: None, top_p: torch.Tensor | None) -> torch.Tensor:
-        if top_p is None:
-            return logits
-        return logits.masked_fill_(outside_nucleus(logits.float(), top_p[:, None]), -torch.inf)
-
-    with (
-        torch.compiler.set_stance("force_eager"),
-        patch.object(topk_topp_sampler, "apply_top_k_top_p", top_p_only),
-    ):
-        yield
-
-
-def _lora_arguments(ranks: Sequence[int], device: torch.device, model: PreTrainedModel) -> dict[str, Any]:
-    # On a CPU, vLLM gives a draw with no adapter the one in its last slot, so that slot must stay empty.
-    slots = len(ranks) + 1 if device.type == "cpu" else min(len(ranks), _ADAPTERS_IN_A_BATCH)
-    # And it cannot score given tokens with a head that is open to adapters, even if none uses it.
-    layers = {
-        name.rpartition(".")[2]
-        for name, layer in model.named_modules()
-        if isinstance(layer, torch.nn.Linear) and layer is not model.get_output_embeddings()
-    }
-    return {
-        "enable_lora": True,
-        "lora_target_modules": sorted(layers) if device.type == "cpu" else None,
-        "max_loras": slots,
-        "max_cpu_loras": max(slots, len(ranks)),
-        "max_lora_rank": min(rank for rank in get_args(MaxLoRARanks) if rank >= max(ranks)),
-    }
+from sampling.engines.vllm_engine import without_compiling as quick_sampler  # noqa  # fmt: skip  # isort: skip  FORWARD

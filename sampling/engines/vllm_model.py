@@ -1,4 +1,4 @@
-"""A model's files and tensors in the form that vLLM is given them."""
+"""Adapting a model's files and tensor names to what vLLM expects. vLLM itself is not imported."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -27,7 +27,7 @@ _PEFT_PREFIX = "base_model.model."
 
 
 def runs_without_towers(config: PreTrainedConfig) -> bool:
-    """Whether the model has a tower for images or sound, and a language model that can run alone."""
+    """Return whether the model has a tower for images or sound, and a language model that can run alone."""
     text_config = config.get_text_config()
     quantised = getattr(config, "quantization_config", None)  # only vLLM's own loader reads such files
     return text_config is not config and type(text_config) in MODEL_FOR_CAUSAL_LM_MAPPING and not quantised
@@ -43,9 +43,9 @@ class VllmModel:
 
     def __init__(self, source: ModelSource, tokenizer: PreTrainedTokenizerBase) -> None:
         self._folder = TemporaryDirectory(dir=scratch.claim(f"engine-{os.getpid()}"))
-        self.skeleton, config = source.skeleton(), source.config()
-        text_only = runs_without_towers(config)
-        self.name, self.needs_weights = source.name, text_only and source.has_weights
+        self.name, self.skeleton = source.name, source.skeleton()
+        text_only = runs_without_towers(source.config())
+        self.needs_weights = text_only and source.has_weights
         self.arguments = {
             "hf_overrides": {} if text_only else source.config_overrides(),
             "load_format": "auto" if source.has_weights and not text_only else "dummy",
@@ -56,7 +56,7 @@ class VllmModel:
         if text_only:
             decoder = self.skeleton.get_decoder()
             self._decoder_prefix = next(
-                f"{n}." for n, part in self.skeleton.named_modules() if part is decoder
+                f"{name}." for name, module in self.skeleton.named_modules() if module is decoder
             )
             self.skeleton, self.name = _language_model(self.skeleton), self._folder.name
         if text_only or type(tokenizer) is TokenizersBackend:
@@ -64,16 +64,16 @@ class VllmModel:
             self.arguments["tokenizer"] = self._folder.name
             tokenizer.save_pretrained(self._folder.name)
             self.skeleton.config.save_pretrained(self._folder.name)
-        self._converts = bool(get_model_conversion_mapping(self.skeleton, add_legacy=False))
+        self._needs_conversion = bool(get_model_conversion_mapping(self.skeleton, add_legacy=False))
 
     def as_saved(self, weights: Iterable[tuple[str, torch.Tensor]]) -> Iterator[tuple[str, torch.Tensor]]:
-        """Give a `state_dict` a checkpoint's layout, undoing what `transformers` fused or renamed."""
+        """Yield a `state_dict` in a checkpoint's layout, undoing what `transformers` fused or renamed."""
         for name, tensor in weights:
             if renamed := self._in_language_model(name):
-                named = {renamed: tensor}
-                yield from (
-                    revert_weight_conversion(self.skeleton, named) if self._converts else named
-                ).items()
+                tensors = {renamed: tensor}
+                if self._needs_conversion:
+                    tensors = revert_weight_conversion(self.skeleton, tensors)
+                yield from tensors.items()
 
     def adapter(self, folder: str) -> str:
         """Return a folder with this LoRA adapter under vLLM's names, since it ignores any others."""
@@ -98,6 +98,7 @@ class VllmModel:
 
 
 def _language_model(whole: PreTrainedModel) -> PreTrainedModel:
+    """Return a skeleton of the language model alone, with its head tied as in the whole model."""
     config = deepcopy(whole.config.get_text_config())
     config.tie_word_embeddings = whole.get_output_embeddings().weight is whole.get_input_embeddings().weight
     with torch.device("meta"):

@@ -1,4 +1,4 @@
-"""What runs in the worker processes of a tensor-parallel vLLM, which mixes `Extension` into its workers."""
+"""The code of ours that runs in the worker processes of a tensor-parallel vLLM."""
 
 import multiprocessing
 import os
@@ -8,51 +8,63 @@ from threading import Thread
 import torch
 from vllm.distributed import get_tp_group
 
-from sampling.engines.buckets import Layout, Shared, open_shared
-from sampling.engines.feed import Weights, WeightStream
+from sampling.engines.buckets import BucketLayout, SharedBucket, Weights, WeightStream, open_shared
 
 
-class Extension:
+class WeightLoadingExtension:
+    """Methods that vLLM mixes into its workers, by which they load new weights a bucket at a time."""
+
+    # Both come from vLLM's worker class.
     device: torch.device
     reload_weights: Callable[..., None]
 
-    def attempt(self, method: str, *arguments: object) -> str | None:
-        """Gives the error's text. Were it raised, vLLM would leave the other workers' replies unread."""
+    def try_call(self, method: str, *arguments: object) -> str | None:
+        """Call one of the other methods, and return the text of its error, if any.
+
+        Were the error raised, vLLM would leave the other workers' replies unread.
+        """
         try:
             getattr(self, method)(*arguments)
         except Exception as error:
             return f"{type(error).__name__}: {error}"
         return None
 
-    def start_feed(self) -> None:
+    def start_loading(self) -> None:
+        """Start vLLM's reload on a thread, where it waits for the first bucket."""
+
         def load(weights: Weights) -> None:
             if self.device.type == "cuda":
                 torch.cuda.set_device(self.device)  # each thread starts on the first GPU
             self.reload_weights(weights_iterator=weights)
 
-        self._feed = WeightStream(load)
+        self._weight_stream = WeightStream(load)
 
-    def open_bucket(self, layout: Layout, shared: Shared) -> None:
-        """Apart from `feed_bucket`, so that a worker that runs out of memory leaves none in a collective."""
+    def open_bucket(self, layout: BucketLayout, shared: SharedBucket) -> None:
+        """Open the bucket in the first worker, and allocate room for it in the others.
+
+        This is apart from `load_bucket`, so that a worker's lack of memory leaves no other in a collective.
+        """
         # Only the first worker is on the bucket's GPU. Any other would need a CUDA context there.
         if get_tp_group().rank_in_group == 0:
             self._bucket = open_shared(shared).to(self.device)
         else:
             self._bucket = torch.empty(layout.size, dtype=torch.uint8, device=self.device)
 
-    def feed_bucket(self, layout: Layout) -> None:
+    def load_bucket(self, layout: BucketLayout) -> None:
+        """Broadcast the open bucket from the first worker, and hand its tensors to the reload."""
         get_tp_group().broadcast(self._bucket)
         if self.device.type == "cuda":
-            # vLLM gives this thread a stream of its own, which the feed's thread would not wait for.
+            # vLLM gives this thread a CUDA stream of its own, which the loading thread would not wait for.
             torch.cuda.current_stream().synchronize()
-        self._feed.put(layout.unpack(self._bucket))
+        self._weight_stream.put(layout.unpack(self._bucket))
         del self._bucket
 
-    def finish_feed(self) -> None:
-        self._feed.finish()
+    def finish_loading(self) -> None:
+        """Wait until the reload has taken in every bucket."""
+        self._weight_stream.finish()
 
 
-def _end_with(parent: multiprocessing.process.BaseProcess) -> None:
+def _exit_with(parent: multiprocessing.process.BaseProcess) -> None:
     parent.join()
     os._exit(1)
 
@@ -60,4 +72,4 @@ def _end_with(parent: multiprocessing.process.BaseProcess) -> None:
 # vLLM notices its parent's death only between calls: not while it loads, nor inside a collective.
 # This import is the first code of ours that a worker runs.
 if _parent := multiprocessing.parent_process():
-    Thread(target=_end_with, args=(_parent,), daemon=True).start()
+    Thread(target=_exit_with, args=(_parent,), daemon=True).start()

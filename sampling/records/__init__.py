@@ -1,1 +1,4 @@
-"""What every layer shares, and that needs no model library: a problem, and the error for a user's mistake."""
+"""The small records that every layer shares, which need no model library.
+
+They are a problem, what a model is taught, the error for a user's mistake, and what counts as a secret.
+"""

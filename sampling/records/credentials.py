@@ -28,7 +28,7 @@ _API_KEY = re.compile(
 _RANDOM = re.compile(r"[^\W_]{20}|(?=[^\W_]*\d[^\W\d_]+\d)[^\W_]{8}")
 
 # The tables of a recipe that are passed on to a library or a function, whose keys we cannot know.
-_PASSED_ON = re.compile(
+_PASS_THROUGH_KEY = re.compile(
     r"(.*\.kwargs|model_args|rollout\.vllm|teacher|judge|writer|reviewer|track\.wandb)\..+"
 )
 _SECRET_NAME = re.compile(
@@ -56,11 +56,11 @@ def secret_in(text: str) -> str | None:
 
 
 def is_secret(key: str, value: object) -> bool:
-    """Whether the value of a dotted recipe key is a secret as a whole.
+    """Return whether the value of a dotted recipe key is a secret as a whole.
 
     The name usually tells. "Token" and "key" have other meanings too, so there the value decides.
     """
-    if isinstance(value, bool) or not isinstance(value, str | int) or not _PASSED_ON.fullmatch(key):
+    if isinstance(value, bool) or not isinstance(value, str | int) or not _PASS_THROUGH_KEY.fullmatch(key):
         return False
     name, text = key.rpartition(".")[2].lower(), str(value)
     if _SECRET_NAME.fullmatch(name):
@@ -87,7 +87,7 @@ def without_secrets(value: Any, key: str = "") -> Any:
 
 
 def was_hidden(key: str, value: object) -> bool:
-    """Whether `without_secrets` has taken something out of this value of a dotted recipe key."""
+    """Return whether `without_secrets` has taken something out of this value of a dotted recipe key."""
     if isinstance(value, list):
         return any(was_hidden(key, item) for item in value)
     marked = isinstance(value, str) and re.search(rf"(^|\s|://|[?#]){HIDDEN}($|\s|@)", value)
@@ -99,7 +99,7 @@ def _hide_logins(text: str) -> str:
 
 
 def _hide_signatures(text: str) -> str:
-    """The whole query goes, since its dates and key names change with each signature."""
+    """Hide the whole query of a signed URL, since its dates and key names change with each signature."""
 
     def is_signed(query: str) -> bool:
         return any(

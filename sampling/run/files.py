@@ -1,4 +1,4 @@
-"""Writing a file so that it is either whole or absent."""
+"""Writing a file atomically, so that it is either whole or absent, and recognising a full disk."""
 
 import errno
 import os
@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+# The last is Ray's.
+_DISK_FULL_MESSAGES = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "Local disk is full")
 
 
 def write_whole(path: Path, data: bytes) -> None:
@@ -16,13 +19,12 @@ def write_whole(path: Path, data: bytes) -> None:
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once all of it has been written."""
+    """Yield a file to write, which takes the place of `path` only if the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
-        partial.unlink(
-            missing_ok=True
-        )  # in somebody else's folder it could be a link to a file of the user's
+        # In somebody else's folder it could be a link to a file of the user's.
+        partial.unlink(missing_ok=True)
         with partial.open("xb") as file:
             yield file
             file.flush()
@@ -32,7 +34,9 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def no_room(error: BaseException) -> bool:
-    """Whether a disk or a quota is full. Libraries that are not written in Python say so only in words."""
-    words = os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "Local disk is full"  # the last are Ray's
-    return any(own in str(error) for own in words)
+def is_disk_full(error: BaseException) -> bool:
+    """Return whether the error says that a disk or a quota is full. Native libraries say so only in words."""
+    return any(message in str(error) for message in _DISK_FULL_MESSAGES)
+
+
+from sampling.run.files import is_disk_full as no_room  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -1,4 +1,4 @@
-"""Reading and writing a run's logs, which have a JSON object on each line."""
+"""Reading and writing a run's logs, which have a JSON object on each line, and may have been damaged."""
 
 import hashlib
 import json
@@ -15,27 +15,27 @@ from sampling.run.files import write_whole
 _log = logging.getLogger(__name__)
 
 # A line for each step, and in a taught run one for each held-out loss and each cross-lesson answer.
-Log = Literal["metrics", "panel-losses", "cross-lesson"]
+LogName = Literal["metrics", "panel-losses", "cross-lesson"]
 Line = dict[str, Any]
 
-_FIGURE = int | float | None
-_REQUIRED: dict[Log, dict[str, Any]] = {
+_NUMBER = int | float | None
+_REQUIRED_FIELDS: dict[LogName, dict[str, Any]] = {
     "metrics": {"step": int},
-    "panel-losses": {"step": int, "lesson": str, "loss": _FIGURE},
+    "panel-losses": {"step": int, "lesson": str, "loss": _NUMBER},
     "cross-lesson": {"step": int, "key": str, "way": str, "correct": bool, "steps": list}
     | {"values": int, "values_right": int, "decision_right": bool | None},
 }
 # Those fields of the metrics with which a report or a resumed run calculates.
-_FIGURES = (
+_NUMERIC_FIELDS = (
     *("reward", "answered", "truncated", "mixed", "staleness", "skipped"),
     *("loss", "grad_norm", "logprob_gap", "kl", "kl_weight", "lr"),
 )
 
 
 def read_lines(
-    file: Path, is_sound: Callable[[Line], bool], is_appended: bool
+    file: Path, is_valid: Callable[[Line], bool], is_appended: bool
 ) -> tuple[list[Line], list[int]]:
-    """Return the sound lines of a log, and the numbers of the damaged ones.
+    """Return the valid lines of a log, and the numbers, from 1, of the damaged ones.
 
     In a log that `is_appended` to, an unfinished last line is neither: it is being written, or a kill cut it.
     """
@@ -45,23 +45,23 @@ def read_lines(
         line = None
         with suppress(ValueError, RecursionError):
             line = json.loads(text)
-        if isinstance(line, dict) and is_sound(line):
+        if isinstance(line, dict) and is_valid(line):
             lines.append(line)
         elif text.strip() and (text.endswith((b"\n", b"\r")) or not is_appended):
             damaged.append(number)
     return lines, damaged
 
 
-def read_log(file: Path, log: Log) -> list[Line]:
+def read_log(file: Path, log: LogName) -> list[Line]:
     """Return the lines of a log of measurements. A damaged one is left out, with a warning."""
     lines, damaged = read_lines(file, partial(_is_line_of, log), is_appended=True)
     if damaged:
-        more = f", and so are {len(damaged) - 1} more" if damaged[1:] else ""
+        more = f", and so are {len(damaged) - 1} more" if len(damaged) > 1 else ""
         _warn_once(f"Line {damaged[0]} of {file} is damaged and is left out{more}.")
     return lines
 
 
-def rewrite_log(file: Path, log: Log, wanted: Callable[[Line], bool]) -> None:
+def rewrite_log(file: Path, log: LogName, wanted: Callable[[Line], bool]) -> None:
     """Keep only the `wanted` lines. A log with damaged lines, which would be lost, is first copied aside."""
     lines, damaged = read_lines(file, partial(_is_line_of, log), is_appended=True)
     if damaged:
@@ -78,17 +78,19 @@ def _warn_once(message: str) -> None:
     _log.warning(message)
 
 
-def _is_line_of(log: Log, line: Line) -> bool:
-    """Whether the line has the fields of that log, with values of the right types."""
-    if not all(key in line and isinstance(line[key], kind) for key, kind in _REQUIRED[log].items()):
-        return False
-    return all(isinstance(line.get(key), _FIGURE) for key in _FIGURES)
+def _is_line_of(log: LogName, line: Line) -> bool:
+    """Return whether the line has the fields of that log, with values of the right types."""
+    for key, expected_type in _REQUIRED_FIELDS[log].items():
+        if key not in line or not isinstance(line[key], expected_type):
+            return False
+    return all(isinstance(line.get(key), _NUMBER) for key in _NUMERIC_FIELDS)
 
 
 def json_lines(lines: Iterable[Mapping[str, Any]]) -> bytes:
-    """JSON has no NaN or infinity, so they become null."""
-    finite = (
-        {key: None if isinstance(v, float) and not math.isfinite(v) else v for key, v in line.items()}
-        for line in lines
-    )
+    """Encode each mapping as a line of JSON. JSON has no NaN or infinity, so they become null."""
+    finite = ({key: _finite_or_none(value) for key, value in line.items()} for line in lines)
     return "".join(json.dumps(line) + "\n" for line in finite).encode()
+
+
+def _finite_or_none(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value

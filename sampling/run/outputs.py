@@ -48,7 +48,7 @@ class Outputs:
 
     def check(self) -> None:
         """Refuse, before any work is done, what `writing` is sure to refuse."""
-        with self._naming_failures():
+        with self._explaining_os_errors():
             self._check(self.may_repeat)
 
     @contextmanager
@@ -60,12 +60,12 @@ class Outputs:
         self.check()
         with self._staging_folder() as staging:
             try:
-                with self._naming_failures(within=staging):
+                with self._explaining_os_errors(within=staging):
                     yield staging
             except UsageError as error:
                 error.args = (str(error).replace(f"{staging}{os.sep}", f"{self._folder}{os.sep}"),)
                 raise
-            with self._naming_failures():
+            with self._explaining_os_errors():
                 self._check(lambda path: filecmp.cmp(path, staging / path.name, shallow=False))
                 self._publish(staging)
 
@@ -78,6 +78,7 @@ class Outputs:
         return self._folder / receipt_name(self.paths[0].name)
 
     def _check(self, is_repeat: Callable[[Path], bool]) -> None:
+        """Raise `FileInTheWayError` for the first output that exists and may not be replaced."""
         writer, digests = self._read_receipt() if self.keeps_receipt else (None, {})
         for path in filter(os.path.lexists, self.paths):
             if any(_same_file(path, source) for source in self.inputs):
@@ -92,7 +93,7 @@ class Outputs:
                 fault = (
                     f"already exists, and is not known to be an unchanged output of `retainrl {self.command}`"
                 )
-            elif _digest(path) not in digests[path.name]:
+            elif _sha256(path) not in digests[path.name]:
                 fault = f"has been changed since `retainrl {writer}` wrote it"
             elif writer != self.command:
                 fault = f"is the output of `retainrl {writer}`"
@@ -104,8 +105,8 @@ class Outputs:
 
     def _publish(self, staging: Path) -> None:
         """Move the files into place. Wherever a kill falls, the receipt covers each file that is there."""
-        new = {path.name: [_digest(staging / path.name)] for path in self.paths}
-        old = {path.name: [_digest(path)] for path in self.paths if path.exists()}
+        new = {path.name: [_sha256(staging / path.name)] for path in self.paths}
+        old = {path.name: [_sha256(path)] for path in self.paths if path.exists()}
         self._write_receipt({name: digests + old.get(name, []) for name, digests in new.items()})
         for path in filter(Path.exists, self.paths):
             with suppress(OSError):  # a private file stays private, where the file system has modes
@@ -131,10 +132,10 @@ class Outputs:
 
     @contextmanager
     def _staging_folder(self) -> Iterator[Path]:
-        """Its name is the same each time, so that what a killed command left is cleared by the next."""
+        """Yield a locked, empty folder. Its name is fixed, so a command clears what a killed one left."""
         home = self._folder / f".{self.paths[0].name}.new.partial"
         with ExitStack() as cleanup:
-            with self._naming_failures():
+            with self._explaining_os_errors():
                 cleanup.callback(_remove_empty, [folder for folder in home.parents if not folder.exists()])
                 home.mkdir(parents=True, exist_ok=True)
                 cleanup.callback(_remove_empty, [home])
@@ -145,12 +146,13 @@ class Outputs:
                         f"Another job is writing to {self.paths[0]}. Wait for it, or choose another --out."
                     ) from None
                 cleanup.callback(shutil.rmtree, home, ignore_errors=True)
-                shutil.rmtree(staging := home / "files", ignore_errors=True)
+                staging = home / "files"
+                shutil.rmtree(staging, ignore_errors=True)
                 staging.mkdir()
             yield staging
 
     @contextmanager
-    def _naming_failures(self, within: Path | None = None) -> Iterator[None]:
+    def _explaining_os_errors(self, within: Path | None = None) -> Iterator[None]:
         """Turn an OSError into a message. With `within`, only one that is about a file in that folder."""
         try:
             yield
@@ -162,13 +164,13 @@ class Outputs:
             ) from error
 
 
-def _digest(path: Path) -> str:
+def _sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _same_file(path: Path, source: Path | str) -> bool:
-    """A source may also be a URL or the name of a data set, which is no local file."""
+    """Return whether `source` is this file. It may also be a URL or a data set's name, which is not."""
     try:
         return path.samefile(Path(str(source).removeprefix("file://")).expanduser())
     except (OSError, ValueError, RuntimeError):

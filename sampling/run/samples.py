@@ -41,12 +41,13 @@ SCHEMA = pa.schema(
     ]
 )
 # Most of the table's size, and no figure needs them.
-TEXTS = ("prompt", "completion", "question", "judgement")
+TEXT_COLUMNS = ("prompt", "completion", "question", "judgement")
 # The `grader` of rows that a judge marks.
 JUDGED = "brokenarxiv"
 
 
 def read_samples(file: Path, columns: Sequence[str] = SCHEMA.names) -> pa.Table:
+    """Read these columns of a samples file, verifying checksums. A column that it lacks is all null."""
     try:
         return pq.read_table(file, columns=list(columns), schema=SCHEMA, page_checksum_verification=True)
     except (OSError, pa.ArrowException) as error:
@@ -54,6 +55,7 @@ def read_samples(file: Path, columns: Sequence[str] = SCHEMA.names) -> pa.Table:
 
 
 def write_samples(file: Path, table: pa.Table) -> None:
+    """Write a samples file atomically, compressed and with checksums."""
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
     write_whole(file, sink.getvalue().to_pybytes())

@@ -1,4 +1,4 @@
-"""A user's function as a scorer."""
+"""A user's function as a scorer, in this process or in a child process that runs this module."""
 
 import inspect
 import math
@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from rewards.child import Child, ChildDiedError, serve
-from rewards.user_code import RewardError, UserFunction
+from rewards.child_process import ChildDiedError, ChildProcess, serve
+from rewards.custom.user_code import RewardError, UserFunction
 from sampling.records.errors import UsageError
 from sampling.scorers.protocol import Question, ScoreError, plain_question
 
@@ -26,27 +26,24 @@ class FunctionScorer:
         except (Exception, SystemExit) as error:
             raise UsageError(f"{function.path} failed as it was loaded: {error!r}. Mend the file.") from error
         signature = inspect.signature(self._function)
-        names = [name for name in ("prompt", "completion") if name in signature.parameters]
-        self._names = None
-        with suppress(TypeError):
-            signature.bind(**dict.fromkeys(names))
-            self._names = names if "completion" in names else None
-        try:
-            if self._names is None:
-                signature.bind("prompt", "completion")
-        except TypeError as error:
-            raise UsageError(f"{function} takes {signature}. A scorer takes (prompt, completion).") from error
+        self._keywords = [name for name in ("prompt", "completion") if name in signature.parameters]
+        if not ("completion" in self._keywords and _accepts(signature, **dict.fromkeys(self._keywords))):
+            self._keywords = []
+            if not _accepts(signature, "prompt", "completion"):
+                raise UsageError(f"{function} takes {signature}. A scorer takes (prompt, completion).")
 
     def score(self, prompts: Sequence[Question], completions: Sequence[str]) -> list[float]:
+        """Call the function for each pair, and raise `ScoreError` if it fails or gives no finite number."""
         pairs = zip(map(plain_question, prompts), completions, strict=True)
-        return [self._score(index, prompt=pair[0], completion=pair[1]) for index, pair in enumerate(pairs)]
+        return [self._score(index, prompt, completion) for index, (prompt, completion) in enumerate(pairs)]
 
-    def _score(self, index: int, **texts: str) -> float:
+    def _score(self, index: int, prompt: str, completion: str) -> float:
+        texts = {"prompt": prompt, "completion": completion}
         try:
-            if self._names:
-                value = self._function(**{name: texts[name] for name in self._names})
+            if self._keywords:
+                value = self._function(**{name: texts[name] for name in self._keywords})
             else:
-                value = self._function(*texts.values())
+                value = self._function(prompt, completion)
         except (Exception, SystemExit) as error:
             raise ScoreError(f"{self._name} raised {error!r}. Mend the function.", index) from error
         with suppress(TypeError, ValueError, OverflowError, RuntimeError):  # torch raises the last
@@ -55,16 +52,25 @@ class FunctionScorer:
         raise ScoreError(f"{self._name} returned {value!r:.80}. It must return a finite number.", index)
 
 
+def _accepts(signature: inspect.Signature, *args: object, **kwargs: object) -> bool:
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
 class SupervisedFunctionScorer:
     """A `FunctionScorer` in a process of its own, so that whatever the function starts ends with the job."""
 
     shortened = 0
 
     def __init__(self, function: UserFunction) -> None:
-        self._name, self._child = str(function), Child(__name__, supervise=True)
+        self._name, self._child = str(function), ChildProcess(__name__, supervise=True)
         self._ask(function)
 
     def score(self, prompts: Sequence[Question], completions: Sequence[str]) -> list[float]:
+        """Have the child score each pair, and raise `ScoreError` if the function fails or the child dies."""
         pairs = zip(prompts, completions, strict=True)
         return [self._ask(pair, index) for index, pair in enumerate(pairs)]
 
@@ -79,7 +85,7 @@ class SupervisedFunctionScorer:
 
 
 def main() -> None:
-    """The first request is the function, and each later one a prompt and a completion."""
+    """Serve the parent, whose first request is the function, and each later one a prompt and completion."""
     scorer = None
 
     def answer(request: Any) -> object:

@@ -1,4 +1,4 @@
-"""What every scorer offers."""
+"""What every scorer does, whether it is a model or a user's function."""
 
 from collections.abc import Sequence
 from typing import Literal, Protocol
@@ -6,18 +6,19 @@ from typing import Literal, Protocol
 from sampling.records.errors import UsageError
 from sampling.records.problem import Message
 
+# A prompt as text, or as a chat.
 Question = str | Sequence[Message]
+# How a process reward model's probabilities for the steps become one score.
 Aggregation = Literal["min", "product", "last"]
-STEP_MARK = "<extra_0>"
 
 
 class Scorer(Protocol):
-    """Higher is better. `shortened` counts the texts so far that were longer than the scorer's context."""
+    """Gives each completion a number, of which higher is better."""
 
-    shortened: int
+    shortened: int  # how many texts so far were longer than the scorer's context
 
     def score(self, prompts: Sequence[Question], completions: Sequence[str]) -> list[float]:
-        """A finite score for each completion of the prompt beside it, or a `ScoreError`."""
+        """Return a finite score for each completion of the prompt beside it, or raise `ScoreError`."""
 
 
 class ScoreError(UsageError):
@@ -29,7 +30,7 @@ class ScoreError(UsageError):
 
 
 def plain_question(prompt: Question) -> str:
-    """A chat's turns as paragraphs, without the system's, for scorers that know nothing of chats."""
+    """Return a chat's turns as paragraphs, without the system's, for scorers that know nothing of chats."""
     if isinstance(prompt, str):
         return prompt
     return "\n\n".join(message.content for message in prompt if message.role != "system")

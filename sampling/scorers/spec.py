@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-from rewards.user_code import RewardError, UserFunction
+from rewards.custom.user_code import RewardError, UserFunction
 from sampling.records.errors import UsageError
 from sampling.scorers.function import SupervisedFunctionScorer
 from sampling.scorers.protocol import Aggregation, Scorer
@@ -20,7 +20,7 @@ _FUNCTION = re.compile(r".*\.py(:[^/]*)?")
 
 @dataclass(frozen=True)
 class ScorerSpec:
-    """A reward model, the log-probabilities of a model or of the engine, or a function with its source."""
+    """Names a scorer: a reward model, a model's or the engine's log-probabilities, or a function's source."""
 
     model: str | None = None
     logprob: bool = False
@@ -32,7 +32,7 @@ class ScorerSpec:
     def parse(
         cls, text: str, aggregation: Aggregation = "min", model_args: Mapping[str, Any] | None = None
     ) -> "ScorerSpec":
-        """From a model's hub name or folder, `logprob`, `logprob:MODEL` or `file.py:function`."""
+        """Read a model's hub name or folder, `logprob`, `logprob:MODEL` or `file.py:function`."""
         if aggregation not in get_args(Aggregation):
             raise UsageError(f"There is no aggregation {aggregation!r}. Choose from min, product, last.")
         if text == "logprob":
@@ -59,9 +59,9 @@ class ScorerSpec:
         if self.function is not None:
             SupervisedFunctionScorer(self.function)
         elif self.model is not None:
-            from sampling.scorers.checks import checked_kind
+            from sampling.scorers.models import check_model_scorer
 
-            checked_kind(self._source(self.model), self.logprob)
+            check_model_scorer(self._source(self.model), self.logprob)
 
     def start(
         self,
@@ -75,16 +75,9 @@ class ScorerSpec:
             raise UsageError(
                 "Samples do not keep their log-probabilities. Name a model: --scorer logprob:MODEL."
             )
-        import torch
+        from sampling.scorers.models import load_model_scorer
 
-        from sampling.scorers import checks, logprob, process, sequence
-
-        source = locate(self._source(self.model))
-        place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        kind = checks.checked_kind(source, self.logprob)
-        if kind == "process":
-            return process.ProcessScorer(source, place, self.aggregation)
-        return (logprob.LogprobScorer if kind == "logprob" else sequence.SequenceScorer)(source, place)
+        return load_model_scorer(locate(self._source(self.model)), device, self.logprob, self.aggregation)
 
     def _source(self, model: str) -> "ModelSource":
         from sampling.models import ModelSource

@@ -1,11 +1,12 @@
 import json
+import re
 
 import pytest
 import torch
 
 from sampling.checkpoints.checks import check_models
-from sampling.checkpoints.finding import open_sources
-from sampling.checkpoints.weights import read_weights
+from sampling.checkpoints.find import open_sources
+from sampling.checkpoints.load import read_weights
 from sampling.records.errors import UsageError
 
 
@@ -26,6 +27,11 @@ def refusal(*sources, base=None):
     with pytest.raises(UsageError) as caught:
         check_models(opened(*sources, base=base).checkpoints, {})
     return str(caught.value)
+
+
+def assert_names(message, *parts):
+    """Assert that one line of the message has these files, keys or figures, in order, whatever its prose."""
+    assert re.search(".*".join(re.escape(str(part)) for part in parts), message), message
 
 
 def edit_json(file, **changes):

@@ -7,7 +7,7 @@ from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassificati
 
 from sampling.checkpoints.checks import check_models
 from tests.foreign_checkpoints import save_adapter
-from tests.sampling.checkpoints.helpers import cut_short, edit_json, newest, opened, refusal
+from tests.sampling.checkpoints.helpers import assert_names, cut_short, edit_json, newest, opened, refusal
 from tests.tiny import save_tiny_model, tiny_model, tiny_tokenizer
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"
@@ -48,7 +48,7 @@ def test_a_missing_shard_or_index_is_named(tmp_path, pattern):
     tiny_model().save_pretrained(tmp_path, max_shard_size="100kB")
     (file,) = tmp_path.glob(pattern)
     file.unlink()
-    assert f"half-written: {file.name} is missing" in refusal(tmp_path)
+    assert_names(refusal(tmp_path), file.name, "missing")
 
 
 def test_every_broken_checkpoint_is_named_at_once(lora):
@@ -56,8 +56,8 @@ def test_every_broken_checkpoint_is_named_at_once(lora):
     (lora / "checkpoint-2/adapter_config.json").unlink()
     edit_json(lora / "checkpoint-3/adapter_config.json", lora_alpha=0)
     message = refusal(lora)
-    assert "checkpoint-1 is half-written: adapter_model.safetensors is cut short" in message
-    assert "checkpoint-2 is half-written: adapter_config.json is missing" in message
+    assert_names(message, "checkpoint-1", "adapter_model.safetensors", "cut short")
+    assert_names(message, "checkpoint-2", "adapter_config.json", "missing")
     assert "lora_alpha=0" in message
 
 
@@ -69,17 +69,16 @@ def test_a_step_without_a_tokenizer_borrows_the_bases(trl, model_folder):
 def test_an_adapter_that_was_saved_ungathered_is_named(lora):
     file = lora / "checkpoint-3/adapter_model.safetensors"
     save_file({name: torch.empty(0) for name in load_file(file)}, file)
-    assert "checkpoint-3 has empty tensors" in refusal(lora)
+    assert_names(refusal(lora), "checkpoint-3", "empty")
 
 
 def test_an_adapter_for_another_base_of_the_same_shape_is_named(lora, model_folder, tmp_path):
     other = save_tiny_model(tmp_path / "other", seed=9)
     stranger = save_adapter(tmp_path / "stranger", other)
-    said = f"is an adapter for another base model: {other}, not {model_folder}"
-    assert f"{stranger} {said}" in refusal(lora, stranger)
-    assert f"{stranger} {said}" in refusal(stranger, base=model_folder)
+    assert_names(refusal(lora, stranger), stranger, other, model_folder)
+    assert_names(refusal(stranger, base=model_folder), stranger, other, model_folder)
     shutil.copytree(stranger, lora / "checkpoint-1", dirs_exist_ok=True)
-    assert f"checkpoint-1 {said}" in refusal(lora)
+    assert_names(refusal(lora), "checkpoint-1", other, model_folder)
     check_models(opened(lora).checkpoints[1:], {})
 
 
@@ -95,32 +94,31 @@ def test_a_copy_of_the_base_is_the_same_base(lora, model_folder, tmp_path):
 def test_a_hub_base_is_matched_by_name(lora, model_folder, tmp_path):
     step = lora / "checkpoint-1"
     edit_json(step / "adapter_config.json", base_model_name_or_path="owner/Tiny")
-    assert "another base model: owner/Tiny" in refusal(step, base=model_folder)
+    assert_names(refusal(step, base=model_folder), step, "owner/Tiny", model_folder)
     check_models([newest(step, base=shutil.copytree(model_folder, tmp_path / "tiny"))], {})
 
 
 @pytest.mark.parametrize(
     ("changes", "said"),
     [
-        ({"hidden_size": 32}, "for a width of 64, and the model's is 32"),
-        ({"num_hidden_layers": 1}, "which the model lacks"),
-        ({"num_hidden_layers": 3}, "nothing for model.layers.2"),
+        ({"hidden_size": 32}, ("q_proj", "width", 64, 32)),
+        ({"num_hidden_layers": 1}, ("model.layers.1", "lacks")),
+        ({"num_hidden_layers": 3}, ("model.layers.2",)),
     ],
 )
 def test_an_adapter_whose_base_has_gone_is_matched_by_shape(tmp_path, model_folder, changes, said):
     adapter = tmp_path / "adapter"
     save_adapter(adapter, model_folder, target_modules=["q_proj"])
     edit_json(adapter / "adapter_config.json", base_model_name_or_path="/gone/model")
-    assert "/gone/model, which cannot be found. Give that model with --base" in refusal(adapter)
+    assert_names(refusal(adapter), "/gone/model", "--base")
     message = refusal(adapter, base=save_tiny_model(tmp_path / "other", **changes))
-    assert "adapter for another base model" in message
-    assert said in message
+    assert_names(message, adapter, tmp_path / "other", *said)
 
 
 @pytest.mark.parametrize("settings", [{"target_modules": ["lm_head"]}, {"modules_to_save": ["embed_tokens"]}])
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_an_adapter_that_unties_the_head_is_refused(tmp_path, model_folder, settings):
-    assert "ties the head to the embeddings" in refusal(save_adapter(tmp_path, model_folder, **settings))
+    assert "tie_word_embeddings=False" in refusal(save_adapter(tmp_path, model_folder, **settings))
 
 
 @pytest.mark.parametrize(

@@ -20,9 +20,8 @@ import pytest
 import tenacity
 
 from sampling.engines import endpoint
-from sampling.engines.endpoint import Endpoint
-from sampling.engines.failures import NoReply, Refused, TooLong
-from sampling.engines.retrying import retry_after
+from sampling.engines.endpoint import Endpoint, retry_after
+from sampling.engines.errors import NoReply, Refused, TooLong
 from sampling.records.errors import UsageError
 from sampling.records.problem import Message
 from sampling.types import SamplingParams
@@ -50,21 +49,21 @@ def connect(url, key=KEY, model="big", **limits):
     return Endpoint(url, model, key, **{"timeout": 60, "retries": 2, "at_once": 4} | limits)
 
 
-def ask(own, sampling=SAMPLING, chat=CHAT, seed=0):
-    return asyncio.run(own.reply(chat, sampling, seed))
+def ask(client, sampling=SAMPLING, chat=CHAT, seed=0):
+    return asyncio.run(client.reply(chat, sampling, seed))
 
 
-def ask_many(own, count, sampling=SAMPLING):
+def ask_many(client, count, sampling=SAMPLING):
     async def together():
-        asked = (own.reply(CHAT, sampling, seed) for seed in range(count))
+        asked = (client.reply(CHAT, sampling, seed) for seed in range(count))
         return await asyncio.gather(*asked, return_exceptions=True)
 
     return asyncio.run(together())
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as own:
-        return own.getsockname()[1]
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 @pytest.mark.parametrize(
@@ -74,7 +73,7 @@ def free_port():
         ({"retry-after-ms": "1500", "retry-after": "2"}, 1.5),
         ({"retry-after": formatdate(1090, usegmt=True), "date": formatdate(1000, usegmt=True)}, 90),
         ({"retry-after": formatdate(1090, usegmt=True)}, 0),
-        *(({"retry-after": own}, 0) for own in ("soon", "nan", "-3", "")),
+        *(({"retry-after": text}, 0) for text in ("soon", "nan", "-3", "")),
     ],
 )
 def test_retry_after_is_seconds_or_a_date_by_the_servers_clock(headers, seconds):
@@ -137,7 +136,7 @@ def test_waits_grow_until_the_retries_are_used_up(waits):
     with stand_in(in_turn(fails(503, "busy"))) as server, pytest.raises(NoReply, match="503: busy"):
         ask(connect(server.url, retries=4))
     assert len(server.requests) == 5
-    assert all(0.5 * 2**n <= own <= 0.5 * 2**n + 0.5 for n, own in zip(range(4), waits, strict=True))
+    assert all(0.5 * 2**n <= wait <= 0.5 * 2**n + 0.5 for n, wait in zip(range(4), waits, strict=True))
 
 
 def test_a_server_that_never_answers_is_given_up_on(waits):
@@ -166,10 +165,10 @@ def test_a_server_that_never_answers_is_given_up_on(waits):
 )
 def test_a_malformed_reply_is_asked_for_again(waits, malformed):
     with stand_in(in_turn(malformed, says("yes"), malformed)) as server:
-        own = connect(server.url, retries=1)
-        assert ask(own).text == "yes"
+        client = connect(server.url, retries=1)
+        assert ask(client).text == "yes"
         with pytest.raises(NoReply):
-            ask(own)
+            ask(client)
 
 
 @pytest.mark.parametrize(
@@ -189,13 +188,13 @@ def test_a_refusal_is_not_asked_for_again(answer, error):
 
 def test_reasoning_is_kept_apart_even_when_it_takes_all_the_tokens():
     with stand_in(in_turn(says("b\ud83d", reasoning="a"), says(None, "length"))) as server:
-        whole, cut = ask(own := connect(server.url)), ask(own)
+        whole, cut = ask(client := connect(server.url)), ask(client)
     assert (whole.text, len(whole.token_ids)) == ("<think>\na\n</think>\n\nb?", 3)
     assert (cut.text, cut.truncated) == ("", True)
 
 
 def test_a_reply_in_parts_is_its_text():
-    parts = [{"type": "thinking", "thinking": "a"}, *({"type": "text", "text": own} for own in "bc")]
+    parts = [{"type": "thinking", "thinking": "a"}, *({"type": "text", "text": text} for text in "bc")]
     with stand_in(in_turn(says(parts))) as server:
         assert ask(connect(server.url)).text == "bc"
 
@@ -265,7 +264,7 @@ def test_a_server_that_refuses_patterns_is_asked_without_and_warned_of_once(capl
     with stand_in(lambda asked: fails(400, words) if "structured_outputs" in asked else says("7")) as server:
         replies = ask_many(connect(server.url, at_once=1), 3, replace(SAMPLING, pattern=r"\d"))
     assert server.requests[0]["structured_outputs"] == {"regex": r"\d"}
-    assert ([own.text for own in replies], len(server.requests)) == (["7"] * 3, requests)
+    assert ([reply.text for reply in replies], len(server.requests)) == (["7"] * 3, requests)
     assert caplog.text.count("refuses the field") == 1
 
 
@@ -279,7 +278,7 @@ def test_a_server_that_refuses_patterns_is_asked_without_and_warned_of_once(capl
 )
 def test_a_field_that_the_server_names_is_done_without(field, sent):
     with stand_in(lambda asked: fails(422, f"No `{field}`") if field in asked else says("7")) as server:
-        assert [own.text for own in ask_many(connect(server.url, at_once=1), 2)] == ["7", "7"]
+        assert [reply.text for reply in ask_many(connect(server.url, at_once=1), 2)] == ["7", "7"]
     same = {"model": "big", "messages": [{"role": "user", "content": "hi"}], "temperature": 0.5}
     assert server.requests[2:] == [same | sent]
 
@@ -346,15 +345,15 @@ def vllm_server(tmp_path):
 
 @pytest.mark.slow
 def test_vllms_server_takes_our_requests_and_its_faults_are_told_apart(vllm_server, caplog):
-    own = connect(vllm_server, timeout=300)
-    first, again, other = (ask(own, replace(SAMPLING, temperature=1), seed=seed) for seed in (1, 1, 2))
+    client = connect(vllm_server, timeout=300)
+    first, again, other = (ask(client, replace(SAMPLING, temperature=1), seed=seed) for seed in (1, 1, 2))
     assert first.text == again.text != other.text
     assert (len(first.token_ids), first.truncated) == (8, True)
-    held = ask(own, SamplingParams(1, 30, pattern="<points>[012]</points>"))
+    held = ask(client, SamplingParams(1, 30, pattern="<points>[012]</points>"))
     assert re.fullmatch("<points>[012]</points>", held.text)
     assert not held.truncated
     with pytest.raises(TooLong, match="400"):
-        ask(own, replace(SAMPLING, pattern="a"), [Message("user", "a" * 200)])
+        ask(client, replace(SAMPLING, pattern="a"), [Message("user", "a" * 200)])
     assert "refuses the field" not in caplog.text
     with pytest.raises(UsageError, match="401"):
         ask(connect(vllm_server, key="wrong"))

@@ -7,7 +7,7 @@ from scipy.stats import chisquare
 
 from sampling.engines import transformers_engine
 from sampling.engines.choice import EngineSpec, vllm_device
-from sampling.engines.protocol import generate
+from sampling.engines.protocol import complete, generate
 from sampling.models import ModelSource
 from sampling.types import GenerationRequest, SamplingParams
 from tests.processes import children
@@ -17,7 +17,7 @@ from tests.tiny import BOS, END_OF_TURN, EOS, TOKENS, plain_scores, save_tiny_mo
 ROPE = {"rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 1e4}}
 # Longer than a vLLM block, so that its prefix cache is used.
 OPENING = [BOS, *range(8, 48)]
-PROMPTS = [np.array(OPENING + own, np.int32) for own in ([9], [10, 11, 12, 13], [9, 20], [9])]
+PROMPTS = [np.array(OPENING + ending, np.int32) for ending in ([9], [10, 11, 12, 13], [9, 20], [9])]
 SEEDS = [100, 200, 300, 400]
 
 started = []
@@ -32,8 +32,8 @@ def call(function, *arguments):
 
 
 def all_samples(engine, *arguments):
-    finished = {place: own for some in generate(engine, *arguments) for place, own in some.items()}
-    return [finished[place] for place in sorted(finished)]
+    finished = {index: samples for some in generate(engine, *arguments) for index, samples in some.items()}
+    return [finished[index] for index in sorted(finished)]
 
 
 def load(engine, weights):
@@ -43,8 +43,8 @@ def load(engine, weights):
 class Driven:
     """`apply(function, …)` calls `function(engine, …)` in whichever process the engine is."""
 
-    def __init__(self, apply):
-        self.apply = apply
+    def __init__(self, apply, renormalises=False):
+        self.apply, self.renormalises = apply, renormalises
         self.generate = lambda *arguments: apply(all_samples, *arguments)
         self.load_weights = lambda weights: apply(load, list(weights))
 
@@ -53,14 +53,14 @@ class Driven:
 def running_engine(request, model_folder):
     spec = EngineSpec(request.param, ModelSource(model_folder, ROPE), "cpu", max_tokens=128)
     if request.param == "transformers":
-        own = spec.start()
-        yield Driven(lambda function, *arguments: function(own, *arguments))
+        local = spec.start()
+        yield Driven(lambda function, *arguments: function(local, *arguments))
         return
     if vllm_device() != "cpu":
         pytest.skip("needs vLLM's CPU build, which `make test` installs on x86-64 Linux")
     with children(1) as run:
         run(start, spec)
-        yield Driven(lambda *arguments: run(call, *arguments)[0])
+        yield Driven(lambda *arguments: run(call, *arguments)[0], renormalises=True)
 
 
 @pytest.fixture
@@ -105,15 +105,15 @@ def test_more_prompt_tokens_than_one_pass_can_hold_are_all_answered(engine):
 
 
 def test_a_seed_repeats_its_samples_and_no_two_samples_are_alike(engine):
-    drawn = tokens(engine.generate(PROMPTS, SEEDS, SamplingParams(4, 10)))
-    assert drawn == tokens(engine.generate(PROMPTS, SEEDS, SamplingParams(4, 10)))
-    assert drawn[1:2] == tokens(engine.generate(PROMPTS[1:2], SEEDS[1:2], SamplingParams(4, 10)))
-    long = [tuple(sample) for samples in drawn for sample in samples if len(sample) > 3]
+    sampled = tokens(engine.generate(PROMPTS, SEEDS, SamplingParams(4, 10)))
+    assert sampled == tokens(engine.generate(PROMPTS, SEEDS, SamplingParams(4, 10)))
+    assert sampled[1:2] == tokens(engine.generate(PROMPTS[1:2], SEEDS[1:2], SamplingParams(4, 10)))
+    long = [tuple(sample) for samples in sampled for sample in samples if len(sample) > 3]
     assert len(set(long)) == len(long) > 8
 
 
 def test_every_stop_token_stops_and_stays_in_the_ids_but_not_in_the_text(engine):
-    completions = [c for own in engine.generate(PROMPTS, SEEDS, SamplingParams(16, 20, 2.0)) for c in own]
+    completions = [c for group in engine.generate(PROMPTS, SEEDS, SamplingParams(16, 20, 2.0)) for c in group]
     assert {int(c.token_ids[-1]) for c in completions if not c.truncated} == {EOS, END_OF_TURN}
     assert {len(c.token_ids) for c in completions if c.truncated} == {20}
     assert any(max(c.token_ids) >= len(TOKENS) for c in completions)
@@ -138,7 +138,7 @@ def test_a_stop_text_ends_a_completion_with_the_token_that_completes_it(engine):
 
 def test_at_full_length_neither_a_stop_token_nor_a_stop_text_ends_a_completion(engine):
     results = engine.generate(PROMPTS, SEEDS, SamplingParams(8, 20, 2.0, stop=("a",), full_length=True))
-    completions = [completion for own in results for completion in own]
+    completions = [completion for group in results for completion in group]
     assert {(len(c.token_ids), c.truncated) for c in completions} == {(20, True)}
     assert {EOS, END_OF_TURN, TOKENS.index("a")} <= {token for c in completions for token in c.token_ids[:-1]}
     assert_scored_by(tiny_model(**ROPE), results, 2.0)
@@ -155,8 +155,26 @@ def test_samples_follow_the_nucleus_of_the_distribution(engine, top_p):
     assert chisquare(counts[:size], 1500 * ranked[:size] / ranked[:size].sum()).pvalue > 0.001
 
 
+def test_each_request_of_a_batch_has_its_own_top_p_as_others_finish(engine):
+    """The nucleus is taken after the temperature. Only vLLM renormalises its log-probabilities over it."""
+    settings = [SamplingParams(1, 2 + 3 * n, 1.5, top_p) for n, top_p in enumerate((0.3, 1.0, 0.9, 0.6))]
+    requests = [GenerationRequest(n, PROMPTS[n], SEEDS[n], 0, settings[n]) for n in range(4)]
+    model = tiny_model(**ROPE)
+    for request, completion in zip(requests, engine.apply(complete, requests), strict=True):
+        sequence = torch.tensor([*request.prompt, *completion.token_ids[:-1]]).long()
+        logits = model(sequence[None]).logits[0, len(request.prompt) - 1 :].detach().double()
+        probabilities = (logits / 1.5).softmax(-1)
+        ranked, order = probabilities.sort(descending=True)
+        kept = ranked * (ranked.cumsum(-1) - ranked < request.sampling.top_p)
+        nucleus = torch.zeros_like(kept).scatter(-1, order, kept)
+        chosen = nucleus[range(len(logits)), completion.token_ids.tolist()]
+        assert (chosen > 0).all()
+        expected = chosen / nucleus.sum(-1) if engine.renormalises else chosen
+        np.testing.assert_allclose(completion.logprobs, expected.log(), atol=5e-5)
+
+
 def come_and_go(engine):
-    """Draws 0 and 1 start together. Then 0 is cancelled, and 2 joins with other settings."""
+    """Requests 0 and 1 start together. Then 0 is cancelled, and 2 joins with other settings."""
     engine.add(
         [
             GenerationRequest(id_, PROMPTS[0], 100, sample, SamplingParams(4, 10))
@@ -172,33 +190,33 @@ def come_and_go(engine):
     return finished, begun
 
 
-def test_a_draw_is_the_same_whoever_joins_or_leaves_and_a_cancelled_one_never_finishes(engine):
+def test_a_request_is_the_same_whoever_joins_or_leaves_and_a_cancelled_one_never_finishes(engine):
     [whole] = engine.generate(PROMPTS[:1], [100], SamplingParams(4, 10))
     [[late]] = engine.generate(PROMPTS[1:2], [200], SamplingParams(1, 12, 0.5))
     finished, begun = engine.apply(come_and_go)
-    assert {id_: own.text for id_, own in finished.items()} == {1: whole[3].text, 2: late.text}
+    assert {id_: done.text for id_, done in finished.items()} == {1: whole[3].text, 2: late.text}
     assert 0 < len(begun) < len(whole[3].text)
     assert whole[3].text.startswith(begun)
     engine.load_weights(tiny_model().state_dict().items())  # which vLLM refuses while anything runs
 
 
-def given_beside_sampled(engine, endings):
-    draws = [
-        GenerationRequest(n, PROMPTS[n % 2], 0, 0, SamplingParams(1, 1, 0), forced_tokens=own)
-        for n, own in enumerate(endings)
+def forced_beside_sampled(engine, endings):
+    requests = [
+        GenerationRequest(n, PROMPTS[n % 2], 0, 0, SamplingParams(1, 1, 0), forced_tokens=ending)
+        for n, ending in enumerate(endings)
     ]
-    engine.add([*draws, GenerationRequest(len(draws), PROMPTS[0], 100, 0, SamplingParams(1, 6))])
+    engine.add([*requests, GenerationRequest(len(requests), PROMPTS[0], 100, 0, SamplingParams(1, 6))])
     engine.cancel([0])
     finished = {}
-    while len(finished) < len(draws):
+    while len(finished) < len(requests):
         finished |= engine.step()
     return finished
 
 
-def test_given_tokens_get_the_models_own_logprobs_beside_draws_that_are_sampled(engine):
-    endings = [np.array(own, np.int32) for own in ([9], [9], [10], [11], [12], [EOS, 9, 30, 31], [13, 14])]
+def test_forced_tokens_get_the_models_own_logprobs_beside_requests_that_are_sampled(engine):
+    endings = [np.array(ids, np.int32) for ids in ([9], [9], [10], [11], [12], [EOS, 9, 30, 31], [13, 14])]
     engine.generate(PROMPTS, SEEDS, SamplingParams(1, 1))  # so that their prompts are in any cache
-    finished = engine.apply(given_beside_sampled, endings)
+    finished = engine.apply(forced_beside_sampled, endings)
     assert sorted(finished) == list(range(1, 8))
     for n in range(1, 7):
         expected = plain_scores(tiny_model(**ROPE), PROMPTS[n % 2], endings[n])[0]
@@ -238,15 +256,18 @@ def test_the_transformers_engine_computes_no_prefix_twice_and_nothing_after_a_st
     engine.model.model.embed_tokens.register_forward_hook(
         lambda module, inputs, output: computed.append(inputs[0].numel())
     )
-    prompts = [np.array([*OPENING, own, own], np.int32) for own in (9, 10, 11)]
+    prompts = [np.array([*OPENING, token, token], np.int32) for token in (9, 10, 11)]
     results = all_samples(engine, prompts, SEEDS[:3], SamplingParams(32, 12))
     assert not all(completion.truncated for completion in results[0])
-    sequences = [[*prompt, *c.token_ids] for prompt, own in zip(prompts, results, strict=True) for c in own]
-    assert sum(computed) == len({tuple(own[:length]) for own in sequences for length in range(1, len(own))})
+    sequences = [
+        [*prompt, *c.token_ids] for prompt, group in zip(prompts, results, strict=True) for c in group
+    ]
+    assert sum(computed) == len({tuple(ids[:length]) for ids in sequences for length in range(1, len(ids))})
 
 
-def test_a_resting_transformers_engine_holds_no_weights_until_it_gets_new_ones(model_folder):
-    engine = transformers_engine.TransformersEngine(ModelSource(model_folder), torch.device("cpu"), True)
+def test_a_sleeping_transformers_engine_holds_no_weights_until_it_gets_new_ones(model_folder):
+    spec = EngineSpec("transformers", ModelSource(model_folder), "cpu", 128, enable_sleep_mode=True)
+    engine = transformers_engine.TransformersEngine(spec)
     engine.sleep()
     engine.sleep()
     assert engine.model.num_parameters() == 0
@@ -254,7 +275,7 @@ def test_a_resting_transformers_engine_holds_no_weights_until_it_gets_new_ones(m
     assert_scored_by(tiny_model(seed=1), all_samples(engine, PROMPTS, SEEDS, SamplingParams(2, 4)))
 
 
-def test_the_transformers_engine_draws_the_same_however_it_batches(model_folder, monkeypatch):
+def test_the_transformers_engine_samples_the_same_however_it_batches(model_folder, monkeypatch):
     engine = EngineSpec("transformers", ModelSource(model_folder), "cpu", 128).start()
     together = tokens(all_samples(engine, PROMPTS, SEEDS, SamplingParams(4, 10)))
     monkeypatch.setattr(transformers_engine, "BATCH_TOKENS", 1)

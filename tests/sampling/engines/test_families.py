@@ -27,12 +27,14 @@ SENTENCE = "Let x ∈ ℝ and n ≥ 2."
 
 
 def gap(engine, model, adapter=None):
-    draws = [
+    requests = [
         GenerationRequest(n, PROMPT, 1, n, SamplingParams(2, 12, full_length=True), adapter) for n in range(2)
     ]
     return max(
-        np.abs(plain_scores(model, PROMPT, drawn.token_ids)[0].detach().numpy() - drawn.logprobs).max()
-        for drawn in complete(engine, draws)
+        np.abs(
+            plain_scores(model, PROMPT, completion.token_ids)[0].detach().numpy() - completion.logprobs
+        ).max()
+        for completion in complete(engine, requests)
     )
 
 

@@ -7,9 +7,8 @@ from contextlib import suppress
 
 import psutil
 import pytest
-import torch
 
-from sampling.engines.choice import vllm_device
+from sampling.engines.choice import EngineSpec, vllm_device
 from sampling.models import ModelSource
 from sampling.types import SamplingParams
 from tests.sampling.engines.test_engines import PROMPTS, SEEDS, all_samples, assert_scored_by, tokens
@@ -34,7 +33,9 @@ def start(folder, widths):
     buckets.BUCKET_BYTES["cpu"] = 40_000
     small = {"kv_cache_memory_bytes": 64 << 20}
     for width in widths:
-        engines[width] = VllmEngine(ModelSource(folder), torch.device("cpu"), 128, (), small, width, True)
+        engines[width] = VllmEngine(
+            EngineSpec("vllm", ModelSource(folder), "cpu", 128, small, (), width, True)
+        )
 
 
 def sample(width, seed=None):
@@ -78,23 +79,23 @@ def test_weights_that_break_off_leave_nothing_in_the_next(run, width):
     assert_scored_by(tiny_model(seed=3), run(sample, width, 3), SAMPLING.temperature)
 
 
-def rest(width):
+def sleep_twice(width):
     engines[width].sleep()
     engines[width].sleep()
-    with pytest.raises(RuntimeError, match="resting"):
+    with pytest.raises(RuntimeError, match="asleep"):
         sample(width)
     return engines[width]._llm.llm_engine.is_sleeping()
 
 
 @pytest.mark.parametrize("width", [1, 2])
-def test_a_resting_engine_samples_again_once_it_has_weights(run, width):
+def test_a_sleeping_engine_samples_again_once_it_has_weights(run, width):
     """On a CPU vLLM frees nothing, but it stops its scheduler until both of its parts are awake."""
-    assert run(rest, width)
+    assert run(sleep_twice, width)
     assert_scored_by(tiny_model(seed=5), run(sample, width, 5), SAMPLING.temperature)
 
 
 def workers_of(engine):
-    return [own for own in engine.children() if "Worker" in " ".join(own.cmdline())]
+    return [process for process in engine.children() if "Worker" in " ".join(process.cmdline())]
 
 
 def test_a_dead_worker_is_a_failure_that_a_new_engine_mends(run, model_folder):
@@ -112,4 +113,6 @@ def test_the_workers_end_when_their_engine_is_killed(run):
     assert len(workers) == 2
     engine.kill()
     psutil.wait_procs(workers, timeout=60)
-    assert not [own for own in workers if own.is_running() and own.status() != psutil.STATUS_ZOMBIE]
+    assert not [
+        process for process in workers if process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    ]

@@ -10,13 +10,12 @@ from pathlib import Path
 import pytest
 
 from sampling.records.errors import UsageError
-from sampling.run.directory import OUR_NAMES, RunDirectory
-from sampling.run.looks import GuardCheck, GuardLog
+from sampling.run.directory import RUN_ENTRIES, RunDirectory
+from sampling.run.guard_log import GuardCheck, GuardLog
 from sampling.run.manifest import check_files, file_names, read_manifest
-from sampling.run.remote import lease
-from sampling.run.remote.copy import working_copy
 from sampling.run.remote.folder import RemoteFolder
 from sampling.run.remote.mirror import Mirror
+from sampling.run.remote.working_copy import working_copy
 from tests.saving import save
 
 
@@ -29,7 +28,7 @@ def url(request):
 @pytest.fixture(autouse=True)
 def quick_beats_and_own_temporary_folder(monkeypatch, tmp_path_factory):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path_factory.mktemp("node")))
-    monkeypatch.setattr(lease, "BEAT_SECONDS", 0.2)
+    monkeypatch.setattr("sampling.run.remote.working_copy.HEARTBEAT_SECONDS", 0.2)
 
 
 def train(run, steps, attempt="a"):
@@ -88,10 +87,10 @@ def test_wherever_an_upload_is_cut_off_the_run_can_go_on(tmp_path, monkeypatch):
             if next(changes) >= cut:
                 raise UsageError("killed")
 
-        remote.permit, ended = permit, False
+        remote.before_change, ended = permit, False
         (folder := tmp_path / str(cut) / "run").mkdir(parents=True)
         with suppress(UsageError):
-            story(RunDirectory(folder), Mirror(remote, folder, OUR_NAMES, folder.with_name("outbox")).push)
+            story(RunDirectory(folder), Mirror(remote, folder, RUN_ENTRIES, folder.with_name("outbox")).push)
             ended = True
         with working_copy(remote.url) as copy:
             RunDirectory(copy.path).update_info()
@@ -101,13 +100,13 @@ def test_wherever_an_upload_is_cut_off_the_run_can_go_on(tmp_path, monkeypatch):
         lines = [f"{line['attempt']}{line['step']}" for line in run.metrics()]
         assert lines == [f"{'b' if rolled_back and n > 2 else 'a'}{n}" for n in range(1, step + 1)]
         assert not step or (run.folder("state", step) / "weights").read_text() == lines[-1]
-        assert [own.read_text() for own in run.sample_files()] == lines[1::2]
-        assert [own.digest for own in run.checkpoints()] in (lines[1::2], ["a2", "b6"])
+        assert [file.read_text() for file in run.sample_files()] == lines[1::2]
+        assert [checkpoint.digest for checkpoint in run.checkpoints()] in (lines[1::2], ["a2", "b6"])
         for saved in run.path.rglob("step-*"):
             check_files(saved, read_manifest(saved)["files"], saved)
         if rolled_back:
             abandoned = RunDirectory(run.path / "rolled-back/1")
-            assert [own.digest for own in abandoned.checkpoints()] == ["a4", "a6"]
+            assert [checkpoint.digest for checkpoint in abandoned.checkpoints()] == ["a4", "a6"]
             assert len(abandoned.metrics()) == 5
         if ended:
             break

@@ -4,12 +4,12 @@ from pathlib import Path
 import pytest
 
 from sampling.run.directory import RunDirectory
-from sampling.run.looks import GuardCheck, GuardLog
+from sampling.run.guard_log import GuardCheck, GuardLog
 from tests.saving import save
 
 
 def regressed_run(folder):
-    """Checkpoints at steps 2, 4 and 6, a look that passed at 3, and one at 7 that calls for a rollback."""
+    """Checkpoints at steps 2, 4 and 6, a check that passed at 3, and one at 7 that calls for a rollback."""
     run = RunDirectory(folder)
     run.update_info()
     for step in range(1, 8):
@@ -24,8 +24,8 @@ def regressed_run(folder):
 
 
 def contents(run):
-    files = (own for own in run.path.rglob("[!.]*") if own.is_file() and own.name != "weights")
-    return {str(own.relative_to(run.path)): own.read_bytes() for own in files}
+    files = (file for file in run.path.rglob("[!.]*") if file.is_file() and file.name != "weights")
+    return {str(file.relative_to(run.path)): file.read_bytes() for file in files}
 
 
 def test_a_rollback_moves_what_it_abandons_out_of_the_pool(tmp_path):
@@ -63,9 +63,9 @@ def test_a_rollback_that_is_killed_at_any_point_can_be_resumed(tmp_path, moves):
     assert contents(killed) == contents(whole)
 
 
-def test_a_look_after_the_last_checkpoint_is_taken_again(tmp_path):
+def test_a_check_after_the_last_checkpoint_is_taken_again(tmp_path):
     run = regressed_run(tmp_path)
     GuardLog(run).rewind()
     GuardLog(run).add(GuardCheck(3, 1, "stop", 2, 0.01, {}))
     GuardLog(run).rewind()
-    assert [(look.step, look.attempt) for look in GuardLog(run).looks()] == [(3, 0), (7, 0)]
+    assert [(check.step, check.attempt) for check in GuardLog(run).looks()] == [(3, 0), (7, 0)]

@@ -1,8 +1,8 @@
 import pytest
 
 from sampling.records.errors import UsageError
+from sampling.run.caches import SampleCache, sample_key
 from sampling.run.directory import RunDirectory
-from sampling.run.draws import SampleCache, draw_key
 
 ROW = {
     **{"run": "a", "digest": "d1", "step": 1, "benchmark": "b", "settings": "greedy", "sampling_seed": 0},
@@ -10,8 +10,8 @@ ROW = {
 }
 
 
-def completion(kept, row):
-    return kept.find(row).get(draw_key(row), {}).get("completion")
+def completion(cache, row):
+    return cache.find(row).get(sample_key(row), {}).get("completion")
 
 
 @pytest.mark.parametrize(
@@ -25,22 +25,22 @@ def completion(kept, row):
         {"sample": 1},
     ],
 )
-def test_a_draw_is_reused_only_where_nothing_that_it_depends_on_has_changed(tmp_path, change):
+def test_a_sample_is_reused_only_where_nothing_that_it_depends_on_has_changed(tmp_path, change):
     SampleCache(tmp_path).publish([ROW])
-    kept = SampleCache(tmp_path)
-    assert (completion(kept, ROW | {"run": "renamed"}), completion(kept, ROW | change)) == ("first", None)
+    cache = SampleCache(tmp_path)
+    assert (completion(cache, ROW | {"run": "renamed"}), completion(cache, ROW | change)) == ("first", None)
 
 
-def test_unfinished_and_displaced_draws_are_kept_but_stay_out_of_the_table(tmp_path):
-    kept, extra, newer = (
+def test_unfinished_and_displaced_samples_are_kept_but_stay_out_of_the_table(tmp_path):
+    cache, extra, newer = (
         SampleCache(tmp_path),
         ROW | {"sample": 1},
         ROW | {"digest": "d2", "completion": "new"},
     )
-    kept.add([ROW, extra])
+    cache.add([ROW, extra])
     assert completion(SampleCache(tmp_path), extra) == "first"
-    kept.publish([ROW])
-    kept.publish([newer])
+    cache.publish([ROW])
+    cache.publish([newer])
     assert RunDirectory(tmp_path).samples()["completion"].to_pylist() == ["new"]
     assert [completion(SampleCache(tmp_path), row) for row in (ROW, extra, newer)] == [
         "first",
@@ -50,12 +50,12 @@ def test_unfinished_and_displaced_draws_are_kept_but_stay_out_of_the_table(tmp_p
 
 
 def test_a_run_that_goes_on_under_another_name_is_not_its_own_rival(tmp_path):
-    kept = SampleCache(tmp_path)
-    kept.publish([ROW])
-    kept.publish([ROW | {"run": "other", "digest": "d9"}])
-    assert kept.retire({"a+c": {1: "d1", 2: "d3"}}) == ["other"]
+    cache = SampleCache(tmp_path)
+    cache.publish([ROW])
+    cache.publish([ROW | {"run": "other", "digest": "d9"}])
+    assert cache.retire({"a+c": {1: "d1", 2: "d3"}}) == ["other"]
     assert RunDirectory(tmp_path).samples()["run"].to_pylist() == ["other"]
-    assert completion(kept, ROW) == "first"
+    assert completion(cache, ROW) == "first"
 
 
 @pytest.mark.parametrize(
@@ -69,19 +69,21 @@ def test_a_run_that_goes_on_under_another_name_is_not_its_own_rival(tmp_path):
     ],
 )
 def test_another_model_under_an_old_name_does_not_inherit_its_checkpoints(tmp_path, now, moved, left):
-    kept = SampleCache(tmp_path)
-    rows = [ROW | {"step": step, "digest": own} for step, own in {0: "base", 10: "d10", 20: "d20"}.items()]
+    cache = SampleCache(tmp_path)
+    rows = [
+        ROW | {"step": step, "digest": digest} for step, digest in {0: "base", 10: "d10", 20: "d20"}.items()
+    ]
     for row in rows:
-        kept.publish([row])
-    kept.retire({"a": now}, ["a"] * moved)
+        cache.publish([row])
+    cache.retire({"a": now}, ["a"] * moved)
     assert RunDirectory(tmp_path).samples()["step"].to_pylist() == left
     assert [completion(SampleCache(tmp_path), row) for row in rows] == ["first"] * 3
 
 
 def test_a_file_that_was_cut_short_is_named(tmp_path):
-    kept = SampleCache(tmp_path)
-    kept.publish([ROW])
-    [file] = kept.published
+    cache = SampleCache(tmp_path)
+    cache.publish([ROW])
+    [file] = cache.published
     file.write_bytes(file.read_bytes()[:-20])
     with pytest.raises(UsageError, match=f"{file.name} is not a whole file"):
         SampleCache(tmp_path / "other", lenders=[tmp_path])

@@ -10,13 +10,20 @@ from transformers import AutoModelForCausalLM
 from cluster.cli.export import export
 from rl.config import LoraSettings
 from rl.learner.lora import Adapter
+from sampling.checkpoints.bases import changed_settings, describe_base
 from sampling.checkpoints.checks import check_models
-from sampling.checkpoints.digests import digest_of
-from sampling.checkpoints.run_base import changed_settings, describe_base
+from sampling.checkpoints.files import tensors_digest
 from sampling.records.errors import UsageError
 from sampling.run.directory import RunDirectory
 from tests.foreign_checkpoints import save_adapter, tiny_adapter
-from tests.sampling.checkpoints.helpers import assert_reads_as, edit_json, newest, opened, refusal
+from tests.sampling.checkpoints.helpers import (
+    assert_names,
+    assert_reads_as,
+    edit_json,
+    newest,
+    opened,
+    refusal,
+)
 from tests.tiny import save_tiny_model, tiny_model
 
 
@@ -35,7 +42,7 @@ def base(tmp_path, model_folder):
 def run(request, tmp_path, base):
     run = RunDirectory(tmp_path / "run")
     learner = Adapter(AutoModelForCausalLM.from_pretrained(base), LoraSettings(4, 8, (), 0))
-    run.update_info(base_digest=digest_of(learner.merged()))
+    run.update_info(base_digest=tensors_digest(learner.merged()))
     if request.param == "with file digests":
         run.update_info(**describe_base(newest(base)))
     run.recipe_file.write_text(f"model: {base}\n")
@@ -55,7 +62,7 @@ def test_other_weights_are_refused_until_base_gives_the_right_ones(run, base, tm
     copy = shutil.copytree(base, tmp_path / "copy")
     save_tiny_model(base, seed=5)
     for given in (None, base, save_tiny_model(tmp_path / "other", seed=6)):
-        assert "is not the base model that" in refusal(run.path, base=given)
+        assert_names(refusal(run.path, base=given), given or base, run.path, "weights", "--base")
     assert "other weights" in refusal(f"{run.path}:step-0")
     with pytest.raises(UsageError, match="other weights"):
         export(str(run.path), out=str(tmp_path / "merged"))
@@ -78,7 +85,7 @@ def test_an_adapter_that_is_opened_alone_still_knows_its_base(run, base, tmp_pat
 def test_another_configuration_is_refused_by_name(run, base):
     run.update_info(**describe_base(newest(base)))
     edit_json(base / "config.json", rms_norm_eps=0.5)
-    assert "its config.json has changed" in refusal(run.path)
+    assert_names(refusal(run.path), base, "config.json", "changed")
 
 
 def test_changes_that_leave_the_model_as_it_was_are_accepted(run, base):
@@ -117,7 +124,9 @@ def test_a_hub_base_is_read_at_the_commit_that_the_run_used(run, base, tmp_path,
 
 
 def test_a_run_cannot_have_a_server_of_its_choice_contacted_for_its_base(run, monkeypatch):
-    monkeypatch.setattr("sampling.checkpoints.bases.outline", lambda url: pytest.fail(f"{url} was contacted"))
+    monkeypatch.setattr(
+        "sampling.checkpoints.bases.placeholder_copy", lambda url: pytest.fail(f"{url} was contacted")
+    )
     run.recipe_file.write_text("model: http://127.0.0.1:9/model\n")
     edit_json(
         run.folder("checkpoints", 1) / "adapter_config.json", base_model_name_or_path="ftp://127.0.0.1:9/a"
@@ -128,7 +137,7 @@ def test_a_run_cannot_have_a_server_of_its_choice_contacted_for_its_base(run, mo
 def test_a_link_in_a_checkpoint_does_not_make_the_users_file_a_template(run, tmp_path):
     (tmp_path / "private").write_text("private")
     (run.folder("checkpoints", 1) / "chat_template.jinja").symlink_to(tmp_path / "private")
-    assert "leads out of its checkpoint" in refusal(run.path)
+    assert_names(refusal(run.path), "chat_template.jinja", "manifest")
 
 
 @pytest.mark.parametrize(("final_step", "seed"), [(None, 7), (100, 7), (130, 7), (50, 100)])

@@ -5,10 +5,18 @@ import pytest
 import torch
 
 from sampling.checkpoints.checks import check_models
-from sampling.checkpoints.swapping import engine_key
-from sampling.checkpoints.weights import read_weights
+from sampling.checkpoints.compatibility import engine_key
+from sampling.checkpoints.load import read_weights
 from tests.foreign_checkpoints import save_adapter, save_verl_runs, tiny_adapter
-from tests.sampling.checkpoints.helpers import assert_reads_as, cut_short, newest, opened, refusal, steps
+from tests.sampling.checkpoints.helpers import (
+    assert_names,
+    assert_reads_as,
+    cut_short,
+    newest,
+    opened,
+    refusal,
+    steps,
+)
 from tests.tiny import tiny_model
 
 pytestmark = pytest.mark.slow
@@ -33,7 +41,11 @@ def runs(tmp_path_factory, model_folder):
         "lora-only": {"lora_on": model_folder, "lora_only": True},
     }
     save_verl_runs(
-        {folder / name: ([5, 10] if name == "fsdp2" else [10], own) for name, own in settings.items()}, 4
+        {
+            folder / name: ([5, 10] if name == "fsdp2" else [10], options)
+            for name, options in settings.items()
+        },
+        4,
     )
     return folder
 
@@ -102,13 +114,13 @@ def test_a_lora_runs_shards_are_merged(runs, model_folder):
     merged = tiny_adapter(model_folder, 10).merge_and_unload()
     assert_reads_as(newest(runs / "lora"), merged, atol=1e-6)
     assert_reads_as(newest(runs / "lora-only", base=model_folder), merged, atol=1e-6)
-    assert "holds only LoRA weights. Give their model with --base" in refusal(runs / "lora-only")
+    assert_names(refusal(runs / "lora-only"), "lora-only", "LoRA", "--base")
 
 
 def test_lora_shards_without_their_scale_are_not_guessed_at(runs, tmp_path):
     run = shutil.copytree(runs / "lora", tmp_path / "run")
     (run / "global_step_10/actor/lora_train_meta.json").unlink()
-    assert "Write a lora_train_meta.json" in refusal(run)
+    assert "lora_train_meta.json" in refusal(run)
 
 
 @pytest.mark.parametrize("place", ["lora_adapter", "huggingface/adapter"])
@@ -166,4 +178,4 @@ def test_megatron_shards_get_the_command_after_which_the_same_source_works(run, 
 def test_a_megatron_lora_run_is_not_mistaken_for_its_base(run, actor):
     tiny_model().save_pretrained(actor / "model" / "huggingface")
     (actor / "ckpt_contents.json").write_text('{"backend": {"peft": true}}')
-    assert "adapter only in Megatron shards" in refusal(run)
+    assert "Megatron-Bridge" in refusal(run)

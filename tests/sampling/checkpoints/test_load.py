@@ -6,8 +6,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from sampling.checkpoints.checks import check_models
-from sampling.checkpoints.swapping import engine_key
-from sampling.checkpoints.weights import read_weights
+from sampling.checkpoints.compatibility import engine_key
+from sampling.checkpoints.load import read_weights
 from tests.foreign_checkpoints import save_adapter, tiny_adapter, train_with_trl
 from tests.sampling.checkpoints.helpers import assert_reads_as, edit_json, newest, opened, steps
 from tests.tiny import save_tiny_model, tiny_model, tiny_tokenizer

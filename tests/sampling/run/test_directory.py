@@ -10,7 +10,7 @@ from cluster.recipes.files import load_recipe
 from sampling.records.errors import UsageError
 from sampling.run import directory as run_module
 from sampling.run.directory import RunDirectory
-from sampling.run.looks import GuardLog
+from sampling.run.guard_log import GuardLog
 from tests.saving import save
 
 
@@ -129,3 +129,35 @@ def test_a_damaged_record_that_says_where_the_run_is_stops_it_before_it_deletes(
     with pytest.raises(UsageError, match=said):
         GuardLog(run).rewind()
     assert run.state_steps() == [2]
+
+
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        ("heldout-step-20.parquet", ("heldout", 20, None)),
+        ("a-step-9-step-2.parquet", ("a-step-9", 2, None)),
+        ("heldout-step-3-12345678.parquet", ("heldout", 3, "12345678")),
+        ("heldout-step-last.parquet", None),
+        (".heldout-step-2.parquet.partial", None),
+        ("mine.parquet", None),
+    ],
+)
+def test_a_samples_files_name_gives_its_benchmark_step_and_label(name, parts):
+    parsed = RunDirectory.parse_samples_name(Path("samples", name))
+    assert parsed == parts
+    assert parsed is None or str(parsed) == name
+
+
+def test_samples_are_listed_and_dropped_by_benchmark_and_step(tmp_path):
+    run = RunDirectory(tmp_path)
+    (tmp_path / "samples").mkdir()
+    for name in ("a-step-1", "a-step-2", "a-step-2-0123abcd", "a-step-2-step-2", "mine"):
+        (tmp_path / "samples" / f"{name}.parquet").touch()
+    assert [file.stem for file in run.sample_files("a")] == ["a-step-1", "a-step-2-0123abcd", "a-step-2"]
+    run.drop_samples(lambda benchmark, step: (benchmark, step) == ("a", 2))
+    assert {file.stem for file in run.sample_files()} == {
+        "a-step-1",
+        "a-step-2-0123abcd",
+        "a-step-2-step-2",
+        "mine",
+    }

@@ -8,13 +8,21 @@ from pathlib import Path
 import pytest
 from huggingface_hub import constants
 
-from sampling.checkpoints import digests
+from sampling.checkpoints import files
 from sampling.checkpoints.checks import check_models
-from sampling.checkpoints.finding import open_sources
+from sampling.checkpoints.find import open_sources
 from sampling.records.errors import UsageError
 from sampling.run.directory import RunDirectory
 from tests.foreign_checkpoints import save_adapter, tiny_adapter
-from tests.sampling.checkpoints.helpers import assert_reads_as, edit_json, newest, opened, refusal, steps
+from tests.sampling.checkpoints.helpers import (
+    assert_names,
+    assert_reads_as,
+    edit_json,
+    newest,
+    opened,
+    refusal,
+    steps,
+)
 from tests.tiny import save_tiny_model, tiny_model
 
 COMMIT = "a" * 40
@@ -76,7 +84,7 @@ def test_step_0_is_the_base_alone(run, model_folder):
 
 def test_a_checkpoint_of_ours_without_its_manifest_is_half_written(run):
     (run.folder("checkpoints", 10) / "manifest.json").unlink()
-    assert "step-10 is half-written: manifest.json is missing" in refusal(run.path)
+    assert_names(refusal(run.path), "step-10", "manifest.json", "missing")
 
 
 def test_a_run_whose_base_has_gone_still_serves_and_takes_another(run, model_folder):
@@ -178,15 +186,15 @@ def test_rivals_get_as_much_name_as_tells_them_apart(trl, lora, tmp_path):
 @pytest.mark.parametrize(
     ("sources", "said"),
     [
-        (["{trl}:step-3"], "has no step-3. It has step-2, step-10, step-100"),
-        (["{trl}:step-0"], "does not know its step-0"),
-        (["{trl}/nowhere"], "There is no folder"),
-        (["runs/typo"], "neither a folder nor a model"),
-        (["{trl}/checkpoint-2/model.safetensors"], "is a file"),
+        (["{trl}:step-3"], "step-3.*step-2, step-10, step-100"),
+        (["{trl}:step-0"], "trl .*step-0"),
+        (["{trl}/nowhere"], "no folder .*nowhere"),
+        (["runs/typo"], "runs/typo .*Hub"),
+        (["{trl}/checkpoint-2/model.safetensors"], "model.safetensors .*file"),
         (["{trl}/.."], "Did you mean .*trl"),
         (["memory://bucket/no-run"], "nothing at memory://bucket/no-run"),
-        ([""], "There is no folder"),
-        (["{trl}", "{trl}:step-2"], "in the pool twice"),
+        ([""], "no folder"),
+        (["{trl}", "{trl}:step-2"], "checkpoint-2 .*twice"),
     ],
 )
 def test_mistaken_sources_are_named(trl, sources, said):
@@ -216,10 +224,10 @@ def test_a_digest_follows_the_stop_tokens_and_the_chat_template(trl):
 
 
 def test_every_piece_of_a_large_file_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr(digests, "_PIECE_BYTES", 4)
+    monkeypatch.setattr(files, "_PIECE_BYTES", 4)
     for index in range(10):
         (tmp_path / str(index)).write_bytes(bytes(place == index for place in range(10)))
-    assert len({digests.file_digest(file) for file in tmp_path.iterdir()}) == 10
+    assert len({files.file_digest(file) for file in tmp_path.iterdir()}) == 10
 
 
 def test_a_digest_is_taken_only_when_asked_for_and_travels_with_its_model(trl):
@@ -279,7 +287,7 @@ def test_an_adapter_gets_the_revision_of_its_base_that_it_records(publish, model
 
 def test_finding_imports_no_model_library(trl, lora):
     code = (
-        "import json, sys; from sampling.checkpoints.finding import open_sources;"
+        "import json, sys; from sampling.checkpoints.find import open_sources;"
         "[source.checkpoints[0].digest for source in open_sources(sys.argv[1:], None, False)];"
         "print(json.dumps(list(sys.modules)))"
     )
