@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 
 from cluster.cli.export import export
 from rl.config import LoraSettings
-from rl.learner.lora import Adapter
+from rl.learner.lora import LoraAdapter
 from sampling.checkpoints.bases import changed_settings, describe_base
 from sampling.checkpoints.checks import check_models
 from sampling.checkpoints.files import tensors_digest
@@ -41,7 +41,7 @@ def base(tmp_path, model_folder):
 @pytest.fixture(params=["with file digests", "of the first release"])
 def run(request, tmp_path, base):
     run = RunDirectory(tmp_path / "run")
-    learner = Adapter(AutoModelForCausalLM.from_pretrained(base), LoraSettings(4, 8, (), 0))
+    learner = LoraAdapter(AutoModelForCausalLM.from_pretrained(base), LoraSettings(4, 8, (), 0))
     run.update_info(base_digest=tensors_digest(learner.merged()))
     if request.param == "with file digests":
         run.update_info(**describe_base(newest(base)))

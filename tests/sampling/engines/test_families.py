@@ -10,7 +10,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from rl.config import LoraSettings
-from rl.learner.lora import Adapter
+from rl.learner.lora import LoraAdapter
 from rl.learner.policy import Policy
 from sampling.engines.choice import EngineSpec, choose_engine, vllm_device
 from sampling.engines.protocol import complete
@@ -59,7 +59,7 @@ def gaps(name, family, folder):
         engine._llm.apply_model(repack_experts)
     found.append(gap(engine, model))
     if ranks:
-        adapter = Adapter(model, LoraSettings(4, 8))
+        adapter = LoraAdapter(model, LoraSettings(4, 8))
         for parameter in filter(lambda parameter: parameter.requires_grad, model.parameters()):
             torch.nn.init.normal_(parameter, std=0.1)
         adapter.save(folder / "adapter")
