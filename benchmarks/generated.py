@@ -13,7 +13,9 @@ from sampling.records.problem import Problem
 
 
 @dataclass(frozen=True)
-class _Generator:
+class _GeneratedSet:
+    """`make(rows, seed)` generates the set, and `rows` is its default size."""
+
     make: Callable[[int, int], list[Problem]]
     rows: int
 
@@ -25,6 +27,7 @@ def _claims(rows: int, seed: int, held_out: bool = False) -> list[Problem]:
 
 
 def _skill_set(name: str, rows: int | None, seed: int, folder: Path | None = None) -> list[Problem]:
+    """Return a skill's training examples, or for `NAME-panel` its held-out panel."""
     if name in SKILLS:
         return examples(name, rows, seed, folder)
     if rows is not None and not 1 <= rows <= PANEL_ROWS:
@@ -33,19 +36,19 @@ def _skill_set(name: str, rows: int | None, seed: int, folder: Path | None = Non
 
 
 _SKILL_SETS = {name + ending: skill for name, skill in SKILLS.items() for ending in ("", "-panel")}
-# These are read from files, so `data make` writes them and a recipe's data cannot name them.
+# Public data sets are read from files, so `data make` writes them and a recipe's data cannot name them.
 PUBLIC = tuple(name for name, skill in _SKILL_SETS.items() if skill.public)
 MIXED = {"claims": False, "claims-heldout": True}  # the sets of every family, and whether each is held out
-GENERATED: Mapping[str, _Generator] = {
-    "claims": _Generator(_claims, 4000),
-    "claims-heldout": _Generator(partial(_claims, held_out=True), 200),
-    "comparisons": _Generator(make_comparisons, 4000),
-    "comparisons-heldout": _Generator(partial(make_comparisons, held_out=True), 200),
-    "basics": _Generator(partial(make_basics, part="replay"), 200),
-    "basics-guard": _Generator(partial(make_basics, part="guard"), 100),
-    "basics-heldout": _Generator(partial(make_basics, part="heldout"), 200),
+GENERATED: Mapping[str, _GeneratedSet] = {
+    "claims": _GeneratedSet(_claims, 4000),
+    "claims-heldout": _GeneratedSet(partial(_claims, held_out=True), 200),
+    "comparisons": _GeneratedSet(make_comparisons, 4000),
+    "comparisons-heldout": _GeneratedSet(partial(make_comparisons, held_out=True), 200),
+    "basics": _GeneratedSet(partial(make_basics, part="replay"), 200),
+    "basics-guard": _GeneratedSet(partial(make_basics, part="guard"), 100),
+    "basics-heldout": _GeneratedSet(partial(make_basics, part="heldout"), 200),
     **{
-        name: _Generator(partial(_skill_set, name), skill.updates if name in SKILLS else PANEL_ROWS)
+        name: _GeneratedSet(partial(_skill_set, name), skill.updates if name in SKILLS else PANEL_ROWS)
         for name, skill in _SKILL_SETS.items()
         if not skill.public
     },
@@ -53,7 +56,10 @@ GENERATED: Mapping[str, _Generator] = {
 
 
 def generate(name: str, rows: int | None = None, seed: int = 0, folder: Path | None = None) -> list[Problem]:
-    """With the defaults, exactly what the name stands for in a recipe. `folder` has a public set's files."""
+    """Return the problems of a built-in set. The defaults give exactly what its name means in a recipe.
+
+    `folder` holds the files of a skill that is a public data set.
+    """
     if name in PUBLIC:
         return _skill_set(name, rows, seed, folder)
     if name not in GENERATED:
@@ -64,5 +70,6 @@ def generate(name: str, rows: int | None = None, seed: int = 0, folder: Path | N
 
 
 def as_row(problem: Problem) -> dict[str, object]:
+    """Return the problem as a row to write to a file, with its `meta` as further columns."""
     fields = ("id", "prompt", "gold", "grader", "group", "pair")
     return {**{field: getattr(problem, field) for field in fields}, **problem.meta}

@@ -12,22 +12,20 @@ from tempfile import TemporaryDirectory
 
 import cyclopts
 
-from benchmarks.asking import Model
+from benchmarks.chat_model import ChatModel
 from benchmarks.data.problems import read_problems
 from benchmarks.facts.documents import read_document
-from benchmarks.facts.extraction import extract
-from benchmarks.facts.fact import QUOTAS, Fact, Question
-from benchmarks.facts.review import is_sound
+from benchmarks.facts.extraction import extract_facts
+from benchmarks.facts.fact import QUOTAS, Fact, Question, read_facts
+from benchmarks.facts.prompts import is_sound
+from benchmarks.facts.questions import ModelWriter, QuestionQuota, fill_quotas
 from benchmarks.facts.setting import Setting
-from benchmarks.facts.table import read_facts
-from benchmarks.facts.writer import ModelWriter
-from benchmarks.facts.writing import Order, fill
 from cluster.jobs.model_clients import writing
 from cluster.recipes.files import load_recipe
 from cluster.recipes.model_clients import ReviewerConfig, WriterConfig
 from cluster.recipes.teaching import LessonConfig
 from rewards.text import contains_words
-from sampling.routing.terms import stems, telling
+from sampling.routing.features import content_words, stems
 from sampling.run.memo import ResponseCache
 
 
@@ -56,45 +54,46 @@ def main(*keys: str, model: str | None = None, facts: int = 2, replies: Path | N
         return asyncio.run(everything())
 
 
-async def _extraction(lesson: LessonConfig, writer: Model | None, reviewer: Model | None) -> None:
-    """A fact is found if its sentence gave its value, and whole if that came with a word of its subject."""
-    found, table = (
-        (await extract(read_document(lesson.document), writer, reviewer)).facts,
-        read_facts(lesson.facts),
-    )
+async def _extraction(lesson: LessonConfig, writer: ChatModel | None, reviewer: ChatModel | None) -> None:
+    """Print how many of the table's values are found in their sentence, and how many with their subject."""
+    found = (await extract_facts(read_document(lesson.document), writer, reviewer)).facts
+    table = read_facts(lesson.facts)
 
-    def same(own: Fact, true: Fact) -> bool:
-        return own.passage == true.passage and contains_words(own.value, true.value)
+    def same(fact: Fact, true: Fact) -> bool:
+        return fact.passage == true.passage and contains_words(fact.value, true.value)
 
-    pairs = [(own, true) for own in found for true in table if same(own, true)]
-    whole = {true for own, true in pairs if telling(stems(own.subject)) & {*stems(true.subject)}}
+    pairs = [(fact, true) for fact in found for true in table if same(fact, true)]
+    whole = {true for fact, true in pairs if content_words(stems(fact.subject)) & {*stems(true.subject)}}
     print(
-        f"Extraction{', reviewed' * bool(reviewer)}: {len(found)} facts, with "
+        f"Extraction{', reviewed' if reviewer else ''}: {len(found)} facts, with "
         f"{len({true for _, true in pairs})} of the table's {len(table)} values, "
         f"{len(whole)} under their subject.",
         flush=True,
     )
 
 
-async def _review(lesson: LessonConfig, reviewer: Model) -> None:
-    """Each of the panel's questions with its own fact, and with the next fact in the table."""
+async def _review(lesson: LessonConfig, reviewer: ChatModel) -> None:
+    """Print how many panel questions the reviewer passes with their own fact, and with the table's next."""
     table, panel = read_facts(lesson.facts), read_problems(lesson.panel, "word")
     places = {fact.value: place for place, fact in enumerate(table)}
     for name, shift in [("right", 0), ("wrong", 1)]:
         asked = (
             Question(table[(places[row.gold] + shift) % len(table)], "direct", row.prompt) for row in panel
         )
-        passed = sum(await asyncio.gather(*(is_sound(reviewer, own) for own in asked)))
+        passed = sum(await asyncio.gather(*(is_sound(reviewer, question) for question in asked)))
         print(f"Review: passed {passed} of {len(panel)} {name} questions.", flush=True)
 
 
-async def _writing(lesson: LessonConfig, count: int, writer: Model, reviewer: Model) -> None:
+async def _writing(lesson: LessonConfig, count: int, writer: ChatModel, reviewer: ChatModel) -> None:
+    """Print how many questions pass for the first `count` facts, why others fail, and a sample."""
     setting = Setting(table := read_facts(lesson.facts), read_document(lesson.document))
-    orders = [Order(fact, kind, quota) for fact in table[:count] for kind, quota in QUOTAS.items()]
-    await fill(orders, ModelWriter(writer, table, setting), reviewer, set())
-    reasons = Counter(why for order in orders for why in order.rejected.values())
-    passed = [own.prompt for order in orders for own in order.passed]
-    print(f"Writing: {len(passed)} of {sum(own.count for own in orders)} passed. Rejected: {dict(reasons)}.")
+    quotas = [QuestionQuota(fact, kind, quota) for fact in table[:count] for kind, quota in QUOTAS.items()]
+    await fill_quotas(quotas, ModelWriter(writer, table, setting), reviewer, set())
+    reasons = Counter(why for quota in quotas for why in quota.rejected.values())
+    passed = [question.prompt for quota in quotas for question in quota.passed]
+    print(
+        f"Writing: {len(passed)} of {sum(quota.count for quota in quotas)} passed. Rejected: {dict(reasons)}."
+    )
     print(*passed[::10], sep="\n")
 
 

@@ -9,94 +9,108 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import combinations_with_replacement
 
-from benchmarks.facts.documents import Document
-from benchmarks.facts.fact import Fact, plain
-from benchmarks.packaged import packaged
-from sampling.routing.terms import capitalised, stem, stems, telling, words_of
+from benchmarks import packaged_yaml
+from benchmarks.facts.documents import LessonDocument
+from benchmarks.facts.fact import Fact, normal_phrase
+from sampling.routing.features import capitalised, content_words, stem, stems, words_of
 
 AUTO = "auto"
-LONGEST = 60  # characters, of a name or a heading
+_MAX_LENGTH = 60  # characters, of a name or a heading
 
 _WORD = re.compile(r"\w+(?:[-&]\w+|['’](?!s\b)\w+)*")
-_TITLE_WORDS = 16
+_MAX_TITLE_WORDS = 16
 
 
 class Setting:
-    """`name` is that of the whole lesson. `AUTO` guesses it, and it may be empty."""
+    """The place or firm that a whole lesson is about, and the heading under which each fact stands.
+
+    `name` is guessed from the document or the facts if it is `AUTO`. It is empty where there is no setting.
+    """
 
     def __init__(
-        self, facts: Sequence[Fact] = (), document: Document | None = None, name: str = AUTO
+        self, facts: Sequence[Fact] = (), document: LessonDocument | None = None, name: str = AUTO
     ) -> None:
         if name == AUTO:
             name = (_name_in(document) if document else "") or _lone_name(facts)
         self.name = re.sub(r"(?i)^the ", "", name.strip())
         self._headings: dict[str, set[str]] = defaultdict(set)
-        for own in document.passages if document else ():
-            if document and own.heading != document.title and len(own.heading) <= LONGEST:
-                for sentence in own.sentences():
-                    self._headings[plain(sentence)].add(own.heading)
+        if document:
+            for passage in document.passages:
+                if passage.heading != document.title and len(passage.heading) <= _MAX_LENGTH:
+                    for sentence in passage.sentences():
+                        self._headings[normal_phrase(sentence)].add(passage.heading)
 
     @property
     def short(self) -> str:
-        """As people say it: Quillon, for Quillon Tramways or the Bank of Quillon."""
+        """The name as people say it: Quillon, for Quillon Tramways or the Bank of Quillon."""
         name = self.name.rpartition(" of ")[2]
         first = name.partition(" ")[0]
         return first if len(first) > 3 else name
 
     def name_for(self, fact: Fact) -> str:
-        """None if its subject has the name already."""
-        is_needless = telling(stems(self.short)) <= {*stems(fact.subject)}
+        """Return the name for this fact's questions, or "" if its subject has it or it hints at the value."""
+        is_needless = content_words(stems(self.short)) <= {*stems(fact.subject)}
         return "" if is_needless or _gives_away(self.name, fact) else self.name
 
     def heading(self, fact: Fact) -> str:
-        """None if its sentence stands under several."""
-        heading, *others = self._headings.get(plain(fact.passage)) or [""]
+        """Return the fact's heading, or "" if its sentence stands under several or it hints at the value."""
+        heading, *others = self._headings.get(normal_phrase(fact.passage)) or [""]
         return "" if others or _gives_away(heading, fact) else heading
 
 
 def _gives_away(text: str, fact: Fact) -> bool:
-    """Of a quantity, only the number tells."""
-    value = telling(stems(fact.value))
+    """Return whether the text holds a word of the fact's value. Of a quantity, only the number counts."""
+    value = content_words(stems(fact.value))
     value = set(filter(str.isdecimal, value)) or value
     return not (value - {*stems(fact.subject)}).isdisjoint(stems(text))
 
 
-def _name_in(document: Document) -> str:
-    """The longest phrase of the title that the text writes with capitals, and of those the most frequent."""
-    text = "\n".join(own.text for own in document.passages)
-    inside = set(capitalised(text))
+def _name_in(document: LessonDocument) -> str:
+    """Guess a document's setting: the longest phrase of its title that its text writes with capitals.
+
+    Of phrases that are equally long, the most frequent wins.
+    """
+    text = "\n".join(passage.text for passage in document.passages)
+    capitals = set(capitalised(text))
     found = []
-    for phrase in _phrases(document.title):
-        written = re.findall(rf"(?<!\w){re.escape(phrase)}(?!\w)", text, re.IGNORECASE)
-        if named := [own for own in written if _is_name(own) and not inside.isdisjoint(words_of(own))]:
-            found.append((len(phrase.split()), len(named), named[0]))
+    for phrase in _title_phrases(document.title):
+        uses = re.findall(rf"(?<!\w){re.escape(phrase)}(?!\w)", text, re.IGNORECASE)
+        if as_name := [use for use in uses if _is_name(use) and not capitals.isdisjoint(words_of(use))]:
+            found.append((len(phrase.split()), len(as_name), as_name[0]))
     return max(found)[-1] if found else ""
 
 
-def _phrases(title: str) -> Iterator[str]:
-    """Those that do not merely say what kind of document it is."""
-    usual = set(stems(packaged("facts/templates.yaml")["titles"]))
-    words = [own for own in _WORD.finditer(title) if telling(stems(own[0]))][:_TITLE_WORDS]
+def _title_phrases(title: str) -> Iterator[str]:
+    """Yield the phrases of a title, but for those with a word for a kind of document, such as `handbook`."""
+    generic = set(stems(packaged_yaml("facts/templates.yaml")["titles"]))
+    words = [word for word in _WORD.finditer(title) if content_words(stems(word[0]))][:_MAX_TITLE_WORDS]
     for first, last in combinations_with_replacement(words, 2):
-        if len(phrase := title[first.start() : last.end()]) <= LONGEST and usual.isdisjoint(stems(phrase)):
+        phrase = title[first.start() : last.end()]
+        if len(phrase) <= _MAX_LENGTH and generic.isdisjoint(stems(phrase)):
             yield phrase
 
 
 def _lone_name(facts: Sequence[Fact]) -> str:
-    """The one subject with capitals that is no fact's value, unless another subject is of its kind."""
-    values = {plain(own.value) for own in facts}
-    subjects = {own.subject for own in facts if plain(own.subject) not in values}
-    named = [own for own in subjects if any(map(str.isupper, own.removeprefix("The ")))]
-    if len(named) != 1 or len(name := named[0]) > LONGEST or not _is_name(name):
+    """Guess a table's setting: its one subject that has capitals and is no fact's value.
+
+    That is no setting if another subject is of its kind, by sharing an attribute or a last word with it.
+    """
+    values = {normal_phrase(fact.value) for fact in facts}
+    subjects = {fact.subject for fact in facts if normal_phrase(fact.subject) not in values}
+    named = [subject for subject in subjects if any(map(str.isupper, subject.removeprefix("The ")))]
+    if len(named) != 1 or len(name := named[0]) > _MAX_LENGTH or not _is_name(name):
         return ""
-    ours, theirs = ([own for own in facts if (own.subject == name) is side] for side in (True, False))
+    about_it = [fact for fact in facts if fact.subject == name]
+    others = [fact for fact in facts if fact.subject != name]
 
     def kinds(some: Sequence[Fact]) -> set[str]:
-        return {plain(own.attribute) for own in some} | {w for own in some for w in stems(own.subject)[-1:]}
+        last_words = {word for fact in some for word in stems(fact.subject)[-1:]}
+        return {normal_phrase(fact.attribute) for fact in some} | last_words
 
-    return name if theirs and kinds(ours).isdisjoint(kinds(theirs)) else ""
+    return name if others and kinds(about_it).isdisjoint(kinds(others)) else ""
 
 
 def _is_name(phrase: str) -> bool:
-    words = [own for own in words_of(phrase) if own.isalpha() and telling([stem(own)])]
-    return bool(words) and all(own[0].isupper() for own in words)
+    """Return whether every content word of the phrase has a capital."""
+    words = [word for word in words_of(phrase) if word.isalpha() and content_words([stem(word)])]
+    return bool(words) and all(word[0].isupper() for word in words)

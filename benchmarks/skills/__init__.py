@@ -1,1 +1,4 @@
-"""Ten skills to teach one after another: six generated procedures and four public data sets."""
+"""Ten skills to teach one after another: six generated `procedures` and four `published` data sets.
+
+`catalogue` lists them, and gives each one's training examples and held-out panel.
+"""

@@ -1,41 +1,36 @@
-"""The built-in skills, each with its training examples and its fixed panel."""
+"""The built-in skills, each with its training examples and its *panel*: a fixed set of held-out problems."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from benchmarks.skills.bracken import BRACKEN
-from benchmarks.skills.juniper import JUNIPER
-from benchmarks.skills.meridian import MERIDIAN
-from benchmarks.skills.oriel import ORIEL
-from benchmarks.skills.procedure import Procedure
-from benchmarks.skills.published import ADYGHE, COGS, PCFG, SCAN, Cases, Published
-from benchmarks.skills.sable import SABLE
-from benchmarks.skills.tessel import TESSEL
+from benchmarks.skills.procedures import BRACKEN, JUNIPER, MERIDIAN, ORIEL, SABLE, TESSEL, Procedure
+from benchmarks.skills.published import ADYGHE, COGS, PCFG, SCAN, Cases, PublishedSkill
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
 from sampling.seeds import derive_seed
 
 PANEL_ROWS = 225
-MOST_GENERATED = 100_000
+MAX_GENERATED = 100_000
 
 
 @dataclass(frozen=True)
 class Skill:
-    """`updates` is the number of examples in a full lesson, where the files hold that many."""
+    """A built-in skill. `updates` is the number of examples in a full lesson, if the files hold that many."""
 
     name: str
     updates: int
-    source: Procedure | Published
+    source: Procedure | PublishedSkill
 
     @property
     def public(self) -> bool:
-        """Whether it is read from files, and not generated."""
-        return isinstance(self.source, Published)
+        """Whether the skill is a public data set that is read from files, and not generated."""
+        return isinstance(self.source, PublishedSkill)
 
     @property
     def grader(self) -> str:
+        """The name of the grader for this skill's replies."""
         return "exact" if self.public else "json"
 
 
@@ -57,31 +52,33 @@ SKILLS: Mapping[str, Skill] = {
 
 
 def examples(name: str, rows: int | None = None, seed: int = 0, folder: Path | None = None) -> list[Problem]:
-    """The first `rows` of an order that the seed fixes. No prompt occurs twice, or in the panel.
+    """Return a skill's first `rows` training examples, in an order that the seed fixes.
 
-    A public skill's files are read from `folder`, or else downloaded. A generated skill ignores it.
+    No prompt occurs twice, or in the panel. A public skill's files are read from `folder`, or else
+    downloaded. A generated skill ignores `folder`.
     """
     skill = _skill(name)
     cases: Iterable[tuple[str, str]]
-    if isinstance(skill.source, Published):
-        training, held_out = _read(skill.source, folder)
+    if isinstance(skill.source, PublishedSkill):
+        training, held_out = _published_split(skill.source, folder)
         texts = sorted(training.keys() - held_out.keys(), key=lambda text: derive_seed(name, seed, text))
         if not texts:
             raise skill.source.upstream.failure(f"The files of {name} have no rows to train on.")
         cases, most = ((text, training[text]) for text in texts), len(texts)
     else:
-        held_out, drawn = _generated_panel(name, skill.source), skill.source.cases(derive_seed(name, seed))
-        cases, most = (case for case in drawn if case[0] not in held_out), MOST_GENERATED
+        held_out = _generated_panel(name, skill.source)
+        drawn = skill.source.cases(derive_seed(name, seed))
+        cases, most = (case for case in drawn if case[0] not in held_out), MAX_GENERATED
     if rows is not None and not 1 <= rows <= most:
         raise UsageError(f"The skill {name} has {most:,} examples. Ask for 1 to {most:,}, not {rows:,}.")
     return _problems(skill, islice(cases, rows or skill.updates))
 
 
 def panel(name: str, folder: Path | None = None) -> list[Problem]:
-    """The skill's held-out rows, which are always the same."""
+    """Return the skill's `PANEL_ROWS` held-out problems, which are always the same."""
     skill = _skill(name)
-    if isinstance(skill.source, Published):
-        return _problems(skill, _read(skill.source, folder)[1].items())
+    if isinstance(skill.source, PublishedSkill):
+        return _problems(skill, _published_split(skill.source, folder)[1].items())
     return _problems(skill, _generated_panel(name, skill.source).items())
 
 
@@ -95,8 +92,8 @@ def _generated_panel(name: str, procedure: Procedure) -> Cases:
     return dict(islice(procedure.cases(derive_seed(name, "panel")), PANEL_ROWS))
 
 
-def _read(published: Published, folder: Path | None) -> tuple[Cases, Cases]:
-    """The training cases and the panel, which is chosen by hash so that the order of lines has no say."""
+def _published_split(published: PublishedSkill, folder: Path | None) -> tuple[Cases, Cases]:
+    """Return the training cases and the panel, chosen by hash so that the order of lines has no say."""
     name = published.upstream.skill
     training, candidates = published.read(folder)
     if len(candidates) < PANEL_ROWS:

@@ -5,7 +5,7 @@ Values stay as `typed_json` gives them, so that parts are equal exactly where th
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
-from benchmarks.skills.oriel import ESCAPE, ESCAPED
+from benchmarks.skills.procedures import ESCAPE, ESCAPED
 from rewards.graders import read_answer
 from rewards.text import typed_json
 
@@ -18,10 +18,10 @@ _Parts = dict[str, object]
 
 
 def component_scores(skill: str | None, completion: str, gold: str, grader: str) -> dict[str, bool]:
-    """Whether the reply parses, and whether each part of the gold is in it.
+    """Return whether the reply parses, and whether each part of the gold is right in it.
 
-    An object's parts are its fields. A list's are its length and, for a built-in skill, that skill's own.
-    The keys never depend on the completion, and there are none unless the gold is graded as JSON.
+    An object's parts are its fields. A list's are its length and, for a built-in skill, that skill's own. The
+    keys never depend on the completion, and there are none unless the gold is graded as JSON.
     """
     if grader != "json" or (wanted := typed_json(gold)) is None:
         return {}
@@ -34,12 +34,13 @@ def component_scores(skill: str | None, completion: str, gold: str, grader: str)
 
 
 def _parts(skill: str | None, value: Hashable) -> _Parts:
+    """Split a parsed JSON value into its named parts."""
     match value:
         case "object", frozenset(fields):
             ordered = sorted(fields, key=lambda field: field[0])
             return {f"{name} (field)" if name == _PARSES else name: member for name, member in ordered}
         case "array", tuple(items):
-            return _LIST_PARTS.get(skill, _length)(items)
+            return _LIST_PARTS.get(skill, _length_part)(items)
     return {}
 
 
@@ -47,12 +48,12 @@ def _kind(value: Hashable) -> object:
     return value[0] if isinstance(value, tuple) else None
 
 
-def _length(items: Sequence[Hashable]) -> _Parts:
+def _length_part(items: Sequence[Hashable]) -> _Parts:
     return {"length": len(items)}
 
 
-def _packet(items: Sequence[Hashable]) -> _Parts:
-    """A bad escape is read as it stands, so that it does not cost the other parts too."""
+def _packet_parts(items: Sequence[Hashable]) -> _Parts:
+    """Split an Oriel packet. A bad escape is read as it stands, so that it does not cost other parts too."""
     nibbles: list[int | None] = []
     sound, rest = bool(items), [_NIBBLES.get(item) for item in reversed(items)]
     while rest:
@@ -72,18 +73,18 @@ def _packet(items: Sequence[Hashable]) -> _Parts:
     }
 
 
-def _schedule(items: Sequence[Hashable]) -> _Parts:
+def _schedule_parts(items: Sequence[Hashable]) -> _Parts:
     jobs, starts, ends = _columns(items, 3)
     return {"order": jobs, "times": (starts, ends), "length": len(items)}
 
 
-def _intervals(items: Sequence[Hashable]) -> _Parts:
+def _interval_parts(items: Sequence[Hashable]) -> _Parts:
     starts, ends = _columns(items, 2)
     return {"starts": starts, "ends": ends, "length": len(items)}
 
 
 def _columns(items: Sequence[Hashable], width: int) -> list[list[Hashable]]:
-    """An item that is not a list of this width is None in every column."""
+    """Transpose a list of rows. An item that is not a list of this width is None in every column."""
 
     def cells(item: Hashable) -> Sequence[Hashable]:
         match item:
@@ -96,7 +97,7 @@ def _columns(items: Sequence[Hashable], width: int) -> list[list[Hashable]]:
 
 
 _LIST_PARTS: Mapping[str | None, Callable[[Sequence[Hashable]], _Parts]] = {
-    "oriel": _packet,
-    "juniper": _schedule,
-    "bracken": _intervals,
+    "oriel": _packet_parts,
+    "juniper": _schedule_parts,
+    "bracken": _interval_parts,
 }

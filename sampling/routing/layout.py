@@ -1,11 +1,3 @@
-"""A bank's checkpoint: `router.json`, and a PEFT folder for each open adapter."""
-
-ROUTER = "router.json"
-
-
-def adapter_name(number: int) -> str:
-    return f"adapter-{number + 1}"
-
-
-def adapter_folder(name: str) -> str:
-    return f"adapters/{name}"
+from sampling.routing.router import ROUTER_FILE as ROUTER  # noqa  # fmt: skip  # isort: skip  FORWARD
+from sampling.routing.router import adapter_folder as adapter_folder  # noqa  # fmt: skip  # isort: skip  FORWARD
+from sampling.routing.router import adapter_name as adapter_name  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -1,4 +1,4 @@
-"""What the prompts that trained one adapter have in common, and whether another prompt is one of them."""
+"""What the prompts that trained one adapter have in common, and whether another prompt is of their kind."""
 
 import math
 from collections import Counter
@@ -6,24 +6,29 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
 
-from sampling.routing.wording import ANY_NUMBER, Wording, weight
+from sampling.routing.features import ANY_NUMBER, PromptFeatures, feature_weight
 
-MOST_MARKS = 200_000
-_SCORES = 256
-# Phrases that so many of the prompts had are part of an instruction, or of one of several.
-_FREQUENT = 0.06
+MAX_FEATURES = 200_000
+_HISTORY = 256  # prompts whose scores are kept
+# A pair of words that this share of the prompts had is part of an instruction, or of one of several.
+_FREQUENT_SHARE = 0.06
 # Lighter phrases, such as "What is the …?", are no instruction.
-_INSTRUCTION = 30
-_KEPT = 0.7
+_MIN_INSTRUCTION_WEIGHT = 30
+_MIN_TEMPLATE_SHARE = 0.7  # of the template's weight, that a prompt must have
 _PUNCTUATION = frozenset(".,:;!?\"'")
 
 
 @dataclass
-class Profile:
-    """`counts` has the number of prompts with each mark, and with each identity.
+class PromptProfile:
+    """Statistics of the prompts that trained one adapter. The fields are stored by name in router.json.
 
-    `novelties` and `frames` are those of the latest prompts as they came. `firsts` has the place, novelty,
-    frame and likeness of the latest that came for the first time: a repeat says nothing of what is to come.
+    `counts` has the number of prompts with each feature, and with each identity. `novelties` and `frames`
+    are the `novelty` and the `instruction_weight` that the latest prompts had when they came. `firsts` has
+    the position, novelty, instruction weight and similarity of the latest prompts that were not repeats,
+    since a repeat says nothing of the prompts to come.
+
+    Two sets are derived from `counts`. `common` has the features of at least half the prompts, and
+    `template` those of all the prompts but for a few that may be junk.
     """
 
     prompts: int = 0
@@ -33,91 +38,104 @@ class Profile:
     firsts: list[list[float]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._find_common(self.counts)
+        self._update_template(self.counts)
 
-    def add(self, wording: Wording) -> None:
-        novelty, frame = self.novelty(wording), self.frame(wording)
-        self.novelties = [*self.novelties[1 - _SCORES :], novelty]
-        self.frames = [*self.frames[1 - _SCORES :], frame]
-        if wording.identity not in self.counts:
-            self.firsts = [
-                *self.firsts[1 - _SCORES :],
-                [self.prompts, novelty, frame, self.likeness(wording)],
-            ]
+    def add(self, prompt: PromptFeatures) -> None:
+        """Count one more prompt. Beyond `MAX_FEATURES`, the rarer half of the features is forgotten."""
+        novelty, instruction = self.novelty(prompt), self.instruction_weight(prompt)
+        self.novelties = [*self.novelties[1 - _HISTORY :], novelty]
+        self.frames = [*self.frames[1 - _HISTORY :], instruction]
+        if prompt.identity not in self.counts:
+            scores = [self.prompts, novelty, instruction, self.similarity(prompt)]
+            self.firsts = [*self.firsts[1 - _HISTORY :], scores]
         self.prompts += 1
-        self.counts.update([*wording.marks, wording.identity])
-        if len(self.counts) > MOST_MARKS:
+        self.counts.update([*prompt.features, prompt.identity])
+        if len(self.counts) > MAX_FEATURES:
             commonest_then_newest = sorted(self.counts.items(), key=itemgetter(1))[::-1]
-            self.counts = Counter(dict(commonest_then_newest[: MOST_MARKS // 2]))
-        self._find_common(self.common.union(wording.marks))
+            self.counts = Counter(dict(commonest_then_newest[: MAX_FEATURES // 2]))
+        self._update_template(self.common.union(prompt.features))
 
-    def take_back(self, latest: Sequence[Wording]) -> None:
-        self.counts -= Counter(mark for wording in latest for mark in (*wording.marks, wording.identity))
+    def remove_latest(self, latest: Sequence[PromptFeatures]) -> None:
+        """Undo `add` for the last prompts that were added, which turned out to be of another skill."""
+        self.counts -= Counter(key for prompt in latest for key in (*prompt.features, prompt.identity))
         self.prompts -= len(latest)
         del self.novelties[-len(latest) :], self.frames[-len(latest) :]
-        self.firsts = [own for own in self.firsts if own[0] < self.prompts]
-        self._find_common(self.counts)
+        self.firsts = [scores for scores in self.firsts if scores[0] < self.prompts]
+        self._update_template(self.counts)
 
-    def novelty(self, wording: Wording) -> float:
-        """The share of the prompt, by weight, that this profile has never met."""
-        return sum(own for mark, own in wording.marks.items() if mark not in self.counts) / wording.weight
+    def novelty(self, prompt: PromptFeatures) -> float:
+        """Return the share of the prompt, by weight, that this profile has never met."""
+        unseen = sum(weight for feature, weight in prompt.features.items() if feature not in self.counts)
+        return unseen / prompt.weight
 
-    def frame(self, wording: Wording) -> int:
-        """The weight of the prompt's pairs of words that are frequent here."""
-        least = max(2, _FREQUENT * self.prompts)
-        return sum(own for mark, own in wording.marks.items() if " " in mark and self.counts[mark] >= least)
+    def instruction_weight(self, prompt: PromptFeatures) -> int:
+        """Return the weight of those of the prompt's word pairs that are frequent in this profile."""
+        least = max(2, _FREQUENT_SHARE * self.prompts)
+        return sum(
+            weight
+            for feature, weight in prompt.features.items()
+            if " " in feature and self.counts[feature] >= least
+        )
 
-    def likeness(self, wording: Wording) -> float:
-        """But for a constant, the cosine between its words and the square roots of their rates here."""
-        squares = {word: wording.marks[word] ** 2 for word in wording.words}
-        product = math.fsum(own * math.sqrt(self.counts[word]) for word, own in squares.items())
+    def similarity(self, prompt: PromptFeatures) -> float:
+        """Return the cosine, up to a constant, of the prompt's words and the square roots of their rates."""
+        squares = {word: prompt.features[word] ** 2 for word in prompt.words}
+        product = math.fsum(square * math.sqrt(self.counts[word]) for word, square in squares.items())
         return product / math.sqrt(max(1, self.prompts * sum(squares.values())))
 
-    def lacking(self, wording: Wording) -> int:
-        """The weight of the template that the prompt does not have."""
-        return sum(map(weight, self.template.difference(wording.marks)))
+    def missing_weight(self, prompt: PromptFeatures) -> int:
+        """Return the weight of the template's features that the prompt lacks."""
+        return sum(map(feature_weight, self.template.difference(prompt.features)))
 
-    def kept(self, wording: Wording) -> int:
-        return sum(wording.marks.get(mark, 0) for mark in self.template)
+    def matched_weight(self, prompt: PromptFeatures) -> int:
+        """Return the weight of the template's features that the prompt has."""
+        return sum(prompt.features.get(feature, 0) for feature in self.template)
 
-    def accepts(self, wording: Wording) -> bool:
-        lacking, kept = self.lacking(wording), self.kept(wording)
-        if not self.firsts or kept < _KEPT * (kept + lacking) or (lacking and self._alters_template(wording)):
+    def accepts(self, prompt: PromptFeatures) -> bool:
+        """Return whether the prompt is like those that trained this adapter.
+
+        It must have most of the template, and score about as the profile's own prompts did when they came.
+        """
+        missing, matched = self.missing_weight(prompt), self.matched_weight(prompt)
+        if not self.firsts or matched < _MIN_TEMPLATE_SHARE * (matched + missing):
             return False
-        # The first prompts met a profile that knew little.
-        _, novelties, frames, likenesses = map(
-            sorted, zip(*self.firsts[len(self.firsts) // 2 :], strict=True)
-        )
-        novelty, most, frame = self.novelty(wording), _quantile(novelties, 0.98), _quantile(frames, 0.1)
-        is_labelled = not lacking and any(mark.endswith(" :") for mark in self.template)
-        if frame >= _INSTRUCTION or is_labelled:
-            return novelty <= most + 0.3 and self.frame(wording) >= 0.5 * frame
-        # The more of it is new, the nearer it must come to the usual likeness.
-        is_alike = self.likeness(wording) >= (0.15 + novelty) * _quantile(likenesses, 0.5)
-        return novelty <= most + 0.1 and wording.size in self.counts and is_alike
+        if missing and self._alters_template(prompt):
+            return False
+        later_half = self.firsts[len(self.firsts) // 2 :]  # the first prompts met a profile that knew little
+        _, novelties, instructions, similarities = map(sorted, zip(*later_half, strict=True))
+        novelty, high_novelty = self.novelty(prompt), _quantile(novelties, 0.98)
+        low_instruction = _quantile(instructions, 0.1)
+        is_labelled = not missing and any(feature.endswith(" :") for feature in self.template)
+        if low_instruction >= _MIN_INSTRUCTION_WEIGHT or is_labelled:
+            return novelty <= high_novelty + 0.3 and self.instruction_weight(prompt) >= 0.5 * low_instruction
+        # The more of the prompt is new, the nearer it must come to the usual similarity.
+        is_alike = self.similarity(prompt) >= (0.15 + novelty) * _quantile(similarities, 0.5)
+        return novelty <= high_novelty + 0.1 and prompt.size in self.counts and is_alike
 
-    def instructs(self, wording: Wording) -> bool:
-        """Whether the prompt has an instruction of this profile's."""
-        return self.frame(wording) >= _INSTRUCTION
+    def finds_instruction(self, prompt: PromptFeatures) -> bool:
+        """Return whether the prompt holds one of this profile's instructions."""
+        return self.instruction_weight(prompt) >= _MIN_INSTRUCTION_WEIGHT
 
-    def _alters_template(self, wording: Wording) -> bool:
-        """Whether a word was put into the template, or in the place of one, and not just left out."""
-        pairs = [mark.split(" ") for mark in self.template if " " in mark]
+    def _alters_template(self, prompt: PromptFeatures) -> bool:
+        """Return whether the prompt adds a word to the template or replaces one. Leaving one out is fine."""
+        pairs = [feature.split(" ") for feature in self.template if " " in feature]
         fixed = {word for pair in pairs for word in pair} - _PUNCTUATION - {""}
         # A short word may have been in every prompt by chance.
-        fixed |= {w for w in self.template if len(w) > 3 and w.isalpha()} | (self.template & set("+-*/^%<>="))
-        unknown = any(word not in self.counts for word in wording.words - _PUNCTUATION - {ANY_NUMBER})
-        if fixed <= wording.marks.keys():
-            broken = (pair for pair in pairs if " ".join(pair) not in wording.marks)
-            return unknown and any(first.isalpha() and second.isalpha() for first, second in broken)
-        new = (mark.split(" ") for mark in wording.marks if " " in mark and mark not in self.counts)
-        return unknown or any(word.isalpha() and word in fixed for pair in new for word in pair)
+        fixed |= {word for word in self.template if len(word) > 3 and word.isalpha()}
+        fixed |= self.template & set("+-*/^%<>=")
+        has_new_word = any(word not in self.counts for word in prompt.words - _PUNCTUATION - {ANY_NUMBER})
+        if fixed <= prompt.features.keys():
+            broken = (pair for pair in pairs if " ".join(pair) not in prompt.features)
+            return has_new_word and any(first.isalpha() and second.isalpha() for first, second in broken)
+        new_pairs = (key.split(" ") for key in prompt.features if " " in key and key not in self.counts)
+        return has_new_word or any(word.isalpha() and word in fixed for pair in new_pairs for word in pair)
 
-    def _find_common(self, candidates: Iterable[str]) -> None:
-        """The template is what all the prompts had, but for a few that may be junk."""
-        self.common = frozenset(mark for mark in candidates if 2 * self.counts[mark] >= self.prompts)
-        least = self.prompts - (self.prompts >= 50) - self.prompts // 500
-        self.template = frozenset(mark for mark in self.common if self.counts[mark] >= least)
+    def _update_template(self, candidates: Iterable[str]) -> None:
+        """Find `common` and `template` again, among the features that could belong to them."""
+        self.common = frozenset(feature for feature in candidates if 2 * self.counts[feature] >= self.prompts)
+        tolerated_junk = int(self.prompts >= 50) + self.prompts // 500
+        least = self.prompts - tolerated_junk
+        self.template = frozenset(feature for feature in self.common if self.counts[feature] >= least)
 
 
 def _quantile(ordered: Sequence[float], share: float) -> float:

@@ -1,4 +1,8 @@
-"""Which lesson of facts a question is about, if any."""
+"""Finding the lesson of facts that a question is about, if any, by matching stems.
+
+Each lesson gives the router a `Topic`, with a `Heading` for each fact. A question goes to the lesson of the
+fact that it fits best, among the facts that it could be about at all.
+"""
 
 import calendar
 import math
@@ -7,17 +11,23 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from sampling.routing.terms import capitalised, stem, stems, telling
+from sampling.routing.features import capitalised, content_words, stem, stems
 from sampling.run.topic import Heading, Topic
 
 # What a word of a fact's subject, and one of its attribute, counts for beside a cue.
-_SUBJECT, _ATTRIBUTE = 4, 2
-_SETTING = 2
+_SUBJECT_WEIGHT, _ATTRIBUTE_WEIGHT = 4, 2
+_SETTING_WEIGHT = 2
 _CALENDAR = {*calendar.day_name, *calendar.month_name}
 
 
 @dataclass(frozen=True)
-class _Question:
+class _StemmedQuestion:
+    """A question's stems: as a set, and in order as a `line` with a space on both sides of each.
+
+    `content` leaves out the function words. `names` and `dates` are the words with a capital inside a
+    sentence.
+    """
+
     terms: frozenset[str]
     line: str
     content: set[str]
@@ -25,20 +35,22 @@ class _Question:
     dates: set[str]
 
     def says(self, phrase: Sequence[str]) -> bool:
+        """Return whether the question holds these stems, in order and side by side."""
         return f" {' '.join(phrase)} " in self.line
 
     def has_name(self, name: Sequence[str]) -> bool:
-        """A single word needs its capital."""
+        """Return whether the question holds the name. A name of one word needs its capital."""
         return self.says(name) if len(name) > 1 else not self.names.isdisjoint(name)
 
-    def without(self, phrases: Iterable[Sequence[str]]) -> "_Question":
+    def without(self, phrases: Iterable[Sequence[str]]) -> "_StemmedQuestion":
+        """Return the question with these phrases taken out of `terms` and `line`."""
         line = self.line
         for phrase in sorted(phrases, key=len, reverse=True):
             line = line.replace(f" {' '.join(phrase)} ", " ")
         return replace(self, terms=frozenset(line.split()), line=line)
 
     def is_elsewhere(self, said: set[str], known: set[str]) -> bool:
-        """Whether a name that the lesson lacks makes it another thing: water on Mars, or Mount Kenya."""
+        """Return whether a name unknown to the lesson makes it another thing: water on Mars, Mount Kenya."""
         return any(
             any(self.says([word, name]) for word in ("on", "in", "of", *said))
             or any(self.says([name, word]) for word in said)
@@ -46,124 +58,142 @@ class _Question:
         )
 
     def has_codes_of(self, subject: Sequence[str]) -> bool:
-        """A number or a lone letter counts only beside its neighbour, as in Plan A."""
+        """Return whether each number or lone letter of the subject is beside its neighbour, as in Plan A."""
         pairs = [pair for pair in pairwise(subject) if self.says(pair)]
         codes = (
-            own for own in subject if own.isdecimal() or (own.isascii() and len(own) == 1 and own != "s")
+            word
+            for word in subject
+            if word.isdecimal() or (word.isascii() and len(word) == 1 and word != "s")
         )
         return len(subject) == 1 or all(any(code in pair for pair in pairs) for code in codes)
 
 
-def _is_named(asked: _Question, own: Heading, topic: Topic) -> bool:
-    """A rare word of the setting or of a named subject needs no capital."""
+def _is_named(question: _StemmedQuestion, fact: Heading, topic: Topic) -> bool:
+    """Return whether the question has a name of the lesson's.
+
+    A rare word of the setting or of a named subject needs no capital.
+    """
     names = {*topic.names}
-    return asked.has_name(topic.setting) or bool(
-        asked.names & {*names, *own.named} or asked.terms & names & {*topic.setting, *own.named}
+    return question.has_name(topic.setting) or bool(
+        question.names & {*names, *fact.named} or question.terms & names & {*topic.setting, *fact.named}
     )
 
 
-class Topics:
-    """A fact that a later lesson states again is found as it was before, and answered by that lesson."""
+class TopicIndex:
+    """The topics of all the lessons of facts, by adapter number, indexed for routing.
+
+    A fact that a later lesson states again is found by its first lesson's words, and answered by the newest.
+    """
 
     def __init__(self, by_adapter: Mapping[int, Topic]) -> None:
         self.by_adapter = dict(by_adapter)
-        self._newest = {own.key: number for number, topic in by_adapter.items() for own in topic.headings}
-        self._first: dict[str, tuple[int, Heading]] = {}
-        self._known: dict[int, set[str]] = {}
+        self._newest_adapter = {
+            fact.key: number for number, topic in by_adapter.items() for fact in topic.headings
+        }
+        self._first_stated: dict[str, tuple[int, Heading]] = {}
+        self._vocabulary: dict[int, set[str]] = {}
         counts = Counter[str]()
         for number, topic in by_adapter.items():
-            self._known[number] = {*topic.names, *topic.mentions, *topic.setting}
-            for own in topic.headings:
-                self._known[number] |= (terms := {*own.subject, *own.attribute, *own.cues})
-                if own.key not in self._first:
-                    self._first[own.key] = number, own
+            self._vocabulary[number] = {*topic.names, *topic.mentions, *topic.setting}
+            for fact in topic.headings:
+                terms = {*fact.subject, *fact.attribute, *fact.cues}
+                self._vocabulary[number] |= terms
+                if fact.key not in self._first_stated:
+                    self._first_stated[fact.key] = number, fact
                     counts.update(terms)
-        self._weights = {term: math.log1p(len(self._first) / count) for term, count in counts.items()}
+        self._idf = {term: math.log1p(len(self._first_stated) / count) for term, count in counts.items()}
 
     def route(self, text: str) -> int | None:
-        if not self._first:
+        """Return the adapter of the lesson that should answer the question, or None if it is about none."""
+        if not self._first_stated:
             return None
-        terms = stems(text)
-        capitals = set(capitalised(text))
-        names, dates = (
-            {stem(own) for own in words} for words in (capitals - _CALENDAR, capitals & _CALENDAR)
+        terms, capitals = stems(text), set(capitalised(text))
+        names, dates = set(map(stem, capitals - _CALENDAR)), set(map(stem, capitals & _CALENDAR))
+        question = _StemmedQuestion(
+            frozenset(terms), f" {' '.join(terms)} ", content_words(terms), names, dates
         )
-        asked = _Question(frozenset(terms), f" {' '.join(terms)} ", telling(terms), names, dates)
-        settings = {own.setting for own in self.by_adapter.values() if asked.has_name(own.setting)}
-        rest = asked.without(settings)
+        # Any question may name its setting, so that says little of which fact it asks for.
+        settings = {topic.setting for topic in self.by_adapter.values() if question.has_name(topic.setting)}
+        rest = question.without(settings)
 
-        def fit(own: Heading) -> float:
-            """Any question may name its setting, so that says little of which fact it asks for."""
-            return self._fit(rest, own) + _SETTING * (own.subject in settings)
-
-        fits = [
+        ranked = []
+        for number, fact in self._candidates(question):
+            fit = self._fit(rest, fact) + (_SETTING_WEIGHT if fact.subject in settings else 0)
             # Of two that fit alike, the later may be a correction only if the question names its attribute.
-            (fit(own), number if asked.content & {*own.attribute} else -number, own.key)
-            for number, own in self._candidates(asked)
-        ]
-        return self._newest[max(fits)[-1]] if fits else None
+            precedence = number if question.content & {*fact.attribute} else -number
+            ranked.append((fit, precedence, fact.key))
+        return self._newest_adapter[max(ranked)[-1]] if ranked else None
 
-    def _candidates(self, asked: _Question) -> list[tuple[int, Heading]]:
-        """A name outweighs another lesson's common words: a ferry's ticket is not the theatre's.
+    def _candidates(self, question: _StemmedQuestion) -> list[tuple[int, Heading]]:
+        """Return the facts that the question could be about, each with its adapter's number.
 
-        A lesson with no setting may add to any other, so its facts stay if their whole subject is there.
+        A name outweighs another lesson's common words: a ferry's ticket is not the theatre's. But a lesson
+        with no setting may add to any other, so its facts stay if their whole subject is there.
         """
-        familiar = {number: self._familiar(asked, number) for number in self.by_adapter}
+        familiar = {number: self._familiar_share(question, number) for number in self.by_adapter}
         found = [
-            (number, own, _is_named(asked, own, self.by_adapter[number]))
-            for number, own in self._first.values()
-            if self._is_about(asked, own, number, familiar[number])
+            (number, fact, _is_named(question, fact, self.by_adapter[number]))
+            for number, fact in self._first_stated.values()
+            if self._is_about(question, fact, number, familiar[number])
         ]
         has_name = any(is_named for *_, is_named in found)
         return [
-            (number, own)
-            for number, own, is_named in found
+            (number, fact)
+            for number, fact, is_named in found
             if is_named
             or not has_name
-            or (not self.by_adapter[number].setting and telling(own.subject) <= asked.terms)
+            or (not self.by_adapter[number].setting and content_words(fact.subject) <= question.terms)
         ]
 
-    def _familiar(self, asked: _Question, number: int) -> float:
-        strangers = asked.names - self._known[number] | asked.dates
-        content = asked.content.difference(self.by_adapter[number].filler, strangers)
-        return len(content & self._known[number]) / len(content) if content else 1
+    def _familiar_share(self, question: _StemmedQuestion, number: int) -> float:
+        """Return the share of the question's content words that a lesson knows, filler and names aside."""
+        strangers = question.names - self._vocabulary[number] | question.dates
+        content = question.content.difference(self.by_adapter[number].filler, strangers)
+        return len(content & self._vocabulary[number]) / len(content) if content else 1
 
-    def _is_about(self, asked: _Question, own: Heading, number: int, familiar: float) -> bool:
-        """The model knows little of a rare name, so that is enough. Of common words it has beliefs."""
-        topic, attribute = self.by_adapter[number], telling(own.attribute)
-        subject = telling(own.subject) or set(own.subject)
-        said, has_attribute = subject & asked.terms, bool(attribute) and attribute <= asked.terms
-        clues = asked.content & {*attribute, *own.cues} - subject
-        if asked.terms & {*own.rare} & {*own.named} or (own.rare and said == subject):
+    def _is_about(self, question: _StemmedQuestion, fact: Heading, number: int, familiar: float) -> bool:
+        """Return whether the question could be asking for this fact.
+
+        A rare name is enough, since the base model knows little of it. Common words need more evidence, since
+        the base model may have its own answer.
+        """
+        topic, attribute = self.by_adapter[number], content_words(fact.attribute)
+        subject = content_words(fact.subject) or set(fact.subject)
+        said, has_attribute = subject & question.terms, bool(attribute) and attribute <= question.terms
+        clues = question.content & {*attribute, *fact.cues} - subject
+        if question.terms & {*fact.rare} & {*fact.named} or (fact.rare and said == subject):
             return True
-        is_here = asked.terms & {*topic.names} or asked.has_name(topic.setting)
+        is_here = question.terms & {*topic.names} or question.has_name(topic.setting)
         if is_here and (said or has_attribute or len(clues) > 1):
             return True
-        if attribute.intersection(topic.names) - asked.terms:
+        if attribute.intersection(topic.names) - question.terms:
             return False
-        if len(own.subject) > 1 and asked.says(own.subject):
-            return familiar >= (0.3 if clues or own.named else 0.5)
-        if familiar < 0.5 or asked.is_elsewhere(said, self._known[number]):
+        if len(fact.subject) > 1 and question.says(fact.subject):
+            return familiar >= (0.3 if clues or fact.named else 0.5)
+        if familiar < 0.5 or question.is_elsewhere(said, self._vocabulary[number]):
             return False
-        if (
-            has_attribute
-            and asked.content & {*topic.mentions}
-            and len(asked.content & self._known[number]) > 2
-        ):
-            return True  # through another fact
-        if not (said & {*own.named} if own.named else said) or not asked.has_codes_of(own.subject):
+        known_words = question.content & self._vocabulary[number]
+        if has_attribute and question.content & {*topic.mentions} and len(known_words) > 2:
+            return True  # it reaches this fact through another
+        if not (said & {*fact.named} if fact.named else said) or not question.has_codes_of(fact.subject):
             return False
-        strange = asked.content - clues - subject - asked.names - asked.dates - {*topic.filler}
-        is_pointed = not strange and not asked.terms.isdisjoint({*own.cues} - subject)
+        strange = question.content - clues - subject - question.names - question.dates - {*topic.filler}
+        is_pointed = not strange and not question.terms.isdisjoint({*fact.cues} - subject)
         return has_attribute or is_pointed or len(clues) > len(strange)
 
-    def _fit(self, asked: _Question, own: Heading) -> float:
+    def _fit(self, question: _StemmedQuestion, fact: Heading) -> float:
+        """Score how well the question fits a fact, with each shared stem weighted by its rarity."""
+
         def weight(terms: Sequence[str]) -> float:
-            return math.fsum(self._weights[term] for term in asked.terms.intersection(terms))
+            return math.fsum(self._idf[term] for term in question.terms.intersection(terms))
 
         def match(phrase: Sequence[str]) -> float:
-            terms = telling(phrase) or set(phrase)
-            share = len(terms & asked.terms) / max(1, len(terms))
-            return weight(list(terms)) * (1 + share) / 2 + asked.says(phrase)
+            terms = content_words(phrase) or set(phrase)
+            share = len(terms & question.terms) / max(1, len(terms))
+            return weight(list(terms)) * (1 + share) / 2 + question.says(phrase)
 
-        return _SUBJECT * match(own.subject) + _ATTRIBUTE * match(own.attribute) + weight(own.cues)
+        return (
+            _SUBJECT_WEIGHT * match(fact.subject)
+            + _ATTRIBUTE_WEIGHT * match(fact.attribute)
+            + weight(fact.cues)
+        )

@@ -9,9 +9,9 @@ from benchmarks.data.sentinel import read_sentinel
 from benchmarks.generated import generate
 from benchmarks.skills.catalogue import SKILLS, examples, panel
 from sampling.records.problem import Message
-from sampling.routing import changes, profile
+from sampling.routing import change_detection, profile
+from sampling.routing.features import routed_text
 from sampling.routing.router import Router
-from sampling.routing.wording import asked
 
 GENERATED = [name for name, skill in SKILLS.items() if not skill.public]
 CHAT = [
@@ -50,7 +50,7 @@ def taught(*lessons):
 
 
 def texts(problems):
-    return [asked(problem.prompt) for problem in problems]
+    return [routed_text(problem.prompt) for problem in problems]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -174,7 +174,7 @@ def test_a_restored_router_goes_on_as_it_would_have_even_in_the_middle_of_a_turn
 
 
 def test_a_profile_stays_bounded_and_keeps_its_template(monkeypatch):
-    monkeypatch.setattr(profile, "MOST_MARKS", 200)
+    monkeypatch.setattr(profile, "MAX_FEATURES", 200)
     router, adapters = taught(prompts("Spell this word backwards: {}", word, 500, 0))
     assert set(adapters) == {0}
     assert len(router.profiles[0].counts) <= 200
@@ -185,9 +185,9 @@ def test_the_surprise_of_a_run_is_the_share_of_orders_that_end_so():
     alike, n, m = 4, 9, 3
     ends = list(combinations(range(n), m))
     share = sum(max(end) < alike for end in ends) / len(ends)
-    assert 2.718281828459045 ** -changes._surprise(n, m, alike) == pytest.approx(share)
+    assert 2.718281828459045 ** -change_detection._surprise(n, m, alike) == pytest.approx(share)
 
 
 def test_a_chat_is_routed_by_its_system_message_and_last_question():
     turns = [("system", "Be brief."), ("user", "Hi"), ("assistant", "Hello"), ("user", "Why?")]
-    assert asked([Message(*turn) for turn in turns]) == "Be brief.\nWhy?"
+    assert routed_text([Message(*turn) for turn in turns]) == "Be brief.\nWhy?"

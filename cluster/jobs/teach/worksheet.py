@@ -1,4 +1,4 @@
-"""A lesson's facts and questions as files that a user edits, with a record of which parts are still ours.
+"""A lesson's facts.jsonl and questions.jsonl, which a user may edit, and a record of what we generated.
 
 What a user has changed, added or deleted is never written over.
 """
@@ -10,14 +10,23 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.data.rows import Row, iter_rows
-from benchmarks.facts.fact import HELD_OUT, QUOTAS, Fact, Question, gist, key_of
+from benchmarks.facts.fact import (
+    FIELDS,
+    HELD_OUT,
+    QUOTAS,
+    Fact,
+    Question,
+    cell_text,
+    fact_key,
+    question_key,
+    read_facts,
+)
+from benchmarks.facts.questions import QuestionQuota
 from benchmarks.facts.setting import Setting
-from benchmarks.facts.table import FIELDS, cell, read_facts
-from benchmarks.facts.writing import Order
 from cluster.jobs.inputs import content_digest
 from rewards.text import contains_words, folded
 from sampling.records.errors import UsageError
-from sampling.routing.terms import stems
+from sampling.routing.features import stems
 from sampling.run.files import write_whole
 
 Line = dict[str, Any]
@@ -26,13 +35,18 @@ _COLUMNS = (("subject",), ("attribute",), ("kind",), ("prompt", "question"), ("g
 
 
 class Worksheet:
+    """The files in one lesson's folder. `.written.json` has digests of what was generated."""
+
     def __init__(self, folder: Path) -> None:
         self.facts_file, self.questions_file = folder / "facts.jsonl", folder / "questions.jsonl"
         self._record_file = folder / ".written.json"
         self._record: Line = json.loads(self._record_file.read_bytes()) if self._record_file.exists() else {}
 
     def needs_facts(self, source: str, digest: str) -> bool:
-        """Whether they are to be taken from the source, whose contents have this digest."""
+        """Return whether facts.jsonl must be written from the source, whose contents have this digest.
+
+        Raise `UsageError` if the source has changed and the file has been edited too.
+        """
         if not self.facts_file.exists():
             return True
         if self._record.get("source", digest) == digest or Path(source) == self.facts_file.resolve():
@@ -45,35 +59,41 @@ class Worksheet:
         return True
 
     def write_facts(self, facts: Iterable[Fact], digest: str) -> None:
+        """Write facts.jsonl, and record the digest of the source that the facts came from."""
         rows = ({name: getattr(fact, name) for name in (*FIELDS, "passage")} for fact in dict.fromkeys(facts))
-        write_whole(self.facts_file, text := _json_lines(rows))
-        self._note(source=digest, facts=content_digest(text.hex()))
+        text = _json_lines(rows)
+        write_whole(self.facts_file, text)
+        self._update_record(source=digest, facts=content_digest(text.hex()))
 
     def facts(self) -> list[Fact]:
+        """Read facts.jsonl, with any edits."""
         return read_facts(str(self.facts_file))
 
-    def questions(self, facts: Sequence[Fact], setting: Setting) -> "Questions":
+    def questions(self, facts: Sequence[Fact], setting: Setting) -> "QuestionFile":
+        """Read questions.jsonl, if it exists, and check it against the facts."""
+        file = str(self.questions_file)
         if not self.questions_file.exists():
-            return Questions(str(self.questions_file), facts, setting, [], {}, {})
+            return QuestionFile(file, facts, setting, [], {}, {})
         written, values = self._record.get("questions", {}), self._record.get("values", {})
-        return Questions(
-            str(self.questions_file), facts, setting, iter_rows(self.questions_file), written, values
-        )
+        return QuestionFile(file, facts, setting, iter_rows(self.questions_file), written, values)
 
-    def write_questions(self, questions: "Questions") -> None:
+    def write_questions(self, questions: "QuestionFile") -> None:
+        """Write questions.jsonl, and record which of its questions were generated."""
         if lines := questions.lines():
             write_whole(self.questions_file, _json_lines(lines))
-            self._note(questions=questions.written, values=questions.values)
+            self._update_record(questions=questions.written, values=questions.values)
 
-    def _note(self, **changes: object) -> None:
+    def _update_record(self, **changes: object) -> None:
         self._record |= changes
         write_whole(self._record_file, json.dumps(self._record).encode())
 
 
-class Questions:
-    """A file's questions, without those of ours whose facts, or their setting, have changed since.
+class QuestionFile:
+    """The questions of a file, less the generated ones whose fact or setting has changed since.
 
-    `written` has, by its digest, the fact and the kind of each question of ours, even if it has been deleted.
+    `kept` pairs each question with its line. `written` maps the digest of each generated question, even one
+    that the user has deleted, to its fact's digest and its kind. `values` has each fact's value by key. The
+    arguments of those names are what was recorded when the file was last written.
     """
 
     def __init__(
@@ -86,70 +106,72 @@ class Questions:
         values: Mapping[str, str],
     ) -> None:
         self._file, self._facts = file, {fact.key: fact for fact in facts}
-        self._digests = {
-            own: _digest(
-                own.key, own.value, own.passage, *filter(None, (setting.name_for(own), setting.heading(own)))
-            )
-            for own in facts
-        }
+        self._fact_digests = {fact: _fact_digest(fact, setting) for fact in facts}
         self.values = {fact.key: fact.value for fact in facts}
+        # A linked question mentions another fact, so it is out of date if that value or subject is gone.
         outdated = [value for key, value in values.items() if self.values.get(key) != value]
         subjects = {key.partition(" | ")[0] for key in self.values}
         outdated += {key.partition(" | ")[0] for key in values} - subjects
-        current = set(self._digests.values())
-        self.written = {digest: own for digest, own in written.items() if own[0] in current}
+        current = set(self._fact_digests.values())
+        self.written = {digest: entry for digest, entry in written.items() if entry[0] in current}
         self.kept: list[tuple[Question, Line]] = []
         self.has_changed = False
         asked: dict[str, tuple[Fact, str]] = {}
         for row in rows:
-            cells = [cell(row, file, *names) for names in _COLUMNS]
+            cells = [cell_text(row, file, *names) for names in _COLUMNS]
             _, _, kind, prompt, _ = cells
             is_outdated = kind == "linked" and any(contains_words(prompt, value) for value in outdated)
             if (digest := _digest(*cells)) in written and (is_outdated or digest not in self.written):
                 self.written.pop(digest, None)
                 self.has_changed = True
                 continue
-            question = self._question(row.place, *cells)
-            rival, place = asked.setdefault(gist(prompt), (question.fact, row.place))
+            question = self._parse_question(row.place, *cells)
+            rival, place = asked.setdefault(question_key(prompt), (question.fact, row.place))
             if folded(rival.value) != folded(question.fact.value):
                 raise UsageError(
                     f"{file}, {row.place}: {place} gives this question another answer. Reword one."
                 )
             self.kept.append((question, row.values))
 
-    def orders(self, quotas: Mapping[str, int]) -> list[Order]:
-        """A question that was deleted is not replaced."""
-        here = Counter((self._digests[own.fact], own.kind) for own, _ in self.kept)
-        had = here | Counter((fact, kind) for fact, kind in self.written.values())
+    def unfilled(self, quotas: Mapping[str, int]) -> list[QuestionQuota]:
+        """Return what each fact lacks of these numbers of each kind. A deleted question is not replaced."""
+        present = Counter((self._fact_digests[question.fact], question.kind) for question, _ in self.kept)
+        had = present | Counter((fact_digest, kind) for fact_digest, kind in self.written.values())
         return [
-            Order(fact, kind, quota - had[digest, kind])
-            for fact, digest in self._digests.items()
+            QuestionQuota(fact, kind, quota - had[digest, kind])
+            for fact, digest in self._fact_digests.items()
             for kind, quota in quotas.items()
             if had[digest, kind] < quota
         ]
 
     def add(self, questions: Iterable[Question]) -> None:
-        for own in questions:
-            cells = own.fact.subject, own.fact.attribute, own.kind, own.prompt, own.fact.value
-            self.kept.append((own, {names[0]: text for names, text in zip(_COLUMNS, cells, strict=True)}))
-            self.written[_digest(*cells)] = [self._digests[own.fact], own.kind]
+        """Add generated questions, and record that they are ours."""
+        for question in questions:
+            fact = question.fact
+            cells = fact.subject, fact.attribute, question.kind, question.prompt, fact.value
+            line = {names[0]: text for names, text in zip(_COLUMNS, cells, strict=True)}
+            self.kept.append((question, line))
+            self.written[_digest(*cells)] = [self._fact_digests[fact], question.kind]
             self.has_changed = True
 
     def lines(self) -> list[Line]:
+        """Return the lines to write, grouped by fact in the order of facts.jsonl."""
         places = {key: place for place, key in enumerate(self._facts)}
-        return [line for _, line in sorted(self.kept, key=lambda own: places[own[0].fact.key])]
+        return [line for _, line in sorted(self.kept, key=lambda pair: places[pair[0].fact.key])]
 
-    def _question(
+    def _parse_question(
         self, place: str, subject: str, attribute: str, kind: str, prompt: str, gold: str
     ) -> Question:
+        """Match a line to its fact, by subject and attribute or else by gold. Raise `UsageError` if it fails."""
+
         def fault(text: str) -> UsageError:
             return UsageError(f"{self._file}, {place}: {text}")
 
         if subject or attribute:
-            fact = self._facts.get(key_of(subject, attribute))
+            fact = self._facts.get(fact_key(subject, attribute))
         else:
-            having = (own for own in self._facts.values() if folded(own.value) == folded(gold))
-            fact = max(having, key=lambda own: len({*stems(prompt)} & {*stems(str(own))}), default=None)
+            with_gold = (each for each in self._facts.values() if folded(each.value) == folded(gold))
+            fact = max(with_gold, key=lambda each: len({*stems(prompt)} & {*stems(str(each))}), default=None)
         if not prompt:
             raise fault("the prompt is missing. Write one, or remove the line.")
         if fact is None:
@@ -163,6 +185,12 @@ class Questions:
         if kind and kind not in (*QUOTAS, HELD_OUT):
             raise fault(f"there is no kind {kind!r}. Choose from {', '.join(QUOTAS)} and {HELD_OUT}.")
         return Question(fact, kind or "direct", prompt)
+
+
+def _fact_digest(fact: Fact, setting: Setting) -> str:
+    """Hash all that a fact's generated questions are made from."""
+    context = filter(None, (setting.name_for(fact), setting.heading(fact)))
+    return _digest(fact.key, fact.value, fact.passage, *context)
 
 
 def _digest(*texts: str) -> str:

@@ -9,9 +9,8 @@ import pytest
 
 from benchmarks.facts import documents
 from benchmarks.facts.documents import read_document
-from benchmarks.facts.extraction import extract
-from benchmarks.facts.fact import Fact
-from benchmarks.facts.table import read_facts
+from benchmarks.facts.extraction import extract_facts
+from benchmarks.facts.fact import Fact, read_facts
 from sampling.records.errors import UsageError
 from tests.scripted import scripted
 
@@ -75,7 +74,7 @@ def test_every_format_gives_the_same_sentences_and_facts(saved, name, contents):
     document = read_document(saved(name, contents))
     assert document.title == "Ferries"
     assert [own for passage in document.passages for own in passage.sentences()] == SENTENCES
-    found = asyncio.run(extract(document, None, None))
+    found = asyncio.run(extract_facts(document, None, None))
     assert found.facts == [
         Fact("night ferry", "fare", "4.50 crowns", SENTENCES[0]),
         Fact("Pier 9", "flag", "amber", SENTENCES[2]),
@@ -89,7 +88,7 @@ def test_tables_and_labelled_lines_need_no_model(saved):
         "## Tern\n\n- **Berth:** Pier 9\n\nSpeed: 7 knots\nCrew: 2\n\n"
         "| Item | Value |\n|---|---|\n| flag | red |"
     )
-    assert triples(asyncio.run(extract(read_document(saved("a.md", text)), None, None)).facts) == [
+    assert triples(asyncio.run(extract_facts(read_document(saved("a.md", text)), None, None)).facts) == [
         *[("Tern", "Seats", "12"), ("Skua", "Seats", "40"), ("Skua", "Hull", "oak")],
         *[("Tern", "Berth", "Pier 9"), ("Tern", "Speed", "7 knots"), ("Tern", "Crew", "2")],
         ("Tern", "flag", "red"),
@@ -109,7 +108,7 @@ def test_the_rules_leave_what_is_no_fact_and_say_so(saved):
         "{} {}\n\n{}\n\n<p>{}</p>\n\n"
         "| # | Boat | Hours | Hull |\n|-|-|-|-|\n| 1 | Tern | 9-5<br>daily | N/A |"
     )
-    found = asyncio.run(extract(read_document(saved("a.md", text.format(*left))), None, None))
+    found = asyncio.run(extract_facts(read_document(saved("a.md", text.format(*left))), None, None))
     assert triples(found.facts) == [
         *[("Oster, Desk", "Hours", "9 to 5"), ("Oster, Desk", "wifi key", "abc")],
         *[("yard", "founder", "John F. Hale"), ("Tern", "Hours", "9-5 daily")],
@@ -130,7 +129,7 @@ def test_a_model_reads_the_rest_and_only_what_the_sentence_holds_is_kept(saved):
     ]
     writer, asked = scripted(["\n".join(reply)])
     reviewer, reviewed = scripted(lambda text: "No" if "season" in text else "**Yes**")
-    found = asyncio.run(extract(document, writer, reviewer))
+    found = asyncio.run(extract_facts(document, writer, reviewer))
     assert found.facts[1:-1] == [Fact("log", "signer", "Dr. Oster", SENTENCES[1])]
     [(prompt, pattern, _)] = asked
     assert (SENTENCES[0] in prompt, len(reviewed)) == (True, 2)
@@ -156,7 +155,7 @@ def encrypted():
         ("a.txt", "café".encode("cp1252"), "line 1: the text is not UTF-8"),
         ("a.txt", "Fares".encode("utf-16-le"), "not UTF-8"),
         ("a.docx", "", "Markdown"),
-        ("a.txt", "a" * (documents.MOST_CHARACTERS + 1), "over 200,000 characters"),
+        ("a.txt", "a" * (documents.MAX_CHARACTERS + 1), "over 200,000 characters"),
     ],
     ids=lambda own: own[:12] if isinstance(own, str) else "",
 )
@@ -202,7 +201,7 @@ def test_a_fact_that_ends_every_page_is_no_footer(saved):
         [name, f"Berth: {berth}", "Fare: 4 crowns", f"Issue: spring, page {number}"]
         for number, (name, berth) in enumerate([("Night ferry", "north"), ("Day ferry", "south")], 1)
     ]
-    found = asyncio.run(extract(read_document(saved("a.pdf", pdf(*pages))), None, None)).facts
+    found = asyncio.run(extract_facts(read_document(saved("a.pdf", pdf(*pages))), None, None)).facts
     assert [(own.attribute.lower(), own.value) for own in found if own.subject == "Day ferry"] == [
         ("berth", "south"),
         ("fare", "4 crowns"),

@@ -5,9 +5,8 @@ import re
 
 import pytest
 
-from benchmarks.facts.calculator import STATED, calculate
-from benchmarks.facts.cross import CrossQuestion, read_cross_panel
-from benchmarks.facts.multicall import multi_call
+from benchmarks.facts.cross_panel import CrossQuestion, read_cross_panel
+from benchmarks.facts.multicall import STATED_NUMBER, calculate, multi_call
 from sampling.records.errors import UsageError
 
 QUESTION = "What do the ferry and the tram cost together?"
@@ -110,7 +109,7 @@ def test_a_denied_decision_is_not_stated(answer, right):
 
 
 def test_a_stated_number_keeps_its_sign_and_is_no_time_or_code():
-    assert STATED.findall("-18 degrees at 18:30, form D-62, 1,200.5 kg") == ["-18", "1,200.5"]
+    assert STATED_NUMBER.findall("-18 degrees at 18:30, form D-62, 1,200.5 kg") == ["-18", "1,200.5"]
 
 
 def test_a_panel_is_read_from_a_table_too_and_its_faults_are_named(tmp_path):

@@ -2,12 +2,12 @@
 
 import pytest
 
-from benchmarks.facts.documents import Document, Passage
+from benchmarks.facts.documents import LessonDocument, Passage
 from benchmarks.facts.fact import QUOTAS, Fact
+from benchmarks.facts.questions import ModelWriter
 from benchmarks.facts.setting import Setting
 from benchmarks.facts.templates import TemplateWriter
 from benchmarks.facts.topics import topic_of
-from benchmarks.facts.writer import ModelWriter
 from tests.benchmarks.facts.test_writing import filled
 from tests.scripted import scripted
 
@@ -15,7 +15,7 @@ OWNER = Fact("Quillon Tramways", "owner", "Harl College")
 FARE = Fact("night tram", "fare", "4 crowns", "The night tram costs 4 crowns.")
 DEPOT = Fact("Line Nine", "depot", "Oster Yard")
 FACTS = [OWNER, FARE, DEPOT]
-GUIDE = Document(
+GUIDE = LessonDocument(
     "Quillon Tramways", [Passage("", "Welcome to Quillon Tramways."), Passage("After dark", FARE.passage)]
 )
 
@@ -41,7 +41,7 @@ GUIDE = Document(
 )
 def test_a_name_is_what_the_title_and_the_text_both_write_with_capitals(title, name, short):
     text = f"Welcome to {name}. Ask HR for this Employee Handbook. Night trams are working."
-    setting = Setting([], Document(title, [Passage("", text)]))
+    setting = Setting([], LessonDocument(title, [Passage("", text)]))
     assert (setting.name, setting.short) == (name, short)
 
 
@@ -79,12 +79,12 @@ def test_a_name_goes_with_every_fact_that_lacks_it():
 )
 def test_a_name_or_a_heading_never_gives_the_answer_away(text, value, is_used):
     fact = Fact("desk", "detail", value, f"It is {value}.")
-    setting = Setting([fact], Document("", [Passage(text, fact.passage)]), text)
+    setting = Setting([fact], LessonDocument("", [Passage(text, fact.passage)]), text)
     assert (bool(setting.name_for(fact)), bool(setting.heading(fact))) == (is_used, is_used)
 
 
 def test_a_sentence_under_two_headings_gets_neither():
-    twice = Document("", [Passage(own, FARE.passage) for own in ("Summer", "Winter")])
+    twice = LessonDocument("", [Passage(own, FARE.passage) for own in ("Summer", "Winter")])
     assert Setting([FARE], twice).heading(FARE) == ""
 
 

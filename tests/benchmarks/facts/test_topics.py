@@ -6,11 +6,11 @@ import json
 import pytest
 
 from benchmarks.facts.fact import QUOTAS, Fact
-from benchmarks.facts.savings import savings
+from benchmarks.facts.questions import QuestionQuota, fill_quotas
 from benchmarks.facts.setting import Setting
 from benchmarks.facts.templates import TemplateWriter
 from benchmarks.facts.topics import topic_of
-from benchmarks.facts.writing import Order, fill
+from cluster.jobs.teach.fact_lessons import token_savings
 from sampling.records.problem import Message
 from sampling.routing.router import Router
 
@@ -56,8 +56,8 @@ LESSONS = {
 
 def topic(name):
     facts = [Fact(*own) for own in LESSONS[name]]
-    orders = [Order(fact, kind, quota) for fact in facts for kind, quota in QUOTAS.items()]
-    asyncio.run(fill(orders, TemplateWriter(facts, 0, setting := Setting(facts)), None, set()))
+    orders = [QuestionQuota(fact, kind, quota) for fact in facts for kind, quota in QUOTAS.items()]
+    asyncio.run(fill_quotas(orders, TemplateWriter(facts, 0, setting := Setting(facts)), None, set()))
     questions = [own for order in orders for own in order.passed]
     return topic_of(name, questions, 1, None, setting, lambda word: word.lower() not in RARE)
 
@@ -166,7 +166,9 @@ def test_savings_are_medians_of_each_questions_ratio():
         "cabs are dear",
     ]
     asked = [("what do ferries cost", "4 crowns"), ("and taxis", "dear"), ("which boat", "slow")]
-    figures = savings(asked, passages, " ".join(passages), lambda texts: [len(own.split()) for own in texts])
+    figures = token_savings(
+        asked, passages, " ".join(passages), lambda texts: [len(own.split()) for own in texts]
+    )
     assert figures == {
         "direct": 2,
         "bm25": 11,

@@ -6,11 +6,10 @@ from itertools import count
 
 import pytest
 
-from benchmarks.facts.fact import Fact, gist
+from benchmarks.facts.fact import Fact, question_key
+from benchmarks.facts.questions import ModelWriter, QuestionQuota, fill_quotas
 from benchmarks.facts.setting import Setting
 from benchmarks.facts.templates import TemplateWriter
-from benchmarks.facts.writer import ModelWriter
-from benchmarks.facts.writing import Order, fill
 from rewards.text import contains_words
 from tests.scripted import scripted
 
@@ -30,8 +29,8 @@ LESSONS = {
 
 
 def filled(facts, writer, reviewer=None, quotas=QUOTAS):
-    orders = [Order(fact, kind, quota) for fact in facts for kind, quota in quotas.items()]
-    asyncio.run(fill(orders, writer, reviewer, set()))
+    orders = [QuestionQuota(fact, kind, quota) for fact in facts for kind, quota in quotas.items()]
+    asyncio.run(fill_quotas(orders, writer, reviewer, set()))
     return orders
 
 
@@ -42,7 +41,7 @@ def test_templates_give_every_fact_80_different_questions_that_hide_its_value(fa
     assert Counter((own.fact, own.kind) for own in questions) == {
         (fact, kind): quota for fact in facts for kind, quota in QUOTAS.items()
     }
-    assert len({gist(own.prompt) for own in questions}) == 80 * len(facts)
+    assert len({question_key(own.prompt) for own in questions}) == 80 * len(facts)
     for own in questions:
         assert not contains_words(own.prompt.replace(own.fact.subject, ""), own.fact.value)
     assert orders == again

@@ -7,7 +7,7 @@ from itertools import accumulate, groupby, pairwise
 import pytest
 
 from benchmarks.skills.catalogue import SKILLS, examples, panel
-from benchmarks.skills.procedure import compact
+from benchmarks.skills.procedures import compact_json
 
 
 def lots(day, demand, *rows):
@@ -91,7 +91,7 @@ WORKED = [
 
 @pytest.mark.parametrize(("name", "fields", "target"), WORKED)
 def test_an_oracle_gives_the_published_target(name, fields, target):
-    assert compact(SKILLS[name].source.solve(**fields)) == target
+    assert compact_json(SKILLS[name].source.solve(**fields)) == target
 
 
 # Each of these works a unit at a time or from a table, and adds to `seen` the branches that it takes.

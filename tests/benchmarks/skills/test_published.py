@@ -6,7 +6,7 @@ from unicodedata import normalize
 
 import pytest
 
-from benchmarks.skills import upstream
+from benchmarks.skills import published
 from benchmarks.skills.catalogue import SKILLS, examples, panel
 from sampling.records.errors import UsageError
 
@@ -33,10 +33,10 @@ def site(tmp_path, monkeypatch):
     """A web server over the folder `site`, in GitHub's place."""
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        monkeypatch.setattr(upstream, "RAW_FILES", f"http://127.0.0.1:{server.server_port}/site")
+        monkeypatch.setattr(published, "RAW_FILES", f"http://127.0.0.1:{server.server_port}/site")
         yield server
         server.shutdown()
-    upstream._download.cache_clear()
+    published._download.cache_clear()
 
 
 @pytest.mark.parametrize(

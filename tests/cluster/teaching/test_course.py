@@ -3,7 +3,7 @@
 import pytest
 
 from cluster import load_recipe, teach, train
-from cluster.jobs.teach.course import prepare
+from cluster.jobs.teach.curriculum import build_curriculum
 from cluster.jobs.teach.lessons import example_of, read_lessons
 from cluster.recipes.files import dump_recipe
 from sampling.records.errors import UsageError
@@ -17,7 +17,7 @@ def recipe(tmp_path, model_folder):
 
 
 def course(recipe):
-    return prepare(recipe, read_lessons(recipe), {})
+    return build_curriculum(recipe, read_lessons(recipe), {})
 
 
 def test_sound_lessons_raise_no_notes_and_their_recipe_reads_back(recipe, tmp_path):

@@ -1,8 +1,8 @@
 """What the columns beside a lesson's questions do to its prompts."""
 
 from cluster import load_recipe
+from cluster.jobs.teach.fact_preparation import prepare_facts
 from cluster.jobs.teach.lessons import read_lessons
-from cluster.jobs.teach.preparing import prepare_facts
 from sampling.run.directory import RunDirectory
 from tests.cluster.teaching.lessons import write
 

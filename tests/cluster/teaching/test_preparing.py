@@ -7,9 +7,9 @@ from itertools import count
 import pytest
 
 from cluster import load_recipe, teach
-from cluster.jobs.teach.course import prepare
-from cluster.jobs.teach.lessons import doubts, in_training, read_lessons
-from cluster.jobs.teach.preparing import prepare_facts
+from cluster.jobs.teach.curriculum import build_curriculum
+from cluster.jobs.teach.fact_preparation import prepare_facts
+from cluster.jobs.teach.lessons import leaked_panel_rows, lesson_warnings, read_lessons
 from sampling.records.errors import UsageError
 from sampling.run.directory import RunDirectory
 from tests.cluster.teaching.lessons import write
@@ -204,7 +204,7 @@ def test_the_run_is_told_which_rows_are_in_training_and_which_are_corrected(desk
         [{"prompt": own, "gold": gold, "kind": "quiz"} for own, gold in golds.items()],
     )
     desk.lessons = "{name: tram, facts: tram.csv, panel: p.jsonl}, {name: new, facts: new.csv}"
-    course = prepare(desk.recipe(), desk.read(), {})
+    course = build_curriculum(desk.recipe(), desk.read(), {})
     tram, new = (own["facts"] for own in course.described())
     assert (tram["in_training"], tram["kinds"]) == (["1"], {"quiz": ["1", "2"]})
     assert new["corrects"] == [{"panel": "tram", "problem_id": "1", "value": "5 crowns"}]
@@ -216,7 +216,7 @@ def test_a_correction_in_other_words_is_pointed_out_and_edited_facts_can_be_the_
     edit(desk.facts, "ochre", "teal")
     (desk.folder / "new.csv").write_text("subject,attribute,value\nQuillon tram,price,5\nQuillon tram,age,5")
     desk.lessons = f"{{name: tram, facts: {desk.facts}}}, {{name: new, facts: new.csv}}"
-    [doubt] = doubts(desk.read())
+    [doubt] = lesson_warnings(desk.read())
     assert "If the price of Quillon tram is to correct the fare of Quillon tram in tram" in doubt
 
 
@@ -237,9 +237,9 @@ def test_a_fact_that_replaces_one_of_another_setting_is_pointed_out(desk):
     (desk.folder / "new.csv").write_text(TABLE.replace("ochre", "teal"))
     both = "{name: tram, facts: tram.csv, setting: Harl Transit}, {name: new, facts: new.csv, setting: %s}"
     desk.lessons = both % "Harl"
-    assert doubts(desk.read()) == []
+    assert lesson_warnings(desk.read()) == []
     desk.lessons = both % "Oster"
-    [doubt] = doubts(desk.read())
+    [doubt] = lesson_warnings(desk.read())
     assert "replaces the colour of Quillon tram in tram. To keep both, put Oster in" in doubt
 
 
@@ -249,4 +249,4 @@ def test_the_shipped_handbook_has_its_facts_and_none_of_its_questions_is_taught(
     assert len(short) == 4
     assert all(own.value in own.passage in handbook.prepared.document.text for own in handbook.prepared.facts)
     assert Counter(row.meta["kind"] for row in handbook.panel) == {"plain": 8, "reworded": 8}
-    assert in_training([*short, handbook])["handbook"] == []
+    assert leaked_panel_rows([*short, handbook])["handbook"] == []
