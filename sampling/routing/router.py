@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from sampling.records.problem import Asked
+from sampling.records.problem import TextOrChat
 from sampling.routing.change_detection import prompts_since_change
 from sampling.routing.features import PromptFeatures, routed_text
 from sampling.routing.profile import PromptProfile
@@ -68,7 +68,7 @@ class Router:
         self._fact_updates_left = left
         self._latest = [(text, PromptFeatures.of(text)) for text in latest]
 
-    def observe(self, prompt: Asked, topic: Topic | None = None) -> ChangePoint | None:
+    def observe(self, prompt: TextOrChat, topic: Topic | None = None) -> ChangePoint | None:
         """Take in the next training prompt, and return a `ChangePoint` if the live adapter changes.
 
         The first prompt of a lesson of facts comes with the lesson's topic.
@@ -100,7 +100,7 @@ class Router:
         has_returned = skill != self.live and 2 * votes > count
         return self._switch_to(skill if has_returned else None, moved, count)
 
-    def route(self, prompt: Asked) -> int | None:
+    def route(self, prompt: TextOrChat) -> int | None:
         """Return the number of the adapter that should answer, or None for the base model.
 
         A prompt with a skill's instruction goes to that skill, and otherwise a lesson of facts comes first. A

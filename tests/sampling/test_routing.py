@@ -5,7 +5,7 @@ from itertools import combinations
 
 import pytest
 
-from benchmarks.data.sentinel import read_sentinel
+from benchmarks.data.likelihood import read_sentinel
 from benchmarks.generated import generate
 from benchmarks.skills.catalogue import SKILLS, examples, panel
 from sampling.records.problem import Message

@@ -19,7 +19,7 @@ from benchmarks.facts.topics import topic_of
 from cluster.jobs.inputs import read_benchmarks
 from cluster.jobs.models import check_model, starting_model
 from cluster.jobs.prompts import (
-    context_of,
+    context_length,
     longest_sequence,
     prepare_benchmarks,
     prompt_style,
@@ -40,7 +40,7 @@ from cluster.recipes.evaluation import BenchmarkConfig
 from cluster.recipes.teaching import TeachRecipe
 from rl.config import ContinualConfig
 from rl.learner.lora import check_targets
-from sampling.demonstrations import worked
+from sampling.demonstrations import example_demonstrations
 from sampling.models import ModelSource
 from sampling.prompts import PromptStyle, build_prompts
 from sampling.records.errors import UsageError
@@ -134,7 +134,7 @@ def build_curriculum(
     if lora := continual_config(recipe).lora:
         check_targets(model.skeleton(), lora, "teach.lora.targets")
 
-    room = min(recipe.teach.max_tokens, context_of(config) or recipe.teach.max_tokens)
+    room = min(recipe.teach.max_tokens, context_length(config) or recipe.teach.max_tokens)
     lessons = [_without_long_rows(lesson, room, style, tokenizer, notes) for lesson in lessons]
     lessons = [_with_topic(lesson, tokenizer) for lesson in lessons]
     eval_recipe, sentinel = _with_sentinel(recipe, notes)
@@ -161,7 +161,7 @@ def build_curriculum(
             benchmark, [benchmark.sampling.max_new_tokens] * len(benchmark.prompts)
         )
     if cross:
-        lengths.append(min(_CROSS_LESSON_TOKENS, context_of(config) or _CROSS_LESSON_TOKENS))
+        lengths.append(min(_CROSS_LESSON_TOKENS, context_length(config) or _CROSS_LESSON_TOKENS))
     return Curriculum(recipe, model, config, tokenizer, style, lessons, ready, cross, max(lengths), notes)
 
 
@@ -185,7 +185,7 @@ def _without_long_rows(
     lengths = [
         len(group.prompt.token_ids) + len(group.completions[0].token_ids)
         for start in range(0, len(lesson.rows), _ROWS_TOKENISED_AT_ONCE)
-        for group in worked(
+        for group in example_demonstrations(
             list(map(example_of, lesson.rows[start : start + _ROWS_TOKENISED_AT_ONCE])), style, tokenizer
         )
     ]

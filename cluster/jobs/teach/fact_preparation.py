@@ -25,7 +25,7 @@ from benchmarks.facts.questions import ROUNDS, ModelWriter, QuestionQuota, fill_
 from benchmarks.facts.setting import AUTO, Setting
 from benchmarks.facts.templates import TemplateWriter
 from benchmarks.report.wording import counted
-from cluster.jobs.inputs import blaming, content_digest
+from cluster.jobs.inputs import content_digest, naming_key
 from cluster.jobs.model_clients import check_consultants, writing
 from cluster.jobs.progress import counting
 from cluster.jobs.teach.worksheet import Worksheet
@@ -61,7 +61,7 @@ def prepare_facts(recipe: TeachRecipe, run: RunDirectory) -> dict[str, PreparedF
     for lesson in recipe.lessons:
         if not lesson.is_facts:
             continue
-        with blaming(f"the lesson {lesson.name}"):
+        with naming_key(f"the lesson {lesson.name}"):
             table = read_facts(lesson.facts) if lesson.facts else None
             document = read_document(lesson.document) if lesson.document else None
         sources.append((lesson, table, document))
@@ -73,7 +73,7 @@ def prepare_facts(recipe: TeachRecipe, run: RunDirectory) -> dict[str, PreparedF
             run.update_info(kind="teach", status="prepared", lessons=[], data={})
         preparer = _Preparer(recipe, run, stack)
         for lesson, table, document in sources:
-            with blaming(f"the lesson {lesson.name}"):
+            with naming_key(f"the lesson {lesson.name}"):
                 prepared[lesson.name] = preparer.prepare(lesson, table, document)
     if preparer.shortfalls:
         raise UsageError("\n".join(preparer.shortfalls))
@@ -120,7 +120,7 @@ class _Preparer:
         setting = Setting(facts, document, lesson.setting or "")
 
         questions = sheet.questions(facts, setting)
-        quotas = questions.unfilled(QUOTAS if lesson.panel else QUOTAS | {HELD_OUT: HELD_OUT_QUOTA})
+        quotas = questions.orders(QUOTAS if lesson.panel else QUOTAS | {HELD_OUT: HELD_OUT_QUOTA})
         if (quotas or questions.has_changed) and has_begun and sheet.questions_file.exists():
             raise UsageError(_ALREADY_TAUGHT)
         if quotas:

@@ -17,7 +17,7 @@ from benchmarks.data.replies import gold_reply
 from benchmarks.facts.fact import question_key
 from benchmarks.report import wording
 from benchmarks.skills import catalogue
-from cluster.jobs.inputs import blaming, content_digest
+from cluster.jobs.inputs import content_digest, naming_key
 from cluster.jobs.legacy_runs import prompt_rules
 from cluster.jobs.teach.fact_lessons import (
     Correction,
@@ -86,7 +86,7 @@ def read_lessons(
     lessons: list[LoadedLesson] = []
     for config in recipe.lessons:
         namesakes = [lesson for lesson in lessons if lesson.name == config.name]
-        with blaming(f"the lesson {config.name}"):
+        with naming_key(f"the lesson {config.name}"):
             new = _load_lesson(config, recipe, namesakes, (prepared or {}).get(config.name))
         corrects: list[Correction] = []
         for old in lessons:

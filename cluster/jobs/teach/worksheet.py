@@ -133,7 +133,7 @@ class QuestionFile:
                 )
             self.kept.append((question, row.values))
 
-    def unfilled(self, quotas: Mapping[str, int]) -> list[QuestionQuota]:
+    def orders(self, quotas: Mapping[str, int]) -> list[QuestionQuota]:
         """Return what each fact lacks of these numbers of each kind. A deleted question is not replaced."""
         present = Counter((self._fact_digests[question.fact], question.kind) for question, _ in self.kept)
         had = present | Counter((fact_digest, kind) for fact_digest, kind in self.written.values())
@@ -162,7 +162,7 @@ class QuestionFile:
     def _parse_question(
         self, place: str, subject: str, attribute: str, kind: str, prompt: str, gold: str
     ) -> Question:
-        """Match a line to its fact, by subject and attribute or else by gold. Raise `UsageError` if it fails."""
+        """Match a line to its fact, by subject and attribute or else by gold, or raise `UsageError`."""
 
         def fault(text: str) -> UsageError:
             return UsageError(f"{self._file}, {place}: {text}")
