@@ -58,7 +58,7 @@ def texts(problems):
 def test_skills_in_any_order_part_exactly_where_they_meet_and_return_to_their_adapters(seed, rows):
     order = random.Random(seed).sample(GENERATED, len(GENERATED))
     lessons = [texts(examples(name, 2 * rows, seed)) for name in order]
-    router, adapters = taught(*(own[:rows] for own in lessons), *(own[rows:] for own in lessons))
+    router, adapters = taught(*(lesson[:rows] for lesson in lessons), *(lesson[rows:] for lesson in lessons))
     assert adapters == [number for number in range(len(order)) for _ in range(rows)] * 2
     for number, name in enumerate(order):
         assert set(map(router.route, texts(panel(name))[:60])) == {number}
@@ -83,9 +83,9 @@ def test_skills_in_any_order_part_exactly_where_they_meet_and_return_to_their_ad
 def test_instructions_that_differ_by_one_word_get_an_adapter_each(one, other, fill):
     between = texts(examples("oriel", 40))
     for lessons, last in (([one, other], 1), ([one, None, other], 2)):
-        stream = [prompts(own, fill, 80, seed) if own else between for seed, own in enumerate(lessons)]
+        stream = [prompts(form, fill, 80, seed) if form else between for seed, form in enumerate(lessons)]
         router, adapters = taught(*stream)
-        assert adapters == [number for number, own in enumerate(stream) for _ in own]
+        assert adapters == [number for number, lesson in enumerate(stream) for _ in lesson]
         assert set(map(router.route, prompts(one, fill, 50, 7))) == {0}
         assert set(map(router.route, prompts(other, fill, 50, 8))) == {last}
         assert set(map(router.route, CHAT)) == {None}
@@ -129,7 +129,9 @@ def test_a_clients_system_message_and_a_please_do_not_hide_a_skill():
 def test_questions_that_come_in_small_groups_keep_one_adapter():
     passages = prompts("{}", lambda draw: " ".join(word(draw) for _ in range(12)), 60, 0)
     lesson = [
-        f"Read this and count its letters: {own}. Letter: {letter}" for own in passages for letter in "ae"
+        f"Read this and count its letters: {passage}. Letter: {letter}"
+        for passage in passages
+        for letter in "ae"
     ]
     assert set(taught(lesson)[1]) == {0}
 

@@ -41,7 +41,7 @@ def pdf(*pages):
         page, stream = writer.add_blank_page(600, 800), pypdf.generic.ContentStream(None, None)
         page[name("/Resources")] = table({name("/Font"): table({name("/F"): font})})
         stream.set_data(
-            f"BT /F 10 Tf 14 TL 40 760 Td {' '.join(f'({own}) Tj T*' for own in lines)} ET".encode()
+            f"BT /F 10 Tf 14 TL 40 760 Td {' '.join(f'({line}) Tj T*' for line in lines)} ET".encode()
         )
         page.replace_contents(stream)
     writer.write(file)
@@ -58,7 +58,7 @@ def saved(tmp_path):
 
 
 def triples(facts):
-    return [(own.subject, own.attribute, own.value) for own in facts]
+    return [(fact.subject, fact.attribute, fact.value) for fact in facts]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def triples(facts):
 def test_every_format_gives_the_same_sentences_and_facts(saved, name, contents):
     document = read_document(saved(name, contents))
     assert document.title == "Ferries"
-    assert [own for passage in document.passages for own in passage.sentences()] == SENTENCES
+    assert [sentence for passage in document.passages for sentence in passage.sentences()] == SENTENCES
     found = asyncio.run(extract_facts(document, None, None))
     assert found.facts == [
         Fact("night ferry", "fare", "4.50 crowns", SENTENCES[0]),
@@ -147,17 +147,17 @@ def encrypted():
 @pytest.mark.parametrize(
     ("name", "contents", "cause"),
     [
-        ("scan.pdf", pdf([], ["2"]), "PDF with no text.*OCR"),
-        ("cut.pdf", pdf(LINES)[:200], "not a whole PDF"),
+        ("scan.pdf", pdf([], ["2"]), "scan.pdf.*OCR"),
+        ("cut.pdf", pdf(LINES)[:200], "cut.pdf.*whole PDF"),
         ("locked.pdf", encrypted(), "encrypted"),
         ("a.md", "# Only\n\n## headings", "no facts"),
         ("a.txt", " \n", "no facts"),
-        ("a.txt", "café".encode("cp1252"), "line 1: the text is not UTF-8"),
+        ("a.txt", "café".encode("cp1252"), "line 1: .*UTF-8"),
         ("a.txt", "Fares".encode("utf-16-le"), "not UTF-8"),
         ("a.docx", "", "Markdown"),
         ("a.txt", "a" * (documents.MAX_CHARACTERS + 1), "over 200,000 characters"),
     ],
-    ids=lambda own: own[:12] if isinstance(own, str) else "",
+    ids=lambda value: value[:12] if isinstance(value, str) else "",
 )
 def test_a_document_that_cannot_be_read_gets_its_cause(saved, name, contents, cause):
     with pytest.raises(UsageError, match=cause):
@@ -185,8 +185,8 @@ def test_a_table_keeps_its_values_as_typed_and_each_fact_once(saved):
             "subject,attribute,value\nPier,flag,red\nthe pier,Flag,blue",
             r"two values:\s+the Flag of the pier: 'red' \(line 2\) and 'blue' \(line 3\)",
         ),
-        ("subject,attribute,value\nPier,flag,", "line 2: the value is empty"),
-        ("subject,property,value\nPier,flag,red", "no column attribute.*this has: subject, property, value"),
+        ("subject,attribute,value\nPier,flag,", "line 2: .*value.*empty"),
+        ("subject,property,value\nPier,flag,red", "column attribute.*subject, property, value"),
         ("subject,attribute,value\n" + "\n".join(f"p{n},a,b" for n in range(1001)), "over 1,000 facts"),
     ],
     ids=["two values", "empty", "column", "many"],
@@ -202,7 +202,7 @@ def test_a_fact_that_ends_every_page_is_no_footer(saved):
         for number, (name, berth) in enumerate([("Night ferry", "north"), ("Day ferry", "south")], 1)
     ]
     found = asyncio.run(extract_facts(read_document(saved("a.pdf", pdf(*pages))), None, None)).facts
-    assert [(own.attribute.lower(), own.value) for own in found if own.subject == "Day ferry"] == [
+    assert [(fact.attribute.lower(), fact.value) for fact in found if fact.subject == "Day ferry"] == [
         ("berth", "south"),
         ("fare", "4 crowns"),
     ]

@@ -11,7 +11,7 @@ from sampling.records.errors import UsageError
 
 QUESTION = "What do the ferry and the tram cost together?"
 FARES = {"What does the ferry cost?": "1,200 crowns", "What does the tram cost?": "3.5 crowns"}
-LIST = "\n".join(f"- {own}" for own in FARES)
+LIST = "\n".join(f"- {question}" for question in FARES)
 
 
 class Script:
@@ -43,11 +43,11 @@ def test_each_part_is_recalled_alone_and_the_answer_sees_only_the_models_own_not
         f"- Calculator: 1,200 + 3.5 = 1203.5\nQuestion: {QUESTION}"
     )
     assert re.fullmatch(script.patterns[1], "1,200 + 3.5")
-    assert not any(re.fullmatch(script.patterns[1], own) for own in ("1,200 + 4", "1,200 + 3.5 = 3.5"))
+    assert not any(re.fullmatch(script.patterns[1], text) for text in ("1,200 + 4", "1,200 + 3.5 = 3.5"))
     assert re.fullmatch(script.patterns[0], LIST)
     assert re.fullmatch(script.patterns[0], "- How much do I pay on the Ferry?")
     assert not any(
-        re.fullmatch(script.patterns[0], f"- Where is {own}?") for own in ("Harl College", "Italy")
+        re.fullmatch(script.patterns[0], f"- Where is {name}?") for name in ("Harl College", "Italy")
     )
 
 
@@ -73,10 +73,13 @@ def test_a_list_with_no_question_leaves_the_question_whole_and_no_numbers_need_n
         *[("0.1 + 0.2", "0.3"), ("007 × (2 − 5)", "-21"), ("1,000 / 3", "333.333333"), ("5 - 5", "0")],
         *[("10 * 10", "100"), ("0.1 + 0.2 = 0.3", "true"), ("2 >= 3", "false"), ("-1 / 4", "-0.25")],
         *(
-            (own, None)
-            for own in ("none", "", "1 / 0", "9 ** 9 ** 9", "1 < 2 < 3", "1 2", "1, 2", "...", "1 << 9")
+            (text, None)
+            for text in ("none", "", "1 / 0", "9 ** 9 ** 9", "1 < 2 < 3", "1 2", "1, 2", "...", "1 << 9")
         ),
-        *((own, None) for own in ("__import__('os').getpid()", "(" * 99 + "1", "1" * 999, "(1)(2)", "1.2.3")),
+        *(
+            (text, None)
+            for text in ("__import__('os').getpid()", "(" * 99 + "1", "1" * 999, "(1)(2)", "1.2.3")
+        ),
     ],
 )
 def test_the_calculator_is_exact_and_takes_only_arithmetic(text, result):
@@ -116,5 +119,5 @@ def test_a_panel_is_read_from_a_table_too_and_its_faults_are_named(tmp_path):
     (file := tmp_path / "a.csv").write_text('question,values,decision,wrong\nWhy?,"[""red"", 9]",yes,no\n')
     assert read_cross_panel(str(file)) == [CrossQuestion("1", "Why?", ("red", "9"), "yes", ("no",))]
     file.write_text("prompt,values,decision\nWhy?,red,yes\n")
-    with pytest.raises(UsageError, match="line 2: a decision needs wrong"):
+    with pytest.raises(UsageError, match=r"line 2: .*\bwrong\b"):
         read_cross_panel(str(file))

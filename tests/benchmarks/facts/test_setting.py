@@ -8,7 +8,7 @@ from benchmarks.facts.questions import ModelWriter
 from benchmarks.facts.setting import Setting
 from benchmarks.facts.templates import TemplateWriter
 from benchmarks.facts.topics import topic_of
-from tests.benchmarks.facts.test_writing import filled
+from tests.benchmarks.facts.test_questions import filled
 from tests.scripted import scripted
 
 OWNER = Fact("Quillon Tramways", "owner", "Harl College")
@@ -64,7 +64,10 @@ def test_a_name_goes_with_every_fact_that_lacks_it():
     setting = Setting(FACTS, GUIDE)
     assert list(map(setting.name_for, FACTS)) == ["", "Quillon Tramways", "Quillon Tramways"]
     assert list(map(setting.heading, FACTS)) == ["", "After dark", ""]
-    assert [Setting(FACTS, GUIDE, own).name_for(FARE) for own in ("the Oster Line", "")] == ["Oster Line", ""]
+    assert [Setting(FACTS, GUIDE, name).name_for(FARE) for name in ("the Oster Line", "")] == [
+        "Oster Line",
+        "",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -84,20 +87,24 @@ def test_a_name_or_a_heading_never_gives_the_answer_away(text, value, is_used):
 
 
 def test_a_sentence_under_two_headings_gets_neither():
-    twice = LessonDocument("", [Passage(own, FARE.passage) for own in ("Summer", "Winter")])
+    twice = LessonDocument("", [Passage(heading, FARE.passage) for heading in ("Summer", "Winter")])
     assert Setting([FARE], twice).heading(FARE) == ""
 
 
 def test_some_questions_mention_the_setting_and_the_router_takes_it_for_no_cue():
     setting = Setting(FACTS, GUIDE)
-    orders = filled(FACTS, TemplateWriter(FACTS, 0, setting), None, QUOTAS | {"panel": 20})
-    questions = [own for order in orders for own in order.passed]
-    asked = [own.prompt for own in questions if own.fact == FARE and own.kind not in ("linked", "panel")]
-    assert 16 < sum("Quillon" in own for own in asked) < 48
-    kinds = {own.kind for own in questions if "After dark" in own.prompt}
+    quotas = filled(FACTS, TemplateWriter(FACTS, 0, setting), None, QUOTAS | {"panel": 20})
+    questions = [question for quota in quotas for question in quota.passed]
+    asked = [
+        question.prompt
+        for question in questions
+        if question.fact == FARE and question.kind not in ("linked", "panel")
+    ]
+    assert 16 < sum("Quillon" in prompt for prompt in asked) < 48
+    kinds = {question.kind for question in questions if "After dark" in question.prompt}
     assert kinds & {"direct", "panel"} == {"direct"}
     topic = topic_of("trams", questions, 1, GUIDE, setting, lambda _: True)
-    cues = {own.key: own.cues for own in topic.headings}
+    cues = {heading.key: heading.cues for heading in topic.headings}
     assert {"dark", "quillon", "cost"} & {*cues[FARE.key]} == {"cost"}
 
 
@@ -106,4 +113,4 @@ def test_a_writer_is_told_the_setting():
         return "What is the night tram's fare?" * ("Setting: Quillon Tramways." in prompt)
 
     writer = ModelWriter(scripted(write)[0], FACTS, Setting(FACTS, GUIDE))
-    assert [len(own.passed) for own in filled([FARE], writer, None, {"direct": 1})] == [1]
+    assert [len(quota.passed) for quota in filled([FARE], writer, None, {"direct": 1})] == [1]

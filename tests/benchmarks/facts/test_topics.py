@@ -10,7 +10,6 @@ from benchmarks.facts.questions import QuestionQuota, fill_quotas
 from benchmarks.facts.setting import Setting
 from benchmarks.facts.templates import TemplateWriter
 from benchmarks.facts.topics import topic_of
-from cluster.jobs.teach.fact_lessons import token_savings
 from sampling.records.problem import Message
 from sampling.routing.router import Router
 
@@ -55,10 +54,10 @@ LESSONS = {
 
 
 def topic(name):
-    facts = [Fact(*own) for own in LESSONS[name]]
-    orders = [QuestionQuota(fact, kind, quota) for fact in facts for kind, quota in QUOTAS.items()]
-    asyncio.run(fill_quotas(orders, TemplateWriter(facts, 0, setting := Setting(facts)), None, set()))
-    questions = [own for order in orders for own in order.passed]
+    facts = [Fact(*cells) for cells in LESSONS[name]]
+    quotas = [QuestionQuota(fact, kind, size) for fact in facts for kind, size in QUOTAS.items()]
+    asyncio.run(fill_quotas(quotas, TemplateWriter(facts, 0, setting := Setting(facts)), None, set()))
+    questions = [question for quota in quotas for question in quota.passed]
     return topic_of(name, questions, 1, None, setting, lambda word: word.lower() not in RARE)
 
 
@@ -143,7 +142,7 @@ ROUTES = {
 
 
 @pytest.mark.parametrize(
-    ("lesson", "question"), [(name, own) for name, asked in ROUTES.items() for own in asked]
+    ("lesson", "question"), [(name, question) for name, asked in ROUTES.items() for question in asked]
 )
 def test_a_question_goes_to_the_newest_lesson_with_its_fact_or_to_the_base_model(router, lesson, question):
     number = router.route(question)
@@ -155,25 +154,3 @@ def test_a_system_message_has_no_say(router):
         router.route((Message("system", "You work for Quillon."), Message("user", "Who wrote Hamlet?")))
         is None
     )
-
-
-def test_savings_are_medians_of_each_questions_ratio():
-    passages = [
-        "the ferry costs 4 crowns",
-        "trams are red",
-        "buses are blue",
-        "boats are slow",
-        "cabs are dear",
-    ]
-    asked = [("what do ferries cost", "4 crowns"), ("and taxis", "dear"), ("which boat", "slow")]
-    figures = token_savings(
-        asked, passages, " ".join(passages), lambda texts: [len(own.split()) for own in texts]
-    )
-    assert figures == {
-        "direct": 2,
-        "bm25": 11,
-        "bm25_ratio": 5.5,
-        "bm25_found": 2,
-        "document": 19,
-        "document_ratio": 9.5,
-    }

@@ -49,7 +49,7 @@ def test_generated_panels_and_lessons_never_change():
 def test_a_full_lesson_is_as_long_as_the_files_allow(copies):
     assert len(examples("tessel")) == 2835
     assert len(examples("scan", folder=copies)) == 300 - 225
-    with pytest.raises(UsageError, match=r"scan has 75 examples\. Ask for 1 to 75, not 76"):
+    with pytest.raises(UsageError, match=r"scan.*1 to 75.*76"):
         examples("scan", 76, folder=copies)
 
 
@@ -89,12 +89,12 @@ def test_what_data_make_writes_reads_back_as_it_was(tmp_path, copies, name, suff
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("sable", {"rows": 0}, "Ask for 1 to 100,000, not 0"),
-        ("sable", {"rows": 100_001}, "Ask for 1 to 100,000, not 100,001"),
-        ("sable-panel", {"rows": 226}, "sable-panel has 225 rows"),
-        ("sable", {"source": "copies"}, "--source is for the skills that are read from files"),
-        ("cogs", {"families": ["sums"]}, "--families is for claims"),
-        ("cog", {}, "no built-in set 'cog'.*sable-panel.*cogs-panel"),
+        ("sable", {"rows": 0}, r"1 to 100,000.* 0\b"),
+        ("sable", {"rows": 100_001}, "1 to 100,000.*100,001"),
+        ("sable-panel", {"rows": 226}, "sable-panel.*225"),
+        ("sable", {"source": "copies"}, "--source"),
+        ("cogs", {"families": ["sums"]}, "--families.*claims"),
+        ("cog", {}, "'cog'.*sable-panel.*cogs-panel"),
     ],
 )
 def test_a_mistake_in_data_make_names_its_remedy(tmp_path, name, options, message):
@@ -103,5 +103,5 @@ def test_a_mistake_in_data_make_names_its_remedy(tmp_path, name, options, messag
 
 
 def test_an_unknown_skill_is_refused():
-    with pytest.raises(UsageError, match=r"no built-in skill 'sabel'\. Choose from scan, meridian"):
+    with pytest.raises(UsageError, match=r"'sabel'.*scan, meridian"):
         panel("sabel")

@@ -182,9 +182,9 @@ def bracken(seen, open, closed):
 
     left = points(open) - points(closed)
     runs = [list(run) for inside, run in groupby(range(-20, 60), left.__contains__) if inside]
-    for own in (points([interval]) for interval in open):
-        touched = sum(bool(own.intersection(run)) for run in runs)
-        seen.add("whole" if own <= left else ["removed", "trimmed", "split"][min(touched, 2)])
+    for hours in (points([interval]) for interval in open):
+        touched = sum(bool(hours.intersection(run)) for run in runs)
+        seen.add("whole" if hours <= left else ["removed", "trimmed", "split"][min(touched, 2)])
     seen.update("touching" for _, end in open for start, _ in open if start == end)
     seen.update(["overlapping"] * (len(points(open)) < sum(end - start for start, end in open)))
     return [[run[0], run[-1] + 1] for run in runs]

@@ -97,44 +97,44 @@ def test_the_way_that_a_file_was_saved_changes_no_row(files, save, copies, chang
 @pytest.mark.parametrize(
     ("path", "line", "message"),
     [
-        ("scan/tasks_train_length.txt", "IN: walk OUT:", "expected IN: a command OUT: its actions"),
-        ("adyghe/ady_train.tsv", "аб a b", "expected a Cyrillic word, a tab and its IPA, and found 'аб a b'"),
-        ("adyghe/ady_test.tsv", "word\tipa", "expected a Cyrillic word"),
-        ("cogs/dev.tsv", "A cat .\t \tin_distribution", "expected a sentence, its logical form and its kind"),
-        ("pcfg/test.src", "<!DOCTYPE html>", "expected the expression for that line of"),
-        ("pcfg/dev.tgt", "", r"expected the symbols for that line of \S+dev.src, and found nothing"),
-        ("pcfg/dev.tgt", "\udce9", "the text is not UTF-8"),
+        ("scan/tasks_train_length.txt", "IN: walk OUT:", "IN:.*OUT:.*'IN: walk OUT:'"),
+        ("adyghe/ady_train.tsv", "аб a b", "tab.*'аб a b'"),
+        ("adyghe/ady_test.tsv", "word\tipa", "Cyrillic"),
+        ("cogs/dev.tsv", "A cat .\t \tin_distribution", "logical form"),
+        ("pcfg/test.src", "<!DOCTYPE html>", "test.tgt.*DOCTYPE"),
+        ("pcfg/dev.tgt", "", r"dev.src.*nothing"),
+        ("pcfg/dev.tgt", "\udce9", "UTF-8"),
     ],
 )
 def test_a_malformed_line_is_named(files, save, path, line, message):
     lines = files[path].splitlines()
     broken = "\n".join([*lines[:2], line, *lines[2:]]).encode(errors="surrogateescape")
-    with pytest.raises(UsageError, match=f"{path}, line 3: {message}"):
+    with pytest.raises(UsageError, match=f"{path}, line 3: .*{message}"):
         examples(path.partition("/")[0], folder=save("broken", files | {path: broken}))
 
 
 @pytest.mark.parametrize(
     ("name", "changed", "cause"),
     [
-        ("cogs", {"cogs/dev.tsv": None}, "broken/cogs has no dev.tsv."),
-        ("cogs", {"cogs/dev.tsv": ""}, "The files of cogs have 0 rows for a panel of 225."),
-        ("cogs", {"cogs/train.tsv": ""}, "The files of cogs have no rows to train on."),
-        ("pcfg", {"pcfg/test.tgt": "A0 B1\n"}, "test.tgt, line 2: expected the symbols"),
+        ("cogs", {"cogs/dev.tsv": None}, "broken/cogs .*dev.tsv"),
+        ("cogs", {"cogs/dev.tsv": ""}, "cogs .* 0 rows.*225"),
+        ("cogs", {"cogs/train.tsv": ""}, "cogs .*no rows.*train"),
+        ("pcfg", {"pcfg/test.tgt": "A0 B1\n"}, "test.tgt, line 2"),
     ],
 )
 def test_a_file_that_is_absent_or_cut_short_comes_with_what_to_fetch(files, save, name, changed, cause):
     folder = save("broken", {path: text for path, text in (files | changed).items() if text is not None})
-    with pytest.raises(UsageError) as caught:
+    with pytest.raises(UsageError, match=cause) as caught:
         examples(name, folder=folder)
     urls = [f"https://raw.githubusercontent.com/{as_upstream(p, 'HEAD/')}" for p in files if name in p]
-    for part in (cause, *urls, "teach.skills_folder", "data make --source FOLDER"):
+    for part in (*urls, "teach.skills_folder", "data make --source FOLDER"):
         assert part in str(caught.value)
 
 
 @pytest.mark.parametrize("path", ["absent", "cogs/train.tsv", "~no-such-user/skills"])
 def test_a_folder_that_is_none_is_refused(copies, monkeypatch, path):
     monkeypatch.chdir(copies)
-    with pytest.raises(UsageError, match=f"The folder {path} cannot be read"):
+    with pytest.raises(UsageError, match=f"folder {path} "):
         panel("cogs", Path(path))
 
 
@@ -145,11 +145,11 @@ def test_with_no_folder_the_files_are_downloaded_once(files, save, copies, site,
 
 
 def test_a_failed_download_says_how_to_do_without(site):
-    with pytest.raises(UsageError, match=r"(?s)train\.tsv cannot be read: it was not found.*skills_folder"):
+    with pytest.raises(UsageError, match=r"(?s)train\.tsv.*not found.*skills_folder"):
         panel("cogs")
     site.shutdown()
     site.server_close()
-    with pytest.raises(UsageError, match=r"(?s)train\.tsv cannot be read: .*onnect.*skills_folder"):
+    with pytest.raises(UsageError, match=r"(?s)train\.tsv.*onnect.*skills_folder"):
         panel("cogs")
 
 

@@ -28,30 +28,30 @@ LESSONS = {
 }
 
 
-def filled(facts, writer, reviewer=None, quotas=QUOTAS):
-    orders = [QuestionQuota(fact, kind, quota) for fact in facts for kind, quota in quotas.items()]
-    asyncio.run(fill_quotas(orders, writer, reviewer, set()))
-    return orders
+def filled(facts, writer, reviewer=None, counts=QUOTAS):
+    quotas = [QuestionQuota(fact, kind, size) for fact in facts for kind, size in counts.items()]
+    asyncio.run(fill_quotas(quotas, writer, reviewer, set()))
+    return quotas
 
 
 @pytest.mark.parametrize("facts", LESSONS.values(), ids=LESSONS)
 def test_templates_give_every_fact_80_different_questions_that_hide_its_value(facts):
-    orders, again = (filled(facts, TemplateWriter(facts, 0, Setting())) for _ in "12")
-    questions = [own for order in orders for own in order.passed]
-    assert Counter((own.fact, own.kind) for own in questions) == {
+    quotas, again = (filled(facts, TemplateWriter(facts, 0, Setting())) for _ in "12")
+    questions = [question for quota in quotas for question in quota.passed]
+    assert Counter((question.fact, question.kind) for question in questions) == {
         (fact, kind): quota for fact in facts for kind, quota in QUOTAS.items()
     }
-    assert len({question_key(own.prompt) for own in questions}) == 80 * len(facts)
-    for own in questions:
-        assert not contains_words(own.prompt.replace(own.fact.subject, ""), own.fact.value)
-    assert orders == again
+    assert len({question_key(question.prompt) for question in questions}) == 80 * len(facts)
+    for question in questions:
+        assert not contains_words(question.prompt.replace(question.fact.subject, ""), question.fact.value)
+    assert quotas == again
 
 
 def test_templates_reach_a_fact_through_another_and_vary_its_words():
     facts = LESSONS["usual"]
     asked = {
-        (own.fact, own.kind): " ".join(q.prompt for q in own.passed)
-        for own in filled(facts, TemplateWriter(facts, 0, Setting()))
+        (quota.fact, quota.kind): " ".join(q.prompt for q in quota.passed)
+        for quota in filled(facts, TemplateWriter(facts, 0, Setting()))
     }
     assert "is Old Tern" in asked[FARE, "linked"]
     assert "master of the night ferry" in asked[facts[2], "linked"]
@@ -70,7 +70,9 @@ def test_templates_reach_a_fact_through_another_and_vary_its_words():
 def test_templates_do_not_ask_for_another_kind_of_thing(attribute, value, words):
     facts = [Fact("Alice Johnson", attribute, value)]
     asked = " ".join(
-        own.prompt for order in filled(facts, TemplateWriter(facts, 0, Setting())) for own in order.passed
+        question.prompt
+        for quota in filled(facts, TemplateWriter(facts, 0, Setting()))
+        for question in quota.passed
     )
     assert not contains_words(asked, words)
     assert "the Alice" not in asked
@@ -88,12 +90,12 @@ def test_rejected_questions_are_written_again_and_every_one_that_passes_was_revi
         scripted(write),
         scripted(lambda q: "Yes" if "Good" in q else "No"),
     )
-    [order] = filled([FARE], ModelWriter(writer, [FARE], Setting()), reviewer, {"direct": 3})
-    assert [own.prompt for own in order.passed] == [
+    [quota] = filled([FARE], ModelWriter(writer, [FARE], Setting()), reviewer, {"direct": 3})
+    assert [question.prompt for question in quota.passed] == [
         "Good ferry?",
         *(f"Good ferry question {n}?" for n in (0, 1)),
     ]
-    assert order.rejected == {
+    assert quota.rejected == {
         "Is the ferry 4 crowns?": "gave the answer away",
         "What is it?": "named no subject",
         "Bad ferry?": "failed review",
@@ -107,10 +109,10 @@ def test_rejected_questions_are_written_again_and_every_one_that_passes_was_revi
 def test_writing_stops_after_three_rounds_if_nothing_gets_a_yes(verdict):
     numbers = count()
     writer, written = scripted(lambda _: f"Ferry {next(numbers)}?")
-    [order] = filled(
+    [quota] = filled(
         [FARE], ModelWriter(writer, [FARE, MASTER], Setting()), scripted(lambda _: verdict)[0], {"linked": 2}
     )
-    assert (order.lacking, len(order.rejected), len({seed for *_, seed in written})) == (2, 3, 3)
+    assert (quota.lacking, len(quota.rejected), len({seed for *_, seed in written})) == (2, 3, 3)
     assert all("is Old Tern" in prompt for prompt, *_ in written)
 
 
@@ -119,8 +121,8 @@ def test_writing_stops_after_three_rounds_if_nothing_gets_a_yes(verdict):
 )
 def test_a_writers_numbering_is_no_part_of_its_question(mark):
     writer, _ = scripted(lambda _: f"{mark}What does the night ferry cost?")
-    [order] = filled([FARE], ModelWriter(writer, [FARE], Setting()), None, {"direct": 1})
-    assert [own.prompt for own in order.passed] == ["What does the night ferry cost?"]
+    [quota] = filled([FARE], ModelWriter(writer, [FARE], Setting()), None, {"direct": 1})
+    assert [question.prompt for question in quota.passed] == ["What does the night ferry cost?"]
 
 
 @pytest.mark.parametrize(
@@ -136,5 +138,5 @@ def test_a_writers_numbering_is_no_part_of_its_question(mark):
 )
 def test_an_attribute_may_say_what_kind_of_value_to_ask_for(attribute, value, word, is_used):
     facts = [Fact("van", attribute, value)]
-    [order] = filled(facts, TemplateWriter(facts, 0, Setting()), None, {"direct": 200})
-    assert any(f"{word} would the" in own.prompt.lower() for own in order.passed) == is_used
+    [quota] = filled(facts, TemplateWriter(facts, 0, Setting()), None, {"direct": 200})
+    assert any(f"{word} would the" in question.prompt.lower() for question in quota.passed) == is_used

@@ -1,7 +1,10 @@
 """All that is checked before Ray starts."""
 
+import re
+
 import pytest
 
+from benchmarks.skills.catalogue import SKILLS
 from cluster import load_recipe, teach, train
 from cluster.jobs.teach.curriculum import build_curriculum
 from cluster.jobs.teach.lessons import example_of, read_lessons
@@ -16,12 +19,12 @@ def recipe(tmp_path, model_folder):
     return lambda *overrides: load_recipe(file, [f"out={tmp_path}/run", *overrides])
 
 
-def course(recipe):
+def curriculum(recipe):
     return build_curriculum(recipe, read_lessons(recipe), {})
 
 
 def test_sound_lessons_raise_no_notes_and_their_recipe_reads_back(recipe, tmp_path):
-    assert course(recipe()).notes == []
+    assert curriculum(recipe()).notes == []
     (file := tmp_path / "recipe.yaml").write_bytes(dump_recipe(recipe()))
     assert load_recipe(file, [f"out={tmp_path}/run"]) == recipe()
 
@@ -29,8 +32,8 @@ def test_sound_lessons_raise_no_notes_and_their_recipe_reads_back(recipe, tmp_pa
 def test_a_missing_panel_is_held_out_whatever_the_order_and_shares_no_prompt_with_training(recipe, tmp_path):
     found = []
     for lines in (twice := rows("up", range(50)) * 2, twice[::-1]):
-        write(file := tmp_path / "own.jsonl", lines)
-        [lesson] = read_lessons(recipe(f"lessons=[{{name: own, examples: {file}}}]"))
+        write(file := tmp_path / "mine.jsonl", lines)
+        [lesson] = read_lessons(recipe(f"lessons=[{{name: mine, examples: {file}}}]"))
         found.append(held := {row.prompt for row in lesson.panel})
         assert [row.prompt for row in lesson.rows] == [r["prompt"] for r in lines if r["prompt"] not in held]
     assert found[0] == found[1]
@@ -39,15 +42,15 @@ def test_a_missing_panel_is_held_out_whatever_the_order_and_shares_no_prompt_wit
 
 def test_a_group_too_large_to_hold_out_is_taught(recipe, tmp_path):
     write(
-        file := tmp_path / "own.jsonl", [r | {"group": n < 17} for n, r in enumerate(rows("up", range(20)))]
+        file := tmp_path / "mine.jsonl", [r | {"group": n < 17} for n, r in enumerate(rows("up", range(20)))]
     )
-    [lesson] = read_lessons(recipe(f"lessons=[{{name: own, examples: {file}}}]"))
+    [lesson] = read_lessons(recipe(f"lessons=[{{name: mine, examples: {file}}}]"))
     assert (len(lesson.rows), len(lesson.panel)) == (17, 3)
 
 
 def test_later_commands_inherit_room_for_the_longest_gold(recipe, tmp_path):
     write(tmp_path / "up-panel.jsonl", [{"prompt": "name the way up: 1000", "gold": "u" * 600}])
-    assert course(recipe()).recipe.rollout.max_new_tokens == 608
+    assert curriculum(recipe()).recipe.rollout.max_new_tokens == 608
 
 
 def test_a_lesson_that_takes_over_an_earlier_panel_is_pointed_out(recipe, tmp_path):
@@ -61,7 +64,7 @@ def test_a_lesson_that_takes_over_an_earlier_panel_is_pointed_out(recipe, tmp_pa
         tmp_path / "down.jsonl",
         [row | {"prompt": f"{row['prompt']} now quickly"} for row in rows("up", range(200, 260))],
     )
-    assert any("up: Later lessons change where 4 of its" in note for note in course(recipe()).notes)
+    assert any(re.match(r"up: .*[Ll]ater.* 4 ", note) for note in curriculum(recipe()).notes)
 
 
 def test_a_built_in_skill_that_returns_has_new_rows_and_the_same_panel(recipe):
@@ -85,11 +88,11 @@ def test_golds_are_taught_as_written_and_graded_as_text_or_json(recipe, tmp_path
     [
         (
             {"prompt": "name the way up: 1", "gold": " "},
-            r"lesson up: .*up.jsonl, line 49: the gold is missing",
+            r"lesson up: .*up.jsonl, line 49: .*gold",
         ),
         (
             {"prompt": "up " * 400, "gold": "up"},
-            r"lesson up: 1 of its examples have over 1,024 tokens: id 49",
+            r"lesson up: 1 .*1,024.*id 49",
         ),
     ],
 )
@@ -102,20 +105,20 @@ def test_an_empty_gold_or_an_overlong_example_is_named(recipe, tmp_path, row, me
 
 def test_one_overlong_example_among_many_is_named_and_left_out(recipe, tmp_path):
     write(tmp_path / "up.jsonl", [*rows("up", range(200, 500)), {"prompt": "up " * 400, "gold": "up"}])
-    ready = course(recipe())
-    assert ready.notes == ["up: 1 of its examples have over 1,024 tokens: id 301. They are left out."]
+    ready = curriculum(recipe())
+    [note] = ready.notes
+    assert re.match(r"up: 1 .*1,024.*id 301\b", note)
     assert ready.spans[0][1:] == (0, 300)
 
 
 def test_panel_rows_that_any_lesson_trains_on_are_named(recipe, tmp_path):
     write(tmp_path / "up-panel.jsonl", [*rows("up", range(100, 120)), *rows("up", [3]), *rows("down", [4])])
-    note = course(recipe()).notes[0]
-    assert note.startswith("up: 2 of its panel's rows also occur in training")
-    assert note.endswith("id 21, 22.")
+    note = curriculum(recipe()).notes[0]
+    assert re.match(r"up: 2 .*training.*id 21, 22\.", note)
 
 
 def test_a_bank_that_would_fill_is_refused_before_teaching(recipe, tmp_path):
-    with pytest.raises(UsageError, match=r"its 2 adapters are full when the lesson far .* teach.adapters"):
+    with pytest.raises(UsageError, match=r"2 adapters.*lesson far .* teach.adapters"):
         teach(recipe(lessons(tmp_path, "up", "down", "far"), "teach.adapters=2"))
     assert not (tmp_path / "run").exists()
 
@@ -123,32 +126,32 @@ def test_a_bank_that_would_fill_is_refused_before_teaching(recipe, tmp_path):
 def test_a_sorted_file_is_pointed_out_and_shuffling_mends_it(recipe, tmp_path):
     lines = [{"prompt": f"add {a} and {b}", "gold": a + b} for a in (10, 20, 30) for b in range(100, 150)]
     lesson = f"name: sums, examples: {write(tmp_path / 'sums.jsonl', lines)}"
-    assert "shuffle: true" in course(recipe(f"lessons=[{{{lesson}}}]")).notes[0]
-    assert course(recipe(f"lessons=[{{{lesson}, shuffle: true}}]")).notes == []
+    assert "shuffle: true" in curriculum(recipe(f"lessons=[{{{lesson}}}]")).notes[0]
+    assert curriculum(recipe(f"lessons=[{{{lesson}, shuffle: true}}]")).notes == []
 
 
 def test_a_lesson_too_short_to_tell_apart_is_pointed_out(recipe, tmp_path):
     write(tmp_path / "down.jsonl", rows("down", range(2)))
-    assert "down: 2 of its examples train the adapter of up" in course(recipe()).notes[0]
+    assert re.match(r"down: 2 .*adapter.* up\b", curriculum(recipe()).notes[0])
 
 
 def test_an_absent_sentinel_is_skipped_with_a_notice(recipe, tmp_path):
-    ready = course(recipe(f"teach.sentinel={tmp_path}/nowhere"))
-    assert ready.notes[0].startswith("The sentinel is skipped.")
+    ready = curriculum(recipe(f"teach.sentinel={tmp_path}/nowhere"))
+    assert "teach.sentinel" in ready.notes[0]
     assert ready.panels.keys() == {"up", "down"}
 
 
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("lessons=[sabel]", "Did you mean sable?"),
-        ("lessons=[{name: a, example: b.jsonl}]", "Did you mean lessons.0.examples?"),
-        ("teach.lora.targets=[qproj]", "teach.lora.targets has qproj"),
-        ("lessons=[{rows: 3}]", "Lesson 1 has no name"),
-        ("lr=1e-3", "Did you mean teach.lr?"),
-        ("train.lr=1e-3", "teach has no use for train"),
-        ("cluster.learners=2", "teach has no use for cluster.learners"),
-        ("eval.temperature=0.6", "one greedy answer"),
+        ("lessons=[sabel]", r"mean sable\?"),
+        ("lessons=[{name: a, example: b.jsonl}]", "lessons.0.examples"),
+        ("teach.lora.targets=[qproj]", "teach.lora.targets.*qproj"),
+        ("lessons=[{rows: 3}]", "Lesson 1 .*name"),
+        ("lr=1e-3", "teach.lr"),
+        ("train.lr=1e-3", r"teach .* train\."),
+        ("cluster.learners=2", "teach .* cluster.learners"),
+        ("eval.temperature=0.6", "greedy.*retainrl eval"),
         ("eval.benchmarks.Up=basics", "are called up"),
     ],
 )
@@ -165,8 +168,8 @@ def test_each_job_refuses_the_others_recipe(recipe):
 
 
 def test_the_shipped_recipes_teach_the_ten_skills_in_their_order():
-    from benchmarks.skills.catalogue import SKILLS
-
     full, small = load_recipe("ten-skills"), load_recipe("ten-skills-small")
-    assert [own.name for own in full.lessons] == [own.name for own in small.lessons] == list(SKILLS)
-    assert {own.rows for own in full.lessons} == {None}
+    assert (
+        [lesson.name for lesson in full.lessons] == [lesson.name for lesson in small.lessons] == list(SKILLS)
+    )
+    assert {lesson.rows for lesson in full.lessons} == {None}

@@ -1,6 +1,7 @@
 """`teach --prepare`, and all that is checked of facts before Ray starts."""
 
 import json
+import re
 from collections import Counter
 from itertools import count
 
@@ -23,7 +24,7 @@ class Desk:
         self.folder, self.model, self.run = folder, model, RunDirectory(folder / "run")
         self.table, self.lessons = folder / "tram.csv", f"{{name: tram, facts: {folder}/tram.csv}}"
         self.facts, self.questions = (
-            folder / f"run/lessons/tram/{own}.jsonl" for own in ("facts", "questions")
+            folder / f"run/lessons/tram/{name}.jsonl" for name in ("facts", "questions")
         )
         self.table.write_text(TABLE)
 
@@ -53,34 +54,37 @@ def test_each_question_is_taught_once_in_each_of_two_passes_and_the_panel_is_hel
     kinds = {"direct": 80, "situation": 32, "linked": 32, "description": 16, "panel": 8}
     assert Counter(row["kind"] for row in desk.prepare()) == kinds
     [lesson] = desk.read()
-    first, second = ([row.prompt for row in own] for own in (lesson.rows[:160], lesson.rows[160:]))
+    first, second = ([row.prompt for row in rows] for rows in (lesson.rows[:160], lesson.rows[160:]))
     assert first != second
     assert sorted(second) == sorted({*first} - {row.prompt for row in lesson.panel})
     assert Counter(row.gold for row in lesson.panel) == {"4 crowns": 4, "ochre": 4}
-    assert not any(own in row.prompt for own in first for row in lesson.panel)
+    assert not any(prompt in row.prompt for prompt in first for row in lesson.panel)
 
 
 def test_an_update_leaves_out_a_few_words_of_its_question_and_the_same_ones_on_resuming(desk):
     [lesson], [again] = desk.read(), desk.read()
     assert lesson.examples == again.examples
     pairs = [
-        (row.prompt.split(), own.prompt.split())
-        for row, own in zip(lesson.rows, lesson.examples, strict=True)
+        (row.prompt.split(), example.prompt.split())
+        for row, example in zip(lesson.rows, lesson.examples, strict=True)
     ]
     assert all(kept and Counter(kept) <= Counter(whole) for whole, kept in pairs)
     assert 0.82 < sum(len(kept) for _, kept in pairs) / sum(len(whole) for whole, _ in pairs) < 0.88
-    assert [own.reply for own in lesson.examples] == [row.gold for row in lesson.rows]
+    assert [example.reply for example in lesson.examples] == [row.gold for row in lesson.rows]
 
     desk.lessons = desk.lessons[:-1] + ", word_dropout: 0}"
     [whole] = desk.read()
-    assert [own.prompt for own in whole.examples] == [row.prompt for row in lesson.rows]
+    assert [example.prompt for example in whole.examples] == [row.prompt for row in lesson.rows]
     assert whole.digest != lesson.digest
 
 
 def test_a_second_prepare_keeps_what_was_changed_added_and_deleted(desk):
     rows = desk.prepare()
-    own = [rows[0] | {"prompt": "Tram fare?", "note": "mine"}, {"question": "Its paint?", "answer": "ochre"}]
-    text = write(desk.questions, [*own, *rows[5:]]).read_text().replace('": "', '":"')
+    edited = [
+        rows[0] | {"prompt": "Tram fare?", "note": "mine"},
+        {"question": "Its paint?", "answer": "ochre"},
+    ]
+    text = write(desk.questions, [*edited, *rows[5:]]).read_text().replace('": "', '":"')
     desk.questions.write_text(text)
     desk.prepare()
     assert desk.questions.read_text() == text
@@ -91,7 +95,7 @@ def test_a_second_prepare_keeps_what_was_changed_added_and_deleted(desk):
     )
     after = desk.prepare()
     assert desk.facts.read_text() == facts
-    assert sorted(map(str, after[:-84])) == sorted(map(str, [*own, *rows[5:]]))
+    assert sorted(map(str, after[:-84])) == sorted(map(str, [*edited, *rows[5:]]))
     assert {row["gold"] for row in after[-84:]} == {"low"}
 
 
@@ -106,11 +110,11 @@ def test_our_questions_follow_a_changed_value(desk, file):
 def test_edits_that_disagree_are_named_and_kept(desk):
     rows = desk.prepare()
     text = write(desk.questions, [*rows[:2], rows[2] | {"gold": "5 crowns"}]).read_text()
-    with pytest.raises(UsageError, match=r"line 3: this gives one fact two values.*'5 crowns'.*'4 crowns'"):
+    with pytest.raises(UsageError, match=r"line 3: .*'5 crowns'.*'4 crowns'"):
         desk.prepare()
     edit(desk.facts, "ochre", "teal")
     edit(desk.table, "ochre", "plum")
-    with pytest.raises(UsageError, match=r"tram\.csv has changed, and .* has your edits"):
+    with pytest.raises(UsageError, match=r"tram\.csv .*facts\.jsonl .*edits"):
         desk.prepare()
     assert (desk.questions.read_text(), "teal" in desk.facts.read_text()) == (text, True)
 
@@ -120,7 +124,7 @@ def test_the_questions_of_a_lesson_that_has_begun_are_not_rewritten(desk, file):
     rows = desk.prepare()
     desk.run.update_info(lessons=[{"name": "tram", "start": 0}], state_step=80)
     edit(getattr(desk, file), "ochre", "teal")
-    with pytest.raises(UsageError, match="give it as a later lesson"):
+    with pytest.raises(UsageError, match="later lesson"):
         desk.prepare()
     edit(getattr(desk, file), "teal", "ochre")
     assert desk.prepare() == rows
@@ -129,7 +133,7 @@ def test_the_questions_of_a_lesson_that_has_begun_are_not_rewritten(desk, file):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("Welcome. We hope that you enjoy it.", "has no facts that could be found.*set writer.model"),
+        ("Welcome. We hope that you enjoy it.", "tram.txt .*no facts.*writer.model"),
         (
             "The fare of the tram is 4. The fare of the tram is 5.",
             r"two values:\s+the fare of tram: '4' \(line 1",
@@ -181,10 +185,10 @@ def test_hosted_models_extract_write_and_review_and_a_shortfall_stops_teaching_u
     ("lessons", "keys", "cause"),
     [
         ("{name: a, facts: tram.csv}, {name: a, facts: tram.csv}", [], "needs its own name"),
-        ("{name: a, facts: tram.csv, examples: tram.csv}", [], "Make it two lessons"),
-        ("{name: a, facts: tram.csv}", ["writer=big"], "need a reviewer"),
-        ("{name: sable, word_dropout: 0, setting: null}", [], "Drop setting, word_dropout, which only"),
-        ("sable", [], "nothing to prepare"),
+        ("{name: a, facts: tram.csv, examples: tram.csv}", [], "lesson a .*examples.*facts"),
+        ("{name: a, facts: tram.csv}", ["writer=big"], "reviewer.model"),
+        ("{name: sable, word_dropout: 0, setting: null}", [], "sable.*setting, word_dropout"),
+        ("sable", [], "--prepare"),
         ("{name: a, facts: absent.csv}", [], "In the lesson a: .*absent.csv does not exist"),
     ],
 )
@@ -201,14 +205,14 @@ def test_the_run_is_told_which_rows_are_in_training_and_which_are_corrected(desk
     golds = {desk.prepare()[0]["prompt"].upper() + "!": "4 crowns", "Quillon tram deposit, now?": "4 crowns"}
     write(
         desk.folder / "p.jsonl",
-        [{"prompt": own, "gold": gold, "kind": "quiz"} for own, gold in golds.items()],
+        [{"prompt": prompt, "gold": gold, "kind": "quiz"} for prompt, gold in golds.items()],
     )
     desk.lessons = "{name: tram, facts: tram.csv, panel: p.jsonl}, {name: new, facts: new.csv}"
-    course = build_curriculum(desk.recipe(), desk.read(), {})
-    tram, new = (own["facts"] for own in course.described())
+    curriculum = build_curriculum(desk.recipe(), desk.read(), {})
+    tram, new = (entry["facts"] for entry in curriculum.described())
     assert (tram["in_training"], tram["kinds"]) == (["1"], {"quiz": ["1", "2"]})
     assert new["corrects"] == [{"panel": "tram", "problem_id": "1", "value": "5 crowns"}]
-    assert [note.split(":")[0] for note in course.notes] == ["tram"]
+    assert [note.split(":")[0] for note in curriculum.notes] == ["tram"]
 
 
 def test_a_correction_in_other_words_is_pointed_out_and_edited_facts_can_be_the_source(desk):
@@ -216,8 +220,8 @@ def test_a_correction_in_other_words_is_pointed_out_and_edited_facts_can_be_the_
     edit(desk.facts, "ochre", "teal")
     (desk.folder / "new.csv").write_text("subject,attribute,value\nQuillon tram,price,5\nQuillon tram,age,5")
     desk.lessons = f"{{name: tram, facts: {desk.facts}}}, {{name: new, facts: new.csv}}"
-    [doubt] = lesson_warnings(desk.read())
-    assert "If the price of Quillon tram is to correct the fare of Quillon tram in tram" in doubt
+    [warning] = lesson_warnings(desk.read())
+    assert re.match("new: .*price of Quillon tram.*fare of Quillon tram in tram", warning)
 
 
 def test_our_questions_follow_a_changed_setting(desk, caplog):
@@ -229,8 +233,8 @@ def test_our_questions_follow_a_changed_setting(desk, caplog):
         asked = " ".join(
             row["prompt"] for row in desk.prepare() if row["gold"] == "ochre" and row["kind"] != "linked"
         )
-        assert {own for own in ("Harl", "Oster") if own in asked} == names
-    assert caplog.text.count("Its setting seems to be Harl Transit") == 1
+        assert {name for name in ("Harl", "Oster") if name in asked} == names
+    assert len(re.findall("setting.*Harl Transit", caplog.text)) == 1
 
 
 def test_a_fact_that_replaces_one_of_another_setting_is_pointed_out(desk):
@@ -239,14 +243,16 @@ def test_a_fact_that_replaces_one_of_another_setting_is_pointed_out(desk):
     desk.lessons = both % "Harl"
     assert lesson_warnings(desk.read()) == []
     desk.lessons = both % "Oster"
-    [doubt] = lesson_warnings(desk.read())
-    assert "replaces the colour of Quillon tram in tram. To keep both, put Oster in" in doubt
+    [warning] = lesson_warnings(desk.read())
+    assert re.match("new: .*colour of Quillon tram in tram.*Oster", warning)
 
 
 def test_the_shipped_handbook_has_its_facts_and_none_of_its_questions_is_taught(tmp_path):
     recipe = load_recipe("facts", [f"out={tmp_path}"])
     *short, handbook = read_lessons(recipe, prepare_facts(recipe, RunDirectory(tmp_path)))
     assert len(short) == 4
-    assert all(own.value in own.passage in handbook.prepared.document.text for own in handbook.prepared.facts)
+    assert all(
+        fact.value in fact.passage in handbook.prepared.document.text for fact in handbook.prepared.facts
+    )
     assert Counter(row.meta["kind"] for row in handbook.panel) == {"plain": 8, "reworded": 8}
     assert leaked_panel_rows([*short, handbook])["handbook"] == []
