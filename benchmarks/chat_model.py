@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sampling.engines.failures import NoReply
+from sampling.engines.errors import NoReply
 from sampling.records.problem import Message
 from sampling.seeds import derive_seed
 from sampling.types import Completion, SamplingParams

@@ -26,7 +26,7 @@ from cluster.recipes.model_clients import ReviewerConfig, WriterConfig
 from cluster.recipes.teaching import LessonConfig
 from rewards.text import contains_words
 from sampling.routing.features import content_words, stems
-from sampling.run.memo import ResponseCache
+from sampling.run.caches import ResponseCache
 
 
 def main(*keys: str, model: str | None = None, facts: int = 2, replies: Path | None = None) -> None:

@@ -7,8 +7,8 @@ from benchmarks.facts.documents import LessonDocument
 from benchmarks.facts.fact import HELD_OUT, Fact, Question, normal_phrase
 from benchmarks.facts.setting import Setting
 from benchmarks.facts.templates import filler_stems, related_stems
+from sampling.records.teaching import Heading, Topic
 from sampling.routing.features import capitalised, content_words, stem, stems, words_of
-from sampling.run.topic import Heading, Topic
 
 # These say what kind of value is wanted.
 _QUESTION_WORDS = {"who", "whom", "whose", "where", "when", "many", "much"}

@@ -11,11 +11,11 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from sampling.records.problem import TextOrChat
+from sampling.records.teaching import Topic
 from sampling.routing.change_detection import prompts_since_change
 from sampling.routing.features import PromptFeatures, routed_text
 from sampling.routing.profile import PromptProfile
 from sampling.routing.topics import TopicIndex
-from sampling.run.topic import Topic
 
 ROUTER_FILE = "router.json"
 # A change of skill is noticed within so many prompts, or not at all.

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from sampling.records.teaching import Heading, Topic
 from sampling.routing.features import capitalised, content_words, stem, stems
-from sampling.run.topic import Heading, Topic
 
 # What a word of a fact's subject, and one of its attribute, counts for beside a cue.
 _SUBJECT_WEIGHT, _ATTRIBUTE_WEIGHT = 4, 2

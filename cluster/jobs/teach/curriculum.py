@@ -35,7 +35,7 @@ from cluster.jobs.teach.lessons import (
     panels,
 )
 from cluster.jobs.teach.router_dry_run import router_dry_run
-from cluster.jobs.train.learner_config import lora_of
+from cluster.jobs.train.learner_config import lora_settings
 from cluster.recipes.evaluation import BenchmarkConfig
 from cluster.recipes.teaching import TeachRecipe
 from rl.config import ContinualConfig
@@ -113,7 +113,7 @@ def continual_config(recipe: TeachRecipe) -> ContinualConfig:
     teach = recipe.teach
     return ContinualConfig(
         teach.lr or _LEARNING_RATES[teach.method],
-        None if teach.method == "finetune" else lora_of(teach.lora, recipe.seed),
+        None if teach.method == "finetune" else lora_settings(teach.lora, recipe.seed),
         teach.adapters if teach.method == "bank" else None,
     )
 

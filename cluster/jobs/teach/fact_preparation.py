@@ -31,8 +31,8 @@ from cluster.jobs.progress import counting
 from cluster.jobs.teach.worksheet import Worksheet
 from cluster.recipes.teaching import LessonConfig, TeachRecipe
 from sampling.records.errors import UsageError
+from sampling.run.caches import ResponseCache
 from sampling.run.directory import RunDirectory
-from sampling.run.memo import ResponseCache
 
 _log = logging.getLogger(__name__)
 

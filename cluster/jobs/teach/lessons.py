@@ -34,8 +34,7 @@ from rewards.text import collapsed
 from sampling.chat_templates import tools_as_text
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem, by_group
-from sampling.run.example import Example
-from sampling.run.topic import Topic
+from sampling.records.teaching import TeachingExample, Topic
 from sampling.seeds import derive_seed
 
 _ONE_HELD_OUT_IN = 5
@@ -62,7 +61,7 @@ class LoadedLesson:
     seed: int = 0
 
     @cached_property
-    def examples(self) -> list[Example]:
+    def examples(self) -> list[TeachingExample]:
         """The lesson's training examples, one for each update, after any word dropout."""
         rows = with_word_dropout(self.rows, self.dropout, self.seed) if self.dropout else self.rows
         return list(map(example_of, rows))
@@ -74,9 +73,9 @@ class LoadedLesson:
         return content_digest([self.name, self.examples, panel])
 
 
-def example_of(problem: Problem) -> Example:
+def example_of(problem: Problem) -> TeachingExample:
     """Return the problem as a training example, whose reply is its gold in the form that its grader reads."""
-    return Example(problem.prompt, gold_reply(problem))
+    return TeachingExample(problem.prompt, gold_reply(problem))
 
 
 def read_lessons(
