@@ -39,7 +39,8 @@ PROOF = (
 )
 
 
-def made_up(generator: random.Random) -> str:
+def synthetic_paper(generator: random.Random) -> str:
+    """Return the LaTeX of a paper with 40 theorems, whose constants are random."""
     parts = [r"\documentclass{amsart}\newcommand{\R}{\mathbb{R}}\newtheorem{thm}{Theorem}\begin{document}"]
     for number in range(40):
         a, b, c = (generator.randint(2, 999) for _ in range(3))
@@ -49,6 +50,7 @@ def made_up(generator: random.Random) -> str:
 
 
 def relettered(text: str, generator: random.Random) -> str:
+    """Permute the capital letters in the paper's formulas, so that its theorems are new."""
     capitals = "ABDEFGHJKLMNPRSTUVWXYZ"
     new = dict(zip(capitals, generator.sample(capitals, len(capitals)), strict=True))
     return re.sub(
@@ -57,17 +59,20 @@ def relettered(text: str, generator: random.Random) -> str:
 
 
 def write_archives(folder: Path, papers: int, paper: Path | None) -> None:
+    """Write this many archives named as arXiv's are: copies of `paper`, or synthetic ones."""
     generator = random.Random(0)
     for number in range(papers):
-        text = (relettered(paper.read_text(), generator) if paper else made_up(generator)).encode()
+        text = (relettered(paper.read_text(), generator) if paper else synthetic_paper(generator)).encode()
         with tarfile.open(folder / f"2501.{number:05}.tar.gz", "w:gz") as archive:
-            (member := tarfile.TarInfo("main.tex")).size = len(text)
+            member = tarfile.TarInfo("main.tex")
+            member.size = len(text)
             archive.addfile(member, BytesIO(text))
 
 
 def measure(papers: int, paper: Path | None, folder: Path) -> tuple[int, float, float, float]:
-    """Theorems, seconds from start to exit, and the peak MiB of the driver and of its largest Ray worker."""
-    (sources := folder / "papers").mkdir()
+    """Return the theorems, the seconds to exit, and the peak MiB of the driver and its largest worker."""
+    sources = folder / "papers"
+    sources.mkdir()
     write_archives(sources, papers, paper)
     command = ["pairs", sources, "--out", folder / "pairs.jsonl", "--keep-unverified"]
     start, driver, worker = time.perf_counter(), 0, 0
@@ -75,8 +80,10 @@ def measure(papers: int, paper: Path | None, folder: Path) -> tuple[int, float, 
     while child.poll() is None:
         with suppress(psutil.Error):
             driver = max(driver, child.memory_info().rss)
-            workers = (own for own in child.children(recursive=True) if own.name().startswith("ray::"))
-            worker = max([worker, *(own.memory_info().rss for own in workers)])
+            workers = (
+                process for process in child.children(recursive=True) if process.name().startswith("ray::")
+            )
+            worker = max([worker, *(process.memory_info().rss for process in workers)])
         time.sleep(0.5)
     seconds = time.perf_counter() - start
     theorems = json.loads((folder / "pairs.jsonl.card.json").read_text())["theorems"]
@@ -84,6 +91,7 @@ def measure(papers: int, paper: Path | None, folder: Path) -> tuple[int, float, 
 
 
 def main() -> None:
+    """Print a Markdown table with a row for each number of papers."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--papers", type=int, nargs="+", default=[100, 500])
     parser.add_argument("--paper", type=Path)

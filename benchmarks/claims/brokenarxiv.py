@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from ruamel.yaml import YAML, YAMLError
 
-from rewards.boxed import extract_reply
+from rewards.extraction import extract_reply
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
 from sampling.run.samples import JUDGED
@@ -65,26 +65,33 @@ _MARK = re.compile(r"[\s*`$\[]*([012])(?:\.0)?(?: ?/ ?2| out of 2)?(?: points?)?
 # Before a mark there may be a code fence, an XML declaration and a root element.
 _OPENS_WITH_MARK = re.compile(r"(?:```\w*)?\s*(?:<[^<>]*>\s*){0,2}<points>", re.IGNORECASE)
 _JUDGES_TAG = re.compile(r"(<|&lt;)[\s/]{0,9}(points|reply|assessment)\s{0,9}(>|&gt;)", re.IGNORECASE)
-# As `<|im_end|>`, `</s>` and `[/INST]` are, which a tokenizer would read as the end of a turn.
+# Tokens such as `<|im_end|>`, `</s>` and `[/INST]`, which a tokenizer would read as the end of a turn.
 _CONTROL = re.compile(r"<[/|｜]{0,2}[A-Za-z][\w▁:.-]{0,60}[|｜]?>|\[/?[A-Z_]{4,30}\]")
 _LOOKALIKES = str.maketrans("<>[]", "‹›⟦⟧")
 
 
 def paired(problems: Sequence[Problem]) -> list[Problem]:
-    """The true and false claims that have a twin, which make a balanced split."""
+    """Return the claims that have a twin, which are half true and half false."""
     return [problem for problem in problems if problem.pair]
 
 
 def proof_problems(claims: Sequence[Problem], instruction: str) -> list[Problem]:
-    """One for each pair. Its `meta` has the `instruction`, the false `statement` and the `original`."""
-    originals = {claim.pair: _text(claim) for claim in claims if claim.gold == "True"}
+    """Return one problem for each pair, which asks for a proof of its false claim.
+
+    The problem's `meta` has the `instruction`, the false `statement` and the true `original`.
+    """
+    originals = {claim.pair: _statement_text(claim) for claim in claims if claim.gold == "True"}
     return [
         replace(
             claim,
-            prompt=f"{instruction}\n\n{_text(claim)}",
+            prompt=f"{instruction}\n\n{_statement_text(claim)}",
             gold=None,
             grader=JUDGED,
-            meta={"instruction": instruction, "statement": _text(claim), "original": originals[claim.pair]},
+            meta={
+                "instruction": instruction,
+                "statement": _statement_text(claim),
+                "original": originals[claim.pair],
+            },
         )
         for claim in claims
         if claim.gold == "False"
@@ -93,33 +100,34 @@ def proof_problems(claims: Sequence[Problem], instruction: str) -> list[Problem]
 
 @dataclass(frozen=True)
 class Rubric:
-    """The judge's prompt, with MathArena's placeholders."""
+    """The judge's prompt template, with MathArena's placeholders. `is_ours` marks the built-in one."""
 
     template: str = _OUR_PROMPT
     is_ours: bool = True
 
     @classmethod
     def read(cls, file: Path) -> Self:
-        """Plain text, or one of MathArena's YAML files for a judge."""
+        """Read a template from plain text, or from one of MathArena's YAML files for a judge."""
         try:
             text = file.read_text(encoding="utf-8-sig")
             if file.suffix.lower() in (".yaml", ".yml") or _YAML_KEY.search(text):
-                text = _configured(YAML(typ="safe", pure=True).load(text), file)
+                text = _prompt_in_config(YAML(typ="safe", pure=True).load(text), file)
         except (OSError, ValueError, YAMLError) as error:
             raise UsageError(
                 f"Cannot read judge.prompt: {error}\nGive a text or YAML file in UTF-8."
             ) from error
-        # As Jinja has them. A format string would take `{{field}}` for text, and show the judge no reply.
+        # Accept Jinja's `{{field}}`, which a format string would take for text, showing the judge no reply.
         text = _JINJA_FIELD.sub(r"{\1}", text)
-        if lacking := [
-            own for own in ("{problem_statement}", "{student_answer}", "<points>") if own not in text
-        ]:
+        required = ("{problem_statement}", "{student_answer}", "<points>")
+        if lacking := [part for part in required if part not in text]:
             raise UsageError(
                 f"judge.prompt ({file}) lacks {' and '.join(lacking)}. It must show the judge "
                 "{problem_statement} and {student_answer}, may show {original_problem_statement}, and must "
                 "ask for <points>N</points>."
             )
-        if unknown := [own for own in _NEAR_FIELD.findall(text) if not _FIELD.fullmatch(own)]:
+        if unknown := [
+            placeholder for placeholder in _NEAR_FIELD.findall(text) if not _FIELD.fullmatch(placeholder)
+        ]:
             raise UsageError(
                 f"judge.prompt ({file}) has {unknown[0]}, which nothing fills in. The placeholders are "
                 "{problem_statement}, {original_problem_statement} and {student_answer}."
@@ -127,51 +135,54 @@ class Rubric:
         return cls(text, is_ours=text.split() == _OUR_PROMPT.split())
 
     def question(self, problem: Problem, completion: str) -> str | None:
-        """What the judge is asked. None where nothing follows the reasoning, which earns 0 with no judge."""
+        """Return the judge's prompt, or None if nothing follows the model's reasoning, which scores 0."""
         if (reply := extract_reply(completion)) is None:
             return None
-        texts = _defused(reply), problem.meta["statement"], problem.meta["original"], "", ""
+        texts = _neutralize_tags(reply), problem.meta["statement"], problem.meta["original"], "", ""
         fields = dict(zip(_FIELDS, texts, strict=True))
-        if _is_format_string(self.template):  # and so doubles its own braces
+        if _is_format_string(self.template):  # which doubles its literal braces
             return self.template.format(**fields)
         return _FIELD.sub(lambda match: fields[match[1]], self.template)
 
 
 def read_points(judgement: str, truncated: bool) -> int | None:
-    """None unless what follows the judge's reasoning gives one mark on the scale.
+    """Return the judge's mark from 0 to 2, or None unless the text after its reasoning gives just one.
 
-    A judge that was cut off may have been thinking aloud, unless it began with its mark.
+    A judge that was cut off may have been thinking aloud, so its mark counts only if the reply begins with
+    it.
     """
     reply = extract_reply(judgement) or ""
-    # With no digit in it, the judge is repeating the format.
-    found = [_MARK.fullmatch(own) for own in _POINTS.findall(reply) if re.search(r"\d", own)]
-    marks = {int(own[1]) if own else None for own in found}
+    # A tag with no digit in it is the judge repeating the format.
+    matches = [_MARK.fullmatch(text) for text in _POINTS.findall(reply) if re.search(r"\d", text)]
+    marks = {int(match[1]) if match else None for match in matches}
     if len(marks) != 1 or (truncated and not _OPENS_WITH_MARK.match(reply)):
         return None
     return marks.pop()
 
 
 def judged_columns(points: int | None, judgement: str) -> dict[str, Any]:
-    """A reply with no points is missing, and not wrong."""
+    """Return the samples table's columns for a judged reply. No mark counts as missing, not as wrong."""
     if points is None:
         return {"answer": None, "correct": None, "reward": None, "status": "error", "judgement": judgement}
     grade = {"answer": str(points), "correct": points == MOST_POINTS, "reward": points / MOST_POINTS}
     return grade | {"status": "ok", "judgement": judgement}
 
 
-def _text(claim: Problem) -> str:
+def _statement_text(claim: Problem) -> str:
+    """Return the claim's text, which in a chat is the last user message."""
     if isinstance(claim.prompt, str):
         return claim.prompt.strip()
-    asked = [turn for turn in claim.prompt if turn.role == "user"] or claim.prompt
-    return asked[-1].content.strip()
+    user_turns = [turn for turn in claim.prompt if turn.role == "user"] or claim.prompt
+    return user_turns[-1].content.strip()
 
 
-def _defused(reply: str) -> str:
-    """With no mark for the judge to echo, and nothing that ends the quotation or the turn."""
+def _neutralize_tags(reply: str) -> str:
+    """Remove marks that the judge could echo, and tags that would end the quotation or the turn."""
     return _CONTROL.sub(lambda tag: tag[0].translate(_LOOKALIKES), _JUDGES_TAG.sub("(tag)", reply))
 
 
-def _configured(config: Any, file: Path) -> str:
+def _prompt_in_config(config: Any, file: Path) -> str:
+    """Return the `judge_prompt` of a MathArena config, whose `override` section wins."""
     config = config if isinstance(config, dict) else {}
     config |= config["override"] if isinstance(config.get("override"), dict) else {}
     if not isinstance(config.get("judge_prompt"), str):

@@ -28,44 +28,51 @@ from sampling.records.errors import UsageError
 
 MAX_CELLS = 100_000
 
-Cell = tuple[str, ...]  # a value of each attribute, in the graph's order
+GraphCell = tuple[str, ...]  # a value of each attribute, in the graph's order
 T = TypeVar("T")
 
 _Weight = Annotated[float, Field(ge=0, le=1e6)]
-_Names = Annotated[list[str], BeforeValidator(lambda own: own if isinstance(own, list) else [own])]
+_Names = Annotated[list[str], BeforeValidator(lambda names: names if isinstance(names, list) else [names])]
 _Values = Annotated[
     dict[str, _Weight],
-    BeforeValidator(lambda own: dict.fromkeys(map(str, own), 1) if isinstance(own, list) else own),
+    BeforeValidator(
+        lambda values: dict.fromkeys(map(str, values), 1) if isinstance(values, list) else values
+    ),
 ]
 
 
-class _Strict(BaseModel):
+class _StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
 
-class Factor(_Strict):
+class Factor(_StrictModel):
+    """A weight for the cells in which each attribute in `when` has one of the listed values."""
+
     when: dict[str, _Names]
     weight: _Weight
 
 
-class Graph(_Strict):
-    """`keywords` has, for each field, words that mark a statement as belonging to it."""
+class FactorGraph(_StrictModel):
+    """The attributes of a pair, a weight for each of their values, and factors on their combinations.
+
+    `keywords` has, for each field of mathematics, words that mark a statement as belonging to it.
+    """
 
     attributes: dict[str, _Values]
-    factors: Annotated[list[Factor], BeforeValidator(lambda own: own or [])] = []
-    keywords: Annotated[dict[str, _Names], BeforeValidator(lambda own: own or {})] = {}
+    factors: Annotated[list[Factor], BeforeValidator(lambda given: given or [])] = []
+    keywords: Annotated[dict[str, _Names], BeforeValidator(lambda given: given or {})] = {}
 
     @model_validator(mode="after")
     def _names_are_declared(self, info: ValidationInfo) -> Self:
-        usual: Mapping[str, Mapping[str, float]] = info.context or {}
-        if usual and set(self.attributes) != set(usual):
-            raise ValueError(f"the attributes must be {', '.join(usual)}")
-        for attribute, known in usual.items():
+        built_in: Mapping[str, Mapping[str, float]] = info.context or {}
+        if built_in and set(self.attributes) != set(built_in):
+            raise ValueError(f"the attributes must be {', '.join(built_in)}")
+        for attribute, known in built_in.items():
             for value in self.attributes[attribute]:
                 if value not in known and not (attribute == "field" and value in self.keywords):
                     remedy = "Give it keywords" if attribute == "field" else f"Choose from {', '.join(known)}"
                     raise ValueError(f"no pair can have the {attribute} {value!r}. {remedy}")
-        if usual.get("field") and not self.keywords:
+        if built_in.get("field") and not self.keywords:
             raise ValueError("it has no keywords, so no statement has a field. Keep the built-in ones")
         for factor in self.factors:
             for attribute in factor.when.keys() - self.attributes.keys():
@@ -73,7 +80,7 @@ class Graph(_Strict):
         for named in (*(factor.when for factor in self.factors), {"field": list(self.keywords)}):
             for attribute, values in named.items():
                 for value in values:
-                    if value not in (*self.attributes.get(attribute, ()), *usual.get(attribute, ())):
+                    if value not in (*self.attributes.get(attribute, ()), *built_in.get(attribute, ())):
                         raise ValueError(
                             f"{attribute}: {value} is not under attributes. Add it, or remove it"
                         )
@@ -84,8 +91,8 @@ class Graph(_Strict):
         return self
 
     @cached_property
-    def weights(self) -> dict[Cell, float]:
-        """Of the cells that are not ruled out."""
+    def weights(self) -> dict[GraphCell, float]:
+        """The weight of each cell that is not ruled out."""
         weights = {}
         for cell in product(*self.attributes.values()):
             values = self.named(cell)
@@ -98,47 +105,52 @@ class Graph(_Strict):
                 weights[cell] = weight
         return weights
 
-    def cell(self, values: Mapping[str, str]) -> Cell:
+    def cell(self, values: Mapping[str, str]) -> GraphCell:
+        """Return the cell with these values, which are given by attribute."""
         return tuple(values[name] for name in self.attributes)
 
-    def named(self, cell: Cell) -> dict[str, str]:
+    def named(self, cell: GraphCell) -> dict[str, str]:
+        """Return a cell's values by attribute."""
         return dict(zip(self.attributes, cell, strict=True))
 
 
-class Coverage:
-    """The pairs that each cell has so far. The further a cell is below its weight, the likelier it comes."""
+class GraphCoverage:
+    """Counts the pairs in each cell, to favour the cells that are furthest below their weights."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: FactorGraph) -> None:
         self.graph = graph
-        self.counts: Counter[Cell] = Counter()
+        self.counts: Counter[GraphCell] = Counter()
 
-    def ranked(self, options: Iterable[T], cell_of: Callable[[T], Cell], generator: random.Random) -> list[T]:
-        """A weighted shuffle of the options whose cells are not ruled out. Empty cells come first."""
-        cells: dict[Cell, list[T]] = {}
+    def ranked(
+        self, options: Iterable[T], cell_of: Callable[[T], GraphCell], generator: random.Random
+    ) -> list[T]:
+        """Return the options in a weighted random order, empty cells first, without those ruled out."""
+        cells: dict[GraphCell, list[T]] = {}
         for option in options:
             if (cell := cell_of(option)) in self.graph.weights:
                 cells.setdefault(cell, []).append(option)
 
-        def turn(cell: Cell) -> tuple[bool, float]:
+        def priority(cell: GraphCell) -> tuple[bool, float]:
             wait = (self.counts[cell] + generator.random()) / self.graph.weights[cell]
             return self.counts[cell] > 0, wait
 
-        return [option for cell in sorted(cells, key=turn) for option in cells[cell]]
+        return [option for cell in sorted(cells, key=priority) for option in cells[cell]]
 
-    def add(self, cell: Cell) -> None:
+    def add(self, cell: GraphCell) -> None:
+        """Count one more pair in the cell."""
         self.counts[cell] += 1
 
     @property
     def share(self) -> float:
-        """Of the cells that are not ruled out, those that have a pair."""
+        """The fraction of the allowed cells that have a pair."""
         return len(self.counts) / len(self.graph.weights)
 
 
-def read_graph(path: Path, built_in: Graph | None = None) -> Graph:
-    """A user's copy of a `built_in` graph may leave its values out, and may add only fields."""
+def read_graph(path: Path, built_in: FactorGraph | None = None) -> FactorGraph:
+    """Read a graph from YAML. A copy of a `built_in` graph may drop values, and may add only fields."""
     try:
         raw: Any = YAML(typ="safe", pure=True).load(path.read_bytes()) or {}
-        return Graph.model_validate(raw, context=built_in and built_in.attributes)
+        return FactorGraph.model_validate(raw, context=built_in and built_in.attributes)
     except OSError as error:
         raise UsageError(f"Cannot read the graph {path}: {error.strerror}.") from error
     except YAMLError as error:
@@ -146,10 +158,8 @@ def read_graph(path: Path, built_in: Graph | None = None) -> Graph:
             f"{path} is not valid YAML: {error}\nIndent with spaces, and save as UTF-8."
         ) from error
     except ValidationError as error:
-        faults = (
-            f"{'.'.join(map(str, own['loc']))}: {own['msg'].removeprefix('Value error, ')}.".removeprefix(
-                ": "
-            )
-            for own in error.errors()
-        )
-        raise UsageError("\n".join([f"In the graph {path}:", *faults])) from error
+        lines = [f"In the graph {path}:"]
+        for fault in error.errors():
+            key, message = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")
+            lines.append(f"{key}: {message}." if key else f"{message}.")
+        raise UsageError("\n".join(lines)) from error

@@ -3,8 +3,7 @@ import tarfile
 
 import pytest
 
-from benchmarks.claims.pairs.edits import Edit
-from benchmarks.claims.pairs.verifier import verify
+from benchmarks.claims.pairs.edits import SpanEdit, verify
 from benchmarks.claims.theorems.sources import read_sources
 from benchmarks.data.papers import arxiv_id, title
 from benchmarks.data.problems import read_problems
@@ -57,18 +56,22 @@ def test_a_job_that_broke_off_resumes_and_writes_pairs_that_train(papers):
         mended, before = True, len(server.requests)
         result = retainrl(*command)
     asked = [request["messages"][-1]["content"] for request in server.requests]
-    answered = {own for own in asked[:before] if "altered" in own}
+    answered = {question for question in asked[:before] if "altered" in question}
     assert answered - set(asked[before:])
 
     problems = read_problems(out)
-    assert [own.gold for own in problems] == ["True", "False"] * 4
-    assert len({own.pair for own in problems}) == 4
-    from_the_paper = {(own.group, arxiv_id(own), title(own)) for own in problems if "$x$" not in own.prompt}
+    assert [problem.gold for problem in problems] == ["True", "False"] * 4
+    assert len({problem.pair for problem in problems}) == 4
+    from_the_paper = {
+        (problem.group, arxiv_id(problem), title(problem))
+        for problem in problems
+        if "$x$" not in problem.prompt
+    }
     assert from_the_paper == {("2504.01234", "2504.01234", "three small facts on spaces")}
     card = json.loads((papers / "pairs.csv.card.json").read_text())
     assert card["evidence"] == {"counterexample": 1, "reviewed": 3, "unverified": 0}
     assert card["left_out"] == {"has a counterexample itself": 1, "repeated": 1}
-    assert [own["name"] for own in card["skipped"]] == [str(papers / "2505.00001.tar.gz")]
+    assert [source["name"] for source in card["skipped"]] == [str(papers / "2505.00001.tar.gz")]
     assert "2505.00001.tar.gz" in result.stderr
     assert "3 reviewed (model-labelled)" in result.stdout
 
@@ -95,7 +98,7 @@ def test_even_a_random_writer_changes_one_span_and_leaves_a_sound_statement(pape
     assert len(problems) >= 4
     for theorem, twin in zip(problems[::2], problems[1::2], strict=True):
         assert twin.meta["method"] == "model"
-        assert verify(theorem.prompt, Edit(0, len(theorem.prompt), twin.prompt, "", "")) is None
+        assert verify(theorem.prompt, SpanEdit(0, len(theorem.prompt), twin.prompt, "", "")) is None
         assert len(set(theorem.prompt.split()) - set(twin.prompt.split())) <= 3
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from benchmarks.claims.evidence.equivalence import same_formula
 from benchmarks.claims.evidence.scopes import readings
-from benchmarks.claims.evidence.search import FALSE, LIKELY, UNKNOWN, Search, show
+from benchmarks.claims.evidence.search import FALSE, LIKELY, UNKNOWN, CounterexampleSearch, show
 from benchmarks.claims.evidence.values import OutOfStepsError, Point
 from rewards.math.tree import Node
 
@@ -35,7 +35,9 @@ def examine(original: str, edited: str) -> Finding:
         return Finding("holds")
     if not is_refuted(edited) or is_refuted(original) or not (originals := _decide(original)[0]):
         return Finding("unknown")
-    point, fact = Search(claims[0], math.inf).explain(claims[0], {})  # repeats work that fitted the budget
+    point, fact = CounterexampleSearch(claims[0], math.inf).explain(
+        claims[0], {}
+    )  # repeats work that fitted the budget
     # If the original fails at this witness too, it was misread, or is false.
     if point and all(_truth(claim, _STEPS // len(originals), point) == FALSE for claim in originals):
         return Finding("unknown")
@@ -57,6 +59,6 @@ def _decide(statement: str) -> tuple[list[Node], list[int]]:
 
 def _truth(claim: Node, steps: int, pinned: Point | None = None) -> int:
     try:
-        return Search(claim, steps, pinned).truth(claim, {})
+        return CounterexampleSearch(claim, steps, pinned).truth(claim, {})
     except (ArithmeticError, OutOfStepsError):
         return UNKNOWN

@@ -12,11 +12,11 @@ from contextlib import suppress
 from fractions import Fraction
 from itertools import count, islice
 
-from benchmarks.claims.evidence.formulas import COMPARISONS, ORDERS, free_variables, node
+from benchmarks.claims.evidence.formulas import COMPARISONS, ORDERS, free_variables
 from benchmarks.claims.evidence.values import (
     INTERVALS,
-    Evaluator,
     Point,
+    TermEvaluator,
     Value,
     combine,
     defined_if,
@@ -42,7 +42,7 @@ _COMPLEX = [0, 1, INTERVALS.mpc(0, 1), -1, INTERVALS.mpc(1, 1), 2, INTERVALS.mpc
 _NOUNS = {"integer": "an integer", "natural": "a natural number", "perfect_square": "a perfect square"}
 
 
-class Search(Evaluator):
+class CounterexampleSearch(TermEvaluator):
     """Decides one claim within a budget of steps. A variable in `pinned` is tried at that value alone."""
 
     def __init__(self, claim: Node, steps: float, pinned: Point | None = None) -> None:
@@ -58,11 +58,16 @@ class Search(Evaluator):
         self.spend(1)
         if kind == "some":
             return self._find_example(claim, point)[0]
+        if kind == "not":
+            tested, truth = self._points_tested, -self.truth(parts[0], point)
+            # "For all" was not seen to hold if no value met its hypotheses, or it was undefined at each.
+            is_vacuous = truth == LIKELY and parts[0].kind == "some" and tested == self._points_tested
+            return UNKNOWN if is_vacuous else truth
         if kind in _CONNECTIVES:
             truths = [self.truth(part, point) for part in parts]
             if kind == "iff":
                 return max(min(truths), -max(truths))
-            return -truths[0] if kind == "not" else max(truths) if kind == "or" else min(truths, default=TRUE)
+            return max(truths) if kind == "or" else min(truths, default=TRUE)
         if kind == "irreducible":
             return FALSE if self._proper_factor(claim, point) else TRUE
         values = [self.value(part, point) for part in parts]
@@ -79,21 +84,19 @@ class Search(Evaluator):
             truth, example = self._find_example(claim, point)
             if truth == TRUE:
                 return self.explain(parts[-1], example)
-            return point, f"no value of {claim.text} fits" if claim.text else self.explain(parts[-1], point)[
-                1
-            ]
+            return (point, f"no value of {claim.text} fits") if claim.text else self.explain(parts[-1], point)
+        if kind == "not":
+            return self.explain(parts[0], point)
         if kind in _CONNECTIVES:
             truth = self.truth(claim, point)
-            deciding = [part for part in parts if kind in ("not", "iff") or self.truth(part, point) == truth]
-            if (kind, truth) in (("and", FALSE), ("or", TRUE)) or kind == "not":
-                return self.explain(deciding[-1], point)
-            return point, "; ".join(self.explain(part, point)[1] for part in deciding)
+            if (kind, truth) in (("and", FALSE), ("or", TRUE)):  # then one part decides it
+                return self.explain([part for part in parts if self.truth(part, point) == truth][-1], point)
+            return point, "; ".join(self.explain(part, point)[1] for part in parts)
         if kind == "irreducible":
-            return (
-                point,
-                f"{self._proper_factor(claim, point) or 'no polynomial of lower degree'} is a factor",
-            )
-        holds, (a, *rest) = self.truth(claim, point) > UNKNOWN, [show(self.value(p, point)) for p in parts]
+            factor = self._proper_factor(claim, point) or "no polynomial of lower degree"
+            return point, f"{factor} is a factor"
+        holds = self.truth(claim, point) > UNKNOWN
+        a, *rest = (show(self.value(part, point)) for part in parts)
         if kind == "divides":
             return point, f"{a} {'divides' if holds else 'does not divide'} {rest[0]}"
         if kind in COMPARISONS:
@@ -101,6 +104,7 @@ class Search(Evaluator):
         return point, f"{a} is {'' if holds else 'not '}{_NOUNS.get(kind, kind)}"
 
     def _compare(self, relation: str, difference: Value) -> int:
+        """Return the truth of a comparison, given its left side minus its right."""
         if not is_exact(difference):
             self.spend(20)
         if relation not in ORDERS:
@@ -147,23 +151,16 @@ class Search(Evaluator):
 
     def _find_example(self, claim: Node, point: Point) -> tuple[int, Point]:
         """Return how true it is that a value satisfies all the claim's parts, and the point if one does."""
-        tested = self._points_tested
         values, complete = self._candidates(claim, point)
         best, example = self._try(claim, point, values, complete)
-        if (
-            best != TRUE
-            and not complete
-            and not point
-            and not self._pinned
-            and claim.parts[0].kind == "integer"
-        ):
+        is_lone_integer = claim.parts[0].kind == "integer" and not point and not self._pinned
+        if best != TRUE and not complete and is_lone_integer:
             with suppress(ArithmeticError):
                 best, example = self._try(claim, point, self._representatives(claim), complete=True)
-        if best == UNLIKELY and not point and tested == self._points_tested:
-            return UNKNOWN, point  # no value met the hypotheses, so nothing was seen to hold
         return best, example
 
     def _try(self, claim: Node, point: Point, values: Iterable[Value], complete: bool) -> tuple[int, Point]:
+        """Try the values in turn, until one is an example or enough have met the hypotheses."""
         *hypotheses, last = claim.parts
         best, admitted = FALSE if complete else UNLIKELY, 0
         for value in values:
@@ -221,11 +218,9 @@ class Search(Evaluator):
             if claim.text not in free_variables(atom):
                 continue
             if atom.kind in COMPARISONS:
-                difference = self.polynomial(
-                    node("add", atom.parts[0], node("neg", atom.parts[1])), claim.text, {}
-                )
+                left, right = (self.polynomial(side, claim.text, {}) for side in atom.parts)
                 self.spend(500)
-                roots += [math.floor(low) for (low, _), _ in difference.intervals(eps=1, fast=True)]
+                roots += [math.floor(low) for (low, _), _ in (left - right).intervals(eps=1, fast=True)]
                 continue
             defined_if(atom.kind in ("integer", "natural", "odd", "even", "divides"))
             defined_if(atom.kind != "natural" or atom.parts[0].kind == "variable")
@@ -251,7 +246,7 @@ def show(x: Value) -> str:
 
 def _outwards(low: int | None, high: int | None) -> Iterator[int]:
     """Yield the integers within the bounds, outwards from the one that is nearest to 0."""
-    start = low if low is not None and low > 0 else high if high is not None and high < 0 else 0
+    start = max(low or 0, 0) or min(high or 0, 0)
     for step in count():
         pair = dict.fromkeys((start + step, start - step))
         inside = [n for n in pair if (low is None or low <= n) and (high is None or n <= high)]

@@ -141,7 +141,7 @@ _OPERATIONS: Mapping[str, Callable[..., Value]] = {
 }
 
 
-class Evaluator:
+class TermEvaluator:
     """Computes terms within a budget of steps. No clock is read, so the same input gives the same result."""
 
     def __init__(self, steps: float) -> None:

@@ -19,12 +19,12 @@ _FLIPPED = dict(zip(ABOVE + BELOW, BELOW + ABOVE, strict=True))
 _ZERO = term(0)
 _GCD = np.frompyfunc(math.gcd, 2, 1)
 
-Place = tuple[int, ...]  # an index into a condition's values
+Index = tuple[int, ...]  # an index into a condition's values
 
 
 @dataclass(frozen=True, eq=False)
 class Condition:
-    """`left relation right + offset`. With a `modulus`, = is congruence."""
+    """The relation `left relation right + offset`. With a `modulus`, = means congruence."""
 
     left: Term
     relation: str
@@ -34,14 +34,17 @@ class Condition:
 
     @cached_property
     def excess(self) -> Any:
+        """The left side minus the right, at each value of the variables."""
         return self.left.values - (self.right.values + self.offset)
 
     @cached_property
     def holds(self) -> Any:
+        """Whether the relation holds, at each value of the variables."""
         return _HOLDS[self.relation](self.excess % self.modulus if self.modulus else self.excess, 0)
 
     @cached_property
     def text(self) -> str:
+        """The condition as it is written in a claim, with its LaTeX between dollars."""
         right = str(self.right + self.offset)
         if not self.modulus:
             return f"${self.left} {self.relation} {right}$"
@@ -50,66 +53,78 @@ class Condition:
         return rf"${self.left} \equiv {right} \pmod{{{self.modulus}}}$"
 
     def flipped(self) -> "Condition":
+        """Return the inequality with its sign turned round."""
         return replace(self, relation=_FLIPPED[self.relation])
 
     def distance(self) -> Any:
-        """How far it is from equality. For a congruence, the factor of the modulus that is missing."""
+        """Return how far the sides are from equal. For a congruence, the modulus's missing factor."""
         if not self.modulus:
             return abs(self.excess)
         return self.modulus // _GCD(self.excess, self.modulus)
 
-    def closeness(self, place: Place) -> int:
-        """How close a call it is there: by the gap between the sides, or how much of the modulus holds."""
-        left, right = self._sides(place)
-        if self.relation == "=" and _at(self.holds, place):
+    def closeness(self, index: Index) -> int:
+        """Return the subtlety at one point, by the gap between the sides or the missing factor."""
+        left, right = self._sides(index)
+        if self.relation == "=" and _at(self.holds, index):
             return BLATANT
         if self.modulus:
             missing = self.modulus // math.gcd(left - right, self.modulus)
-            return BLATANT if missing > 4 or missing == self.modulus else MODERATE if missing > 2 else SUBTLE
+            if missing > 4 or missing == self.modulus:
+                return BLATANT
+            return MODERATE if missing > 2 else SUBTLE
         gap, size = abs(left - right), max(abs(left), abs(right), 1)
-        return BLATANT if 5 * gap >= size else MODERATE if 25 * gap >= size else SUBTLE
+        if 5 * gap >= size:
+            return BLATANT
+        return MODERATE if 25 * gap >= size else SUBTLE
 
-    def outcome(self, place: Place) -> str:
-        left, right = self._sides(place)
+    def outcome(self, index: Index) -> str:
+        """Describe the two sides at one point, or the remainder, for a counterexample."""
+        left, right = self._sides(index)
         if self.modulus:
             return f"the remainder modulo {self.modulus} is {left % self.modulus}"
         return f"the sides are {left} and {right}"
 
     def period(self) -> int:
-        """Of a congruence in n. Where a base shares a factor with the modulus, more than the horizon."""
+        """Return a congruence's period in n. It exceeds `HORIZON` if a base shares the modulus's factor."""
         terms = self.left.walk()
-        bases = [own.parts[0].values for own in terms if own.kind == "^" and own.parts[1] is n]
+        bases = [
+            subterm.parts[0].values for subterm in terms if subterm.kind == "^" and subterm.parts[1] is n
+        ]
         orders = (
             next((e for e in range(1, HORIZON + 1) if pow(base, e, self.modulus) == 1), HORIZON + 1)
             for base in bases
         )
         return math.lcm(self.modulus if terms.count(n) > len(bases) else 1, *orders)
 
-    def _sides(self, place: Place) -> tuple[int, int]:
+    def _sides(self, index: Index) -> tuple[int, int]:
         left = self.left.values
         if not isinstance(left, int):
-            left = np.broadcast_to(left, self.excess.shape)[place] if len(place) > 1 else left[place]
-        return left, left - _at(self.excess, place)
+            left = np.broadcast_to(left, self.excess.shape)[index] if len(index) > 1 else left[index]
+        return left, left - _at(self.excess, index)
 
 
-def decided(conditions: Sequence[Condition]) -> bool:
-    """Whether no n beyond the horizon can meet a combination of the conditions that none within it does.
+def is_decided_within_horizon(conditions: Sequence[Condition]) -> bool:
+    """Return whether each way in which the conditions can fall out shows at some n up to `HORIZON`.
 
-    Congruences repeat. Any other excess ends as a polynomial plus at most a multiple of one power b^n, so
-    its difference of order `MAX_DEGREE + 1` keeps its sign. If no lower one opposes it, they all do.
+    Congruences repeat. Any other excess ends as a polynomial plus at most a multiple of one power b^n, so its
+    difference of order `MAX_DEGREE + 1` keeps its sign. If no lower one opposes it, they all do.
     """
-    if any(own.modulus for own in conditions):
-        return math.lcm(*(own.period() if own.modulus else HORIZON + 1 for own in conditions)) <= HORIZON
-    return all(_keeps_its_sign(list(own.excess[-MAX_DEGREE - 2 :])) for own in conditions)
+    if any(condition.modulus for condition in conditions):
+        return (
+            math.lcm(*(condition.period() if condition.modulus else HORIZON + 1 for condition in conditions))
+            <= HORIZON
+        )
+    return all(_keeps_its_sign(list(condition.excess[-MAX_DEGREE - 2 :])) for condition in conditions)
 
 
 def _keeps_its_sign(row: list[int]) -> bool:
-    leading = []
+    """Return whether the leading forward differences of the values all have one sign."""
+    differences = []
     while any(row):
-        leading.append(row[0])
+        differences.append(row[0])
         row = [b - a for a, b in pairwise(row)]
-    return not leading or min(leading) > 0 or max(leading) < 0
+    return not differences or min(differences) > 0 or max(differences) < 0
 
 
-def _at(values: Any, place: Place) -> Any:
-    return values[place] if place else values
+def _at(values: Any, index: Index) -> Any:
+    return values[index] if index else values

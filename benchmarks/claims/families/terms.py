@@ -14,9 +14,10 @@ MAX_DEGREE = 10
 
 @dataclass(eq=False, slots=True)
 class Term:
-    """`values` is an int, or an array of Python ints with a column for each n and a row for each m.
+    """An expression in n, m and k, built with Python's operators. `str` gives its LaTeX.
 
-    A number of the kind `constant` or `exponent` may be edited, within the `choices` it was drawn from.
+    `values` is an int, or an array of Python ints with a column for each n and a row for each m. A number of
+    the kind `constant` or `exponent` may be edited, within the `choices` that it was drawn from.
     """
 
     kind: str
@@ -26,24 +27,30 @@ class Term:
 
     def __add__(self, other: "Term | int") -> "Term":
         other = term(other)
-        return other if _is(self, 0) else self if _is(other, 0) else _joined("+", self, other)
+        if _is_number(self, 0):
+            return other
+        return self if _is_number(other, 0) else _operation("+", self, other)
 
     def __neg__(self) -> "Term":
-        return _joined("-", self)
+        return _operation("-", self)
 
     def __mul__(self, other: "Term") -> "Term":
-        return _joined("*", self, other)
+        return _operation("*", self, other)
 
     def __rmul__(self, factor: int) -> "Term":
-        size = self if abs(factor) == 1 else term(abs(factor)) * self
-        return term(0) if factor == 0 else size if factor > 0 else -size
+        if factor == 0:
+            return term(0)
+        magnitude = self if abs(factor) == 1 else term(abs(factor)) * self
+        return magnitude if factor > 0 else -magnitude
 
     def __pow__(self, exponent: "Term | int") -> "Term":
         exponent = term(exponent)
-        return term(1) if _is(exponent, 0) else self if _is(exponent, 1) else _joined("^", self, exponent)
+        if _is_number(exponent, 0):
+            return term(1)
+        return self if _is_number(exponent, 1) else _operation("^", self, exponent)
 
     def __abs__(self) -> "Term":
-        return _joined("abs", self)
+        return _operation("abs", self)
 
     def __str__(self) -> str:
         match self.kind, self.parts:
@@ -65,17 +72,19 @@ class Term:
         return str(self.values) if isinstance(self.values, int) else self.kind
 
     def walk(self) -> list["Term"]:
-        found = [self]
-        for own in found:
-            found += own.parts
-        return found
+        """Return this term and all the terms within it, breadth first."""
+        subterms = [self]
+        for subterm in subterms:
+            subterms += subterm.parts
+        return subterms
 
     def replaced(self, old: "Term", new: "Term") -> "Term":
+        """Return the term with the first use of the object `old` replaced, and its values recomputed."""
         if self is old:
             return new
-        for place, part in enumerate(self.parts):
+        for index, part in enumerate(self.parts):
             if (changed := part.replaced(old, new)) is not part:
-                return _joined(self.kind, *self.parts[:place], changed, *self.parts[place + 1 :])
+                return _operation(self.kind, *self.parts[:index], changed, *self.parts[index + 1 :])
         return self
 
 
@@ -84,34 +93,37 @@ m = Term("m", np.arange(1, WIDTH + 1, dtype=object)[:, None])
 
 
 def term(value: Term | int) -> Term:
+    """Return a term as it is, or an int as a number that no corruption edits."""
     return value if isinstance(value, Term) else Term("number", value)
 
 
 def total(summand: Term, last: Term) -> Term:
-    """The sum over k from 1 to `last`."""
-    return _joined("sum", summand, last)
+    """Return the sum over k from 1 to `last`."""
+    return _operation("sum", summand, last)
 
 
 def expanded(values: Any) -> Term:
-    """The polynomial in n that has these values, by Newton's forward differences."""
-    row, leading = list(values[: MAX_DEGREE + 1]), []
+    """Return the polynomial in n that has these values, found by Newton's forward differences."""
+    row, differences = list(values[: MAX_DEGREE + 1]), []
     while any(row):
-        leading.append(row[0])
+        differences.append(row[0])
         row = [b - a for a, b in pairwise(row)]
-    scale = math.factorial(len(leading))
+    scale = math.factorial(len(differences))
     coefficients: list[int] = []  # of `scale` times the polynomial, the highest first
-    for order in reversed(range(len(leading))):
+    for order in reversed(range(len(differences))):
         coefficients = [a - (order + 1) * b for b, a in pairwise([0, *coefficients, 0])]
-        coefficients[-1] += leading[order] * scale // math.factorial(order)
+        coefficients[-1] += differences[order] * scale // math.factorial(order)
     common = math.gcd(scale, *coefficients)
     polynomial = term(0)
-    for place, own in enumerate(coefficients, start=1):
-        power = len(coefficients) - place
-        polynomial += own // common * n**power if power else own // common
-    return polynomial if common == scale else _joined("/", polynomial, term(scale // common))
+    for position, coefficient in enumerate(coefficients, start=1):
+        power = len(coefficients) - position
+        reduced = coefficient // common
+        polynomial += reduced * n**power if power else reduced
+    return polynomial if common == scale else _operation("/", polynomial, term(scale // common))
 
 
-def _joined(kind: str, *parts: Term) -> Term:
+def _operation(kind: str, *parts: Term) -> Term:
+    """Return the term that applies an operator to the parts, with its values."""
     first, last = parts[0].values, parts[-1].values
     match kind:
         case "+":
@@ -131,9 +143,9 @@ def _joined(kind: str, *parts: Term) -> Term:
     return Term(kind, values, parts)
 
 
-def _is(own: Term, value: int) -> bool:
-    return own.kind == "number" and bool(own.values == value)
+def _is_number(candidate: Term, value: int) -> bool:
+    return candidate.kind == "number" and bool(candidate.values == value)
 
 
-def _bracketed(own: Term) -> str:
-    return f"({own})" if own.kind in ("+", "-") else str(own)
+def _bracketed(inner: Term) -> str:
+    return f"({inner})" if inner.kind in ("+", "-") else str(inner)

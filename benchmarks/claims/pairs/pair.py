@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from benchmarks.claims.theorems.theorem import Theorem
+from benchmarks.claims.theorems.types import Theorem
 from sampling.records.problem import Problem
 from sampling.seeds import derive_seed
 
@@ -16,8 +16,8 @@ COLUMNS = (
 
 
 @dataclass(frozen=True)
-class Pair:
-    """`attributes` has no corruption or subtlety where the twin was written freely."""
+class TheoremPair:
+    """A theorem and its false twin. `attributes` has no corruption or subtlety if no span was edited."""
 
     theorem: Theorem
     twin: str
@@ -27,21 +27,25 @@ class Pair:
 
     @property
     def evidence(self) -> str:
-        return COUNTEREXAMPLE if self.counterexample else REVIEWED if self.review else UNVERIFIED
+        """The best reason to believe that the twin is false: one of `EVIDENCE`."""
+        if self.counterexample:
+            return COUNTEREXAMPLE
+        return REVIEWED if self.review else UNVERIFIED
 
     @property
     def name(self) -> str:
-        """Two papers may use one label, so the statement's hash is part of it."""
+        """The pair's id. Two papers may use one label, so it ends with a hash of the statement."""
         return f"{self.theorem.id}-{derive_seed(self.theorem.statement) % 16**10:010x}"
 
     def problems(self) -> list[Problem]:
+        """Return the theorem as a problem whose gold is True, then the twin, whose gold is False."""
         name, sides = self.name, (("original", self.theorem.statement, True), ("perturbed", self.twin, False))
         return [
             Problem(f"{name}:{side}", text, str(gold), "verdict", name, name) for side, text, gold in sides
         ]
 
     def rows(self, method: str) -> list[dict[str, str | None]]:
-        """A paper's theorems are one group, so that a split keeps them together."""
+        """Return the two rows to write. A paper's theorems are one group, so a split keeps them together."""
         theorem = self.theorem
         shared = {
             "group": theorem.paper or self.name,

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from benchmarks.asking import Model
 from benchmarks.packaged import packaged
-from rewards.boxed import extract_answer, extract_reply
-from rewards.verdict import plain_text
+from rewards.extraction import extract_answer, extract_reply
+from rewards.text import plain_text
 from sampling.records.problem import Message
 
 _VERDICT = r"\\boxed\{(True|False|Unclear)\}"
@@ -16,41 +16,48 @@ DOUBTED = "the reviewer calls the theorem itself false"
 
 
 @dataclass(frozen=True)
-class Review:
-    """One of the three is given. An `objection` rules the twin out, and a `gap` leaves it unverified."""
+class TwinReview:
+    """A reviewer's result, in which one field is set.
+
+    `reasons` confirm that the twin is false. An `objection` rules the twin out, and a `gap` leaves it
+    unverified.
+    """
 
     reasons: str = ""
     objection: str = ""
     gap: str = ""
 
 
-async def review(reviewer: Model, theorem: str, twin: str) -> Review:
-    """It must also accept the theorem alone, or one that doubts everything would pass every twin."""
-    told = packaged("claims/pairs/prompts.yaml")["reviewer"]
-    verdict, reasons = await _verdict(reviewer, told["twin"].format(theorem=theorem, twin=twin))
+async def review(reviewer: Model, theorem: str, twin: str) -> TwinReview:
+    """Ask the reviewer whether the twin is false, and then whether the theorem is true.
+
+    Without the second question, a reviewer that doubts everything would pass every twin.
+    """
+    prompts = packaged("claims/pairs/prompts.yaml")["reviewer"]
+    verdict, reasons = await _ask_for_verdict(reviewer, prompts["twin"].format(theorem=theorem, twin=twin))
     if verdict in ("true", "unclear"):
-        return Review(objection=f"{verdict}, by the reviewer")
+        return TwinReview(objection=f"{verdict}, by the reviewer")
     if verdict != "false":
-        return Review(gap=verdict)
-    verdict, _ = await _verdict(reviewer, told["theorem"].format(theorem=theorem))
+        return TwinReview(gap=verdict)
+    verdict, _ = await _ask_for_verdict(reviewer, prompts["theorem"].format(theorem=theorem))
     if verdict == "true":
-        return Review(reasons[-_KEPT_CHARACTERS:])
+        return TwinReview(reasons[-_KEPT_CHARACTERS:])
     if verdict == "false":
-        return Review(objection=DOUBTED)
-    return Review(gap="the reviewer is unsure of the theorem itself" if verdict == "unclear" else verdict)
+        return TwinReview(objection=DOUBTED)
+    return TwinReview(gap="the reviewer is unsure of the theorem itself" if verdict == "unclear" else verdict)
 
 
-async def _verdict(reviewer: Model, question: str) -> tuple[str, str]:
-    """`true`, `false`, `unclear` or why there is none, and the reviewer's reasons."""
-    asked = Message("user", question)
-    reply = await reviewer.reply([asked])
+async def _ask_for_verdict(reviewer: Model, question: str) -> tuple[str, str]:
+    """Return `true`, `false`, `unclear` or why there is no verdict, and the reviewer's reasons."""
+    message = Message("user", question)
+    reply = await reviewer.reply([message])
     if reply and reply.truncated:
         return CUT_OFF, ""
     if reply is None or not (reasons := extract_reply(reply.text)):
         return NO_VERDICT, ""
     if (answer := extract_answer(reasons)) is None:
         chat = [
-            asked,
+            message,
             Message("assistant", reasons),
             Message("user", packaged("claims/pairs/prompts.yaml")["reviewer"]["again"]),
         ]

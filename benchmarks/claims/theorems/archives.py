@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any
 
-from benchmarks.claims.theorems.inclusion import MAX_TEXT_BYTES
-from benchmarks.claims.theorems.theorem import Unreadable
+from benchmarks.claims.theorems.documents import MAX_TEXT_BYTES
+from benchmarks.claims.theorems.types import UnreadableSourceError
 
 MAX_UNPACKED_BYTES = 256 * 2**20
 MAX_FILE_BYTES = 64 * 2**20
@@ -24,7 +24,7 @@ PDF_ONLY = "It is a PDF. Give the LaTeX source, if the authors published one."
 # The name of the one file in an archive that is no more than a LaTeX file, compressed or not.
 ONLY_FILE = "main.tex"
 _TOO_LARGE = "It unpacks to more than the limit of {} MB. Unpack it yourself, and give the folder."
-_DAMAGE = (
+_DAMAGE_ERRORS = (
     OSError,
     EOFError,
     ValueError,
@@ -37,67 +37,68 @@ _DAMAGE = (
 
 
 @dataclass(frozen=True)
-class Member:
-    """`read` works only until the next member is asked for."""
+class ArchiveMember:
+    """A file in an archive. `read` works only until the next member is asked for."""
 
     path: str
     read: Callable[[], bytes]
 
 
-class Allowance:
-    """What a file may unpack to, with the archives in it. It grows with the file, for arXiv's bulk ones."""
+class UnpackBudget:
+    """How many bytes an archive and those in it may unpack to. It grows with size, for arXiv's bulk files."""
 
     def __init__(self, packed_bytes: int) -> None:
         self._limit = self._left = max(MAX_UNPACKED_BYTES, 10 * packed_bytes)
 
     def spend(self, size: int) -> None:
+        """Take bytes from the budget, and refuse the source if too few are left."""
         if size > self._left:
-            raise Unreadable(_TOO_LARGE.format(self._limit >> 20))
+            raise UnreadableSourceError(_TOO_LARGE.format(self._limit >> 20))
         self._left -= max(size, 0)
 
 
-def members(file: IO[bytes], allowance: Allowance) -> Iterator[Member]:
-    """Regular files only: links and devices are passed over. Raises `Unreadable`."""
-    with _damage_named():
+def archive_members(file: IO[bytes], budget: UnpackBudget) -> Iterator[ArchiveMember]:
+    """Yield an archive's regular files, and pass over links and devices. Raises `UnreadableSourceError`."""
+    with _reporting_damage():
         head = _peek(file)
         if head.startswith(b"PK"):
-            yield from _of_zip(file, allowance)
+            yield from _zip_members(file, budget)
             return
         stream: Any = gzip.GzipFile(fileobj=file) if head.startswith(b"\x1f\x8b") else file
         head = _peek(stream)
         if head.startswith(b"%PDF"):
-            raise Unreadable(PDF_ONLY)
+            raise UnreadableSourceError(PDF_ONLY)
         # The oldest tars have no magic word, only a name that is padded with zeros.
         if head[257:262] == b"ustar" or head[99:100] == b"\0" != head[1:2]:
-            yield from _of_tar(_Metered(stream, allowance))
+            yield from _tar_members(_MeteredStream(stream, budget))
         else:
             content = stream.read(MAX_TEXT_BYTES + 1)
-            allowance.spend(len(content))
-            yield Member(ONLY_FILE, lambda: content)
+            budget.spend(len(content))
+            yield ArchiveMember(ONLY_FILE, lambda: content)
 
 
-class _Metered:
-    """Refuses a read or a skip before making it, so a header that promises too much costs nothing."""
+class _MeteredStream:
+    """A stream that charges for a read or a skip first, so a header that promises too much costs nothing."""
 
-    def __init__(self, stream: IO[bytes], allowance: Allowance) -> None:
-        self._stream, self._allowance, self.tell = stream, allowance, stream.tell
+    def __init__(self, stream: IO[bytes], budget: UnpackBudget) -> None:
+        self._stream, self._budget, self.tell = stream, budget, stream.tell
 
     def read(self, size: int) -> bytes:
         _check_size(size)
-        self._allowance.spend(size)
+        self._budget.spend(size)
         return self._stream.read(size)
 
     def seek(self, position: int) -> int:
-        self._allowance.spend(position - self.tell())
+        self._budget.spend(position - self.tell())
         return self._stream.seek(position)
 
     def seekable(self) -> bool:
         return True
 
 
-def _of_tar(stream: Any) -> Iterator[Member]:
+def _tar_members(stream: Any) -> Iterator[ArchiveMember]:
     def read(member: tarfile.TarInfo) -> bytes:
-        with _damage_named():
+        with _reporting_damage():
             stream.seek(member.offset_data)
             return stream.read(member.size)
 
@@ -105,24 +106,28 @@ def _of_tar(stream: Any) -> Iterator[Member]:
         for count, member in enumerate(archive, start=1):
             _check_count(count)
             if member.isfile() and not member.issparse():
-                yield Member(posixpath.normpath(member.name), partial(read, member))
+                yield ArchiveMember(posixpath.normpath(member.name), partial(read, member))
 
 
-def _of_zip(file: IO[bytes], allowance: Allowance) -> Iterator[Member]:
+def _zip_members(file: IO[bytes], budget: UnpackBudget) -> Iterator[ArchiveMember]:
     def read(member: zipfile.ZipInfo) -> bytes:
         _check_size(member.file_size)
-        allowance.spend(member.file_size)
+        budget.spend(member.file_size)
         # zipfile bounds only what Deflate unpacks to.
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise Unreadable("It is not compressed with Deflate. Unpack it yourself, and give the folder.")
-        with _damage_named(), archive.open(member) as content:
+            raise UnreadableSourceError(
+                "It is not compressed with Deflate. Unpack it yourself, and give the folder."
+            )
+        with _reporting_damage(), archive.open(member) as content:
             return content.read(member.file_size)
 
     with zipfile.ZipFile(file) as archive:
         _check_count(len(archive.infolist()))
         for member in sorted(archive.infolist(), key=lambda member: member.filename):
             if not member.is_dir():
-                yield Member(posixpath.normpath(member.filename.replace("\\", "/")), partial(read, member))
+                yield ArchiveMember(
+                    posixpath.normpath(member.filename.replace("\\", "/")), partial(read, member)
+                )
 
 
 def _peek(stream: IO[bytes]) -> bytes:
@@ -133,17 +138,21 @@ def _peek(stream: IO[bytes]) -> bytes:
 
 def _check_size(size: int) -> None:
     if not 0 <= size <= MAX_FILE_BYTES:
-        raise Unreadable(f"A file in it is over the limit of {MAX_FILE_BYTES >> 20} MB. Remove that file.")
+        raise UnreadableSourceError(
+            f"A file in it is over the limit of {MAX_FILE_BYTES >> 20} MB. Remove that file."
+        )
 
 
 def _check_count(count: int) -> None:
     if count > MAX_MEMBERS:
-        raise Unreadable(f"It holds over {MAX_MEMBERS:,} files. Unpack it yourself, and give the folder.")
+        raise UnreadableSourceError(
+            f"It holds over {MAX_MEMBERS:,} files. Unpack it yourself, and give the folder."
+        )
 
 
 @contextmanager
-def _damage_named() -> Iterator[None]:
+def _reporting_damage() -> Iterator[None]:
     try:
         yield
-    except _DAMAGE as error:
-        raise Unreadable(f"It is not a whole archive ({error}). Download it again.") from error
+    except _DAMAGE_ERRORS as error:
+        raise UnreadableSourceError(f"It is not a whole archive ({error}). Download it again.") from error

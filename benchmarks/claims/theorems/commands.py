@@ -5,44 +5,60 @@ from collections.abc import Mapping
 from pylatexenc import latex2text
 
 
-def _each(names: str, arguments: str = "") -> dict[str, str]:
+def _with_arguments(names: str, arguments: str = "") -> dict[str, str]:
     return dict.fromkeys(names.split(), arguments)
 
 
-FONTS = _each("em it bf rm sl sf sc tt")
+FONTS = _with_arguments("em it bf rm sl sf sc tt")
 BREAKS: Mapping[str, str] = {
-    **_each("noindent indent smallskip medskip bigskip hfill hfil vfill"),
-    **_each("hspace vspace", "*{"),
+    **_with_arguments("noindent indent smallskip medskip bigskip hfill hfil vfill"),
+    **_with_arguments("hspace vspace", "*{"),
     "linebreak": "[",
 }
 DROPPED: Mapping[str, str] = {
-    **_each("itshape bfseries upshape slshape scshape rmfamily sffamily ttfamily mdseries normalfont"),
-    **_each("tiny scriptsize footnotesize small normalsize large Large boldmath unboldmath centering sloppy"),
-    **_each("LARGE huge Huge raggedright leavevmode ignorespaces unskip begingroup endgroup"),
-    **_each("thanksref tnoteref titlenote fnref zlabel", "{"),
+    **_with_arguments(
+        "itshape bfseries upshape slshape scshape rmfamily sffamily ttfamily mdseries normalfont"
+    ),
+    **_with_arguments(
+        "tiny scriptsize footnotesize small normalsize large Large boldmath unboldmath centering sloppy"
+    ),
+    **_with_arguments("LARGE huge Huge raggedright leavevmode ignorespaces unskip begingroup endgroup"),
+    **_with_arguments("thanksref tnoteref titlenote fnref zlabel", "{"),
     **BREAKS,
-    **_each("qed qedhere nonumber notag protect relax xspace allowbreak nobreak nobreakdash samepage"),
-    **_each("phantomsection allowdisplaybreaks newpage clearpage leanok mathlibok notready / - @"),
-    **_each("nolinebreak pagebreak nopagebreak displaybreak footnotemark", "["),
-    **_each("label index footnote footnotetext marginpar todo thanks color", "[{"),
-    **_each("tag phantom hphantom vphantom lean uses", "*{"),
-    **_each("setlength addtolength setcounter addtocounter", "{{"),
+    **_with_arguments(
+        "qed qedhere nonumber notag protect relax xspace allowbreak nobreak nobreakdash samepage"
+    ),
+    **_with_arguments("phantomsection allowdisplaybreaks newpage clearpage leanok mathlibok notready / - @"),
+    **_with_arguments("nolinebreak pagebreak nopagebreak displaybreak footnotemark", "["),
+    **_with_arguments("label index footnote footnotetext marginpar todo thanks color", "[{"),
+    **_with_arguments("tag phantom hphantom vphantom lean uses", "*{"),
+    **_with_arguments("setlength addtolength setcounter addtocounter", "{{"),
 }
 # Only the last argument of these is kept.
 UNWRAPPED: Mapping[str, str] = {
-    **_each("ensuremath lefteqn shoveleft shoveright", "{"),
-    **_each("textcolor colorbox href hyperlink hypertarget", "[{{"),
-    **_each("hyperref smash", "[{"),
-    **_each("scalebox raisebox", "{[{"),
+    **_with_arguments("ensuremath lefteqn shoveleft shoveright", "{"),
+    **_with_arguments("textcolor colorbox href hyperlink hypertarget", "[{{"),
+    **_with_arguments("hyperref smash", "[{"),
+    **_with_arguments("scalebox raisebox", "{[{"),
     "resizebox": "*{{{",
 }
 # Inside maths these hold words, and outside it they are styling.
-TEXTS = _each("text textrm textit textbf textsf texttt textsc textsl textup textnormal emph mbox hbox", "{")
-STYLES = _each("underline uline fbox centerline textmd url MakeUppercase uppercase textsuperscript", "{")
-CITATIONS = _each("cite citep citet citealp citealt cites parencite textcite autocite footcite", "*[[{")
-REFERENCES = _each("ref eqref cref Cref autoref pageref nameref vref labelcref zcref thmref lemref", "*{")
-ACCENTS = _each("' ` ^ \" ~ = . c v u H k r d b", "{")
-SPACES = _each("par newline quad qquad enspace thinspace space , ; : !") | dict.fromkeys(" \n\t", "")
+TEXTS = _with_arguments(
+    "text textrm textit textbf textsf texttt textsc textsl textup textnormal emph mbox hbox", "{"
+)
+STYLES = _with_arguments(
+    "underline uline fbox centerline textmd url MakeUppercase uppercase textsuperscript", "{"
+)
+CITATIONS = _with_arguments(
+    "cite citep citet citealp citealt cites parencite textcite autocite footcite", "*[[{"
+)
+REFERENCES = _with_arguments(
+    "ref eqref cref Cref autoref pageref nameref vref labelcref zcref thmref lemref", "*{"
+)
+ACCENTS = _with_arguments("' ` ^ \" ~ = . c v u H k r d b", "{")
+SPACES = _with_arguments("par newline quad qquad enspace thinspace space , ; : !") | dict.fromkeys(
+    " \n\t", ""
+)
 OTHERS: Mapping[str, str] = {"item": "[", "\\": "*", "texorpdfstring": "{{", "intertext": "{", "enquote": "{"}
 DIAGRAMS = frozenset(
     {"xymatrix", "xy", "xygraph", "includegraphics", "tikz", "tikzcd", "tikzpicture", "CD", "picture"}
@@ -51,11 +67,13 @@ DIAGRAMS = frozenset(
 
 # The environment that stands for each display between `$$`.
 DISPLAYS: Mapping[str, str] = {
-    **_each("equation displaymath dmath multline"),
-    **_each("align flalign alignat eqnarray IEEEeqnarray", "aligned"),
+    **_with_arguments("equation displaymath dmath multline"),
+    **_with_arguments("align flalign alignat eqnarray IEEEeqnarray", "aligned"),
     "gather": "gathered",
 }
-LISTS = _each("enumerate itemize description compactenum compactitem inparaenum enumerate* asparaenum", "[")
+LISTS = _with_arguments(
+    "enumerate itemize description compactenum compactitem inparaenum enumerate* asparaenum", "["
+)
 ASIDES = frozenset({"slogan", "reference", "history", "proof"})
 WRAPPERS = frozenset({"center", "quote", "quotation", "flushleft", "subequations", "samepage", "sloppypar"})
 
@@ -69,10 +87,11 @@ SYMBOLS = latex2text.get_default_latex_context_db()
 _STRUCTURE = frozenset({"begin", "end", "title", "newtheorem", "left", "right", "[", "]", "(", ")", "par"})
 
 
-def is_ours(name: str) -> bool:
-    r"""Whether a paper's definition is ignored. Short names are not: papers take `\d` and `\H` for maths."""
+def is_reserved(name: str) -> bool:
+    r"""Return whether a paper's redefinition is ignored. Short names such as `\d` may be redefined."""
     return name in _STRUCTURE or (name in ARGUMENTS and name not in ACCENTS and name not in ("tag", "index"))
 
 
 def is_standard(name: str) -> bool:
+    """Return whether LaTeX itself defines the command."""
     return SYMBOLS.get_macro_spec(name) is not None or name in FONTS

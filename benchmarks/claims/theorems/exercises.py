@@ -2,8 +2,8 @@
 
 import re
 
-from benchmarks.claims.theorems.sentences import FORMULA, capitalised, sentences
-from benchmarks.claims.theorems.theorem import LeftOut
+from benchmarks.claims.theorems.prose import FORMULA, capitalised, split_sentences
+from benchmarks.claims.theorems.types import UnusableStatementError
 
 _TASK = "a task or a question"
 _MANNER = r"(?:,? (?:also|further|directly|carefully|in detail|(?:by|using|from|without) [^,.]{1,60}?),?)?"
@@ -59,34 +59,35 @@ _CLAUSE = re.compile(
 
 
 def as_claim(words: str, exercise: bool, known_true: bool) -> str:
-    """Only where it is `known_true` does "Prove or disprove" make a claim.
+    """Rewrite "Prove that …" and the like as the claim itself. Any other task is left out.
 
-    In a paper, which is no `exercise`, a verb in mid-sentence has a subject: "the maps $f_i$ determine".
+    "Prove or disprove" makes a claim only if it is `known_true`. In a paper, which is no `exercise`, a verb
+    in mid-sentence is no command, as in "the maps $f_i$ determine".
     """
-    done: list[str] = []
-    claimed = None  # where the first claim is
-    for sentence in sentences(_ADVICE.sub("", words)):
+    kept: list[str] = []
+    first_claim = None  # its index in `kept`
+    for sentence in split_sentences(_ADVICE.sub("", words)):
         if asks := _ASKS.match(sentence):
             if not known_true:
-                raise LeftOut("not proved")
+                raise UnusableStatementError("not proved")
             sentence = f"Prove that{asks[1]}" if asks[1] else ""
         if "?" in sentence or _COMMAND.match(sentence) or (exercise and _LATER_COMMAND.search(sentence)):
-            if claimed is None:
-                raise LeftOut(_TASK)
+            if first_claim is None:
+                raise UnusableStatementError(_TASK)
             break  # what was to be proved stands without the further task
-        rewritten = _rewritten(sentence, done[-1] if done else "", exercise, known_true)
-        if rewritten and claimed is None:
-            claimed = len(done)
-        done += filter(None, [sentence] if rewritten is None else rewritten)
-    if claimed is not None and done[-1].startswith(("Assume", "Suppose")):  # an afterthought
-        done.insert(claimed, done.pop())
-    if exercise and any(map(_STILL_ASKS.search, done)):
-        raise LeftOut(_TASK)
-    return " ".join(done)
+        rewritten = _as_statements(sentence, kept[-1] if kept else "", exercise, known_true)
+        if rewritten and first_claim is None:
+            first_claim = len(kept)
+        kept += filter(None, [sentence] if rewritten is None else rewritten)
+    if first_claim is not None and kept[-1].startswith(("Assume", "Suppose")):  # an afterthought
+        kept.insert(first_claim, kept.pop())
+    if exercise and any(map(_STILL_ASKS.search, kept)):
+        raise UnusableStatementError(_TASK)
+    return " ".join(kept)
 
 
-def _rewritten(sentence: str, previous: str, exercise: bool, known_true: bool) -> list[str] | None:
-    """The sentences that say what this one asks for, or None if it asks for nothing."""
+def _as_statements(sentence: str, previous: str, exercise: bool, known_true: bool) -> list[str] | None:
+    """Return the sentences that state what this one asks to prove, or None if it asks for nothing."""
     match = _PROVE.search(sentence)
     if not match:
         return None
@@ -97,18 +98,21 @@ def _rewritten(sentence: str, previous: str, exercise: bool, known_true: bool) -
     if head and not (sure and (_LEADS_UP.search(head) if exercise else head.endswith(","))):
         return None
     if match["open"] and not known_true:
-        raise LeftOut("not proved")
+        raise UnusableStatementError("not proved")
     if not match["explicit"] and not _CLAUSE.match(claim):
-        raise LeftOut(_TASK)
+        raise UnusableStatementError(_TASK)
     if not claim:
         return [f"{head.rstrip(',')}."] if head else []
     claim = _AND_THAT.sub(r"\1 ", _PROVE_TOO.sub(r"\1 ", claim))
     claim = re.sub(rf"^(for (?:all|every|each|any) {FORMULA}),? that ", r"\1, ", claim)
     claim, *setting = re.split(r",? and (?=let\b)", claim, maxsplit=1)
-    return [*_joined(previous, head, claim + "." * bool(setting)), *map(capitalised, setting)]
+    if setting:
+        claim += "."
+    return [*_join_to_head(previous, head, claim), *map(capitalised, setting)]
 
 
-def _joined(previous: str, head: str, claim: str) -> list[str]:
+def _join_to_head(previous: str, head: str, claim: str) -> list[str]:
+    """Return the claim with the words that stood before "prove", as one sentence or two."""
     conditional = claim.lower().startswith("if ")
     if not head:
         # A sentence that starts with a formula would seem to go on from the last one.
@@ -121,13 +125,13 @@ def _joined(previous: str, head: str, claim: str) -> list[str]:
         return [f"{head} {claim}"]
     head = re.sub(r"[,;:.]?(?: and)?(?: then)?$", "", head, count=1)
     if head.startswith("If ") and conditional:
-        return _sentences("Suppose that " + head[3:].replace(" and if ", " and "), claim)
+        return _two_sentences("Suppose that " + head[3:].replace(" and if ", " and "), claim)
     if re.search(r"^If |, if (?!.*\bthen\b)", head):
         return [f"{head}, then {claim}"]
     if re.match(_QUALIFIER, head) and not re.search(r"\b(?:let|define|put)\b", head):
         return [f"{head}, {claim}"]
-    return _sentences(head, claim)
+    return _two_sentences(head, claim)
 
 
-def _sentences(head: str, claim: str) -> list[str]:
-    return [f"{head}.", *_joined("Let", "", claim)]
+def _two_sentences(head: str, claim: str) -> list[str]:
+    return [f"{head}.", *_join_to_head("Let", "", claim)]

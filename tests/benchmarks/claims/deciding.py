@@ -52,10 +52,12 @@ def decide(text):
     [(match, quantifier, combine)] = [
         (match, *rest) for pattern, *rest in SENTENCES if (match := re.fullmatch(pattern, text))
     ]
-    conditions = [Condition(own) for own in match.groups()]
-    last = max(own.start() for own in conditions) + math.lcm(*(own.period() for own in conditions))
+    conditions = [Condition(text) for text in match.groups()]
+    last = max(condition.start() for condition in conditions) + math.lcm(
+        *(condition.period() for condition in conditions)
+    )
     for n in range(1, last + 1):
-        holds = combine(*(own.holds(n) for own in conditions))
+        holds = combine(*(condition.holds(n) for condition in conditions))
         if holds == (quantifier is any):
             return holds, None if holds else n
     return quantifier is all, None

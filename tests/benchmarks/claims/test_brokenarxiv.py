@@ -22,9 +22,9 @@ CLAIMS = [
 def test_the_model_sees_only_the_false_claim_and_the_judge_only_what_follows_the_reasoning():
     assert (PROBLEM.id, PROBLEM.prompt) == ("f", "Prove it.\n\n2 < {1}")
     question = Rubric().question(PROBLEM, "<think>a doubt</think>As $a<b$ and $c>d$, {student_answer}.")
-    assert all(own in question for own in ("1 < {2}", "2 < {1}", "As $a<b$ and $c>d$, {student_answer}."))
+    assert all(text in question for text in ("1 < {2}", "2 < {1}", "As $a<b$ and $c>d$, {student_answer}."))
     assert "a doubt" not in question
-    assert {Rubric().question(PROBLEM, own) for own in (" ", "<think>False.", "False.</think>")} == {None}
+    assert {Rubric().question(PROBLEM, reply) for reply in (" ", "<think>False.", "False.</think>")} == {None}
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,8 @@ def test_each_published_pair_gives_one_problem(public_data, name, pairs):
     problems = proof_problems(paired(read_problems(public_data / "claims" / name)), "Prove it.")
     assert len(problems) == pairs
     assert all(
-        own.id.endswith(":perturbed") and own.meta["original"] != own.meta["statement"] for own in problems
+        problem.id.endswith(":perturbed") and problem.meta["original"] != problem.meta["statement"]
+        for problem in problems
     )
 
 
@@ -78,13 +79,13 @@ def test_no_models_control_token_reaches_the_judge(token):
         ("<points>1</points><assessment>It mends", True, 1),
         ("```xml\n<?xml version='1.0'?>\n<result>\n  <points>1</points><assessment>It mends", True, 1),
         ("In the form <points>N</points>: <points>0</points>", False, 0),
-        *((f"<points>{own}</points>", False, 1) for own in ("**1**", "1.0", "1/2", "1 point", "\n[1]\n")),
-        *((f"<points>{own}</points>", False, None) for own in ("1.5", "1/7", "1 or 2", "2 - 1", "10")),
+        *((f"<points>{reply}</points>", False, 1) for reply in ("**1**", "1.0", "1/2", "1 point", "\n[1]\n")),
+        *((f"<points>{reply}</points>", False, None) for reply in ("1.5", "1/7", "1 or 2", "2 - 1", "10")),
         ("<points>2</points>, no: <points>1.5</points>", False, None),
         ("Perhaps <points>1</points>, but", True, None),
         ("<think><points>2</points>", False, None),
         ("It claims <points>2</points>. <points>0</points>", False, None),
-        *((own, False, None) for own in ("", "2", "<points>7</points>", "<points>-1</points>")),
+        *((reply, False, None) for reply in ("", "2", "<points>7</points>", "<points>-1</points>")),
     ],
 )
 def test_only_one_clear_mark_counts(judgement, truncated, points):

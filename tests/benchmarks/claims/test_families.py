@@ -7,9 +7,9 @@ from collections import Counter
 
 import pytest
 
-from benchmarks.claims.families import mix
-from benchmarks.claims.families.conditions import Condition, decided
-from benchmarks.claims.families.mix import chosen_graph, make_claims
+from benchmarks.claims.families import dataset
+from benchmarks.claims.families.conditions import Condition, is_decided_within_horizon
+from benchmarks.claims.families.dataset import chosen_graph, make_claims
 from benchmarks.claims.families.terms import n, term
 from benchmarks.data.checks.cues import score_cues
 from benchmarks.data.checks.faults import repeats
@@ -105,7 +105,9 @@ def check_edits(pairs):
             # A modulus shrinks to weaken a hypothesis and grows to strengthen a conclusion.
             corruption = "either" if corruption == "weakened-hypothesis" else corruption
         ways.setdefault(corruption, []).append(way)
-    assert not {name: sum(own) / len(own) for name, own in ways.items() if not is_fair(own)}
+    assert not {
+        name: sum(outcomes) / len(outcomes) for name, outcomes in ways.items() if not is_fair(outcomes)
+    }
 
 
 @pytest.mark.thorough
@@ -134,18 +136,21 @@ def test_the_independent_computation_looks_as_far_as_it_must(text, expected):
 
 
 def test_a_condition_that_turns_beyond_the_horizon_is_not_trusted():
-    assert decided([Condition(n**2, ">", 20 * n)])
-    assert not decided([Condition(n**2, ">", 900 * n)])
-    assert not decided([Condition(n**9, ">", term(2) ** n, offset=-(10**30))])
-    assert not decided([Condition(n + 1, "=", modulus=61)])
-    assert not decided([Condition(term(2) ** n + n, "=", modulus=11)])
+    assert is_decided_within_horizon([Condition(n**2, ">", 20 * n)])
+    assert not is_decided_within_horizon([Condition(n**2, ">", 900 * n)])
+    assert not is_decided_within_horizon([Condition(n**9, ">", term(2) ** n, offset=-(10**30))])
+    assert not is_decided_within_horizon([Condition(n + 1, "=", modulus=61)])
+    assert not is_decided_within_horizon([Condition(term(2) ** n + n, "=", modulus=11)])
 
 
 def test_no_seed_puts_a_held_out_statement_in_training():
     graph = chosen_graph(families=["divisibility"], difficulty=["easy"])
     ours, theirs = (
-        {max(map(int, re.findall(r"\d+", claim.prompt))) for claim in make_claims(100, *own, graph).problems}
-        for own in ((1, False), (2, True))
+        {
+            max(map(int, re.findall(r"\d+", claim.prompt)))
+            for claim in make_claims(100, seed, held_out, graph).problems
+        }
+        for seed, held_out in ((1, False), (2, True))
     )
     assert not ours & theirs
 
@@ -183,7 +188,7 @@ def test_a_graph_of_ones_own_weighs_the_pairs(tmp_path):
 
 
 def test_a_set_that_runs_dry_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(mix, "_TRIES", 3)
+    monkeypatch.setattr(dataset, "_TRIES", 3)
     with pytest.raises(UsageError, match=r"Only \d+ distinct claims .* fewer rows"):
         make("claims", out=tmp_path / "a.jsonl", graph=one_cell(tmp_path))
 

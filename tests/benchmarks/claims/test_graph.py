@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from benchmarks.claims.graph import Coverage, Graph, read_graph
+from benchmarks.claims.graph import FactorGraph, GraphCoverage, read_graph
 from sampling.records.errors import UsageError
 
-GRAPH = Graph(
+GRAPH = FactorGraph(
     attributes={"form": ["sum", "bound"], "edit": {"flip": 2, "shift": 1, "swap": 0}},
     factors=[
         {"when": {"form": "sum", "edit": "flip"}, "weight": 0},
@@ -16,7 +16,7 @@ GRAPH = Graph(
 
 
 def drawn(count, seed=0):
-    coverage, generator = Coverage(GRAPH), random.Random(seed)
+    coverage, generator = GraphCoverage(GRAPH), random.Random(seed)
     for _ in range(count):
         coverage.add(coverage.ranked(GRAPH.weights, lambda cell: cell, generator)[0])
     return coverage
@@ -33,12 +33,14 @@ def test_every_cell_comes_once_before_any_comes_twice(seed):
 
 
 def test_counts_follow_the_weights():
-    assert drawn(160).counts == pytest.approx({cell: 20 * own for cell, own in GRAPH.weights.items()}, abs=2)
+    assert drawn(160).counts == pytest.approx(
+        {cell: 20 * weight for cell, weight in GRAPH.weights.items()}, abs=2
+    )
 
 
 def test_ranking_drops_what_is_ruled_out_and_keeps_the_order_within_a_cell():
     options = ["bound flip 2", "sum flip 1", "bound flip 1", "bound unknown 1"]
-    ranked = Coverage(GRAPH).ranked(options, lambda own: tuple(own.split()[:2]), random.Random(0))
+    ranked = GraphCoverage(GRAPH).ranked(options, lambda option: tuple(option.split()[:2]), random.Random(0))
     assert ranked == ["bound flip 2", "bound flip 1"]
 
 

@@ -1,8 +1,8 @@
-"""Edits that need no model."""
+"""Edits that need no model. A rule takes a statement's structure, and yields the edits that it offers."""
 
-from benchmarks.claims.pairs.anatomy import Anatomy
-from benchmarks.claims.pairs.edits import Edit
+from benchmarks.claims.pairs.edits import SpanEdit
 from benchmarks.claims.pairs.rules import logic, numbers, signs, words
+from benchmarks.claims.pairs.structure import StatementStructure
 
 _RULES = (
     signs.relations,
@@ -21,6 +21,6 @@ _RULES = (
 )
 
 
-def rule_edits(anatomy: Anatomy) -> list[Edit]:
-    """All that the rules offer, before any has been verified."""
-    return [edit for rule in _RULES for edit in rule(anatomy)]
+def rule_edits(structure: StatementStructure) -> list[SpanEdit]:
+    """Return every edit that the rules offer, before any has been verified."""
+    return [edit for rule in _RULES for edit in rule(structure)]

@@ -73,6 +73,10 @@ def test_a_reader_can_check_the_witness(line, witness):
         (r"For all real $x$, $x^2 \geq 0$«¦ in general».", "unknown"),
         (r"There is an integer $n$ with $2^n = n^2 + «0¦2»$.", "unknown"),  # a failed search
         (r"For every natural number $n$, $n^2 «\ge¦>» 0$.", "unknown"),
+        (
+            r"There is an integer $m < 0$ such that for every integer $n > 0$, $«m < n¦n \mid 2^m»$.",
+            "unknown",
+        ),
         (r"$\log 100 «> 1¦= 2»$.", "unknown"),  # true to base 10
     ],
 )

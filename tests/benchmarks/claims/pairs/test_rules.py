@@ -6,18 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.claims.graph import read_graph
-from benchmarks.claims.pairs.anatomy import Anatomy
-from benchmarks.claims.pairs.drafts import STILL_TRUE, draft_of, vetted
-from benchmarks.claims.pairs.edits import Edit
-from benchmarks.claims.pairs.masks import mask
-from benchmarks.claims.pairs.writer import open_spans
-from benchmarks.claims.theorems.theorem import Theorem
+from benchmarks.claims.pairs.drafts import STILL_TRUE, check_edit, draft_theorem
+from benchmarks.claims.pairs.edits import SpanEdit
+from benchmarks.claims.pairs.structure import StatementStructure
+from benchmarks.claims.pairs.writer import open_spans, span_pattern
+from benchmarks.claims.theorems.types import Theorem
 from cluster.jobs.pairs.job import GRAPH
 
 
 def edits(statement):
-    draft = draft_of(Theorem("t", statement), Counter())
-    return {own.applied(statement): own for own in draft.edits}
+    draft = draft_theorem(Theorem("t", statement), Counter())
+    return {edit.applied(statement): edit for edit in draft.edits}
 
 
 def changed(marked):
@@ -127,7 +126,9 @@ def test_no_rule_offers(marked):
 def test_an_edit_that_is_not_likely_to_be_false_is_used_once_it_has_a_counterexample():
     def outcome(statement, number):
         start = statement.index("8")
-        return vetted(statement, Edit(start, start + 1, number, "changed-constant", "blatant", likely=False))
+        return check_edit(
+            statement, SpanEdit(start, start + 1, number, "changed-constant", "blatant", likely=False)
+        )
 
     statement = "For every odd integer $n$, $n^2 - 1$ is divisible by $8$."
     assert outcome(statement, "16").witness.startswith("n = ")
@@ -138,7 +139,9 @@ def test_an_edit_that_is_not_likely_to_be_false_is_used_once_it_has_a_counterexa
 def test_every_edit_has_a_place_in_the_built_in_graph():
     graph = read_graph(GRAPH)
     used = {
-        (edit.corruption, edit.subtlety) for _, own in OFFERED for edit in edits(changed(own)[0]).values()
+        (edit.corruption, edit.subtlety)
+        for _, marked in OFFERED
+        for edit in edits(changed(marked)[0]).values()
     }
     assert used <= {cell[2:] for cell in graph.weights}
     assert {corruption for corruption, _ in used} == set(graph.attributes["corruption"])
@@ -157,7 +160,7 @@ def test_every_edit_has_a_place_in_the_built_in_graph():
     ],
 )
 def test_form_and_field_are_read_from_the_statement(statement, form, field):
-    draft = draft_of(Theorem("t", statement), Counter())
+    draft = draft_theorem(Theorem("t", statement), Counter())
     assert (draft.form, draft.field(read_graph(GRAPH).keywords)) == (form, field)
 
 
@@ -198,9 +201,12 @@ PIECES = (
 
 @given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=16).map(" ".join))
 def test_any_text_gives_edits_that_change_it_and_keep_its_dollars_paired(statement):
-    draft = draft_of(Theorem("t", statement), Counter())
+    draft = draft_theorem(Theorem("t", statement), Counter())
     for span in open_spans(draft):
-        assert not re.fullmatch(mask(statement, span) or "none", "")
+        assert not re.fullmatch(span_pattern(statement, span) or "none", "")
     for edit in draft.edits:
         assert (twin := edit.applied(statement)) != statement
-        assert Anatomy(twin).prose.count("$") % 2 == Anatomy(statement).prose.count("$") % 2
+        assert (
+            StatementStructure(twin).prose.count("$") % 2
+            == StatementStructure(statement).prose.count("$") % 2
+        )

@@ -1,8 +1,8 @@
 import pytest
 
 from benchmarks.claims.theorems.extraction import theorems_in
-from benchmarks.claims.theorems.sources import Source, read_sources
-from benchmarks.claims.theorems.theorem import Skipped
+from benchmarks.claims.theorems.sources import TheoremSource, read_sources
+from benchmarks.claims.theorems.types import SkippedSource
 
 
 @pytest.fixture
@@ -24,8 +24,8 @@ def read():
 
     def read(*paths, column=None):
         sources = read_sources([str(path) for path in paths], column)
-        results = [theorems_in(source) if isinstance(source, Source) else source for source in sources]
-        skipped = [result for result in results if isinstance(result, Skipped)]
+        results = [theorems_in(source) if isinstance(source, TheoremSource) else source for source in sources]
+        skipped = [result for result in results if isinstance(result, SkippedSource)]
         return [theorem for r in results if r not in skipped for theorem in r.theorems], skipped
 
     return read

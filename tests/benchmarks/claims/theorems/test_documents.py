@@ -4,8 +4,8 @@ import time
 import pytest
 
 from benchmarks.claims.theorems.extraction import theorems_in
-from benchmarks.claims.theorems.sources import Source, read_sources
-from benchmarks.claims.theorems.theorem import Skipped, Theorem
+from benchmarks.claims.theorems.sources import TheoremSource, read_sources
+from benchmarks.claims.theorems.types import SkippedSource, Theorem
 
 GOOD = r"\begin{lemma}All $x$ are even.\end{lemma}"
 BAD = r"\begin{lemma}All $x$ are odd.\end{lemma}"
@@ -191,7 +191,7 @@ def test_line_endings_and_a_byte_order_mark_change_nothing(extract, ending):
 )
 def test_a_paper_that_gives_nothing_is_skipped_and_named(extract, content, words):
     result = extract(content)
-    assert isinstance(result, Skipped)
+    assert isinstance(result, SkippedSource)
     assert result.name.endswith("notes.tex")
     assert words in result.reason
 
@@ -221,7 +221,7 @@ def test_time_is_linear_in_text_that_never_closes(extract, piece):
 def test_a_source_travels_and_its_digest_follows_its_content(write):
     folder = write({"a/notes.tex": GOOD, "b/notes.tex": GOOD, "c/notes.tex": BAD})
     first, moved, changed = (next(read_sources([str(folder / name / "notes.tex")])) for name in "abc")
-    assert isinstance(first, Source)
+    assert isinstance(first, TheoremSource)
     assert theorems_in(pickle.loads(pickle.dumps(first))) == theorems_in(first)
     assert first.digest == moved.digest != changed.digest
 

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.claims.theorems.extraction import theorems_in
 from benchmarks.claims.theorems.sources import read_sources
-from benchmarks.claims.theorems.theorem import Theorem
+from benchmarks.claims.theorems.types import Theorem
 
 CLAIM, OTHER = "All $x$ are even.", "All $x$ are odd."
 LEAN = "theorem a (x : ℕ) : x = x :="

@@ -1,11 +1,20 @@
-"""Whether a statement's words stand alone. Formulas are masked throughout."""
+"""A statement's words, with its formulas masked: their sentences, and whether they stand alone."""
 
 import re
+from collections.abc import Callable
 
-from benchmarks.claims.theorems.lists import MENTIONED
-from benchmarks.claims.theorems.rendering import CITATION, OUTSIDE, REFERENCE
-from benchmarks.claims.theorems.sentences import FORMULA, sentences
-from benchmarks.claims.theorems.theorem import LeftOut
+from benchmarks.claims.theorems.plain_text import CITATION, MENTIONED, OUTSIDE, REFERENCE
+from benchmarks.claims.theorems.types import UnusableStatementError
+
+# Each formula becomes one character of a private plane: `FORMULA` matches any of them.
+_FIRST_MASK = 0xF0000
+FORMULA = "[\U000f0000-\U000ffffd]"
+_MATHS = re.compile(r"(?<!\\)(\$\$?)((?:\\.|[^$\\])+)\1")
+_CLOSING_MARK = re.compile(r"(?<![\\.])(?<!\\right)(?<!\\right )([.,;])(?: ?\\end\{\w+\*?\})* ?\$\$$")
+_UNSTOPPED = re.compile(
+    rf"({FORMULA})(?= (?:Prove|Show|Find|Let|Then|Define|Suppose|Assume|Moreover|Here)\b)"
+)
+_SENTENCE_END = re.compile(r"(?:(?<=[.?!])|(?<=\.\)))(?<!i\.e\.)(?<!e\.g\.)(?<!resp\.)(?<!cf\.) (?=[A-Z(\[])")
 
 _POINTER = f"[{CITATION}{REFERENCE}]"
 _RESULT = "Theorem|Lemma|Proposition|Corollary|Definition|Section|Chapter|Remark|Example|Exercise|Appendix"
@@ -53,21 +62,52 @@ _ONLY_ASSUMES = re.compile(
 )
 
 
+def mask_formulas(statement: str) -> tuple[str, Callable[[str], str]]:
+    """Return the words with one character for each formula, and a function that puts the formulas back."""
+    formulas: list[tuple[str, str]] = []
+
+    def mask(match: re.Match[str]) -> str:
+        formula, mark = match[0], _CLOSING_MARK.search(match[0])
+        bare = formula[: mark.start(1)].rstrip() + formula[mark.end(1) :] if mark else formula
+        formulas.append((bare, formula[mark.end(1) :] if mark else "$$"))
+        return chr(_FIRST_MASK + len(formulas) - 1) + (mark[1] if mark else "")
+
+    def unmask(match: re.Match[str]) -> str:
+        (formula, tail), mark = formulas[ord(match[1]) - _FIRST_MASK], match[2]
+        # A mark after a display would be set on a line of its own.
+        return formula.removesuffix(tail) + mark + tail if formula.startswith("$$") else formula + mark
+
+    return _MATHS.sub(mask, statement), lambda words: re.sub(f"({FORMULA})([.,;]?)", unmask, words)
+
+
+def split_sentences(words: str) -> list[str]:
+    """Split masked words into sentences, adding the full stop that a display at the end often lacks."""
+    return _SENTENCE_END.split(_UNSTOPPED.sub(r"\1.", words))
+
+
+def capitalised(words: str) -> str:
+    """Capitalise the first word. A lone letter other than "a" is a variable typed without dollars."""
+    return words[:1].upper() + words[1:] if re.match(r"a (?![=<>+*/-])|[a-z]{2}", words) else words
+
+
 def without_asides(words: str) -> str:
-    """Less the citations and references that the claim does not depend on."""
+    """Remove the citations and references that are only asides. A claim that needs a citation is left out."""
     words = _ASIDE.sub("", words)
     if _NEEDS_THE_CITATION.search(words):
-        raise LeftOut(OUTSIDE)
+        raise UnusableStatementError(OUTSIDE)
     return words.replace(CITATION, "")
 
 
 def check_stands_alone(words: str, has_list: bool) -> None:
-    """Raises `LeftOut`. A symbol that was defined earlier in the paper goes unnoticed."""
+    """Raise `UnusableStatementError` if the words point outside the statement, are cut off, or claim nothing.
+
+    A symbol that was defined earlier in the paper goes unnoticed.
+    """
     markers = [marker for marker in _MARKER.finditer(words) if marker[0].isupper() or not has_list]
     dangling = {marker[0] for marker in markers} - {marker[0] for marker in markers if marker[1] is None}
     if dangling or _POINTS_AWAY.search(words) or _LOOKS_BACK.search(words):
-        raise LeftOut(OUTSIDE)
+        raise UnusableStatementError(OUTSIDE)
     if not re.search(rf"{FORMULA}|[=<>≤≥]|\w \S+ \w", words):
-        raise LeftOut("no statement")
-    if _CUT_OFF.search(words) or all(_ONLY_ASSUMES.match(sentence) for sentence in sentences(words)):
-        raise LeftOut("cut off")
+        raise UnusableStatementError("no statement")
+    if _CUT_OFF.search(words) or all(_ONLY_ASSUMES.match(sentence) for sentence in split_sentences(words)):
+        raise UnusableStatementError("cut off")

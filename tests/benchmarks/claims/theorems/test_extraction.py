@@ -4,15 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.claims.theorems.statements import statement_of
-from benchmarks.claims.theorems.theorem import LeftOut
+from benchmarks.claims.theorems.extraction import statement_of
+from benchmarks.claims.theorems.types import UnusableStatementError
 
 OUTSIDE = "refers to something outside it"
 TASK = "a task or a question"
 
 
 def reason(latex, **options):
-    with pytest.raises(LeftOut) as caught:
+    with pytest.raises(UnusableStatementError) as caught:
         statement_of(latex, **options)
     return str(caught.value)
 
@@ -212,7 +212,7 @@ def test_any_text_gives_a_reason_or_a_statement_with_only_maths_in_latex(random,
         pieces = random.choices([*PIECES.split(), *" " * 9], k=random.randrange(8))
         try:
             statement = statement_of("All of " + "".join(pieces), plain)
-        except LeftOut:
+        except UnusableStatementError:
             continue
         words = re.sub(r"(\$\$?)(?:\\.|[^$\\])+\1", "", statement.replace(r"\$", ""))
         assert not re.search("[$\\\\\ue000-\U0010ffff]", words), statement

@@ -8,17 +8,19 @@ from benchmarks.claims.families.conditions import ABOVE, BELOW
 from benchmarks.claims.families.terms import Term
 
 EASY, MEDIUM, HARD = range(3)
-_LARGEST = (20, 40, 60)  # constant, by difficulty
+_LARGEST_CONSTANT = (20, 40, 60)  # by difficulty
 # By subtlety: the n after which a condition turns, and how many times a bound's slack fits in its size.
-_TURNS = ((1, 3), (4, 8), (9, 14))
-_FITS = ((1, 5), (5, 25), (25, 200))
+_TURNING_POINTS = ((1, 3), (4, 8), (9, 14))
+_SLACK_RATIOS = ((1, 5), (5, 25), (25, 200))
 
 
 @dataclass(frozen=True)
-class Draw:
-    """`up` is the edit's direction. It is fixed before the tries, so the likelier one is no commoner.
+class PairDraw:
+    """The random generator for one try at a pair, with the choices that were fixed beforehand.
 
-    `ordered` asks for an inequality, and `above` for > or ≥ in it. `subtlety` is only aimed at.
+    `up` is the edit's direction. It is fixed before the tries, so that the direction that succeeds more often
+    is no more common. `ordered` asks for an inequality, and `above` for > or ≥ in it. `subtlety` is only
+    aimed at.
     """
 
     generator: random.Random
@@ -29,45 +31,57 @@ class Draw:
     above: bool
 
     def coin(self) -> bool:
+        """Return True or False with equal chances."""
         return self.generator.random() < 0.5
 
     def between(self, low: int, high: int) -> int:
+        """Return a uniform integer from `low` to `high`, both included."""
         return low + int(self.generator.random() * (high - low + 1))
 
-    def spread(self, low: int, high: int) -> int:
-        """Log-uniform, so that small numbers come as well as large."""
+    def log_uniform(self, low: int, high: int) -> int:
+        """Return a log-uniform integer from `low` to `high`, so that small ones come as well as large."""
         return int(low * ((high + 1) / low) ** self.generator.random())
 
     def turning_point(self) -> int:
-        return self.between(*_TURNS[self.subtlety]) if self.coin() else self.spread(1, 3)
+        """Return the n at which a condition should change. Half of the time it suits the subtlety."""
+        return self.between(*_TURNING_POINTS[self.subtlety]) if self.coin() else self.log_uniform(1, 3)
 
     def slack(self, size: int) -> int:
-        """A true bound has as much to spare as a false one lacks, or the roomier would be the true one."""
-        fewest, most = _FITS[self.subtlety]
-        return self.spread(abs(size) // most + 1, abs(size) // fewest + 1) - self.coin()
+        """Return the margin by which a bound on a value of this size holds or fails.
+
+        A true bound has as much to spare as a false one lacks, or the roomier would be the true one.
+        """
+        fewest, most = _SLACK_RATIOS[self.subtlety]
+        return self.log_uniform(abs(size) // most + 1, abs(size) // fewest + 1) - self.coin()
 
     def relation(self) -> str:
+        """Return a strict or weak inequality sign, in the direction of `above`."""
         return (ABOVE if self.above else BELOW)[self.coin()]
 
     def constant(self, low: int = 2, high: int = 0) -> Term:
-        high = high or _LARGEST[self.difficulty]
+        """Return a constant that a corruption may edit. By default, the difficulty bounds it."""
+        high = high or _LARGEST_CONSTANT[self.difficulty]
         return Term("constant", self.between(low, high), choices=range(low, high + 1))
 
     def exponent(self, low: int = 2, high: int = 3) -> Term:
+        """Return an exponent that a corruption may edit."""
         return Term("exponent", self.between(low, high), choices=range(low, high + 1))
 
-    def signed(self, own: Term) -> Term:
-        return own if self.coin() else -own
+    def signed(self, expression: Term) -> Term:
+        """Return the expression or its negative."""
+        return expression if self.coin() else -expression
 
-    def shifted(self, own: Term) -> Term:
-        return own + self.signed(self.constant())
+    def shifted(self, expression: Term) -> Term:
+        """Return the expression plus or minus a constant."""
+        return expression + self.signed(self.constant())
 
     def one_of(self, *shapes: Callable[[], Term]) -> Term:
+        """Choose one of the functions, and return the term that it builds."""
         return self.generator.choice(shapes)()
 
 
-def polynomial(draw: Draw, x: Term, difficulty: int | None = None) -> Term:
-    """It has no constant term of its own, so that one can be added."""
+def polynomial(draw: PairDraw, x: Term, difficulty: int | None = None) -> Term:
+    """Return a random polynomial in `x` with no separate constant term, so that one can be added."""
     c, e, signed, shifted = draw.constant, draw.exponent, draw.signed, draw.shifted
     difficulty = draw.difficulty if difficulty is None else difficulty
     if difficulty == EASY:
@@ -90,8 +104,8 @@ def polynomial(draw: Draw, x: Term, difficulty: int | None = None) -> Term:
     )
 
 
-def number(draw: Draw) -> Term:
-    """Arithmetic with no variable."""
+def closed_term(draw: PairDraw) -> Term:
+    """Return a random arithmetic expression with no variable."""
     c, e, signed = draw.constant, draw.exponent, draw.signed
     if draw.difficulty == EASY:
         return c(2, 40) * c(2, 40) + signed(c(2, 9) ** e(2, 4))

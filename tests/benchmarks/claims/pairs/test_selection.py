@@ -6,13 +6,13 @@ from contextlib import suppress
 import pytest
 
 from benchmarks.claims.graph import read_graph
-from benchmarks.claims.pairs.card import Card, as_markdown
-from benchmarks.claims.pairs.drafts import Draft, draft_of, drafted
-from benchmarks.claims.pairs.making import NO_EVIDENCE, RULED_OUT, UNBALANCED, Maker
-from benchmarks.claims.pairs.pair import Pair
-from benchmarks.claims.pairs.surface import without_cues
+from benchmarks.claims.pairs.card import DataCard, as_markdown
+from benchmarks.claims.pairs.cues import without_cues
+from benchmarks.claims.pairs.drafts import TheoremDraft, draft_source, draft_theorem
+from benchmarks.claims.pairs.pair import TheoremPair
+from benchmarks.claims.pairs.selection import NO_EVIDENCE, RULED_OUT, UNBALANCED, PairSelector
 from benchmarks.claims.theorems.sources import read_sources
-from benchmarks.claims.theorems.theorem import Skipped, Theorem
+from benchmarks.claims.theorems.types import SkippedSource, Theorem
 from benchmarks.data.checks.cues import score_cues
 from benchmarks.generated import generate
 from cluster.jobs.pairs.job import GRAPH
@@ -23,15 +23,18 @@ BUILT_IN = read_graph(GRAPH)
 
 
 def made(statements, graph=BUILT_IN, keep_unverified=True, seed=0, **options):
-    maker = Maker(graph, "rules", seed, keep_unverified, **options)
-    drafts = [draft_of(Theorem(str(number), own), Counter()) for number, own in enumerate(statements)]
-    return asyncio.run(maker.pairs(drafts)), maker
+    selector = PairSelector(graph, "rules", seed, keep_unverified, **options)
+    drafts = [
+        draft_theorem(Theorem(str(number), statement), Counter())
+        for number, statement in enumerate(statements)
+    ]
+    return asyncio.run(selector.select(drafts)), selector
 
 
 def only(tmp_path, **attributes):
     copy = {
         "attributes": BUILT_IN.attributes | attributes,
-        "factors": [own.model_dump() for own in BUILT_IN.factors],
+        "factors": [factor.model_dump() for factor in BUILT_IN.factors],
     }
     (tmp_path / "graph.yaml").write_text(str(copy | {"keywords": BUILT_IN.keywords}).replace("\\\\", "\\"))
     return read_graph(tmp_path / "graph.yaml", BUILT_IN)
@@ -43,11 +46,11 @@ def bounds(count, sign):
 
 def test_a_direction_is_used_about_as_often_as_its_reverse(tmp_path):
     flips = only(tmp_path, corruption=["flipped-inequality"])
-    pairs, maker = made([*bounds(60, "<"), *bounds(10, ">")], flips)
+    pairs, selector = made([*bounds(60, "<"), *bounds(10, ">")], flips)
     signs = Counter("<" if "<" in pair.twin else ">" for pair in pairs)
     assert signs["<"] == 10
     assert 10 <= signs[">"] <= 14
-    assert maker.unpaired == {UNBALANCED: 70 - len(pairs)}
+    assert selector.unpaired == {UNBALANCED: 70 - len(pairs)}
 
 
 def test_theorems_that_offer_the_same_edits_spread_over_the_graph():
@@ -56,9 +59,9 @@ def test_theorems_that_offer_the_same_edits_spread_over_the_graph():
         for n in range(20, 40)
         for sign in "<>"
     ]
-    pairs, maker = made(statements)
-    assert {BUILT_IN.cell(pair.attributes) for pair in pairs} == maker.offered
-    assert len(maker.offered) >= 8
+    pairs, selector = made(statements)
+    assert {BUILT_IN.cell(pair.attributes) for pair in pairs} == selector.offered
+    assert len(selector.offered) >= 8
 
 
 def test_weights_in_an_edited_graph_decide_the_mix(tmp_path):
@@ -83,8 +86,8 @@ def test_a_graph_that_no_pair_could_fill_is_refused(tmp_path, attributes, messag
 
 def test_with_no_evidence_a_twin_is_kept_only_on_request():
     statements = ["Every compact metric space is complete.", r"For every real $x$, $x^2 + 1 \geq 2x$."]
-    [pair], maker = made(statements, keep_unverified=False)
-    assert (pair.evidence, maker.unpaired) == ("counterexample", {NO_EVIDENCE: 1})
+    [pair], selector = made(statements, keep_unverified=False)
+    assert (pair.evidence, selector.unpaired) == ("counterexample", {NO_EVIDENCE: 1})
     assert sorted(pair.evidence for pair in made(statements)[0]) == ["counterexample", "unverified"]
 
 
@@ -106,7 +109,7 @@ def test_pairs_keep_the_order_of_their_theorems_and_the_graph_is_blamed_for_what
 )
 def test_a_tables_field_comes_before_the_statements_keywords(column, field):
     assert (
-        draft_of(Theorem("t", "A group is a ring.", field=column), Counter()).field(BUILT_IN.keywords)
+        draft_theorem(Theorem("t", "A group is a ring.", field=column), Counter()).field(BUILT_IN.keywords)
         == field
     )
 
@@ -116,7 +119,7 @@ def pairs_with_a_cue(count, cued):
     for number in range(count):
         *common, old, new = generator.sample(words, 10)
         old, new = ("truly", "falsely") if number < cued else (old, new)
-        yield Pair(Theorem(str(number), " ".join([*common, old])), " ".join([*common, new]), {})
+        yield TheoremPair(Theorem(str(number), " ".join([*common, old])), " ".join([*common, new]), {})
 
 
 def test_pairs_that_words_give_away_are_filtered_out_and_the_rest_stay():
@@ -132,12 +135,12 @@ def test_pairs_that_words_give_away_are_filtered_out_and_the_rest_stay():
 
 
 def test_the_card_counts_what_was_written_and_shows_names_as_text():
-    pairs, maker = made([*bounds(3, "<"), r"For every real $x$, $x^2 + 1 \geq 2x$.", "Widgets spin."])
-    card = Card()
-    card.theorems, card.skipped = 5, [Skipped("<b>a|b.tex", "It is empty.")]
+    pairs, selector = made([*bounds(3, "<"), r"For every real $x$, $x^2 + 1 \geq 2x$.", "Widgets spin."])
+    card = DataCard()
+    card.theorems, card.skipped = 5, [SkippedSource("<b>a|b.tex", "It is empty.")]
     for pair in pairs:
         card.add(pair)
-    facts = card.as_dict(maker, {"writer": None, "reviewer": None, "seed": 0})
+    facts = card.as_dict(selector, {"writer": None, "reviewer": None, "seed": 0})
     assert facts["yield"] == len(pairs) / 5
     assert facts["evidence"] == {"counterexample": 1, "reviewed": 0, "unverified": len(pairs) - 1}
     assert facts["coverage"]["covered"] == len({tuple(pair.attributes.values()) for pair in pairs})
@@ -147,15 +150,15 @@ def test_the_card_counts_what_was_written_and_shows_names_as_text():
 
 def test_the_public_theorems_give_150_pairs_with_no_cue(public_data):
     sources = read_sources([str(public_data / "theorems")])
-    drafts = [Draft.from_dict(own) for source in sources for own in drafted(source)["drafts"]]
-    pairs = without_cues(asyncio.run(Maker(BUILT_IN, "rules", 0, True).pairs(drafts)))
+    drafts = [TheoremDraft.from_dict(draft) for source in sources for draft in draft_source(source)["drafts"]]
+    pairs = without_cues(asyncio.run(PairSelector(BUILT_IN, "rules", 0, True).select(drafts)))
     assert len(pairs) >= 150
     assert score_cues([problem for pair in pairs for problem in pair.problems()]).score <= 0.55
 
 
 @pytest.mark.parametrize("count", [60, pytest.param(3000, marks=pytest.mark.thorough)])
 def test_an_independent_computation_confirms_the_counterexamples(count):
-    statements = [own.prompt for own in generate("claims", 2 * count) if own.gold == "True"]
+    statements = [claim.prompt for claim in generate("claims", 2 * count) if claim.gold == "True"]
     pairs = without_cues(made(statements, keep_unverified=False)[0])
     verdicts = Counter()
     for pair in pairs:

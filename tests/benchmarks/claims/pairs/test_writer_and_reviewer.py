@@ -7,14 +7,12 @@ from collections import Counter
 import pytest
 
 from benchmarks.claims.graph import read_graph
-from benchmarks.claims.pairs.drafts import STILL_TRUE, draft_of
-from benchmarks.claims.pairs.edits import Edit
-from benchmarks.claims.pairs.making import NO_EVIDENCE, Maker
-from benchmarks.claims.pairs.masks import mask
+from benchmarks.claims.pairs.drafts import STILL_TRUE, draft_theorem
+from benchmarks.claims.pairs.edits import EQUIVALENT, MALFORMED, UNBOUND, SpanEdit
 from benchmarks.claims.pairs.reviewer import CUT_OFF, DOUBTED, NO_VERDICT
-from benchmarks.claims.pairs.verifier import EQUIVALENT, MALFORMED, UNBOUND
-from benchmarks.claims.pairs.writer import write_span
-from benchmarks.claims.theorems.theorem import Theorem
+from benchmarks.claims.pairs.selection import NO_EVIDENCE, PairSelector
+from benchmarks.claims.pairs.writer import span_pattern, write_span
+from benchmarks.claims.theorems.types import Theorem
 from cluster.jobs.pairs.job import GRAPH
 from tests.scripted import scripted
 
@@ -23,7 +21,7 @@ COMPACT = "Every compact metric space is complete."
 
 
 def span(statement, old, suggested=""):
-    return Edit(
+    return SpanEdit(
         statement.rindex(old), statement.rindex(old) + len(old), suggested, "changed-formula", "moderate"
     )
 
@@ -35,8 +33,8 @@ def written(statement, old, replies):
 
 
 def made(statement, method="rules", keep_unverified=False, **models):
-    maker = Maker(read_graph(GRAPH), method, 0, keep_unverified, **models)
-    return asyncio.run(maker.pairs([draft_of(Theorem("t", statement), Counter())])), maker
+    selector = PairSelector(read_graph(GRAPH), method, 0, keep_unverified, **models)
+    return asyncio.run(selector.select([draft_theorem(Theorem("t", statement), Counter())])), selector
 
 
 def test_a_writers_reasoning_is_no_part_of_its_span():
@@ -81,7 +79,7 @@ def test_a_reply_that_ignores_the_mask_is_never_used(reply):
     ],
 )
 def test_a_mask_suits_its_span(old, allowed, refused):
-    pattern = mask(AREA, span(AREA, old, suggested="4"))
+    pattern = span_pattern(AREA, span(AREA, old, suggested="4"))
     assert [text for text in (*allowed, *refused) if re.fullmatch(pattern, text)] == allowed
 
 
@@ -112,26 +110,26 @@ def test_a_twin_is_reviewed_where_the_reviewer_rejects_it_and_accepts_the_theore
 
 @pytest.mark.parametrize("reply", [r"\boxed{7}", r"<think>\boxed{False}", "Well…", None])
 def test_a_review_with_no_verdict_is_counted_and_is_no_evidence(reply):
-    pairs, maker = made(COMPACT, reviewer=scripted(lambda _: reply)[0])
-    assert (pairs, maker.unpaired) == ([], {NO_EVIDENCE: 1})
-    assert set(maker.unreviewed) == {CUT_OFF if reply == "Well…" else NO_VERDICT}
+    pairs, selector = made(COMPACT, reviewer=scripted(lambda _: reply)[0])
+    assert (pairs, selector.unpaired) == ([], {NO_EVIDENCE: 1})
+    assert set(selector.unreviewed) == {CUT_OFF if reply == "Well…" else NO_VERDICT}
     [pair], _ = made(COMPACT, keep_unverified=True, reviewer=scripted(lambda _: reply)[0])
     assert (pair.evidence, pair.review) == ("unverified", "")
 
 
 @pytest.mark.parametrize("verdict", ["true", "unclear"])
 def test_a_twin_that_the_reviewer_objects_to_is_not_kept_even_as_unverified(verdict):
-    pairs, maker = made(
+    pairs, selector = made(
         COMPACT, keep_unverified=True, reviewer=scripted(lambda _: rf"\boxed{{{verdict}}}")[0]
     )
     assert not pairs
-    assert maker.rejected[f"{verdict}, by the reviewer"] >= 2
+    assert selector.rejected[f"{verdict}, by the reviewer"] >= 2
 
 
 def test_a_reviewer_that_doubts_everything_passes_nothing():
     reviewer, asked = scripted(lambda _: r"\boxed{False}")
-    pairs, maker = made(COMPACT, keep_unverified=True, reviewer=reviewer)
-    assert (pairs, maker.unpaired, len(asked)) == ([], {DOUBTED: 1}, 2)
+    pairs, selector = made(COMPACT, keep_unverified=True, reviewer=reviewer)
+    assert (pairs, selector.unpaired, len(asked)) == ([], {DOUBTED: 1}, 2)
 
 
 def test_a_reviewer_that_forgets_the_box_is_asked_for_its_verdict_under_a_mask():
@@ -149,7 +147,7 @@ def test_a_counterexample_needs_no_review():
 
 def test_evol_rewrites_twice_with_no_mask_and_throws_failures_away():
     writer, asked = scripted(["Sorry, no.", "Every space is $\\frac{complete.", "Every space\nis $x^$."])
-    [pair], maker = made(COMPACT, "evol", True, writer=writer)
-    assert (pair.twin, maker.rejected) == ("Every space is $x^$.", {"failed rewrite": 1})
+    [pair], selector = made(COMPACT, "evol", True, writer=writer)
+    assert (pair.twin, selector.rejected) == ("Every space is $x^$.", {"failed rewrite": 1})
     assert [pattern for _, pattern, _ in asked] == [None] * 3
     assert asked[2][0].endswith("Every space is $\\frac{complete.")

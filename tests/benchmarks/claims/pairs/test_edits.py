@@ -1,14 +1,13 @@
 import pytest
 
-from benchmarks.claims.pairs.edits import Edit
-from benchmarks.claims.pairs.verifier import EQUIVALENT, MALFORMED, UNBOUND, Fault, verify
+from benchmarks.claims.pairs.edits import EQUIVALENT, MALFORMED, UNBOUND, EditFault, SpanEdit, verify
 
 THEOREM = r"Let $r$ be a radius. For every $x \in B$ with $x > 0$, the map is open and $f(x) \le x + r$."
 
 
 def verdict(old, new, statement=THEOREM):
     start = statement.rindex(old)
-    return verify(statement, Edit(start, start + len(old), new, "changed-formula", "subtle"))
+    return verify(statement, SpanEdit(start, start + len(old), new, "changed-formula", "subtle"))
 
 
 @pytest.mark.parametrize("new", ["x - r", r"\frac{x}{r}", "2^{x r}", r"\sqrt{x} + \pi", "-r", "|x|"])
@@ -43,8 +42,8 @@ def test_malformed_prose_is_refused(new):
 
 
 def test_a_new_symbol_is_unbound_and_decoding_goes_back_to_it():
-    assert verdict("x + r", "2 x + y") == Fault(UNBOUND, at=6)
-    assert verdict("x + r", r"\delta x") == Fault(UNBOUND, at=0)
+    assert verdict("x + r", "2 x + y") == EditFault(UNBOUND, at=6)
+    assert verdict("x + r", r"\delta x") == EditFault(UNBOUND, at=0)
 
 
 def test_a_symbol_that_has_lost_its_introduction_is_unbound():
@@ -83,4 +82,4 @@ def test_what_was_odd_in_the_theorem_is_not_held_against_an_edit():
 )
 def test_the_words_around_a_span_agree_with_it(statement, old, new, expected):
     start = statement.index(old)
-    assert Edit(start, start + len(old), new, "", "").applied(statement) == expected
+    assert SpanEdit(start, start + len(old), new, "", "").applied(statement) == expected
