@@ -5,10 +5,10 @@ import pytest
 
 from benchmarks.claims.pairs.edits import SpanEdit, verify
 from benchmarks.claims.theorems.sources import read_sources
-from benchmarks.data.papers import arxiv_id, title
+from benchmarks.data.papers import arxiv_id, paper_title
 from benchmarks.data.problems import read_problems
 from benchmarks.data.rows import read_rows
-from benchmarks.data.writing import write_rows
+from benchmarks.data.writers import write_rows
 from cluster.cli.pairs import pairs
 from cluster.jobs.pairs.job import GRAPH
 from sampling.records.errors import UsageError
@@ -63,7 +63,7 @@ def test_a_job_that_broke_off_resumes_and_writes_pairs_that_train(papers):
     assert [problem.gold for problem in problems] == ["True", "False"] * 4
     assert len({problem.pair for problem in problems}) == 4
     from_the_paper = {
-        (problem.group, arxiv_id(problem), title(problem))
+        (problem.group, arxiv_id(problem), paper_title(problem))
         for problem in problems
         if "$x$" not in problem.prompt
     }

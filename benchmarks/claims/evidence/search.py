@@ -191,14 +191,16 @@ class CounterexampleSearch(TermEvaluator):
             return [self._pinned[name]], False
         if domain == "complex":
             return _COMPLEX, False
-        lows, highs = [1] if domain == "unstated" else [], []
+        lows: list[Value] = [1] if domain == "unstated" else []
+        highs: list[Value] = []
         for condition in (part for part in claim.parts if part.kind in ORDERS):
             self.spend(4)
             smaller, larger = condition.parts if condition.kind in "<≤" else reversed(condition.parts)
             for side, other, bounds in ((larger, smaller, lows), (smaller, larger, highs)):
                 if (side.kind, side.text) == ("variable", name) and name not in free_variables(other):
                     with suppress(ArithmeticError):
-                        bounds += filter(is_exact, [self.value(other, point)])
+                        if is_exact(bound := self.value(other, point)):
+                            bounds.append(bound)
         if domain in ("real", "rational"):
             origin = max(lows, default=min(highs, default=0))
             return (x.numerator if x.denominator == 1 else x for x in (origin + o for o in _OFFSETS)), False

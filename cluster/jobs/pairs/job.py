@@ -22,7 +22,7 @@ from benchmarks.claims.theorems.papers import CARD_SUFFIX
 from benchmarks.claims.theorems.sources import check_sources, read_sources
 from benchmarks.claims.theorems.types import SkippedSource
 from benchmarks.data.rows import batched, iter_rows
-from benchmarks.data.writing import check_writable, write_rows
+from benchmarks.data.writers import check_writable, write_rows
 from cluster.jobs.model_clients import check_consultants, writing
 from cluster.jobs.outputs import written_here
 from cluster.jobs.progress import counting

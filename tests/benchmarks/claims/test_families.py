@@ -12,7 +12,7 @@ from benchmarks.claims.families.conditions import Condition, is_decided_within_h
 from benchmarks.claims.families.dataset import chosen_graph, make_claims
 from benchmarks.claims.families.terms import n, term
 from benchmarks.data.checks.cues import score_cues
-from benchmarks.data.checks.faults import repeats
+from benchmarks.data.checks.findings import duplicate_prompts
 from benchmarks.data.checks.overlap import find_overlap
 from cluster.cli.data import make
 from sampling.records.errors import UsageError
@@ -66,7 +66,7 @@ def test_3000_pairs_are_rightly_labelled_cover_the_graph_and_have_no_cue():
     check_set(problems)
     assert len({tuple(claim.meta[name] for name in ATTRIBUTES) for claim in problems}) == len(coverage.counts)
     assert len({claim.id for claim in problems}) == 6000
-    assert not list(repeats(problems, [claim.id for claim in problems]))
+    assert not list(duplicate_prompts(problems, [claim.id for claim in problems]))
     assert not [claim.prompt for claim in problems if UNTIDY.search(claim.prompt)]
     check_edits(twins(problems))
     assert is_fair([claim.gold == "True" for claim in problems[::2]])
