@@ -42,6 +42,7 @@ STEPS = [
 
 
 def write_run(folder: Path, problems: int) -> None:
+    """Write the generated run, with this many problems, into `folder`."""
     rng = np.random.default_rng(0)
     run = RunDirectory(folder)
     run.update_info(name="large", status="finished", notes=[])
@@ -63,7 +64,7 @@ def write_run(folder: Path, problems: int) -> None:
         lengths = np.minimum(rng.lognormal(3.55, 0.7, rows).astype(int) + 1, 400)
         spans = zip(rng.integers(49_000, size=rows), lengths, answer, truncated, strict=True)
         completions = [
-            "\n".join(lines[i : i + n]) + ("" if cut else f"\n\\boxed{{{own}}}") for i, n, own, cut in spans
+            "\n".join(lines[i : i + n]) + ("" if cut else f"\n\\boxed{{{text}}}") for i, n, text, cut in spans
         ]
         columns = {
             **dict.fromkeys(["problem_id", "group"], problem.astype(str)),
@@ -87,13 +88,14 @@ def write_run(folder: Path, problems: int) -> None:
 
 
 def _answers(rng: np.random.Generator, notation: str) -> list[str]:
-    """The gold, the gold written another way, and the wrong answers, a quarter of them whole numbers."""
+    """Return the gold, the gold written another way, and wrong answers, a quarter of them whole numbers."""
     a, b = 2 + rng.permutation(500)[: WRONG_ANSWERS + 1], rng.integers(2, 30, WRONG_ANSWERS + 1)
     gold, *wrong = (("{a}" if i % 4 == 3 else notation).format(a=a[i], b=b[i]) for i in range(len(a)))
     return [gold, gold.replace("\\frac", "\\dfrac").replace(" ", ""), *wrong]
 
 
 def measure(problems: int) -> dict[str, Any]:
+    """Time `retainrl report` on a generated run, and return its seconds, memory and page size."""
     with tempfile.TemporaryDirectory() as folder:
         # A child starts with its parent's peak memory, so this process must stay small.
         writer = multiprocessing.Process(target=write_run, args=(Path(folder), problems))

@@ -4,9 +4,8 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from benchmarks.report.cells import Cell, Table, table
+from benchmarks.data.samples.run_records import RecipeValues
 from benchmarks.report.wording import Json, listed
-from benchmarks.samples.recipes import RecipeValues
 
 _LONGEST_VALUE = 120
 _DIGEST_LENGTH = 12
@@ -39,7 +38,7 @@ def same_recipe_sentence(differences: Sequence[Json], a: str, b: str) -> str | N
         return None
     if not differences:
         return f"{a} and {b} have the same recipe and seed, so no setting explains a difference between them."
-    seeds = " against ".join(_shown(differences[0][side]) for side in "ab")
+    seeds = " against ".join(setting_text(differences[0][side]) for side in "ab")
     return (
         f"{a} and {b} differ only in seed ({seeds}), so any difference is the luck of a run, and not the "
         "effect of a setting."
@@ -54,23 +53,12 @@ def unlike_seeds(side: str, recipes: Sequence[RecipeValues]) -> Iterator[str]:
             yield f"The runs of {side} are taken as seeds of one recipe, but they differ in {listed(keys)}."
 
 
-def recipe_table(document: Json) -> list[Table]:
-    return table(
-        "How the recipes differ",
-        "Secrets are hidden. (contents) marks files or weights that differ under one name, by digest.",
-        ["Key", "A", "B"],
-        [
-            [Cell(row["key"]), Cell(_shown(row["a"])), Cell(_shown(row["b"]))]
-            for row in document.get("recipe_differences") or ()
-        ],
-    )
-
-
 def _varies(values: Sequence[Any]) -> bool:
     return any(value != values[0] for value in values)
 
 
-def _shown(value: Any) -> str:
+def setting_text(value: Any) -> str:
+    """Write a recipe's value for a reader. A long one loses its middle."""
     if value is None:
         return "not set"
     text = value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)

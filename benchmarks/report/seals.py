@@ -29,7 +29,7 @@ def report_outputs(kind: str, folder: Path) -> Outputs:
 
 
 def sealed(files: Mapping[str, bytes]) -> dict[str, bytes]:
-    """Return a report's three files, by suffix, with their seals."""
+    """Add the seals to a report's three files, which are keyed by suffix."""
     bodies = {**files, ".html": files[".html"] + _JSON_SEAL % _digest(files[".json"])}
     return {suffix: _with_seal(body, suffix) for suffix, body in bodies.items()}
 
@@ -43,6 +43,7 @@ def _digest(contents: bytes) -> bytes:
 
 
 def _is_as_written(path: Path) -> bool:
+    """Return whether a file is one of a report's, and has not been edited since."""
     contents = path.read_bytes()
     if seal := _SEALS.get(path.suffix):
         if _with_seal(contents[: -len(seal % bytes(_DIGEST_LENGTH))], path.suffix) == contents:

@@ -1,86 +1,108 @@
-"""How numbers and names are written, so that every output writes them alike."""
+"""How numbers and names are written, so that every output writes them alike.
 
-from collections.abc import Sequence
+An *estimate* is `{"value", "low", "high"}` in the JSON files, and a *difference* is
+`{"a", "b", "difference", "low", "high", "p", "p_holm"}`.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from benchmarks.stats.intervals import SIGNIFICANCE
 
 Json = dict[str, Any]
 
-_LISTED = 5
+_MOST_LISTED = 5
 
 
 def percent(rate: float) -> str:
+    """Write a rate from 0 to 1 as a percentage, such as "63.8%"."""
     return f"{100 * rate:.1f}%"
 
 
 def points(difference: float) -> str:
-    """Percentage points, with a sign unless they round to nothing."""
+    """Write a difference of rates in percentage points, with a sign unless it rounds to nothing."""
     text = f"{100 * difference:+.1f}"
     return "0.0" if float(text) == 0 else text
 
 
 def amount(reward: float, *, signed: bool = False) -> str:
-    """A reward on any scale, to three significant digits or to the nearest whole number."""
+    """Write a reward on any scale, to three significant digits or to the nearest whole number."""
     rounded = round(reward) if abs(reward) >= 100 else float(f"{round(reward, 12):.3g}")
     return f"{rounded:{'+' if signed else ''},}".removesuffix(".0") if rounded else "0"
 
 
-def amount_range(figure: Json, *, signed: bool = False) -> str:
-    return f"{amount(figure['low'], signed=signed)} to {amount(figure['high'], signed=signed)}"
+@dataclass(frozen=True)
+class Scale:
+    """How one kind of figure is written: its `value`, an `end` of its interval, and a `change` in it.
+
+    In a sentence, `unit` follows a value and `change_unit` follows a change.
+    """
+
+    value: Callable[[float], str]
+    end: Callable[[float], str]
+    change: Callable[[float], str]
+    unit: str = ""
+    change_unit: str = " points"
+
+    def interval(self, estimate: Json) -> str:
+        """Write an estimate's interval, such as "35.0 to 65.0"."""
+        return f"{self.end(estimate['low'])} to {self.end(estimate['high'])}"
+
+    def change_interval(self, difference: Json) -> str:
+        """Write a difference's interval, such as "-2.0 to +8.5"."""
+        return f"{self.change(difference['low'])} to {self.change(difference['high'])}"
+
+    def with_interval(self, estimate: Json) -> str:
+        """Write an estimate for a sentence, such as "50.0% (35.0 to 65.0)"."""
+        return f"{self.value(estimate['value'])}{self.unit} ({self.interval(estimate)})"
+
+    def evidence(self, difference: Json) -> str:
+        """Write a difference's interval and p, with Holm's p beside it where that decides otherwise."""
+        text = f"{self.change_interval(difference)}, {p_value(difference['p'])}"
+        if difference["p"] < SIGNIFICANCE and not direction(difference):
+            text += f", Holm's {p_value(difference['p_holm'])}"
+        return text
 
 
-def percent_range(figure: Json) -> str:
-    return f"{100 * figure['low']:.1f} to {100 * figure['high']:.1f}"
-
-
-def points_range(figure: Json) -> str:
-    return f"{points(figure['low'])} to {points(figure['high'])}"
+RATE = Scale(percent, lambda rate: f"{100 * rate:.1f}", points)
+GAP = Scale(points, points, points, unit=" points")
+REWARD = Scale(amount, amount, partial(amount, signed=True), change_unit="")
 
 
 def p_value(p: float) -> str:
+    """Write a p-value, such as "p = 0.031" or "p < 0.001"."""
     if p < 0.001:
         return "p < 0.001"
     return f"p = {p:.3f}" if p < 0.1 else f"p = {p:.2f}"
 
 
-def p_values(difference: Json) -> str:
-    """p, and Holm's beside it where that decides otherwise."""
-    if difference["p"] < SIGNIFICANCE and not direction(difference):
-        return f"{p_value(difference['p'])}, Holm's {p_value(difference['p_holm'])}"
-    return p_value(difference["p"])
-
-
 def direction(difference: Json | None) -> int:
-    """1 for a rise and −1 for a fall that is significant after Holm's correction, and otherwise 0."""
+    """Return 1 for a rise and −1 for a fall that is significant after Holm's correction, or else 0."""
     if not difference or difference["p_holm"] >= SIGNIFICANCE:
         return 0
     return 1 if difference["difference"] > 0 else -1
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + "s" * (number != 1)
+    """Write a number with its noun, such as "1 problem" or "1,200 problems"."""
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + more or "none"
+    """List the first five names and count the rest. No names at all is "none"."""
+    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(names[:_MOST_LISTED]) + more or "none"
 
 
 def label(checkpoint: Json) -> str:
+    """Name a checkpoint for a sentence: "the base model" at step 0, and otherwise by its own name."""
     if checkpoint["step"] == 0:
         return "the base model"
     return "the model" if checkpoint["name"] == "model" else checkpoint["name"]
 
 
-def size(benchmark: Json) -> str:
-    """How much evidence there is, such as "200 problems in 100 groups"."""
-    problems = counted(benchmark["problems"], "problem")
-    if benchmark["groups"] == benchmark["problems"]:
-        return problems
-    return f"{problems} in {counted(benchmark['groups'], 'group')}"
-
-
 def one_line(text: str) -> str:
-    """The text with a space for each line break or control code, which a terminal would obey."""
+    """Replace each line break or control code, which a terminal would obey, with a space."""
     return "".join(character if character.isprintable() else " " for character in text)

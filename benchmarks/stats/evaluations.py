@@ -5,19 +5,19 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from benchmarks.samples.coded import Coded
-from benchmarks.stats.intervals import Floats
-from benchmarks.stats.regressions import Scores
+from benchmarks.data.samples.table import EncodedColumn
+from benchmarks.stats.intervals import Counts, Floats
+from benchmarks.stats.regressions import SampleScores
 from sampling.records.errors import UsageError
 from sampling.run.samples import JUDGED
 
-Counts = NDArray[np.int64]
 Texts = NDArray[np.object_]
 
 _DETERMINISTIC = re.compile(r"^(greedy|likelihood)\b|\b(T|t|temp|temperature)=0(\.0*)?(?![\d.])")
@@ -26,15 +26,17 @@ _MOST_EMPTY_CELLS = 10**7
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class EvaluatedCheckpoint:
+    """A checkpoint as the samples table names it. Step 0 is the base model."""
+
     name: str
     step: int
     digest: str | None
 
 
 @dataclass(frozen=True)
-class Problems:
-    """An entry per problem, in order of id."""
+class ProblemColumns:
+    """An evaluation's problems, as arrays with an entry for each, in order of id."""
 
     id: Texts
     group: Texts
@@ -44,8 +46,11 @@ class Problems:
 
 
 @dataclass(frozen=True)
-class Draws:
-    """An entry per sample, with `row` its place in the table. NaN is a value that the table lacks."""
+class SampleColumns:
+    """An evaluation's samples, as arrays with an entry for each.
+
+    `row` is the sample's row in the samples table. NaN is a value that the table lacks.
+    """
 
     row: Counts
     answer: Texts
@@ -58,21 +63,21 @@ class Draws:
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    """One run on one benchmark under one set of settings. Checkpoints are oldest first.
+class EvaluationSamples:
+    """An evaluation: one run's samples of one benchmark, under one set of settings.
 
-    The draws are in order of `cell`, which is `problem × len(checkpoints) + checkpoint`. A cell may be
-    empty until `whole` or `select` has been through it. Without `has_accuracy`, the samples are not
-    right or wrong, and only their rewards count.
+    Checkpoints are oldest first. The draws are in order of `cell`, which is
+    `problem × len(checkpoints) + checkpoint`. A cell may be empty until `whole` or `select` has been through
+    it. Without `has_accuracy`, the samples are not right or wrong, and only their rewards count.
     """
 
     run: str
     name: str
     benchmark: str
     settings: str | None
-    checkpoints: list[Checkpoint]
-    problems: Problems
-    draws: Draws
+    checkpoints: list[EvaluatedCheckpoint]
+    problems: ProblemColumns
+    draws: SampleColumns
     cell: Counts
     has_accuracy: bool
 
@@ -88,15 +93,17 @@ class Evaluation:
 
     @property
     def has_base(self) -> bool:
+        """Whether the first checkpoint is the base model."""
         return self.checkpoints[0].step == 0
 
     @property
     def is_judged(self) -> bool:
+        """Whether a judge marked the samples, so that their rewards are its points as a share of the most."""
         return bool((self.problems.grader == JUDGED).any())
 
     @property
     def pool(self) -> list[int]:
-        """The trained checkpoints, newest first; or the base model, where there is nothing else."""
+        """The indices of the trained checkpoints, newest first, or of the base model if it is alone."""
         return list(reversed(range(self.has_base, len(self.checkpoints)))) or [0]
 
     @cached_property
@@ -106,40 +113,45 @@ class Evaluation:
 
     @cached_property
     def right(self) -> Counts:
+        """The number of right samples, with shape [problems, checkpoints]."""
         return self.count(self.draws.correct)
+
+    @cached_property
+    def first_samples(self) -> Counts:
+        """The index in `draws` of each cell's first sample, with shape [problems, checkpoints]."""
+        return np.searchsorted(self.cell, np.arange(self.samples.size)).reshape(self.samples.shape)
 
     @cached_property
     def first_rows(self) -> Counts:
         """The row in the table of each cell's first sample, with shape [problems, checkpoints]."""
-        return self.draws.row[np.searchsorted(self.cell, np.arange(self.samples.size))].reshape(
-            self.samples.shape
-        )
+        return self.draws.row[self.first_samples]
 
-    def scores(self, checkpoint: int) -> Scores:
-        """One checkpoint's samples as 0 and 1, or as rewards where there is no accuracy."""
+    def scores(self, checkpoint: int) -> SampleScores:
+        """Return one checkpoint's samples as 0 and 1, or as rewards where there is no accuracy."""
         problem, column = np.divmod(self.cell, len(self.checkpoints))
         values = self.draws.correct if self.has_accuracy else self.draws.reward
         rows = np.flatnonzero((column == checkpoint % len(self.checkpoints)) & np.isfinite(values))
-        return Scores(values[rows].astype(np.float64), problem[rows], len(self.problems.id))
+        return SampleScores(values[rows].astype(np.float64), problem[rows], len(self.problems.id))
 
-    def without_accuracy(self) -> "Evaluation":
-        """The same samples, scored by their rewards. One that has none gets 1 if right and 0 if wrong."""
+    def without_accuracy(self) -> "EvaluationSamples":
+        """Return the same samples, scored by reward. One with no reward gets 1 if right, or else 0."""
         if not self.has_accuracy:
             return self
         reward = np.where(np.isnan(self.draws.reward), self.draws.correct, self.draws.reward)
         return replace(self, draws=replace(self.draws, reward=reward), has_accuracy=False)
 
     def count(self, where: NDArray[np.bool_]) -> Counts:
+        """Count the marked samples of each cell, with shape [problems, checkpoints]."""
         return self._total(where).astype(np.int64)
 
     def mean(self, values: NDArray[Any]) -> Floats:
-        """The mean of each cell's values other than NaN, and NaN where it has none."""
+        """Return each cell's mean of one value per sample, without NaN. A cell with no value gets NaN."""
         known = np.isfinite(values)
         with np.errstate(invalid="ignore"):
             return self._total(np.where(known, values, 0)) / self._total(known)
 
-    def select(self, problems: ArrayLike, checkpoints: ArrayLike) -> "Evaluation":
-        """The part that two masks mark."""
+    def select(self, problems: ArrayLike, checkpoints: ArrayLike) -> "EvaluationSamples":
+        """Return the part that a mask of problems and a mask of checkpoints mark."""
         problems, checkpoints = np.asarray(problems), np.asarray(checkpoints)
         if problems.all() and checkpoints.all():
             return self
@@ -147,14 +159,16 @@ class Evaluation:
         kept = cells[self.cell]
         return replace(
             self,
-            checkpoints=[own for own, wanted in zip(self.checkpoints, checkpoints, strict=True) if wanted],
-            problems=Problems(*(getattr(self.problems, own.name)[problems] for own in fields(Problems))),
-            draws=Draws(*(getattr(self.draws, own.name)[kept] for own in fields(Draws))),
+            checkpoints=list(compress(self.checkpoints, checkpoints)),
+            problems=ProblemColumns(
+                *(getattr(self.problems, field.name)[problems] for field in fields(ProblemColumns))
+            ),
+            draws=SampleColumns(*(getattr(self.draws, field.name)[kept] for field in fields(SampleColumns))),
             cell=(cells.cumsum() - 1)[self.cell[kept]],
         )
 
-    def whole(self, *, common: bool = False) -> "Evaluation":
-        """The part with no empty cell, since figures compare checkpoints problem by problem.
+    def whole(self, *, common: bool = False) -> "EvaluationSamples":
+        """Return the part with no empty cell, since figures compare checkpoints problem by problem.
 
         A checkpoint that lacks more than a tenth of the best-covered one's problems goes, unless
         `common` keeps it. Then the problems go that some remaining checkpoint lacks.
@@ -165,6 +179,7 @@ class Evaluation:
         return self.select(sampled[:, checkpoints].all(axis=1), checkpoints)
 
     def _total(self, values: NDArray[Any] | None) -> NDArray[Any]:
+        """Sum one value per sample within each cell. With None, count the samples."""
         shape = len(self.problems.id), len(self.checkpoints)
         return np.bincount(self.cell, weights=values, minlength=shape[0] * shape[1]).reshape(shape)
 
@@ -174,15 +189,15 @@ _CODED = (*_KEY, "checkpoint", "digest", "group", "pair", "gold", "grader", "ans
 _NUMBERS = ("correct", "answered", "truncated", "reward", "score")
 
 
-def split_evaluations(samples: pa.Table) -> list[Evaluation]:
-    """The evaluations in a table from `read_samples`, by run and name. The order of rows plays no part.
+def split_evaluations(samples: pa.Table) -> list[EvaluationSamples]:
+    """Split a table from `read_samples` into evaluations, by run and name, whatever the order of its rows.
 
     A benchmark that a run sampled under several settings gives one evaluation for each, named
     `BENCHMARK (SETTINGS)`.
     """
     if not samples.num_rows:
         return []
-    columns: dict[str, Any] = {name: Coded(samples[name]) for name in _CODED}
+    columns: dict[str, Any] = {name: EncodedColumn(samples[name]) for name in _CODED}
     columns |= {name: samples[name].cast(pa.float64()).to_numpy() for name in _NUMBERS}
     order = np.lexsort([columns[key].codes for key in reversed(_KEY)])
     changes = np.any([np.diff(columns[key].codes[order]) for key in _KEY[:3]], axis=0)
@@ -191,7 +206,8 @@ def split_evaluations(samples: pa.Table) -> list[Evaluation]:
     return [_arrange(columns, rows, variants) for rows in parts]
 
 
-def _arrange(columns: dict[str, Any], rows: Counts, variants: Counter[tuple[str, str]]) -> Evaluation:
+def _arrange(columns: dict[str, Any], rows: Counts, variants: Counter[tuple[str, str]]) -> EvaluationSamples:
+    """Build one evaluation from its sorted rows. `variants` counts the settings of each run's benchmarks."""
     run, benchmark, settings = (columns[key][rows[0]] for key in _KEY[:3])
     ids, problem = np.unique(columns["problem_id"].codes[rows], return_inverse=True)
     steps, checkpoint = np.unique(columns["step"].codes[rows], return_inverse=True)
@@ -205,20 +221,22 @@ def _arrange(columns: dict[str, Any], rows: Counts, variants: Counter[tuple[str,
     def of_each(names: Sequence[str], owner: Counts) -> list[Texts]:
         return [columns[name].greatest(rows, owner) for name in names]
 
-    id_, group, pair, gold, grader = of_each(("problem_id", "group", "pair", "gold", "grader"), problem)
+    names, named_groups, pairs, gold, grader = of_each(
+        ("problem_id", "group", "pair", "gold", "grader"), problem
+    )
     # A pair is one source, and the prefixes keep a problem out of a group that happens to bear its id.
     groups = [
-        f"group {g}" if g else f"pair {p}" if p else f"problem {i}"
-        for g, p, i in zip(group, pair, id_, strict=True)
+        f"group {group}" if group else f"pair {pair}" if pair else f"problem {name}"
+        for group, pair, name in zip(named_groups, pairs, names, strict=True)
     ]
-    return Evaluation(
+    return EvaluationSamples(
         run=run,
         name=f"{benchmark} ({settings or 'no settings'})" if variants[run, benchmark] > 1 else benchmark,
         benchmark=benchmark,
         settings=settings,
-        checkpoints=list(map(Checkpoint, *of_each(("checkpoint", "step", "digest"), checkpoint))),
-        problems=Problems(id_, np.array(groups, dtype=object), pair, gold, grader),
-        draws=Draws(
+        checkpoints=list(map(EvaluatedCheckpoint, *of_each(("checkpoint", "step", "digest"), checkpoint))),
+        problems=ProblemColumns(names, np.array(groups, dtype=object), pairs, gold, grader),
+        draws=SampleColumns(
             rows,
             columns["answer"][rows],
             columns["status"][rows],
@@ -228,3 +246,6 @@ def _arrange(columns: dict[str, Any], rows: Counts, variants: Counter[tuple[str,
         cell=problem * len(steps) + checkpoint,
         has_accuracy=bool(np.isfinite(columns["correct"][rows]).all() and (grader != JUDGED).all()),
     )
+
+
+from benchmarks.stats.evaluations import EvaluationSamples as Evaluation  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -6,17 +6,14 @@ chance levels are not in the paper.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import gammaln
 
-from benchmarks.stats.intervals import Figure, Floats
-from sampling.temporal.pass_at_k import pass_at_k
-
-Counts = NDArray[np.int64]
+from benchmarks.stats.intervals import Counts, Figure, Floats
+from sampling.temporal.estimators import pass_at_k
 
 
 def forgetting(samples: Counts, correct: Counts, *, has_base: bool) -> dict[str, Figure]:
-    """The forgetting figures, from counts of shape [problems, checkpoints], oldest first.
+    """Return the forgetting figures, from counts of shape [problems, checkpoints], oldest first.
 
     With `has_base`, the first column is the base model. For pass rates r and T trained checkpoints:
 
@@ -67,7 +64,7 @@ def forgetting(samples: Counts, correct: Counts, *, has_base: bool) -> dict[str,
 
 
 def chance_loss(samples: Counts, correct: Counts, k: int = 1) -> Floats:
-    """The chance that k draws pass and k more from the same samples do not: `Pass@2k − Pass@k`.
+    """Return the chance that k draws pass and k more from the same samples do not: `Pass@2k − Pass@k`.
 
     At k = 1 it is `c(N − c) / (N(N − 1))`. It is NaN unless every problem has 2k samples.
     """
@@ -78,14 +75,17 @@ def chance_loss(samples: Counts, correct: Counts, k: int = 1) -> Floats:
 
 
 def lost_at_k(samples: Counts, correct: Counts, k: int) -> dict[str, Figure]:
-    """`lost` with k draws a side: passed by the first column of counts, and not by the last."""
+    """Return the share of problems that k draws pass at the first checkpoint and not at the last.
+
+    `by_chance` is that share had the first checkpoint been drawn from twice.
+    """
     base, final = (pass_at_k(samples[:, [j]], correct[:, [j]], k) for j in (0, -1))
     chance = chance_loss(samples[:, 0], correct[:, 0], k)
     return {"lost": Figure.mean(base * (1 - final)), "by_chance": Figure.mean(chance)}
 
 
 def transition(samples: Counts, correct: Counts) -> dict[str, Figure]:
-    """What happens to a problem between two checkpoints, from counts of shape [problems, 2].
+    """Return what happens to problems between two checkpoints, from counts of shape [problems, 2].
 
     `by_chance` is what `forgotten` and `improved` would each be, had the two been dealt their samples
     at random.
@@ -103,7 +103,10 @@ def transition(samples: Counts, correct: Counts) -> dict[str, Figure]:
 
 
 def _ever_forgotten(rates: Floats) -> Floats:
-    """One less the chance of the histories that never forget: wrong for a while, then right to the end."""
+    """Return each problem's chance of being right at one checkpoint and wrong at the next.
+
+    It is one less the chance of the histories that never forget: wrong for a while, then right to the end.
+    """
     never_right, right_since = np.ones(len(rates)), np.zeros(len(rates))
     for rate in rates.T:
         never_right, right_since = never_right * (1 - rate), (never_right + right_since) * rate
@@ -111,7 +114,10 @@ def _ever_forgotten(rates: Floats) -> Floats:
 
 
 def _ever_forgotten_by_chance(samples: Counts, correct: Counts, checkpoints: int) -> Floats:
-    """The same for draws without replacement from one urn per problem; counts have shape [problems, 1]."""
+    """Return `_ever_forgotten` had every checkpoint drawn, without replacement, from the pooled samples.
+
+    The counts have shape [problems, 1].
+    """
     right = np.arange(checkpoints + 1)
     log_history = (
         _log_arrangements(correct, right)
@@ -122,5 +128,5 @@ def _ever_forgotten_by_chance(samples: Counts, correct: Counts, checkpoints: int
 
 
 def _log_arrangements(n: Counts, k: Counts) -> Floats:
-    """log(n! / (n − k)!), which is −∞ for k > n."""
+    """Return log(n! / (n − k)!), which is −∞ for k > n."""
     return gammaln(n + 1) - gammaln(np.maximum(n - k + 1, 0))

@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from benchmarks.samples.grading import Grading
-from benchmarks.samples.inputs import read_samples
-from benchmarks.stats.evaluations import Evaluation, split_evaluations
-from benchmarks.stats.intervals import SIGNIFICANCE
-from benchmarks.stats.resampling import RESAMPLES, Floats, flipped_sums
+from benchmarks.data.samples.grades import GradingOptions
+from benchmarks.data.samples.runs import load_samples
+from benchmarks.stats.evaluations import EvaluationSamples, split_evaluations
+from benchmarks.stats.intervals import RESAMPLES, SIGNIFICANCE, Floats, flipped_sums
 from benchmarks.stats.significance import POWER
 from sampling.types import Prompt
 
@@ -23,7 +22,7 @@ _ROUNDING = 1e-12
 
 @dataclass(frozen=True)
 class GuardResult:
-    """One benchmark at one look. `p` is one-sided."""
+    """One benchmark at one guard check. `base` is the base model's accuracy, and `p` is one-sided."""
 
     base: float
     accuracy: float
@@ -31,15 +30,15 @@ class GuardResult:
     regressed: bool
 
 
-def read_evaluation(file: Path) -> Evaluation:
+def read_evaluation(file: Path) -> EvaluationSamples:
     """Read one benchmark's samples at one step as a report would, so that a repeated question counts once."""
     with TemporaryDirectory(prefix="retainrl-") as scratch:
-        [evaluation] = split_evaluations(read_samples([file], Grading(), Path(scratch)).table)
+        [evaluation] = split_evaluations(load_samples([file], GradingOptions(), Path(scratch)).table)
     return evaluation
 
 
 def look_level(tests: int) -> float:
-    """The level of each test, if all of them together may raise a false alarm one time in twenty."""
+    """Return the significance level of each test, such that all together raise a false alarm 1 time in 20."""
     return SIGNIFICANCE / tests
 
 
@@ -55,22 +54,26 @@ def independent_groups(prompts: Iterable[Prompt]) -> int:
 
 
 def can_reach(level: float, groups: int) -> bool:
-    """Whether even the loss of every group would be significant."""
+    """Return whether the test could ever be significant: that is, if every group got worse."""
     return max(0.5**groups, 1 / (RESAMPLES + 1)) < level
 
 
 def read(base: Floats, now: Floats, groups: NDArray, tolerance: float, level: float) -> GuardResult:
-    """From each problem's pass rate. p is `(1 + #{d* ≥ d}) / (B + 1)`, for the drop d and its sign flips."""
+    """Test for a drop from the `base` model's pass rate on each problem to the one that it has `now`.
+
+    p is `(1 + #{d* ≥ d}) / (B + 1)`, for the drop d and its B sign flips d* over groups. The model has
+    regressed if the drop is over `tolerance` and p is at most `level`.
+    """
     drops = np.bincount(np.unique(groups, return_inverse=True)[1], weights=base - now) / len(base)
     drop = drops.sum()
-    as_large = sum(int((own >= drop - _ROUNDING).sum()) for own in flipped_sums(drops[:, None]))
+    as_large = sum(int((sums >= drop - _ROUNDING).sum()) for sums in flipped_sums(drops[:, None]))
     p = (1 + as_large) / (RESAMPLES + 1)
     regressed = bool(drop > tolerance + _ROUNDING and p <= level)
     return GuardResult(float(base.mean()), float(now.mean()), p, regressed)
 
 
 def detectable_drop(base: Floats, samples: int, sampled: bool, tolerance: float, level: float) -> float:
-    """About the least drop that one look catches four times in five, from the base model's pass rates.
+    """Estimate the least drop that one check catches four times in five, from the base model's pass rates.
 
     It is the d that lies `z(0.8)` standard errors above both the tolerance and the least significant drop.
     Under the sign flips, a drop adds up to d / samples to each problem's variance. Where nothing is sampled,

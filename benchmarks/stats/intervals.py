@@ -1,6 +1,7 @@
 """95% intervals and paired tests, with groups of problems as the unit of resampling.
 
-Each function takes many figures at once, because drawing the resamples costs more than using them.
+Each function takes many figures at once, because drawing the resamples costs more than using them. The
+resamples are seeded, and are drawn a few at a time so that memory stays small.
 """
 
 import math
@@ -12,15 +13,19 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from benchmarks.stats.resampling import RESAMPLES, Floats, flipped_sums, resampled_sums
-
 SIGNIFICANCE = 0.05
+RESAMPLES = 20_000
+SEED = 20260726
 
 _WILSON_BELOW = 10
 _ROUNDING = 1e-12
 _FIGURES_AT_ONCE = 256
+_CELLS_AT_ONCE = 2**19
+_MANY_GROUPS = 2000
 
 Range = tuple[float, float]
+Counts = NDArray[np.int64]
+Floats = NDArray[np.float64]
 Key = TypeVar("Key", bound=Hashable)
 
 
@@ -35,7 +40,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Difference:
-    """`difference` is b − a, with its 95% interval and a two-sided p."""
+    """A paired difference b − a, with its 95% interval and a two-sided p."""
 
     a: float
     b: float
@@ -60,21 +65,26 @@ class Figure:
 
     @classmethod
     def mean(cls, values: ArrayLike, reward_range: Range | None = None) -> "Figure":
+        """Return the figure that is the plain mean of one value per problem."""
         return cls(np.asarray(values, dtype=np.float64)[None], (1.0,), reward_range)
 
     @property
     def counts(self) -> NDArray[np.int64]:
+        """The number of problems in each term's mean."""
         return (~np.isnan(self.terms)).sum(axis=1)
 
     @property
     def defined(self) -> bool:
+        """Whether every term has at least one problem."""
         return bool(self.counts.all())
 
     @property
     def value(self) -> float:
+        """The figure on the problems as they are, without resampling."""
         return float(np.nanmean(self.terms, axis=1) @ self.weights)
 
     def without(self, entries: NDArray[np.bool_]) -> "Figure":
+        """Return the figure with the marked entries of `terms` left out."""
         return replace(self, terms=np.where(entries, np.nan, self.terms))
 
     @property
@@ -94,16 +104,17 @@ class Figure:
         return self.bounds[1] - self.bounds[0]
 
     def minus(self, other: "Figure") -> "Figure":
-        """The change from `other`, problem by problem, on a scale that covers both."""
+        """Return the change from `other`, problem by problem, on a scale that covers both."""
         return Figure(self.terms - other.terms, self.weights, widest_range([self, other]))
 
 
 def widest_range(figures: Sequence[Figure]) -> Range:
+    """Return the least range that covers the terms of all the figures."""
     return min(figure.bounds[0] for figure in figures), max(figure.bounds[1] for figure in figures)
 
 
 def estimate(figures: Mapping[Key, Figure], groups: ArrayLike) -> dict[Key, Estimate | None]:
-    """Each figure with its interval, or None where it is undefined. `groups` labels each problem.
+    """Return each figure with its interval, or None where it is undefined. `groups` labels each problem.
 
     The interval is the 2.5th to the 97.5th percentile over resamples of whole groups. That is too
     confident on small counts, so a rate with fewer than ten problems' worth right, or wrong, gets
@@ -118,17 +129,15 @@ def estimate(figures: Mapping[Key, Figure], groups: ArrayLike) -> dict[Key, Esti
         # Kish's effective size: the number of problems, unless the terms are of unequal sizes.
         n = float(1 / (np.square(figure.weights) / figure.counts).sum())
         rate = (figure.value - least) / figure.scale
-        if (
-            min(figure.weights) > 0
-            and round(n * min(rate, 1 - rate) * _steadiness(figure, rate), 9) < _WILSON_BELOW
-        ):
+        rarer_count = n * min(rate, 1 - rate) * _steadiness(figure, rate)
+        if min(figure.weights) > 0 and round(rarer_count, 9) < _WILSON_BELOW:
             low, high = (least + figure.scale * end for end in _wilson(rate, n))
         estimates[key] = Estimate(figure.value, max(low, least), min(high, greatest))
     return estimates
 
 
 def compare(sides: Mapping[Key, tuple[Figure, Figure]], groups: ArrayLike) -> dict[Key, Difference | None]:
-    """The paired difference b − a of each `(a, b)`, on the problems for which both are defined.
+    """Return the paired difference b − a of each `(a, b)`, on the problems for which both are defined.
 
     Both sides share their resamples. With no discordant group the interval is
     `±(1 − 0.025^(1/groups))`. p is from a sign-flip test, `(1 + #{|d*| ≥ |d|}) / (B + 1)`, where d*
@@ -149,13 +158,16 @@ def compare(sides: Mapping[Key, tuple[Figure, Figure]], groups: ArrayLike) -> di
 
 
 def _steadiness(figure: Figure, rate: float) -> float:
-    """How many right-or-wrong problems each is worth: rewards that vary little are no small count."""
+    """Return how many right-or-wrong problems each problem of the figure is worth as evidence.
+
+    Rewards that vary little are worth more than one, so their mean need not be treated as a small count.
+    """
     variance = float(np.nanvar(figure.terms)) / figure.scale**2
     return rate * (1 - rate) / variance if figure.reward_range and variance > _ROUNDING else 1.0
 
 
 def _wilson(rate: float, n: float) -> tuple[float, float]:
-    """Wilson's score interval (1927), here for counts that need not be whole."""
+    """Return Wilson's score interval (1927), here for counts that need not be whole."""
     shrink = NormalDist().inv_cdf(0.975) ** 2 / n
     centre = rate + shrink / 2
     radius = math.sqrt(shrink * max(rate * (1 - rate), 0) + shrink**2 / 4)
@@ -163,6 +175,7 @@ def _wilson(rate: float, n: float) -> tuple[float, float]:
 
 
 def _bootstrap(figures: Mapping[Key, Figure], groups: NDArray[np.intp]) -> dict[Key, tuple[float, float]]:
+    """Return each figure's percentile interval, or a bound on the unseen where all resamples agree."""
     intervals = {}
     for (key, figure), values in zip(
         figures.items(), _resampled(list(figures.values()), groups), strict=True
@@ -177,7 +190,7 @@ def _bootstrap(figures: Mapping[Key, Figure], groups: NDArray[np.intp]) -> dict[
 
 
 def _percentiles(values: Floats) -> tuple[float, float]:
-    """`np.nanpercentile` at 2.5 and 97.5, which is several times slower than this sort."""
+    """Return the 2.5th and 97.5th percentiles without NaN. `np.nanpercentile` is several times slower."""
     ordered = np.sort(values)
     ordered = ordered[: np.searchsorted(ordered, np.nan)]
     below, part = np.divmod(np.array([0.025, 0.975]) * (len(ordered) - 1), 1)
@@ -187,7 +200,7 @@ def _percentiles(values: Floats) -> tuple[float, float]:
 
 
 def _resampled(figures: list[Figure], groups: NDArray[np.intp]) -> Iterator[Floats]:
-    """Each figure's value in each resample, which is NaN where that holds none of a term's problems."""
+    """Yield each figure's value in each resample. It is NaN where a term has no problem in the resample."""
     for start in range(0, len(figures), _FIGURES_AT_ONCE):
         some = figures[start : start + _FIGURES_AT_ONCE]
         terms = np.concatenate([figure.terms for figure in some])
@@ -196,17 +209,16 @@ def _resampled(figures: list[Figure], groups: NDArray[np.intp]) -> Iterator[Floa
         _, first, divisor = np.unique(
             [row.tobytes() for row in known], return_index=True, return_inverse=True
         )
-        totals = resampled_sums(_by_group([*np.nan_to_num(terms), *known[first]], groups))
+        totals = _resampled_sums(_by_group([*np.nan_to_num(terms), *known[first]], groups))
         with np.errstate(invalid="ignore"):
-            means = np.hstack([own[: len(terms)] / own[len(terms) + divisor] for own in totals])
+            means = np.hstack([sums[: len(terms)] / sums[len(terms) + divisor] for sums in totals])
         ends = np.cumsum([len(figure.weights) for figure in some])
-        yield from (
-            figure.weights @ own for figure, own in zip(some, np.split(means, ends[:-1]), strict=True)
-        )
+        for figure, term_means in zip(some, np.split(means, ends[:-1]), strict=True):
+            yield figure.weights @ term_means
 
 
 def sign_flip_test(changes: Mapping[Key, Figure], groups: ArrayLike) -> dict[Key, float]:
-    """The two-sided p that each paired change is 0, from giving each group's share a random sign."""
+    """Return the two-sided p that each paired change is 0, by giving each group's share a random sign."""
     if not changes:
         return {}
     shares = _by_group(
@@ -214,15 +226,66 @@ def sign_flip_test(changes: Mapping[Key, Figure], groups: ArrayLike) -> dict[Key
         _group_numbers(groups),
     )
     observed = np.abs(shares.sum(axis=0)) - [_ROUNDING * change.scale for change in changes.values()]
-    as_large = sum((np.abs(own) >= observed[:, None]).sum(axis=1) for own in flipped_sums(shares))
+    as_large = sum((np.abs(sums) >= observed[:, None]).sum(axis=1) for sums in flipped_sums(shares))
     return dict(zip(changes, ((1 + np.asarray(as_large)) / (RESAMPLES + 1)).tolist(), strict=True))
 
 
 def _group_numbers(groups: ArrayLike) -> NDArray[np.intp]:
-    """Groups numbered in the order of their labels, so that the order of problems cannot matter."""
+    """Number the groups in the order of their labels, so that the order of problems cannot matter."""
     return np.unique(np.asarray(groups), return_inverse=True)[1]
 
 
 def _by_group(rows: Iterable[NDArray], groups: NDArray[np.intp]) -> Floats:
-    """Rows of one value per problem, summed into an array of shape [groups, rows]."""
+    """Sum rows of one value per problem into an array of shape [groups, rows]."""
     return np.stack([np.bincount(groups, weights=row) for row in rows], axis=1).astype(np.float64)
+
+
+def _resampled_sums(values: Floats) -> Iterator[Floats]:
+    """Yield the sums of `values[groups, figures]` over bootstrap resamples of the groups.
+
+    Each batch has shape [figures, resamples].
+    """
+    rng, groups = np.random.default_rng(SEED), len(values)
+    kinds, sizes = _kinds(values)
+    for rows in _batches(len(kinds)):
+        if sizes is None:
+            picks = rng.integers(groups, size=(rows, groups)) + groups * np.arange(rows)[:, None]
+            times = np.bincount(picks.ravel(), minlength=rows * groups).reshape(rows, groups)
+        else:
+            times = rng.multinomial(groups, sizes / groups, size=rows)
+        yield kinds.T @ times.T.astype(np.float64)
+
+
+def flipped_sums(values: Floats) -> Iterator[Floats]:
+    """Yield the sums of `values[groups, figures]` with a random sign for each group.
+
+    Each batch has shape [figures, resamples].
+    """
+    rng = np.random.default_rng(SEED)
+    kinds, sizes = _kinds(values)
+    for rows in _batches(len(kinds)):
+        shape = rows, len(kinds)
+        signs = (
+            2.0 * rng.integers(2, size=shape) - 1
+            if sizes is None
+            else 2.0 * rng.binomial(sizes, 0.5, shape) - sizes
+        )
+        yield kinds.T @ signs.T
+
+
+def _kinds(values: Floats) -> tuple[Floats, NDArray[np.int64] | None]:
+    """Return the distinct rows and their counts if there are few, and otherwise all the rows and None.
+
+    Many groups of a few kinds, as when each is just right or wrong, are far quicker to draw by kind.
+    """
+    if len(values) > _MANY_GROUPS:
+        kinds, sizes = np.unique(values, axis=0, return_counts=True)
+        if 16 * len(kinds) < len(values):
+            return kinds, sizes
+    return values, None
+
+
+def _batches(width: int) -> Iterator[int]:
+    """Yield batch sizes that add up to `RESAMPLES`, for resamples of `width` numbers each."""
+    batch = max(1, _CELLS_AT_ONCE // width)
+    return (min(batch, RESAMPLES - done) for done in range(0, RESAMPLES, batch))

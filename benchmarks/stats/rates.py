@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from benchmarks.stats.evaluations import Evaluation
+from benchmarks.stats.evaluations import EvaluationSamples
 from benchmarks.stats.intervals import Figure, Floats, Range
 from benchmarks.stats.verdicts import Verdicts
-from rewards.verdict import read_verdict
+from rewards.text import read_verdict
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Rates:
     reward_range: Range | None
 
     def figures(self) -> dict[str, Figure]:
+        """Return the figures that every benchmark has, under their names in the JSON files."""
         return {
             "accuracy": Figure.mean(self.accuracy),
             "accuracy_finished": Figure.mean(self.accuracy_finished),
@@ -28,6 +29,7 @@ class Rates:
         }
 
     def verdict_figures(self) -> dict[str, Figure]:
+        """Return the figures of true and false claims, or none on any other benchmark."""
         if self.verdicts is None:
             return {}
         return {
@@ -38,7 +40,8 @@ class Rates:
         }
 
 
-def checkpoint_rates(evaluation: Evaluation) -> list[Rates]:
+def checkpoint_rates(evaluation: EvaluationSamples) -> list[Rates]:
+    """Return each checkpoint's rates, oldest first. With no accuracy, only the rewards are defined."""
     draws, scale = evaluation.draws, reward_range(evaluation)
     rewards = evaluation.mean(draws.reward).T
     if not evaluation.has_accuracy:
@@ -50,8 +53,8 @@ def checkpoint_rates(evaluation: Evaluation) -> list[Rates]:
     return [Rates(*column, scale) for column in columns]
 
 
-def reward_range(evaluation: Evaluation) -> Range | None:
-    """The least and the greatest reward, or None if they are rates: all 0 or 1, or a judge's shares.
+def reward_range(evaluation: EvaluationSamples) -> Range | None:
+    """Return the least and the greatest reward, or None for rates: all 0 or 1, or a judge's shares.
 
     One value alone has no range, so it is stretched to reach 0 and 1.
     """
@@ -62,7 +65,8 @@ def reward_range(evaluation: Evaluation) -> Range | None:
     return (least, greatest) if least < greatest else (min(least, 0.0), max(greatest, 1.0))
 
 
-def _verdicts(evaluation: Evaluation) -> list[Verdicts | None]:
+def _verdicts(evaluation: EvaluationSamples) -> list[Verdicts | None]:
+    """Return each checkpoint's verdicts, which are None unless every gold is True or False."""
     truths = [read_verdict(gold) for gold in evaluation.problems.gold]
     if None in truths:
         return [None] * len(evaluation.checkpoints)
@@ -75,4 +79,6 @@ def _verdicts(evaluation: Evaluation) -> list[Verdicts | None]:
     # A group of just a true and a false claim is a pair, whether or not it is named as one.
     named = zip(evaluation.problems.pair, evaluation.problems.group, strict=True)
     pairs = [f"pair {pair}" if pair else str(group) for pair, group in named]
-    return [Verdicts(np.array(truths), pairs, *own) for own in zip(says_true.T, says_false.T, strict=True)]
+    return [
+        Verdicts(np.array(truths), pairs, *shares) for shares in zip(says_true.T, says_false.T, strict=True)
+    ]

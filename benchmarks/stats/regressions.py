@@ -17,12 +17,10 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.special import gammaln
 
-from benchmarks.stats.resampling import SEED, Floats
-
-Counts = NDArray[np.int64]
+from benchmarks.stats.intervals import SEED, Counts, Floats
 
 SMALLEST_P = 1e-20
 _NEGLIGIBLE = 1e-30  # tails are cut here while convolving, far below SMALLEST_P
@@ -34,7 +32,7 @@ _STEPS_PER_DEVIATION, _STEPS_PER_RANGE = 400, 4096
 
 
 @dataclass(frozen=True)
-class Scores:
+class SampleScores:
     """One model's score on each sample. `problem` numbers each sample's problem, of `problems` in all."""
 
     values: Floats
@@ -42,38 +40,42 @@ class Scores:
     problems: int
 
     @classmethod
-    def of(cls, rows: ArrayLike) -> "Scores":
-        """From an array of shape [problems, samples]."""
+    def of(cls, rows: ArrayLike) -> "SampleScores":
+        """Build the scores from an array of shape [problems, samples]."""
         values = np.asarray(rows, dtype=np.float64)
         return cls(values.ravel(), np.repeat(np.arange(len(values)), values.shape[1]), len(values))
 
     @classmethod
-    def pooled(cls, models: Sequence["Scores"]) -> "Scores":
-        """The samples of several models of the same problems, as if from one."""
+    def pooled(cls, models: Sequence["SampleScores"]) -> "SampleScores":
+        """Join several models' samples of the same problems, as if they were from one model."""
         values, problem = zip(*((model.values, model.problem) for model in models), strict=True)
         return cls(np.concatenate(values), np.concatenate(problem), models[0].problems)
 
     @cached_property
     def counts(self) -> Counts:
+        """The number of scores of each problem."""
         return np.bincount(self.problem, minlength=self.problems)
 
     @cached_property
     def means(self) -> Floats:
-        """NaN where a problem has no score."""
+        """Each problem's mean score, or NaN where it has none."""
         with np.errstate(invalid="ignore"):
             return np.bincount(self.problem, self.values, self.problems) / self.counts
 
     @cached_property
     def is_binary(self) -> bool:
+        """Whether every score is 0 or 1."""
         return bool(((self.values == 0) | (self.values == 1)).all())
 
 
 @dataclass(frozen=True)
 class DropTest:
-    """`z` is the statistic in standard deviations above its null mean. It orders results of equal p.
+    """The result of testing whether any problem got worse.
 
-    A sum over thousands of problems can drown one that collapsed. So `p_worst` tests the same null with
-    the least likely single drop: its conditional p, times the number of problems that fell (Bonferroni).
+    `p` is from the sum of the drops, and `z` is that sum in standard deviations above its null mean, which
+    orders results of equal p. A sum over thousands of problems can drown one that collapsed. So `p_worst`
+    tests the same null with the least likely single drop: its conditional p, times the number of problems
+    that fell (Bonferroni).
     """
 
     p: float
@@ -82,7 +84,7 @@ class DropTest:
 
 
 @dataclass(frozen=True)
-class _Law:
+class _NullDistribution:
     """The drops that a problem could show if nothing changed, given that it shows one, and their chances."""
 
     drops: Floats
@@ -101,7 +103,7 @@ class _Law:
         return float(self.drops.max() - self.drops.min())
 
 
-def drop_test(before: Scores, after: Scores) -> DropTest:
+def drop_test(before: SampleScores, after: SampleScores) -> DropTest:
     """Test the null hypothesis that no problem's expected score is lower `after` than `before`.
 
     For scores of 0 and 1, p is exact down to `SMALLEST_P`. Other scores are dealt in every way, or in
@@ -109,9 +111,9 @@ def drop_test(before: Scores, after: Scores) -> DropTest:
     """
     fell = np.flatnonzero(drops(before, after))
     binary = before.is_binary and after.is_binary
-    kept = list((_hypergeometric_laws if binary else _permutation_laws)(before, after, fell))
+    laws = _hypergeometric_laws(before, after, fell) if binary else _permutation_laws(before, after, fell)
     # A problem that could show only one drop adds the same to the statistic and to every rearrangement.
-    kept = [(observed, law) for observed, law in kept if law.range > _ROUNDING * observed]
+    kept = [(observed, law) for observed, law in laws if law.range > _ROUNDING * observed]
     if not kept:
         return DropTest(1.0, 0.0, 1.0)
     deviation = math.sqrt(sum(law.variance for _, law in kept))
@@ -125,19 +127,19 @@ def drop_test(before: Scores, after: Scores) -> DropTest:
     return DropTest(p, z, p_worst)
 
 
-def drops(before: Scores, after: Scores) -> Floats:
-    """How far each problem's mean score fell, and 0 where it did not."""
+def drops(before: SampleScores, after: SampleScores) -> Floats:
+    """Return how far each problem's mean score fell, and 0 where it did not."""
     drop = before.means - after.means
     return np.where(drop > _ROUNDING * np.maximum(np.abs(before.means), np.abs(after.means)), drop, 0)
 
 
-def suspects(before: Scores, after: Scores) -> Counts:
-    """The problems that are worth reading, the largest drop first. This is a screen, and no test.
+def suspects(before: SampleScores, after: SampleScores) -> Counts:
+    """Return the problems that are worth reading, the largest drop first. This is a screen, not a test.
 
     A suspect fell by at least √2 standard errors, taken from the spread of its scores on both sides
     together. With four right-or-wrong samples a side that is two fewer right, and with one it is a flip.
     """
-    both, drop = Scores.pooled([before, after]), drops(before, after)
+    both, drop = SampleScores.pooled([before, after]), drops(before, after)
     fell = np.flatnonzero(drop)
     variance = replace(both, values=np.square(both.values - both.means[both.problem])).means[fell]
     error = np.sqrt(variance * (1 / before.counts[fell] + 1 / after.counts[fell]))
@@ -146,14 +148,16 @@ def suspects(before: Scores, after: Scores) -> Counts:
     return chosen[np.argsort(-drop[chosen].astype(np.float32), kind="stable")]
 
 
-def _hypergeometric_laws(before: Scores, after: Scores, problems: Counts) -> Iterator[tuple[float, _Law]]:
-    """Each problem's drop and its law, for x right of n before and y of m after."""
+def _hypergeometric_laws(
+    before: SampleScores, after: SampleScores, problems: Counts
+) -> Iterator[tuple[float, _NullDistribution]]:
+    """Yield each problem's drop and its null distribution, for x right of n before and y of m after."""
     sides = [
         column[problems].tolist()
         for side in (before, after)
         for column in (np.bincount(side.problem[side.values == 1], minlength=side.problems), side.counts)
     ]
-    laws: dict[tuple[int, int, int], _Law] = {}
+    laws: dict[tuple[int, int, int], _NullDistribution] = {}
     for x, n, y, m in zip(*sides, strict=True):
         right = x + y
         if (right, n, m) not in laws:
@@ -161,14 +165,16 @@ def _hypergeometric_laws(before: Scores, after: Scores, problems: Counts) -> Ite
             ys = ys[(right - ys) * m > ys * n]
             log_ways = _log_choose(n, right - ys) + _log_choose(m, ys)
             ways = np.exp(log_ways - log_ways.max())
-            laws[right, n, m] = _Law((right - ys) / n - ys / m, ways / ways.sum())
+            laws[right, n, m] = _NullDistribution((right - ys) / n - ys / m, ways / ways.sum())
         yield x / n - y / m, laws[right, n, m]
 
 
-def _permutation_laws(before: Scores, after: Scores, problems: Counts) -> Iterator[tuple[float, _Law]]:
-    """Each problem's drop and its law, from dealing its scores to the two sides again."""
+def _permutation_laws(
+    before: SampleScores, after: SampleScores, problems: Counts
+) -> Iterator[tuple[float, _NullDistribution]]:
+    """Yield each problem's drop and its null distribution, from dealing its scores to the sides again."""
     rng = np.random.default_rng(SEED)
-    both, observed = Scores.pooled([before, after]), drops(before, after)
+    both, observed = SampleScores.pooled([before, after]), drops(before, after)
     scores = np.split(both.values[np.lexsort((both.values, both.problem))], both.counts.cumsum()[:-1])
     deals: dict[tuple[int, int], Floats] = {}
     for problem in problems.tolist():
@@ -180,11 +186,14 @@ def _permutation_laws(before: Scores, after: Scores, problems: Counts) -> Iterat
         dealt = dealt[dealt > _ROUNDING * np.abs(scores[problem]).max()]
         if len(deals[n, m]) == _PERMUTATIONS or not len(dealt):  # a sample of deals must hold the real one
             dealt = np.append(dealt, observed[problem])
-        yield observed[problem], _Law(dealt, np.full(len(dealt), 1 / len(dealt)))
+        yield observed[problem], _NullDistribution(dealt, np.full(len(dealt), 1 / len(dealt)))
 
 
 def _deals(n: int, m: int, rng: np.random.Generator) -> Floats:
-    """Rows of weights, 1/n for a score dealt to the earlier side and −1/m for one dealt to the later."""
+    """Return a row of weights for each way to deal n + m scores, or for a sample of the ways.
+
+    A score that is dealt to the earlier side weighs 1/n, and one that is dealt to the later weighs −1/m.
+    """
     if math.comb(n + m, n) >= _PERMUTATIONS:
         return rng.permuted(np.tile(np.repeat([1 / n, -1 / m], [n, m]), (_PERMUTATIONS, 1)), axis=1)
     earlier = np.array(list(combinations(range(n + m), n)))
@@ -193,10 +202,11 @@ def _deals(n: int, m: int, rng: np.random.Generator) -> Floats:
     return weights
 
 
-def _upper_tail(problems: Sequence[tuple[float, _Law]], step: float) -> float:
-    """The chance that draws from the laws sum to at least the observed drops, all in whole steps.
+def _upper_tail(problems: Sequence[tuple[float, _NullDistribution]], step: float) -> float:
+    """Return the chance that draws from the null distributions sum to at least the observed drops.
 
-    The convolutions are direct, since an FFT's rounding would swamp a small tail.
+    Drops are rounded to whole steps. The convolutions are direct, since an FFT's rounding would swamp a
+    small tail.
     """
 
     def steps(drop: ArrayLike) -> Counts:

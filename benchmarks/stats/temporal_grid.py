@@ -7,23 +7,24 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from benchmarks.stats.evaluations import Evaluation
-from benchmarks.stats.intervals import Figure
-from benchmarks.stats.resampling import SEED
-from rewards.grading import GRADERS, choose_grader
+from benchmarks.stats.evaluations import EvaluationSamples
+from benchmarks.stats.intervals import SEED, Figure
+from rewards.graders import GRADERS, choose_grader
 from sampling.temporal.allocation import can_estimate
-from sampling.temporal.best_at_k import Ranking, best_at_k
+from sampling.temporal.estimators import Ranking, best_at_k, pass_at_k
 from sampling.temporal.maj_at_k import Ballots, maj_at_k
-from sampling.temporal.pass_at_k import pass_at_k
-from sampling.temporal.voting import graded_classes
+from sampling.temporal.selection import graded_classes
 
-Cell = tuple[int, int]
+GridCell = tuple[int, int]  # (k, t)
 SELECTIONS = ("pass", "maj", "best")
 
 
 @dataclass(frozen=True)
-class Saving:
-    """Over t checkpoints, k draws pass as often as `matches_k` from the last. None if it takes more."""
+class SamplesSaved:
+    """How few draws over t checkpoints match the pass `rate` of `matches_k` draws from the last alone.
+
+    `k` is that number of draws, or None if the pool needs more than `matches_k`.
+    """
 
     t: int
     k: int | None
@@ -31,8 +32,10 @@ class Saving:
     rate: float
 
 
-def estimable(evaluation: Evaluation, ks: Sequence[int] = (), ts: Sequence[int] = ()) -> list[Cell]:
-    """The cells (k, t) that the samples can estimate, among those asked for.
+def estimable(
+    evaluation: EvaluationSamples, ks: Sequence[int] = (), ts: Sequence[int] = ()
+) -> list[GridCell]:
+    """Return the cells (k, t) that the samples can estimate, among those asked for.
 
     By default k runs over powers of two, and t over powers of two and the size of the pool.
     """
@@ -44,16 +47,20 @@ def estimable(evaluation: Evaluation, ks: Sequence[int] = (), ts: Sequence[int] 
     return [(k, t) for k, t in cells if t <= size and k <= fewest.sum() and can_estimate(samples[:, :t], k)]
 
 
-def temporal_grid(evaluation: Evaluation, cells: Sequence[Cell]) -> dict[tuple[int, int, str], Figure]:
-    """The figure of each cell and selection. Maj needs the answers, and Best a score for every sample."""
+def temporal_grid(
+    evaluation: EvaluationSamples, cells: Sequence[GridCell]
+) -> dict[tuple[int, int, str], Figure]:
+    """Return the figure of each (k, t, selection). Maj needs answers, and Best a score for every sample."""
     if not cells:
         return {}
     reached = sorted({(k, min(k, t)) for k, t in cells})  # k draws reach only the k newest checkpoints
     pool = evaluation.pool[: max(t for _, t in reached)]
-    own = evaluation.select(evaluation.samples.any(axis=1), np.isin(range(len(evaluation.checkpoints)), pool))
-    samples, right, draws = own.samples[:, ::-1], own.right[:, ::-1], own.draws
-    ballots = list(_ballots(own)) if np.isfinite(draws.answered).all() else None
-    problem, oldest_first = np.divmod(own.cell, len(pool))
+    pooled = evaluation.select(
+        evaluation.samples.any(axis=1), np.isin(range(len(evaluation.checkpoints)), pool)
+    )
+    samples, right, draws = pooled.samples[:, ::-1], pooled.right[:, ::-1], pooled.draws
+    ballots = list(_ballots(pooled)) if np.isfinite(draws.answered).all() else None
+    problem, oldest_first = np.divmod(pooled.cell, len(pool))
     ranking = None
     if not np.isnan(draws.score).any():
         ranking = Ranking.of(problem, len(pool) - 1 - oldest_first, draws.score, draws.correct)
@@ -67,29 +74,30 @@ def temporal_grid(evaluation: Evaluation, cells: Sequence[Cell]) -> dict[tuple[i
     return {(k, t, name): Figure.mean(rates[k, min(k, t), name]) for k, t in cells for name in SELECTIONS}
 
 
-def samples_saved(evaluation: Evaluation, t: int) -> Saving:
-    """The fewest draws over t checkpoints that pass as often as all the last checkpoint's samples."""
+def samples_saved(evaluation: EvaluationSamples, t: int) -> SamplesSaved:
+    """Find the fewest draws over t checkpoints that pass as often as all the last checkpoint's samples."""
     pool = evaluation.pool[:t]
     samples, right = evaluation.samples[:, pool], evaluation.right[:, pool]
     most = int(samples[:, 0].min())
     rate = float(pass_at_k(samples[:, :1], right[:, :1], most).mean())
     ks = [k for k in range(1, most + 1) if can_estimate(samples.min(axis=0, keepdims=True), k)]
     first = bisect_left(ks, rate - 1e-12, key=lambda k: pass_at_k(samples, right, k).mean())
-    return Saving(t, ks[first] if first < len(ks) else None, most, rate)
+    return SamplesSaved(t, ks[first] if first < len(ks) else None, most, rate)
 
 
 def powers_of_two(limit: int) -> list[int]:
+    """Return 1, 2, 4 and so on, up to `limit`."""
     return [2**power for power in range(limit.bit_length())]
 
 
-def _ballots(evaluation: Evaluation) -> Iterator[list[Ballots]]:
-    """Each problem's ballots, newest checkpoint first."""
+def _ballots(evaluation: EvaluationSamples) -> Iterator[list[Ballots]]:
+    """Yield each problem's ballots, newest checkpoint first."""
     problems, draws, size = evaluation.problems, evaluation.draws, len(evaluation.checkpoints)
     edges = np.append(0, evaluation.samples.cumsum())
     for problem, (grader, gold) in enumerate(zip(problems.grader, problems.gold, strict=True)):
         bounds = pairwise(edges[problem * size : (problem + 1) * size + 1])
         graded = [(draws.answer[a:b].tolist(), draws.correct[a:b].tolist()) for a, b in bounds]
-        cast = {vote for own in graded for vote in zip(*own, strict=True) if vote[0] is not None}
+        cast = {vote for cell in graded for vote in zip(*cell, strict=True) if vote[0] is not None}
         answers = {answer for answer, _ in cast}
         if len({right for _, right in cast}) > 1:
             # The gold tells only what kind of answer is wanted, where no grader of ours is named.

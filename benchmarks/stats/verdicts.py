@@ -18,7 +18,7 @@ from benchmarks.stats.intervals import Figure, Floats
 
 @dataclass(frozen=True)
 class Verdicts:
-    """For each claim: whether it is true, its pair, and the shares of its samples that give each verdict.
+    """One model's verdicts: each claim's truth and pair, and the shares of its samples that say each.
 
     The shares are NaN where the samples have grades but no answers.
     """
@@ -34,36 +34,36 @@ class Verdicts:
         return np.where(self.is_true, self.says_true, self.says_false)
 
     def balanced(self, accuracy: Floats) -> Figure:
-        """The mean of the accuracies on true and on false claims."""
+        """Return the mean of the accuracies on true and on false claims."""
         return Figure(np.stack([self._if_true(accuracy), self._if_false(accuracy)]), (0.5, 0.5))
 
     def confusion(self) -> dict[str, dict[str, float] | None]:
-        """For true and for false claims, the shares of samples that say True, say False and say neither."""
+        """Return the shares of samples that say True, False and neither, for true and for false claims."""
         shares = {"true": self.says_true, "false": self.says_false}
         shares["none"] = np.abs((1 - self.says_true - self.says_false).round(12))
         return {
-            kind: {said: float(own[claims].mean()) for said, own in shares.items()}
+            kind: {said: float(share[claims].mean()) for said, share in shares.items()}
             if claims.any() and np.isfinite(self.says_true).all()
             else None
             for kind, claims in [("true", self.is_true), ("false", ~self.is_true)]
         }
 
     def gap(self) -> Figure:
-        """P(says False | false) − P(says False | true). Any constant verdict scores 0."""
+        """Return P(says False | false) − P(says False | true). Any constant verdict scores 0."""
         return Figure(
             np.stack([self._if_false(self.says_false), self._if_true(self.says_false)]), (1.0, -1.0)
         )
 
     def coverage(self) -> Figure:
-        """The share of samples that hold a verdict."""
+        """Return the share of samples that hold a verdict."""
         return Figure.mean(self.says_true + self.says_false)
 
     def true_rejected(self) -> Figure:
-        """P(says False | true)."""
+        """Return P(says False | true)."""
         return Figure.mean(self._if_true(self.says_false))
 
     def z(self) -> float | None:
-        """The gap over its unpooled standard error, `√Σ p(1 − p)/n`, for n claims of each kind."""
+        """Return the gap over its unpooled standard error, `√Σ p(1 − p)/n`, for n claims of each kind."""
         gap = self.gap()
         if not gap.defined:
             return None
@@ -71,7 +71,7 @@ class Verdicts:
         return _ratio(gap.value, math.sqrt((rates * (1 - rates) / gap.counts).sum()))
 
     def precision(self, base_rate: float) -> float | None:
-        """The share of "False" flags that are right, by Bayes' rule, if `base_rate` of claims are false."""
+        """Return the share of False verdicts that are right if `base_rate` of all claims are false."""
         gap = self.gap()
         if not gap.defined:
             return None
@@ -79,7 +79,7 @@ class Verdicts:
         return _ratio(right, right + wrong)
 
     def pair_figures(self) -> tuple[float | None, float | None]:
-        """The share of pairs given opposite verdicts, and the share of those that are the right way round."""
+        """Return the share of pairs that get opposite verdicts, and the share of those that are right."""
         members = defaultdict(list)
         for claim in np.argsort(self.is_true):
             if self.pairs[claim] is not None:
@@ -100,14 +100,15 @@ class Verdicts:
 
 
 def split_gain(a: Sequence[Verdicts], b: Sequence[Verdicts]) -> tuple[float | None, float | None]:
-    """B's gain in accuracy, as the parts from giving more verdicts and from giving better ones.
+    """Split B's gain in accuracy into the parts from giving more verdicts and from giving better ones.
 
     Format is `(coverage_B − coverage_A) × A's accuracy among its verdicts`, and judgement is
     `coverage_B × (B's accuracy among its verdicts − A's)`. A side is the mean of its seeds. If A gave no
     verdict, its judgement is unknown, and so is the split.
     """
     (covered_a, right_a), (covered_b, right_b) = (
-        np.mean([(own.says_true + own.says_false, own.right) for own in side], axis=(0, 2)) for side in (a, b)
+        np.mean([(seed.says_true + seed.says_false, seed.right) for seed in side], axis=(0, 2))
+        for side in (a, b)
     )
     skill = _ratio(right_a, covered_a)
     if skill is None or np.isnan(covered_b):

@@ -1,4 +1,7 @@
-"""Reports and comparisons of what a user names."""
+"""The `report` and `compare` jobs: find and read the inputs that a user names, and write the files.
+
+The heavy imports are inside the functions, so that the command line starts quickly.
+"""
 
 import logging
 import tempfile
@@ -19,32 +22,35 @@ from sampling.run.remote.copy import WorkingCopy, working_copy
 from sampling.run.remote.folder import is_url
 
 if TYPE_CHECKING:
+    from benchmarks.data.samples.grades import GradingOptions
+    from benchmarks.data.samples.runs import LoadedSamples
     from benchmarks.report.options import Options
-    from benchmarks.samples.grading import Grading
-    from benchmarks.samples.inputs import Samples
 
 _log = logging.getLogger(__name__)
 
 
 def report_run(run: RunDirectory, out: Path) -> str:
-    """Write the report's files into `out`, and give its summary."""
+    """Write a finished job's report into `out`, and return its summary, or why it could not be written."""
+    from benchmarks.data.samples.grades import GradingOptions
     from benchmarks.report.options import Options
-    from benchmarks.samples.grading import Grading
 
     try:
-        return report_inputs([run.path], out, Options(), Grading())
+        return report_inputs([run.path], out, Options(), GradingOptions())
     except FileInTheWayError as error:
         return f"The job's results are saved, but its report was not written. {error}"
 
 
 def report_inputs(
-    places: Sequence[Path | str], out: Path | str | None, options: "Options", grading: "Grading"
+    places: Sequence[Path | str], out: Path | str | None, options: "Options", grading: "GradingOptions"
 ) -> str:
-    """With no `out`, the report goes into the one run directory that `places` must then hold."""
-    from benchmarks.report.writing import write_report
-    from benchmarks.samples.remote import fetched
+    """Write the report of runs or samples files into `out`, and return its summary.
 
-    paths = list(map(fetched, places))
+    With no `out`, `places` must be one run directory, and the report goes into it.
+    """
+    from benchmarks.data.samples.runs import local_copy
+    from benchmarks.report.files import write_report
+
+    paths = list(map(local_copy, places))
     if out is None and len(paths) == 1 and paths[0].is_dir() and RunDirectory(paths[0]).info():
         out = places[0]
     with _writing("report", out or Path()) as (copy, scratch):
@@ -57,10 +63,10 @@ def report_inputs(
     return copy.shown(f"{summary}\n\nReport: {copy.path / 'report.html'}")
 
 
-def compare_inputs(a: str, b: str, out: Path | str, options: "Options", grading: "Grading") -> str:
-    """Write the comparison's files into `out`, and give its summary."""
-    from benchmarks.report.writing import write_comparison
-    from benchmarks.samples.sides import read_side
+def compare_inputs(a: str, b: str, out: Path | str, options: "Options", grading: "GradingOptions") -> str:
+    """Write the comparison of side B against side A into `out`, and return its summary."""
+    from benchmarks.data.samples.sides import read_side
+    from benchmarks.report.files import write_comparison
 
     with _writing("compare", out) as (copy, scratch):
         read = cache(lambda path: _read([path], grading, scratch))
@@ -69,27 +75,30 @@ def compare_inputs(a: str, b: str, out: Path | str, options: "Options", grading:
 
 
 def file_names(kind: str) -> list[str]:
+    """Return the names of the three files that a "report" or a "compare" writes."""
     return [f"{kind}.{suffix}" for suffix in ("json", "md", "html")]
 
 
-def _read(paths: Sequence[Path], grading: "Grading", scratch: Path) -> "Samples":
-    from benchmarks.samples.inputs import read_samples
+def _read(paths: Sequence[Path], grading: "GradingOptions", scratch: Path) -> "LoadedSamples":
+    """Read samples, with no secret left in the notes about them."""
+    from benchmarks.data.samples.runs import load_samples
 
-    samples = read_samples(list(map(_located, paths)), grading, scratch)
+    samples = load_samples(list(map(_located, paths)), grading, scratch)
     return replace(samples, notes=[hide_secrets(shown(note)) for note in samples.notes])
 
 
 def _located(path: Path) -> Path:
-    """`example` is the shipped run, unless the user has samples of that name."""
-    if str(path) == "example" and all(own.stem in ("report", "compare") for own in path.glob("*")):
+    """Return the shipped run for the name `example`, unless the user has samples of that name."""
+    if str(path) == "example" and all(file.stem in ("report", "compare") for file in path.glob("*")):
         return Path(str(files("benchmarks.report") / "example"))
     return path
 
 
 @contextmanager
 def _writing(kind: str, out: Path | str) -> Iterator[tuple[WorkingCopy, Path]]:
-    """The folder to write the files into, and a temporary one for the texts."""
-    if not is_url(out) and not next(own for own in (Path(out), *Path(out).parents) if own.exists()).is_dir():
+    """Lock `out`, and yield the folder to write the files into and a temporary one for the texts."""
+    existing = (path for path in (Path(out), *Path(out).parents) if path.exists())
+    if not is_url(out) and not next(existing).is_dir():
         raise UsageError(f"Cannot write into {out}, as a file is in the way. Give --out a folder.")
     try:
         with (

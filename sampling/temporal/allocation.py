@@ -14,7 +14,7 @@ Spacing = Literal["newest", "even"]
 
 
 def pool_indices(count: int, t: int, spacing: Spacing = "newest") -> list[int]:
-    """The pool's places among `count` checkpoints that are listed oldest first. The newest comes first.
+    """Return the indices of a pool of t among `count` checkpoints, newest first. Index 0 is the oldest.
 
     `even` steps back by `count / t`, which gives what a run that saved only t would have kept.
     """
@@ -25,10 +25,11 @@ def pool_indices(count: int, t: int, spacing: Spacing = "newest") -> list[int]:
 
 
 def draw_order(k: int, weights: Sequence[float]) -> list[int]:
-    """The pool member of each of k draws: round-robin for equal weights, else in proportion to them.
+    """Return the pool member that makes each of k draws, in proportion to the weights.
 
     A member's n-th draw, counted from 0, falls due at `(n + 1/2) / weight` (Sainte-Laguë's method), and
-    the newer member goes first. So every prefix of the order is itself the order for a smaller k.
+    the newer member goes first. So equal weights give round-robin order, and every prefix of the order is
+    itself the order for a smaller k.
     """
     if k < 1:
         raise UsageError(f"k = {k} draws nothing. Give a k of at least 1.")
@@ -46,7 +47,7 @@ def draw_order(k: int, weights: Sequence[float]) -> list[int]:
 
 
 def allocate(k: int, t: int) -> list[int]:
-    """How many of k draws each of t checkpoints gets, newest first.
+    """Return how many of k round-robin draws each of t checkpoints gets, newest first.
 
     Checkpoint j, counted from 1, gets `k // t + (1 if j ≤ k % t else 0)`. Draw i, counted from 0,
     comes from checkpoint `i % t`: that is round-robin order.
@@ -57,13 +58,13 @@ def allocate(k: int, t: int) -> list[int]:
 
 
 def can_estimate(samples: ArrayLike, k: int) -> bool:
-    """Whether `samples[problems, t]`, the sample counts of a pool, suffice for k draws."""
+    """Return whether a pool has enough samples for k draws. `samples` has counts of shape [problems, t]."""
     samples = np.asarray(samples)
     return bool((samples >= allocate(k, samples.shape[-1])).all())
 
 
 def require_samples(samples: ArrayLike, k: int) -> None:
-    """Refuse, by name, a cell that `can_estimate` rejects."""
+    """Raise a `ValueError` that names k and t, unless `can_estimate` holds."""
     samples = np.asarray(samples)
     if not can_estimate(samples, k):
         t = samples.shape[-1]

@@ -7,11 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from benchmarks.report.page.embedding import embed, size
-from benchmarks.report.page.evidence import Evidence
-from benchmarks.report.page.excerpts import excerpts
-from benchmarks.report.page.frames import Frame
-from benchmarks.report.page.grids import MOVE, Grid
+from benchmarks.report.page.embedding import byte_size, embed
+from benchmarks.report.page.excerpts import ExplorerSamples, PromptFrame, excerpts
+from benchmarks.report.page.grids import MOVE, ProblemGrid
 from benchmarks.report.page.maths import typeset, typeset_answer
 from benchmarks.report.page.priority import problems_by_priority, samples_by_priority
 from benchmarks.report.wording import Json, amount
@@ -21,47 +19,50 @@ PROBLEMS = 5000
 SAMPLES = 20_000
 
 # The index of a grid, and of a problem in it.
-Problem = tuple[int, int]
+ProblemIndex = tuple[int, int]
 
 
-def explorer_data(grids: Sequence[Grid], evidence: Evidence, room: int) -> tuple[list[Json], list[str]]:
-    """An entry for each grid, in at most `room` bytes, and phrases that say what is left out."""
+def explorer_data(
+    grids: Sequence[ProblemGrid], evidence: ExplorerSamples, room: int
+) -> tuple[list[Json], list[str]]:
+    """Return an entry for each grid, in at most `room` bytes, and phrases for what is left out."""
     chosen = problems_by_priority(grids, PROBLEMS)
     wanted, bare = samples_by_priority(grids, chosen, SAMPLES)
     places, columns, rows = wanted.T.tolist()
-    samples: defaultdict[Problem, list[Json]] = defaultdict(list)
+    samples: defaultdict[ProblemIndex, list[Json]] = defaultdict(list)
     for place, column, sample in zip(places, columns, excerpts(evidence, rows, places, bare), strict=False):
         samples[chosen[place]].append(sample | {"column": column})
     prompts: list[list[str]] = [[] for _ in grids]
-    for (index, _), own in samples.items():
-        prompts[index].append(own[0]["prompt"] or "")
-    frames = [Frame.of(own) for own in prompts]
+    for (index, _), problem_samples in samples.items():
+        prompts[index].append(problem_samples[0]["prompt"] or "")
+    frames = [PromptFrame.of(texts) for texts in prompts]
 
     heads = [_head(grid) for grid in grids]
     listed: defaultdict[int, dict[int, Json]] = defaultdict(dict)
     shown: list[Json] = []
     for index, problem in chosen:
-        own = samples[index, problem]
+        problem_samples = samples[index, problem]
         entry = _counts(grids[index], problem) | {"preview": "", "packed": None}
-        if own:
+        if problem_samples:
             frame = frames[index]
             entry |= {
-                "preview": frame.preview(own[0]["prompt"] or ""),
-                "packed": _pack(own, frame, grids[index]),
+                "preview": frame.preview(problem_samples[0]["prompt"] or ""),
+                "packed": _pack(problem_samples, frame, grids[index]),
             }
-        needed = size(embed([entry] if index in listed else [entry, heads[index]]))
+        needed = byte_size(embed([entry] if index in listed else [entry, heads[index]]))
         if needed <= room:
             room -= needed
             listed[index][problem] = entry
-            shown += own
+            shown += problem_samples
     data = [
-        heads[index] | {"problems": [own[problem] for problem in sorted(own)]}
-        for index, own in sorted(listed.items())
+        heads[index] | {"problems": [entries[problem] for problem in sorted(entries)]}
+        for index, entries in sorted(listed.items())
     ]
     return data, _left_out(grids, sum(map(len, listed.values())), shown)
 
 
-def _head(grid: Grid) -> Json:
+def _head(grid: ProblemGrid) -> Json:
+    """Return what the explorer knows of a grid as a whole, with no problems listed yet."""
     totals = {kind: int(np.count_nonzero(strength)) for kind, strength in grid.kinds.items()}
     return {
         "benchmark": grid.benchmark,
@@ -75,11 +76,14 @@ def _head(grid: Grid) -> Json:
     }
 
 
-def _counts(grid: Grid, problem: int) -> Json:
+def _counts(grid: ProblemGrid, problem: int) -> Json:
+    """Return a problem's row in the explorer's list: the filters that it meets, and its counts by column."""
     means = ("–" if np.isnan(mean) else amount(mean) for mean in grid.mean_rewards[problem])
     return {
         "id": grid.problems[problem],
-        "kinds": {kind: round(own[problem], 6) for kind, own in grid.kinds.items() if own[problem]},
+        "kinds": {
+            kind: round(strength[problem], 6) for kind, strength in grid.kinds.items() if strength[problem]
+        },
         "samples": grid.samples[problem].tolist(),
         "right": grid.right[problem].round(3).tolist(),
         **({"means": list(means)} if grid.reward_range else {}),
@@ -87,30 +91,34 @@ def _counts(grid: Grid, problem: int) -> Json:
     }
 
 
-def _pack(samples: list[Json], frame: Frame, grid: Grid) -> str:
-    """A problem's texts, compressed. The browser unpacks one problem at a time."""
+def _pack(samples: list[Json], frame: PromptFrame, grid: ProblemGrid) -> str:
+    """Typeset and compress a problem's texts. The browser unpacks one problem at a time."""
     prompts = list(dict.fromkeys(sample["prompt"] or "" for sample in samples))
     gold = samples[0]["gold"]
     contents = {
         "prompts": [[typeset(part) for part in frame.fold(prompt)] for prompt in prompts],
         "gold": None if gold is None else typeset_answer(gold),
         "samples": [
-            {key: own[key] for key in ("column", "sample", "run", "correct", "truncated", "status", "tokens")}
-            | {
-                "score": None if own["score"] is None else f"{own['score']:.3g}",
-                "reward": amount(own["reward"]) if grid.reward_range else None,
-                "judged": own["grader"] == JUDGED,
-                "prompt": prompts.index(own["prompt"] or ""),
-                "answer": None if own["answer"] is None else typeset_answer(own["answer"]),
-                "completion": None if own["completion"] is None else typeset(own["completion"]),
+            {
+                key: sample[key]
+                for key in ("column", "sample", "run", "correct", "truncated", "status", "tokens")
             }
-            for own in samples
+            | {
+                "score": None if sample["score"] is None else f"{sample['score']:.3g}",
+                "reward": amount(sample["reward"]) if grid.reward_range else None,
+                "judged": sample["grader"] == JUDGED,
+                "prompt": prompts.index(sample["prompt"] or ""),
+                "answer": None if sample["answer"] is None else typeset_answer(sample["answer"]),
+                "completion": None if sample["completion"] is None else typeset(sample["completion"]),
+            }
+            for sample in samples
         ],
     }
     return base64.b64encode(zlib.compress(embed(contents).encode(), 3)).decode()
 
 
-def _left_out(grids: Sequence[Grid], listed: int, shown: Sequence[Json]) -> list[str]:
+def _left_out(grids: Sequence[ProblemGrid], listed: int, shown: Sequence[Json]) -> list[str]:
+    """Return a phrase for each of the problems, samples and text that did not fit."""
     problems, samples = sum(len(grid.problems) for grid in grids), sum(len(grid.rows) for grid in grids)
     shortened = sum(sample["shortened"] for sample in shown)
     phrases = [

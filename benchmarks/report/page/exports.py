@@ -4,7 +4,7 @@ import csv
 import io
 import re
 
-from benchmarks.report.cells import UNDEFINED, Cell, Table
+from benchmarks.report.tables.cells import UNDEFINED, Cell, Table
 from benchmarks.report.wording import one_line
 
 _LATEX = str.maketrans(
@@ -32,6 +32,8 @@ _RANGE = re.compile(rf"({_NUMBER}) to ({_NUMBER})(?:, (.*))?")
 
 
 def latex_table(table: Table) -> str:
+    """Return a LaTeX `table` with its caption, which shrinks to the line's width if it is wider."""
+
     def line(cells: list[str]) -> str:
         return f"    {' & '.join(cells)} \\\\"
 
@@ -60,23 +62,25 @@ def _latex_cell(cell: Cell) -> str:
 
 
 def _latex(text: str) -> str:
+    """Escape a text for LaTeX, and give negative numbers a true minus sign."""
     return re.sub(r"(?<![^\s(])-(?=\d)", "−", one_line(text)).translate(_LATEX)
 
 
 def csv_table(table: Table) -> str:
-    """The ends of an interval get columns of their own, so that a spreadsheet can plot them."""
+    """Return a table as CSV. The ends of an interval get columns, so that a spreadsheet can plot them."""
     columns = []
     for index, title in enumerate(table.header):
         fields = [_fields(row[index]) for row in table.rows]
         for part, suffix in enumerate(["", " low", " high", " note"]):
-            if part == 0 or any(own[part] for own in fields):
-                columns.append([title + suffix, *(own[part] for own in fields)])
+            if part == 0 or any(parts[part] for parts in fields):
+                columns.append([title + suffix, *(parts[part] for parts in fields)])
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in zip(*columns, strict=True))
     return text.getvalue()
 
 
 def _fields(cell: Cell) -> tuple[str, str, str, str]:
+    """Split a cell into its value, the low and high ends of its interval, and any other note."""
     text = "" if cell == UNDEFINED else cell.text
     if not (found := _RANGE.fullmatch(cell.detail)):
         return text, "", "", cell.detail
@@ -85,7 +89,7 @@ def _fields(cell: Cell) -> tuple[str, str, str, str]:
 
 
 def _inert(text: str) -> str:
-    """A spreadsheet runs what starts with one of = + - @, unless an apostrophe comes first."""
+    """Make a field safe for a spreadsheet, which runs what starts with = + - or @ and no apostrophe."""
     text = one_line(text)
     if re.fullmatch(r"[-+]?\d{1,3}(,\d{3})+", text):
         return text.replace(",", "")

@@ -1,4 +1,4 @@
-"""The samples as counts of problems by checkpoints, and what became of each problem."""
+"""The samples as counts of problems by checkpoints, what became of each problem, and a map of that."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -9,17 +9,23 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from benchmarks.report.plots import REWARD_DIGITS, Chart, plain_label, rounded, row_axis
+
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
 # The change that counts as a loss or a gain: in a problem's share of right samples, or as a share of the
 # rewards' range.
 MOVE = 0.25
+_MAP_CELLS = 20_000
 
 
 @dataclass(frozen=True)
-class Grid:
-    """One benchmark of one run, or of a comparison, whose two sides then take the place of checkpoints."""
+class ProblemGrid:
+    """The samples of one benchmark of one run, counted by problem and by column.
+
+    A column is a checkpoint, or one of the two sides of a comparison.
+    """
 
     benchmark: str
     run: str | None
@@ -43,7 +49,7 @@ class Grid:
     suspects: tuple[int, ...] = ()
     suspects_from: int = 0
 
-    def with_suspects(self, regressions: Mapping[str, Any] | None) -> "Grid":
+    def with_suspects(self, regressions: Mapping[str, Any] | None) -> "ProblemGrid":
         """Return the grid with the suspects of its benchmark's `regressions` field."""
         if not regressions:
             return self
@@ -55,7 +61,7 @@ class Grid:
 
     @cached_property
     def mean_rewards(self) -> NDArray[np.float64]:
-        """The rates on the rewards' own scale."""
+        """Each cell's mean reward, on the rewards' own scale."""
         low, high = self.reward_range or (0, 1)
         return low + (high - low) * self.rates
 
@@ -67,6 +73,7 @@ class Grid:
 
     @cached_property
     def change(self) -> NDArray[np.float64]:
+        """How far each problem's rate moved, from the column `own_end` to the last."""
         return np.nan_to_num(self.rates[:, -1] - self.rates[:, self.own_end])
 
     @cached_property
@@ -101,10 +108,12 @@ class Grid:
         }
 
 
-def split_grids(samples: pa.Table, own_ends: Mapping[tuple[str, str], int] | None = None) -> Iterator[Grid]:
-    """The grids, in order of run and benchmark. The order of rows makes no difference.
+def split_grids(
+    samples: pa.Table, own_ends: Mapping[tuple[str, str], int] | None = None
+) -> Iterator[ProblemGrid]:
+    """Yield a grid for each run and benchmark, in order, whatever the order of the table's rows.
 
-    `own_ends` has a step for each run and taught panel.
+    `own_ends` has the step at which a taught panel's first lesson ended, by run and panel.
     """
     if not samples.num_rows:
         return
@@ -123,15 +132,15 @@ def split_grids(samples: pa.Table, own_ends: Mapping[tuple[str, str], int] | Non
     rewards = samples["reward"].cast(pa.float64()).to_numpy(zero_copy_only=False) if has_rewards else None
 
     def label(code: int) -> str:
-        at, called = steps[code // len(names)], names[code % len(names)]
-        return called.upper() if compared else called or ("model" if at is None else f"step-{at}")
+        at, checkpoint = steps[code // len(names)], names[code % len(names)]
+        return checkpoint.upper() if compared else checkpoint or ("model" if at is None else f"step-{at}")
 
     part = run * len(benchmarks) + benchmark
     order = np.lexsort([_encode(samples, "sample")[1], part])
     for rows in np.split(order, np.flatnonzero(np.diff(part[order])) + 1):
-        problems, across = np.unique(problem[rows], return_inverse=True)
-        columns, down = np.unique(step[rows] * len(names) + name[rows], return_inverse=True)
-        cell, shape = across * len(columns) + down, (len(problems), len(columns))
+        problems, row_problem = np.unique(problem[rows], return_inverse=True)
+        columns, row_column = np.unique(step[rows] * len(names) + name[rows], return_inverse=True)
+        cell, shape = row_problem * len(columns) + row_column, (len(problems), len(columns))
         own_end = (own_ends or {}).get((runs[run[rows[0]]], benchmarks[benchmark[rows[0]]]))
         at = [steps[code // len(names)] for code in columns]
         marks, right, reward_range = correct[rows], _count(cell[correct[rows]], shape), None
@@ -139,7 +148,7 @@ def split_grids(samples: pa.Table, own_ends: Mapping[tuple[str, str], int] | Non
             low, high = reward_range = _reward_range(rewards[rows])
             shares = (rewards[rows] - low) / (high - low)
             marks, right = shares >= 0.5, _count(cell, shape, shares)
-        yield Grid(
+        yield ProblemGrid(
             benchmark=benchmarks[benchmark[rows[0]]] or "default",
             run=runs[run[rows[0]]],
             columns=[label(code) for code in columns],
@@ -156,8 +165,53 @@ def split_grids(samples: pa.Table, own_ends: Mapping[tuple[str, str], int] | Non
         )
 
 
+def problem_map(grid: ProblemGrid) -> Chart:
+    """Return the heat map of problems by checkpoints, in which a click opens a problem in the explorer."""
+    # Changes are rounded, or those that are mere noise would decide the order.
+    order = np.lexsort([np.nanmean(grid.rates, axis=1), np.trunc(grid.change / MOVE)])
+    most = max(2, min(1000, _MAP_CELLS // len(grid.columns)))
+    note = "A column for each problem, with losses on the left and gains on the right. Click one to read it."
+    if len(order) > most:
+        note += f" It shows {most:,} of the {len(order):,} problems, evenly spaced in that order."
+        order = order[np.linspace(0, len(order) - 1, most).round().astype(int)]
+    ids = [grid.problems[problem] for problem in order]
+    trace = {
+        "type": "heatmap",
+        "z": [rounded(row, 1) for row in 100 * grid.rates[order].T],
+        "zmin": 0,
+        "zmax": 100,
+        "ygap": 2 if len(grid.columns) <= 20 else 0,
+        "colorscale": [[0, "#f3e3cf"], [0.5, "#85a1bf"], [1, "#0b5ea8"]],
+        "colorbar": {"thickness": 10, "ticksuffix": "%", "tickvals": [0, 50, 100], "outlinewidth": 0},
+        "hovertemplate": "%{x}<br>%{z}% right<extra></extra>",
+    }
+    if grid.reward_range:
+        trace |= {
+            "z": [rounded(row, REWARD_DIGITS) for row in grid.mean_rewards[order].T],
+            "zmin": grid.reward_range[0],
+            "zmax": grid.reward_range[1],
+            "colorbar": {"thickness": 10, "outlinewidth": 0},
+            "hovertemplate": "%{x}<br>Mean reward %{z:.3~g}<extra></extra>",
+        }
+    names = {
+        "tickvals": list(range(len(ids))),
+        "ticktext": [plain_label(name) for name in ids],
+        "showgrid": False,
+    }
+    layout = {
+        "xaxis": names
+        | {"title": {"text": "Problems"}, "showticklabels": False, "ticks": "", "showgrid": False},
+        "yaxis": row_axis([plain_label(name, 24) for name in grid.columns]) | {"showgrid": False},
+        "height": min(600, 100 + 26 * len(grid.columns)),
+    }
+    links = {"benchmark": grid.benchmark, "run": grid.run, "problems": ids}
+    shown = "Mean reward" if grid.reward_range else "Share of right samples"
+    figure = {"data": [trace], "layout": layout, "links": links}
+    return Chart(f"{shown}, by problem", note, figure, wide=True)
+
+
 def _reward_range(rewards: NDArray[np.float64]) -> tuple[float, float]:
-    """Rewards that all lie from 0 to 1 are taken to be on that scale."""
+    """Return the lowest and highest reward. Rewards that all lie from 0 to 1 are taken as on that scale."""
     low, high = float(rewards.min()), float(rewards.max())
     if low >= 0 and high <= 1:
         return 0.0, 1.0
@@ -171,7 +225,7 @@ def _count(
 
 
 def _encode(samples: pa.Table, name: str | None) -> tuple[list[Any], Integers]:
-    """A column's distinct values, in order, and each row's index into them. A missing column is all null."""
+    """Return a column's distinct values, in order, and each row's index into them. A missing one is null."""
     if name not in samples.column_names or samples[name].null_count == samples.num_rows:
         return [None], np.zeros(samples.num_rows, dtype=np.int64)
     column = samples[name]
@@ -184,5 +238,5 @@ def _encode(samples: pa.Table, name: str | None) -> tuple[list[Any], Integers]:
 
 
 def _natural(value: Any) -> tuple[Any, ...]:
-    """Nulls first, and shorter text first, so that problem 9 comes before problem 10."""
+    """Return a sort key with nulls first and shorter text first, so that problem 9 comes before 10."""
     return value is not None, len(value) if isinstance(value, str) else 0, value

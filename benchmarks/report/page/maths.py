@@ -36,7 +36,7 @@ _CONVERTER = LatexToMathML(
 
 
 def typeset(text: str) -> list[Part]:
-    """The text in parts, which add up to it. A formula that cannot be converted stays text."""
+    """Split a text into plain parts and formulas, which add up to it. A faulty formula stays text."""
     parts: list[Part] = []
     done = 0
     for found in _FORMULA.finditer(text):
@@ -54,7 +54,7 @@ def typeset(text: str) -> list[Part]:
 
 
 def typeset_answer(answer: str) -> list[Part]:
-    """An answer or a gold, which is LaTeX without delimiters if it is LaTeX at all."""
+    """Typeset an answer or a gold, which is LaTeX without delimiters if it is LaTeX at all."""
     mathml = re.search(r"[\\^]", answer) and _mathml(answer, False)
     return [(answer, mathml)] if mathml else typeset(answer)
 

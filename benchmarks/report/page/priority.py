@@ -6,15 +6,15 @@ from itertools import chain, zip_longest
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.report.page.grids import Grid, Integers
+from benchmarks.report.page.grids import Integers, ProblemGrid
 
-_FIRST = ("lost", "gained", "truncated")
+_TELLING_KINDS = ("lost", "gained", "truncated")
 # The problem in this place gets half as many further samples as the first.
-_EVEN = 10
+_HALF_AS_MANY_AT = 10
 
 
-def problems_by_priority(grids: Sequence[Grid], limit: int) -> list[tuple[int, int]]:
-    """Up to `limit` pairs of grid and problem.
+def problems_by_priority(grids: Sequence[ProblemGrid], limit: int) -> list[tuple[int, int]]:
+    """Return up to `limit` problems, each as the index of its grid and its index in that grid.
 
     The suspects come first, then the lost, gained and truncated, strongest first. Kinds and benchmarks take
     turns, so that no large one crowds out a small one. Then come those that peaked, and then the rest.
@@ -26,7 +26,7 @@ def problems_by_priority(grids: Sequence[Grid], limit: int) -> list[tuple[int, i
 
     tiers = [
         [queue(index, grid.kinds[kind]) for index, grid in enumerate(grids) for kind in kinds]
-        for kinds in (["suspects"], _FIRST, ["peaked"])
+        for kinds in (["suspects"], _TELLING_KINDS, ["peaked"])
     ]
     tiers.append([queue(index, np.ones(len(grid.problems))) for index, grid in enumerate(grids)])
     turns = chain.from_iterable(turn for queues in tiers for turn in zip_longest(*queues))
@@ -34,9 +34,9 @@ def problems_by_priority(grids: Sequence[Grid], limit: int) -> list[tuple[int, i
 
 
 def samples_by_priority(
-    grids: Sequence[Grid], problems: Sequence[tuple[int, int]], limit: int
+    grids: Sequence[ProblemGrid], problems: Sequence[tuple[int, int]], limit: int
 ) -> tuple[Integers, int]:
-    """Up to `limit` samples of these problems, and how many of the first are their bare evidence.
+    """Return up to `limit` samples of these problems, and how many of the first are their bare evidence.
 
     Each is a row of: its problem's index in `problems`, its column, and its position in the samples
     table. The bare evidence of a problem is a sample from each end and from its peak, and one that was
@@ -45,13 +45,16 @@ def samples_by_priority(
     places = [np.full(len(grid.problems), -1) for grid in grids]
     for place, (index, problem) in enumerate(problems):
         places[index][problem] = place
-    found = np.concatenate([_ranked(grid, own, limit) for grid, own in zip(grids, places, strict=True)])
+    found = np.concatenate([_ranked(grid, places[index], limit) for index, grid in enumerate(grids)])
     found = found[np.lexsort(found.T[2::-1])[:limit]]
     return found[:, 1:], int(np.count_nonzero(found[:, 0] == 0))
 
 
-def _ranked(grid: Grid, places: Integers, limit: int) -> Integers:
-    """Rows of tier, place, column and position."""
+def _ranked(grid: ProblemGrid, places: Integers, limit: int) -> Integers:
+    """Return a grid's first samples as rows of tier, place, column and position in the samples table.
+
+    `places` has each problem's place in the order of priority, or −1. Tier 0 is the bare evidence.
+    """
     problem, column = np.divmod(grid.cell, len(grid.columns))
     first, last = np.isin(column, [0, grid.own_end]), column == len(grid.columns) - 1
     suspect = (grid.kinds["suspects"] > 0)[problem]
@@ -69,14 +72,14 @@ def _ranked(grid: Grid, places: Integers, limit: int) -> Integers:
     depth[cut[_rank(problem[cut], grid.cell[cut].max(initial=0) - grid.cell[cut]) == 0]] = 0
 
     place = places[problem]
-    tier = depth * (place + _EVEN)
+    tier = depth * (place + _HALF_AS_MANY_AT)
     kept = np.flatnonzero(place >= 0)
     kept = kept[np.argsort(tier[kept] * (places.max() + 1) + place[kept], kind="stable")[:limit]]
-    return np.stack([own[kept] for own in (tier, place, column, grid.rows)], axis=1)
+    return np.stack([values[kept] for values in (tier, place, column, grid.rows)], axis=1)
 
 
 def _rank(group: Integers, key: Integers | None = None) -> Integers:
-    """Each entry's rank within its group, by key and then by position."""
+    """Return each entry's rank within its group, by key and then by position."""
     order = np.argsort(group if key is None else group * (key.max(initial=0) + 1) + key, kind="stable")
     ranks = np.empty(len(group), dtype=np.int64)
     ranks[order] = np.arange(len(group)) - np.searchsorted(group[order], group[order])

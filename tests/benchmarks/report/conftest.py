@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from benchmarks.data.samples.files import READ_SCHEMA
+from benchmarks.data.samples.grades import GradingOptions
+from benchmarks.data.samples.runs import LoadedSamples, load_samples
+from benchmarks.report.files import write_report
 from benchmarks.report.options import Options
-from benchmarks.report.writing import write_report
-from benchmarks.samples.files import READ_SCHEMA
-from benchmarks.samples.grading import Grading
-from benchmarks.samples.inputs import Samples, read_samples
 from cluster.jobs.report import compare_inputs
 
 
@@ -36,8 +36,8 @@ def sampled():
                 "truncated": False,
             }
             | columns
-            for problem, (gold, own) in enumerate(zip(golds, answers, strict=True))
-            for sample, answer in enumerate(own)
+            for problem, (gold, given) in enumerate(zip(golds, answers, strict=True))
+            for sample, answer in enumerate(given)
         ]
 
     return rows
@@ -73,9 +73,9 @@ def report(tmp_path, saved):
     """Writes a report from rows, and reads it back."""
 
     def write(rows, title="A run", metrics=(), notes=(), **options):
-        samples = Samples(READ_SCHEMA.empty_table(), ["run"])
+        samples = LoadedSamples(READ_SCHEMA.empty_table(), ["run"])
         if rows:
-            samples = read_samples([saved(rows)], Grading(), saved(rows).parent)
+            samples = load_samples([saved(rows)], GradingOptions(), saved(rows).parent)
         training = {samples.runs[0]: list(metrics)} if metrics else {}
         samples = replace(samples, training=training, notes=[*samples.notes, *notes])
         return written(tmp_path, "report", write_report(samples, tmp_path, title, Options(**options)))
@@ -89,10 +89,12 @@ def comparison(tmp_path, saved):
 
     def write(a, b, **options):
         sides = [
-            own if isinstance(own, str) else str(saved(own, name))
-            for own, name in [(a, "a.jsonl"), (b, "b.jsonl")]
+            side if isinstance(side, str) else str(saved(side, name))
+            for side, name in [(a, "a.jsonl"), (b, "b.jsonl")]
         ]
-        return written(tmp_path, "compare", compare_inputs(*sides, tmp_path, Options(**options), Grading()))
+        return written(
+            tmp_path, "compare", compare_inputs(*sides, tmp_path, Options(**options), GradingOptions())
+        )
 
     return write
 

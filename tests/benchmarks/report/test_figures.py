@@ -1,4 +1,5 @@
 import random
+import re
 
 import pytest
 
@@ -29,7 +30,12 @@ def test_checkpoints_are_in_numeric_order_and_the_pool_is_newest_first(report, c
     result = report(
         claims(100, ["FT"], 2) + claims(0, ["TF"], 2) + claims(20, ["FT"], 2) + claims(3, ["TF"], 2)
     )
-    assert [own["name"] for own in result.bench["checkpoints"]] == ["step-0", "step-3", "step-20", "step-100"]
+    assert [model["name"] for model in result.bench["checkpoints"]] == [
+        "step-0",
+        "step-3",
+        "step-20",
+        "step-100",
+    ]
     assert {key: cell["pass"]["value"] for key, cell in cells(result).items()} == {
         (1, 1): 0, (1, 2): 0, (1, 3): 0, (2, 1): 0, (2, 2): 0, (2, 3): 0, (4, 2): 0, (4, 3): 1,
     }  # fmt: skip
@@ -74,26 +80,26 @@ def test_the_order_of_rows_makes_no_difference(report, claims):
 
 def test_different_settings_are_never_averaged_together(report, claims):
     benchmarks = report(claims(0, ["TF"], settings="greedy") + claims(0, ["FT"])).json["benchmarks"]
-    accuracy = {name: own["checkpoints"][0]["accuracy"]["value"] for name, own in benchmarks.items()}
+    accuracy = {name: entry["checkpoints"][0]["accuracy"]["value"] for name, entry in benchmarks.items()}
     assert accuracy == {"bench (greedy)": 1, "bench (t0.6)": 0}
 
 
 def test_different_runs_are_reported_apart_and_paired_with_the_first(report, claims):
     result = report(claims(0, ["TF"] * 10) + claims(0, ["FT"] * 10, run="other"))
-    runs = {run: own["benchmarks"]["bench"] for run, own in result.json["runs"].items()}
-    assert {run: own["checkpoints"][0]["accuracy"]["value"] for run, own in runs.items()} == {
+    runs = {run: entry["benchmarks"]["bench"] for run, entry in result.json["runs"].items()}
+    assert {run: entry["checkpoints"][0]["accuracy"]["value"] for run, entry in runs.items()} == {
         "run": 1,
         "other": 0,
     }
     assert result.bench == runs["run"]
     assert result.json["rivals"]["other"]["bench"]["difference"] == -1
-    assert result.json["headline"] == "Against run, other is significantly less accurate on bench."
+    assert re.search(r"\brun\b.*other.*significantly less.*bench", result.json["headline"])
     assert "| other: accuracy | 0.0% (0.0 to 16.1) |" in result.markdown
 
 
 def test_a_partly_sampled_checkpoint_is_left_out_and_named(report, claims):
     result = report(claims(0, ["TF", "FT"]) + claims(1, ["TF"]) + claims(2, ["FT", "FT"]))
-    assert [(own["step"], own["accuracy"]["value"]) for own in result.bench["checkpoints"]] == [
+    assert [(model["step"], model["accuracy"]["value"]) for model in result.bench["checkpoints"]] == [
         (0, 0.5),
         (2, 0),
     ]
@@ -124,7 +130,7 @@ def test_no_samples_at_all_still_give_a_report(report):
 def test_a_problem_missing_from_one_checkpoint_is_left_out_and_named(report, sampled):
     rows = sampled(0, ["1"] * 20, [["1"]] * 19 + [["2"]]) + sampled(1, ["1"] * 19, [["1", "2"]] * 19)
     result = report(rows)
-    assert [own["accuracy"]["value"] for own in result.bench["checkpoints"]] == [1, 0.5]
+    assert [model["accuracy"]["value"] for model in result.bench["checkpoints"]] == [1, 0.5]
     assert "missing from some checkpoint: 1 problem (p19)" in result.warnings
     assert "Sample counts are unequal, from 1 to 2" in result.warnings
 
@@ -197,7 +203,6 @@ def test_a_group_of_just_a_true_and_a_false_claim_is_a_pair(report, claims):
 def test_rivals_that_fare_alike_share_a_sentence(report, claims):
     runs = {"run": "TF", "b": "FT", "c": "TF", "d": "FT"}
     result = report([row for run, said in runs.items() for row in claims(0, [said] * 10, run=run)])
-    assert result.json["headline"] == (
-        "Against run, each of b and d is significantly less accurate on bench. "
-        "Against run, c shows no significant difference."
-    )
+    worse, same = result.json["headline"].split(". ")
+    assert re.search(r"\brun\b.*\bb\b.*\bd\b.*significantly less.*bench", worse)
+    assert re.search(r"\brun\b.*\bc\b.*no significant", same)

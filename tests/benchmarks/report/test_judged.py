@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from benchmarks.claims.brokenarxiv import judged_columns
+from benchmarks.data.samples.grades import GradingOptions
 from benchmarks.report.options import Options
-from benchmarks.samples.grading import Grading
 from cluster.jobs.report import compare_inputs, report_inputs
 from sampling.records.errors import UsageError
 
@@ -19,11 +19,11 @@ def rows(run, step, points, judge="big@abc unofficial", verdicts=True):
     for n in range(PAIRS):
         common = {"run": run, "step": step, "pair": str(n), "truncated": False}
         for mark in points(n):
-            own = {"benchmark": "set-prove", "problem_id": f"{n}:False", "grader": "brokenarxiv"}
-            yield common | own | {"settings": f"judge={judge}", "completion": "x"} | judged_columns(mark, "")
+            row = {"benchmark": "set-prove", "problem_id": f"{n}:False", "grader": "brokenarxiv"}
+            yield common | row | {"settings": f"judge={judge}", "completion": "x"} | judged_columns(mark, "")
         for gold in ("True", "False") * verdicts:
-            own = {"benchmark": "set", "problem_id": f"{n}:{gold}", "gold": gold}
-            yield common | own | {"completion": r"\boxed{False}"}
+            row = {"benchmark": "set", "problem_id": f"{n}:{gold}", "gold": gold}
+            yield common | row | {"completion": r"\boxed{False}"}
 
 
 @pytest.fixture
@@ -45,25 +45,35 @@ def gappy(n):
 
 def test_missing_marks_are_counted_and_the_score_stands_beside_the_balanced_split(write, tmp_path):
     file = write("a.jsonl", rows("a", 0, lambda _: [0, 0]), rows("a", 5, gappy))
-    summary = report_inputs([file], tmp_path, Options(ks=(1,)), Grading(regrade=True))
+    summary = report_inputs([file], tmp_path, Options(ks=(1,)), GradingOptions(regrade=True))
     document = read(tmp_path, "report")
-    own = document["benchmarks"]["set-prove"]
-    last = own["checkpoints"][-1]
+    entry = document["benchmarks"]["set-prove"]
+    last = entry["checkpoints"][-1]
     assert last["reward"]["value"] == pytest.approx(np.mean([1] * 3 + [0.75] * 6))
-    assert (own["problems"], last["points"], last["missing"], last["accuracy"]) == (12, [0, 6, 9], 9, None)
+    assert (entry["problems"], last["points"], last["missing"], last["accuracy"]) == (12, [0, 6, 9], 9, None)
     assert last["balanced"]["balanced_accuracy"]["value"] == 0.5
-    assert own["judged"]["official"] is False
+    assert entry["judged"]["official"] is False
     assert "better on set-prove" in document["headline"]
     for text in (summary, *((tmp_path / f"report.{kind}").read_text() for kind in ("md", "html"))):
         assert all(words in text for words in ("unofficial BrokenArXiv", "9 of 48", "suspicion", "is 50.0%"))
         assert "counted as wrong" not in text
 
 
+def test_a_judged_benchmark_has_the_same_overview_rows_as_a_graded_one(write, tmp_path):
+    file = write("a.jsonl", rows("a", 0, lambda _: [2] * 4), rows("a", 5, lambda _: [1] * 4))
+    report_inputs([file], tmp_path, Options(), GradingOptions())
+    overview = (tmp_path / "report.md").read_text().partition("### Runs by benchmarks")[2].partition("#")[0]
+    table = [line.strip("| ").split(" | ") for line in overview.splitlines() if line.startswith("|")]
+    judged = {row[0]: row[-1].split()[0] for row in table}
+    titles = ("Figure", "Base model", "Score (unofficial)", "Change", "Problems got worse")
+    assert [judged[title] for title in titles] == ["set-prove", "100.0%", "50.0%", "**-50.0**", "**yes**"]
+
+
 def test_a_judge_that_marked_nothing_gives_no_score(write, tmp_path):
     none = [rows(run, step, lambda _: [None], "big@abc", verdicts=False) for run in "ab" for step in (0, 1)]
     file = write("a.jsonl", *none)
-    summaries = report_inputs([file], tmp_path, Options(), Grading())
-    summaries += compare_inputs(f"{file}:a", f"{file}:b", tmp_path, Options(), Grading())
+    summaries = report_inputs([file], tmp_path, Options(), GradingOptions())
+    summaries += compare_inputs(f"{file}:a", f"{file}:b", tmp_path, Options(), GradingOptions())
     assert read(tmp_path, "report")["benchmarks"]["set-prove"]["checkpoints"][0]["reward"] is None
     assert read(tmp_path, "compare")["benchmarks"]["set-prove"]["reward"] is None
     assert "nofficial" not in summaries
@@ -71,19 +81,21 @@ def test_a_judge_that_marked_nothing_gives_no_score(write, tmp_path):
 
 def test_scores_are_compared_on_the_problems_that_both_sides_have_a_mark_for(write, tmp_path):
     a, b = write("a.jsonl", rows("a", 1, lambda n: [2 * (n < 3)])), write("b.jsonl", rows("b", 1, gappy))
-    summary = compare_inputs(a, b, tmp_path, Options(), Grading())
-    report_inputs([a, b], tmp_path, Options(), Grading())
-    own = read(tmp_path, "compare")["benchmarks"]["set-prove"]
-    for difference in (own["reward"], read(tmp_path, "report")["rivals"]["b"]["set-prove"]):
+    summary = compare_inputs(a, b, tmp_path, Options(), GradingOptions())
+    report_inputs([a, b], tmp_path, Options(), GradingOptions())
+    entry = read(tmp_path, "compare")["benchmarks"]["set-prove"]
+    for difference in (entry["reward"], read(tmp_path, "report")["rivals"]["b"]["set-prove"]):
         assert (difference["a"], difference["b"]) == pytest.approx((0, 7.5 / 9))
-    assert (own["sides"]["b"][0]["missing"], own["lost"], own["lost_by_chance"]) == (9, None, None)
+    assert (entry["sides"]["b"][0]["missing"], entry["lost"], entry["lost_by_chance"]) == (9, None, None)
     assert all(words in summary for words in ("better on set-prove", "unofficial", "is 50.0%", "suspicion"))
 
 
 def test_two_judges_are_never_compared(write, tmp_path):
     a, b = write("a.jsonl", rows("a", 1, gappy)), write("b.jsonl", rows("b", 1, gappy, "big@def"))
-    assert "different judges" in compare_inputs(a, b, tmp_path, Options(), Grading())
-    assert "different judges" in report_inputs([a, b], tmp_path, Options(), Grading())
+    assert "different judges" in compare_inputs(a, b, tmp_path, Options(), GradingOptions())
+    assert "different judges" in report_inputs([a, b], tmp_path, Options(), GradingOptions())
     assert [*read(tmp_path, "compare")["benchmarks"], *read(tmp_path, "report")["rivals"]["b"]] == ["set"] * 2
     with pytest.raises(UsageError, match="different judges"):
-        compare_inputs(a, write("c.jsonl", rows("c", 1, gappy, "x@1", False)), tmp_path, Options(), Grading())
+        compare_inputs(
+            a, write("c.jsonl", rows("c", 1, gappy, "x@1", False)), tmp_path, Options(), GradingOptions()
+        )

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.stats.intervals import SIGNIFICANCE, Figure, compare, estimate
-from benchmarks.stats.seeds import compare_seeds
-from benchmarks.stats.significance import detectable
+from benchmarks.stats.significance import compare_seeds, detectable
 
 TRIALS = 2000
 
@@ -23,7 +22,7 @@ def test_intervals_cover_the_truth_95_times_in_100_on_200_correlated_groups():
     intervals = estimate(dict(enumerate(map(Figure.mean, trials))), groups).values()
     assert (
         0.93
-        <= np.mean([own.low <= rate <= own.high for own, rate in zip(intervals, truth, strict=True)])
+        <= np.mean([found.low <= rate <= found.high for found, rate in zip(intervals, truth, strict=True)])
         <= 0.97
     )
 
@@ -34,23 +33,25 @@ def test_at_most_six_in_100_null_comparisons_are_called_significant(groups, size
     rates = group_rates(rng, np.linspace(0.2, 0.8, TRIALS), groups, size)
     # Each side has a strength of its own in each group, and neither is better overall.
     tilt = np.repeat(rng.uniform(-1, 1, (TRIALS, groups)), size, axis=1) * np.minimum(rates, 1 - rates)
-    a, b = (map(Figure.mean, rng.binomial(samples, rates + own) / samples) for own in (tilt, -tilt))
+    a, b = (map(Figure.mean, rng.binomial(samples, rates + shift) / samples) for shift in (tilt, -tilt))
     changes = compare(dict(enumerate(zip(a, b, strict=True))), np.arange(groups * size) // size).values()
-    assert np.mean([own.p < SIGNIFICANCE for own in changes]) <= 0.06
+    assert np.mean([change.p < SIGNIFICANCE for change in changes]) <= 0.06
     if groups == 200:
-        assert 0.93 <= np.mean([own.low <= 0 <= own.high for own in changes]) <= 0.97
+        assert 0.93 <= np.mean([change.low <= 0 <= change.high for change in changes]) <= 0.97
 
 
 def test_luck_in_the_seeds_is_not_taken_for_a_difference():
     rng = np.random.default_rng(2)
     rates = rng.uniform(0.3, 0.7, 60) + rng.normal(0, 0.04, (300, 2, 3, 1))
     trials = rng.binomial(16, rates) / 16
-    sides = {i: tuple([Figure.mean(seed) for seed in side] for side in own) for i, own in enumerate(trials)}
-    pooled = {i: tuple(Figure.mean(side.mean(axis=0)) for side in own) for i, own in enumerate(trials)}
+    sides = {
+        i: tuple([Figure.mean(seed) for seed in side] for side in trial) for i, trial in enumerate(trials)
+    }
+    pooled = {i: tuple(Figure.mean(side.mean(axis=0)) for side in trial) for i, trial in enumerate(trials)}
     changes = compare_seeds(sides, range(60)).values()
-    assert np.mean([own.p < SIGNIFICANCE for own in changes]) <= 0.06
-    assert np.mean([own.low <= 0 <= own.high for own in changes]) >= 0.93
-    assert np.mean([own.p < SIGNIFICANCE for own in compare(pooled, range(60)).values()]) > 0.3
+    assert np.mean([change.p < SIGNIFICANCE for change in changes]) <= 0.06
+    assert np.mean([change.low <= 0 <= change.high for change in changes]) >= 0.93
+    assert np.mean([change.p < SIGNIFICANCE for change in compare(pooled, range(60)).values()]) > 0.3
 
 
 @pytest.mark.parametrize(("problems", "noise"), [(30, 0), (200, 0.3)])
@@ -59,8 +60,8 @@ def test_the_detectable_difference_is_detected_about_four_times_in_five(problems
 
     def changes(gain):
         moves = rng.choice([1, -1, 0], (250, problems), p=[gain + noise / 2, noise / 2, 1 - gain - noise])
-        sides = {i: (Figure.mean(own < 0), Figure.mean(own > 0)) for i, own in enumerate(moves)}
+        sides = {i: (Figure.mean(move < 0), Figure.mean(move > 0)) for i, move in enumerate(moves)}
         return compare(sides, range(problems)).values()
 
-    least = np.mean([detectable(own.high - own.low, problems, problems) for own in changes(0)])
-    assert 0.6 <= np.mean([own.p < SIGNIFICANCE for own in changes(least)]) <= 0.9
+    least = np.mean([detectable(change.high - change.low, problems, problems) for change in changes(0)])
+    assert 0.6 <= np.mean([change.p < SIGNIFICANCE for change in changes(least)]) <= 0.9

@@ -25,7 +25,7 @@ def forgot_once(history):
 def test_each_figure_is_its_mean_over_every_way_to_draw(checkpoints):
     base, *trained = checkpoints
     histories = list(product(*trained))
-    dealt = list(permutations([sample for own in trained for sample in own], len(trained)))
+    dealt = list(permutations([sample for samples in trained for sample in samples], len(trained)))
     assert figures([list(map(len, checkpoints))], [list(map(sum, checkpoints))]) == pytest.approx(
         {
             "final": np.mean(trained[-1]),
@@ -70,18 +70,18 @@ def test_transitions_and_losses_at_k_are_their_means_over_every_way_to_draw(chec
     base, final = checkpoints
     counts = np.array([list(map(len, checkpoints))]), np.array([list(map(sum, checkpoints))])
     moves = list(product(base, final))
-    assert [own.value for own in transition(*counts).values()] == pytest.approx(
+    assert [figure.value for figure in transition(*counts).values()] == pytest.approx(
         [
             moves.count(move) / len(moves)
             for move in [(True, False), (False, True), (True, True), (False, False)]
         ]
         + [np.mean(list(map(forgot_once, permutations(base + final, 2))))]
     )
-    assert [own.value for own in lost_at_k(*counts, 2).values()] == pytest.approx(
+    assert [figure.value for figure in lost_at_k(*counts, 2).values()] == pytest.approx(
         [
             np.mean(
                 [any(a) and not any(b) for a, b in product(permutations(base, 2), permutations(final, 2))]
             ),
-            np.mean([any(own[:2]) and not any(own[2:]) for own in permutations(base, 4)]),
+            np.mean([any(order[:2]) and not any(order[2:]) for order in permutations(base, 4)]),
         ]
     )

@@ -7,8 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from benchmarks.stats.intervals import Figure, compare, estimate
-from benchmarks.stats.resampling import RESAMPLES
+from benchmarks.stats.intervals import RESAMPLES, Figure, compare, estimate
 
 
 def interval(values, groups=None):

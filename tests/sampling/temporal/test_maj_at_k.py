@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from scipy.stats import hypergeom, multivariate_hypergeom
 
 from sampling.temporal.allocation import allocate
-from sampling.temporal.counted_votes import counted_rounds
-from sampling.temporal.maj_at_k import Ballots, maj_at_k
-from sampling.temporal.voting import answer_classes, vote
+from sampling.temporal.maj_at_k import STANDARD_ERROR, Ballots, maj_at_k
+from sampling.temporal.selection import answer_classes, vote
 
 
 def same_number(a, b):
@@ -113,15 +112,25 @@ def test_among_many_lone_wrong_answers_the_right_one_needs_two_votes_or_the_firs
 
 @settings(max_examples=25)
 @given(
-    st.lists(st.lists(ANSWERS, min_size=2, max_size=3), min_size=1, max_size=3),
-    st.sampled_from([{"0.5", "1/2"}, {"2"}, {"0.5"}]),
-    st.data(),
+    st.lists(
+        st.lists(st.lists(ANSWERS, min_size=3, max_size=3), min_size=2, max_size=2), min_size=2, max_size=4
+    ),
+    st.sampled_from([{"0.5", "1/2"}, {"2"}, {"0.5"}, {"2", "3"}]),
+    st.integers(3, 6),
 )
-def test_counting_the_answers_agrees_with_voting_on_every_ordered_draw(pool, right, data):
-    k = data.draw(st.integers(len(pool), len(pool) * min(map(len, pool))))
-    urns = [own.codes for own in ballots(pool, right)]
-    won = counted_rounds([urns], k, np.random.default_rng(0), rounds=100).mean()
-    assert won == pytest.approx(brute_force(pool, right, k), abs=0.005)
+def test_problems_that_are_simulated_together_each_agree_with_voting_on_every_ordered_draw(pools, right, k):
+    chances = maj_at_k([ballots(pool, right) for pool in pools], k)
+    tolerance = 1e-12 if k == 6 else 0.002 * len(pools)
+    assert chances == pytest.approx([brute_force(pool, right, k) for pool in pools], abs=tolerance)
+
+
+def test_the_error_over_seeds_is_unbiased_and_within_the_promised_standard_error():
+    rights = np.random.default_rng(0).integers(1, 32, size=100)
+    pools = [ballots([["1"] * right + ["2"] * (32 - right)], {"1"}) for right in rights]
+    exact = hypergeom.sf(3, 32, rights, 7).mean()
+    errors = np.array([maj_at_k(pools, 7, seed).mean() - exact for seed in range(50)])
+    assert abs(errors.mean()) < 3 * STANDARD_ERROR / 50**0.5
+    assert errors.std() < 1.3 * STANDARD_ERROR
 
 
 @pytest.mark.parametrize("k", [64, 256])

@@ -74,8 +74,8 @@ function pane(grid, problem, contents, first) {
   );
 
   function show(column, wanted) {
-    const own = contents.samples.filter((sample) => sample.column === column);
-    const shown = wanted ?? own[0];
+    const samples = contents.samples.filter((sample) => sample.column === column);
+    const shown = wanted ?? samples[0];
     const button = (sample) =>
       element(
         "button",
@@ -91,10 +91,10 @@ function pane(grid, problem, contents, first) {
         },
         (sample.reward ?? (sample.correct ? "✓" : "✗")) + (sample.truncated ? "…" : ""),
       );
-    const missing = problem.samples[column] - own.length;
+    const missing = problem.samples[column] - samples.length;
     select.selectedIndex = column;
     buttons.replaceChildren(
-      ...own.sort((a, b) => a.sample - b.sample).map(button),
+      ...samples.sort((a, b) => a.sample - b.sample).map(button),
       missing ? element("span", { className: "note" }, `${counted(missing, "sample")} left out of this page`) : "",
     );
     body.replaceChildren(element("div", {}, shown && describe(shown, contents)));

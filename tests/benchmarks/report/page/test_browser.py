@@ -70,8 +70,8 @@ def rows(sampled):
             "truncated": (row["problem_id"], step, row["sample"]) == ("p2", 5, 1),
             "digest": f"{step}" * 64,
         }
-        for step, own in answers.items()
-        for row in sampled(step, "1111", own)
+        for step, given in answers.items()
+        for row in sampled(step, "1111", given)
     ]
 
 
@@ -133,9 +133,9 @@ def test_the_explorer_filters_and_shows_samples_side_by_side(visit, run):
     expect(listed).to_have_text(["p0"])
     expect(completions).to_contain_text(["Draw 0 at step 0", "Draw 0 at step 9"])
     expect(page.locator(".verdict b")).to_have_text(["Right", "Wrong"])
-    left, right = (own.bounding_box() for own in completions.all())
+    left, right = (box.bounding_box() for box in completions.all())
     assert left["y"] == right["y"]
-    above, below = (own.bounding_box() for own in completions.first.locator("mfrac > *").all())
+    above, below = (box.bounding_box() for box in completions.first.locator("mfrac > *").all())
     assert above["y"] + above["height"] <= below["y"]
 
     page.get_by_label("Checkpoint", exact=True).last.select_option(index=1)
@@ -225,7 +225,7 @@ def test_a_comparison_has_a_forest_plot_and_evidence_from_both_sides(visit, comp
     page = visit(comparison(a, [row | {"run": MARKUP} for row in b]).page)
     expect(figure(page, "Accuracy").locator("th small").last).to_contain_text(MARKUP)
     chart, traces = drawn(page, "Difference in accuracy")
-    assert [(own["name"], own["x"]) for own in traces] == [
+    assert [(trace["name"], trace["x"]) for trace in traces] == [
         ("Significant fall", [-75]),
         ("Not significant", [0]),
     ]
@@ -376,7 +376,9 @@ def test_print_has_every_column_and_the_whole_completion(visit, wide):
 def test_suspects_are_one_click_away_and_show_the_checkpoint_that_they_fell_from(visit, report, sampled):
     wrong, right = ["0" * 8], ["1" * 8]
     answers = {0: wrong * 20, 5: right * 6 + wrong * 14, 9: wrong * 6 + right * 14}
-    rows = [row for step, own in answers.items() for row in sampled(step, "1" * 20, own, completion="So.")]
+    rows = [
+        row for step, given in answers.items() for row in sampled(step, "1" * 20, given, completion="So.")
+    ]
     written = report(rows)
     regressions = written.bench["regressions"]
     assert (regressions["from"], sorted(regressions["suspects"])) == ("step-5", [f"p{n}" for n in range(6)])

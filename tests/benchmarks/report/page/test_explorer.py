@@ -6,9 +6,9 @@ import zlib
 import pyarrow as pa
 import pytest
 
-from benchmarks.report.page import Evidence, excerpts, explorer
+from benchmarks.report.page import excerpts, explorer
 from benchmarks.report.page.embedding import embed
-from benchmarks.report.page.frames import Frame
+from benchmarks.report.page.excerpts import ExplorerSamples, PromptFrame
 from benchmarks.report.page.grids import split_grids
 
 
@@ -41,7 +41,7 @@ def explore(rows, room=10**7, asked=None):
         return table.take(positions).select(names)
 
     samples = table.drop_columns(names)
-    return explorer.explorer_data(list(split_grids(samples)), Evidence(samples, texts), room)
+    return explorer.explorer_data(list(split_grids(samples)), ExplorerSamples(samples, texts), room)
 
 
 def completions(problem):
@@ -64,7 +64,7 @@ HISTORIES = {
 def test_each_problem_meets_the_filters_that_describe_it():
     (grid,), left_out = explore(rows_of(HISTORIES))
     problems = {problem["id"]: problem for problem in grid["problems"]}
-    assert {name: set(own["kinds"]) - {"mixed"} for name, own in problems.items()} == {
+    assert {name: set(problem["kinds"]) - {"mixed"} for name, problem in problems.items()} == {
         "lost": {"lost"},
         "gained": {"gained"},
         "cut": {"truncated"},
@@ -74,13 +74,13 @@ def test_each_problem_meets_the_filters_that_describe_it():
     }
     assert (problems["cut"]["right"], problems["cut"]["cut"]) == ([4, 3, 4], [0, 1, 0])
     assert problems["lost"]["preview"] == "What is lost?"
-    assert all(len(completions(own)) == 12 for own in problems.values())
+    assert all(len(completions(problem)) == 12 for problem in problems.values())
     assert left_out == []
 
 
 def test_an_opening_that_every_prompt_shares_is_folded_away():
     opening = "<|start|>system\n" + "Be careful. " * 20 + "<|end|>\n<|start|>user\n"
-    frame = Frame.of(f"{opening}Is {n} prime?<|end|>\n" for n in (7, 77))
+    frame = PromptFrame.of(f"{opening}Is {n} prime?<|end|>\n" for n in (7, 77))
     assert frame.preview(f"{opening}Is 7 prime?<|end|>\n") == "Is 7 prime?"
     assert frame.fold(f"{opening}Is 7 prime?") == (opening, "Is 7 prime?")
     assert frame.fold("Another prompt") == ("", "Another prompt")
@@ -120,7 +120,7 @@ def test_a_large_benchmark_does_not_crowd_out_a_small_one(monkeypatch):
     monkeypatch.setattr(explorer, "PROBLEMS", 4)
     large = {f"lost-{i}": "R W" for i in range(50)} | {"same": "R R", "up": "W R"}
     grids, left_out = explore(rows_of(large, benchmark="a") + rows_of({"down": "R W"}, benchmark="b"))
-    assert [[own["id"] for own in grid["problems"]] for grid in grids] == [
+    assert [[problem["id"] for problem in grid["problems"]] for grid in grids] == [
         ["up", "lost-0", "lost-1"],
         ["down"],
     ]
@@ -173,5 +173,5 @@ def test_a_suspect_and_the_samples_that_show_its_fall_are_kept_first(monkeypatch
     monkeypatch.setattr(explorer, "SAMPLES", 4)
     table = pa.Table.from_pylist(rows_of({"lost": "RRRR RRRR RRRR WWWW", "fell": "WWWW RRRR WRRR RWWW"}))
     grids = [grid.with_suspects({"from": "step-2", "suspects": ["fell"]}) for grid in split_grids(table)]
-    (grid,), _ = explorer.explorer_data(grids, Evidence(table, table.take), 10**7)
+    (grid,), _ = explorer.explorer_data(grids, ExplorerSamples(table, table.take), 10**7)
     assert {"fell 2 1", "fell 3 1"} <= set(completions(grid["problems"][0]))

@@ -4,7 +4,7 @@ import io
 import pytest
 
 from benchmarks.report.page.exports import csv_table, latex_table
-from benchmarks.report.tables import Cell, Table
+from benchmarks.report.tables.cells import Cell, Table
 
 TABLE = Table(
     "Pass@k|t",

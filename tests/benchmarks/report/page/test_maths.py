@@ -96,5 +96,5 @@ def test_nearly_every_formula_in_real_completions_is_typeset(public_data):
     lines = (public_data / "outputs" / "math_100x8_scored.jsonl").read_text(encoding="utf-8").splitlines()
     completions = [completion for line in lines for completion in json.loads(line)["code"]]
     written = sum(len(re.findall(r"(?<!\\)\\[(\[]", completion)) for completion in completions)
-    found = [source for own in completions for source in formulas(typeset(own)) if source[1] in "(["]
+    found = [source for text in completions for source in formulas(typeset(text)) if source[1] in "(["]
     assert len(found) > 0.99 * written > 1000

@@ -1,0 +1,96 @@
+"""Answering one question by temporal sampling: k draws over a pool, and a choice among them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from sampling.temporal.allocation import Spacing, draw_order, pool_indices
+from sampling.temporal.selection import Choice, Selection, choose, fewest_more
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """One finished draw, and the answer that was read from it.
+
+    `logprob` is the mean over its tokens. `reply_format` names how the text is laid out, for `stored_reply`.
+    """
+
+    text: str
+    answer: str | None
+    truncated: bool
+    tokens: int
+    logprob: float
+    reply_format: str | None = None
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """How a question is answered: k draws over t checkpoints, and a rule to select among them.
+
+    `weights` share the draws out among the t checkpoints, newest first. None is round-robin.
+    """
+
+    k: int
+    t: int
+    select: Selection = "maj"
+    spacing: Spacing = "newest"
+    weights: tuple[float, ...] | None = None
+    early_stop: bool = False
+
+    def members(self, count: int) -> list[int]:
+        """Return the index of the checkpoint that makes each draw, among `count` listed oldest first."""
+        pool = pool_indices(count, self.t, self.spacing)
+        return [pool[member] for member in draw_order(self.k, self.weights or [1] * self.t)]
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The answer to one question, with the draws that it was chosen from.
+
+    `draws` are keyed by their number, from 0 to k − 1. `chosen` is one of those numbers: the first, if no
+    draw held an answer. `score` is the chosen draw's, if the draws were scored.
+    """
+
+    choice: Choice
+    chosen: int
+    draws: Mapping[int, Drawn]
+    score: float | None
+
+    @property
+    def tokens(self) -> int:
+        """The number of tokens that were generated, over all the draws."""
+        return sum(drawn.tokens for drawn in self.draws.values())
+
+
+Drawer = Callable[[Sequence[int]], Awaitable[Mapping[int, Drawn]]]
+Scoring = Callable[[Sequence[Drawn]], Awaitable[Sequence[float]]]
+
+
+async def answer(
+    strategy: Strategy, grader: str, draw: Drawer, score: Scoring | None, known: Mapping[int, Drawn]
+) -> Answer:
+    """Make a question's draws, and choose among them.
+
+    `draw` makes the draws with the given numbers, from 0 to k − 1, and `known` are those that were made
+    earlier. A vote that stops early draws in waves, each no larger than could settle it.
+    """
+    draws = dict(known)
+    while wanted := [number for number in range(strategy.k) if number not in draws]:
+        if strategy.early_stop:
+            votes = {number: drawn.answer for number, drawn in draws.items()}
+            wanted = wanted[: fewest_more(votes, strategy.k, grader)]
+            if not wanted:
+                break
+        draws |= await draw(wanted)
+    numbers = sorted(draws)
+    ordered = [draws[number] for number in numbers]
+    scores = await score(ordered) if score else None
+    answers = [drawn.answer for drawn in ordered]
+    choice = await asyncio.to_thread(choose, answers, scores, strategy.select, grader)
+    index = choice.index or 0
+    return Answer(choice, numbers[index], draws, scores[index] if scores else None)
+
+
+async def mean_logprobs(draws: Sequence[Drawn]) -> list[float]:
+    """Score each draw by the mean log-probability of its tokens, which needs no reward model."""
+    return [drawn.logprob for drawn in draws]
