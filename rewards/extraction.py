@@ -22,7 +22,6 @@ _PROSE = re.compile(r"[A-Za-z]{2}|[.,;:`'\")]")
 # Escapes are consumed in pairs, so that \{ is not a brace and the brace in \\{ is one.
 _BRACE_OR_ESCAPE = re.compile(r"\\.|\{+|\}+", re.DOTALL)
 
-
 # The patterns from here on read a prompt.
 VERDICT_BOX = re.compile(r"\\boxed\{+(\\text\{)?(true|false|yes|no)\b", re.IGNORECASE)
 # A puzzle may hold a box of its own, as in `3 + \boxed{x} = 5`, so not every box is a request for one.

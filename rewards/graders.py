@@ -34,6 +34,13 @@ from rewards.text import (
     typed_json,
 )
 
+Status = Literal["ok", "timeout", "error"]
+
+# For choosing a grader.
+_VERDICTS = frozenset({"true", "false", "yes", "no"})
+_JSON_WITH_TEXT = re.compile(r'[\s\[{]+"')
+
+# For checking golds.
 _WORDS = re.compile(r"[^\W\d]+(?:[ '-][^\W\d]+)*")
 _PROSE = re.compile(r"(?:\b[A-Za-z]{2,}[,.]? ){12}")
 _PROGRAM = re.compile(
@@ -45,12 +52,6 @@ _PROGRAM = re.compile(
           | return\ \S | SELECT\ [\s\S]*\bFROM\b )""",
     re.VERBOSE,
 )
-
-
-Status = Literal["ok", "timeout", "error"]
-
-_VERDICTS = frozenset({"true", "false", "yes", "no"})
-_JSON_WITH_TEXT = re.compile(r'[\s\[{]+"')
 
 
 @dataclass(frozen=True)

@@ -185,7 +185,6 @@ _KNOWN_FORMATS = (
     ReplyFormat("◁think▷", "◁/think▷"),  # Kimi-VL
 )
 
-
 _FORMAT_OF_MARKER = {
     marker.strip(): markers for markers in _KNOWN_FORMATS for marker in (markers.opening, markers.closing)
 } | {_CHANNEL: _HARMONY}

@@ -11,6 +11,8 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
+MAX_JSON_DEPTH = 100
+
 _TYPOGRAPHY = re.compile(
     r"""
       \\(?:text(?:bf|it|rm|sf|tt|sc|normal)?|math(?:bf|it|rm|sf|tt)|mbox|emph|underline|operatorname
@@ -24,14 +26,11 @@ _TYPOGRAPHY = re.compile(
 _LEADING = " _\"'“‘"
 _TRAILING = " _\"'”’.!"
 
-
-MAX_JSON_DEPTH = 100
-
 # A sign, a decimal point or a thousands separator makes a number another number.
 _WORD_START = r"(?<!\w)(?!(?<=[0-9][.,])[0-9])(?!(?<=[-−.])(?<!\w[-−.])[0-9])"
 _WORD_END = r"(?!\w)(?!(?<=[0-9])[.,][0-9])(?![\u0300-\u036f]|['’]t\b)"
 
-
+# For reading an option's label.
 _LABEL = r"[A-Za-z]|[0-9]{1,2}"
 _CHOICE = re.compile(
     rf"""(?i:(?:the\ )?(?:correct\ |final\ )?(?:option|choice|answer)(?:\ is)?\b\ ?:?\ ?)?

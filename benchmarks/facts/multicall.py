@@ -21,7 +21,6 @@ MAX_CALLS = 8
 _JOINED = re.compile(r"\band\b")
 _MAX_RECALL_LENGTH = 200  # characters
 
-
 _NUMBER = re.compile(r"(?<![\w.])\d+(?:,\d{3})*(?:\.\d+)?")
 # A number as a value states it: with its sign, and not as part of a time of day or a code.
 STATED_NUMBER = re.compile(rf"(?<![\w.:-])-?{_NUMBER.pattern}(?![\d:]*:\d)")

@@ -19,7 +19,6 @@ from sampling.records.errors import UsageError
 
 RAW_FILES = "https://raw.githubusercontent.com"
 
-
 Cases = dict[str, str]  # each input's gold
 
 _SCAN_LINE = re.compile(r"IN:\s+([a-z][a-z ]*?)\s+OUT:((?:\s+I_[A-Z_]+)+)")

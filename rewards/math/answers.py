@@ -27,7 +27,7 @@ _PLAIN = ARITHMETIC - {"variable", "call", "%", "°"}
 _COUNTS = {"k", "n", "m"}
 _TWO_CONSTANTS = {frozenset({"C_1", "C_2"}), frozenset("AB")}
 
-
+# For `describe_ambiguity`.
 _TWO_NUMBERS = re.compile(r"\$?(?:[a-z] ?= ?)?-?\d+,\d+\$?")
 _THOUSANDS_OR_LIST = re.compile(r"\$?(?:[a-z] ?= ?)?-?[1-9]\d{0,2}(?:,[1-9]\d\d)+\$?")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},0\d\d\b")

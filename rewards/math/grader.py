@@ -29,6 +29,9 @@ from rewards.text import plain_text, read_label, unstyled
 
 MAX_ANSWER_CHARACTERS = 1000
 MAX_NESTING = 24
+MAX_WORKERS = min(
+    8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+)
 
 _COMPARISONS_PER_WORKER = 8  # a worker takes a second to start
 _PLAIN_NUMBER = re.compile(
@@ -42,11 +45,6 @@ _PLACEHOLDER = re.compile(
     r"|q\.?e\.?d|\\(?:blacksquare|qed)|not[ _-]?(?:found|available|provided)|n/a|todo|tbd|omitted"
     r"|see (?:the )?(?:solution|proof|analysis|explanation|figure|above|below)|\?+"
     r"|(?:证明|答案)?(?:略|见解析|见解答)|证明"
-)
-
-
-MAX_WORKERS = min(
-    8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 )
 
 

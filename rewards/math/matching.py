@@ -16,7 +16,6 @@ from rewards.math.values import evaluate, inexact, is_real
 
 _T = TypeVar("_T")
 
-
 _NUMBERED_ROOT = re.compile(r"([xyztrλP])_\d+")
 
 

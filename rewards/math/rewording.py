@@ -13,6 +13,7 @@ from rewards.math.tree import UndecidedError
 from rewards.math.units import read_unit
 from rewards.text import plain_text, unstyled
 
+# For `extract_values`.
 _OPTION = re.compile(r"\(?([A-E])(?:\)[.:]?|[.:] )\s*(?:\\[ ,;]\s*)?(\S.*)")
 _DENIAL = re.compile(
     r"\b(?:not?|never|neither|cannot|wrong|incorrect|false|impossible|than|twice|half|double|except|los[et]\w*)\b|n't",
@@ -46,7 +47,7 @@ _BRACKETED = re.compile(r"(?:\\left)?\([^()]*\)|\[[^\[\]]*\]|\{[^{}]*\}|\\,|\\[a
 _SEPARATOR = re.compile(r"[,;]|\b(?:and|or|at|when|where|for|if)\b|quad|\\\\")
 _CONDITIONAL = r"(?!.*\b(?:for(?! example)|when|if|only)\b|.*[,;] ?(?:yes|no)\b(?! [a-z]))"
 
-
+# For `same_wording`.
 WORD = re.compile(r"(?<![\\A-Za-z])[A-Za-z][a-z]{2,}\b")
 
 _TEXT = re.compile(r"\\(?:text(?:bf|it|rm)?|mbox)\s*\{([^{}]*)\}|^ext\{([^{}]*)\}")
@@ -84,7 +85,7 @@ _WITHOUT_GRAMMAR = substitutions(
     (r"^ ?possible ?$", "yes"),
 )
 
-
+# For decimal commas, numbered statements and dates.
 _LEADING_ZERO = r"-?\d+,0\d|-?0,\d{3,}"  # 3,05 and 0,125
 _WITH_A_UNIT = r"-?\d+,\d\d?[ \\~,]*(?:%|(?:text|mathrm)\{[ ~]*(?!or\b|and\b)[A-Za-z]|(?<!\\)[a-z]{2})[^,\d]*"
 _DECIMAL = re.compile(rf"\$?(?:{_LEADING_ZERO}|{_WITH_A_UNIT})\$?")

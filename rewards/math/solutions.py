@@ -23,8 +23,6 @@ _COORDINATES = frozenset("xyzρ")
 _DENIAL = re.compile(
     r"\b(?:not?|never|wrong|incorrect|false|impossible|excluded?|except|but|negative|minus|twice|half|double)\b"
 )
-
-
 _MAX_ANGLES = 200
 _MAX_TERM_NODES = 40  # or dots within dots would grow without bound
 

@@ -27,7 +27,6 @@ MEMORY_BYTES = 2 << 30
 _FRACTION = re.compile(r"([-+]?\d+)(?:/(\d+))?")
 _DECIMAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
-
 # The library's own unit rule is off: it reads 2m as 2, and cuts a formula short at an upright e.
 _NORMALIZATION = NormalizationConfig(basic_latex=True, malformed_operators=True, nits=True, boxed="none")
 _DELIMITER_OR_SPACE = re.compile(r"(?<!\\)\\[()\[\]]|(?<!\\)\\[,;:]|\\q?quad|[~\s]")

@@ -111,7 +111,6 @@ NUMBER_WORDS = {word: str(value) for value, word in enumerate(_COUNTING)}
 SHORT_WORDS = frozenset(_split_lines("or and for if is are all any the yes no not odd to of per set day way"))
 BARE_UNITS = frozenset(_split_lines("cm mm km kg ft mph kph kmph ml hr hrs lb lbs oz rad yd mi am pm sq in"))
 
-
 _DOMAINS = dict(zip("RZNQC", "ℝℤℕℚℂ", strict=True))
 _TEXT = r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|mbox|mathrm|operatorname|emph)\s*\{((?:[^{}]|\{[^{}]*\})*)\}"
 _UNIT_NAMES = {"M": "molar", "T": "tesla", "F": "farad", "C": "coulomb", "Å": "angstrom"}

@@ -20,7 +20,6 @@ _WORD = re.compile(rf"[^\W\d_{_UNSPACED}]+|\d+|\S")
 _MAX_WORD_WEIGHT = 10
 ANY_NUMBER = "#0"
 
-
 _FUNCTION_WORDS = """
     a about after all also am an and any are as at be been before being but by can could d did do does each
     every for from had has have he hello her here hi him his how i if in into is it its just ll m many may

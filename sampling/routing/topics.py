@@ -147,39 +147,45 @@ class TopicIndex:
 
     def _familiar_share(self, question: _StemmedQuestion, number: int) -> float:
         """Return the share of the question's content words that a lesson knows, filler and names aside."""
-        strangers = question.names - self._vocabulary[number] | question.dates
+        strangers = (question.names - self._vocabulary[number]) | question.dates
         content = question.content.difference(self.by_adapter[number].filler, strangers)
         return len(content & self._vocabulary[number]) / len(content) if content else 1
 
     def _is_about(self, question: _StemmedQuestion, fact: Heading, number: int, familiar: float) -> bool:
-        """Return whether the question could be asking for this fact.
+        """Return whether the question could be asking for this fact. `familiar` is its `_familiar_share`.
 
         A rare name is enough, since the base model knows little of it. Common words need more evidence, since
         the base model may have its own answer.
         """
-        topic, attribute = self.by_adapter[number], content_words(fact.attribute)
+        topic, vocabulary = self.by_adapter[number], self._vocabulary[number]
+        attribute = content_words(fact.attribute)
         subject = content_words(fact.subject) or set(fact.subject)
-        said, has_attribute = subject & question.terms, bool(attribute) and attribute <= question.terms
-        clues = question.content & {*attribute, *fact.cues} - subject
-        if question.terms & {*fact.rare} & {*fact.named} or (fact.rare and said == subject):
+        subject_said = subject & question.terms
+        has_attribute = bool(attribute) and attribute <= question.terms
+        clues = question.content & ({*attribute, *fact.cues} - subject)
+
+        # It has a rare name of the subject's, or a name of the lesson's and some sign of this fact.
+        if question.terms & {*fact.rare} & {*fact.named} or (fact.rare and subject_said == subject):
             return True
-        is_here = question.terms & {*topic.names} or question.has_name(topic.setting)
-        if is_here and (said or has_attribute or len(clues) > 1):
+        names_the_lesson = question.terms & {*topic.names} or question.has_name(topic.setting)
+        if names_the_lesson and (subject_said or has_attribute or len(clues) > 1):
             return True
-        if attribute.intersection(topic.names) - question.terms:
+        if attribute.intersection(topic.names) - question.terms:  # it lacks a name that the attribute has
             return False
+
+        # From here on there are only common words to go by.
         if len(fact.subject) > 1 and question.says(fact.subject):
             return familiar >= (0.3 if clues or fact.named else 0.5)
-        if familiar < 0.5 or question.is_elsewhere(said, self._vocabulary[number]):
+        if familiar < 0.5 or question.is_elsewhere(subject_said, vocabulary):
             return False
-        known_words = question.content & self._vocabulary[number]
-        if has_attribute and question.content & {*topic.mentions} and len(known_words) > 2:
+        if has_attribute and question.content & {*topic.mentions} and len(question.content & vocabulary) > 2:
             return True  # it reaches this fact through another
-        if not (said & {*fact.named} if fact.named else said) or not question.has_codes_of(fact.subject):
+        has_subject = subject_said & {*fact.named} if fact.named else subject_said
+        if not has_subject or not question.has_codes_of(fact.subject):
             return False
-        strange = question.content - clues - subject - question.names - question.dates - {*topic.filler}
-        is_pointed = not strange and not question.terms.isdisjoint({*fact.cues} - subject)
-        return has_attribute or is_pointed or len(clues) > len(strange)
+        unexplained = question.content - clues - subject - question.names - question.dates - {*topic.filler}
+        has_only_cues = not unexplained and not question.terms.isdisjoint({*fact.cues} - subject)
+        return has_attribute or has_only_cues or len(clues) > len(unexplained)
 
     def _fit(self, question: _StemmedQuestion, fact: Heading) -> float:
         """Score how well the question fits a fact, with each shared stem weighted by its rarity."""
