@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.basics import make_basics
-from benchmarks.claims.arithmetic import make_comparisons
+from benchmarks.claims.comparisons import make_comparisons
 from benchmarks.skills.catalogue import PANEL_ROWS, SKILLS, examples, panel
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
@@ -21,7 +21,7 @@ class _GeneratedSet:
 
 
 def _claims(rows: int, seed: int, held_out: bool = False) -> list[Problem]:
-    from benchmarks.claims.families.mix import make_claims  # with NumPy, which the other sets do without
+    from benchmarks.claims.families.dataset import make_claims  # with NumPy, which no other set needs
 
     return make_claims(rows, seed, held_out).problems
 
