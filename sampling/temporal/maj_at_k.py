@@ -17,7 +17,7 @@ from sampling.temporal.estimators import Counts, Floats, log_factorials, pass_at
 
 STANDARD_ERROR = 0.0005  # the manual promises 0.002, which is four of these
 
-_CELLS_AT_ONCE = 2**18
+_CELLS_AT_ONCE = 2**19
 # In dimension d, point i of a Korobov lattice of n points lies at (i × _LATTICE_BASE^d mod n) / n.
 _LATTICE_BASE = 395
 
@@ -110,12 +110,13 @@ class _AnswerClasses:
         answer, right = codes[codes > 0] >> 1, codes[codes > 0] & 1
 
         width = int(answer.max()) + 1
-        _, same, times = np.unique(problem * width + answer, return_inverse=True, return_counts=True)
-        answer[(times[same] == 1) & (right == 0)] = 0
-        keys, row, sizes = np.unique(problem * width + answer, return_inverse=True, return_counts=True)
+        keys, row, times = np.unique(problem * width + answer, return_inverse=True, return_counts=True)
+        is_lone = (times == 1) & (np.bincount(row, right) == 0)
+        keys, merged = np.unique(np.where(is_lone, keys - keys % width, keys), return_inverse=True)  # class 0
+        row = merged[row]
         held = np.bincount((right * len(keys) + row) * t + checkpoint, minlength=2 * len(keys) * t)
         held = held.reshape(2, -1, t)
-        owner, most_votes = keys // width, np.where(keys % width, sizes, 1)
+        owner, most_votes = keys // width, np.where(keys % width, np.bincount(row), 1)
         has_right = held[1].any(axis=1)
 
         order = np.lexsort((-most_votes, ~has_right, owner))
@@ -141,7 +142,7 @@ def _estimate(
     """
     size = len(problems)
     # Large rounds are the most efficient, but many problems need only a few votes each.
-    votes = 2 ** int(np.clip(np.log2(size / error**2 / 200), 1, 9))
+    votes = 2 ** int(np.clip(np.log2(size / error**2 / 100), 1, 9))
     total, squares = np.zeros(size), np.zeros(size)
     rounds, wanted = 0, 1 + math.ceil(100 / size)
     while rounds < wanted:
