@@ -18,8 +18,8 @@ from sampling.records.credentials import hide_secrets
 from sampling.records.errors import UsageError
 from sampling.run.directory import RunDirectory
 from sampling.run.outputs import FileInTheWayError
-from sampling.run.remote.copy import WorkingCopy, working_copy
 from sampling.run.remote.folder import is_url
+from sampling.run.remote.working_copy import WorkingCopy, working_copy
 
 if TYPE_CHECKING:
     from benchmarks.data.samples.grades import GradingOptions

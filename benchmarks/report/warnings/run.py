@@ -9,7 +9,7 @@ from benchmarks.report.sentences.headlines import any_accuracy_moved
 from benchmarks.report.view import BenchmarkView
 from benchmarks.report.warnings.benchmark import FEW_ANSWERS, HEAVY_TRUNCATION, missing_answers
 from benchmarks.report.wording import Json, counted, listed, percent
-from sampling.run.looks import GuardCheck
+from sampling.run.guard_log import GuardCheck
 
 Metrics = Sequence[Mapping[str, Any]]  # the lines of metrics.jsonl
 
