@@ -1,27 +1,23 @@
-"""The command line: its commands, its log and its exit statuses."""
+"""The `retainrl` command line: the tree of commands, logging, and exit statuses.
+
+Each command is a function whose signature gives its options and whose docstring gives its help. It checks its
+flags and calls a job in `cluster.jobs`, which it imports only when it runs, so that `--help` stays fast.
+"""
 
 import io
 import logging
 import re
 import sys
 import traceback
+from functools import partial
 from pathlib import Path
 from types import TracebackType
+from typing import Annotated
 
-from cyclopts import App, CycloptsError, CycloptsPanel
+from cyclopts import App, CycloptsError, CycloptsPanel, Parameter
 
-from cluster.cli.battery import battery
-from cluster.cli.data import data
-from cluster.cli.export import export
-from cluster.cli.grade import grade
-from cluster.cli.pairs import pairs
-from cluster.cli.plan import plan
-from cluster.cli.report import compare, report
-from cluster.cli.score import score
-from cluster.cli.submit import submit
-from cluster.cli.teach import ask, teach
-from cluster.cli.temporal import evaluate, infer, serve
-from cluster.cli.train import recipes, train
+from cluster.cli import checkpoints, data, samples, train
+from cluster.cli.common import Switch, print_result
 from sampling.records.credentials import hide_secrets
 from sampling.records.errors import UsageError
 
@@ -31,27 +27,57 @@ app = App(
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
-app.command(train)
-app.command(teach)
-app.command(ask)
-app.command(plan)
-app.command(recipes)
-app.command(evaluate, name="eval")
-app.command(battery)
-app.command(infer)
-app.command(serve)
-app.command(export)
-app.command(grade)
-app.command(score)
-app.command(report)
-app.command(compare)
-app.command(data)
-app.command(pairs)
-app.command(submit)
+app.command(train.train)
+app.command(train.teach)
+app.command(train.ask)
+app.command(train.plan)
+app.command(train.recipes)
+app.command(checkpoints.evaluate, name="eval")
+app.command(checkpoints.battery)
+app.command(checkpoints.infer)
+app.command(checkpoints.serve)
+app.command(checkpoints.export)
+app.command(samples.grade)
+app.command(samples.score)
+app.command(samples.report)
+app.command(samples.compare)
+app.command(data.data_app)
+app.command(data.pairs)
 
 
-class _Stderr(logging.Handler):
-    """Looks `sys.stderr` up for each line, because progress bars replace it to stay below the log."""
+# It is defined here because it parses the other commands, and so needs the whole tree.
+@app.command
+def submit(
+    *command: str,
+    address: str,
+    shared: Annotated[list[Path] | None, Parameter(negative=())] = None,
+    detach: Switch = False,
+) -> None:
+    """Run a command as a Ray job, with the local files that it names, and follow its log.
+
+    Parameters
+    ----------
+    command
+        After --, the command as you would write it after retainrl. Its out must be a URL or an absolute path.
+    address
+        The URL of the cluster's dashboard, such as http://127.0.0.1:8265.
+    shared
+        A folder that every node has at the same path. The files in it are not uploaded.
+    detach
+        Return as soon as the job is submitted. Without this, Ctrl-C makes the job save and stop.
+    """
+    from cluster.launch.submit.command import cluster_command
+    from cluster.launch.submit.job import check_address, submit_job
+    from cluster.launch.submit.uploads import Uploads
+
+    check_address(address)
+    uploads = Uploads(shared or ())
+    words = cluster_command(app, command, uploads)
+    sys.exit(submit_job(address, words, uploads, detach, show_log=partial(print_result, end="")))
+
+
+class _StderrHandler(logging.Handler):
+    """Writes log lines without secrets. It looks `sys.stderr` up each time, as progress bars replace it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
@@ -59,34 +85,35 @@ class _Stderr(logging.Handler):
 
 
 def _print_traceback(_: type[BaseException], error: BaseException, __: TracebackType | None) -> None:
-    """Libraries put whole URLs in their errors."""
+    """Print a crash without its secrets, since libraries put whole URLs in their errors."""
     print(hide_secrets("".join(traceback.format_exception(error))), end="", file=sys.stderr)
 
 
-def _about_lost_uploads(message: str) -> str:
-    """A submitted run's recipe names its files in Ray's copy of the upload."""
-    if all(Path(own).exists() for own in re.findall(r"/\S*/working_dir_files/\w+", message)):
+def _lost_upload_hint(message: str) -> str:
+    """Return advice if an error names a file in Ray's deleted copy of a submitted job, and otherwise ''."""
+    if all(Path(path).exists() for path in re.findall(r"/\S*/working_dir_files/\w+", message)):
         return ""
     return (
-        "\nThat file came with a submitted job, and Ray's copy of it is gone. Give your own: the original "
+        "\nThat file came with a submitted job, and Ray's copy of it is gone. Give your path: the original "
         "recipe for train, or --data for eval."
     )
 
 
 def main() -> None:
+    """Run the command in `sys.argv`. A user's mistake exits with status 2, and Ctrl-C with 130."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     for package in ("cluster", "actors", "benchmarks", "sampling", "rewards"):
         logger = logging.getLogger(package)
-        logger.handlers, logger.propagate = [_Stderr()], False
+        logger.handlers, logger.propagate = [_StderrHandler()], False
         logger.setLevel(logging.INFO)
     sys.excepthook = _print_traceback
     try:
         app(exit_on_error=False, error_formatter=lambda error: CycloptsPanel(hide_secrets(str(error))))
-    except CycloptsError:  # it has printed its own message
+    except CycloptsError:  # it has printed its path message
         sys.exit(2)
     except UsageError as error:
-        print(f"Error: {error}{_about_lost_uploads(str(error))}", file=sys.stderr)
+        print(f"Error: {error}{_lost_upload_hint(str(error))}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
         print("Interrupted. The same command goes on from what was saved.", file=sys.stderr)

@@ -1,34 +1,31 @@
-"""`data` and its subcommands."""
+"""The commands that inspect and make sets of problems: `data` with its subcommands, and `pairs`."""
 
-import io
-import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
+from cluster.cli.common import Switch, check_positive, print_result
+from sampling.checkpoints.downloads import downloading
 from sampling.records.credentials import hide_secrets
 from sampling.records.errors import UsageError
 
-if TYPE_CHECKING:
-    from sampling.records.problem import Problem
-    from sampling.types import Prompt
+data_app = App(name="data", help="Look at, check, split and make sets of problems.")
 
-data = App(name="data", help="Look at, check, split and make sets of problems.")
-
-_Grader = Annotated[str, Parameter(help="For rows that name no grader. auto chooses from each gold.")]
+_Grader = Annotated[
+    str, Parameter(help="The grader for rows that do not name one. auto chooses it from each gold answer.")
+]
 _Columns = Annotated[
     dict[str, str] | None,
     Parameter(help="The column of a field such as prompt, gold or context, as in --columns.gold=result."),
 ]
 _Model = Annotated[str | None, Parameter(help="A hub name or a folder, whose tokenizer builds the prompts.")]
 _Recipe = Annotated[str | None, Parameter(help="A recipe, whose model and prompt section build the prompts.")]
-_Switch = Annotated[bool, Parameter(negative="")]
+_Words = Annotated[list[str] | None, Parameter(consume_multiple=1, negative=())]
 
 
-@data.command
+@data_app.command
 def show(
     file: str,
     /,
@@ -36,7 +33,7 @@ def show(
     model: _Model = None,
     recipe: _Recipe = None,
     limit: int | None = None,
-    no_gold: _Switch = False,
+    no_gold: Switch = False,
     grader: _Grader = "auto",
     columns: _Columns = None,
 ) -> None:
@@ -49,42 +46,37 @@ def show(
     overrides
         Recipe keys for the prompt, such as prompt.system=Hello.
     limit
-        Only the first so many problems, with groups kept whole.
+        Show only this many problems from the start. Groups of related problems stay whole.
     no_gold
-        Accept rows that have no gold, as infer does.
+        Accept rows that have no gold answer, as infer does.
     """
-    from benchmarks.data.problems import first_problems, read_problems
-    from benchmarks.data.rows import suffix_of
-    from benchmarks.data.writers import as_json
+    from cluster.jobs.data import show_problems
 
-    if limit is not None and limit < 1:
-        raise UsageError(f"--limit cannot be {limit}. Give 1 or more.")
-    if overrides and not (
-        (model or recipe) and all(o.startswith(("prompt", "model_args")) for o in overrides)
-    ):
+    check_positive("--limit", limit)
+    are_prompt_keys = all(override.startswith(("prompt", "model_args")) for override in overrides)
+    if overrides and not ((model or recipe) and are_prompt_keys):
         raise UsageError(
             f"{' '.join(overrides)}: data show takes one source, and with --model or --recipe, keys under "
             "prompt. For columns, write --columns.gold=NAME."
         )
-    need_gold = not no_gold and suffix_of(file) != ".txt"
-    if recipe:
-        from cluster.recipes.files import load_recipe
+    lines = show_problems(
+        file,
+        grader,
+        columns,
+        need_gold=not no_gold,
+        limit=limit,
+        model=model,
+        recipe=recipe,
+        overrides=overrides,
+    )
+    print_result(lines, utf8=True)
 
-        grader = load_recipe(recipe).grader(grader)
-    problems = read_problems(file, grader, columns, need_gold=need_gold, split="train", prefix="--")
-    problems = first_problems(problems, limit)
-    rows: Iterable[dict[str, object]] = map(_shown, problems)
-    if model or recipe:
-        prompts = _prompt_builder(model, recipe, overrides)(problems)
-        rows = (_shown(p.problem) | {"text": p.text, "tokens": len(p.token_ids)} for p in prompts)
-    _print(map(as_json, rows))
 
-
-@data.command
+@data_app.command
 def check(
     *files: str,
-    against: Annotated[list[str] | None, Parameter(consume_multiple=1, negative="")] = None,
-    json: _Switch = False,
+    against: _Words = None,
+    json: Switch = False,
     model: _Model = None,
     recipe: _Recipe = None,
     max_prompt_tokens: int | None = None,
@@ -92,54 +84,43 @@ def check(
     columns: _Columns = None,
     against_columns: dict[str, str] | None = None,
 ) -> None:
-    """Find faults, imbalance, surface cues and overlap. Exits with 1 on a fault or an overlap.
+    """Look for bad rows, unbalanced labels, surface cues and leaks. Exit 1 on a bad row or a leak.
 
     Parameters
     ----------
     files
         Files, saved data sets, URLs, hub names or built-in sets that would be trained on together.
     against
-        Benchmarks to look for in them, by id, title and text.
+        Benchmarks whose problems must not appear in the files. They are matched by id, title and text.
     json
         Print everything that was found as one JSON object.
     max_prompt_tokens
-        A longer prompt is a fault. By default, the recipe's limit or 1024.
+        The length limit of a prompt. By default, the recipe's limit or 1024.
     against_columns
-        As --columns, for the benchmarks.
+        As --columns, for the files after --against.
     """
-    from benchmarks.data.checks.report import check_data
     from benchmarks.data.writers import as_json
-    from cluster.recipes.files import load_recipe
-    from cluster.recipes.training import RolloutConfig
+    from cluster.jobs.data import check_problems
 
     if not files:
         raise UsageError("Name something to check, as in `retainrl data check train.jsonl --against aime25`.")
-    if max_prompt_tokens is None:
-        max_prompt_tokens = (load_recipe(recipe).rollout if recipe else RolloutConfig()).max_prompt_tokens
-    if max_prompt_tokens < 1:
-        raise UsageError(f"--max-prompt-tokens cannot be {max_prompt_tokens}. Give 1 or more.")
-
-    def count_tokens(problems: Sequence["Problem"]) -> list[int]:
-        build = _prompt_builder(model, recipe)
-        batches = (problems[start : start + 1000] for start in range(0, len(problems), 1000))
-        return [len(prompt.token_ids) for batch in batches for prompt in build(batch)]
-
-    found = check_data(
-        *files,
+    check_positive("--max-prompt-tokens", max_prompt_tokens)
+    found = check_problems(
+        files,
+        grader,
+        columns,
         against=against or (),
-        grader=grader,
-        columns=columns,
         against_columns=against_columns,
+        model=model,
+        recipe=recipe,
         max_prompt_tokens=max_prompt_tokens,
-        count_tokens=count_tokens if model or recipe else None,
-        prefix="--",
     )
-    _print([hide_secrets(as_json(found.as_dict()) if json else str(found))])
+    print_result(hide_secrets(as_json(found.as_dict()) if json else str(found)), utf8=True)
     if not found.ok:
         sys.exit(1)
 
 
-@data.command
+@data_app.command
 def split(
     file: str,
     /,
@@ -151,7 +132,7 @@ def split(
     grader: _Grader = "auto",
     columns: _Columns = None,
 ) -> None:
-    """Write a training and a held-out file, with every group in one or the other.
+    """Write a training and a held-out file, with no group of related problems divided between them.
 
     Parameters
     ----------
@@ -164,17 +145,14 @@ def split(
     after
         Hold out the papers whose arXiv id is later than this month, written YYMM.
     seed
-        Chooses the groups.
+        The random seed that chooses the groups.
     """
-    from benchmarks.data.problems import read_source
-    from benchmarks.data.split import write_split
+    from cluster.jobs.data import split_problems
 
-    reading = read_source(file, grader, columns, split="train", prefix="--")
-    for path, count in write_split(reading, out, groups=groups, after=after, seed=seed).items():
-        print(f"Wrote {count:,} problems to {path}", file=sys.stderr)
+    print(split_problems(file, grader, columns, out, groups=groups, after=after, seed=seed), file=sys.stderr)
 
 
-@data.command
+@data_app.command
 def make(
     name: str,
     /,
@@ -182,8 +160,8 @@ def make(
     out: Path,
     rows: int | None = None,
     seed: int = 0,
-    families: Annotated[list[str] | None, Parameter(consume_multiple=1, negative="")] = None,
-    difficulty: Annotated[list[str] | None, Parameter(consume_multiple=1, negative="")] = None,
+    families: _Words = None,
+    difficulty: _Words = None,
     graph: Path | None = None,
     source: Path | None = None,
 ) -> None:
@@ -198,9 +176,9 @@ def make(
     out
         The file to write: .jsonl, .json, .parquet, .csv or .tsv.
     rows
-        How many problems, if not as many as a recipe gets.
+        The number of problems. By default, as many as a recipe that names the set gets.
     seed
-        Chooses the problems and their order. A panel is the same for every seed.
+        The random seed for the problems and their order. A panel is the same for every seed.
     families
         For claims, only these of inequalities, divisibility, identities and sums.
     difficulty
@@ -210,74 +188,73 @@ def make(
     source
         For scan, adyghe, cogs and pcfg, a folder with their files or clones, in place of a download.
     """
-    from benchmarks.data.writers import check_writable, write_rows
-    from benchmarks.generated import GENERATED, MIXED, PUBLIC, as_row, generate
-    from sampling.run.outputs import Outputs
+    from cluster.jobs.data import make_problems
 
-    check_writable(out)
-    outputs = Outputs("data make", [out], [graph] if graph else [], may_repeat=lambda path: True)
-    outputs.check()
-    if source and name in GENERATED:
-        raise UsageError(f"--source is for the skills that are read from files. Leave it out for {name}.")
-    covered = ""
-    if name in MIXED:
-        from benchmarks.claims.families.mix import chosen_graph, make_claims
-
-        named = (",".join(own or ()).replace(",", " ").split() for own in (families, difficulty))
-        rows = GENERATED[name].rows if rows is None else rows
-        problems, coverage = make_claims(rows, seed, MIXED[name], chosen_graph(graph, *named))
-        covered = (
-            f"\nCoverage: {coverage.share:.1%}, {len(coverage.counts):,} of the "
-            f"{len(coverage.graph.weights):,} combinations of attributes"
-        )
-    elif name in (*GENERATED, *PUBLIC) and (families or difficulty or graph):
-        flag = "--families" if families else "--difficulty" if difficulty else "--graph"
-        raise UsageError(f"{flag} is for {' and '.join(MIXED)}. Leave it out for {name}.")
-    else:
-        problems = generate(name, rows, seed, source)
-    with outputs.writing() as staging:
-        write_rows(map(as_row, problems), staging / out.name)
-    print(f"Wrote {len(problems):,} problems to {out}{covered}", file=sys.stderr)
+    summary = make_problems(
+        name,
+        out,
+        rows,
+        seed,
+        families=families or (),
+        difficulty=difficulty or (),
+        graph=graph,
+        source=source,
+    )
+    print(summary, file=sys.stderr)
 
 
-def _shown(problem: "Problem") -> dict[str, object]:
-    shown = {
-        name: getattr(problem, name) for name in ("id", "prompt", "gold", "grader", "group", "pair", "meta")
-    }
-    if not isinstance(problem.prompt, str):
-        shown["prompt"] = [message.as_dict() for message in problem.prompt]
-    return shown | ({"tools": problem.tools} if problem.tools else {})
+@downloading()
+def pairs(
+    *theorems: str,
+    out: str | None = None,
+    method: Literal["rules", "model", "evol"] | None = None,
+    keep_unverified: Switch = False,
+    graph: Path | None = None,
+    print_graph: Switch = False,
+    column: str | None = None,
+    limit: int | None = None,
+    seed: int | None = None,
+) -> None:
+    """Make a false twin for each theorem, with evidence that it is false. Run it again to resume.
 
+    Parameters
+    ----------
+    theorems
+        LaTeX files, folders, arXiv source archives or tables; and recipe keys such as reviewer.model=NAME.
+    out
+        The file or URL to write, with two rows for each pair. The data card goes beside it.
+    method
+        How to edit a theorem: by rules, by writer.model under a mask, or by Evol-Instruct. The default is
+        model if there is a writer, and otherwise rules.
+    keep_unverified
+        Also write the pairs that have neither a counterexample nor a review.
+    graph
+        A YAML file with the factor graph that edits are sampled from, in place of the built-in one.
+    print_graph
+        Print the built-in graph, to edit.
+    column
+        The column of a table that holds its statements.
+    limit
+        Use only this many theorems, chosen by the seed.
+    seed
+        The random seed for the edits and the order of the pairs.
+    """
+    from cluster.jobs.pairs.job import GRAPH, Order, make_pairs
+    from cluster.recipes.inherited import recipe_from_overrides, split_overrides
 
-def _prompt_builder(
-    model: str | None, recipe: str | None, overrides: Sequence[str] = ()
-) -> Callable[[Sequence["Problem"]], list["Prompt"]]:
-    """Builds prompts as training does. This is all that needs the model libraries."""
-    from cluster.jobs.prompts import training_style
-    from cluster.recipes.files import load_recipe
-    from cluster.recipes.inherited import recipe_from_overrides
-    from sampling.models import ModelSource
-    from sampling.prompts import build_prompts
-    from sampling.tokenizer import Tokenizer
-
-    own = load_recipe(recipe, overrides) if recipe else recipe_from_overrides(overrides)
-    source, style = ModelSource(model or own.model, own.model_args), training_style(own)
-    try:
-        tokenizer = Tokenizer(source)
-    except (OSError, ValueError, TypeError, ImportError) as error:
+    if print_graph:
+        print_result(GRAPH.read_text(encoding="utf-8"), end="")
+        return
+    if out is None:
         raise UsageError(
-            f"Cannot load the tokenizer of {source.name}: {str(error).splitlines()[0]}\n"
-            "Give --model a hub name, or a folder with config.json and a tokenizer."
-        ) from error
-    return lambda problems: build_prompts(problems, style, tokenizer)
-
-
-def _print(lines: Iterable[str]) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # JSON is UTF-8 in any locale
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    try:
-        for line in lines:
-            print(line)
-        sys.stdout.flush()
-    except BrokenPipeError:  # `head` has seen enough; Python would complain again as it exits
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            "Give --out a file for the pairs, as in `retainrl pairs paper.tex --out pairs.jsonl`."
+        )
+    check_positive("--limit", limit)
+    sources, overrides = split_overrides(theorems)
+    if seed is not None:
+        overrides.append(f"seed={seed}")
+    recipe = recipe_from_overrides(overrides)
+    method = method or ("model" if recipe.writer else "rules")
+    print_result(
+        make_pairs(Order(sources, method, keep_unverified, graph or GRAPH, column, limit), recipe, out)
+    )

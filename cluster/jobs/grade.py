@@ -1,4 +1,4 @@
-"""The job of grading a file of completions.
+"""The `grade` command: grading a file of completions against its gold answers.
 
 The file is streamed twice, to find its columns and then to grade it, so memory does not grow with its size.
 """
@@ -31,9 +31,10 @@ from sampling.run.outputs import Outputs
 _log = logging.getLogger(__name__)
 
 _BATCH = 256  # rows graded together, and so in one call of a user's function, which has a deadline
-_PLACES_SHOWN = 10
+_ROWS_NAMED = 10
 _RIGHT_OR_WRONG = (1, 0, -1)  # any other reward is a score, which says nothing of being correct
-_USUAL_NAMES = {
+# The names that are tried for each column, in order.
+_COLUMN_NAMES = {
     "completion": ("completion", "response", "output", "generation"),
     "gold": ("gold", "reward_model.ground_truth", "ground_truth"),
     "grader": ("grader",),
@@ -41,18 +42,15 @@ _USUAL_NAMES = {
 
 
 @dataclass(frozen=True)
-class _Entry:
-    """A row as it will be graded. `grader` is None where the user's function grades it.
-
-    `doubt` is what may be wrong with its gold, and `skipped` is "units", "totals" or "no gold" if ungraded.
-    """
+class _RowToGrade:
+    """A row of the file, with the values that the grader will get."""
 
     row: Row
     completion: str = ""
     gold: Any = None
-    grader: str | None = None
-    doubt: str | None = None
-    skipped: str | None = None
+    grader: str | None = None  # None where the user's function grades it
+    doubt: str | None = None  # what may be wrong with its gold
+    skipped: str | None = None  # why it is not graded: "units", "totals" or "no gold"
 
     def reply(self, for_functions: bool = False) -> str:
         """Return the completion as training would have read it."""
@@ -65,24 +63,27 @@ class _Tally:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self.total_reward = 0.0
-        self.first: defaultdict[str, list[_Entry]] = defaultdict(list)
+        self.first: defaultdict[str, list[_RowToGrade]] = defaultdict(list)
 
-    def add(self, entry: _Entry, grade: Grade | None) -> None:
+    def add(self, entry: _RowToGrade, grade: Grade | None) -> None:
+        """Count a row under each of its outcomes. `grade` is None for a skipped row."""
         if grade is None:
             outcomes = [entry.skipped]
         else:
             outcomes = ["graded", grade.status, "doubted" if entry.doubt else None]
             self.total_reward += grade.reward
-            self.counts.update(scores=int(grade.reward not in _RIGHT_OR_WRONG))
-            unanswered = entry.grader is not None and grade.answer is None  # a function needs no box
-            self.counts.update(correct=int(grade.correct), unanswered=int(unanswered))
+            self.counts["correct"] += int(grade.correct)
+            self.counts["scores"] += grade.reward not in _RIGHT_OR_WRONG
+            if entry.grader is not None and grade.answer is None:  # a user's function needs no boxed answer
+                self.counts["unanswered"] += 1
         for outcome in filter(None, outcomes):
             self.counts[outcome] += 1
-            if self.counts[outcome] <= _PLACES_SHOWN:
+            if self.counts[outcome] <= _ROWS_NAMED:
                 self.first[outcome].append(entry)
 
     def places(self, outcome: str) -> str:
-        more = ", …" if self.counts[outcome] > _PLACES_SHOWN else ""
+        """List the first rows with this outcome, as in `line 2, line 7`."""
+        more = ", …" if self.counts[outcome] > _ROWS_NAMED else ""
         return ", ".join(entry.row.place for entry in self.first[outcome]) + more
 
 
@@ -92,7 +93,7 @@ def grade_file(file: str, out: Path, grader: str | None, columns: Mapping[str, s
     `grader` grades every row. With None, each row's `grader` column does, or else `auto`.
     """
     check_writable(out)
-    outputs, tally = Outputs("grade", [out], [file], may_repeat=_holds_grades), _Tally()
+    outputs, tally = Outputs("grade", [out], [file], may_repeat=_is_graded_file), _Tally()
     outputs.check()
     try:
         with ExitStack() as stack:
@@ -102,14 +103,14 @@ def grade_file(file: str, out: Path, grader: str | None, columns: Mapping[str, s
             names, row_count = _find_columns(file, columns, needs_gold=function is None)
             process = stack.enter_context(closing(RewardProcess(RewardSpec(function)))) if function else None
             entries = (
-                _entry(file, row, names, grader, bool(function))
+                _read_row(file, row, names, grader, bool(function))
                 if kind == "sample"
-                else _Entry(row, skipped=kind)
+                else _RowToGrade(row, skipped=kind)
                 for row, kind in classify_rows(iter_rows(file), names["completion"] or "", names["gold"])
             )
 
             def graded_rows() -> Iterator[dict[str, Any]]:
-                for entry, grade in _graded(file, entries, function, process):
+                for entry, grade in _grade_in_batches(file, entries, function, process):
                     tally.add(entry, grade)
                     _refuse_many_missing_golds(file, tally, row_count)
                     yield _with_grade(entry.row, grade, names["gold"], bool(function))
@@ -126,7 +127,8 @@ def grade_file(file: str, out: Path, grader: str | None, columns: Mapping[str, s
     return _summary(tally, out)
 
 
-def _holds_grades(path: Path) -> bool:
+def _is_graded_file(path: Path) -> bool:
+    """Return whether a file looks like an earlier output of `grade`, which may be overwritten."""
     try:
         return {"answer", "correct"} <= next(iter_rows(path)).values.keys()
     except UsageError:
@@ -135,18 +137,19 @@ def _holds_grades(path: Path) -> bool:
 
 def _find_columns(file: str, given: Mapping[str, str], needs_gold: bool) -> tuple[dict[str, str | None], int]:
     """Return the column of each field, and the number of rows."""
-    if unknown := given.keys() - _USUAL_NAMES.keys():
-        raise UsageError(f"There is no --columns.{min(unknown)}. Choose from {', '.join(_USUAL_NAMES)}.")
+    if unknown := given.keys() - _COLUMN_NAMES.keys():
+        raise UsageError(f"There is no --columns.{min(unknown)}. Choose from {', '.join(_COLUMN_NAMES)}.")
     present: list[str] = []
     row_count = 0
     for batch in batched(iter_rows(file), _BATCH):
         present = column_names([dict.fromkeys(present), *(flatten(row.values) for row in batch)])
         row_count += len(batch)
     names = {}
-    for field, usual in _USUAL_NAMES.items():
+    for field, usual in _COLUMN_NAMES.items():
         wanted = [given[field]] if field in given else usual
         names[field] = wanted[0] if wanted[0] in present else first_named(present, *wanted)
-        if not names[field] and (field in given or field == "completion" or (field == "gold" and needs_gold)):
+        is_required = field in given or field == "completion" or (field == "gold" and needs_gold)
+        if is_required and not names[field]:
             raise UsageError(
                 f"{file} has no column {wanted[0]}. It has {', '.join(present[:20])}. "
                 f"Name the right one with --columns.{field}=NAME."
@@ -154,40 +157,43 @@ def _find_columns(file: str, given: Mapping[str, str], needs_gold: bool) -> tupl
     return names, row_count
 
 
-def _entry(
+def _read_row(
     file: str, row: Row, names: Mapping[str, str | None], grader: str | None, is_function: bool
-) -> _Entry:
+) -> _RowToGrade:
+    """Read a row's completion, gold and grader. Raises `UsageError` with the row's place in the file."""
     values = flatten(row.values)
-    completion, gold, row_grader = (values.get(names[field] or "") for field in _USUAL_NAMES)
+    completion, gold, row_grader = (values.get(names[field] or "") for field in _COLUMN_NAMES)
     has_gold = not is_blank(gold) and not NO_VALUE.fullmatch(str(gold).strip())
     try:
-        text = _completion(completion)
+        text = _completion_text(completion)
         if is_function:
+            if not has_gold:
+                return _RowToGrade(row, text)
             # A list or an object reaches the function as it is, and a single value as text.
-            return _Entry(
-                row, text, (gold if isinstance(gold, list | dict) else str(gold)) if has_gold else None
-            )
+            return _RowToGrade(row, text, gold if isinstance(gold, list | dict) else str(gold))
         grader = grader or ("auto" if is_blank(row_grader) else str(row_grader).strip().lower())
         check_grader(grader)
         if not has_gold or (grader in ("auto", "math") and is_placeholder(str(gold))):
-            return _Entry(row, gold=None if is_blank(gold) else str(gold), skipped="no gold")
+            return _RowToGrade(row, gold=None if is_blank(gold) else str(gold), skipped="no gold")
         if row.separator == ";":
             check_no_decimal_comma(gold)
         try:
-            return _Entry(row, text, *read_gold(gold, grader))
+            return _RowToGrade(row, text, *read_gold(gold, grader))
         except CellError as error:
             if not isinstance(gold, str):
                 raise
-            return _Entry(row, text, gold, grader, _for_this_command(error))
+            return _RowToGrade(row, text, gold, grader, _with_flag_names(error))
     except CellError as error:
-        raise UsageError(f"{file}, {row.place}: {_for_this_command(error)}") from None
+        raise UsageError(f"{file}, {row.place}: {_with_flag_names(error)}") from None
 
 
-def _for_this_command(error: CellError) -> str:
+def _with_flag_names(error: CellError) -> str:
+    """Return an error's message with this command's flags in place of recipe keys."""
     return str(error).replace("data.columns.", "--columns.")
 
 
-def _completion(value: Any) -> str:
+def _completion_text(value: Any) -> str:
+    """Return a cell's text, which for a chat is that of its last message."""
     if isinstance(value, list) and value and isinstance(value[-1], dict) and "content" in value[-1]:
         value = value[-1]["content"]  # chat messages
     if isinstance(value, list | dict):
@@ -197,9 +203,9 @@ def _completion(value: Any) -> str:
     return "" if is_blank(value) else str(value)
 
 
-def _graded(
-    file: str, entries: Iterable[_Entry], function: UserFunction | None, process: RewardProcess | None
-) -> Iterator[tuple[_Entry, Grade | None]]:
+def _grade_in_batches(
+    file: str, entries: Iterable[_RowToGrade], function: UserFunction | None, process: RewardProcess | None
+) -> Iterator[tuple[_RowToGrade, Grade | None]]:
     """Yield each entry with its grade, or with None if it is skipped."""
     for batch in batched(entries, _BATCH):
         wanted = [entry for entry in batch if not entry.skipped]
@@ -215,7 +221,7 @@ def _graded(
 
 
 def _function_grades(
-    file: str, entries: Sequence[_Entry], function: UserFunction, process: RewardProcess
+    file: str, entries: Sequence[_RowToGrade], function: UserFunction, process: RewardProcess
 ) -> list[Grade]:
     """Grade with the user's function. A row is correct where it gives 1."""
     cases = [
@@ -232,19 +238,13 @@ def _function_grades(
     for entry, case, score in zip(entries, cases, process.scores(cases), strict=True):
         if score.value is None:
             raise RewardError(f"The reward {function} gave None for {case.place}. It must give a number.")
-        grades.append(
-            Grade(
-                read_answer(entry.reply(), prompt=prompt_of(entry.row.values)),
-                score.value == 1,
-                score.value,
-                "ok",
-            )
-        )
+        answer = read_answer(entry.reply(), prompt=prompt_of(entry.row.values))
+        grades.append(Grade(answer, score.value == 1, score.value, "ok"))
     return grades
 
 
 def _refuse_many_missing_golds(file: str, tally: _Tally, row_count: int) -> None:
-    """A large file may lack as many golds as a set of problems may. More suggests the wrong column."""
+    """Raise once more golds are missing than a set of problems may lack, which suggests a wrong column."""
     if tally.counts["no gold"] > TOLERATED_SHARE * row_count:
         first = tally.first["no gold"][0]
         raise UsageError(
@@ -255,12 +255,13 @@ def _refuse_many_missing_golds(file: str, tally: _Tally, row_count: int) -> None
 
 
 def _with_grade(row: Row, grade: Grade | None, gold_column: str | None, has_reward: bool) -> dict[str, Any]:
-    rescued = {"gold": row.values.get("answer")} if gold_column == "answer" else {}
+    """Return the row's values with the grade's columns. A gold in `answer` is moved to `gold` first."""
+    moved_gold = {"gold": row.values.get("answer")} if gold_column == "answer" else {}
     added = ["answer", "correct", "reward"] if has_reward else ["answer", "correct"]
     values = {name: getattr(grade, name) if grade else None for name in added}
     if grade and grade.reward not in _RIGHT_OR_WRONG:
         values["correct"] = None
-    return row.values | rescued | values
+    return row.values | moved_gold | values
 
 
 def _summary(tally: _Tally, out: Path) -> str:

@@ -1,4 +1,4 @@
-"""An `--out` that may be a URL."""
+"""Writing to an `--out` that may be a URL, with code that only knows local paths."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,20 +12,21 @@ from sampling.run.remote.folder import is_url
 
 
 def is_taken(place: Path | str) -> bool:
-    """Whether it is a file, or a folder that is not empty."""
+    """Return whether a path or URL is a file, or a folder that is not empty."""
     if is_url(place):
         return downloads.exists(str(place))
     return Path(place).is_file() or any(Path(place).glob("*"))
 
 
 @contextmanager
-def written_here(
+def local_output(
     out: Path | str, beside: Callable[[str], Sequence[str]] = lambda name: [], inputs: Sequence[str] = ()
 ) -> Iterator[tuple[Path, Callable[[str], str]]]:
-    """Where to write `out`, and a function that puts its URL back into a text.
+    """Yield a local path to write in place of `out`, and a function that fixes that path in a message.
 
-    `beside` names, from the name of `out`, the files that are kept next to it. A URL that is among
-    `inputs` is refused here, since `Outputs` sees only its local copy.
+    For a URL, the path is in a working copy, which is uploaded, and the function puts the URL in its place.
+    `beside` gives, from the name of `out`, the names of the files that are kept next to it. A URL that is
+    among `inputs` is refused here, since `Outputs` sees only its local copy.
     """
     if not is_url(out):
         yield Path(out), str
@@ -38,3 +39,6 @@ def written_here(
     names = list(dict.fromkeys([receipt_name(name), *beside(name), name]))
     with working_copy(folder, names, f".{name}.lock") as copy:
         yield copy.path / name, copy.shown
+
+
+from cluster.jobs.outputs import local_output as written_here  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -1,3 +1,5 @@
+import os
+import subprocess
 import sys
 
 import pytest
@@ -5,7 +7,7 @@ import pytest
 from benchmarks.data.problems import read_problems
 from benchmarks.generated import generate
 from cluster.recipes.files import load_recipe
-from tests.cluster.jobs import FORMAT_1, retainrl
+from tests.cluster.jobs import FORMAT_1, RETAINRL, retainrl
 
 WATCHFUL = """
 import atexit, sys
@@ -40,3 +42,20 @@ def test_a_printed_recipe_is_the_shipped_one(tmp_path):
     printed = retainrl("recipes", "demo", program=[sys.executable, "-m", "cluster"]).stdout
     (tmp_path / "demo.yaml").write_text(printed)
     assert load_recipe(tmp_path / "demo.yaml") == load_recipe("demo")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        (["recipes"], 0),
+        (["report", FORMAT_1, "--out", "."], 0),
+        (["data", "check", "claims-heldout", "--against", "claims-heldout"], 1),
+    ],
+)
+def test_a_closed_pipe_leaves_no_traceback_and_keeps_the_exit_status(arguments, status, tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer) as pipe:
+        result = subprocess.run([RETAINRL, *arguments], stdout=pipe, stderr=subprocess.PIPE, cwd=tmp_path)
+    assert result.returncode == status
+    assert b"BrokenPipe" not in result.stderr

@@ -82,15 +82,15 @@ def test_names_and_urls_in_a_recipe_are_not_taken_for_paths(job):
     sources = ["gsm8k", "owner/name:config:test", "s3://bucket/a.parquet"]
     recipe = load_recipe(job, [f"data.train={sources}", f"eval.benchmarks={sources}"])
     assert recipe.data.train == sources
-    assert {n: own.data for n, own in recipe.eval.benchmarks.items()} == dict(
+    assert {name: benchmark.data for name, benchmark in recipe.eval.benchmarks.items()} == dict(
         zip(["gsm8k", "name", "a"], sources, strict=True)
     )
 
 
 def test_training_refuses_questions_as_claims_and_warns_of_the_rest(job, tmp_path):
     def inputs(rows):
-        write_rows(rows, tmp_path / "own.jsonl")
-        return read_inputs(load_recipe(job, [f"data.train={tmp_path / 'own.jsonl'}"]))
+        write_rows(rows, tmp_path / "mine.jsonl")
+        return read_inputs(load_recipe(job, [f"data.train={tmp_path / 'mine.jsonl'}"]))
 
     with pytest.raises(UsageError, match="1 of the 1 originals are questions, not claims"):
         inputs([{"original_problem": "Let x = 2. Find 2x.", "problem": "Show that 2x = 5."}])

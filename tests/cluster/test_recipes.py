@@ -32,7 +32,7 @@ def test_paths_follow_the_file_or_the_working_directory(job, tmp_path_factory, m
     monkeypatch.chdir(here)
     recipe = load_recipe(job, ["eval.benchmarks.other=other.jsonl", "eval.benchmarks.heldout.samples=2"])
     assert recipe.data.train == [str(job.parent / "train.jsonl")]
-    assert [(own.data, own.samples) for own in recipe.eval.benchmarks.values()] == [
+    assert [(benchmark.data, benchmark.samples) for benchmark in recipe.eval.benchmarks.values()] == [
         (str(job.parent / "heldout.jsonl"), 2),
         (str(here / "other.jsonl"), None),
     ]
@@ -111,8 +111,8 @@ def prepared(job, *overrides):
 
 
 def test_a_benchmarks_own_settings_win_and_are_in_its_label(job):
-    own = "eval.benchmarks.b={data: heldout.jsonl, temperature: 0, samples: 1, max_new_tokens: 30, limit: 3}"
-    heldout, greedy = prepared(job, own.replace("heldout", str(job.parent / "heldout"))).benchmarks
+    keys = "eval.benchmarks.b={data: heldout.jsonl, temperature: 0, samples: 1, max_new_tokens: 30, limit: 3}"
+    heldout, greedy = prepared(job, keys.replace("heldout", str(job.parent / "heldout"))).benchmarks
     assert (heldout.sampling, len(heldout.prompts)) == (SamplingParams(4, 12, 1.0, 0.95), 8)
     assert (greedy.sampling, len(greedy.prompts)) == (SamplingParams(1, 30, 0.0, 0.95), 4)
     assert (
@@ -132,10 +132,10 @@ def test_long_prompts_and_leaks_are_counted(job):
     ]
 
 
-def test_draws_are_told_apart_by_vllms_precision_and_not_by_its_memory(job):
+def test_samples_are_told_apart_by_vllms_precision_and_not_by_its_memory(job):
     plain, roomy, coarse = (
-        prepared(job, f"rollout.vllm={{{own}}}").benchmarks[0].settings
-        for own in ("", "gpu_memory_utilization: 0.5", "quantization: fp8")
+        prepared(job, f"rollout.vllm={{{keys}}}").benchmarks[0].settings
+        for keys in ("", "gpu_memory_utilization: 0.5", "quantization: fp8")
     )
     assert plain == roomy != coarse
 

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.data.rows import read_rows
 from benchmarks.data.writers import write_rows
-from cluster.cli.score import score
+from cluster.cli.samples import score
 from sampling.records.errors import UsageError
 from sampling.records.problem import Message
 from sampling.scorers.spec import ScorerSpec
@@ -69,7 +69,10 @@ def test_a_run_keeps_its_column_types_and_may_not_be_given_its_samples_twice(tmp
 
 def test_the_question_is_preferred_to_the_rendered_prompt(tmp_path, scorer):
     chat = json.dumps([{"role": "user", "content": "why"}])
-    rows = [ROWS[0] | {"prompt": "<user>why", "question": own} for own in (chat, None, "[1, 2]?", "[{}]")]
+    rows = [
+        ROWS[0] | {"prompt": "<user>why", "question": question}
+        for question in (chat, None, "[1, 2]?", "[{}]")
+    ]
     assert [row["score"] for row in scored(rows, scorer("len(prompt)"), tmp_path)] == [3, 9, 7, 4]
 
 

@@ -1,4 +1,4 @@
-"""Every shipped recipe, with a tiny model and tiny files in place of its own."""
+"""Every shipped recipe, with a tiny model and tiny files in place of the real ones."""
 
 import json
 
@@ -23,15 +23,15 @@ def test_the_main_published_recipes_need_no_file(name):
 
     recipe = load_recipe(name)
     benchmarks = [*recipe.eval.benchmarks.values(), *recipe.as_guard().eval.benchmarks.values()]
-    assert {*recipe.data.train, *(own.data for own in benchmarks)} <= HUB_SHORT_NAMES.keys()
+    assert {*recipe.data.train, *(benchmark.data for benchmark in benchmarks)} <= HUB_SHORT_NAMES.keys()
 
 
 def test_the_guarded_recipe_is_measured_on_problems_that_nothing_else_in_it_sees():
     recipe = load_recipe("guarded")
     inputs = read_inputs(recipe)
     sets = [inputs.train, inputs.replay, *inputs.guarded.values(), *inputs.benchmarks.values()]
-    seen = {own.prompt for own in (*inputs.train, *recipe.prompt.examples)}
-    prompts = [*seen, *(own.prompt for problems in sets[1:] for own in problems)]
+    seen = {row.prompt for row in (*inputs.train, *recipe.prompt.examples)}
+    prompts = [*seen, *(row.prompt for problems in sets[1:] for row in problems)]
     assert len(set(prompts)) == len(prompts)
     assert min(map(len, sets)) >= 100
     assert inputs.notes(recipe) == []  # nor any near copy
@@ -48,7 +48,7 @@ def ray():
 def shrunk(name, job, model_folder):
     rows = [{"prompt": f"is {n} even", "gold": n % 2 == 0} for n in range(12)]
     (file := job.with_name("claims.jsonl")).write_text("\n".join(map(json.dumps, rows)))
-    own = load_recipe(name, [f"data.train={file}"])
+    recipe = load_recipe(name, [f"data.train={file}"])
     keys = [
         *(
             f"model={model_folder}",
@@ -60,11 +60,13 @@ def shrunk(name, job, model_folder):
         *(
             "eval.max_new_tokens=12",
             "eval.samples=2",
-            *(f"eval.benchmarks.{b}.data={file}" for b in own.eval.benchmarks),
+            *(f"eval.benchmarks.{b}.data={file}" for b in recipe.eval.benchmarks),
         ),
-        *[f"guard.benchmarks.math={file}"] * bool(own.guard),
-        *[f"teacher={{model: {model_folder}, samples: 32, temperature: 1.5}}"] * bool(own.teacher),
     ]
+    if recipe.guard:
+        keys.append(f"guard.benchmarks.math={file}")
+    if recipe.teacher:
+        keys.append(f"teacher={{model: {model_folder}, samples: 32, temperature: 1.5}}")
     return load_recipe(name, keys)
 
 
@@ -78,10 +80,11 @@ def test_each_published_recipe_passes_every_check_before_ray(name, job, model_fo
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", [pytest.param(own, marks=[pytest.mark.thorough] * (own != "euston")) for own in PUBLISHED]
+    "name",
+    [pytest.param(name, marks=[] if name == "euston" else [pytest.mark.thorough]) for name in PUBLISHED],
 )
 def test_each_published_recipe_runs_at_tiny_scale(ray, name, job, model_folder):
-    train(own := shrunk(name, job, model_folder))
+    train(recipe := shrunk(name, job, model_folder))
 
     run = RunDirectory(job.parent / "run")
     assert all(line["grad_norm"] is not None for line in run.metrics())
@@ -89,5 +92,6 @@ def test_each_published_recipe_runs_at_tiny_scale(ray, name, job, model_folder):
     assert (run.folder("checkpoints", 2) / "adapter_config.json").exists() == name.endswith("lora")
     assert len(GuardLog(run).looks()) == name.startswith("euston")
     assert (
-        json.loads((run.path / "report.json").read_text())["benchmarks"].keys() == own.eval.benchmarks.keys()
+        json.loads((run.path / "report.json").read_text())["benchmarks"].keys()
+        == recipe.eval.benchmarks.keys()
     )

@@ -281,15 +281,16 @@ def answering(*answers):
     return ask
 
 
-def test_a_dropped_connection_repeats_and_loses_nothing(capsys, monkeypatch):
+def test_a_dropped_connection_repeats_and_loses_nothing(monkeypatch):
     monkeypatch.setattr("cluster.launch.submit.client._POLL_SECONDS", 0)
     running, ended = (JobInfo(status, "") for status in (JobStatus.RUNNING, JobStatus.SUCCEEDED))
     client = SimpleNamespace(
         get_job_info=answering(running, ConnectionError(), RuntimeError("502"), *[running] * 3, ended),
         get_job_logs=answering("one\ntw", ConnectionError(), "", "one\ntwo\nth", "one\ntwo\nthree"),
     )
-    assert LogFollower(client, "job").follow() is ended
-    assert capsys.readouterr().out == "one\ntwo\nthree"
+    shown = []
+    assert LogFollower(client, "job", shown.append).follow() is ended
+    assert "".join(shown) == "one\ntwo\nthree"
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from benchmarks.evaluation import Benchmark
-from cluster.cli import app, temporal
+from cluster.cli import app, checkpoints
 from cluster.jobs.inputs import read_inputs
 from cluster.jobs.resuming import differences, relabel_samples
 from cluster.recipes.files import SHIPPED, dump_recipe, load_recipe
@@ -127,7 +127,7 @@ def test_a_template_is_inherited_only_while_it_is_the_one_that_the_run_was_train
 def test_eval_reads_no_local_file_that_the_run_was_not_evaluated_on(make_run, job, monkeypatch):
     monkeypatch.setattr("cluster.jobs.evaluate.job.evaluate", lambda _, recipe, *rest: asked.append(recipe))
     asked, run, heldout = [], make_run(), job.with_name("heldout.jsonl")
-    evaluate = partial(temporal.evaluate, str(run.path), out=str(job.with_name("eval")))
+    evaluate = partial(checkpoints.evaluate, str(run.path), out=str(job.with_name("eval")))
     evaluate()
     evaluate("eval.limit=2")
 

@@ -1,4 +1,4 @@
-"""The answers to one request, as an OpenAI response or as its stream of events."""
+"""Sampling the answers to one request, and writing them as an OpenAI response or a stream of events."""
 
 import asyncio
 import json
@@ -14,66 +14,66 @@ from sampling.temporal.answering import Answer
 Json = dict[str, Any]
 
 _KEEP_ALIVE_SECONDS = 5
-# Characters. A marker of several tokens, such as a header of gpt-oss, reads as text until it is whole.
-_LONGEST_MARKER = 100
+# A reasoning marker of several tokens, such as a header of gpt-oss, reads as text until it is whole.
+_LONGEST_MARKER_CHARS = 100
 
 
-class Reply:
-    """`stop` are the request's own stop texts, which OpenAI's API leaves out of a completion."""
+class ResponseWriter:
+    """The response to one request, with a choice for each of its `questions`.
+
+    `stop` holds the request's own stop strings, which OpenAI's API leaves out of a completion.
+    """
 
     def __init__(
         self,
-        answerer: TemporalSampler,
+        sampler: TemporalSampler,
         questions: Sequence[TemporalRequest],
         model: str,
-        chat: bool,
+        is_chat: bool,
         stop: Sequence[str],
     ) -> None:
-        self._answerer, self._questions, self._chat, self._stop = answerer, questions, chat, stop
-        self._head = {
-            "id": f"{'chatcmpl' if chat else 'cmpl'}-{uuid.uuid4().hex}",
+        self._sampler, self._questions, self._is_chat, self._stop = sampler, questions, is_chat, stop
+        self._common_fields = {
+            "id": f"{'chatcmpl' if is_chat else 'cmpl'}-{uuid.uuid4().hex}",
             "created": int(time.time()),
             "model": model,
         }
 
     async def whole(self) -> Json:
-        answers = await asyncio.gather(*map(self._answerer.answer, self._questions))
+        """Wait for every answer, and return the body of a response that is not streamed."""
+        answers = await asyncio.gather(*map(self._sampler.answer, self._questions))
         choices = []
         for index, answer in enumerate(answers):
-            text = self._text(index, answer)
-            content = {"message": {"role": "assistant", "content": text}} if self._chat else {"text": text}
-            choices.append({"index": index, **content, "logprobs": None, **self._ending(index, answer)})
-        kind = "chat.completion" if self._chat else "text_completion"
-        return self._head | {"object": kind, "choices": choices, "usage": self._usage(answers)}
+            text = self._final_text(index, answer)
+            content = {"message": {"role": "assistant", "content": text}} if self._is_chat else {"text": text}
+            choices.append({"index": index, **content, "logprobs": None, **self._final_fields(index, answer)})
+        kind = "chat.completion" if self._is_chat else "text_completion"
+        return self._common_fields | {"object": kind, "choices": choices, "usage": self._usage(answers)}
 
     async def events(self, with_usage: bool) -> AsyncGenerator[str]:
-        """A lone draw comes as it is written. Of several, the chosen one comes once it is known."""
-        texts, sent, changed = dict[int, str](), [0] * len(self._questions), asyncio.Event()
+        """Yield the response as server-sent events. Closing the generator cancels the sampling.
+
+        With k = 1 the text is sent as it is generated. Otherwise the chosen sample is sent once it is known.
+        """
+        texts: dict[int, str] = {}  # of each choice, so far
+        sent = [0] * len(self._questions)  # the characters of those that the client has
+        changed = asyncio.Event()
 
         def watch(index: int, text: str) -> None:
-            texts[index] = self._readable(index, self._certain(text), finished=False)
+            texts[index] = self._with_plain_reasoning(index, self._settled_prefix(text), finished=False)
             changed.set()
 
-        tasks = [
-            asyncio.create_task(
-                self._answerer.answer(q, watcher=partial(watch, i) if q.strategy.k == 1 else None)
-            )
-            for i, q in enumerate(self._questions)
-        ]
+        tasks = []
+        for index, question in enumerate(self._questions):
+            watcher = partial(watch, index) if question.strategy.k == 1 else None
+            tasks.append(asyncio.create_task(self._sampler.answer(question, watcher=watcher)))
         unfinished = dict(enumerate(tasks))
         try:
             for index, task in unfinished.items():
                 task.add_done_callback(lambda _: changed.set())
-                if self._chat:
-                    yield self._event(
-                        [
-                            {
-                                "index": index,
-                                "delta": {"role": "assistant", "content": ""},
-                                "finish_reason": None,
-                            }
-                        ]
-                    )
+                if self._is_chat:
+                    opening = {"role": "assistant", "content": ""}
+                    yield self._event([{"index": index, "delta": opening, "finish_reason": None}])
             while unfinished:
                 try:
                     await asyncio.wait_for(changed.wait(), _KEEP_ALIVE_SECONDS)
@@ -84,11 +84,12 @@ class Reply:
                     ending: Json = {"finish_reason": None}
                     if tasks[index].done():
                         answer = unfinished.pop(index).result()
-                        texts[index] = self._text(index, answer)
-                        ending = self._ending(index, answer)
-                    if (new := texts.get(index, "")[sent[index] :]) or ending["finish_reason"]:
+                        texts[index] = self._final_text(index, answer)
+                        ending = self._final_fields(index, answer)
+                    new = texts.get(index, "")[sent[index] :]
+                    if new or ending["finish_reason"]:
                         sent[index] += len(new)
-                        content = {"delta": {"content": new}} if self._chat else {"text": new}
+                        content = {"delta": {"content": new}} if self._is_chat else {"text": new}
                         yield self._event([{"index": index, **content, **ending}])
             if with_usage:
                 yield self._event([], usage=self._usage([task.result() for task in tasks]))
@@ -98,33 +99,41 @@ class Reply:
                 task.cancel()
 
     def _event(self, choices: list[Json], **more: Json) -> str:
-        kind = "chat.completion.chunk" if self._chat else "text_completion"
-        return f"data: {json.dumps(self._head | {'object': kind, 'choices': choices, **more})}\n\n"
+        kind = "chat.completion.chunk" if self._is_chat else "text_completion"
+        return f"data: {json.dumps(self._common_fields | {'object': kind, 'choices': choices, **more})}\n\n"
 
-    def _ending(self, index: int, answer: Answer) -> Json:
+    def _final_fields(self, index: int, answer: Answer) -> Json:
+        """Return a finished choice's `finish_reason`, and retainrl's own fields about how it was chosen."""
         reason = "length" if answer.draws[answer.chosen].truncated else "stop"
-        return {"finish_reason": reason, **self._answerer.describe(self._questions[index], answer)}
+        return {"finish_reason": reason, **self._sampler.describe(self._questions[index], answer)}
 
     def _usage(self, answers: Sequence[Answer]) -> Json:
         prompt = sum(len(question.prompts[0].token_ids) for question in self._questions)
-        drawn = sum(answer.tokens for answer in answers)
-        return {"prompt_tokens": prompt, "completion_tokens": drawn, "total_tokens": prompt + drawn}
+        sampled = sum(answer.tokens for answer in answers)
+        return {"prompt_tokens": prompt, "completion_tokens": sampled, "total_tokens": prompt + sampled}
 
-    def _text(self, index: int, answer: Answer) -> str:
-        return self._readable(index, self._until_stop(answer.draws[answer.chosen].text), finished=True)
+    def _final_text(self, index: int, answer: Answer) -> str:
+        return self._with_plain_reasoning(
+            index, self._until_stop(answer.draws[answer.chosen].text), finished=True
+        )
 
-    def _readable(self, index: int, text: str, *, finished: bool) -> str:
-        """In a chat, reasoning that the model marks with special tokens comes in `<think>` tags instead."""
+    def _with_plain_reasoning(self, index: int, text: str, *, finished: bool) -> str:
+        """In a chat, put reasoning that the model marks with special tokens into `<think>` tags."""
         prompts = self._questions[index].prompts
         prompt = next((prompt for prompt in prompts if prompt.reply_format.has_special_markers()), None)
-        if not (self._chat and prompt):
+        if not (self._is_chat and prompt):
             return text
-        return prompt.plain_reply(text)[: None if finished else -_LONGEST_MARKER]
+        plain = prompt.plain_reply(text)
+        return plain if finished else plain[:-_LONGEST_MARKER_CHARS]
 
     def _until_stop(self, text: str) -> str:
-        return text[: min((place for stop in self._stop if (place := text.find(stop)) >= 0), default=None)]
+        starts = [text.index(stop) for stop in self._stop if stop in text]
+        return text[: min(starts, default=len(text))]
 
-    def _certain(self, text: str) -> str:
-        """Less what could still turn out to be part of a character, or of a stop text."""
+    def _settled_prefix(self, text: str) -> str:
+        """Drop the end of an unfinished text that may yet be part of a character or of a stop string."""
         text = text.rstrip("\N{REPLACEMENT CHARACTER}")
         return text[: max(0, len(text) - max(map(len, self._stop), default=1) + 1)]
+
+
+from cluster.jobs.serve.replies import ResponseWriter as Reply  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from unittest.mock import patch
 
@@ -64,24 +64,24 @@ class JobLostError(Exception):
 
 
 class LogFollower:
-    """Prints a job's log as it grows, each line once, however often the connection drops.
+    """Hands a job's log to `show` as it grows, each line once, however often the connection drops.
 
     It polls, as Ray's stream starts again from the top after a drop, and some proxies do not pass it.
     """
 
-    def __init__(self, client: JobSubmissionClient, job: str) -> None:
-        self._client, self._job = client, job
-        self._printed = 0
+    def __init__(self, client: JobSubmissionClient, job: str, show: Callable[[str], None]) -> None:
+        self._client, self._job, self._show = client, job, show
+        self._shown = 0
 
     def follow(self) -> JobInfo:
-        """Print the log until the job ends, and return Ray's last `JobInfo`. Raises `JobLostError`."""
+        """Show the log until the job ends, and return Ray's last `JobInfo`. Raises `JobLostError`."""
         while not (info := self._job_info()).status.is_terminal():
             with suppress(*CLIENT_ERRORS):
                 lines, newline, _ = self._client.get_job_logs(self._job).rpartition("\n")
-                self._print_new(lines + newline)
-            time.sleep(_POLL_SECONDS + self._printed / _CHARACTERS_A_SECOND)
+                self._show_new(lines + newline)
+            time.sleep(_POLL_SECONDS + self._shown / _CHARACTERS_A_SECOND)
         try:
-            self._print_new(self._client.get_job_logs(self._job))
+            self._show_new(self._client.get_job_logs(self._job))
         except CLIENT_ERRORS:  # the log was on the driver's node
             _log.warning("The end of the log could not be read.")
         return info
@@ -101,7 +101,7 @@ class LogFollower:
                     deadline = time.monotonic() + _RECONNECT_SECONDS
             time.sleep(_POLL_SECONDS)
 
-    def _print_new(self, log: str) -> None:
-        new = log[self._printed :]
-        self._printed += len(new)
-        print(new, end="", flush=True)
+    def _show_new(self, log: str) -> None:
+        new = log[self._shown :]
+        self._shown += len(new)
+        self._show(new)

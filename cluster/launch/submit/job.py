@@ -6,7 +6,7 @@ import secrets
 import shlex
 import signal
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
@@ -65,8 +65,13 @@ def entrypoint(command: Sequence[str]) -> str:
     return shlex.join(["exec", "python", "-m", "cluster", *command])
 
 
-def submit_job(address: str, command: Sequence[str], uploads: Uploads, detach: bool) -> int:
-    """Submit the command and, unless `detach`, follow it to its end. Return this process's exit status."""
+def submit_job(
+    address: str, command: Sequence[str], uploads: Uploads, detach: bool, show_log: Callable[[str], None]
+) -> int:
+    """Submit the command, and return the exit status for this process.
+
+    Unless `detach`, it waits for the job to end, and hands each new piece of its log to `show_log`.
+    """
     job = f"retainrl-{command[0]}-{secrets.token_hex(4)}"
     job_flags = shlex.join(["--address", address, job])
     controls = f"\n  To follow it: ray job logs --follow {job_flags}"
@@ -86,7 +91,7 @@ def submit_job(address: str, command: Sequence[str], uploads: Uploads, detach: b
         if detach:
             _log.info("Submitted %s.%s", job, controls)
             return 0
-        return _follow(client, job)
+        return _follow(client, job, show_log)
     except KeyboardInterrupt:
         _log.info("\nInterrupted. If the cluster has %s, it may still be running.%s", job, controls)
         return _EXIT_INTERRUPTED
@@ -95,9 +100,9 @@ def submit_job(address: str, command: Sequence[str], uploads: Uploads, detach: b
         return _EXIT_LOST
 
 
-def _follow(client: JobSubmissionClient, job: str) -> int:
-    """Print the job's log and return its exit status. Ctrl-C stops the job, and waits for it to save."""
-    follower = LogFollower(client, job)
+def _follow(client: JobSubmissionClient, job: str, show_log: Callable[[str], None]) -> int:
+    """Show the job's log and return its exit status. Ctrl-C stops the job, and waits for it to save."""
+    follower = LogFollower(client, job, show_log)
     try:
         _log.info("Submitted %s. Ctrl-C stops it, and closing this terminal does not.", job)
         return exit_status(follower.follow(), job)

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from actors.temporal_sampler import TemporalRequest
-from cluster.jobs.serve.replies import Reply
+from cluster.jobs.serve.replies import ResponseWriter
 from sampling.models import ModelSource
 from sampling.prompts import PromptStyle, build_prompts
 from sampling.records.problem import Problem
@@ -44,7 +44,9 @@ def test_reasoning_marked_by_special_tokens_comes_in_think_tags(tmp_path, name):
     )
     written = family.opening + REASONING + family.closing + ANSWER
     questions = [TemporalRequest(prompts, 0, SamplingParams(1, 8), Strategy(1, 1))]
-    chat, text = (Reply(Recital(written), questions, "model", is_chat, ()) for is_chat in (True, False))
+    chat, text = (
+        ResponseWriter(Recital(written), questions, "model", is_chat, ()) for is_chat in (True, False)
+    )
 
     async def streamed():
         events = [json.loads(event[6:]) async for event in chat.events(False) if event.startswith("data: {")]

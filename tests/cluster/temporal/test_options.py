@@ -8,8 +8,7 @@ import pytest
 from pydantic import ValidationError
 
 from actors.temporal_sampler import TemporalRequest, TemporalSampler
-from cluster.cli.temporal import Choosing
-from cluster.jobs.infer.checkpoint_pool import open_pool
+from cluster.jobs.infer.checkpoint_pool import PoolOptions, open_pool
 from cluster.jobs.score import score_samples
 from cluster.jobs.serve.requests import TextRequest
 from cluster.recipes.inherited import eval_recipe
@@ -47,14 +46,14 @@ def test_weights_for_best_are_fitted_on_the_file_that_score_writes(tmp_path, nam
     scorer, scored = str(tmp_path / "mine.py"), tmp_path / "scored.parquet"
     score_samples(str(tmp_path / "samples.jsonl"), ScorerSpec.parse(scorer), scored)
     newest, oldest = open_pool(
-        [trl], [], Choosing(k=2, select="best", scorer=scorer, fit=scored)
+        [trl], [], PoolOptions(k=2, select="best", scorer=scorer, fit=scored)
     ).strategy.weights
     assert oldest > 0.8 > newest
 
 
 def test_a_scorer_is_trusted_as_the_command_says(model_folder):
     keys = ["model_args.trust_remote_code=true", "model_args.rope_theta=5"]
-    pool = open_pool([model_folder], keys, Choosing(scorer=f"logprob:{model_folder}"))
+    pool = open_pool([model_folder], keys, PoolOptions(scorer=f"logprob:{model_folder}"))
     assert pool.scorer.model_args == {"trust_remote_code": True}
 
 
