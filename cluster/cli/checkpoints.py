@@ -151,7 +151,7 @@ def battery(
         The model to evaluate as step 0, where a source has none.
     """
     from cluster.recipes.inherited import inherited_model_args, split_overrides
-    from sampling.checkpoints.finding import open_sources
+    from sampling.checkpoints.find import open_sources
 
     if not find_spec("lm_eval"):
         raise UsageError("This needs retainrl's `battery` extra: pip install '.[battery]'")

@@ -239,7 +239,7 @@ def pairs(
     seed
         The random seed for the edits and the order of the pairs.
     """
-    from cluster.jobs.pairs.job import GRAPH, Order, make_pairs
+    from cluster.jobs.pairs.job import GRAPH, PairsOptions, make_pairs
     from cluster.recipes.inherited import recipe_from_overrides, split_overrides
 
     if print_graph:
@@ -256,5 +256,5 @@ def pairs(
     recipe = recipe_from_overrides(overrides)
     method = method or ("model" if recipe.writer else "rules")
     print_result(
-        make_pairs(Order(sources, method, keep_unverified, graph or GRAPH, column, limit), recipe, out)
+        make_pairs(PairsOptions(sources, method, keep_unverified, graph or GRAPH, column, limit), recipe, out)
     )

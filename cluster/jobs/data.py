@@ -132,7 +132,7 @@ def make_problems(
         raise UsageError(f"--source is for the skills that are read from files. Leave it out for {name}.")
     coverage_line = ""
     if name in MIXED:
-        from benchmarks.claims.families.mix import chosen_graph, make_claims
+        from benchmarks.claims.families.dataset import chosen_graph, make_claims
 
         attributes = chosen_graph(graph, _split_commas(families), _split_commas(difficulty))
         rows = GENERATED[name].rows if rows is None else rows

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cluster.jobs.outputs import is_taken, local_output
 from cluster.recipes.inherited import inherited_model_args
-from sampling.checkpoints.finding import open_sources
+from sampling.checkpoints.find import open_sources
 from sampling.records.credentials import hide_secrets
 from sampling.records.errors import UsageError
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from sampling.checkpoints import downloads
 from sampling.records.errors import UsageError
 from sampling.run.outputs import receipt_name
-from sampling.run.remote.copy import working_copy
 from sampling.run.remote.folder import is_url
+from sampling.run.remote.working_copy import working_copy
 
 
 def is_taken(place: Path | str) -> bool:

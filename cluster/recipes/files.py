@@ -6,7 +6,7 @@ which `5e-6` is a number and `no` is text.
 
 import io
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
+from benchmarks.data.columns import flattened
 from cluster.recipes.errors import explain_validation_error
 from cluster.recipes.schema import Recipe
 from cluster.recipes.short_forms import RawRecipe, expand_home, normalise
@@ -42,7 +43,7 @@ def load_recipe(recipe: str | Path, overrides: Iterable[str] = ()) -> Recipe:
     Paths in the file are relative to it, and paths in overrides to the working directory.
     """
     raw = apply_overrides(read_recipe(recipe), overrides)
-    if hidden := [key for key, value in flatten_keys(raw).items() if was_hidden(key, value)]:
+    if hidden := [key for key, value in flattened(raw).items() if was_hidden(key, value)]:
         raise UsageError(
             f"{recipe} was saved with {HIDDEN} in place of the secrets in {', '.join(hidden)}. Give the "
             f"recipe that the run began with, or add {hidden[0]}=… to the command."
@@ -121,17 +122,6 @@ def dump_recipe(recipe: Recipe) -> bytes:
     return text.getvalue()
 
 
-def flatten_keys(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Return the values of nested tables by dotted key, as in `{"train.lr": 1e-6}`."""
-    flat: dict[str, Any] = {}
-    for key, value in table.items():
-        if isinstance(value, dict):
-            flat |= flatten_keys(value, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat
-
-
 def _find_file(recipe: str | Path) -> Path:
     if (file := expand_home(recipe)).is_file():
         return file
@@ -198,6 +188,3 @@ def _split_override(override: str) -> tuple[str, str]:
             f"{typed!r} is not an override. Write key=value with no spaces, as in train.steps=10."
         )
     return key, text
-
-
-from cluster.recipes.files import flatten_keys as flattened  # noqa  # fmt: skip  # isort: skip  FORWARD

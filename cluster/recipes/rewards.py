@@ -77,7 +77,7 @@ def check_grader_weight(section: RewardsConfig, problems: Sequence["Problem"]) -
 def load_rewards(section: RewardsConfig, problems: Sequence["Problem"]) -> "RewardMix":
     """Read the source of each reward function, and try it on the first problem. Raises `UsageError`."""
     from rewards.custom.mix import RewardMix, RewardProcess, RewardSpec
-    from sampling.run.cases import reward_case
+    from sampling.records.cases import reward_case
 
     functions = {}
     for name, config in section.functions.items():

@@ -14,19 +14,22 @@ from cluster.recipes.fields import (
     Table,
     Text,
 )
+from rl.algorithms.methods import METHODS
 from rl.schedule import MAX_KL_WEIGHT
 from sampling.engines.registry import EngineChoice
 
 FunctionName = Annotated[Text, Field(pattern=r"\.py:\w+$")]
 
-IMITATING = ("sft", "distill")
-_METHOD_DEFAULTS: dict[str, dict[str, float]] = {
-    "dapo": {"kl": 0, "resample": 3, "overlong_buffer": 0.2},
-    **{method: {"kl": 0} for method in IMITATING},
-}
+_DEFAULT_METHOD = "grpo"
 _RL_ONLY_KEYS = ("clip", "mismatch_correction", "resample", "overlong_buffer", "advantage", "loss")
 # DeepSpeed can offload only what it shards.
 _MIN_ZERO_STAGE_FOR_OFFLOAD = {None: 0, "optimizer": 1, "all": 3}
+
+
+def _method_defaults(train: dict[str, Any]) -> dict[str, float]:
+    """Return the defaults that the method of a raw `train` section brings. An unknown method has none."""
+    method = METHODS.get(str(train.get("method", _DEFAULT_METHOD)))
+    return dict(method.defaults) if method else {}
 
 
 def _check_clip_range(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -66,7 +69,7 @@ class ReplayConfig(ConfigSection):
 class TrainConfig(ConfigSection):
     """The `train` section: the method, its hyperparameters, and the learner's use of memory."""
 
-    method: Literal["grpo", "dr_grpo", "dapo", "rloo", "gspo", "cispo", "sft", "distill"] = "grpo"
+    method: Literal[tuple(METHODS)] = _DEFAULT_METHOD  # type: ignore[valid-type]
     """The [training method](training.md#methods)."""
     steps: PositiveInt | None = 100
     """The number of training steps. Each takes one batch of `prompts_per_step` prompts."""
@@ -137,7 +140,7 @@ class TrainConfig(ConfigSection):
     @property
     def imitates(self) -> bool:
         """Whether the method is supervised: it trains on given replies, and not on rewards."""
-        return self.method in IMITATING
+        return METHODS[self.method].imitates
 
     @property
     def min_zero_stage(self) -> int:
@@ -155,7 +158,7 @@ class TrainConfig(ConfigSection):
         if not isinstance(raw, dict):
             return raw
         by_epochs = {"steps": None} if raw.get("epochs") else {}
-        return _METHOD_DEFAULTS.get(str(raw.get("method")), {}) | by_epochs | raw
+        return _method_defaults(raw) | by_epochs | raw
 
     @model_validator(mode="after")
     def _check_keys_agree(self) -> Self:
@@ -181,9 +184,9 @@ def without_method_defaults(train: dict[str, Any]) -> dict[str, Any]:
 
     A saved recipe spells those out, and an override of `train.method` must not inherit them.
     """
-    method_keys = {key for defaults in _METHOD_DEFAULTS.values() for key in defaults}
+    method_keys = {key for method in METHODS.values() for key in method.defaults}
     defaults = {key: TrainConfig.model_fields[key].default for key in method_keys}
-    defaults |= _METHOD_DEFAULTS.get(str(train.get("method")), {})
+    defaults |= _method_defaults(train)
     return {key: value for key, value in train.items() if key not in defaults or value != defaults[key]}
 
 

@@ -82,7 +82,7 @@ def test_whatever_could_fit_is_placed_and_only_colocated_actors_share(gpus, coun
         for hosts in product(range(len(gpus)), repeat=workers + evaluators)
     )
     if not possible:
-        with pytest.raises(UsageError, match="the cluster has"):
+        with pytest.raises(UsageError, match=f"{sum(gpus)} GPU"):
             placed(f"{keys} colocate={colocate}", gpus)
         return
     placement = placed(f"{keys} colocate={colocate}", gpus)
@@ -101,17 +101,17 @@ def test_whatever_could_fit_is_placed_and_only_colocated_actors_share(gpus, coun
 @pytest.mark.parametrize(
     ("keys", "gpus", "message"),
     [
-        ("colocate=false", [1], r"on 2 GPUs, apart, and the cluster has 1 GPU\.\n.*cluster.colocate=true"),
+        ("colocate=false", [1], r"2 GPUs.* 1 GPU\.\n.*cluster.colocate=true"),
         ("rollout.staleness=1", [1], "cluster.colocate=true rollout.staleness=0"),
-        ("rollout.staleness=1 colocate=true", [8], "sleeps then. Set rollout.staleness=0"),
-        ("learners=40", [8] * 4, r"40 learners.* has 32 GPUs \(4 nodes of 8\)\.\n.*lower cluster.learners"),
-        ("tensor_parallel=16", [8] * 4, r"one node, so there is room for 0 engines\.\n.*tensor_parallel"),
-        ("tensor_parallel=4 rollout_workers=3", [7, 6], r"\(by node: 7, 6\).*room for 2 engines"),
-        ("device=cuda", [0], r"has 0 GPUs\.\n.*cluster.device=cpu"),
-        ("weight_transfer=ipc", [0], "on CPUs"),
-        ("weight_transfer=ipc colocate=false", [8], "not on the learners' GPUs"),
-        ("weight_transfer=ipc learners=1 rollout_workers=2", [8], "only some"),
-        ("weight_transfer=broadcast colocate=true", [8], "NCCL cannot"),
+        ("rollout.staleness=1 colocate=true", [8], "rollout.staleness=0.*cluster.colocate=false"),
+        ("learners=40", [8] * 4, r"40 learners.* 32 GPUs \(4 nodes of 8\)\.\n.*cluster.learners"),
+        ("tensor_parallel=16", [8] * 4, r" 0 engines\.\n.*tensor_parallel"),
+        ("tensor_parallel=4 rollout_workers=3", [7, 6], r"\(by node: 7, 6\).* 2 engines"),
+        ("device=cuda", [0], r" 0 GPUs\.\n.*cluster.device=cpu"),
+        ("weight_transfer=ipc", [0], "=ipc .*CPUs.* store or broadcast"),
+        ("weight_transfer=ipc colocate=false", [8], "=ipc .* broadcast or store"),
+        ("weight_transfer=ipc learners=1 rollout_workers=2", [8], r"=ipc .* auto or store\."),
+        ("weight_transfer=broadcast colocate=true", [8], "=broadcast .*NCCL.* ipc or store"),
     ],
 )
 def test_a_refusal_says_what_was_asked_what_exists_and_what_to_change(keys, gpus, message):
@@ -145,5 +145,5 @@ def test_a_sampling_job_uses_every_gpu_and_shares_them_only_if_it_must(
 
 
 def test_more_engines_than_gpus_are_refused():
-    with pytest.raises(UsageError, match="needs 3 GPUs, and Ray has 2"):
+    with pytest.raises(UsageError, match=r" 3 GPUs.* 2 .*cluster.evaluators"):
         place_engines(ClusterConfig(evaluators=3), 2, 1, False)

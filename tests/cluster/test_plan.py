@@ -1,6 +1,7 @@
 """`plan`. Its sizes of weights, checkpoints and state are checked in tests/rl/test_planned_sizes.py."""
 
 import json
+import re
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
@@ -15,7 +16,7 @@ from cluster.launch.plan.learner import activation_bytes
 from cluster.launch.plan.machines import Machines, find_machines, this_machine
 from cluster.launch.plan.shape import model_shape
 from cluster.recipes.files import load_recipe
-from rl.learner.batching import TrainingSample
+from rl.algorithms.algorithm import TrainingSample
 from rl.learner.policy import Policy
 from sampling.models import ModelSource
 from sampling.records.errors import UsageError
@@ -36,14 +37,14 @@ def eight_billion(tmp_path_factory):
     return save_qwen3_config(tmp_path_factory.mktemp("config"), "8B")
 
 
-def verdict(model, keys="", gpus="8", gpu_memory=None, recipe="euston"):
+def plan_report(model, keys="", gpus="8", gpu_memory=None, recipe="euston"):
     return plan_recipe(
         load_recipe(recipe, [f"model={model}", *keys.split()]), find_machines(gpus, gpu_memory)
     )
 
 
 def planned(*arguments):
-    made = verdict(*arguments)
+    made = plan_report(*arguments)
     return made.as_text(), made.fits
 
 
@@ -64,7 +65,7 @@ def test_the_command_needs_only_a_configuration_and_exits_1_when_it_would_not_fi
     assert "8,190,735,360 parameters" in text
     assert "8 GPUs (2 nodes of 4) with 40.0 GiB each" in text
     assert "8 learners and 8 rollout workers on 8 GPUs, colocated" in text
-    assert text.endswith("It would fit in memory with: cluster.tensor_parallel=2\n[]\n")
+    assert text.endswith(": cluster.tensor_parallel=2\n[]\n")
     assert not list(tmp_path.iterdir())
 
 
@@ -94,7 +95,7 @@ def test_with_no_key_set_it_fits_and_uses_every_gpu_in_both_phases(
     plain_recipe, tmp_path, recipe, size, gpus, gpu_memory, least_cache
 ):
     model = save_qwen3_config(tmp_path / size, size)
-    made = verdict(model, "", gpus, gpu_memory, recipe or plain_recipe).as_json()
+    made = plan_report(model, "", gpus, gpu_memory, recipe or plain_recipe).as_json()
     assert made["fits"]
     assert made["learners"] == made["rollout_workers"] == int(gpus)
     assert made["kv_cache_tokens"] >= least_cache
@@ -104,12 +105,12 @@ def test_with_no_key_set_it_fits_and_uses_every_gpu_in_both_phases(
 
 def test_nothing_slow_is_chosen_where_there_is_room_and_a_given_key_is_kept(plain_recipe, tmp_path):
     model = save_qwen3_config(tmp_path / "model", "0.6B")
-    chosen = verdict(model, "", "1", 80, plain_recipe).plan.chosen
+    chosen = plan_report(model, "", "1", 80, plain_recipe).plan.chosen
     assert [chosen[f"train.{key}"] for key in ("gradient_checkpointing", "offload_idle")] == [False, False]
     assert (chosen["cluster.zero"], chosen["train.micro_batch_tokens"]) == (2, 32768)
 
     keys = "cluster.zero=1 train.micro_batch_tokens=100 rollout.vllm.gpu_memory_utilization=0.4"
-    recipe = verdict(model, keys, "1", 80, plain_recipe).plan.recipe
+    recipe = plan_report(model, keys, "1", 80, plain_recipe).plan.recipe
     assert (recipe.cluster.zero, recipe.train.micro_batch_tokens) == (1, 100)
     assert recipe.rollout.vllm == {"gpu_memory_utilization": 0.4}
 
@@ -142,27 +143,29 @@ def test_only_estimates_are_marked(eight_billion):
     ],
 )
 def test_the_keys_that_it_names_make_the_recipe_fit(eight_billion, keys, gpus, gpu_memory, named):
-    text, fits = planned(eight_billion, keys, gpus, gpu_memory)
-    overrides = text.partition("It would fit in memory with: ")[2]
-    assert not fits
+    report = plan_report(eight_billion, keys, gpus, gpu_memory)
+    assert not report.fits
+    overrides = report.problems[-1].rpartition(": ")[2]
     assert named in overrides
     assert planned(eight_billion, f"{keys} {overrides}", gpus, gpu_memory)[1]
 
 
 def test_a_length_beyond_the_models_positions_does_not_fit(eight_billion):
-    assert verdict(eight_billion, "eval.max_new_tokens=37888").fits
-    [problem] = verdict(eight_billion, "eval.max_new_tokens=37889").problems
-    assert "40,961 tokens, and the model has 40,960 positions" in problem
+    assert plan_report(eight_billion, "eval.max_new_tokens=37888").fits
+    [problem] = plan_report(eight_billion, "eval.max_new_tokens=37889").problems
+    assert re.search("40,961 .* 40,960 ", problem)
 
 
 @pytest.mark.parametrize(
-    ("gpu_memory", "message"), [(18, "No change under train or cluster is enough"), (6, "no key helps")]
+    ("gpu_memory", "message"), [(18, "rollout.max_new_tokens"), (6, "GPUs with more memory")]
 )
 def test_where_nothing_helps_it_says_so(eight_billion, gpu_memory, message):
-    text, fits = planned(eight_billion, "", "1", gpu_memory)
-    assert not fits
-    assert "while it trains" in text.partition("It would not fit.")[2]
-    assert message in text
+    report = plan_report(eight_billion, "", "1", gpu_memory)
+    assert not report.fits
+    assert report.plan.memory[0].title in report.problems[0]
+    assert message in report.problems[-1]
+    assert "=" not in report.problems[-1]  # it offers no override
+    assert report.as_text().endswith(report.problems[-1])
 
 
 def test_on_this_machine_memory_and_disk_are_held_against_what_it_has(model_folder, tmp_path, monkeypatch):
@@ -174,7 +177,7 @@ def test_on_this_machine_memory_and_disk_are_held_against_what_it_has(model_fold
     assert "Main memory in all: ~" in small.as_text()
     assert "--gpus 8" in small.as_text()
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
-    assert any("lower checkpoints.keep" in line for line in plan_recipe(recipe, roomy).problems)
+    assert any("checkpoints.keep" in line for line in plan_recipe(recipe, roomy).problems)
 
 
 @pytest.mark.parametrize(
@@ -190,28 +193,28 @@ def test_on_this_machine_memory_and_disk_are_held_against_what_it_has(model_fold
     ],
 )
 def test_the_disk_holds_what_retention_keeps(model_folder, keys, held):
-    run_directory = verdict(model_folder, keys).plan.disk[0]
+    run_directory = plan_report(model_folder, keys).plan.disk[0]
     assert tuple(item.name.partition(" of ")[0] for item in run_directory.items) == held
 
 
 @pytest.mark.parametrize(
     ("keys", "gpus", "gpu_memory", "message"),
     [
-        ("", "eight", None, "as in 8, or nodes too: 4x8"),
+        ("", "eight", None, "--gpus .*4x8"),
         ("", "0x8", None, "--gpus is '0x8'"),
-        ("", "8", -1, "gigabytes of one GPU"),
+        ("", "8", -1, "--gpu-memory .*-1"),
         (
             "cluster.learners=4 cluster.rollout_workers=4",
             "2",
             None,
-            "on 4 GPUs, colocated, and the cluster has 2 GPUs",
+            " 4 GPUs, colocated.* 2 GPUs",
         ),
         ("cluster={} cluster.tensor_parallel=3", "8", None, "one of 1, 2, 4"),
         ("cluster.tensor_parallel=2 rollout.engine=transformers", "8", None, "cannot split a model"),
-        ("rollout.vllm.gpu_memory_utilization=half", "8", None, "Give a number"),
-        ("rollout.vllm.gpu_memory_utilization=90", "8", None, "Give a share"),
+        ("rollout.vllm.gpu_memory_utilization=half", "8", None, "gpu_memory_utilization .*'half'"),
+        ("rollout.vllm.gpu_memory_utilization=90", "8", None, "gpu_memory_utilization .*90"),
         ("train.lora.targets=[nothing]", "8", None, "train.lora.targets has nothing"),
-        ("model=/no/such/model", "8", None, "Cannot build /no/such/model"),
+        ("model=/no/such/model", "8", None, " /no/such/model .*configuration"),
     ],
 )
 def test_a_mistake_is_named(model_folder, keys, gpus, gpu_memory, message):
@@ -247,9 +250,8 @@ def saved_for_backward(model, tokens):
         saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
         return tensor
 
-    sequence = TrainingSample(
-        np.arange(tokens + 1, dtype=np.int32) % 50, 1, 0.0, np.zeros(tokens, np.float32)
-    )
+    positions = np.arange(tokens + 1, dtype=np.int32)
+    sequence = TrainingSample(positions % 50, positions > 0, np.zeros(tokens + 1, np.float32))
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         policy(policy.batch([sequence]))
     return sum(size for place, size in saved.items() if place not in weights)
@@ -265,13 +267,13 @@ def test_the_estimate_of_activations_covers_the_scores_of_eager_attention(tmp_pa
 
 def test_a_small_cache_leaves_vllm_a_share_above_zero(plain_recipe, model_folder):
     keys = "rollout.vllm.kv_cache_memory_bytes=100000000 rollout.vllm.enforce_eager=true"
-    chosen = verdict(model_folder, keys, "1", 80, plain_recipe).plan.chosen
+    chosen = plan_report(model_folder, keys, "1", 80, plain_recipe).plan.chosen
     assert chosen["rollout.vllm.gpu_memory_utilization"] == 0.01
 
 
 def test_offloading_that_the_stage_rules_out_is_refused(eight_billion):
-    with pytest.raises(UsageError, match=r"cluster\.zero=2 rules out train\.offload"):
-        verdict(eight_billion, "train.offload=all cluster.zero=2")
+    with pytest.raises(UsageError, match=r"cluster\.zero=2 .*train\.offload"):
+        plan_report(eight_billion, "train.offload=all cluster.zero=2")
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen3"])

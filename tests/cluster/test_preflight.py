@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from cluster.jobs.inputs import read_inputs
-from cluster.jobs.model_groups import check_model_groups
+from cluster.jobs.models import check_model_groups
 from cluster.jobs.train.job import checked
 from cluster.jobs.train.preflight import plan_run
 from cluster.jobs.train.step_warnings import check_logprob_gap
@@ -18,7 +18,7 @@ from cluster.launch.plan.budget import GIB
 from cluster.launch.plan.machines import Machines
 from cluster.recipes.files import load_recipe
 from cluster.recipes.rewards import load_rewards
-from sampling.checkpoints.steps import saved_in
+from sampling.checkpoints.formats import model_in
 from sampling.engines.choice import EngineSpec
 from sampling.gpus import check_gpus
 from sampling.models import ModelSource
@@ -49,7 +49,7 @@ def test_a_quantised_model_is_refused_for_training_but_not_for_evaluation(family
     rewrite(folder / "config.json", quantization_config={"quant_method": method})
     with pytest.raises(UsageError, match=rf"is quantised \({method}\).*bf16 version"):
         before_ray(job, f"model={folder}", "train.lora={}")
-    [group] = check_model_groups([saved_in(folder)], load_recipe(job, [f"model={folder}"]))
+    [group] = check_model_groups([model_in(folder)], load_recipe(job, [f"model={folder}"]))
     assert group.config.quantization_config == {"quant_method": method}
 
 

@@ -12,7 +12,7 @@ from cluster.recipes.errors import check_conflicts
 from cluster.recipes.files import SHIPPED
 from cluster.recipes.rewards import load_rewards
 from sampling.run.directory import RunDirectory
-from sampling.run.looks import GuardLog
+from sampling.run.guard_log import GuardLog
 
 PUBLISHED = sorted(SHIPPED.keys() - {"demo", "facts", "guarded", "ten-skills", "ten-skills-small"})
 

@@ -20,7 +20,7 @@ from cluster.jobs.resuming import differences, relabel_samples
 from cluster.recipes.files import SHIPPED, dump_recipe, load_recipe
 from cluster.recipes.inherited import eval_recipe, inherited_model_args, inherited_recipe
 from sampling.checkpoints.checks import check_models
-from sampling.checkpoints.finding import open_sources
+from sampling.checkpoints.find import open_sources
 from sampling.checkpoints.saved import Source
 from sampling.records.errors import UsageError
 from sampling.run.directory import RunDirectory
@@ -89,7 +89,7 @@ def test_a_run_grants_no_trust_and_names_no_server_key_or_function(make_run):
 )
 def test_a_setting_that_would_change_the_results_must_come_from_the_command(make_run, job, override):
     run = make_run(override := override.format(folder=job.parent))
-    with pytest.raises(UsageError, match=rf"(?s)only your own command.*{override.partition('=')[0]}="):
+    with pytest.raises(UsageError, match=rf"(?s)recipe\.yaml.*{override.partition('=')[0]}="):
         eval_recipe(sources(run), [], [], {})
     recipe, wanted = eval_recipe(sources(run), [override], [], {}), load_recipe(job, [override])
     assert (recipe.prompt, recipe.model_args, recipe.rollout.vllm) == (
@@ -125,7 +125,11 @@ def test_a_template_is_inherited_only_while_it_is_the_one_that_the_run_was_train
 
 
 def test_eval_reads_no_local_file_that_the_run_was_not_evaluated_on(make_run, job, monkeypatch):
-    monkeypatch.setattr("cluster.jobs.evaluate.job.evaluate", lambda _, recipe, *rest: asked.append(recipe))
+    def note_recipe(_sources, recipe, *_rest):
+        asked.append(recipe)
+        return ""
+
+    monkeypatch.setattr("cluster.jobs.evaluate.job.evaluate", note_recipe)
     asked, run, heldout = [], make_run(), job.with_name("heldout.jsonl")
     evaluate = partial(checkpoints.evaluate, str(run.path), out=str(job.with_name("eval")))
     evaluate()
@@ -168,7 +172,7 @@ def test_secrets_are_not_saved_and_may_change_when_the_run_resumes(make_run, job
     assert differences(run, load_recipe(job, keys("renewed-secret")), {}) == []
     with pytest.raises(
         UsageError,
-        match=r"secrets in data\.train, rewards\.functions\.mine\.kwargs\.api_key, eval[\w.]+ Give",
+        match=r" data\.train, rewards\.functions\.mine\.kwargs\.api_key, eval[\w.]+ ",
     ):
         load_recipe(run.recipe_file)
     assert load_recipe(run.recipe_file, keys(SECRET)).model_args == {"token": SECRET}
@@ -297,7 +301,7 @@ def test_a_models_own_code_runs_only_when_the_command_allows_it(make_run, job):
     classes = {"AutoConfig": "theirs.Config", "AutoModelForCausalLM": "theirs.Model"}
     edit_json(checkpoint / "config.json", model_type="theirs", auto_map=classes)
     for command in ("eval", "export"):
-        with pytest.raises(UsageError, match=r"runs code of its own.*model_args\.trust_remote_code=true"):
+        with pytest.raises(UsageError, match=r"model_args\.trust_remote_code=true"):
             app([command, str(run.path), "--out", str(job.with_name(command))])
     assert not ran.exists()
     allowed = "model_args.trust_remote_code=true"

@@ -12,7 +12,7 @@ from cluster.jobs.prompt_inheritance import overridden_keys, task_of_run
 from cluster.recipes.files import apply_overrides, saved_recipe
 from cluster.recipes.inherited import command_only_recipe, eval_recipe
 from cluster.recipes.schema import Recipe
-from sampling.checkpoints.finding import open_sources
+from sampling.checkpoints.find import open_sources
 from sampling.checkpoints.remote import fetch_samples
 from sampling.checkpoints.saved import Source
 from sampling.records.errors import UsageError
@@ -77,7 +77,7 @@ def _was_evaluated_on(run: RunDirectory, source: Source, name: str) -> bool:
     if problems_digest(problems) == (run.info() or {}).get("data", {}).get(key):
         return True
     fetch_samples(source)
-    files = [file for file in run.sample_files() if file.stem.rpartition("-step-")[0] == name]
+    files = run.sample_files(name)
     rows = read_samples(files[0], ["prompt", "gold"]).to_pylist() if files else []
     prompts_by_gold: dict[str | None, set[str]] = {}
     for row in rows:

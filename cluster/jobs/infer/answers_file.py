@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks.data.writers import as_json, check_writable, write_rows
 from sampling.records.errors import UsageError
 from sampling.run.outputs import Outputs
-from sampling.temporal.answering import Drawn
+from sampling.temporal.inference import Drawn
 
 AnswerRow = dict[str, Any]
 

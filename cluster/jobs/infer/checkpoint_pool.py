@@ -12,14 +12,14 @@ from cluster.jobs.prompt_inheritance import overridden_keys
 from cluster.recipes.inherited import command_only_recipe, inherited_recipe
 from cluster.recipes.schema import Recipe
 from cluster.recipes.teaching import TeachRecipe
-from sampling.checkpoints.finding import open_sources
+from sampling.checkpoints.find import open_sources
 from sampling.checkpoints.saved import SavedModel
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
 from sampling.run.samples import JUDGED
 from sampling.scorers.spec import ScorerSpec
 from sampling.temporal.allocation import pool_indices
-from sampling.temporal.answering import Strategy
+from sampling.temporal.inference import Strategy
 
 _log = logging.getLogger(__name__)
 
@@ -133,7 +133,7 @@ def _with_fitted_weights(strategy: Strategy, models: Sequence[SavedModel], valid
     from benchmarks.data.samples.grades import GradingOptions
     from benchmarks.data.samples.runs import load_samples, local_copy
     from benchmarks.data.samples.table import with_columns
-    from sampling.temporal.fitting import fit_weights
+    from sampling.temporal.pool_weights import fit_weights
 
     if strategy.weights:
         raise UsageError("Give --weights or --fit, not both.")

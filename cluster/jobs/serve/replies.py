@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from actors.temporal_sampler import TemporalRequest, TemporalSampler
-from sampling.temporal.answering import Answer
+from sampling.temporal.inference import Answer
 
 Json = dict[str, Any]
 

@@ -14,7 +14,7 @@ from sampling.prompts import PromptStyle, build_prompts
 from sampling.records.errors import UsageError
 from sampling.records.problem import Message, Problem
 from sampling.seeds import derive_seed
-from sampling.temporal.answering import Strategy
+from sampling.temporal.inference import Strategy
 from sampling.temporal.selection import Selection
 from sampling.tokenizer import Tokenizer
 from sampling.types import Prompt, SamplingParams

@@ -10,7 +10,7 @@ from cluster.launch.plan.machines import Machines
 from cluster.launch.plan.shape import ModelShape
 from cluster.recipes.schema import Recipe
 from sampling.engines.buckets import BUCKET_BYTES
-from sampling.engines.memory import CPU_CACHE_BYTES
+from sampling.engines.choice import CPU_CACHE_BYTES
 from sampling.engines.transformers_engine import BATCH_TOKENS
 from sampling.records.errors import UsageError
 

@@ -59,9 +59,9 @@ def model_shape(model: ModelSource, lora: LoraConfig | None) -> ModelShape:
         ) from error
     sizes = [tensor.numel() for tensor in skeleton.parameters()]
     if lora:
-        from rl.learner.lora import Adapter
+        from rl.learner.lora import LoraAdapter
 
-        Adapter(skeleton, settings.LoraSettings(lora.rank, lora.rank, tuple(lora.targets)))
+        LoraAdapter(skeleton, settings.LoraSettings(lora.rank, lora.rank, tuple(lora.targets)))
     text_config = skeleton.config.get_text_config()
 
     def first_of(*names: str, otherwise: int) -> Any:

@@ -11,7 +11,7 @@ from cluster.jobs.serve.replies import ResponseWriter
 from sampling.models import ModelSource
 from sampling.prompts import PromptStyle, build_prompts
 from sampling.records.problem import Problem
-from sampling.temporal.answering import Answer, Drawn, Strategy
+from sampling.temporal.inference import Answer, Drawn, Strategy
 from sampling.tokenizer import Tokenizer
 from sampling.types import SamplingParams
 from tests.families import FAMILIES

@@ -4,7 +4,7 @@ import pytest
 
 from cluster.jobs.infer.answers_file import AnswersFile
 from sampling.records.errors import UsageError
-from sampling.temporal.answering import Drawn
+from sampling.temporal.inference import Drawn
 
 ROW = {"id": "1", "votes": {"4": 2}, "key": "a"}
 

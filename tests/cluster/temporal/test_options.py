@@ -12,7 +12,7 @@ from cluster.jobs.infer.checkpoint_pool import PoolOptions, open_pool
 from cluster.jobs.score import score_samples
 from cluster.jobs.serve.requests import TextRequest
 from cluster.recipes.inherited import eval_recipe
-from sampling.checkpoints.finding import open_sources
+from sampling.checkpoints.find import open_sources
 from sampling.checkpoints.saved import Source
 from sampling.records.problem import Problem
 from sampling.scorers.spec import ScorerSpec
