@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from cluster.launch.plan.learner import learner_memory
-from cluster.launch.plan.shape import shape_of
+from cluster.launch.plan.shape import model_shape
 from cluster.recipes.inherited import recipe_from_overrides
 from perf.learner import random_rollouts
 from rl.config import LearnerConfig
@@ -96,7 +96,7 @@ def test_the_plan_is_a_little_above_what_the_learner_really_holds(one_rank, zero
     """As in a real model, the embedding is a tenth of it and fills a bucket of gradients."""
     sizes = {"hidden_size": 256, "intermediate_size": 768, "num_hidden_layers": 6, "vocab_size": 2048}
     tiny_model("qwen3", **sizes).config.save_pretrained(tmp_path)
-    shape = shape_of(ModelSource(str(tmp_path)), None)
+    shape = model_shape(ModelSource(str(tmp_path)), None)
     config = LearnerConfig(zero=zero, offload_idle=offload_idle, micro_batch_tokens=128)
     as_if_large = {"reduce_bucket_size": shape.largest, "stage3_param_persistence_threshold": 1000}
     config = replace(config, deepspeed={"zero_optimization": as_if_large})

@@ -8,7 +8,7 @@ import torch.distributed as dist
 
 from cluster.launch.plan.disk import checkpoint_bytes, state_bytes
 from cluster.launch.plan.learner import learner_memory
-from cluster.launch.plan.shape import shape_of
+from cluster.launch.plan.shape import model_shape
 from cluster.recipes.inherited import recipe_from_overrides
 from sampling.models import ModelSource
 from tests.rl.ranks import HYPERPARAMS, new_learner
@@ -59,7 +59,7 @@ def test_weights_optimiser_checkpoint_and_state_are_as_planned(
     recipe = recipe_from_overrides(
         [f"cluster.zero={zero}", *([f"train.lora.rank={lora.rank}"] if lora else [])]
     )
-    shape = shape_of(ModelSource(model_folder), recipe.train.lora)
+    shape = model_shape(ModelSource(model_folder), recipe.train.lora)
     assert checkpoint_bytes(shape, device) == tensor_bytes(tmp_path / "checkpoint")
     assert state_bytes(shape) == tensor_bytes(tmp_path / "state")
     kept = learner_memory(recipe, shape, device, ranks=2).kept

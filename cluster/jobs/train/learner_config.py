@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from cluster.recipes import training
 from cluster.recipes.schema import Recipe
+from cluster.recipes.training import LoraConfig
 from rewards.custom.user_code import UserFunction
 from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.custom import CustomAdvantages, CustomLoss
@@ -44,7 +44,7 @@ def build_learner_config(
     )
 
 
-def lora_settings(section: training.Lora, seed: int) -> LoraSettings:
+def lora_settings(section: LoraConfig, seed: int) -> LoraSettings:
     """Return the settings of a recipe's `lora` table, in which alpha defaults to twice the rank."""
     return LoraSettings(section.rank, section.alpha or 2 * section.rank, tuple(section.targets), seed)
 
@@ -54,25 +54,12 @@ def with_memory_settings(config: LearnerConfig, recipe: Recipe, device: str) -> 
     train = recipe.train
     return replace(
         config,
-        zero=zero_stage(recipe, device),
+        zero=recipe.zero_stage(device),
         micro_batch_tokens=train.micro_batch_tokens or LearnerConfig.micro_batch_tokens,
         gradient_checkpointing=bool(train.gradient_checkpointing),
         offload=train.offload,
         offload_idle=bool(train.offload_idle),
     )
-
-
-def zero_stage(recipe: Recipe, device: str) -> int:
-    """Return the ZeRO stage: the recipe's, or else the best for its device and its `train.offload`.
-
-    A GPU computes in bf16, where stage 2 is the first that adds gradients up in fp32. A CPU computes in
-    fp32, where stage 0 is the fastest.
-    """
-    if recipe.cluster.zero is not None:
-        return recipe.cluster.zero
-    if recipe.train.offload == "all":
-        return 3
-    return 2 if recipe.train.offload or device == "cuda" else 0
 
 
 def hyperparams_at(
