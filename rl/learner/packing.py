@@ -94,8 +94,8 @@ def _cheapest_cuts(
             sizes = tokens_before[end] - tokens_before[earliest:end] + shared[earliest:end]
         else:
             sizes = np.arange(end - earliest, 0, -1) * lengths[end - 1]
-        too_large = min(np.count_nonzero(sizes > budget), len(sizes) - 1)
-        sizes, earliest = sizes[too_large:], earliest + int(too_large)
+        too_large = min(int(np.count_nonzero(sizes > budget)), len(sizes) - 1)
+        sizes, earliest = sizes[too_large:], earliest + too_large
 
         inefficiency = np.maximum(sizes - costs.efficient_tokens, 0) / 2
         totals = least_cost[earliest:end] + costs.overhead + sizes + inefficiency

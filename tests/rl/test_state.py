@@ -238,17 +238,32 @@ def test_a_learner_set_to_offload_to_nvme_resumes_exactly_from_deepspeeds_own_fo
     assert two_ranks(resume, *arguments) == unbroken
 
 
+def as_if_on_nvme(function, *arguments):
+    """Call `function` with DeepSpeed's own format switched on. At stage 3, really swapping needs libaio."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("rl.learner.nvme_state.offloads_to_nvme", lambda engine: True)
+        return function(*arguments)
+
+
+def test_deepspeeds_own_format_resumes_exactly_at_stage_3(two_ranks, model_folder, tmp_path):
+    arguments = model_folder, replace(CONFIG, zero=3, lora=LORA), torch.bfloat16, tmp_path
+    unbroken = two_ranks(as_if_on_nvme, save_and_go_on, *arguments)
+    assert list(tmp_path.glob("written-by-1/deepspeed/*.pt"))
+    assert two_ranks(as_if_on_nvme, resume, *arguments) == unbroken
+
+
 def save_new(model, config, folder):
     save(new_learner(model, config), folder)
 
 
-@pytest.mark.parametrize(("saved", "now"), [((1, 2), (2, 2)), ((2, 2), (1, 2)), ((2, 0), (2, 2))])
+@pytest.mark.parametrize(("saved", "now"), [((1, 3), (2, 3)), ((2, 2), (1, 2)), ((2, 0), (2, 3))])
 def test_deepspeeds_own_state_is_refused_on_every_rank_of_another_layout(
     one_rank, two_ranks, model_folder, saved, now, tmp_path
 ):
-    groups, config = {1: one_rank, 2: two_ranks}, on_nvme(replace(CONFIG, reference=False), tmp_path)
-    groups[saved[0]](save_new, model_folder, replace(config, zero=saved[1]), tmp_path)
-    for message in groups[now[0]](refusal_when_new, model_folder, replace(config, zero=now[1]), tmp_path):
+    groups, config = {1: one_rank, 2: two_ranks}, replace(CONFIG, reference=False)
+    groups[saved[0]](as_if_on_nvme, save_new, model_folder, replace(config, zero=saved[1]), tmp_path)
+    arguments = model_folder, replace(config, zero=now[1]), tmp_path
+    for message in groups[now[0]](as_if_on_nvme, refusal_when_new, *arguments):
         assert f"cluster.learners={saved[0]}" in message
         assert f"cluster.zero={saved[1]}" in message
 
