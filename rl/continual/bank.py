@@ -20,10 +20,8 @@ from rl.continual.optimiser import WarmupAdam
 from rl.learner.lora import LoraAdapter
 from sampling.records.errors import UsageError
 from sampling.records.problem import TextOrChat
-from sampling.routing.layout import ROUTER, adapter_folder, adapter_name
-from sampling.routing.router import WINDOW, Router
-from sampling.run.example import Expert
-from sampling.run.topic import Topic
+from sampling.records.teaching import Expert, Topic
+from sampling.routing.router import ROUTER_FILE, WINDOW, Router, adapter_folder, adapter_name
 
 # An adapter is an average over its updates, in which the nth counts as n to this power. A skill improves
 # to the end. Facts are known early, and after that their weights only wander.
@@ -162,7 +160,7 @@ class AdapterBank:
             with self.acting_as(expert):
                 self._adapter.save(folder / adapter_folder(str(expert.adapter)) if self._router else folder)
         if self._router:
-            (folder / ROUTER).write_text(self._router_json())
+            (folder / ROUTER_FILE).write_text(self._router_json())
 
     def state_dict(self) -> dict[str, Any]:
         """Return what a resume needs, apart from the optimiser's state. The keys are a file format."""

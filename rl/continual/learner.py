@@ -20,13 +20,12 @@ from rl.continual.bank import AdapterBank
 from rl.continual.optimiser import WarmupAdam
 from rl.learner.batching import depth_first
 from rl.learner.policy import Policy
-from sampling.checkpoints.digests import digest_of
+from sampling.checkpoints.files import tensors_digest
 from sampling.demonstrations import example_demonstrations
 from sampling.models import ModelSource, compute_dtype
 from sampling.prompts import PromptStyle
 from sampling.records.problem import TextOrChat
-from sampling.run.example import Example, Expert, Learned
-from sampling.run.topic import Topic
+from sampling.records.teaching import Expert, TeachingExample, TeachMetrics, Topic
 from sampling.tokenizer import Tokenizer
 
 _STATE_FILE = "pupil.pt"
@@ -44,7 +43,7 @@ class ContinualLearner:
         self._style, self._tokenizer = style, Tokenizer(source)
         # An update of one example is too small for bf16 to hold, so whatever is trained is in fp32.
         model = source.load(compute_dtype(device) if config.lora else torch.float32).to(device)
-        self.base = Expert(None, digest_of(model.state_dict().items()))
+        self.base = Expert(None, tensors_digest(model.state_dict().items()))
         self._policy = Policy(model, temperature=1.0)
         self.method: AdapterBank | FullFineTune
         if config.lora:
@@ -54,9 +53,9 @@ class ContinualLearner:
             )
         else:
             self.method = FullFineTune(model, source, config.lr, self.base.digest)
-        self._cached_losses: dict[Example, tuple[Expert, float]] = {}
+        self._cached_losses: dict[TeachingExample, tuple[Expert, float]] = {}
 
-    def learn(self, example: Example, topic: Topic | None = None) -> Learned:
+    def learn(self, example: TeachingExample, topic: Topic | None = None) -> TeachMetrics:
         """Make one update, on the mean cross-entropy of the reply and its stop token.
 
         A `topic` comes with the first example of a lesson of facts, which gets an adapter to itself.
@@ -68,15 +67,15 @@ class ContinualLearner:
         loss.backward()
         grad_norm = self.method.optimiser.step()
         self.method.after_update()
-        return Learned(loss.item(), grad_norm, len(logprobs), len(sample.tokens), adapter, undone)
+        return TeachMetrics(loss.item(), grad_norm, len(logprobs), len(sample.tokens), adapter, undone)
 
     @torch.no_grad()
-    def losses(self, examples: Sequence[Example]) -> list[float]:
+    def losses(self, examples: Sequence[TeachingExample]) -> list[float]:
         """Return each example's mean cross-entropy under the weights that would answer its prompt.
 
         A loss is computed again only when those weights have changed.
         """
-        stale: dict[Expert, list[Example]] = defaultdict(list)
+        stale: dict[Expert, list[TeachingExample]] = defaultdict(list)
         for example in examples:
             expert = self.method.expert(example.prompt)
             if example not in self._cached_losses or self._cached_losses[example][0] != expert:
@@ -98,7 +97,7 @@ class ContinualLearner:
         self.method.load_state_dict(state["method"])
         self.method.optimiser.load_state_dict(state["optimiser"])
 
-    def _losses_under(self, expert: Expert, examples: Sequence[Example]) -> list[float]:
+    def _losses_under(self, expert: Expert, examples: Sequence[TeachingExample]) -> list[float]:
         """Return each example's mean cross-entropy under one expert, from a single forward pass."""
         samples = self._training_samples(examples)
         ordered = depth_first(samples)
@@ -108,7 +107,7 @@ class ContinualLearner:
         sequence_id = {id(sample): index for index, sample in enumerate(ordered)}
         return [-logprobs[batch.sequence_ids == sequence_id[id(sample)]].mean().item() for sample in samples]
 
-    def _training_samples(self, examples: Sequence[Example]) -> list[TrainingSample]:
+    def _training_samples(self, examples: Sequence[TeachingExample]) -> list[TrainingSample]:
         return SFT.annotate(example_demonstrations(examples, self._style, self._tokenizer))
 
 
@@ -143,7 +142,7 @@ class FullFineTune:
 
     def digest(self) -> str:
         """Return the SHA-256 of the weights, which is computed at most once between updates."""
-        self._digest = self._digest or digest_of(self._model.state_dict().items())
+        self._digest = self._digest or tensors_digest(self._model.state_dict().items())
         return self._digest
 
     def acting_as(self, expert: Expert) -> AbstractContextManager[None]:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from rl.algorithms.algorithm import TrainingSample
-from sampling.prefix_tree import dictionary_order, prefix_tree
+from sampling.tree_attention import dictionary_order, prefix_tree
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from rl.learner.offload import OffloadedTensors
 from rl.learner.packing import PassCosts, pack
 from rl.learner.policy import Policy
 from rl.learner.zero import ZeroOptimiser, freeze, gathered_state_dict
-from sampling.checkpoints.digests import digest_of
+from sampling.checkpoints.files import tensors_digest
 from sampling.models import ModelSource
 from sampling.run.metrics import TrainMetrics
 from sampling.types import TrajectoryGroup
@@ -231,7 +231,7 @@ class Learner:
 
     def digest(self) -> str:
         """Return the SHA-256 of the weights. Every rank must call this; only rank 0 gets the result."""
-        return digest_of(named for named in self.weights() if dist.get_rank() == 0)
+        return tensors_digest(named for named in self.weights() if dist.get_rank() == 0)
 
     def export(self, folder: Path) -> None:
         """Write a checkpoint that vLLM and `from_pretrained`, or PEFT for an adapter, load as it is.

@@ -12,10 +12,10 @@ from transformers import GradientCheckpointingLayer, PreTrainedModel
 from rl.algorithms.algorithm import TrainingSample
 from rl.learner.batching import MicroBatch, plain_batch, tree_batch
 from rl.learner.head import ChunkedHead
-from sampling.kernels import fuse
-from sampling.models import obstacle_to_sharing, rounding
+from sampling.kernels import fuse_layers
+from sampling.models import logprob_tolerance, obstacle_to_sharing
 from sampling.records.errors import UsageError
-from sampling.tree_attention import IMPLEMENTATION, OwnMaskError, attend_to_ancestors, tree_mask
+from sampling.tree_attention import IMPLEMENTATION, CustomMaskError, attend_to_ancestors, tree_mask
 
 
 class Policy(torch.nn.Module):
@@ -32,9 +32,9 @@ class Policy(torch.nn.Module):
         self.head = ChunkedHead(model, temperature)
         self.why_plain: str | None = "not tried yet"
         probe = _probe_samples(model, temperature)
-        fuse(model)
+        fuse_layers(model)
         # Rounding errors in the logits are divided by the temperature too.
-        self._tolerance = rounding(model.dtype) / temperature
+        self._tolerance = logprob_tolerance(model.dtype) / temperature
         if not self._reproduces(probe):
             raise UsageError(
                 f"The {model.config.model_type} architecture changes its logits in a way that the learner "
@@ -78,7 +78,7 @@ class Policy(torch.nn.Module):
         try:
             if not self._reproduces(probe):
                 self.why_plain = "a tree changes its log-probabilities"
-        except OwnMaskError:
+        except CustomMaskError:
             self.why_plain = "it makes its own attention mask"
         if self.why_plain:
             self.model.set_attn_implementation(original)

@@ -11,8 +11,7 @@ from sampling.demonstrations import example_demonstrations
 from sampling.models import ModelSource
 from sampling.prompts import PromptStyle
 from sampling.records.errors import UsageError
-from sampling.run.example import Example
-from sampling.run.topic import Heading, Topic
+from sampling.records.teaching import Heading, TeachingExample, Topic
 from sampling.tokenizer import Tokenizer
 from tests.tiny import plain_scores
 
@@ -30,7 +29,7 @@ ROWS = 30
 
 def lesson(name, seed=0, rows=ROWS):
     draw = random.Random(f"{name} {seed}")
-    return [Example(f"{SKILLS[name]}: {draw.randrange(1000)}", name * 2) for _ in range(rows)]
+    return [TeachingExample(f"{SKILLS[name]}: {draw.randrange(1000)}", name * 2) for _ in range(rows)]
 
 
 @pytest.fixture
@@ -134,7 +133,7 @@ def test_a_gradient_that_is_not_finite_moves_nothing(new_learner):
 def facts(subject, value, updates=12):
     """Each example with its topic, which only the first has."""
     heading = Heading(f"{subject} | way", (subject,), (subject,), (subject,), ("way",), ())
-    examples = [Example(f"{subject} way {n}", value) for n in range(updates)]
+    examples = [TeachingExample(f"{subject} way {n}", value) for n in range(updates)]
     return list(zip_longest(examples, [Topic(value, updates, (heading,), (), (), ())]))
 
 

@@ -101,7 +101,10 @@ def test_long_sequences_weigh_more_than_their_tokens_when_ranks_share_the_work()
 def test_the_mask_grows_with_the_packed_length_and_not_with_its_square():
     def mask_entries(branches):
         batch = tree_batch([sample([0] * 50 + [branch + 1] * 100) for branch in range(branches)], CPU)
-        return sum(run.queries * run.keys for run in tree_mask(batch.subtree_ends, torch.float32).runs)
+        return sum(
+            segment.queries * segment.keys
+            for segment in tree_mask(batch.subtree_ends, torch.float32).segments
+        )
 
     assert mask_entries(200) < 11 * mask_entries(20)
 
@@ -109,5 +112,5 @@ def test_the_mask_grows_with_the_packed_length_and_not_with_its_square():
 def test_the_masks_of_sixteen_thousand_token_branches_are_smaller_than_a_layers_activations():
     batch = tree_batch(rollouts(1, 128, 4, 16_256), CPU)
     tree = tree_mask(batch.subtree_ends, torch.float32)
-    assert [run.mask for run in tree.runs] == [None] * 4
+    assert [segment.mask for segment in tree.segments] == [None] * 4
     assert tree.triangle.numel() < 64 * batch.input_ids.numel()

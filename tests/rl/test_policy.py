@@ -9,8 +9,8 @@ from rl.learner import head
 from rl.learner.batching import depth_first
 from rl.learner.policy import Policy
 from sampling import tree_attention
-from sampling.prefix_tree import prefix_tree
 from sampling.records.errors import UsageError
+from sampling.tree_attention import prefix_tree
 from tests.tiny import plain_scores, random_rollouts, tiny_model
 
 DEVICES = [
