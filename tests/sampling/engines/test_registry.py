@@ -1,4 +1,4 @@
-"""An engine is added as the manual says, with one file and one line, to a copy of the `sampling` package."""
+"""An engine is added as the manual says, with one file and one line, to a copy of the source."""
 
 import json
 import os
@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from sampling.run.directory import RunDirectory
 from tests.cluster.jobs import CHECKOUT, retainrl, write_job
 
 ENGINE_FILE = '''\
@@ -53,13 +54,15 @@ print(complete(EngineSpec(name, model, "cpu", 16).start(), [request])[0].text)
 
 @pytest.fixture
 def python(tmp_path, model_folder):
-    """Runs Python beside a tiny job, with the extended package in place of the checkout's."""
-    engines = shutil.copytree(CHECKOUT / "sampling", tmp_path / "extended/sampling") / "engines"
+    """Runs Python beside a tiny job, with the extended source in place of the checkout's."""
+    for package in ("actors", "benchmarks", "cluster", "rewards", "rl", "sampling"):
+        shutil.copytree(CHECKOUT / package, tmp_path / "extended" / package)
+    engines = tmp_path / "extended/sampling/engines"
     (engines / "signed_engine.py").write_text(ENGINE_FILE)
     registry = engines / "registry.py"
     registry.write_text(registry.read_text().replace("ENGINES = {\n", "ENGINES = {\n" + ENGINE_LINE))
     write_job(tmp_path, model_folder)
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path / "extended"), str(CHECKOUT)])}
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "extended")}
     return lambda *arguments: retainrl(*arguments, program=[sys.executable], cwd=tmp_path, env=environment)
 
 
@@ -70,8 +73,6 @@ def test_a_recipe_names_the_new_engine_without_importing_torch_and_it_samples(py
 @pytest.mark.slow
 @pytest.mark.thorough
 def test_training_and_evaluation_sample_with_the_new_engine(python, tmp_path):
-    from sampling.run.directory import RunDirectory
-
     python("-m", "cluster", "train", "tiny.yaml", "out=run", "train.steps=2", "rollout.engine=signed")
     assert json.loads((tmp_path / "run/run.json").read_text())["engine"] == "signed"
     python("-m", "cluster", "eval", "run", "--data", "train.jsonl", "--out", "eval", "rollout.engine=signed")

@@ -173,3 +173,11 @@ def test_weights_without_the_head_are_refused(tmp_path):
     save_file(model.model.state_dict(prefix="model."), tmp_path / "model.safetensors")
     with pytest.raises(UsageError, match=r"no weights for score\.weight"):
         start(tmp_path)
+
+
+def test_a_private_models_weights_are_looked_for_with_its_token(tmp_path, monkeypatch):
+    reward_model(tmp_path)
+    monkeypatch.setattr("sampling.models.has_file", lambda *_, token=None, **__: token == "made-up")
+    ScorerSpec.parse(str(tmp_path), model_args={"token": "made-up"}).check()
+    with pytest.raises(UsageError, match="no weights"):
+        ScorerSpec.parse(str(tmp_path)).check()
