@@ -36,7 +36,7 @@ from sampling.checkpoints.files import (
 from sampling.checkpoints.remote import fetch_settings
 from sampling.checkpoints.saved import ADAPTER_LAYOUTS, SavedModel, broken_model
 from sampling.records.errors import UsageError
-from sampling.routing.layout import ROUTER, adapter_folder
+from sampling.routing.router import ROUTER_FILE, adapter_folder
 from sampling.run.manifest import MANIFEST, is_checkpoint_manifest
 
 _STEP_FOLDER = re.compile(r"(?:checkpoint|global_step|step)[-_](\d+)")
@@ -89,7 +89,9 @@ def steps_in(folder: Path) -> dict[int, Path]:
 
 def is_model(folder: Path) -> bool:
     """Return whether saving a model or an adapter, in any format, has at least begun in the folder."""
-    if has_weights(folder) or matching(folder, ("config.json", ROUTER, ADAPTER_CONFIG, *_ADAPTER_WEIGHTS)):
+    if has_weights(folder) or matching(
+        folder, ("config.json", ROUTER_FILE, ADAPTER_CONFIG, *_ADAPTER_WEIGHTS)
+    ):
         return True
     return _is_verl(folder) or _is_verl(folder / "actor")
 
@@ -148,7 +150,7 @@ def transformers_model(folder: Path) -> SavedModel:
 
     An adapter has no `base` yet, and its `architecture` is the base's name as the adapter records it.
     """
-    if (folder / ROUTER).exists():
+    if (folder / ROUTER_FILE).exists():
         return _bank(folder)
     if matching(folder, (ADAPTER_CONFIG, *_ADAPTER_WEIGHTS)):
         if has_weights(folder):
@@ -179,11 +181,11 @@ def _without_weights(folder: Path) -> SavedModel:
 
 
 def _bank(folder: Path) -> SavedModel:
-    subfolders = [adapter_folder(name) for name in read_json(folder / ROUTER).get("adapters", ())]
+    subfolders = [adapter_folder(name) for name in read_json(folder / ROUTER_FILE).get("adapters", ())]
     adapters = tuple(_adapter(folder / subfolder) for subfolder in subfolders)
     if not adapters:
-        return broken_model(folder, f"has a {ROUTER} that names no adapters.")
-    files = [ROUTER]
+        return broken_model(folder, f"has a {ROUTER_FILE} that names no adapters.")
+    files = [ROUTER_FILE]
     for subfolder, adapter in zip(subfolders, adapters, strict=True):
         files += [f"{subfolder}/{name}" for name in adapter.files]
     return SavedModel(

@@ -9,8 +9,7 @@ from typing import Any, Literal
 from sampling.checkpoints.files import folder_digest, read_json
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
-from sampling.routing.layout import ROUTER
-from sampling.routing.router import Router
+from sampling.routing.router import ROUTER_FILE, Router
 
 # A whole model, a PEFT adapter, verl's FSDP shards, or a taught run's adapters with their router.
 ModelLayout = Literal["transformers", "adapter", "fsdp", "bank"]
@@ -83,7 +82,7 @@ class SavedModel:
     @cached_property
     def router(self) -> Router | None:
         """A bank's router, which chooses an adapter for each prompt. None for any other model."""
-        return Router.restored(read_json(Path(self.location, ROUTER))) if self.adapters else None
+        return Router.restored(read_json(Path(self.location, ROUTER_FILE))) if self.adapters else None
 
     def answering(self, problem: Problem) -> "SavedModel":
         """Return the one of `members` that answers this problem."""

@@ -8,7 +8,7 @@ import json
 import logging
 from typing import Any
 
-from sampling.routing.layout import ROUTER
+from sampling.routing.router import ROUTER_FILE
 from sampling.run.directory import RunDirectory
 from sampling.run.guard_log import GuardLog
 from sampling.run.manifest import check_files, read_manifest
@@ -63,7 +63,7 @@ def _whole_lineage(run: RunDirectory) -> list[dict[str, Any]]:
     trainable = (run.info() or {}).get("trainable", 0)
     for checkpoint in run.checkpoints():
         if checkpoint.step not in known_steps:
-            router = run.folder("checkpoints", checkpoint.step) / ROUTER
+            router = run.folder("checkpoints", checkpoint.step) / ROUTER_FILE
             adapters = json.loads(router.read_bytes())["adapters"] if router.exists() else {}
             lineage.append(vars(checkpoint) | {"trainable": trainable, "adapters": adapters})
     return lineage

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
-from cluster.cli.export import export
+from cluster.cli.checkpoints import export
 from rl.config import LoraSettings
 from rl.learner.lora import LoraAdapter
 from sampling.checkpoints.bases import changed_settings, describe_base
