@@ -5,6 +5,9 @@ python -m perf.startup MODEL [--rows 400000] [--small 4000] [--kinds short long 
 Each size runs in a fresh process, from its first import until the first batch is built. That covers reading,
 digests, the checks of the model and its prompts, and the plan. Starting Ray costs the same for any size and
 is left out, so the ratios overstate those of a whole start. Only the model's config and tokenizer are read.
+
+The peak is the driver's, and includes the data checks that a large run makes while it trains. CPU is in
+seconds, and the children's is shared among up to eight cores.
 """
 
 import argparse
@@ -96,16 +99,22 @@ def start_up(recipe_file: str, overrides: list[str]) -> dict[str, float]:
     inputs.digests()
     inputs.steering(recipe)
 
+    from cluster.jobs.train.preflight import preflight
     from cluster.jobs.train.setup import prepare
-    from cluster.launch.plan.preflight import preflight
 
     setup = prepare(recipe, inputs, rewards)
     preflight(setup, None)
     (setup.demonstrated if recipe.train.imitates else setup.batch)(1)
-    usage, children = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    ready = time.time()
+    driver, children = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    if setup.later_notes:
+        setup.later_notes()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {
-        "cpu": sum(part.ru_utime + part.ru_stime for part in (usage, children)),
-        "bytes": usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024),
+        "ready": ready,
+        "cpu": driver.ru_utime + driver.ru_stime,
+        "children": children.ru_utime + children.ru_stime,
+        "bytes": peak * (1 if sys.platform == "darwin" else 1024),
         "kept": setup.rows,
     }
 
@@ -125,9 +134,10 @@ def measure(model: str, kind: str, count: int, folder: Path, overrides: list[str
     (recipe_file := folder / "recipe.yaml").write_text(json.dumps(recipe))
     call = f"start_up({str(recipe_file)!r}, {[*KINDS[kind][2], *overrides]!r})"
     program = f"import json; from perf.startup import start_up; print(json.dumps({call}))"
-    start = time.perf_counter()
+    start = time.time()
     printed = subprocess.run([sys.executable, "-c", program], stdout=subprocess.PIPE, check=True).stdout
-    return json.loads(printed.splitlines()[-1]) | {"seconds": time.perf_counter() - start}
+    costs = json.loads(printed.splitlines()[-1])
+    return costs | {"seconds": costs["ready"] - start}
 
 
 def main() -> None:
@@ -140,19 +150,19 @@ def main() -> None:
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
     options = parser.parse_intermixed_args()
     print(f"{options.rows:,} rows, and their ratio to {options.small:,}.\n")
-    print("| Kind | Rows kept | Peak GB | Ratio | Bytes a row | Seconds | Ratio | CPU seconds | Ratio |")
-    print("|---|---|---|---|---|---|---|---|---|")
+    print("| Kind | Kept | Peak GB | Ratio | Bytes a row | Seconds | Ratio | CPU | Ratio | Child CPU |")
+    print("|---|---|---|---|---|---|---|---|---|---|")
     for kind in options.kinds:
         with tempfile.TemporaryDirectory() as folder:
             small, large = (
                 measure(options.model, kind, count, Path(folder), options.overrides)
                 for count in (options.small, options.rows)
             )
-        ratio = {key: f"{large[key] / small[key]:.2f}" for key in large}
+        ratio = {key: f"{large[key] / small[key]:.2f}" for key in ("bytes", "seconds", "cpu")}
         per_row = (large["bytes"] - small["bytes"]) / (options.rows - options.small)
         cells = [kind, f"{large['kept']:,}", f"{large['bytes'] / 1e9:.2f}", ratio["bytes"], f"{per_row:,.0f}"]
         cells += [f"{large['seconds']:.1f}", ratio["seconds"], f"{large['cpu']:.1f}", ratio["cpu"]]
-        print(f"| {' | '.join(cells)} |", flush=True)
+        print(f"| {' | '.join(cells)} | {large['children']:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from sampling.prompts import build_prompts
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
 from sampling.records.prompt_style import PromptStyle
-from sampling.run.example import Example
+from sampling.records.teaching import TeachingExample
 from sampling.tokenizer import Tokenizer
 from sampling.types import Completion, Prompt, TrajectoryGroup
 
@@ -41,7 +41,7 @@ def demonstration_groups(
 
 
 def example_demonstrations(
-    examples: Sequence[Example], style: PromptStyle, tokenizer: Tokenizer
+    examples: Sequence[TeachingExample], style: PromptStyle, tokenizer: Tokenizer
 ) -> list[TrajectoryGroup]:
     """Return a demonstration for each example of a lesson. `auto` adds no instruction to their prompts."""
     problems = [Problem("", example.prompt, example.reply, "exact", "") for example in examples]

@@ -4,7 +4,14 @@ A run must know every row's length before it starts: that decides which rows are
 memory it needs. So the rows are measured once, and only their problems and lengths are kept.
 """
 
+import gc
+import mmap
+import os
+import signal
+import sys
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar, overload
 
@@ -21,6 +28,9 @@ Lengths = NDArray[np.int64]
 RowT = TypeVar("RowT", Prompt, TrajectoryGroup)
 
 _ROWS_AT_ONCE = 512
+# A forked child ends up with a copy of the rows that it reads, so each gets only a second or two of work.
+_ROWS_PER_CHILD = 16_384
+_MAX_CHILDREN = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,19 +75,65 @@ def lazy_prompts(problems: Sequence[Problem], builder: PromptBuilder) -> LazyRow
     """Measure every problem's prompt, and its reply as it stands. Raises what building the prompts would."""
     prompt_counter = TokenCounter(builder.tokenizer, templated=builder.template.exists)
     reply_counter = TokenCounter(builder.tokenizer, templated=True)
-    prompt_lengths, reply_lengths = np.zeros((2, len(problems)), np.int64)
-    for start in range(0, len(problems), _ROWS_AT_ONCE):
-        batch = problems[start : start + _ROWS_AT_ONCE]
-        texts = [builder.render(problem) for problem in batch]
-        prompt_lengths[start : start + len(batch)] = prompt_counter.count(texts)
-        targets = {
-            index: builder.reply_format.target(text, problem.reply)
-            for index, (problem, text) in enumerate(zip(batch, texts, strict=True), start)
-            if problem.reply is not None
-        }
-        if targets:
-            reply_lengths[list(targets)] = reply_counter.count(list(targets.values()))
-    return LazyRows(problems, prompt_lengths, reply_lengths, builder.build)
+    lengths = _shared_zeros(2 * len(problems)).reshape(2, -1)
+
+    def measure(first: int) -> None:
+        for start in range(first, min(first + _ROWS_PER_CHILD, len(problems)), _ROWS_AT_ONCE):
+            batch = problems[start : start + _ROWS_AT_ONCE]
+            texts = [builder.render(problem) for problem in batch]
+            lengths[0, start : start + len(batch)] = prompt_counter.count(texts)
+            targets = {
+                index: builder.reply_format.target(text, problem.reply)
+                for index, (problem, text) in enumerate(zip(batch, texts, strict=True), start)
+                if problem.reply is not None
+            }
+            if targets:
+                lengths[1, list(targets)] = reply_counter.count(list(targets.values()))
+
+    measure(0)  # here, so that the children start with the common words counted
+    _in_children(measure, range(_ROWS_PER_CHILD, len(problems), _ROWS_PER_CHILD))
+    return LazyRows(problems, lengths[0].copy(), lengths[1].copy(), builder.build)
+
+
+def _shared_zeros(count: int) -> Lengths:
+    """Return zeros in memory that a forked child can write to for its parent."""
+    return np.frombuffer(mmap.mmap(-1, 8 * count + 8), np.int64, count)
+
+
+def _in_children(work: Callable[[int], None], parts: Sequence[int]) -> None:
+    """Call `work` with each part, in a forked child for each, as many at a time as there are cores.
+
+    A part whose child fails is done again here, so the first fault is raised just as a plain loop would.
+    """
+    # Elsewhere than on Linux, system libraries do not survive a fork.
+    cores = min(len(os.sched_getaffinity(0)), _MAX_CHILDREN) if sys.platform == "linux" else 1
+    waiting, children = deque(parts), dict[int, int]()
+    try:
+        for part in parts:
+            while waiting and min(cores, len(parts)) > 1 and len(children) < cores:
+                next_part = waiting.popleft()
+                with suppress(OSError):  # no memory or processes to spare
+                    children[next_part] = _fork(work, next_part)
+            succeeded = part in children and os.waitpid(children[part], 0)[1] == 0
+            children.pop(part, None)
+            if not succeeded:
+                work(part)
+    finally:
+        for pid in children.values():
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+
+
+def _fork(work: Callable[[int], None], part: int) -> int:
+    """Start a child that does one part and exits, with 0 if all went well. Return its process id."""
+    if pid := os.fork():
+        return pid
+    try:
+        gc.disable()  # a collection would touch, and so copy, every object of the parent
+        work(part)
+        os._exit(0)
+    finally:
+        os._exit(1)
 
 
 def lazy_demonstrations(

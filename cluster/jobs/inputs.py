@@ -20,7 +20,7 @@ from sampling.records.errors import UsageError
 from sampling.records.problem import Problem, content_digest, problems_digest
 from sampling.records.prompt_style import read_chat_template
 from sampling.run.directory import RunDirectory
-from sampling.run.looks import GuardLog
+from sampling.run.guard_log import GuardLog
 from sampling.seeds import derive_seed
 
 
@@ -215,7 +215,7 @@ def _open_teacher(recipe: Recipe) -> Source | None:
     """Return the teacher's checkpoints that will be sampled, or None if there is none or it is at a URL."""
     if not recipe.teacher or recipe.teacher.url:
         return None
-    from sampling.checkpoints.finding import open_sources
+    from sampling.checkpoints.find import open_sources
 
     distils, is_own_model = recipe.train.method == "distill", recipe.teacher.model == recipe.model
     with naming_key("teacher"):

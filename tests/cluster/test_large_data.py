@@ -14,7 +14,7 @@ from cluster.recipes.files import load_recipe
 from rewards.custom.mix import RewardMix
 from rl.schedule import DataOrder
 from sampling.demonstrations import demonstrations
-from sampling.lazy_rows import longest
+from sampling.lazy_rows import longest, problems_of
 from sampling.prompts import build_prompts
 from sampling.records.errors import UsageError
 from sampling.run.directory import RunDirectory
@@ -36,7 +36,9 @@ def rows(number=ROWS):
 
 
 @pytest.fixture
-def set_up(job):
+def set_up(job, monkeypatch):
+    monkeypatch.setattr("sampling.lazy_rows._ROWS_PER_CHILD", 1024)
+
     def set_up(train, *keys):
         job.with_name("train.jsonl").write_text("\n".join(map(json.dumps, train)))
         recipe = load_recipe(job, ["prompt.instruction=null", "rollout.max_prompt_tokens=50", *keys])
@@ -87,6 +89,7 @@ def test_the_digest_is_that_of_all_the_rows_as_one_json_list(set_up):
 
 def test_more_rows_cost_little_memory_and_no_more_tokenising(set_up, monkeypatch):
     monkeypatch.setattr("cluster.jobs.train.setup._MAX_ROWS_CHECKED_FIRST", 0)
+    monkeypatch.setattr("sampling.lazy_rows._MAX_CHILDREN", 1)  # what a child does would not be seen
     tokenised, encode = [], Tokenizer.encode
     monkeypatch.setattr(
         Tokenizer,
@@ -119,6 +122,15 @@ def test_a_fault_in_the_last_row_is_still_refused_before_ray(set_up, job):
     )
     with pytest.raises(UsageError, match=f"problem {ROWS + 1}"):
         set_up([*rows(), last], f"prompt.chat_template={template}")
+
+
+def test_rows_are_measured_all_the_same_where_no_child_can_be_started(set_up, monkeypatch):
+    def refuse():
+        raise BlockingIOError
+
+    with_children = set_up(rows())[1]
+    monkeypatch.setattr("os.fork", refuse)
+    assert list(problems_of(set_up(rows())[1].prompts)) == list(problems_of(with_children.prompts))
 
 
 def test_a_prompt_does_not_change_with_the_time_at_which_it_is_built(set_up, job):

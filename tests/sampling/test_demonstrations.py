@@ -4,7 +4,7 @@ from sampling.demonstrations import demonstrations
 from sampling.models import ModelSource
 from sampling.prompts import PromptStyle, build_prompts
 from sampling.records.problem import Problem
-from sampling.temporal.distillation import Reply, accepted, forgotten
+from sampling.temporal.distillation import TeacherReply, accepted, forgotten
 from sampling.tokenizer import Tokenizer
 
 THINKING = PromptStyle(chat_template_kwargs={"thinking": True})
@@ -29,7 +29,7 @@ def test_a_reply_keeps_its_reasoning_and_ends_its_turn_once(model_folder, style,
 
 
 def test_rejection_sampling_keeps_the_first_distinct_right_replies():
-    replies = [Reply(problem, 1, text, text != "x") for problem in (1, 0) for text in "xaabc"]
+    replies = [TeacherReply(problem, 1, text, text != "x") for problem in (1, 0) for text in "xaabc"]
     assert [(own.problem, own.text) for own in accepted(replies, 2)] == [
         (0, "a"),
         (0, "b"),
@@ -41,7 +41,7 @@ def test_rejection_sampling_keeps_the_first_distinct_right_replies():
 def test_distillation_takes_what_was_forgotten_from_whoever_knew_it_best():
     histories = ["RRR RWW WWW", "RRW RRW RWW", "RWW WWW RWW", "WWW WWW WWW", *["RRR RRR RRW"] * 5]
     replies = [
-        Reply(problem, step, str(draw), mark == "R")
+        TeacherReply(problem, step, str(draw), mark == "R")
         for problem, history in enumerate(histories)
         for step, marks in enumerate(history.split())
         for draw, mark in enumerate(marks)

@@ -17,7 +17,7 @@ from benchmarks.data.papers import arxiv_id, paper_title
 from sampling.records.problem import Problem
 
 _MAX_LISTED = 100  # matches of one problem
-_TEXTS_CACHED = 2**17
+_MAX_TEXTS_KEPT = 150_000
 _GRAM = 6
 _ALIKE, _VERY_ALIKE = 0.65, 0.85  # the share of the shorter text's runs of characters that the other has
 _FRAGMENT, _LONG = 25, 100  # characters, spaces and styling aside
@@ -71,29 +71,33 @@ def _text_matches(
     problems: Sequence[Problem], wanted: Sequence[Problem], normalize: Callable[[Problem], NormalizedText]
 ) -> Iterator[tuple[list[int], list[int]]]:
     """Yield, for each wanted problem, the indices of the `problems` with its text, and of its near copies."""
-    text_at = lru_cache(_TEXTS_CACHED)(lambda index: normalize(problems[index]))
-    by_digest: dict[bytes, list[int]] = {}
-    for_text: list[list[int]] = []  # the same lists, in the order of `distinct_texts`
+    # The texts of a large set would double its memory, so the few that are needed again are made again.
+    cache = lru_cache(None if len(problems) <= _MAX_TEXTS_KEPT else 0)
+    text_at = cache(lambda index: normalize(problems[index]))
+    first_with: dict[bytes, int] = {}  # by digest, the first problem with each text
+    later_copies: dict[int, list[int]] = {}
 
     def distinct_texts() -> Iterator[NormalizedText]:
         for index in range(len(problems)):
             text = text_at(index)
-            copies = by_digest.setdefault(text.digest(), [])
-            copies.append(index)
-            if len(copies) == 1:
-                for_text.append(copies)
+            first = first_with.setdefault(text.digest(), index)
+            if first == index:
                 yield text
+            else:
+                later_copies.setdefault(first, []).append(index)
+
+    def with_copies(firsts: Iterable[int]) -> list[int]:
+        return [index for first in firsts for index in (first, *later_copies.get(first, [])[:_MAX_LISTED])]
 
     texts = [normalize(problem) for problem in wanted]
-    for problem, text, neighbours in zip(
-        wanted, texts, find_neighbours(texts, distinct_texts()), strict=True
-    ):
-        same, near = by_digest.get(text.digest(), []), []
+    all_neighbours = list(find_neighbours(texts, distinct_texts()))
+    distinct = list(first_with.values())
+    for problem, text, neighbours in zip(wanted, texts, all_neighbours, strict=True):
+        same = first_with.get(text.digest())
         is_near = _near_copy_test(problem, text, neighbours)
-        for copies in (for_text[index] for index in neighbours.indices):
-            if copies is not same and is_near(problems[copies[0]], text_at(copies[0])):
-                near += copies
-        yield same, near
+        candidates = (distinct[number] for number in neighbours.indices)
+        near = [index for index in candidates if index != same and is_near(problems[index], text_at(index))]
+        yield with_copies([] if same is None else [same]), with_copies(near)
 
 
 def _positions(

@@ -19,7 +19,7 @@ from benchmarks.data.samples.table import with_columns
 from sampling.checkpoints import downloads
 from sampling.records.errors import UsageError
 from sampling.run.directory import RunDirectory
-from sampling.run.looks import GuardCheck, GuardLog
+from sampling.run.guard_log import GuardCheck, GuardLog
 from sampling.run.remote.folder import is_url
 
 _SAMPLES_FILE = re.compile(r"samples_.*\.jsonl|\d+\.jsonl|.*\.parquet")

@@ -20,7 +20,7 @@ from cluster.jobs.legacy_runs import with_original_rules
 from cluster.jobs.models import check_model, starting_model
 from cluster.jobs.prompt_inheritance import recipe_for_replay
 from cluster.jobs.prompts import longest_sequence, prepare_benchmarks, prompt_style, training_style
-from cluster.jobs.train.learner_config import learning_of
+from cluster.jobs.train.learner_config import build_learner_config
 from cluster.recipes.schema import Recipe
 from rewards.custom.mix import RewardMix
 from rl.config import LearnerConfig
@@ -174,7 +174,7 @@ def prepare(recipe: Recipe, inputs: Inputs, rewards: RewardMix) -> TrainSetup:
         model=model,
         config=config,
         tokenizer=tokenizer,
-        learning=learning_of(recipe, inputs.functions, model),
+        learning=build_learner_config(recipe, inputs.functions, model),
         rewards=rewards,
         prompts=prompts,
         sampling=sampling,
