@@ -85,7 +85,6 @@ def read_problems(
     prefix: str = "",
     rules: PromptRules = CURRENT_RULES,
     graded: bool = True,
-    parts: bool = True,
 ) -> list[Problem]:
     """Return the problems of a file, a saved data set, a URL, a hub name or a built-in name, in their order.
 
@@ -102,7 +101,6 @@ def read_problems(
     Unusable rows up to `TOLERATED_SHARE` of the source are left out with a warning, and every other mistake
     raises `UsageError`.
     """
-    rules = rules if parts else PromptRules(row_parts=False, strict_golds=False)
     loaded = read_source(
         source, grader, columns, need_gold=need_gold, split=split, prefix=prefix, rules=rules, graded=graded
     )

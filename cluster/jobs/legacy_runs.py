@@ -7,7 +7,7 @@ everything else asks `prompt_rules(recipe)`.
 
 import logging
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import TypeVar
 
 from benchmarks.generated import GENERATED, generate
 from cluster.recipes.data import PromptConfig
@@ -36,8 +36,6 @@ AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
 
 class _LegacyPrompting(PromptConfig):
     """Marks a recipe's `prompt` section as one under 0.1.0's rules. Copies keep the mark; files do not."""
-
-    VERSION: ClassVar[int] = 1
 
 
 def with_original_rules(recipe: AnyRecipe) -> AnyRecipe:

@@ -11,9 +11,9 @@ import pytest
 
 from actors.grader import Grader
 from benchmarks.evaluation import sample_rows
-from cluster.cli.temporal import Choosing, evaluate, infer
+from cluster.cli.checkpoints import evaluate, infer
 from cluster.jobs.grade import grade_file
-from cluster.jobs.infer.checkpoint_pool import open_pool
+from cluster.jobs.infer.checkpoint_pool import PoolOptions, open_pool
 from cluster.jobs.inputs import read_inputs
 from cluster.jobs.resuming import differences
 from cluster.jobs.serve.job import as_clients_ask
@@ -224,11 +224,11 @@ def test_infer_asks_other_questions_on_their_own(printed):
 
 def test_serve_adds_only_what_its_command_gives():
     begin_run("prompt.chat_template_kwargs={thinking: true}")
-    recipe = as_clients_ask(open_pool(["run"], [], Choosing()))
+    recipe = as_clients_ask(open_pool(["run"], [], PoolOptions()))
     prompt = recipe.prompt
     assert (prompt.system, prompt.examples, prompt.instruction, prompt.stop) == (None, [], None, [])
     assert (prompt.chat_template_kwargs, recipe.eval.max_new_tokens) == ({"thinking": True}, 512)
-    assert as_clients_ask(open_pool(["run"], ["prompt.system=Hi."], Choosing())).prompt.system == "Hi."
+    assert as_clients_ask(open_pool(["run"], ["prompt.system=Hi."], PoolOptions())).prompt.system == "Hi."
 
 
 def test_a_run_cannot_go_on_with_a_benchmark_asked_another_way():
