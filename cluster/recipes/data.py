@@ -1,7 +1,7 @@
 """The recipe's `data` and `prompt` sections: the training problems, and how each becomes a prompt."""
 
 import re
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
@@ -60,9 +60,7 @@ class BenchmarkPromptConfig(ConfigSection):
 
 
 class PromptConfig(BenchmarkPromptConfig):
-    """The `prompt` section. `VERSION` numbers the rules by which prompts are built from it."""
-
-    VERSION: ClassVar[int] = 2
+    """The `prompt` section: the keys that a benchmark can set, and the instructions of BrokenArXiv."""
 
     prove: OptionalText = None
     """The instruction before the statement in [BrokenArXiv's](evaluation.md#brokenarxiv) prove variant.

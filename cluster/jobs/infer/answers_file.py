@@ -39,13 +39,13 @@ class AnswersFile:
             raise self._foreign_file_error()
         if self.out != self._rows_file:
             self._final_output.check()
-        draws: dict[str, dict[int, Drawn]] = {}
+        samples: dict[str, dict[int, Drawn]] = {}
         for line in self._read(self._samples_file):
             if line["key"] not in rows:
-                draws.setdefault(line["key"], {})[line["place"]] = Drawn(**line["drawn"])
+                samples.setdefault(line["key"], {})[line["place"]] = Drawn(**line["drawn"])
         for file in filter(Path.exists, (self._rows_file, self._samples_file)):
             _repair_last_line(file)
-        return rows, draws
+        return rows, samples
 
     def keep_draw(self, key: str, place: int, drawn: Drawn) -> None:
         """Save the sample with index `place` of an unfinished prompt, so that a resumed job can reuse it."""
