@@ -35,7 +35,7 @@ check: lint
 	$(PYTEST) -m "not slow"
 
 docs: setup
-	$(BIN)/python docs/recipe_reference.py
+	$(BIN)/python -m docs.generate
 
 perf: setup
 	$(BIN)/python -m perf.versus_trl --download

@@ -1,1 +1,1 @@
-"""Ray actors. Each holds a place and a lifetime, and hands the work to a plain class. No public API."""
+"""The Ray actors of every job, and the driver's side of them. Start reading at `engine_pool`."""

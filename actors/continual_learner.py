@@ -1,7 +1,6 @@
-"""The learner of a `teach` job in an actor, with the engine that reads its panels."""
+"""The one actor of a `teach` job: a learner, with the engine that answers its panels beside it."""
 
 import os
-import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,66 +9,71 @@ from tempfile import TemporaryDirectory
 import torch
 from ray.actor import ActorHandle
 
+from actors.engine_worker import EngineWorker
 from actors.model_files import ensure_local
-from actors.store import deliver, download
+from actors.store import Snapshot, download, write_snapshot
 from rl.config import ContinualConfig
-from rl.continual.answers import Answers
-from rl.continual.pupil import ContinualLearner
+from rl.continual.learner import ContinualLearner
 from sampling.checkpoints import scratch
 from sampling.engines.choice import EngineSpec
+from sampling.engines.protocol import Weights
+from sampling.engines.scheduler import EngineScheduler
 from sampling.prompts import PromptStyle
-from sampling.records.problem import Asked
+from sampling.records.problem import TextOrChat
+from sampling.records.teaching import Expert, TeachingExample, TeachMetrics, Topic
 from sampling.run.directory import Part
-from sampling.run.example import Example, Expert, Learned
-from sampling.run.manifest import Described
-from sampling.run.topic import Topic
-from sampling.types import Completion, Prompt, SamplingParams
 
 
-class TeachingLearner:
-    def start(
-        self, spec: EngineSpec, teaching: ContinualConfig, style: PromptStyle, store: ActorHandle
-    ) -> None:
-        self._scratch, self._store = scratch.claim(f"learner-{os.getpid()}"), store
+class TeachingLearner(EngineWorker):
+    """Learns from one example at a time. To the engine pool it serves each adapter, by its digest."""
+
+    def start(self, spec: EngineSpec, config: ContinualConfig, style: PromptStyle) -> None:
+        """Load the starting model, once for the engine and once for the learner."""
+        self._scratch = scratch.claim(f"learner-{os.getpid()}")
         spec = replace(spec, model=ensure_local(spec.model))
         engine = spec.start()
-        self._pupil = ContinualLearner(spec.model, teaching, style, torch.device(spec.device))
-        self._answers = Answers(self._pupil, engine)
+        self._learner = ContinualLearner(spec.model, config, style, torch.device(spec.device))
+        self._scheduler = EngineScheduler(engine, self._learner.base.digest, self._weights)
 
     def base(self) -> Expert:
-        return self._pupil.base
+        """Return the starting model, which answers whatever no adapter does."""
+        return self._learner.base
 
-    def learn(self, example: Example, topic: Topic | None) -> Learned:
-        return self._pupil.learn(example, topic)
+    def learn(self, example: TeachingExample, topic: Topic | None) -> TeachMetrics:
+        """Make one update. A `topic` opens a lesson of facts."""
+        return self._learner.learn(example, topic)
 
-    def losses(self, examples: Sequence[Example]) -> list[float]:
-        return self._pupil.losses(examples)
+    def losses(self, examples: Sequence[TeachingExample]) -> list[float]:
+        """Return each example's loss, under the weights that would answer it."""
+        return self._learner.losses(examples)
 
-    def experts(self, prompts: Sequence[Asked]) -> list[Expert]:
-        return list(map(self._pupil.method.expert, prompts))
+    def route(self, prompts: Sequence[TextOrChat]) -> list[Expert]:
+        """Return the weights that the router chooses for each prompt."""
+        return list(map(self._learner.method.expert, prompts))
 
     def lessons(self) -> dict[str, str]:
-        return self._pupil.method.lessons()
+        """Return the name of the lesson that each adapter holds, where that is known."""
+        return self._learner.method.lessons()
 
-    def answers(self, expert: Expert, asked: Sequence[tuple[Prompt, SamplingParams]]) -> list[Completion]:
-        return self._answers.give(expert, asked)
+    def digest(self) -> str:
+        """Return the digest of all that has been learned."""
+        return self._learner.method.digest()
 
-    def describe(self) -> tuple[str, list[Expert], int]:
-        """Its digest, its open adapters and the number of trainable parameters."""
-        method = self._pupil.method
-        return method.digest(), method.experts(), method.trainable
+    def describe(self) -> tuple[list[Expert], int]:
+        """Return the adapters in use, and the number of trainable parameters."""
+        return self._learner.method.experts(), self._learner.method.trainable
 
-    def save(self, step: int, parts: Sequence[Part]) -> tuple[str, dict[Part, dict[str, Described]]]:
-        """Stage the parts in the store. Gives the token that they are under, and their files."""
-        writers = {"checkpoints": self._pupil.method.export, "state": self._pupil.save_state}
-        token = f"-{secrets.token_hex(4)}"
+    def snapshot(self, parts: Sequence[Part], token: str) -> Snapshot:
+        """Write a checkpoint, or the training state, to this node's disk."""
+        writers = {"checkpoints": self._learner.method.export, "state": self._learner.save_state}
+        return write_snapshot(self._scratch / token, {part: writers[part] for part in parts})
+
+    def restore(self, store: ActorHandle, step: int) -> None:
+        """Load the training state that was saved at `step`."""
         with TemporaryDirectory(dir=self._scratch) as folder:
-            for part in parts:
-                (own := Path(folder, token, part)).mkdir(parents=True)
-                writers[part](own)
-            return token, deliver(self._store, Path(folder, token), parts, step, token)
+            download(store, "state", step, Path(folder))
+            self._learner.load_state(Path(folder))
 
-    def restore(self, step: int) -> None:
-        with TemporaryDirectory(dir=self._scratch) as folder:
-            download(self._store, "state", step, Path(folder))
-            self._pupil.load_state(Path(folder))
+    def _weights(self, digest: str) -> Weights:
+        adapters = {expert.digest: expert for expert in self._learner.method.experts()}
+        return self._learner.method.weights(adapters.get(digest, Expert(None, digest)))

@@ -1,133 +1,306 @@
-"""Engines that hold many checkpoints, as a job's coroutines see them: a draw in, a future out."""
+"""The engine pool: how every job asks for text.
+
+Callers hand it requests and await the results. It chooses an engine, sees that the engine has the right
+weights, and gives the work to another if that one dies or hangs.
+"""
 
 import asyncio
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import TypeVar
 
-from actors.model_files import ensure_local, ensure_local_files
-from actors.supervisor import Replaced, Seat
+import ray
+from ray.actor import ActorHandle
+from ray.exceptions import RayError
+
+from actors.failures import MAX_FAILURES, giving_up
+from actors.supervisor import POLL_SECONDS, ActorReplaced, SupervisedActor
+from sampling.concurrency import gather_all
+from sampling.engines.scheduler import POLICY
+from sampling.rollout import RolloutRequest
 from sampling.types import Completion, GenerationRequest
 
-if TYPE_CHECKING:
-    from sampling.engines.choice import EngineSpec
-    from sampling.engines.scheduler import ModelGroup, News
+_Result = TypeVar("_Result")
 
-Watcher = Callable[[str], None]
+# Samples in one batch: enough to keep an engine busy, and few enough to show progress.
+BATCH_SAMPLES = {"cpu": 256, "cuda": 4096}
+# How long an engine generates before it hears of new requests. Each round trip idles it for a millisecond.
+_ADVANCE_SECONDS = 0.1
 
-# How long an engine works before it hears of new draws. Each round trip leaves it idle for a millisecond.
-_SECONDS = 0.1
-
-
-class CheckpointWorker:
-    """The actor."""
-
-    def start(self, spec: "EngineSpec", kin: "ModelGroup", resident_bytes: int) -> None:
-        from sampling.engines.scheduler import SharedEngine
-
-        self._engine = SharedEngine(
-            replace(spec, model=ensure_local(spec.model)), kin, resident_bytes, ensure_local_files
-        )
-
-    def advance(self, *orders: Any) -> "News":
-        return self._engine.advance(*orders)
+# Brings weights to some engines, and returns the error of each one that did not get them.
+WeightLoader = Callable[[Sequence[ActorHandle]], Awaitable[Mapping[ActorHandle, RayError]]]
+# Takes the completions that have just finished, by their requests' indices in the batch.
+OnFinished = Callable[[Mapping[int, Completion]], None]
 
 
-@dataclass(frozen=True)
-class Team:
-    """The digests of some kin, and the workers that serve them."""
+@dataclass(frozen=True, eq=False)
+class _Weights:
+    """A state that engines can be put in. `version` is the training step that made the weights."""
 
-    digests: Sequence[str]
-    workers: Sequence[Seat]
-
-
-class Engines:
-    def __init__(self, teams: Sequence[Team], pin: bool) -> None:
-        """With `pin`, a checkpoint keeps to its share of the workers: given enough, none ever swaps."""
-        self._ids = count()
-        self._lines: dict[str, list[_Line]] = {}
-        for team in teams:
-            lines, each = list(map(_Line, team.workers)), len(team.workers) / len(team.digests)
-            for place, digest in enumerate(team.digests):
-                own = lines[math.floor(place * each) : math.ceil((place + 1) * each)]
-                self._lines[digest] = own if pin else lines
-
-    def draw(
-        self, digest: str, draws: Sequence[GenerationRequest], watcher: Watcher | None = None
-    ) -> list["asyncio.Future[Completion]"]:
-        """The draws go to one engine, to share their prompt. Cancelling a future frees its work.
-
-        The draws' ids are replaced. `watcher` is given a draw's text as it grows.
-        """
-        line = min(self._lines[digest], key=lambda line: len(line.futures))
-        return [line.put(digest, replace(draw, id=next(self._ids)), watcher) for draw in draws]
-
-    def unfinished(self) -> int:
-        """Draws that the engines had, when each was last heard from."""
-        return sum(line.unfinished for line in {line for own in self._lines.values() for line in own})
+    load: WeightLoader
+    version: int
 
 
-class _Line:
-    """The conversation with one worker, which lasts while there is work.
+def each_engine(method: str, *args: object) -> WeightLoader:
+    """Return a `WeightLoader` that has each engine do the loading itself, by one of its methods."""
 
-    A worker's successor is asked for every draw that has not come back.
+    async def load(engines: Sequence[ActorHandle]) -> dict[ActorHandle, RayError]:
+        calls = [getattr(engine, method).remote(*args) for engine in engines]
+        outcomes = zip(engines, await asyncio.gather(*calls, return_exceptions=True), strict=True)
+        return {engine: outcome for engine, outcome in outcomes if isinstance(outcome, RayError)}
+
+    return load
+
+
+_ASLEEP = _Weights(each_engine("sleep"), -1)
+
+
+class EnginePool:
+    """Engine actors that serve batches of requests in the order asked for.
+
+    `batches_per_engine` is how many batches an engine works on at once. With 1, what it generates together
+    never depends on timing or on which engines are alive, so a run can be repeated bit for bit.
+    `serves` says which engines serve a model's digest, where not all do. With `retries` off, a death raises
+    `ActorReplaced`, for an engine whose successor would not have its weights.
     """
 
-    def __init__(self, worker: Seat) -> None:
-        self.futures: dict[int, asyncio.Future[Completion]] = {}
-        self.unfinished = 0
-        self._worker = worker
-        self._asked: dict[int, tuple[str, GenerationRequest]] = {}
-        self._new: list[tuple[str, GenerationRequest]] = []
-        self._watchers: dict[int, Watcher] = {}
-        self._task: asyncio.Task[None] | None = None
+    def __init__(
+        self,
+        engines: Sequence[SupervisedActor],
+        batches_per_engine: float = math.inf,
+        serves: Mapping[str, Collection[SupervisedActor]] | None = None,
+        retries: bool = True,
+    ) -> None:
+        self.engines = engines
+        # While nothing is held up by the pool, its batches wait for a node for as long as that takes.
+        self.is_needed = True
+        self._workers = [_Worker(engine) for engine in engines]
+        self._batches_per_engine, self._serves, self._retries = batches_per_engine, serves or {}, retries
+        self._weights: _Weights | None = None  # None stands for those that an engine starts with
+        self._queue: deque[asyncio.Event] = deque()
 
-    def put(
-        self, digest: str, draw: GenerationRequest, watcher: Watcher | None
-    ) -> "asyncio.Future[Completion]":
-        self.futures[draw.id] = asyncio.get_running_loop().create_future()
-        self._asked[draw.id] = digest, draw
-        self._new.append((digest, draw))
-        if watcher:
-            self._watchers[draw.id] = watcher
-        if self._task is None or self._task.done():
-            # In the caller's context, Ray would cancel everyone's calls along with the caller's request.
-            self._task = asyncio.create_task(self._converse(), context=Context())
-        return self.futures[draw.id]
+    async def generate(
+        self,
+        requests: Sequence[GenerationRequest],
+        model: str = POLICY,
+        on_finished: OnFinished | None = None,
+        on_text: Callable[[str], None] | None = None,
+    ) -> list[Completion]:
+        """Return each request's completion. They go to one engine together, and so share their prefixes.
 
-    async def _converse(self) -> None:
-        while self.futures:
-            await asyncio.sleep(0.001)  # so that draws asked for together travel together
-            new, self._new = self._new, []
-            cancelled = [id_ for id_, future in self.futures.items() if future.cancelled()]
-            self._settle(dict.fromkeys(cancelled))
+        `on_finished` hears of completions as they come, and `on_text` of a request's text as it grows.
+        Cancelling the call frees the engine of what is unfinished.
+        """
+        done: dict[int, Completion] = {}
+
+        def keep(finished: Mapping[int, Completion]) -> None:
+            done.update(finished)
+            if on_finished:
+                on_finished(finished)
+
+        async def generate_rest(worker: _Worker) -> None:
+            rest = {index: request for index, request in enumerate(requests) if index not in done}
+            await worker.generate(model, rest, keep, on_text)
+
+        await self._run(generate_rest, model, "a batch of prompts")
+        return [done[index] for index in range(len(requests))]
+
+    async def rollout(self, request: RolloutRequest) -> ray.ObjectRef:
+        """Have an engine run and grade some episodes. The rollout groups stay in Ray's object store."""
+
+        async def roll_out(worker: _Worker) -> ray.ObjectRef:
+            version = self._weights.version if self._weights else 0
+            with worker.engine.replaced_on_failure() as engine:
+                groups, finished = engine.rollout.options(num_returns=2).remote(request, version)
+                await finished
+            worker.engine.made_progress()
+            return groups
+
+        return await self._run(roll_out, POLICY, f"the batch of problem {request.prompts[0].problem.id}")
+
+    async def update_weights(self, load: WeightLoader, version: int) -> None:
+        """Let the batches that have been asked for finish, and then give every engine new weights.
+
+        An engine that misses them, because it is being replaced, gets them before its first batch.
+        """
+        while self._queue or any(worker.batches for worker in self._workers):
+            await asyncio.sleep(POLL_SECONDS)
+        self._weights = _Weights(load, version)
+        await self._load([worker for worker in self._workers if worker.engine.is_ready()], self._weights)
+
+    async def sleep(self) -> None:
+        """Have idle engines give their GPU memory to the learner, until they are next given weights."""
+        # An engine that is starting measures the free memory, so it must be waited for.
+        while awake := [worker for worker in self._workers if not worker.holds(_ASLEEP)]:
+            await gather_all(worker.engine.wait_until_ready() for worker in awake)
+            await self._load(awake, _ASLEEP)
+
+    def start(self) -> None:
+        """Begin to start the engines in the background."""
+        for engine in self.engines:
+            engine.start()
+
+    async def wait_until_started(self) -> None:
+        """Start the engines, and wait until each is ready or has found no node."""
+        self.start()
+        while not all(engine.is_ready() or engine.unscheduled for engine in self.engines):
+            await asyncio.sleep(POLL_SECONDS)
+
+    def unfinished(self) -> int:
+        """Return how many requests the engines had when each was last heard from."""
+        return sum(worker.unfinished for worker in self._workers)
+
+    async def _run(self, work: Callable[["_Worker"], Awaitable[_Result]], model: str, what: str) -> _Result:
+        """Do `work` on a free engine that has the current weights, and again on another if that one dies."""
+        # A node's death fails all its engines at once, and the work may be handed to each in turn.
+        failures_left = MAX_FAILURES + len(self._workers) - 1
+        while True:
+            worker = await self._acquire(model)
             try:
-                news = await self._worker.call("advance", new, cancelled, list(self._watchers), _SECONDS)
-            except Replaced:
-                self._new = list(self._asked.values())
-                continue
-            except Exception as error:  # whoever waits for a draw reports it
-                self._new = []
-                self._settle(dict.fromkeys(self.futures, error))
-                return
-            self.unfinished = news.unfinished
-            if news.finished:
-                self._worker.made_progress()
-            for id_, text in news.texts.items():
-                self._watchers[id_](text)
-            self._settle(news.finished)
+                if self._weights and not worker.holds(self._weights):
+                    await self._load([worker], self._weights)
+                    if not worker.holds(self._weights):
+                        continue
+                return await work(worker)
+            except ActorReplaced as error:
+                failures_left -= 1
+                if not self._retries:
+                    raise
+                if not failures_left:
+                    raise giving_up(error, what, worker.engine.oom_hint) from error
+            finally:
+                worker.batches -= 1
+                self._wake_queue()
 
-    def _settle(self, outcomes: Mapping[int, Completion | Exception | None]) -> None:
-        for id_, outcome in outcomes.items():
-            self._watchers.pop(id_, None)
-            self._asked.pop(id_, None)
-            future = self.futures.pop(id_, None)
-            if future is None or future.cancelled():
-                continue
-            if isinstance(outcome, Exception):
-                future.set_exception(outcome)
-            elif outcome is not None:
-                future.set_result(outcome)
+    async def _acquire(self, model: str) -> "_Worker":
+        """Wait in the queue until an engine that serves `model` has room for a batch, and take that room."""
+        engines = self._serves.get(model, self.engines)
+        workers = [worker for worker in self._workers if worker.engine in engines]
+        self._queue.append(turn := asyncio.Event())
+        try:
+            while True:
+                is_first = self._queue[0] is turn
+                if is_first and (worker := self._least_busy(workers)):
+                    worker.batches += 1
+                    return worker
+                turn.clear()
+                # Engines become ready on other threads, which wake nobody.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(POLL_SECONDS if is_first else None):
+                        await turn.wait()
+        finally:
+            self._queue.remove(turn)
+            self._wake_queue()
+
+    def _least_busy(self, workers: Sequence["_Worker"]) -> "_Worker | None":
+        ready = [worker for worker in workers if worker.engine.is_ready()]
+        no_nodes = [worker.engine.unscheduled for worker in workers if worker.engine.unscheduled]
+        if self.is_needed and len(no_nodes) == len(workers):
+            raise no_nodes[0]
+        free = [worker for worker in ready if worker.batches < self._batches_per_engine]
+        return min(free, key=lambda worker: (worker.load, worker.batches), default=None)
+
+    def _wake_queue(self) -> None:
+        if self._queue:
+            self._queue[0].set()
+
+    async def _load(self, workers: Sequence["_Worker"], weights: _Weights) -> None:
+        """Put ready engines in a state, and replace those that fail at it."""
+        handles = {worker: worker.engine.handles[0] for worker in workers}
+        for worker in workers:
+            worker.loaded = None  # if the load breaks off, its weights are a mixture
+        errors = await weights.load(list(handles.values())) if workers else {}
+        for worker, handle in handles.items():
+            if handle not in errors:
+                worker.loaded = handle, weights
+            elif handle in worker.engine.handles:
+                worker.engine.replace(errors[handle])
+
+
+@dataclass(eq=False)
+class _Batch:
+    """Requests that one caller is waiting for. `indices` has the unfinished ones' places, by request id."""
+
+    indices: dict[int, int]
+    on_finished: OnFinished
+    on_text: Callable[[str], None] | None
+    done: "asyncio.Future[None]"
+
+
+class _Worker:
+    """The pool's side of one engine. While it has requests, one task trades new ones for finished ones."""
+
+    def __init__(self, engine: SupervisedActor) -> None:
+        self.engine = engine
+        self.batches = self.unfinished = self._next_id = 0
+        self.loaded: tuple[ActorHandle, _Weights] | None = None
+        self._open: dict[int, _Batch] = {}  # by request id
+        self._unsent: list[tuple[str, GenerationRequest]] = []
+        self._exchange: asyncio.Task[None] | None = None
+
+    @property
+    def load(self) -> int:
+        return len(self._open)
+
+    def holds(self, weights: _Weights) -> bool:
+        return any(self.loaded == (handle, weights) for handle in self.engine.handles)
+
+    async def generate(
+        self,
+        model: str,
+        requests: Mapping[int, GenerationRequest],
+        on_finished: OnFinished,
+        on_text: Callable[[str], None] | None,
+    ) -> None:
+        if not requests:
+            return
+        indices = dict(zip(count(self._next_id), requests))
+        self._next_id += len(requests)
+        batch = _Batch(indices, on_finished, on_text, asyncio.get_running_loop().create_future())
+        self._open |= dict.fromkeys(indices, batch)
+        self._unsent += [(model, replace(requests[index], id=id_)) for id_, index in indices.items()]
+        if self._exchange is None or self._exchange.done():
+            # In the caller's context, Ray Serve would cancel everyone's calls along with the caller's.
+            self._exchange = asyncio.create_task(self._keep_exchanging(), context=Context())
+        await batch.done
+
+    async def _keep_exchanging(self) -> None:
+        try:
+            while self._open:
+                await asyncio.sleep(0.001)  # so that requests that are made together travel together
+                await self._exchange_once()
+        except Exception as error:  # whoever waits for a request deals with it
+            for batch in set(self._open.values()):
+                if not batch.done.done():
+                    batch.done.set_exception(error)
+            self._open, self._unsent, self.unfinished = {}, [], 0
+
+    async def _exchange_once(self) -> None:
+        cancelled = {id_ for id_, batch in self._open.items() if batch.done.done()}
+        for id_ in cancelled:
+            del self._open[id_]
+        new, self._unsent = [pair for pair in self._unsent if pair[1].id not in cancelled], []
+        streamed = [id_ for id_, batch in self._open.items() if batch.on_text]
+        with self.engine.replaced_on_failure() as engine:
+            output = await engine.advance.remote(new, cancelled, streamed, _ADVANCE_SECONDS)
+        self.unfinished = output.unfinished
+        for id_, text in output.partial_texts.items():
+            if on_text := self._open[id_].on_text:
+                on_text(text)
+        finished: dict[_Batch, dict[int, Completion]] = {}
+        for id_, completion in output.finished.items():
+            batch = self._open[id_]
+            finished.setdefault(batch, {})[batch.indices.pop(id_)] = completion
+        for batch, completions in finished.items():
+            self.engine.made_progress()
+            if not batch.done.done():
+                batch.on_finished(completions)
+                if not batch.indices:
+                    batch.done.set_result(None)
+        for id_ in output.finished:
+            del self._open[id_]

@@ -1,9 +1,11 @@
-"""The rollout worker: an engine in an actor.
+"""The actor behind the engine pool: one engine, and the calls that the pool makes on it.
 
 Ray imports this module in every actor that holds a worker's handle, so it does not import torch.
 """
 
+import asyncio
 import os
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -11,78 +13,101 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import ray
+from ray.actor import ActorHandle
 
-from actors.model_files import ensure_local
+from actors.heartbeat import waiting_for_others
+from actors.model_files import ensure_local, ensure_local_files
 from actors.store import download
-from actors.weight_sync import Receiver
+from actors.weight_sync.endpoints import Receiver
 from sampling.checkpoints import scratch
-from sampling.checkpoints.steps import saved_in
-from sampling.engines.feed import Weights
-from sampling.engines.protocol import generate
-from sampling.likelihood import choose_options
-from sampling.types import Prompt, SamplingParams, TrajectoryGroup
+from sampling.checkpoints.formats import model_in
+from sampling.engines.protocol import Weights
+from sampling.engines.scheduler import EngineOutput, EngineScheduler
+from sampling.rollout import RolloutRequest, roll_out
+from sampling.types import GenerationRequest, TrajectoryGroup
 
 if TYPE_CHECKING:
-    from actors.weight_sync.link import Address
+    from actors.weight_sync.transfer_group import GroupAddress
     from sampling.engines.choice import EngineSpec
+    from sampling.engines.model_group import ModelGroup
 
 
-class RolloutWorker(Receiver):
+class EngineWorker:
+    """What the pool needs of any engine actor. A subclass's `start` makes the scheduler."""
+
+    _scheduler: EngineScheduler
+
+    def advance(
+        self,
+        new: Sequence[tuple[str, GenerationRequest]],
+        cancelled: Collection[int],
+        streamed: Collection[int],
+        seconds: float,
+    ) -> EngineOutput:
+        """Take on new requests, generate for about so many seconds, and return what has finished."""
+        return self._scheduler.advance(new, cancelled, streamed, seconds)
+
+
+class CheckpointWorker(EngineWorker):
+    """An engine that serves saved models, for `eval`, `infer`, `serve` and local judges."""
+
+    def start(self, spec: "EngineSpec", models: "ModelGroup", resident_bytes: int) -> None:
+        """Load the first of the models. The others' files are fetched when they are first asked for."""
+        local = replace(spec, model=ensure_local(spec.model))
+        self._scheduler = models.start(local, resident_bytes, ensure_local_files)
+
+
+class RolloutWorker(EngineWorker, Receiver):
+    """An engine that samples the policy in training. The `grader` beside it rewards its episodes."""
+
+    def __init__(self, grader: ActorHandle | None = None) -> None:
+        self._grader = grader
+
     def start(self, spec: "EngineSpec") -> None:
-        """Not the constructor, so that a failure reaches the caller as itself and not as a dead actor."""
+        """Load the starting model."""
         self._spec = replace(spec, model=ensure_local(spec.model))
-        self._engine = self._spec.start()
+        self._scheduler = EngineScheduler(self._spec.start())
 
-    def generate(
-        self, prompts: list[Prompt], seeds: list[int], sampling: SamplingParams, grade: ray.actor.ActorMethod
-    ) -> tuple[list[TrajectoryGroup], None]:
-        """Return graded rollouts, and a second result that the driver can await without fetching them."""
-        if prompts[0].options:
-            answers = zip(prompts, choose_options(self._engine, prompts), strict=True)
-            rollouts = ray.get(
-                grade.remote([TrajectoryGroup.single_turn(prompt, (answer,)) for prompt, answer in answers])
-            )
-        else:
-            rollouts = self._sampled(prompts, seeds, sampling, grade)
-        return rollouts, None
+    def rollout(self, request: RolloutRequest, policy_version: int) -> tuple[list[TrajectoryGroup], None]:
+        """Return graded rollout groups, and a second result for the driver to await in their place."""
+        indices: list[int] = []
+        grading: list[ray.ObjectRef] = []
 
-    def begin_receiving(self, device: str) -> "tuple[str | None, Address | None]":
-        self.sleep()  # on a shared GPU, the new weights need the room that the KV cache has
-        return super().begin_receiving(device)
+        async def grade_as_they_finish() -> None:
+            assert self._grader
+            async for groups in roll_out(self._scheduler.idle_engine(), request, policy_version):
+                indices.extend(groups)
+                grading.append(self._grader.reward.remote(list(groups.values())))
+
+        asyncio.run(grade_as_they_finish())
+        with waiting_for_others():
+            graded = dict(zip(indices, chain.from_iterable(ray.get(grading)), strict=True))
+        return [graded[index] for index in range(len(request.prompts))], None
 
     def sleep(self) -> None:
-        self._engine.sleep()
+        """Give the engine's GPU memory to the learner, if the two share a GPU."""
+        self._scheduler.idle_engine().sleep()
 
-    def load_checkpoint(self, store: ray.actor.ActorHandle, step: int) -> None:
+    def begin_receiving(self, device: str) -> "tuple[str | None, GroupAddress | None]":
+        """Get ready for the learner's weights, which on a shared GPU need the KV cache's room."""
+        self.sleep()
+        return super().begin_receiving(device)
+
+    def load_checkpoint(self, store: ActorHandle, step: int) -> None:
+        """Load one of the run's saved checkpoints, through the store."""
         from sampling.checkpoints.bases import recorded_model
-        from sampling.checkpoints.weights import read_weights
+        from sampling.checkpoints.load import read_weights
 
         with TemporaryDirectory(dir=scratch.claim(f"engine-{os.getpid()}")) as folder:
             download(store, "checkpoints", step, Path(folder))
-            model, saved = self._spec.model, saved_in(Path(folder))
+            model, saved = self._spec.model, model_in(Path(folder))
             if saved.layout == "adapter":
                 saved = replace(saved, base=recorded_model(model.name, model.args.get("revision")))
-            self._engine.load_weights(read_weights(saved, folder, self._spec.dtype, model.hub_args))
+            self._load(read_weights(saved, folder, self._spec.dtype, model.hub_args))
 
     def _load(self, weights: Weights) -> None:
-        self._engine.load_weights(weights)
-
-    def _sampled(
-        self, prompts: list[Prompt], seeds: list[int], sampling: SamplingParams, grade: ray.actor.ActorMethod
-    ) -> list[TrajectoryGroup]:
-        """Each goes to the grader as it finishes, while the others are generated."""
-        places: list[int] = []
-        grading = []
-        for finished in generate(self._engine, [prompt.token_ids for prompt in prompts], seeds, sampling):
-            places += finished
-            grading.append(
-                grade.remote(
-                    [TrajectoryGroup.single_turn(prompts[place], own) for place, own in finished.items()]
-                )
-            )
-        graded = dict(zip(places, chain.from_iterable(ray.get(grading)), strict=True))
-        return [graded[place] for place in range(len(prompts))]
+        self._scheduler.idle_engine().load_weights(weights)
 
 
 class EvaluationWorker(RolloutWorker):
-    """One that only evaluates, under a name of its own in Ray's lists and logs."""
+    """A worker that only evaluates a run's checkpoints, under a name of its own in Ray's lists and logs."""

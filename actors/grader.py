@@ -1,56 +1,69 @@
-"""The grader actor."""
+"""The grader actor, which rewards rollouts on the node that sampled them."""
 
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import islice
 
-from rewards.custom import Rewarder, RewardMix
-from rewards.grading import Grade, grade_all, read_answer
-from rewards.user_code import RewardError
+from actors.heartbeat import waiting_for_others
+from rewards.custom.mix import RewardManager, RewardMix
+from rewards.custom.user_code import RewardError
+from rewards.graders import Grade, grade_all, read_answer
+from sampling.records.cases import reward_case
 from sampling.records.errors import UsageError
-from sampling.run.cases import reward_case
 from sampling.types import TrajectoryGroup
 
 
 class Grader:
+    """Rewards each episode by its problem's built-in grader, mixed with the user's functions."""
+
     def __init__(self, mix: RewardMix | None = None) -> None:
         self._mix = mix or RewardMix()
 
-    def grade(self, rollouts: list[TrajectoryGroup]) -> list[TrajectoryGroup]:
-        """Grades with each problem's built-in grader. With no gold, a grade holds the answer and is wrong."""
+    def reward(self, groups: list[TrajectoryGroup]) -> list[TrajectoryGroup]:
+        """Return the groups with their training rewards."""
+        with waiting_for_others():  # graders and reward functions run in processes that have deadlines
+            groups = self.grade(groups)
+            return self._with_functions(groups) if self._mix.functions else groups
+
+    def grade(self, groups: list[TrajectoryGroup]) -> list[TrajectoryGroup]:
+        """Grade with the built-in graders alone. With no gold, a grade holds the answer and is wrong."""
         replies = [
-            (r.prompt.reply(c.text), r.prompt.problem, r.prompt.text) for r in rollouts for c in r.completions
+            (group.prompt.reply(trajectory.text), group.prompt.problem, group.prompt.text)
+            for group in groups
+            for trajectory in group.trajectories
         ]
         graded = iter(
-            grade_all((text, p.gold, p.grader, asked) for text, p, asked in replies if p.gold is not None)
+            grade_all(
+                (reply, problem.gold, problem.grader, prompt)
+                for reply, problem, prompt in replies
+                if problem.gold is not None
+            )
         )
         grades = (
-            Grade(read_answer(text, p.grader, asked), False, 0.0, "ok") if p.gold is None else next(graded)
-            for text, p, asked in replies
+            Grade(read_answer(reply, problem.grader, prompt), False, 0.0, "ok")
+            if problem.gold is None
+            else next(graded)
+            for reply, problem, prompt in replies
         )
-        return _with_grades(rollouts, grades)
+        return _with_grades(groups, grades)
 
-    def reward(self, rollouts: list[TrajectoryGroup]) -> list[TrajectoryGroup]:
-        """Grades for training, with the recipe's own rewards mixed in."""
-        rollouts = self.grade(rollouts)
-        if not self._mix.functions:
-            return rollouts
+    def _with_functions(self, groups: list[TrajectoryGroup]) -> list[TrajectoryGroup]:
         cases = [
-            reward_case(r.prompt.problem, r.prompt.plain_reply(c.text), c.token_ids.tolist())
-            for r in rollouts
-            for c in r.completions
+            reward_case(group.prompt.problem, group.prompt.plain_reply(reply.text), reply.token_ids.tolist())
+            for group in groups
+            for reply in group.completions
         ]
         try:
-            grades = self._rewarder.rewarded(cases, [grade for r in rollouts for grade in r.grades])
+            grades = self._manager.rewarded(cases, [grade for group in groups for grade in group.grades])
         except RewardError as error:
             raise UsageError(str(error)) from None
-        return _with_grades(rollouts, grades)
+        return _with_grades(groups, grades)
 
     @cached_property
-    def _rewarder(self) -> Rewarder:
-        return Rewarder(self._mix)
+    def _manager(self) -> RewardManager:
+        return RewardManager(self._mix)
 
 
-def _with_grades(rollouts: list[TrajectoryGroup], grades: Iterable[Grade]) -> list[TrajectoryGroup]:
+def _with_grades(groups: list[TrajectoryGroup], grades: Iterable[Grade]) -> list[TrajectoryGroup]:
     rest = iter(grades)
-    return [rollout.with_grades(islice(rest, len(rollout.trajectories))) for rollout in rollouts]
+    return [group.with_grades(islice(rest, len(group.trajectories))) for group in groups]

@@ -1,8 +1,7 @@
-"""The learner's ranks, which live and die together."""
+"""The driver's side of the learner: its ranks, called as one."""
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import asyncio
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import ray
@@ -10,98 +9,77 @@ from ray.actor import ActorHandle
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from actors.failures import raise_if_lasting, wait_for_all, wait_for_place
+from actors.failures import raise_if_permanent
 from actors.store import deliver
-from actors.weight_sync import WeightSync
+from actors.supervisor import SupervisedActor
+from actors.weight_sync.sync import WeightSync
+from sampling.concurrency import gather_all
 from sampling.run.directory import Part
 from sampling.run.metrics import TrainMetrics
 from sampling.types import TrajectoryGroup
 
 if TYPE_CHECKING:
-    from rl.config import LearnerConfig, StepHyperparams
-    from sampling.models import ModelSource
-
-THRIFT = (
-    "Lower train.micro_batch_tokens, rollout.max_new_tokens or rollout.max_prompt_tokens; set "
-    "train.gradient_checkpointing=true, train.offload=optimizer or train.lora={}; or give more "
-    "cluster.learners with cluster.zero=3."
-)
-_PUSH_THRIFT = f"Lower rollout.vllm.gpu_memory_utilization, to leave room for a bucket of weights. {THRIFT}"
+    from rl.config import StepHyperparams
 
 # A task of its own, so that it goes on while the rank trains, and even if the rank dies.
 _DELIVER = ray.remote(num_cpus=0)(deliver)
 
 
-class Learners:
-    """Each call goes to every rank, since each is a collective. Any thread may make one."""
+class LearnerGroup:
+    """Makes each call on every rank, since each is a collective.
 
-    def __init__(
+    A rank's failure is raised as Ray's own error. New ranks hold the starting model, so only the loop can
+    recover: it retires the `ranks`, and goes back to the last saved state.
+    """
+
+    def __init__(self, ranks: SupervisedActor, store: ActorHandle, sync: WeightSync | None = None) -> None:
+        self.ranks, self._store, self._sync = ranks, store, sync
+        # A transfer of weights is many calls, between which the weights must not change.
+        self._one_at_a_time = asyncio.Lock()
+
+    async def train(
         self,
-        hire: Callable[[], list[ActorHandle]],
-        model: "ModelSource",
-        learning: "LearnerConfig",
-        courier: WeightSync,
-        store: ActorHandle,
-        patience: int,
-    ) -> None:
-        self.ranks: list[ActorHandle] = []
-        self._hire, self._model, self._learning = hire, model, learning
-        self._courier, self._store, self._patience = courier, store, patience
-        self._lock = threading.Lock()
-
-    def start(self) -> str | None:
-        """New ranks, which hold the base model. Gives the reason, if it cannot use prefix trees."""
-        with self._alone():
-            self.ranks = self._hire()
-            wait_for_place(self.ranks, "the learner's ranks", self._patience)
-            rendezvous = ray.get(self.ranks[0].host_rendezvous.remote())
-        return self._call("start", rendezvous, self._model, self._learning, self._courier.device)[0]
-
-    def stop(self) -> None:
-        """It waits for no call: the survivors of a failure may be stuck in one."""
-        for rank in self.ranks:
-            ray.kill(rank)
-
-    def train(
-        self,
-        rollouts: Sequence[ray.ObjectRef],
-        dials: "StepHyperparams",
+        batches: Sequence[ray.ObjectRef],
+        hyperparams: "StepHyperparams",
         replay: Sequence[TrajectoryGroup],
         keep: int | None,
     ) -> TrainMetrics:
-        """With `keep`, only so many of the rollouts whose rewards differ are learned from."""
-        return self._call("train", dials, replay, keep, *rollouts)[0]
+        """Take one step. With `keep`, learn only from so many of the groups whose rewards differ."""
+        return await self.call("train", hyperparams, replay, keep, *batches)
 
-    def push(self, workers: Sequence[ActorHandle]) -> list[ActorHandle]:
-        """Gives the workers that did not get the weights."""
-        with self._alone("a push of the weights", _PUSH_THRIFT):
-            return self._courier.push(self.ranks, workers)
+    async def send_weights(self, engines: Sequence[ActorHandle]) -> Mapping[ActorHandle, RayError]:
+        """Send the current weights to these engines, and return the error of each that did not get them."""
+        assert self._sync
+        async with self._one_at_a_time:
+            try:
+                return await self._sync.push(self.ranks.handles, engines)
+            except RayError as error:
+                hint = "Lower rollout.vllm.gpu_memory_utilization, to leave room for a bucket of weights."
+                raise_if_permanent(error, "a push of the weights", f"{hint} {self.ranks.oom_hint}")
+                raise
 
-    def digest(self) -> str:
-        return self._call("digest")[0]
+    async def start_digest(self) -> ray.ObjectRef:
+        """Have the ranks hash the current weights before they do anything else. Await the result for it."""
+        async with self._one_at_a_time:
+            return [rank.digest.remote() for rank in self.ranks.handles][0]  # noqa: RUF015
 
-    def save(self, step: int, parts: Sequence[Part], token: str) -> list[ray.ObjectRef]:
-        """Returns once the ranks have written to their own disks. Gives each one's delivery to the store."""
+    async def save(self, step: int, parts: Sequence[Part], token: str) -> list[ray.ObjectRef]:
+        """Wait while the ranks write to their own disks, and return each one's delivery to the store."""
         return [
-            _DELIVER.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(
-                self._store, folder, parts, step, token
-            )
-            for node, folder in self._call("snapshot", parts, token)
+            _DELIVER.options(
+                scheduling_strategy=NodeAffinitySchedulingStrategy(snapshot.node, soft=False)
+            ).remote(self._store, snapshot.folder, parts, step, token)
+            for snapshot in await self._call_all("snapshot", parts, token)
         ]
 
-    def restore(self, step: int) -> None:
-        self._call("restore", self._store, step)
+    async def restore(self, step: int) -> None:
+        """Load the training state that was saved at `step`."""
+        await self.call("restore", self._store, step)
 
-    def _call(self, method: str, *args: Any) -> list[Any]:
-        with self._alone():
-            return wait_for_all([getattr(rank, method).remote(*args) for rank in self.ranks])
+    async def call(self, method: str, *args: Any) -> Any:
+        """Call a method on every rank, and return rank 0's result."""
+        return (await self._call_all(method, *args))[0]
 
-    @contextmanager
-    def _alone(self, who: str = "the learner", thrift: str = THRIFT) -> Iterator[None]:
-        """Two threads' calls could reach the ranks in different orders."""
-        with self._lock:
-            try:
-                yield
-            except RayError as error:
-                raise_if_lasting(error, who, thrift)
-                raise
+    async def _call_all(self, method: str, *args: Any) -> list[Any]:
+        async with self._one_at_a_time:
+            return await gather_all([getattr(rank, method).remote(*args) for rank in self.ranks.handles])

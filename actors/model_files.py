@@ -16,10 +16,10 @@ import ray
 from filelock import FileLock
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from actors.heartbeat import waiting_for_others
+from actors.ray_internals import started_ray_here
 from sampling.checkpoints import scratch
-from sampling.checkpoints.digests import file_digest
-from sampling.checkpoints.files import SETTINGS_FILES, matching
-from sampling.checkpoints.folders import has_weights, weight_files
+from sampling.checkpoints.files import SETTINGS_FILES, file_digest, has_weights, matching, weight_files
 from sampling.checkpoints.saved import SavedModel
 from sampling.records.errors import UsageError
 
@@ -28,89 +28,93 @@ if TYPE_CHECKING:
 
 _CHUNK_BYTES = 32 << 20
 _CHUNKS_AHEAD = 3
-_TIDYING_SECONDS = 20
+_CLEANUP_SECONDS = 20
 
 # Names the files that are needed from a folder, on either node.
-Choice = Callable[[Path], Sequence[str]]
+FileChooser = Callable[[Path], Sequence[str]]
 # A file's size, and the times at which its contents and its inode last changed.
 Stamps = Mapping[str, tuple[int, int, int]]
 
 
 @contextmanager
-def shipping() -> Iterator[None]:
+def serving_model_files() -> Iterator[None]:
     """Let this job's actors call `ensure_local`. Copies are removed at the end, so end the actors first."""
-    # `is_head` means that this process started Ray.
-    if ray._private.worker.global_worker.node.is_head() or _shipper():
+    if started_ray_here() or _file_server():
         yield
         return
     job = uuid.uuid4().hex
-    shipper = ray.remote(ModelFileServer).options(
+    server = ray.remote(ModelFileServer).options(
         name=_name(),
         max_restarts=-1,
         max_task_retries=5,
         max_concurrency=8,
         **_on(ray.get_runtime_context().get_node_id()),
     )
-    actor = shipper.remote(job)
+    actor = server.remote(job)
     try:
         yield
     finally:
         ray.kill(actor)
         nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
-        tidying = [ray.remote(scratch.remove).options(**_on(node)).remote(job) for node in nodes]
-        ray.wait(tidying, num_returns=len(tidying), timeout=_TIDYING_SECONDS)
+        removals = [ray.remote(scratch.remove).options(**_on(node)).remote(job) for node in nodes]
+        ray.wait(removals, num_returns=len(removals), timeout=_CLEANUP_SECONDS)
 
 
 def ensure_local(model: "ModelSource") -> "ModelSource":
-    """The model as this node can load it. What is saved from it still names the original."""
-    name = _folder_here(model.name, _model_files if model.has_weights else _settings_files)
+    """Return the model as this node can load it. What is saved from it still names the original."""
+    name = _local_folder(model.name, _model_files if model.has_weights else _settings_files)
     tokenizer = model.tokenizer_name
     if tokenizer:
-        tokenizer = name if tokenizer == model.name else _folder_here(tokenizer, _settings_files)
+        tokenizer = name if tokenizer == model.name else _local_folder(tokenizer, _settings_files)
     if (name, tokenizer) == (model.name, model.tokenizer_name):
         return model
     return replace(model, name=name, tokenizer_name=tokenizer, copy_of=model.copy_of or model.name)
 
 
 def ensure_local_files(saved: SavedModel) -> str:
-    """Where `saved.files` are on this node. Its base's are not among them."""
+    """Return the folder that has `saved.files` on this node. Its base's are not among them."""
     files = saved.files
-    return _folder_here(saved.location, lambda _: files)
+    return _local_folder(saved.location, lambda _: files)
 
 
 class ModelFileServer:
-    """The actor, on the driver's node. It holds nothing that a restart would lose."""
+    """Serves the driver's files to other nodes. It holds nothing that a restart would lose."""
 
     def __init__(self, job: str) -> None:
         self._job = job
 
-    def offer(self, folder: Path, choose: Choice) -> tuple[str, Stamps]:
+    def offer(self, folder: Path, choose: FileChooser) -> tuple[str, Stamps]:
+        """Return the job's name for its copies, and the stamps of the folder's chosen files."""
         try:
             return self._job, _stamps(folder, choose)
         except OSError as error:
             raise UsageError(f"The driver's node cannot read {error.filename}: {error.strerror}.") from error
 
     def digest(self, file: Path) -> str:
+        """Return the digest by which a copy of the file is checked."""
         return file_digest(file)
 
     def read(self, file: Path, offset: int, size: int) -> np.ndarray:
+        """Return a chunk of a file."""
         return np.fromfile(file, dtype=np.uint8, count=size, offset=offset)
 
 
-def _folder_here(name: str, choose: Choice) -> str:
+@waiting_for_others()
+def _local_folder(name: str, choose: FileChooser) -> str:
+    """Return `name` if this node has the same files there as the driver's, and else a copy of those."""
     folder = Path(name)
-    if not folder.is_absolute() or not (shipper := _shipper()):
+    if not folder.is_absolute() or not (server := _file_server()):
         return name
-    job, stamps = ray.get(shipper.offer.remote(folder, choose))
-    if _has_the_same(shipper, folder, choose, stamps):
+    job, stamps = ray.get(server.offer.remote(folder, choose))
+    if _has_the_same(server, folder, choose, stamps):
         return name
     try:
         copy = scratch.claim(job) / uuid.uuid5(uuid.NAMESPACE_URL, name).hex / folder.name
         copy.mkdir(parents=True, exist_ok=True)
         with FileLock(copy.parent / ".lock"):
-            for own, (size, *_) in stamps.items():
-                if not (copy / own).exists():
-                    _fetch(shipper, folder / own, size, copy / own)
+            for file, (size, *_) in stamps.items():
+                if not (copy / file).exists():
+                    _fetch(server, folder / file, size, copy / file)
     except OSError as error:
         raise UsageError(
             f"Cannot copy {name} to the node {ray.util.get_node_ip_address()}: {error.strerror}. "
@@ -119,25 +123,27 @@ def _folder_here(name: str, choose: Choice) -> str:
     return str(copy)
 
 
-def _has_the_same(shipper: ray.actor.ActorHandle, folder: Path, choose: Choice, theirs: Stamps) -> bool:
+def _has_the_same(server: ray.actor.ActorHandle, folder: Path, choose: FileChooser, theirs: Stamps) -> bool:
     """Equal stamps mean a shared disk, and spare both nodes the hashing."""
     with suppress(OSError, UsageError):
         ours = _stamps(folder, choose)
-        if {name: own[0] for name, own in ours.items()} == {name: own[0] for name, own in theirs.items()}:
+        if {name: stamp[0] for name, stamp in ours.items()} == {
+            name: stamp[0] for name, stamp in theirs.items()
+        }:
             doubted = [folder / name for name in ours if ours[name] != theirs[name]]
-            digests = {file: shipper.digest.remote(file) for file in doubted}
+            digests = {file: server.digest.remote(file) for file in doubted}
             return all(file_digest(file) == ray.get(digest) for file, digest in digests.items())
     return False
 
 
-def _fetch(shipper: ray.actor.ActorHandle, file: Path, size: int, copy: Path) -> None:
-    """`copy` is whole or absent."""
-    digest, partial = shipper.digest.remote(file), copy.with_name(f".{copy.name}.partial")
+def _fetch(server: ray.actor.ActorHandle, file: Path, size: int, copy: Path) -> None:
+    """Copy one of the driver's files. The `copy` is whole or absent."""
+    digest, partial = server.digest.remote(file), copy.with_name(f".{copy.name}.partial")
     copy.parent.mkdir(parents=True, exist_ok=True)
     coming: deque[ray.ObjectRef] = deque()
     with partial.open("wb") as written:
         for offset in range(0, size, _CHUNK_BYTES):
-            coming.append(shipper.read.remote(file, offset, _CHUNK_BYTES))
+            coming.append(server.read.remote(file, offset, _CHUNK_BYTES))
             if len(coming) == _CHUNKS_AHEAD:
                 written.write(ray.get(coming.popleft()).data)
         written.writelines(ray.get(chunk).data for chunk in coming)
@@ -146,10 +152,10 @@ def _fetch(shipper: ray.actor.ActorHandle, file: Path, size: int, copy: Path) ->
     partial.replace(copy)
 
 
-def _stamps(folder: Path, choose: Choice) -> Stamps:
+def _stamps(folder: Path, choose: FileChooser) -> Stamps:
     folder.stat()  # a missing folder is not an empty one
     statuses = {name: (folder / name).stat() for name in choose(folder)}
-    return {name: (own.st_size, own.st_mtime_ns, own.st_ctime_ns) for name, own in statuses.items()}
+    return {name: (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in statuses.items()}
 
 
 def _settings_files(folder: Path) -> list[str]:
@@ -161,14 +167,14 @@ def _model_files(folder: Path) -> list[str]:
     return _settings_files(folder) + (weight_files(folder) if has_weights(folder) else [])
 
 
-def _shipper() -> ray.actor.ActorHandle | None:
+def _file_server() -> ray.actor.ActorHandle | None:
     with suppress(ValueError):
         return ray.get_actor(_name()) if ray.is_initialized() else None
     return None
 
 
 def _name() -> str:
-    return f"retainrl-shipper-{ray.get_runtime_context().get_job_id()}"
+    return f"retainrl-server-{ray.get_runtime_context().get_job_id()}"
 
 
 def _on(node: str) -> dict[str, object]:

@@ -15,7 +15,7 @@ from ray.actor import ActorHandle
 from ray.core.generated.gcs_pb2 import ActorTableData
 from ray.experimental import internal_kv
 
-from rewards.supervisor import supervised
+from rewards.process_tree import with_reaper
 
 # Ray reads it once for each process, so a program that trains twice must keep to one.
 _TOKEN = secrets.token_hex(32)
@@ -135,7 +135,7 @@ def workers_end_with_this_process() -> Iterator[None]:
 
     def start_tied(command: list[str], process_type: str, *args: Any, **kwargs: Any) -> Any:
         is_raylet = process_type == ray_constants.PROCESS_TYPE_RAYLET
-        return start(supervised(command) if is_raylet else command, process_type, *args, **kwargs)
+        return start(with_reaper(command) if is_raylet else command, process_type, *args, **kwargs)
 
     with patch.object(services, "start_ray_process", start_tied):
         yield

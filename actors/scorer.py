@@ -1,4 +1,4 @@
-"""A scorer in an actor."""
+"""The scorer actor, whose scores Best-of-k and weighted votes choose by."""
 
 from collections.abc import Sequence
 
@@ -9,12 +9,17 @@ from sampling.scorers.spec import ScorerSpec
 
 
 class ScorerWorker:
+    """Runs a reward model, a language model or the user's function."""
+
     def start(self, spec: ScorerSpec, device: str) -> None:
+        """Load the model or the function."""
         # An actor is a process of its own already, and is replaced if the function kills it.
         self._scorer = FunctionScorer(spec.function) if spec.function else spec.start(device, ensure_local)
 
     def score(self, question: Question, completions: Sequence[str]) -> list[float]:
+        """Return a score for each of one question's completions."""
         return self._scorer.score([question] * len(completions), completions)
 
     def shortened(self) -> int:
+        """Return how many completions so far were too long for the scorer, and lost their middle."""
         return self._scorer.shortened

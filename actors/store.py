@@ -5,7 +5,8 @@ It holds nothing, and each call may be made twice, so Ray can restart it at any 
 
 import os
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -13,14 +14,15 @@ import numpy as np
 import ray
 from ray.actor import ActorHandle
 
+from actors.heartbeat import waiting_for_others
 from sampling.run.directory import Part, RunDirectory
 from sampling.run.manifest import (
     MANIFEST,
-    Described,
-    Files,
+    FileRecord,
+    FileRecords,
     check_files,
     damaged,
-    describe,
+    describe_files,
     file_names,
     read_manifest,
 )
@@ -29,24 +31,36 @@ from sampling.run.remote.folder import RemoteFolder
 _CHUNK_BYTES = 32 << 20
 
 
+@dataclass(frozen=True)
+class Snapshot:
+    """A folder on a learner's own node, which has a folder for each part of a save."""
+
+    node: str
+    folder: Path
+
+
 class CheckpointStore:
+    """Reads and writes the run's checkpoints and states in chunks, on the driver's node.
+
+    With a `url`, `path` is a working copy, which may lack a saved folder's files.
+    """
+
     def __init__(self, path: Path, url: str | None) -> None:
-        """With a `url`, `path` is a working copy, which may lack a saved folder's files."""
         self._run, self._url = RunDirectory(path), url
 
     def write(self, part: Part, step: int, token: str, name: str, offset: int, chunk: np.ndarray) -> None:
-        """Into a file of a folder that is not yet published."""
+        """Write a chunk into a file of a folder that is not yet published."""
         file = self._run.staging(part, step, token) / name
         file.parent.mkdir(parents=True, exist_ok=True)
         with os.fdopen(os.open(file, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as opened:
             opened.seek(offset)
             opened.write(chunk.data)
 
-    def listing(self, part: Part, step: int) -> tuple[Path, dict[str, int], Files]:
-        """A saved folder, the sizes of its files, and their digests if its manifest is new enough."""
+    def listing(self, part: Part, step: int) -> tuple[Path, dict[str, int], FileRecords]:
+        """Return a saved folder, the sizes of its files, and their digests if its manifest has them."""
         folder = self._run.folder(part, step)
         if files := read_manifest(folder).get("files"):
-            return folder, {name: own["bytes"] for name, own in files.items()}, files
+            return folder, {name: file["bytes"] for name, file in files.items()}, files
         sizes = {name: (folder / name).stat().st_size for name in file_names(folder)}
         if self._url:
             under = self._name(folder)
@@ -54,6 +68,7 @@ class CheckpointStore:
         return folder, {name: size for name, size in sizes.items() if name != MANIFEST}, {}
 
     def read(self, file: Path, offset: int, size: int) -> np.ndarray:
+        """Return a chunk of a saved file, from the URL if the working copy lacks it."""
         try:
             try:
                 return np.fromfile(file, dtype=np.uint8, count=size, offset=offset)
@@ -73,12 +88,24 @@ class CheckpointStore:
         return RemoteFolder(self._url, patient=True)
 
 
+def write_snapshot(folder: Path, writers: Mapping[Part, Callable[[Path], None]]) -> Snapshot:
+    """Have each writer fill its part's folder on this node."""
+    try:
+        for part, write in writers.items():
+            (folder / part).mkdir(parents=True)
+            write(folder / part)
+    except BaseException:  # it may be what filled the disk
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    return Snapshot(ray.get_runtime_context().get_node_id(), folder)
+
+
 def deliver(
     store: ActorHandle, snapshot: Path, parts: Sequence[Part], step: int, token: str
-) -> dict[Part, dict[str, Described]]:
-    """Move a local folder, which has a folder for each part, into the store. Gives what it held."""
+) -> dict[Part, dict[str, FileRecord]]:
+    """Move a snapshot from this node into the store, and return each file's size and digest."""
     try:
-        held = {part: describe(snapshot / part, file_names(snapshot / part)) for part in parts}
+        held = {part: describe_files(snapshot / part, file_names(snapshot / part)) for part in parts}
         for part, files in held.items():
             for name, described in files.items():
                 for offset in range(0, described["bytes"] or 1, _CHUNK_BYTES):
@@ -90,6 +117,7 @@ def deliver(
         shutil.rmtree(snapshot, ignore_errors=True)
 
 
+@waiting_for_others()
 def download(
     store: ActorHandle,
     part: Part,

@@ -1,24 +1,27 @@
 """Temporal sampling on live engines. `infer` and `serve` both answer through this."""
 
-import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from actors.engine_pool import Engines, Team, Watcher
-from actors.supervisor import Seat
-from rewards.grading import read_answer
+from actors.engine_pool import EnginePool
+from actors.supervisor import SupervisedActor
+from rewards.graders import read_answer
 from rewards.reasoning import stored_reply
 from sampling.checkpoints.saved import SavedModel
+from sampling.concurrency import gather_all
 from sampling.scorers.spec import ScorerSpec
-from sampling.temporal.answering import Answer, Drawn, Scoring, Strategy, answer, mean_logprobs
+from sampling.temporal.inference import Answer, Drawn, Scoring, Strategy, answer, mean_logprobs
 from sampling.types import Completion, GenerationRequest, Prompt, SamplingParams
 
 
 @dataclass(frozen=True)
 class TemporalRequest:
-    """`prompts` has the question as each team's tokenizer writes it. `known` draws are not made again."""
+    """A question to answer from k samples of t checkpoints.
+
+    `prompts` has the question as each model group's tokenizer writes it. `known` samples are not made again.
+    """
 
     prompts: Sequence[Prompt]
     seed: int
@@ -28,35 +31,39 @@ class TemporalRequest:
 
 
 class TemporalSampler:
+    """Samples several checkpoints for a question, and chooses one answer among the samples.
+
+    `checkpoints` are oldest first. `group_of` says which of a request's prompts is for a model's digest.
+    `scorer` runs `scorer_spec`, unless that asks for the engines' own log-probabilities.
+    """
+
     def __init__(
         self,
-        pool: Sequence[SavedModel],
-        teams: Sequence[Team],
-        scorer: Seat | None,
-        spec: ScorerSpec | None,
+        checkpoints: Sequence[SavedModel],
+        engines: EnginePool,
+        group_of: Mapping[str, int],
+        scorer: SupervisedActor | None,
+        scorer_spec: ScorerSpec | None,
     ) -> None:
-        """`pool` is oldest first. `scorer` runs `spec`, unless that is the engines' log-probabilities."""
-        self._pool, self._engines = pool, Engines(teams, pin=True)
-        self._team_of = {digest: number for number, team in enumerate(teams) for digest in team.digests}
-        self._scorer, self._spec = scorer, spec
+        self._checkpoints, self._engines, self._group_of = checkpoints, engines, group_of
+        self._scorer, self._scorer_spec = scorer, scorer_spec
 
     async def answer(
         self,
-        question: TemporalRequest,
+        request: TemporalRequest,
         keep: Callable[[int, Drawn], None] | None = None,
-        watcher: Watcher | None = None,
+        watcher: Callable[[str], None] | None = None,
     ) -> Answer:
-        """`keep` is given each draw as it finishes. Cancelling this frees the draws that are still out."""
-        problem = question.prompts[0].problem
-        draw = partial(self._draw, question, keep, watcher)
-        return await answer(question.strategy, problem.grader, draw, self._scoring(question), question.known)
+        """Return the chosen answer. Cancelling the call frees the engines of what is unfinished.
 
-    def unfinished(self) -> int:
-        return self._engines.unfinished()
+        `keep` is given each sample as it finishes, with its number, and `watcher` its text as it grows.
+        """
+        grader, sample = request.prompts[0].problem.grader, partial(self._sample, request, keep, watcher)
+        return await answer(request.strategy, grader, sample, self._scoring(request), request.known)
 
-    def describe(self, question: TemporalRequest, answered: Answer) -> dict[str, Any]:
-        """What `infer` and `serve` tell of an answer, besides its text."""
-        chosen = self._pool[question.strategy.members(len(self._pool))[answered.chosen]]
+    def describe(self, request: TemporalRequest, answered: Answer) -> dict[str, Any]:
+        """Return what `infer` and `serve` tell of an answer, besides its text."""
+        chosen = self._checkpoints[request.strategy.members(len(self._checkpoints))[answered.chosen]]
         return {
             "answer": answered.choice.answer,
             "votes": answered.choice.votes,
@@ -64,69 +71,75 @@ class TemporalSampler:
             "checkpoint": chosen.name,
             "score": answered.score,
             "draws": len(answered.draws),
-            **chosen.adapter_for(question.prompts[0].problem),
+            **chosen.adapter_for(request.prompts[0].problem),
         }
 
-    async def _draw(
+    def unfinished(self) -> int:
+        """Return how many samples the engines are working on."""
+        return self._engines.unfinished()
+
+    def problems(self) -> list[str]:
+        """Return a sentence for each engine, or scorer, that is dead or is making no progress."""
+        actors = [*self._engines.engines, *filter(None, [self._scorer])]
+        return [problem for actor in actors if (problem := actor.problem())]
+
+    async def _sample(
         self,
-        question: TemporalRequest,
+        request: TemporalRequest,
         keep: Callable[[int, Drawn], None] | None,
-        watcher: Watcher | None,
-        places: Sequence[int],
+        watcher: Callable[[str], None] | None,
+        numbers: Sequence[int],
     ) -> dict[int, Drawn]:
-        members, by_digest = question.strategy.members(len(self._pool)), dict[str, list[int]]()
-        problem = question.prompts[0].problem
-        digests = {member: self._pool[member].answering(problem).digest for member in set(members)}
-        for place in places:
-            by_digest.setdefault(digests[members[place]], []).append(place)
-        sampling, waits = replace(question.sampling, samples=question.strategy.k), []
+        """Return the samples with these numbers, each from the checkpoint that the strategy gives it."""
+        checkpoint_of, problem = request.strategy.members(len(self._checkpoints)), request.prompts[0].problem
+        digests = {index: self._checkpoints[index].answering(problem).digest for index in set(checkpoint_of)}
+        by_model: dict[str, list[int]] = {}
+        for number in numbers:
+            by_model.setdefault(digests[checkpoint_of[number]], []).append(number)
+        sampling, samples = replace(request.sampling, samples=request.strategy.k), dict[int, Drawn]()
 
-        async def finish(
-            place: int, prompt: Prompt, future: "asyncio.Future[Completion]"
-        ) -> tuple[int, Drawn]:
-            completion = await future
-            drawn = Drawn(
-                completion.text,
-                read_answer(prompt.reply(completion.text), prompt.problem.grader, prompt.text),
-                completion.truncated,
-                len(completion.token_ids),
-                float(completion.logprobs.mean()),
-                **prompt.format_column(completion.text),
-            )
-            if keep:
-                keep(place, drawn)
-            return place, drawn
+        async def sample_model(digest: str, wanted: list[int]) -> None:
+            prompt = request.prompts[self._group_of[digest]]
 
-        out = []
-        for digest, own in by_digest.items():
-            prompt = question.prompts[self._team_of[digest]]
-            draws = [GenerationRequest(0, prompt.token_ids, question.seed, place, sampling) for place in own]
-            futures = self._engines.draw(digest, draws, watcher)
-            waits += [finish(place, prompt, future) for place, future in zip(own, futures, strict=True)]
-            out += futures
-        try:
-            return dict(await asyncio.gather(*waits))
-        finally:
-            for future in out:
-                future.cancel()
+            def on_finished(completions: Mapping[int, Completion]) -> None:
+                for index, completion in completions.items():
+                    samples[wanted[index]] = sample = _read_sample(prompt, completion)
+                    if keep:
+                        keep(wanted[index], sample)
 
-    def _scoring(self, question: TemporalRequest) -> Scoring | None:
-        if self._spec is None:
+            requests = [GenerationRequest(0, prompt.token_ids, request.seed, n, sampling) for n in wanted]
+            await self._engines.generate(requests, digest, on_finished, watcher)
+
+        await gather_all(sample_model(digest, wanted) for digest, wanted in by_model.items())
+        return {number: samples[number] for wanted in by_model.values() for number in wanted}
+
+    def _scoring(self, request: TemporalRequest) -> Scoring | None:
+        if self._scorer_spec is None:
             return None
         if (scorer := self._scorer) is None:
             return mean_logprobs
         # As in `score`: a language model continues the rendered prompt, and others get the question.
-        prompt = question.prompts[0]
-        continues = self._spec.logprob
-        asked = prompt.text if continues else prompt.problem.prompt
+        prompt, continues = request.prompts[0], self._scorer_spec.logprob
+        question = prompt.text if continues else prompt.problem.prompt
 
-        async def score(draws: Sequence[Drawn]) -> Sequence[float]:
+        async def score(samples: Sequence[Drawn]) -> Sequence[float]:
             texts = [
-                drawn.text if continues else stored_reply(vars(drawn), drawn.text, for_functions=True)
-                for drawn in draws
+                sample.text if continues else stored_reply(vars(sample), sample.text, for_functions=True)
+                for sample in samples
             ]
-            scores = await scorer.ask("score", asked, texts)
+            scores = await scorer.call_with_retry("score", question, texts)
             scorer.made_progress()
             return scores
 
         return score
+
+
+def _read_sample(prompt: Prompt, completion: Completion) -> Drawn:
+    return Drawn(
+        completion.text,
+        read_answer(prompt.reply(completion.text), prompt.problem.grader, prompt.text),
+        completion.truncated,
+        len(completion.token_ids),
+        float(completion.logprobs.mean()),
+        **prompt.format_column(completion.text),
+    )

@@ -5,32 +5,33 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import pyarrow as pa
-
-from rewards.grading import Grade
+from rewards.graders import Grade
 from sampling.records.problem import Message
-from sampling.run.checkpoint import Checkpoint
-from sampling.run.samples import SCHEMA
+from sampling.records.prompt_style import PromptStyle
 from sampling.seeds import derive_seed
-from sampling.types import Completion, Prompt, SamplingParams, TrajectoryGroup
+from sampling.types import Completion, Prompt, SamplingParams
 
 
 @dataclass(frozen=True)
 class Benchmark:
-    """`settings` is the label for how it is prompted and sampled."""
+    """A named set of prompts, and how they are sampled.
+
+    `settings` labels that in the samples table. `style` is how the prompts were built, if as chats.
+    """
 
     name: str
     prompts: Sequence[Prompt]
     sampling: SamplingParams
     settings: str
     seed: int
+    style: PromptStyle | None = None
 
     def seed_for(self, prompt: Prompt, step: int) -> int:
-        """The step is part of it, because temporal sampling takes checkpoints' draws to be independent."""
+        """Return a prompt's seed. It changes with the step, so that checkpoints' samples are independent."""
         return derive_seed(self.seed, self.name, step, prompt.problem.id)
 
     def row(self, prompt: Prompt, step: int, digest: str) -> dict[str, Any]:
-        """The columns that are known before anything is drawn, but for the names of the run and model."""
+        """Return the columns that are known before sampling, but for the names of the run and checkpoint."""
         problem = prompt.problem
         question = (Message("user", problem.prompt),) if isinstance(problem.prompt, str) else problem.prompt
         return {
@@ -50,6 +51,7 @@ class Benchmark:
 
 
 def completion_columns(completion: Completion) -> dict[str, Any]:
+    """Return a completion's columns in the samples table."""
     return {
         "completion": completion.text,
         "truncated": completion.truncated,
@@ -58,19 +60,5 @@ def completion_columns(completion: Completion) -> dict[str, Any]:
 
 
 def grade_columns(grade: Grade) -> dict[str, Any]:
+    """Return a grade's columns in the samples table."""
     return {"answer": grade.answer, "correct": grade.correct, "reward": grade.reward, "status": grade.status}
-
-
-def sample_rows(
-    benchmark: Benchmark, run: str, checkpoint: Checkpoint, rollouts: Sequence[TrajectoryGroup]
-) -> pa.Table:
-    rows = [
-        benchmark.row(rollout.prompt, checkpoint.step, checkpoint.digest)
-        | {"run": run, "checkpoint": checkpoint.name, "sample": sample}
-        | completion_columns(completion)
-        | rollout.prompt.format_column(completion.text)
-        | grade_columns(grade)
-        for rollout in rollouts
-        for sample, (completion, grade) in enumerate(zip(rollout.completions, rollout.grades, strict=True))
-    ]
-    return pa.Table.from_pylist(rows, schema=SCHEMA)

@@ -17,6 +17,7 @@ from perf.learner import random_rollouts
 from rl.config import LearnerConfig, StepHyperparams
 from rl.learner.learner import Learner
 from rl.learner.process_group import join_group, open_rendezvous
+from sampling.engines.choice import EngineSpec
 from sampling.engines.protocol import generate
 from sampling.engines.transformers_engine import TransformersEngine
 from sampling.models import ModelSource
@@ -42,7 +43,7 @@ def main(*, factor: int = 4, rounds: int = 3) -> None:
     rendezvous, _server = open_rendezvous("127.0.0.1")
     join_group(rendezvous, 0, 1, device)
     engine, learner = (
-        TransformersEngine(source, device),
+        TransformersEngine(EngineSpec("transformers", source, str(device), max_tokens=0)),
         Learner(source, LearnerConfig(), device, torch.float32),
     )
     parts = {

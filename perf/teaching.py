@@ -17,8 +17,8 @@ from typing import Annotated
 import cyclopts
 import psutil
 
+from benchmarks.data.likelihood import read_sentinel
 from benchmarks.data.problems import read_problems
-from benchmarks.data.sentinel import read_sentinel
 from benchmarks.skills.catalogue import SKILLS, examples, panel
 from cluster.jobs.teach.lessons import example_of
 from cluster.recipes.files import load_recipe
@@ -62,15 +62,15 @@ def cost(*, skills_folder: Path | None = None, rows: int = 30) -> None:
     """The tenth lesson's updates, in turns on an empty bank and on one that has had the other nine."""
     import torch
 
-    from cluster.jobs.teach.course import teaching_of
-    from rl.continual.pupil import ContinualLearner
+    from cluster.jobs.teach.curriculum import continual_config
+    from rl.continual.learner import ContinualLearner
     from sampling.models import ModelSource
     from sampling.prompts import PromptStyle
 
     recipe, device = load_recipe(_RECIPE), torch.device("cuda" if torch.cuda.is_available() else "cpu")
     first, tenth = (
         ContinualLearner(
-            ModelSource(recipe.model), teaching_of(recipe), PromptStyle(instruction=None), device
+            ModelSource(recipe.model), continual_config(recipe), PromptStyle(instruction=None), device
         )
         for _ in "12"
     )

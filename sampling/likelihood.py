@@ -3,16 +3,14 @@
 The answer takes the form of a completion, so that it is graded, kept and reported like any other.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import count, islice
 from os.path import commonprefix
 from string import ascii_uppercase
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sampling.engines.protocol import Engine, complete
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
 from sampling.types import Completion, GenerationRequest, Option, Prompt, SamplingParams
@@ -26,7 +24,7 @@ ONCE = SamplingParams(samples=1, max_new_tokens=1, temperature=0)
 def likelihood_prompt(
     problem: Problem, tokenizer: "Tokenizer", per_character: bool, room: int | None
 ) -> Prompt:
-    """No chat template is used. A context loses its beginning, if an option would pass `room` tokens."""
+    """Build the prompt, with no chat template. A context loses its beginning to fit in `room` tokens."""
     options = []
     for context, continuation in problem.options:
         # Split after tokenising, and with a trailing space on the continuation's side, as a model reads it.
@@ -43,30 +41,24 @@ def likelihood_prompt(
     shared = commonprefix([context for context, _ in problem.options])  # noqa: RUF071
     endings = ("".join(option)[len(shared) :] for option in problem.options)
     text = "\n".join([shared, *map("[{}]{}".format, ascii_uppercase, endings)])
-    longest = max((np.concatenate([own.context, own.continuation]) for own in options), key=len)
+    longest = max((np.concatenate([option.context, option.continuation]) for option in options), key=len)
     return Prompt(problem, text, longest, tuple(options))
 
 
-def option_draws(prompt: Prompt, ids: Iterator[int]) -> list[GenerationRequest]:
+def option_requests(prompt: Prompt) -> list[GenerationRequest]:
+    """Return a request for the log-probabilities of each of the prompt's options, if it has any."""
     return [
-        GenerationRequest(next(ids), own.context, 0, 0, ONCE, forced_tokens=own.continuation)
-        for own in prompt.options
+        GenerationRequest(id_, option.context, 0, 0, ONCE, forced_tokens=option.continuation)
+        for id_, option in enumerate(prompt.options)
     ]
 
 
 def likeliest(prompt: Prompt, scored: Sequence[Completion]) -> Completion:
-    """Each option's score on a line, and then the best one's letter in a box. A tie goes to the first."""
+    """Return a reply with each option's score, and the best one's letter in a box. The first wins a tie."""
     scores = [
-        own.logprobs.sum(dtype=float) / option.divisor
-        for own, option in zip(scored, prompt.options, strict=True)
+        completion.logprobs.sum(dtype=float) / option.divisor
+        for completion, option in zip(scored, prompt.options, strict=True)
     ]
     best = int(np.argmax(scores))
     lines = [*map("{}: {:.4f}".format, ascii_uppercase, scores), rf"\boxed{{{ascii_uppercase[best]}}}"]
     return replace(scored[best], text="\n".join(lines))
-
-
-def choose_options(engine: Engine, prompts: Sequence[Prompt]) -> list[Completion]:
-    """An answer to each prompt, from an idle engine."""
-    ids = count()
-    scored = iter(complete(engine, [draw for prompt in prompts for draw in option_draws(prompt, ids)]))
-    return [likeliest(prompt, list(islice(scored, len(prompt.options)))) for prompt in prompts]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from rewards.grading import Grade
+from rewards.graders import Grade
 from rewards.reasoning import UNKNOWN_FORMAT, ReplyFormat
 from sampling.records.problem import Problem
 

@@ -1,4 +1,4 @@
-from sampling.run.manifest import describe
+from sampling.run.manifest import describe_files
 
 
 def save(run, step, checkpoint=True, keep_state=None, text=None):
@@ -7,5 +7,5 @@ def save(run, step, checkpoint=True, keep_state=None, text=None):
         (staged := run.staging(part, step)).mkdir(parents=True)
         (staged / "weights").write_text(text or str(step))
         lineage = {"digest": text or f"digest-{step}", "parent": None} if part == "checkpoints" else {}
-        run.publish(part, step, files=describe(staged, ["weights"]), **lineage)
+        run.publish(part, step, files=describe_files(staged, ["weights"]), **lineage)
     run.commit(step, keep_state)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from benchmarks.asking import Model
-from sampling.engines.failures import NoReply
+from benchmarks.chat_model import ChatModel
+from sampling.engines.errors import NoReply
 from sampling.types import Completion, SamplingParams
 
 
@@ -18,4 +18,4 @@ def scripted(answer):
             raise NoReply("refused")
         return Completion(np.zeros(1, np.int32), np.zeros(1, np.float32), text, text.endswith("…"))
 
-    return Model(ask, SamplingParams(1, 64), 0), asked
+    return ChatModel(ask, SamplingParams(1, 64), 0), asked

@@ -7,7 +7,7 @@ import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from rewards.grading import Grade
+from rewards.graders import Grade
 from sampling.records.problem import Problem
 from sampling.types import Completion, Prompt, TrajectoryGroup
 

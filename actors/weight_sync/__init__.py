@@ -1,11 +1,5 @@
-"""Moving weights from the learner's ranks to the rollout workers, without the driver touching them.
+"""Moving weights from the learner's ranks to the engines, a bucket at a time, and never through the driver.
 
-Ray imports this package in every actor that holds a worker's handle, so it does not import torch.
+`sync` directs a transfer from the driver, `endpoints` has the two sides that it calls, and `transfer_group`
+is the connection that the "broadcast" route uses. Only the last imports torch.
 """
-
-from actors.weight_sync.courier import WeightSync
-from actors.weight_sync.receiver import Receiver
-from actors.weight_sync.routes import Route
-from actors.weight_sync.sender import Sender
-
-__all__ = ["Receiver", "Route", "Sender", "WeightSync"]

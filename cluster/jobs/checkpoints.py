@@ -1,75 +1,123 @@
-"""Saving checkpoints and state. Training waits only while each rank writes to its own disk."""
+"""Saving checkpoints and training state. The loop waits only while each rank writes to its own disk."""
 
+import asyncio
 import secrets
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TypeAlias
 
 import ray
 
-from actors.failures import wait_for_all
-from cluster.jobs.train.actors import Actors
-from cluster.jobs.train.retention import tidy_checkpoints
-from cluster.recipes.schema import Checkpoints, Recipe
-from sampling.run.checkpoint import Checkpoint
-from sampling.run.directory import Part, RunDirectory
-from sampling.run.looks import GuardLog
-from sampling.run.remote.copy import WorkingCopy
+from actors.learner_group import LearnerGroup
+from cluster.jobs.run import Run
+from cluster.recipes.training import CheckpointsConfig
+from sampling.concurrency import gather_all
+from sampling.run.directory import Part
+from sampling.run.manifest import Checkpoint, FileRecords
+
+# The SHA-256 of some weights, or the learner's promise of it.
+Digest: TypeAlias = str | ray.ObjectRef
 
 
-class Saves:
-    """One save is on its way at a time. `committed` is called with each checkpoint, on another thread."""
+async def resolve(digest: Digest) -> str:
+    """Return the digest, once the learner has computed it."""
+    return digest if isinstance(digest, str) else await digest
+
+
+class CheckpointManager:
+    """Brings saves from the learner's disks into the run directory, one at a time and in the background.
+
+    Once a save's folders are in place, `commit` is awaited with its step and any checkpoint, to make it the
+    one that the run goes on from.
+    """
 
     def __init__(
-        self, recipe: Recipe, actors: Actors, copy: WorkingCopy, committed: Callable[[Checkpoint], None]
+        self,
+        settings: CheckpointsConfig,
+        learner: LearnerGroup,
+        run: Run,
+        commit: Callable[[int, Checkpoint | None], Awaitable[None]],
     ) -> None:
-        self._recipe, self._learners, self._copy = recipe, actors.learners, copy
-        self._run, self._committed, self._thread = RunDirectory(copy.path), committed, actors.threads(1)
-        self._pending: Future[None] | None = None
+        self._settings, self._learner, self._run, self._commit = settings, learner, run, commit
+        self._pending: asyncio.Task[None] | None = None
         self._saved_at = time.monotonic()
+        self.latest_step = 0
+        self._latest_digest: Digest = ""
 
     def state_is_due(self, step: int) -> bool:
-        if every := self._recipe.checkpoints.state_every:
+        """Whether the training state should be saved at a step that has no checkpoint."""
+        if every := self._settings.state_every:
             return step % every == 0
-        return self._pending is None and time.monotonic() - self._saved_at > Checkpoints.STATE_SECONDS
+        return self._pending is None and time.monotonic() - self._saved_at > CheckpointsConfig.STATE_SECONDS
 
-    def save(self, step: int, checkpoint: Checkpoint | None = None) -> None:
-        """The learner's state, unless the run has that already, and with it a `checkpoint`."""
-        self.check(wait=True)
+    def go_on_from(self, latest: Checkpoint) -> None:
+        """Make `latest` the parent of the next checkpoint."""
+        self.latest_step, self._latest_digest = latest.step, latest.digest
+
+    async def save_state(self, step: int) -> None:
+        """Save the training state, unless the run has it already."""
+        if written := await self._write(step, with_checkpoint=False):
+            self._pending = asyncio.create_task(self._finish(step, *written, None))
+
+    async def save_checkpoint(self, step: int, digest: Digest | None = None) -> Digest:
+        """Save the weights with the state, and return their digest.
+
+        Unless it is given, the ranks compute it once they have written, while the engines sample.
+        """
+        written = await self._write(step, with_checkpoint=True)
+        assert written
+        digest = digest or await self._learner.start_digest()
+        self._pending = asyncio.create_task(self._finish(step, *written, (digest, self._latest_digest)))
+        self.latest_step, self._latest_digest = step, digest
+        return digest
+
+    async def wait(self) -> None:
+        """Wait for the save that is on its way, and raise what has gone wrong with it."""
+        pending, self._pending = self._pending, None
+        if pending:
+            await pending
+
+    async def raise_if_failed(self) -> None:
+        """Raise what has gone wrong with a save so far, without waiting."""
+        if self._pending and self._pending.done():
+            await self.wait()
+
+    async def _write(self, step: int, with_checkpoint: bool) -> tuple[str, list[ray.ObjectRef]] | None:
+        """Have the ranks write. Returns the save's token and the ranks' deliveries, if there is anything."""
+        await self.wait()
         parts: list[Part] = [] if self._run.folder("state", step).exists() else ["state"]
-        parts += ["checkpoints"] if checkpoint else []
-        if parts:
-            token = f"-{secrets.token_hex(4)}"
-            deliveries = self._learners.save(step, parts, token)
-            self._pending = self._thread.submit(self._commit, step, checkpoint, parts, token, deliveries)
+        if with_checkpoint:
+            parts.append("checkpoints")
+        token = f"-{secrets.token_hex(4)}"
+        written = (token, await self._learner.save(step, parts, token)) if parts else None
         self._saved_at = time.monotonic()
+        return written
 
-    def check(self, wait: bool = False) -> None:
-        """Raise what has gone wrong with the save that is on its way."""
-        if self._pending and (wait or self._pending.done()):
-            pending, self._pending = self._pending, None
-            pending.result()
-
-    def _commit(
+    async def _finish(
         self,
         step: int,
-        checkpoint: Checkpoint | None,
-        parts: Sequence[Part],
         token: str,
         deliveries: Sequence[ray.ObjectRef],
+        digests: tuple[Digest, Digest] | None,
     ) -> None:
-        run, delivered = self._run, wait_for_all(deliveries)
-        for part in parts:
-            files = {name: described for rank in delivered for name, described in rank[part].items()}
+        delivered = await gather_all(deliveries)
+        checkpoint = Checkpoint(step, *await gather_all(map(resolve, digests))) if digests else None
+        await asyncio.to_thread(self._publish, step, token, delivered, checkpoint)
+        await self._commit(step, checkpoint)
+        self._run.copy.upload()
+
+    def _publish(
+        self,
+        step: int,
+        token: str,
+        delivered: Sequence[Mapping[Part, FileRecords]],
+        checkpoint: Checkpoint | None,
+    ) -> None:
+        """Give each part its manifest, which lists all the ranks' files, and its final name."""
+        for part in delivered[0]:
+            files = {name: file for from_rank in delivered for name, file in from_rank[part].items()}
             if checkpoint and part == "checkpoints":
-                run.publish(
-                    part, step, token, digest=checkpoint.digest, parent=checkpoint.parent, files=files
-                )
+                lineage = {"digest": checkpoint.digest, "parent": checkpoint.parent}
+                self._run.publish(part, step, token, **lineage, files=files)
             else:
-                run.publish(part, step, token, files=files)
-        if step:  # the state of step 0 is only there for a rollback to return to
-            run.commit(step, GuardLog(run).good() if self._recipe.rolls_back else None)
-        if checkpoint:
-            self._committed(checkpoint)
-            tidy_checkpoints(self._recipe, run)
-        self._copy.upload()
+                self._run.publish(part, step, token, files=files)

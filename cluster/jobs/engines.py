@@ -1,122 +1,174 @@
-"""Starting the engines and the scorer of an eval, infer or serve job."""
+"""Starting an engine pool for saved models, as `eval`, `infer`, `serve` and local judges do."""
 
 import asyncio
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 
-from actors.engine_pool import CheckpointWorker, Team
-from actors.model_files import shipping
+from actors.engine_pool import BATCH_SAMPLES, EnginePool
+from actors.engine_worker import CheckpointWorker
 from actors.scorer import ScorerWorker
-from actors.supervisor import Replaced, Seat
-from cluster.jobs.model_groups import CheckedModelGroup
-from cluster.launch.launcher import ActorLauncher, usable_gpus
-from cluster.launch.placement import seat_engines
+from actors.supervisor import ActorReplaced, SupervisedActor, call_start
+from actors.temporal_sampler import TemporalSampler
+from cluster.jobs.models import CheckedModelGroup
+from cluster.launch.launcher import reserve_for_engines, usable_gpus
+from cluster.launch.placement import place_engines
+from cluster.launch.session import ray_session
 from cluster.recipes.schema import Recipe
+from sampling.checkpoints.saved import SavedModel
+from sampling.concurrency import gather_all
 from sampling.engines.choice import EngineSpec, check_tensor_parallel, choose_engine
 from sampling.scorers.spec import ScorerSpec
 
 _log = logging.getLogger(__name__)
 
-# Of a node's main memory, for checkpoints that will be needed again; and of a GPU, among its tenants.
+# Of a node's main memory, for checkpoints that will be needed again; and of a GPU, among those that share it.
 _RESIDENT_SHARE = 0.35
 _GPU_SHARE = 0.85
-# Draws that an engine is given at a time: enough to keep it busy, and few enough to show progress.
-_DRAWS = {"cpu": 512, "cuda": 4096}
-_THRIFT = {
-    "engine": "Lower eval.max_new_tokens or cluster.evaluators. With vLLM, raise cluster.tensor_parallel, or "
-    "lower rollout.vllm.max_num_seqs and rollout.vllm.gpu_memory_utilization (on a CPU, "
-    "rollout.vllm.kv_cache_memory_bytes).",
-    "scorer": "Lower eval.max_new_tokens, leave it a GPU by lowering cluster.evaluators, or give a smaller "
-    "--scorer.",
-}
+_ENGINE_OOM_HINT = (
+    "Lower eval.max_new_tokens or cluster.evaluators. With vLLM, raise cluster.tensor_parallel, or lower "
+    "rollout.vllm.max_num_seqs and rollout.vllm.gpu_memory_utilization (on a CPU, "
+    "rollout.vllm.kv_cache_memory_bytes)."
+)
+_SCORER_OOM_HINT = (
+    "Lower eval.max_new_tokens, leave it a GPU by lowering cluster.evaluators, or give a smaller --scorer."
+)
 
 
 @dataclass(frozen=True)
-class Fleet:
-    """`window` is how many draws it takes to keep every engine busy."""
+class SamplingActors:
+    """The actors of a job that only samples. `group_of` has each model's group, by digest.
 
-    teams: Sequence[Team]
-    scorer: Seat | None
-    window: int
+    `batch_samples` is how many samples make a good batch for one engine. Two such batches keep it busy.
+    """
 
-    def watch(self) -> None:
-        """Return once an actor has died and its successor is ready."""
-        seats = [*(worker for team in self.teams for worker in team.workers), *filter(None, [self.scorer])]
+    pool: EnginePool
+    group_of: dict[str, int]
+    batch_samples: int
+    scorer: SupervisedActor | None
+    scorer_spec: ScorerSpec | None
 
-        async def until_a_death() -> None:
+    @property
+    def batches_at_once(self) -> int:
+        """How many batches keep all the engines busy."""
+        return 2 * len(self.pool.engines)
+
+    def temporal_sampler(self, checkpoints: Sequence[SavedModel]) -> TemporalSampler:
+        """Return a sampler over these checkpoints, oldest first."""
+        return TemporalSampler(checkpoints, self.pool, self.group_of, self.scorer, self.scorer_spec)
+
+    async def wait_for_replacement(self) -> None:
+        """Return once an actor has died or hung, and its successor is ready."""
+        actors = [*self.pool.engines, *filter(None, [self.scorer])]
+
+        async def ping_until_dead(actor: SupervisedActor) -> None:
             while True:
-                for seat in seats:
-                    await seat.call("__ray_ready__")
-                    seat.made_progress()
+                await actor.call("__ray_ready__")
+                actor.made_progress()
                 await asyncio.sleep(1)
 
-        with suppress(Replaced):
-            asyncio.run(until_a_death())
-        _wait_until_ready(seats)
+        with suppress(ActorReplaced):
+            await gather_all(map(ping_until_dead, actors))
+        await gather_all(actor.call_with_retry("__ray_ready__") for actor in actors)
 
 
 @contextmanager
-def launch_fleet(
+def launch_engines(
     recipe: Recipe,
-    lineups: Sequence[CheckedModelGroup],
+    groups: Sequence[CheckedModelGroup],
     max_tokens: Sequence[int],
-    scorer: ScorerSpec | None = None,
-    resident: bool = False,
-) -> Iterator[Fleet]:
-    """`max_tokens` has a bound for each lineup. `resident` is for jobs that come back to a checkpoint."""
-    cluster, scores_on_a_model = recipe.cluster, bool(scorer and scorer.model)
-    device, seats = seat_engines(cluster, usable_gpus(cluster), len(lineups), scores_on_a_model)
-    engines = len(seats) - scores_on_a_model
-    names = []
-    for lineup in lineups:
-        kin = lineup.kin
-        swaps = len(kin.models.keys() - kin.adapters) > 1 or not kin.source.has_weights
-        merges = any(saved.base and digest not in kin.adapters for digest, saved in kin.models.items())
-        name, reason = choose_engine(recipe.rollout.engine, device, lineup.config, swaps or merges)
-        check_tensor_parallel(name, lineup.config, cluster.tensor_parallel)
-        names.append(name)
-        _log.info("%d model(s) on %s share the %s engine: %s.", len(kin.models), device, name, reason)
+    scorer_spec: ScorerSpec | None = None,
+    revisits: bool = False,
+) -> Iterator[SamplingActors]:
+    """Start engines for the groups, and any scorer, and wait until all are ready. Enter it outside a loop.
 
-    with ExitStack() as cleanup:
-        cleanup.enter_context(shipping())
-        starter = ActorLauncher(device, max(seats) + 1, cleanup, cluster)
-        starting: list[Seat] = []
+    `max_tokens` bounds a prompt with its reply, for each group. A job that `revisits` its checkpoints keeps
+    them in main memory, and gives each its own share of the engines: given enough, none ever swaps.
+    """
+    cluster, has_scoring_model = recipe.cluster, bool(scorer_spec and scorer_spec.model)
+    with ray_session(), ExitStack() as cleanup:
+        device, bundles = place_engines(cluster, usable_gpus(cluster), len(groups), has_scoring_model)
+        engine_count = len(bundles) - has_scoring_model
+        names = [_choose_engine(recipe, group, device) for group in groups]
+        launcher = reserve_for_engines(device, max(bundles) + 1, cluster, cleanup)
+        resident_bytes = int(_RESIDENT_SHARE * launcher.share("memory", engine_count)) if revisits else 0
 
-        def start(seat: int, role: str, cls: type, *args: object) -> Seat:
-            if seats[seat] in seats[:seat]:
-                _wait_until_ready(starting)  # vLLM measures the GPU's free memory, which must hold still
-            hire = partial(starter.model, seats[seat], cls, at_once=engines)
-            who = f"engine {seat}" if role == "engine" else "the scorer"
-            starting.append(Seat(who, hire, args, _THRIFT[role], starter.patience))
-            return starting[-1]
+        def in_bundle(name: str, bundle: int, actor_class: type, hint: str, *args: object) -> SupervisedActor:
+            slot = launcher.whole_bundle(bundle, at_once=engine_count)
+            return launcher.supervised(
+                name, lambda: [launcher.in_slot(slot, actor_class)], call_start(*args), hint
+            )
 
-        room = int(_RESIDENT_SHARE * starter.share("memory", engines)) if resident else 0
-        workers = []
-        for seat in range(engines):
-            own, tenants = seat % len(lineups), seats.count(seats[seat])
-            memory = {"gpu_memory_utilization": _GPU_SHARE / tenants} if tenants > 1 else {}
-            kin = lineups[own].kin
-            vllm, width = memory | recipe.rollout.vllm, cluster.tensor_parallel
-            spec = EngineSpec(names[own], kin.source, device, max_tokens[own], vllm, tensor_parallel=width)
-            workers.append(start(seat, "engine", CheckpointWorker, spec, kin, room))
-        scoring = None
-        if scores_on_a_model:
-            scoring = start(engines, "scorer", ScorerWorker, scorer, device)
-        elif scorer and not scorer.from_engine:
-            hire = partial(starter.beside_driver, ScorerWorker)
-            thrift = "Make the --scorer function use less."
-            scoring = Seat("the scorer", hire, (scorer, "cpu"), thrift, starter.patience)
-            starting.append(scoring)
-        _wait_until_ready(starting)
-        teams = [Team(tuple(own.kin.models), workers[i :: len(lineups)]) for i, own in enumerate(lineups)]
-        yield Fleet(teams, scoring, _DRAWS[device] * engines)
+        engines = []
+        for number, bundle in enumerate(bundles[:engine_count]):
+            index, sharing = number % len(groups), bundles.count(bundle)
+            models = groups[index].kin
+            vllm = (
+                {"gpu_memory_utilization": _GPU_SHARE / sharing} if sharing > 1 else {}
+            ) | recipe.rollout.vllm
+            spec = EngineSpec(
+                names[index],
+                models.source,
+                device,
+                max_tokens[index],
+                vllm,
+                tensor_parallel=cluster.tensor_parallel,
+            )
+            arguments = spec, models, resident_bytes
+            engines.append(
+                in_bundle(f"engine {number}", bundle, CheckpointWorker, _ENGINE_OOM_HINT, *arguments)
+            )
+        scorer = None
+        if has_scoring_model:
+            scorer = in_bundle("the scorer", bundles[-1], ScorerWorker, _SCORER_OOM_HINT, scorer_spec, device)
+        elif scorer_spec and not scorer_spec.from_engine:
+            scorer = launcher.supervised(
+                "the scorer",
+                lambda: [launcher.beside_driver(ScorerWorker)],
+                call_start(scorer_spec, "cpu"),
+                "Make the --scorer function use less.",
+            )
+        asyncio.run(_start_all([*engines, *filter(None, [scorer])], bundles))
+
+        group_of = {digest: index for index, group in enumerate(groups) for digest in group.kin.models}
+        pool = EnginePool(engines, serves=_engines_by_model(groups, engines, pinned=revisits))
+        yield SamplingActors(pool, group_of, BATCH_SAMPLES[device], scorer, scorer_spec)
 
 
-def _wait_until_ready(seats: Sequence[Seat]) -> None:
-    async def together() -> None:
-        await asyncio.gather(*(seat.ask("__ray_ready__") for seat in seats))
+def _choose_engine(recipe: Recipe, group: CheckedModelGroup, device: str) -> str:
+    models = group.kin
+    swaps = len(models.models.keys() - models.adapters) > 1 or not models.source.has_weights
+    merges = any(saved.base and digest not in models.adapters for digest, saved in models.models.items())
+    name, reason = choose_engine(recipe.rollout.engine, device, group.config, swaps or merges)
+    check_tensor_parallel(name, group.config, recipe.cluster.tensor_parallel)
+    _log.info("%d model(s) on %s share the %s engine: %s.", len(models.models), device, name, reason)
+    return name
 
-    asyncio.run(together())
+
+async def _start_all(actors: Sequence[SupervisedActor], bundles: Sequence[int]) -> None:
+    """Start them side by side, but in turn on a shared GPU: vLLM measures its free memory as it starts."""
+    by_bundle: dict[int | None, list[SupervisedActor]] = {}
+    for actor, bundle in zip(actors, [*bundles, None], strict=False):
+        by_bundle.setdefault(bundle, []).append(actor)
+
+    async def in_turn(sharing: Sequence[SupervisedActor]) -> None:
+        for actor in sharing:
+            await actor.wait_until_ready()
+
+    await gather_all(map(in_turn, by_bundle.values()))
+
+
+def _engines_by_model(
+    groups: Sequence[CheckedModelGroup], engines: Sequence[SupervisedActor], pinned: bool
+) -> dict[str, Sequence[SupervisedActor]]:
+    """Return the engines that serve each digest: all of its group's or, if `pinned`, its share of those."""
+    serving: dict[str, Sequence[SupervisedActor]] = {}
+    for index, group in enumerate(groups):
+        of_group = engines[index :: len(groups)]
+        share = len(of_group) / len(group.kin.models)
+        for position, digest in enumerate(group.kin.models):
+            first, last = math.floor(position * share), math.ceil((position + 1) * share)
+            serving[digest] = of_group[first:last] if pinned else of_group
+    return serving

@@ -1,122 +1,219 @@
-"""Filling in evaluations: drawing what is missing, and grading each one as it becomes whole."""
+"""The evaluator, which samples models on benchmarks and grades the samples, for `train`, `eval` and `teach`.
+
+A job says what it wants as `Evaluation`s, which differ only in where their samples are kept.
+"""
 
 import asyncio
-import logging
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import count
-from statistics import fmean
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
 
 from benchmarks.evaluation import Benchmark, completion_columns, grade_columns
-from rewards.grading import grade_all
-from sampling.checkpoints.saved import SavedModel
-from sampling.likelihood import likeliest, option_draws
-from sampling.run.draws import Row, SampleCache, draw_key
-from sampling.seeds import derive_seed
-from sampling.types import Completion, GenerationRequest, Prompt
+from rewards.graders import grade_all
+from sampling.concurrency import gather_all
+from sampling.likelihood import likeliest, option_requests
+from sampling.types import Completion, GenerationRequest, Prompt, SamplingParams
 
-_log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, eq=False)
-class Evaluation:
-    """One model on one benchmark. `names` has a run and a checkpoint for each rival that includes it."""
-
-    benchmark: Benchmark
-    model: SavedModel
-    names: Sequence[tuple[str, str]]
-
-    def row(self, prompt: Prompt) -> Row:
-        return self.benchmark.row(prompt, self.model.step, self.model.digest) | self.model.adapter_for(
-            prompt.problem
-        )
-
-    def missing(self, kept: SampleCache) -> list[tuple[Prompt, list[int]]]:
-        found, gaps = kept.find(self.row(self.benchmark.prompts[0])), []
-        for prompt in self.benchmark.prompts:
-            row = self.row(prompt)
-            draws = dict.fromkeys(self._draws())
-            if samples := [sample for sample in draws if draw_key(row | {"sample": sample}) not in found]:
-                gaps.append((prompt, samples))
-        return gaps
-
-    def publish(self, kept: SampleCache) -> None:
-        """Reused draws are graded afresh, since a gold or a grader may have been mended."""
-        found, cases = kept.find(self.row(self.benchmark.prompts[0])), []
-        rows: list[Row] = []
-        for prompt in self.benchmark.prompts:
-            row = self.row(prompt)
-            for sample, draw in enumerate(self._draws()):
-                rows.append(found[draw_key(row | {"sample": draw})] | row | {"sample": sample})
-                rows[-1] |= prompt.format_column(rows[-1]["completion"])
-                cases.append((prompt.reply(rows[-1]["completion"]), row["gold"], row["grader"], prompt.text))
-        grades = iter(grade_all(case for case in cases if case[1] is not None))
-        rows = [row if row["gold"] is None else row | grade_columns(next(grades)) for row in rows]
-        for run, checkpoint in self.names:
-            kept.publish([row | {"run": run, "checkpoint": checkpoint} for row in rows])
-            if right := [row["correct"] for row in rows if row["gold"] is not None]:
-                _log.info(f"{run} {checkpoint} on {self.benchmark.name}: accuracy {fmean(right):.1%}")
-
-    def _draws(self) -> list[int]:
-        """The draw behind each sample. Greedy samples are all the same one."""
-        sampling = self.benchmark.sampling
-        return [sample if sampling.temperature else 0 for sample in range(sampling.samples)]
+Row = dict[str, Any]
+# A prompt's index in its benchmark, and the number of one of its samples.
+SampleKey = tuple[int, int]
+# As `EnginePool.generate`: some requests, their model's digest, and a callback for those that finish.
+Generate = Callable[
+    [Sequence[GenerationRequest], str, Callable[[Mapping[int, Completion]], None]], Awaitable[object]
+]
 
 
-Gaps = dict[Evaluation, list[tuple[Prompt, list[int]]]]
-# From a digest and some draws of one prompt to their completions.
-Drawer = Callable[[str, Sequence[GenerationRequest]], Sequence["asyncio.Future[Completion]"]]
+class Evaluation(ABC):
+    """One model on one benchmark. A subclass says which weights answer, and where the samples are kept."""
+
+    def __init__(self, benchmark: Benchmark, step: int, digest: str) -> None:
+        self.benchmark, self.step, self.digest = benchmark, step, digest
+
+    @abstractmethod
+    def model(self, index: int) -> str:
+        """Return the digest by which the engines know the weights that answer this prompt."""
+
+    @abstractmethod
+    async def publish(self, rows: list[Row]) -> None:
+        """Write all the graded rows to the samples table."""
+
+    def stored(self) -> Mapping[SampleKey, Row]:
+        """Return the samples that exist already, and need not be generated."""
+        return {}
+
+    def on_samples(self, rows: Mapping[SampleKey, Row]) -> None:  # noqa: B027
+        """Hear of new samples as soon as they finish, before they are graded."""
+
+    def row(self, index: int) -> Row:
+        """Return the columns that are known before a prompt is sampled."""
+        return self.benchmark.row(self.benchmark.prompts[index], self.step, self.digest)
+
+    def seed(self, index: int) -> int:
+        """Return the seed of a prompt's samples."""
+        return self.benchmark.seed_for(self.benchmark.prompts[index], self.step)
+
+    def sampling(self, index: int) -> SamplingParams:
+        """Return how a prompt is sampled."""
+        return self.benchmark.sampling
+
+    @cached_property
+    def distinct_samples(self) -> range:
+        """The numbers of the samples that are generated. Greedy samples are all copies of the first."""
+        return range(self.benchmark.sampling.samples if self.benchmark.sampling.temperature else 1)
+
+    @cached_property
+    def missing(self) -> dict[int, list[int]]:
+        """The numbers of the samples that have yet to be generated, by prompt."""
+        stored = self.stored()
+        wanted = {
+            index: [sample for sample in self.distinct_samples if (index, sample) not in stored]
+            for index in range(len(self.benchmark.prompts))
+        }
+        return {index: samples for index, samples in wanted.items() if samples}
+
+    async def finish(self, generated: Mapping[SampleKey, Row]) -> None:
+        """Grade the stored samples with those just `generated`, and publish them.
+
+        Stored ones are graded afresh, since a gold or a grader may have been mended.
+        """
+        await self.publish(await asyncio.to_thread(self._graded, generated))
+
+    def _graded(self, generated: Mapping[SampleKey, Row]) -> list[Row]:
+        samples, rows, cases = {**self.stored(), **generated}, [], []
+        for index, prompt in enumerate(self.benchmark.prompts):
+            columns, problem = self.row(index), prompt.problem
+            for sample in range(self.benchmark.sampling.samples):
+                row: Row = samples[index, sample % len(self.distinct_samples)] | columns | {"sample": sample}
+                rows.append(row | prompt.format_column(row["completion"]))
+                if problem.gold is not None:
+                    cases.append((prompt.reply(row["completion"]), problem.gold, problem.grader, prompt.text))
+        grades = iter(grade_all(cases))
+        return [row if row["gold"] is None else row | grade_columns(next(grades)) for row in rows]
 
 
-async def fill(
-    gaps: Gaps, kept: SampleCache, draw: Drawer, window: int, drawn: Callable[[int], None]
-) -> None:
-    """Every draw is on disk as soon as it has finished. `drawn` is told how many."""
-    left = {evaluation: sum(len(samples) for _, samples in own) for evaluation, own in gaps.items()}
-    flying: dict[asyncio.Future[Completion], tuple[Evaluation, Row]] = {}
-    asking = _ask(gaps, draw)
-    while any(left.values()):
-        # In large lots, because the `transformers` engine batches only what arrives together.
-        if len(flying) <= window // 2:
-            while len(flying) < window and (more := next(asking, None)):
-                flying |= more
-        done, _ = await asyncio.wait(flying, return_when=asyncio.FIRST_COMPLETED)
-        finished: dict[Evaluation, list[Row]] = {}
-        failed = [future for future in done if future.exception()]
-        for future in done.difference(failed):
-            evaluation, row = flying.pop(future)
-            finished.setdefault(evaluation, []).append(row | completion_columns(future.result()))
-        for evaluation, rows in finished.items():
-            kept.add(rows)
-            left[evaluation] -= len(rows)
-        if failed:
-            for future in flying:
-                future.cancel()
-            failed[0].result()
-        drawn(len(done))
-        for evaluation in finished:
-            if not left[evaluation]:
-                await asyncio.to_thread(evaluation.publish, kept)
+def count_missing(evaluations: Sequence[Evaluation]) -> int:
+    """Return how many samples these evaluations have yet to generate."""
+    return sum(len(samples) for evaluation in evaluations for samples in evaluation.missing.values())
 
 
-def _ask(gaps: Gaps, draw: Drawer) -> Iterator[dict["asyncio.Future[Completion]", tuple[Evaluation, Row]]]:
-    for evaluation, own in gaps.items():
-        benchmark = evaluation.benchmark
-        for prompt, samples in own:
-            digest = evaluation.model.answering(prompt.problem).digest
-            if prompt.options:
-                scored = asyncio.gather(*draw(digest, option_draws(prompt, count())))
-                answer = asyncio.ensure_future(_likeliest(prompt, scored))
-                yield {answer: (evaluation, evaluation.row(prompt) | {"sample": 0})}
-                continue
-            # An engine may deal one seed's randomness out differently when asked for more samples.
-            seed = derive_seed(benchmark.seed_for(prompt, evaluation.model.step), benchmark.sampling.samples)
-            draws = [
-                GenerationRequest(0, prompt.token_ids, seed, sample, benchmark.sampling) for sample in samples
-            ]
-            row, futures = evaluation.row(prompt), draw(digest, draws)
-            yield {f: (evaluation, row | {"sample": s}) for f, s in zip(futures, samples, strict=True)}
+@dataclass(frozen=True)
+class Evaluator:
+    """Generates what evaluations lack, in batches that never depend on timing, and finishes each in turn.
+
+    `batches_at_once` keeps the engines busy. A batch is for one model, and stays within the `max_` limits
+    unless a single prompt is over them. Tokens are those of each prompt with its longest reply.
+    """
+
+    generate: Generate
+    batches_at_once: int
+    max_samples: int
+    max_prompts: float = math.inf
+    max_tokens: float = math.inf
+
+    async def run(
+        self, evaluations: Sequence[Evaluation], on_progress: Callable[[int], None] = lambda _: None
+    ) -> None:
+        """Sample, grade and publish the evaluations. `on_progress` is told of so many more samples."""
+        generated: dict[Evaluation, dict[SampleKey, Row]] = {evaluation: {} for evaluation in evaluations}
+        unfinished = {evaluation: count_missing([evaluation]) for evaluation in evaluations}
+        batches, whole = self._batches(evaluations), asyncio.Queue[Evaluation]()
+        for evaluation in evaluations:
+            if not unfinished[evaluation]:
+                whole.put_nowait(evaluation)
+
+        def on_finished(batch: _Batch, completions: Mapping[int, Completion]) -> None:
+            for evaluation, rows in batch.samples_from(completions).items():
+                evaluation.on_samples(rows)
+                on_progress(len(rows))
+                generated[evaluation] |= rows
+                unfinished[evaluation] -= len(rows)
+                if not unfinished[evaluation]:
+                    whole.put_nowait(evaluation)
+
+        async def generate_batches() -> None:
+            for batch in batches:
+                await self.generate(batch.requests, batch.model, partial(on_finished, batch))
+
+        async def finish_evaluations() -> None:
+            for _ in evaluations:
+                evaluation = await whole.get()
+                await evaluation.finish(generated.pop(evaluation))
+
+        await gather_all([finish_evaluations(), *(generate_batches() for _ in range(self.batches_at_once))])
+
+    def _batches(self, evaluations: Sequence[Evaluation]) -> Iterator["_Batch"]:
+        """Cut the missing samples into batches. Small benchmarks share one, so that no engine idles."""
+        max_samples = min(self.max_samples, math.ceil(count_missing(evaluations) / self.batches_at_once))
+        batch = None
+        for evaluation in evaluations:
+            by_model = {
+                i: (evaluation.model(i), evaluation.sampling(i).max_new_tokens) for i in evaluation.missing
+            }
+            for index in sorted(by_model, key=by_model.__getitem__):
+                work, model = _PromptWork(evaluation, index), by_model[index][0]
+                if batch and not (
+                    batch.model == model
+                    and batch.samples < max_samples
+                    and batch.prompts < self.max_prompts
+                    and batch.tokens + work.tokens <= self.max_tokens
+                ):
+                    yield batch
+                    batch = None
+                batch = batch or _Batch(model)
+                batch.add(work)
+        if batch:
+            yield batch
 
 
-async def _likeliest(prompt: Prompt, scored: Awaitable[Sequence[Completion]]) -> Completion:
-    return likeliest(prompt, await scored)
+class _PromptWork:
+    """The requests for one prompt: one for each missing sample, or for each option to be scored."""
+
+    def __init__(self, evaluation: Evaluation, index: int) -> None:
+        self.evaluation, self.index, self.samples = evaluation, index, evaluation.missing[index]
+        self._prompt: Prompt = evaluation.benchmark.prompts[index]
+        self._scored_options: dict[int, Completion] = {}
+        tokens, seed, sampling = self._prompt.token_ids, evaluation.seed(index), evaluation.sampling(index)
+        self.tokens = len(tokens) + sampling.max_new_tokens
+        self.requests = option_requests(self._prompt) or [
+            GenerationRequest(0, tokens, seed, sample, sampling) for sample in self.samples
+        ]
+
+    def sample_from(self, request: int, completion: Completion) -> dict[SampleKey, Row]:
+        """Return the sample that a request's completion makes whole, if any."""
+        if not self._prompt.options:
+            return {(self.index, self.samples[request]): completion_columns(completion)}
+        self._scored_options[request] = completion
+        if len(self._scored_options) < len(self.requests):
+            return {}
+        scored = [self._scored_options[option] for option in range(len(self.requests))]
+        return {(self.index, 0): completion_columns(likeliest(self._prompt, scored))}
+
+
+@dataclass
+class _Batch:
+    """Requests that go to one engine together. `origins` has each one's prompt, and its place there."""
+
+    model: str
+    requests: list[GenerationRequest] = field(default_factory=list)
+    origins: list[tuple[_PromptWork, int]] = field(default_factory=list)
+    samples: int = 0
+    prompts: int = 0
+    tokens: int = 0
+
+    def add(self, work: _PromptWork) -> None:
+        self.requests += work.requests
+        self.origins += [(work, request) for request in range(len(work.requests))]
+        self.samples += len(work.samples)
+        self.prompts += 1
+        self.tokens += work.tokens
+
+    def samples_from(self, completions: Mapping[int, Completion]) -> dict[Evaluation, dict[SampleKey, Row]]:
+        samples: dict[Evaluation, dict[SampleKey, Row]] = {}
+        for position, completion in completions.items():
+            work, request = self.origins[position]
+            if sample := work.sample_from(request, completion):
+                samples.setdefault(work.evaluation, {}).update(sample)
+        return samples

@@ -13,142 +13,142 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from benchmarks.asking import Model
-from cluster.recipes.consultants import ModelClient
-from cluster.recipes.fields import Section
-from cluster.recipes.pairing import Reviewer, Writer
+from benchmarks.chat_model import ChatModel
+from cluster.recipes.fields import ConfigSection
+from cluster.recipes.model_clients import ModelClientConfig, ReviewerConfig, WriterConfig
 from cluster.recipes.schema import Recipe
-from sampling.checkpoints.finding import open_sources
+from sampling.checkpoints.find import open_sources
 from sampling.checkpoints.saved import SavedModel
-from sampling.engines.failures import NoReply, TooLong
+from sampling.engines.errors import NoReply, TooLong
 from sampling.records.errors import UsageError
 from sampling.records.problem import Message
-from sampling.run.memo import ResponseCache
+from sampling.run.caches import ResponseCache
 from sampling.types import Completion, SamplingParams
 
 if TYPE_CHECKING:
     from sampling.engines.endpoint import Endpoint
 
-__all__ = [
-    "Ask",
-    "NoReply",
-    "check_consultants",
-    "consulting",
-    "endpoint_of",
-    "identity",
-    "longest_prompt",
-    "stated_limit",
-    "writing",
-]
-
 _FAILURES_WITHOUT_A_REPLY = 10
 
 
 class Ask(Protocol):
+    """Asks a model for its reply to a chat."""
+
     async def __call__(self, messages: Sequence[Message], sampling: SamplingParams, seed: int) -> Completion:
-        """One reply. Raises `NoReply` where this request gets none, and `UsageError` where none would."""
+        """Return a reply. Raises `NoReply` if this request gets none, and `UsageError` if none would."""
 
 
-def check_consultants(consultants: Mapping[str, ModelClient], recipe: Recipe) -> None:
-    """All that can be refused before Ray starts. They are given by their keys, such as `judge`."""
-    for role, consultant in consultants.items():
+def check_model_clients(clients: Mapping[str, ModelClientConfig], recipe: Recipe) -> None:
+    """Refuse what can be refused before Ray starts. The clients are given by their keys, such as `judge`."""
+    for role, client in clients.items():
         try:
-            if consultant.url:
-                _api_key(consultant)
-            elif consultant.api_key_env:
+            if client.url:
+                _api_key(client)
+            elif client.api_key_env:
                 raise UsageError(f"a key is only sent to a url. Give {role}.url, or drop {role}.api_key_env.")
             else:
-                saved = _saved(consultant)
-                from cluster.jobs.local_models import consultant_lineups
+                saved = _saved(client)
+                from cluster.jobs.local_models import check_local_models
 
-                consultant_lineups([saved], recipe, getattr(consultant, "max_new_tokens", 0))
+                check_local_models([saved], recipe, getattr(client, "max_new_tokens", 0))
         except UsageError as error:
             raise UsageError(f"In {role}: {error}") from error
 
 
 @contextmanager
-def consulting(
-    consultants: Sequence[ModelClient], recipe: Recipe, memo: ResponseCache, max_tokens: int
+def model_clients(
+    clients: Sequence[ModelClientConfig], recipe: Recipe, cache: ResponseCache, max_tokens: int
 ) -> Iterator[list[Ask]]:
-    """An `Ask` for each. Enter it outside the event loop. Only local models start Ray.
+    """Give an `Ask` for each client. Enter it outside the event loop. Only local models start Ray.
 
     `max_tokens` bounds a local model's prompt with its reply, as does the model's own context.
     """
-    local = {own.model: _saved(own) for own in consultants if not own.url}
+    local = {client.model: _saved(client) for client in clients if not client.url}
     with ExitStack() as stack:
         running: Mapping[str, Ask] = {}
         if local:
-            from cluster.jobs.local_models import local_asks
+            from cluster.jobs.local_models import running_local_models
 
-            running = stack.enter_context(local_asks(list(local.values()), recipe, max_tokens))
+            running = stack.enter_context(running_local_models(list(local.values()), recipe, max_tokens))
         # One endpoint for two roles, so that they keep to one limit.
-        hosted = {_connection(own): endpoint_of(own).reply for own in consultants if own.url}
+        hosted = {_connection(client): endpoint_of(client).reply for client in clients if client.url}
         yield [
-            _Remembered(
-                own.model, identity(own), partial(hosted[_connection(own)], token_cap=stated_limit(own)), memo
+            _CachedAsk(
+                client.model,
+                identity(client),
+                partial(hosted[_connection(client)], token_cap=stated_limit(client)),
+                cache,
             )
-            if own.url
-            else _Remembered(own.model, local[own.model].digest, running[local[own.model].digest], memo)
-            for own in consultants
+            if client.url
+            else _CachedAsk(
+                client.model, local[client.model].digest, running[local[client.model].digest], cache
+            )
+            for client in clients
         ]
 
 
 @contextmanager
-def writing(
-    roles: Mapping[str, Writer | Reviewer], recipe: Recipe, memo: ResponseCache, prompt_tokens: int
-) -> Iterator[dict[str, Model]]:
-    """As `consulting`, by role, and each with its own sampling settings."""
-    longest = prompt_tokens + max((own.max_new_tokens for own in roles.values()), default=0)
-    with consulting(list(roles.values()), recipe, memo, longest) as asks:
+def writers_and_reviewers(
+    roles: Mapping[str, WriterConfig | ReviewerConfig],
+    recipe: Recipe,
+    cache: ResponseCache,
+    prompt_tokens: int,
+) -> Iterator[dict[str, ChatModel]]:
+    """Give a model for each role, as `model_clients` does, with the role's own sampling settings."""
+    longest = prompt_tokens + max((client.max_new_tokens for client in roles.values()), default=0)
+    with model_clients(list(roles.values()), recipe, cache, longest) as asks:
         yield {
-            role: Model(ask, SamplingParams(1, own.max_new_tokens, own.temperature, own.top_p), recipe.seed)
-            for (role, own), ask in zip(roles.items(), asks, strict=True)
+            role: ChatModel(
+                ask, SamplingParams(1, client.max_new_tokens, client.temperature, client.top_p), recipe.seed
+            )
+            for (role, client), ask in zip(roles.items(), asks, strict=True)
         }
 
 
-def identity(consultant: ModelClient) -> str:
-    """What tells its replies from another model's."""
-    return (
-        f"{consultant.model} at {consultant.url.rstrip('/')}" if consultant.url else _saved(consultant).digest
-    )
+def identity(client: ModelClientConfig) -> str:
+    """Return what tells this client's cached replies from another model's."""
+    return f"{client.model} at {client.url.rstrip('/')}" if client.url else _saved(client).digest
 
 
-def longest_prompt(consultant: ModelClient, recipe: Recipe, chats: Sequence[Sequence[Message]]) -> int:
-    """In a local model's tokens, for `max_tokens`. A hosted one needs no bound."""
-    if consultant.url:
+def longest_prompt(client: ModelClientConfig, recipe: Recipe, chats: Sequence[Sequence[Message]]) -> int:
+    """Return the longest chat's length in a local model's tokens, or 0 for a hosted one."""
+    if client.url:
         return 0
-    from cluster.jobs.local_models import chat_prompt, consultant_lineups
+    from cluster.jobs.local_models import chat_prompt, check_local_models
 
-    [lineup] = consultant_lineups([_saved(consultant)], recipe)
-    return max(len(chat_prompt(chat, lineup.tokenizer).token_ids) for chat in chats)
+    [group] = check_local_models([_saved(client)], recipe)
+    return max(len(chat_prompt(chat, group.tokenizer).token_ids) for chat in chats)
 
 
-def endpoint_of(consultant: ModelClient) -> "Endpoint":
+def endpoint_of(client: ModelClientConfig) -> "Endpoint":
+    """Return the connection to a client that has a URL."""
     from sampling.engines.endpoint import Endpoint
 
-    limits = consultant.model_dump(include={"timeout", "retries", "at_once"})
-    return Endpoint(consultant.url or "", consultant.model, _api_key(consultant), **limits)
+    limits = client.model_dump(include={"timeout", "retries", "at_once"})
+    return Endpoint(client.url or "", client.model, _api_key(client), **limits)
 
 
-def stated_limit(section: Section) -> int | None:
-    """The section's `max_new_tokens` if a recipe or command sets it. Only a default may be exceeded."""
+def stated_limit(section: ConfigSection) -> int | None:
+    """Return the section's `max_new_tokens`, if the user set it. Only a default may be exceeded."""
     return section.model_dump(exclude_unset=True).get("max_new_tokens")
 
 
-class _Remembered:
-    def __init__(self, name: str, identity: str, ask: Ask, memo: ResponseCache) -> None:
-        self._name, self._identity, self._ask, self._memo = name, identity, ask, memo
-        self._twins: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+class _CachedAsk:
+    """Answers from the cache where it can, and gives up on a model that has never replied."""
+
+    def __init__(self, name: str, identity: str, ask: Ask, cache: ResponseCache) -> None:
+        self._name, self._identity, self._ask, self._cache = name, identity, ask, cache
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._has_replied, self._failures = False, 0
 
     async def __call__(self, messages: Sequence[Message], sampling: SamplingParams, seed: int) -> Completion:
         key = json.dumps(
             [self._identity, [message.as_dict() for message in messages], asdict(sampling), seed]
         )
-        async with self._twins.setdefault(key, asyncio.Lock()):
-            if (kept := self._memo.get(key)) is None:
+        async with self._locks.setdefault(key, asyncio.Lock()):
+            if (kept := self._cache.get(key)) is None:
                 kept = _plain(await self._fresh(messages, sampling, seed))
-                self._memo.put(key, kept)
+                self._cache.put(key, kept)
         self._has_replied = True
         ids, logprobs = np.array(kept["token_ids"], np.int32), np.array(kept["logprobs"], np.float32)
         return Completion(ids, logprobs, kept["text"], kept["truncated"])
@@ -168,11 +168,11 @@ class _Remembered:
             ) from None
 
 
-def _api_key(consultant: ModelClient) -> str | None:
-    if not consultant.api_key_env:
+def _api_key(client: ModelClientConfig) -> str | None:
+    if not client.api_key_env:
         return None
     variable = "the environment variable that api_key_env names"
-    if not (key := os.environ.get(consultant.api_key_env, "").strip()):
+    if not (key := os.environ.get(client.api_key_env, "").strip()):
         raise UsageError(f"{variable} is not set. Put the key in it.")
     if not re.fullmatch(r"[ -~]+", key):
         raise UsageError(
@@ -186,10 +186,14 @@ def _plain(completion: Completion) -> dict[str, Any]:
     return vars(completion) | arrays
 
 
-def _connection(consultant: ModelClient) -> str:
-    return consultant.model_dump_json(include=set(ModelClient.model_fields))
+def _connection(client: ModelClientConfig) -> str:
+    return client.model_dump_json(include=set(ModelClientConfig.model_fields))
 
 
-def _saved(consultant: ModelClient) -> SavedModel:
-    [source] = open_sources([consultant.model])
+def _saved(client: ModelClientConfig) -> SavedModel:
+    [source] = open_sources([client.model])
     return source.checkpoints[-1]
+
+
+from cluster.jobs.model_clients import check_model_clients as check_consultants  # noqa  # fmt: skip  # isort: skip  FORWARD
+from cluster.jobs.model_clients import writers_and_reviewers as writing  # noqa  # fmt: skip  # isort: skip  FORWARD

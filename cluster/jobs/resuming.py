@@ -1,25 +1,21 @@
-"""Deciding whether a recipe may start in a run directory, or go on from what is there."""
+"""Whether a recipe may start in a run directory or go on from what is there, and what the run keeps."""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from importlib import metadata
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from filelock import FileLock, Timeout
+import pyarrow.compute as pc
 
-from cluster.recipes.files import dump_recipe, flattened, saved_form, saved_recipe
+from cluster.recipes.files import dump_recipe, flatten_keys, saved_form, saved_recipe
 from cluster.recipes.schema import Recipe
-from sampling.checkpoints.bases import recorded_model
-from sampling.checkpoints.run_base import changed_settings, describe_base
+from sampling.checkpoints.bases import changed_settings, describe_base, recorded_model
 from sampling.records.errors import UsageError
-from sampling.run.checkpoint import Checkpoint
-from sampling.run.directory import INFO, RunDirectory
+from sampling.run.directory import RunDirectory
 from sampling.run.files import write_whole
-from sampling.run.looks import GuardLog
+from sampling.run.guard_log import GuardLog
+from sampling.run.manifest import Checkpoint
 from sampling.run.samples import read_samples, write_samples
 
 if TYPE_CHECKING:
@@ -33,6 +29,7 @@ _FREE_KEYS = (
     "cluster.check_fit",
     "cluster.colocate",
     "cluster.evaluators",
+    "cluster.hang_seconds",
     "cluster.learners",
     "cluster.rollout_workers",
     "cluster.tensor_parallel",
@@ -75,45 +72,8 @@ _FREE_KEYS = (
 )
 
 
-def check_lasting(out: Path) -> None:
-    if "working_dir_files" in out.resolve().parts:
-        raise UsageError(
-            f"out ({out}) is inside Ray's copy of the working directory, which Ray deletes later. "
-            "Give an absolute path, such as /shared/runs/first."
-        )
-
-
-def check_out(run: RunDirectory, kind: str = "train") -> None:
-    check_lasting(run.path)
-    if names := run.foreign_files():
-        raise UsageError(
-            f"{run.path} is not a run, and a run would overwrite its {names[0]}. Choose another out."
-        )
-    if (info := run.info()) and (other := info.get("kind", "train")) != kind:
-        raise UsageError(f"{run.path} was written by `retainrl {other}`. Choose another out.")
-
-
-@contextmanager
-def locked_run(run: RunDirectory, kind: str = "train") -> Iterator[None]:
-    """Be the only job in the run directory. Whatever decides what the job does there must be read inside.
-
-    A job that is refused before it has begun a run leaves no folder and no lock file behind.
-    """
-    check_out(run, kind)  # before anything is written into a folder that is not ours
-    new_folders = [folder for folder in (run.path, *run.path.parents) if not os.path.lexists(folder)]
-    with sole_writer(run.path, run.lock_file):
-        try:
-            check_out(run, kind)
-            yield
-        finally:
-            with suppress(OSError):
-                if not (run.path / INFO).exists():
-                    run.lock_file.unlink()
-                    for folder in new_folders:
-                        folder.rmdir()
-
-
 def record_start(run: RunDirectory, recipe: Recipe, **info: Any) -> None:
+    """Write run.json and recipe.yaml for a job that is about to start, or to go on."""
     run.drop_staged()  # first, since it may be what filled the disk
     if not run.saved_step():
         info |= describe_base(recorded_model(recipe.model, recipe.model_args.get("revision"), is_given=True))
@@ -139,52 +99,20 @@ def relabel_samples(run: RunDirectory, benchmarks: Iterable["Benchmark"]) -> Non
         saved_recipe(run.recipe_file).model_args.get("token"), str
     ):
         return
-    labels = {benchmark.name: benchmark.settings for benchmark in benchmarks}
-    for file in run.sample_files():
-        if label := labels.get(file.stem.rpartition("-step-")[0]):
+    for benchmark in benchmarks:
+        for file in run.sample_files(benchmark.name):
             table = read_samples(file)
             column = table.column_names.index("settings")
-            write_samples(file, table.set_column(column, "settings", [[label] * len(table)]))
-
-
-@contextmanager
-def recording_status(run: RunDirectory) -> Iterator[None]:
-    try:
-        try:
-            yield
-        finally:
-            run.drop_staged()
-    except BaseException as error:
-        with suppress(OSError):  # a full disk must not hide the first error
-            run.update_info(status="failed" if isinstance(error, Exception) else "interrupted")
-        raise
-    run.update_info(status="finished")
-
-
-@contextmanager
-def sole_writer(out: Path, lock_file: Path) -> Iterator[None]:
-    """The lock goes with the process, so a killed run leaves none behind."""
-    lock = FileLock(lock_file, blocking=False)
-    try:
-        lock_file.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout as error:
-        raise UsageError(f"Another job is writing to {out}. Wait for it, or choose another out.") from error
-    except OSError as error:
-        raise UsageError(f"Cannot write to out ({out}): {error.strerror}. Choose another out.") from error
-    try:
-        yield
-    finally:
-        lock.release()
+            write_samples(file, table.set_column(column, "settings", [[benchmark.settings] * len(table)]))
 
 
 def differences(run: RunDirectory, recipe: Recipe, digests: Mapping[str, str]) -> list[str]:
-    """What would make this recipe another experiment than the one that the directory holds."""
+    """Return what would make this recipe another experiment than the one that the directory holds."""
     info = run.info()
     if info is None or not run.recipe_file.exists():
         return []
     old = saved_recipe(run.recipe_file)
-    before, after = flattened(saved_form(old)), flattened(saved_form(recipe))
+    before, after = flatten_keys(saved_form(old)), flatten_keys(saved_form(recipe))
     if (
         recipe.train.schedule == "constant"
         and not recipe.train.warmup_share
@@ -212,7 +140,7 @@ def differences(run: RunDirectory, recipe: Recipe, digests: Mapping[str, str]) -
 
 
 def refuse_changes(run: RunDirectory, changes: list[str], command: str) -> None:
-    """Before it first saves its state a run has nothing to lose, and starts afresh with any recipe."""
+    """Refuse to resume a run under another recipe, unless it has saved nothing and can start afresh."""
     if run.saved_step() and changes:
         listed = "".join(f"\n  {change}" for change in changes)
         raise UsageError(
@@ -222,6 +150,7 @@ def refuse_changes(run: RunDirectory, changes: list[str], command: str) -> None:
 
 
 def check_resume(run: RunDirectory, recipe: Recipe, changes: list[str]) -> None:
+    """Refuse a training run that cannot go on: its recipe has changed, or what it needs is gone."""
     step, reached = run.saved_step(), (run.info() or {}).get("step", 0)
     if run.last_step() < reached:
         raise UsageError(
@@ -243,7 +172,7 @@ def check_resume(run: RunDirectory, recipe: Recipe, changes: list[str]) -> None:
 
 
 def on_its_device(recipe: Recipe, run: RunDirectory) -> Recipe:
-    """A run that has lost its GPUs waits for others: on CPUs it would be in another precision."""
+    """Return the recipe, held to the device that the run began on. On another it would change precision."""
     device = (run.info() or {}).get("device")
     if recipe.cluster.device != "auto" or not (device and run.saved_step()):
         return recipe
@@ -251,17 +180,19 @@ def on_its_device(recipe: Recipe, run: RunDirectory) -> Recipe:
 
 
 def on_its_ranks(recipe: Recipe, run: RunDirectory) -> Recipe:
-    """A state in DeepSpeed's own format loads only on as many ranks as saved it."""
+    """Return the recipe, held to the ranks that saved a state in DeepSpeed's format, which needs as many."""
     if recipe.cluster.learners or not (run.folder("state", run.saved_step()) / "deepspeed").is_dir():
         return recipe
     return _with_cluster(recipe, learners=saved_recipe(run.recipe_file).cluster.learners)
 
 
 def has_stopped(recipe: Recipe, run: RunDirectory) -> bool:
+    """Whether the guard has ended the run, and the recipe still lets it."""
     return recipe.guard is not None and recipe.guard.on_regression != "warn" and GuardLog(run).stopped()
 
 
 def is_finished(run: RunDirectory, recipe: Recipe) -> bool:
+    """Whether a training run has ended, and every checkpoint has been evaluated."""
     steps = [0, *(checkpoint.step for checkpoint in run.checkpoints())]
     sampled = all(run.samples_file(name, step).exists() for name in recipe.eval.benchmarks for step in steps)
     ended = 0 < steps[-1] == _steps(run, recipe) or has_stopped(recipe, run)
@@ -269,7 +200,7 @@ def is_finished(run: RunDirectory, recipe: Recipe) -> bool:
 
 
 def base_model(run: RunDirectory, digest: str) -> Checkpoint:
-    """Step 0. A hub name or a folder may have come to hold other weights since the run began."""
+    """Return step 0, having checked that the model still has the weights that the run began on."""
     if (run.info() or {}).get("base_digest") != digest:
         if run.saved_step():
             raise UsageError(
@@ -286,6 +217,27 @@ def start_afresh(run: RunDirectory) -> None:
     run.drop_samples()
     run.discard("state", 0)
     GuardLog(run).reset()
+
+
+def tidy_checkpoints(recipe: Recipe, run: RunDirectory) -> None:
+    """Record the best checkpoint, and delete those beyond `checkpoints.keep`.
+
+    A checkpoint stays until it has been evaluated, and for as long as the guard may return to it.
+    """
+    steps, benchmarks = [checkpoint.step for checkpoint in run.checkpoints()], recipe.eval.benchmarks
+    evaluated = [step for step in steps if all(run.samples_file(name, step).exists() for name in benchmarks)]
+    best = None
+    if chooser := recipe.checkpoints.best:
+        # Of equals, the later.
+        best = max(reversed(evaluated), key=lambda step: _accuracy(run, chooser, step), default=None)
+        run.update_info(best=best)
+    if recipe.checkpoints.keep:
+        for step in set(evaluated) - {*steps[-recipe.checkpoints.keep :], best, GuardLog(run).good()}:
+            run.discard("checkpoints", step)
+
+
+def _accuracy(run: RunDirectory, benchmark: str, step: int) -> float:
+    return pc.mean(read_samples(run.samples_file(benchmark, step), ["correct"])["correct"]).as_py()
 
 
 def _with_cluster(recipe: Recipe, **keys: object) -> Recipe:

@@ -139,11 +139,11 @@ def resume(trial: Trial) -> None:
 
 
 def memory(trial: Trial) -> None:
-    """Run the learner alone on Qwen3-4B's shape, with the settings that `plan` chooses for this GPU."""
+    """Run the learner alone on Qwen3-4B's shape, with the planner's settings for this GPU."""
+    from cluster.jobs.plan import plan_recipe
     from cluster.jobs.train.learner_config import with_memory_settings
-    from cluster.launch.plan.job import plan
     from cluster.launch.plan.machines import find_machines
-    from cluster.recipes.inherited import own_recipe
+    from cluster.recipes.inherited import recipe_from_overrides
     from rl.config import LearnerConfig, StepHyperparams
     from rl.learner.process_group import join_group, open_rendezvous
 
@@ -152,7 +152,7 @@ def memory(trial: Trial) -> None:
     prompt_tokens, new_tokens = (1024, 512) if trial.on_gpu else (24, 8)
     keys = [f"rollout.max_prompt_tokens={prompt_tokens}", f"rollout.max_new_tokens={new_tokens}"]
     keys += [f"model={model}", "cluster.learners=1", "train.prompts_per_step=6", *trial.overrides]
-    planned = plan(own_recipe(keys), find_machines(None, None)).plan
+    planned = plan_recipe(recipe_from_overrides(keys), find_machines(None, None)).plan
     trial.record(chosen=dict(planned.chosen))
     if not planned.fits_in_memory:
         raise MemoryError("By the plan, Qwen3-4B does not fit on this machine.")

@@ -12,27 +12,24 @@ from perf.versus.turns import Pause
 
 def run(pause: Pause, overrides: list[str], full_length: bool) -> None:
     from cluster import load_recipe, train
-    from cluster.jobs.train.rollouts import Stepper
+    from cluster.jobs.train.loop import Trainer
+    from sampling.concurrency import gather_all
 
-    own_step = Stepper.step
+    train_step = Trainer.train_step
 
-    def step(stepper: Stepper, number: int, *arguments: Any) -> dict[str, Any]:
-        import ray
-
-        prepared, actors = stepper._prepared, stepper._actors
-        gauged = [actors.learners.ranks[0], actors.samplers.crew.members[0].worker]
-        if number == 1:
-            stepper._prepared = replace(
-                prepared, sampling=replace(prepared.sampling, full_length=full_length)
-            )
-            ray.get([actor.__ray_call__.remote(_fit_gauges) for actor in gauged])
+    async def paused_step(trainer: Trainer, step: int, *arguments: Any) -> dict[str, Any]:
+        gauged = [trainer.actors.learner.ranks.handles[0], trainer.actors.engines.engines[0].handles[0]]
+        if step == 1:
+            # The setup is frozen, and the rollout scheduler has it already.
+            vars(trainer.setup)["sampling"] = replace(trainer.setup.sampling, full_length=full_length)
+            await gather_all(actor.__ray_call__.remote(_fit_gauges) for actor in gauged)
             pause({})
-        line = own_step(stepper, number, *arguments)
-        learner, engine = ray.get([actor.__ray_call__.remote(_read_gauges) for actor in gauged])
+        line = await train_step(trainer, step, *arguments)
+        learner, engine = await gather_all(actor.__ray_call__.remote(_read_gauges) for actor in gauged)
         pause({"tokens": line["tokens"], "model_tokens": line["model_tokens"], **learner, **engine})
         return line
 
-    with patch.object(Stepper, "step", step):
+    with patch.object(Trainer, "train_step", paused_step):
         train(load_recipe("demo", overrides))
 
 
@@ -59,7 +56,7 @@ def _fit_gauges(actor: Any) -> None:
         for policy in filter(None, (learner.policy, learner._reference)):
             policy.register_forward_hook(count)
     else:
-        clock(actor._engine, "step", "engine_seconds")
+        clock(actor._scheduler.engine, "step", "engine_seconds")
 
 
 def _read_gauges(actor: Any) -> dict[str, float]:

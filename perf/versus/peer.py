@@ -84,7 +84,7 @@ def _fit_vllm_to_the_cpu(patches: ExitStack) -> None:
     from packaging.version import Version
     from trl import import_utils
 
-    from sampling.engines.vllm_engine import CPU_ARGUMENTS, quick_sampler, vllm
+    from sampling.engines.vllm_engine import CPU_ARGUMENTS, vllm, without_compiling
 
     def is_available(min_version: str = "0") -> bool:
         """TRL looks for a distribution named vllm."""
@@ -103,6 +103,6 @@ def _fit_vllm_to_the_cpu(patches: ExitStack) -> None:
         generation.llm.collective_rpc("reload_weights", kwargs={"weights_iterator": weights})
         generation.llm.reset_prefix_cache()
 
-    patches.enter_context(quick_sampler())
+    patches.enter_context(without_compiling())
     patches.enter_context(patch.object(vllm_generation, "LLM", start))
     patches.enter_context(patch.object(vllm_generation.VLLMGeneration, "sync_weights", sync_weights))

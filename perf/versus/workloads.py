@@ -67,7 +67,7 @@ def rows_in_order(recipe: "Recipe") -> list[dict[str, Any]]:
     from cluster.jobs.inputs import read_inputs
     from cluster.jobs.models import download_weights
     from cluster.jobs.train.setup import prepare
-    from rewards.custom import RewardMix
+    from rewards.custom.mix import RewardMix
 
     prepared = prepare(recipe, read_inputs(recipe), RewardMix())
     download_weights(prepared.model)

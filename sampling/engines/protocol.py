@@ -9,24 +9,30 @@ if TYPE_CHECKING:
     import torch
 
 
+# A whole `state_dict`, a tensor at a time. Each tensor may be valid only until the next.
+Weights = Iterable[tuple[str, "torch.Tensor"]]
+
+
 class Engine(Protocol):
-    def add(self, draws: Sequence[GenerationRequest]) -> None:
-        """Take on more work. No two unfinished draws may have the same id."""
+    """Generates for many requests at once, a token at a time. `registry` names the classes that do."""
+
+    def add(self, requests: Sequence[GenerationRequest]) -> None:
+        """Take on more work. No two unfinished requests may have the same id."""
 
     def step(self) -> dict[int, Completion]:
-        """Generate about a token for each running draw. Gives those that finished, by id."""
+        """Generate about a token for each running request, and return those that finished, by id."""
 
-    def text_so_far(self, draw: int) -> str:
-        """What an unfinished draw has written."""
+    def text_so_far(self, request_id: int) -> str:
+        """Return what an unfinished request has written."""
 
-    def cancel(self, draws: Sequence[int]) -> None:
-        """Give up unfinished draws, and free what they hold."""
+    def cancel(self, request_ids: Sequence[int]) -> None:
+        """Give up unfinished requests, and free what they hold."""
 
-    def load_weights(self, weights: Iterable[tuple[str, "torch.Tensor"]]) -> None:
-        """Replace an idle engine's weights with a whole `state_dict`, and forget what the old computed."""
+    def load_weights(self, weights: Weights) -> None:
+        """Replace an idle engine's weights, and forget whatever the old ones computed."""
 
     def sleep(self) -> None:
-        """An idle engine that `sleeps` gives its GPU memory back, and cannot sample until `load_weights`."""
+        """With `enable_sleep_mode`, give the GPU's memory back. It cannot sample until `load_weights`."""
 
 
 def complete(engine: Engine, draws: Sequence[GenerationRequest]) -> list[Completion]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from rewards.grading import vote_key
+from rewards.graders import vote_key
 from sampling.types import TrajectoryGroup
 
 

@@ -2,23 +2,22 @@ from dataclasses import replace
 
 import pytest
 
-from actors.evaluator import Evaluator
 from actors.grader import Grader
+from actors.recorder import RolloutRecorder
 from rewards import Grade
-from rewards.custom import Reward, RewardMix
-from rewards.user_code import UserFunction
+from rewards.custom.mix import RewardMix, RewardSpec
+from rewards.custom.user_code import UserFunction
 from sampling.records.errors import UsageError
 from sampling.run.metrics import RolloutMetrics
 from tests.tiny import rollout
 
 
 def graded(prompt_text, *texts):
-    own = rollout([0], [[1]] * len(texts), [])
-    completions = tuple(
-        replace(c, text=text, truncated=not text) for c, text in zip(own.completions, texts, strict=True)
-    )
+    group = rollout([0], [[1]] * len(texts), [])
+    episodes = zip(group.trajectories, texts, strict=True)
+    trajectories = tuple(replace(episode, text=text, truncated=not text) for episode, text in episodes)
     return Grader().grade(
-        [replace(own, prompt=replace(own.prompt, text=prompt_text), completions=completions)]
+        [replace(group, prompt=replace(group.prompt, text=prompt_text), trajectories=trajectories)]
     )
 
 
@@ -30,7 +29,7 @@ def test_a_box_inside_reasoning_that_the_template_opened_is_no_answer():
 
 def test_the_outcome_covers_every_shard(tmp_path):
     shards = graded("", r"\boxed{True}", r"\boxed{False}"), graded("", "", "no box")
-    assert Evaluator(tmp_path).outcome(*shards) == RolloutMetrics(
+    assert RolloutRecorder(tmp_path).summarise(*shards) == RolloutMetrics(
         reward=0.25, answered=0.5, truncated=0.25, mixed=0.5, ungraded=0
     )
 
@@ -47,7 +46,7 @@ def test_a_problem_with_no_gold_gets_its_answer_read():
 def test_users_rewards_count_in_training_only_and_are_logged_by_name(tmp_path):
     file = tmp_path / "rewards.py"
     file.write_text("def short(completions, **_): return [1 / len(own) for own in completions]")
-    grader = Grader(RewardMix({"short": Reward(UserFunction.read(f"{file}:short"), weight=6)}))
+    grader = Grader(RewardMix({"short": RewardSpec(UserFunction.read(f"{file}:short"), weight=6)}))
     rollouts = graded("", r"\boxed{True}", "no")
     assert grader.grade(rollouts) == rollouts
     outcome = RolloutMetrics.of(grader.reward(rollouts))

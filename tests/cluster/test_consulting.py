@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import pytest
 
-from cluster.jobs.model_clients import NoReply, check_consultants, consulting
-from cluster.recipes.consultants import ModelClient
-from cluster.recipes.inherited import own_recipe
+from cluster.jobs.model_clients import NoReply, check_model_clients, model_clients
+from cluster.recipes.inherited import recipe_from_overrides
+from cluster.recipes.model_clients import ModelClientConfig
 from sampling.records.errors import UsageError
 from sampling.records.problem import Message
-from sampling.run.memo import ResponseCache
+from sampling.run.caches import ResponseCache
 from sampling.types import SamplingParams
 from tests.stand_in import fails, in_turn, reasoning_model, says, stand_in
 
@@ -38,8 +38,8 @@ def test_a_reply_is_kept_by_all_that_it_depends_on_but_the_key(tmp_path, monkeyp
             ("third-secret", "b", 16),
         ):
             monkeypatch.setenv("KEY", f"{key}\n")
-            hosted = ModelClient(model=model, url=server.url, api_key_env="KEY")
-            with consulting([hosted], own_recipe([]), ResponseCache(tmp_path), 0) as [ask]:
+            hosted = ModelClientConfig(model=model, url=server.url, api_key_env="KEY")
+            with model_clients([hosted], recipe_from_overrides([]), ResponseCache(tmp_path), 0) as [ask]:
                 assert {own.text for own in outcomes(ask, requests)} == {"I saw Bearer [key]"}
             assert len(server.requests) == sent
     assert not any("secret" in file.read_text() for file in tmp_path.rglob("*.json"))
@@ -50,8 +50,8 @@ def test_failures_are_not_kept_and_stop_the_job_only_if_nothing_has_worked(tmp_p
     with stand_in(in_turn(fails(400, "bad temperature"))) as server:
 
         def last():
-            hosted = ModelClient(model="a", url=server.url, at_once=1)
-            with consulting([hosted], own_recipe([]), ResponseCache(tmp_path), 0) as [ask]:
+            hosted = ModelClientConfig(model="a", url=server.url, at_once=1)
+            with model_clients([hosted], recipe_from_overrides([]), ResponseCache(tmp_path), 0) as [ask]:
                 return outcomes(ask, requests)[-1]
 
         assert re.search("replied to none.*bad temperature", str(last()))
@@ -76,7 +76,9 @@ def test_failures_are_not_kept_and_stop_the_job_only_if_nothing_has_worked(tmp_p
 def test_mistakes_are_found_before_anything_starts(monkeypatch, keys, message):
     monkeypatch.setenv("KEY", "two\nlines")
     with pytest.raises(UsageError, match=f"In writer: .*{message}"):
-        check_consultants({"writer": ModelClient(model="./nowhere", **keys)}, own_recipe([]))
+        check_model_clients(
+            {"writer": ModelClientConfig(model="./nowhere", **keys)}, recipe_from_overrides([])
+        )
 
 
 @pytest.mark.parametrize(
@@ -92,7 +94,7 @@ def test_mistakes_are_found_before_anything_starts(monkeypatch, keys, message):
 )
 def test_a_key_in_the_recipe_is_refused_and_not_repeated(override):
     with pytest.raises(UsageError) as raised:
-        own_recipe(["teacher.model=big", f"teacher.{override}"])
+        recipe_from_overrides(["teacher.model=big", f"teacher.{override}"])
     assert "hunter2" not in "".join(traceback.format_exception(raised.value))
 
 
@@ -104,9 +106,12 @@ def test_local_models_share_an_engine_inside_an_open_session(tmp_path, caplog):
 
     caplog.set_level("INFO")
     model = save_byte_model(tmp_path / "model")
-    both = [ModelClient(model=str(own)) for own in (model, shutil.copytree(model, tmp_path / "copy"))]
-    recipe = own_recipe(["rollout.engine=transformers"])
-    with ray_session(), consulting(both, recipe, ResponseCache(tmp_path / "memo"), 64) as (writer, reviewer):
+    both = [ModelClientConfig(model=str(own)) for own in (model, shutil.copytree(model, tmp_path / "copy"))]
+    recipe = recipe_from_overrides(["rollout.engine=transformers"])
+    with (
+        ray_session(),
+        model_clients(both, recipe, ResponseCache(tmp_path / "memo"), 64) as (writer, reviewer),
+    ):
         long, whole = [Message("user", "a" * 60)], replace(SAMPLING, max_new_tokens=64)
         *refused, plain, held, hopeless = outcomes(
             writer,
@@ -132,7 +137,7 @@ def test_local_models_share_an_engine_inside_an_open_session(tmp_path, caplog):
 def test_hidden_reasoning_never_takes_more_tokens_than_the_user_allowed(tmp_path, limit, asked, sent, text):
     with stand_in(reasoning_model(lambda _: says("yes"), 3000)) as server:
         keys = ["judge.model=a", f"judge.url={server.url}", *[f"judge.max_new_tokens={limit}"] * bool(limit)]
-        recipe = own_recipe(keys)
-        with consulting([recipe.judge], recipe, ResponseCache(tmp_path), 0) as [ask]:
+        recipe = recipe_from_overrides(keys)
+        with model_clients([recipe.judge], recipe, ResponseCache(tmp_path), 0) as [ask]:
             assert asyncio.run(ask(CHAT, SamplingParams(1, asked), 0)).text == text
     assert [request["max_completion_tokens"] for request in server.requests if "top_p" not in request] == sent

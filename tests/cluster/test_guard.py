@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from sampling.run.directory import RunDirectory
-from sampling.run.looks import GuardLog
+from sampling.run.guard_log import GuardLog
 from tests.cluster.jobs import RETAINRL, retainrl
 from tests.tiny import END_OF_TURN, TOKENS, tiny_model, tiny_tokenizer
 

@@ -9,14 +9,14 @@ from types import SimpleNamespace
 import pytest
 
 from cluster.jobs.inputs import read_inputs
-from cluster.jobs.train.learner_config import dials_at
+from cluster.jobs.train.learner_config import hyperparams_at
 from cluster.jobs.train.setup import prepare
 from cluster.jobs.train.teacher import with_replies
 from cluster.recipes.files import load_recipe
-from rewards.custom import RewardMix
+from rewards.custom.mix import RewardMix
 from sampling.records.errors import UsageError
 from sampling.run.directory import RunDirectory
-from sampling.run.looks import GuardCheck, GuardLog
+from sampling.run.guard_log import GuardCheck, GuardLog
 
 CHAT = [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "a b"}]
 
@@ -81,7 +81,7 @@ def test_a_run_that_goes_on_past_a_stop_keeps_the_replay_that_a_rollback_began(j
     recipe = load_recipe(job, keys)
     assert not read_inputs(recipe).replay
     GuardLog(RunDirectory(recipe.out)).add(GuardCheck(2, 0, "rollback", 0, 0.05, {}))
-    assert dials_at(recipe, 3, 9, 1, None).replay == 1
+    assert hyperparams_at(recipe, 3, 9, 1, None).replay == 1
     assert [own.reply for own in read_inputs(recipe).replay] == ["a b"]
 
 

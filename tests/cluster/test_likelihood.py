@@ -12,23 +12,23 @@ from tokenizers import Tokenizer as Backend
 from tokenizers import decoders, models, pre_tokenizers, processors, trainers
 from transformers import PreTrainedTokenizerFast
 
-from benchmarks.data.writing import write_rows
+from benchmarks.data.writers import write_rows
 from cluster import load_recipe, train
 from cluster.cli.battery import battery
 from cluster.cli.temporal import evaluate
 from cluster.jobs.inputs import read_benchmarks
 from cluster.jobs.prompts import prepare_benchmarks
 from cluster.launch.session import ray_session
-from rewards.grading import grade
 from sampling.engines.choice import EngineSpec
-from sampling.likelihood import choose_options, likelihood_prompt
+from sampling.likelihood import likelihood_prompt
 from sampling.models import ModelSource
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
 from sampling.run.directory import RunDirectory
-from sampling.run.looks import GuardLog
+from sampling.run.guard_log import GuardLog
 from sampling.tokenizer import Tokenizer
 from tests.cluster.jobs import write_job
+from tests.evaluations import on_engine, samples_table
 from tests.tiny import tiny_model
 
 TASKS = {"arc-challenge": "arc_challenge", "hellaswag": "hellaswag", "mmlu": "mmlu_college_biology"}
@@ -128,11 +128,8 @@ def answers(hub, name, per_character):
     [benchmark], length = prepare_benchmarks(
         recipe, read_benchmarks(recipe), Tokenizer(model), model.config()
     )
-    completions = choose_options(EngineSpec("transformers", model, "cpu", length).start(), benchmark.prompts)
-    grades = [
-        grade(c.text, p.problem.gold, "choice") for c, p in zip(completions, benchmark.prompts, strict=True)
-    ]
-    return completions, [own.correct for own in grades]
+    rows = samples_table(benchmark, on_engine(EngineSpec("transformers", model, "cpu", length).start()))
+    return rows["completion"].to_pylist(), rows["correct"].to_pylist()
 
 
 @pytest.mark.slow
@@ -140,7 +137,7 @@ def answers(hub, name, per_character):
 def test_each_option_and_grade_is_the_harnesss(hub, harness, name):
     completions, right = answers(hub, name, False)
     for completion, item in zip(completions, harness[name], strict=True):
-        ours = [float(line.split()[1]) for line in completion.text.splitlines()[:-1]]
+        ours = [float(line.split()[1]) for line in completion.splitlines()[:-1]]
         np.testing.assert_allclose(ours, [score for score, _ in item["filtered_resps"]], atol=5e-4)
     assert right == [item["acc"] for item in harness[name]]
     assert 0 < sum(right) < ITEMS
@@ -194,10 +191,10 @@ def test_the_battery_reports_the_harnesss_figures_and_computes_nothing_twice(hub
 
 @pytest.mark.slow
 def test_the_battery_never_counts_partial_credit_as_wrong():
-    from benchmarks.samples.layouts import LayoutError
+    from benchmarks.data.cells import CellError
     from cluster.jobs.evaluate.battery import _rows
 
     item = {"doc_id": 0, "resps": [[(-1.0, False)]], "arguments": [("Q", " a")], "filter": "none"}
     assert [row["correct"] for row in _rows({"task": [item | {"acc": 1.0}]}, 0)] == [True]
-    with pytest.raises(LayoutError):
+    with pytest.raises(CellError):
         list(_rows({"task": [item | {"acc": 0.93}]}, 0))

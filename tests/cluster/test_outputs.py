@@ -11,7 +11,7 @@ import fsspec
 import pytest
 
 from benchmarks.claims.theorems.sources import read_sources
-from benchmarks.data.writing import write_rows
+from benchmarks.data.writers import write_rows
 from cluster import cli
 from cluster.jobs.infer.answers_file import AnswersFile
 from sampling.records.errors import UsageError

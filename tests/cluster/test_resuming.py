@@ -5,13 +5,14 @@ import pytest
 
 from cluster import train
 from cluster.jobs.inputs import read_inputs
-from cluster.jobs.resuming import check_resume, differences, locked_run, on_its_device, on_its_ranks
+from cluster.jobs.resuming import check_resume, differences, on_its_device, on_its_ranks
+from cluster.jobs.run import open_run
 from cluster.recipes.files import dump_recipe, load_recipe
 from sampling.records.errors import UsageError
-from sampling.run.catching_up import catch_up
 from sampling.run.directory import RunDirectory
-from sampling.run.looks import GuardCheck, GuardLog
+from sampling.run.guard_log import GuardCheck, GuardLog
 from sampling.run.manifest import file_names
+from sampling.run.recovery import catch_up
 from tests.saving import save
 
 
@@ -150,6 +151,6 @@ def test_a_run_with_an_old_run_json_that_cannot_go_on_loses_nothing(run, job, fa
 
 def test_a_second_job_is_turned_away_before_it_reads_or_changes_the_run(run, job):
     before = contents(run)
-    with locked_run(run), pytest.raises(UsageError, match="Another job is writing"):
+    with open_run(run.path, "train"), pytest.raises(UsageError, match="Another job is writing"):
         train(load_recipe(job, [f"out={run.path}", "seed=1", "data.train=missing.jsonl"]))
     assert contents(run) == before

@@ -1,6 +1,6 @@
 import pytest
 
-from cluster.jobs.train.step_warnings import step_warnings
+from cluster.jobs.train.step_log import step_warnings
 
 HEALTHY = {
     "reward": 0.5,

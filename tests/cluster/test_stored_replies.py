@@ -2,19 +2,17 @@
 
 import json
 
-import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from actors.grader import Grader
-from benchmarks.evaluation import Benchmark, sample_rows
+from benchmarks.evaluation import Benchmark
 from cluster import cli
 from sampling.models import ModelSource
 from sampling.prompts import PromptStyle, build_prompts
 from sampling.records.problem import Problem
-from sampling.run.checkpoint import Checkpoint
 from sampling.tokenizer import Tokenizer
-from sampling.types import Completion, SamplingParams, TrajectoryGroup
+from sampling.types import SamplingParams
+from tests.evaluations import samples_table, saying
 from tests.families import FAMILIES
 
 FUNCTIONS = r"""
@@ -40,10 +38,7 @@ def samples(request, tmp_path, monkeypatch):
     tokenizer = Tokenizer(ModelSource(family.save(tmp_path / "model")))
     [prompt] = build_prompts([Problem("1", "2+2?", "4", "math", "1")], PromptStyle(), tokenizer)
     texts = rf"{family.opening}\boxed{{4}}", rf"{family.opening}hm{family.closing}\boxed{{4}}<pad>"
-    completions = tuple(Completion(np.zeros(1, np.int32), np.zeros(1, np.float32), t, False) for t in texts)
-    benchmark = Benchmark("sums", [prompt], SamplingParams(2, 8), "settings", 0)
-    rollouts = Grader().grade([TrajectoryGroup.single_turn(prompt, completions)])
-    table = sample_rows(benchmark, "run", Checkpoint(0, "digest"), rollouts)
+    table = samples_table(Benchmark("sums", [prompt], SamplingParams(2, 8), "settings", 0), saying(*texts))
     assert table["correct"].to_pylist() == [False, True]
     pq.write_table(table if has_format else table.drop_columns("reply_format"), "samples.parquet")
     (tmp_path / "mine.py").write_text(FUNCTIONS)

@@ -12,18 +12,18 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from benchmarks.samples.coded import with_columns
+from benchmarks.data.samples.table import with_columns
 from cluster.cli import app
 from cluster.jobs.models import starting_model
 from cluster.jobs.train.smoke import smoke
 from cluster.recipes.files import load_recipe
 from sampling.checkpoints.checks import check_models
-from sampling.checkpoints.digests import digest_of
 from sampling.checkpoints.downloads import downloading
+from sampling.checkpoints.files import tensors_digest
 from sampling.records.errors import UsageError
+from sampling.run.caches import SampleCache
 from sampling.run.directory import RunDirectory
-from sampling.run.draws import SampleCache
-from sampling.run.manifest import describe, file_names
+from sampling.run.manifest import describe_files, file_names
 from sampling.run.remote.folder import RemoteFolder
 from sampling.run.samples import write_samples
 from tests.cluster.jobs import FORMAT_1
@@ -54,7 +54,7 @@ def run(tmp_path_factory, model_folder):
     save_trl_steps(folder / "trl", [2, 4])
     for step in (2, 4):
         staged = shutil.copytree(folder / f"trl/checkpoint-{step}", run.staging("checkpoints", step))
-        files = describe(staged, file_names(staged))
+        files = describe_files(staged, file_names(staged))
         run.publish("checkpoints", step, digest=f"digest-{step}", parent=None, files=files)
     return run.path
 
@@ -116,7 +116,7 @@ def test_a_run_starts_from_a_checkpoint_at_a_url_and_finds_it_again_as_its_base(
 
     second = shutil.copytree(run, Path("second").resolve())
     (second / "recipe.yaml").write_text(f"model: {url}")
-    RunDirectory(second).update_info(base_digest=digest_of(model.state_dict().items()))
+    RunDirectory(second).update_info(base_digest=tensors_digest(model.state_dict().items()))
     assert_reads_as(opened(second).base, tiny_model(seed=2))
 
 

@@ -12,20 +12,21 @@ from lm_eval import simple_evaluate
 from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
 
+from benchmarks.data.cells import CellError
+from benchmarks.data.samples.grades import GradingOptions
+from benchmarks.data.samples.tools import find_tool_layout
 from benchmarks.report.options import Options
 from benchmarks.report.seals import report_outputs
-from benchmarks.samples.grading import Grading
-from benchmarks.samples.layouts import LayoutError, foreign_layout
 from cluster.jobs.outputs import is_taken
 from cluster.jobs.report import file_names, report_inputs
-from cluster.jobs.resuming import check_lasting, sole_writer
+from cluster.jobs.run import check_lasting, sole_writer
 from sampling.checkpoints.checks import check_models
 from sampling.checkpoints.export import load_plain
 from sampling.checkpoints.saved import SavedModel, Source, refuse_banks
 from sampling.models import compute_dtype
 from sampling.records.errors import UsageError
 from sampling.run.files import write_whole
-from sampling.run.remote.copy import working_copy
+from sampling.run.remote.working_copy import working_copy
 from sampling.seeds import derive_seed
 
 _log = logging.getLogger(__name__)
@@ -70,7 +71,7 @@ def _run(battery: Battery, sources: Sequence[Source], model_args: Mapping[str, A
             files += own.values()
             if missing := {task: file for task, file in own.items() if not file.exists()}:
                 _score(battery, manager, run, saved, model_args, missing)
-        return report_inputs(files, out, Options(), Grading())
+        return report_inputs(files, out, Options(), GradingOptions())
 
 
 def _score(
@@ -97,7 +98,7 @@ def _score(
                 bootstrap_iters=0,
             )
             rows = [row | names | {"benchmark": task} for row in _rows(results["samples"], battery.shots)]
-        except LayoutError as error:
+        except CellError as error:
             raise UsageError(
                 f"The items of {task} are not simply right or wrong, so they cannot be reported here. "
                 "Leave it out of --tasks, and run it with lm-eval."
@@ -112,12 +113,12 @@ def _score(
 
 def _rows(subtasks: Mapping[str, Sequence[dict[str, Any]]], shots: int) -> Iterator[dict[str, Any]]:
     for subtask, items in subtasks.items():
-        layout = foreign_layout(items[0], Path(), metric=None, regrade=False)
+        layout = find_tool_layout(items[0], Path(), metric=None, regrade=False)
         assert layout
         for item in items:
             for row in layout.samples(item):
                 if row.get("reward") not in (0, 1):
-                    raise LayoutError("an item has partial credit.")
+                    raise CellError("an item has partial credit.")
                 filtered = "" if row["settings"] in (None, "none") else f" {row['settings']}"
                 yield {
                     "problem_id": f"{subtask}-{item['doc_id']}",

@@ -1,4 +1,4 @@
-"""Having the judge mark the proofs that `eval` has drawn. Only those that lack a mark are put to it."""
+"""Having the judge mark the proofs that `eval` has sampled. Only those that lack a mark are put to it."""
 
 import asyncio
 import hashlib
@@ -13,16 +13,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.claims.brokenarxiv import judged_columns, read_points
-from benchmarks.samples.judges import JudgeLabel
+from benchmarks.data.samples.grades import JudgeLabel
 from cluster.jobs.evaluate.brokenarxiv import Proving
-from cluster.jobs.model_clients import Ask, NoReply, consulting, identity, longest_prompt
+from cluster.jobs.model_clients import Ask, identity, longest_prompt, model_clients
 from cluster.jobs.progress import counting
-from cluster.recipes.consultants import Judge
+from cluster.recipes.model_clients import JudgeConfig
 from rewards.reasoning import stored_reply
-from sampling.engines.failures import Refused
+from sampling.engines.errors import NoReply, Refused
 from sampling.records.problem import Message
-from sampling.run.draws import Row
-from sampling.run.memo import ResponseCache
+from sampling.run.caches import ResponseCache, Row
 from sampling.run.samples import SCHEMA, write_samples
 from sampling.seeds import derive_seed
 from sampling.types import Completion, SamplingParams
@@ -35,7 +34,7 @@ _RETRY_TEMPERATURE = 0.6
 
 @dataclass(frozen=True)
 class _Mark:
-    """`tries` counts those of earlier commands too, so that the next is a new draw.
+    """`tries` counts those of earlier commands too, so that the next is a new sample.
 
     The `judgement` of one with no points has the reason as its first line.
     """
@@ -49,13 +48,13 @@ _EMPTY = _Mark(0, "Not put to the judge: nothing follows the reasoning.")
 
 
 def judge_proofs(proving: Proving, files: Sequence[Path], out: Path) -> None:
-    """Each file of proofs becomes one of the same name in `samples/`, in place of another judge's."""
-    memo, label = ResponseCache(out / "judge"), _label(proving)
+    """Mark each file of proofs, into one of the same name in `samples/` that replaces another judge's."""
+    cache, label = ResponseCache(out / "judge"), _label(proving)
     questions = {question for file in files for _, question in _questions(file, proving) if question}
-    marks = {own: _Mark(**memo.get([label.digest, own]) or {}) for own in sorted(questions)}
+    marks = {question: _Mark(**cache.get([label.digest, question]) or {}) for question in sorted(questions)}
 
     def keep(question: str, mark: _Mark) -> None:
-        memo.put([label.digest, question], asdict(mark))
+        cache.put([label.digest, question], asdict(mark))
         marks[question] = mark
 
     unmarked = [_chat(question) for question, mark in marks.items() if mark.points is None]
@@ -65,9 +64,14 @@ def judge_proofs(proving: Proving, files: Sequence[Path], out: Path) -> None:
     if unmarked:
         judge, recipe = proving.judge, proving.recipe
         room = longest_prompt(judge, recipe, unmarked) + judge.max_new_tokens
-        with consulting([judge], recipe, memo, room) as [ask], counting("judgements", len(unmarked)) as done:
+        with (
+            model_clients([judge], recipe, cache, room) as [ask],
+            counting("judgements", len(unmarked)) as done,
+        ):
             asyncio.run(_mark_all(dict(marks), ask, judge, keep, done))
-    if reasons := Counter(own.judgement.partition("\n")[0] for own in marks.values() if own.points is None):
+    if reasons := Counter(
+        mark.judgement.partition("\n")[0] for mark in marks.values() if mark.points is None
+    ):
         _log.warning(
             "Replies with no mark: %s. The commonest reason: %s",
             f"{reasons.total():,}",
@@ -85,29 +89,29 @@ def judge_proofs(proving: Proving, files: Sequence[Path], out: Path) -> None:
 async def _mark_all(
     marks: Mapping[str, _Mark],
     ask: Ask,
-    judge: Judge,
+    judge: JudgeConfig,
     keep: Callable[[str, _Mark], None],
     done: Callable[[int], None],
 ) -> None:
-    async def mark(question: str, before: int) -> None:
+    async def judge_one(question: str, before: int) -> None:
         for number in range(before, before + TRIES):
             try:
                 reply = await ask(*_request(question, judge, number))
             except NoReply as error:  # the endpoint has done its own retries
-                # A server's fault is no draw, or an outage would change the judge's temperature.
+                # A server's fault is no try, or an outage would change the judge's temperature.
                 tries = number + isinstance(error, Refused)
                 keep(question, _Mark(None, f"The judge gave no reply: {error}", tries))
                 break
-            keep(question, own := _read(reply, number + 1))
-            if own.points is not None:
+            keep(question, mark := _read(reply, number + 1))
+            if mark.points is not None:
                 break
         done(1)
 
     # From the cache, to show that the judge works: what is left may be only what it always refuses.
-    if marked := next((question for question, own in marks.items() if own.points is not None), None):
+    if marked := next((question for question, mark in marks.items() if mark.points is not None), None):
         await ask(*_request(marked, judge, marks[marked].tries - 1))
     await asyncio.gather(
-        *(mark(question, own.tries) for question, own in marks.items() if own.points is None)
+        *(judge_one(question, mark.tries) for question, mark in marks.items() if mark.points is None)
     )
 
 
@@ -118,8 +122,8 @@ def _read(reply: Completion, tries: int) -> _Mark:
     return _Mark(None, f"The judge {fault}.\n\n{reply.text}".rstrip(), tries)
 
 
-def _request(question: str, judge: Judge, number: int) -> tuple[list[Message], SamplingParams, int]:
-    """A greedy judge would only repeat itself."""
+def _request(question: str, judge: JudgeConfig, number: int) -> tuple[list[Message], SamplingParams, int]:
+    """Return the chat, settings and seed of one try. Retries are sampled, or a greedy judge would repeat."""
     temperature = max(judge.temperature, _RETRY_TEMPERATURE) if number else judge.temperature
     sampling = SamplingParams(1, judge.max_new_tokens, temperature, judge.top_p)
     return _chat(question), sampling, derive_seed(question, number)

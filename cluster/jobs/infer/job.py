@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING
 from cluster.jobs.infer.answers_file import AnswersFile, Row, growing_names
 from cluster.jobs.infer.checkpoint_pool import CheckpointPool
 from cluster.jobs.outputs import written_here
+from cluster.jobs.progress import counting
 from cluster.jobs.prompt_inheritance import recipe_for, task_of_run
-from cluster.jobs.resuming import check_lasting, sole_writer
-from cluster.launch.session import ray_session
+from cluster.jobs.run import check_lasting, sole_writer
 from cluster.recipes.schema import Recipe
-from rewards.grading import grade_all
+from rewards.graders import grade_all
 from rewards.reasoning import stored_reply
+from sampling.concurrency import gather_all
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
 from sampling.scorers.protocol import ScoreError
@@ -28,13 +29,13 @@ from sampling.seeds import derive_seed
 
 if TYPE_CHECKING:
     from actors.temporal_sampler import TemporalRequest, TemporalSampler
-    from cluster.jobs.model_groups import CheckedModelGroup
+    from cluster.jobs.models import CheckedModelGroup
 
 _log = logging.getLogger(__name__)
 
 
 def infer(pool: CheckpointPool, problems: Sequence[Problem], out: Path | str) -> str:
-    """Answer whichever problems `out` lacks. Gives a summary."""
+    """Answer whichever problems `out` lacks. Returns a summary."""
     with written_here(out, growing_names) as (file, shown):
         return shown(_infer(pool, problems, file))
 
@@ -42,31 +43,33 @@ def infer(pool: CheckpointPool, problems: Sequence[Problem], out: Path | str) ->
 def _infer(pool: CheckpointPool, problems: Sequence[Problem], out: Path) -> str:
     check_lasting(out)
     file = AnswersFile(out)
-    asking = recipe_for(pool.recipe, problems, task_of_run(pool.recipe_file, pool.recipe, pool.overridden))
+    prompt_recipe = recipe_for(
+        pool.recipe, problems, task_of_run(pool.recipe_file, pool.recipe, pool.overridden)
+    )
     problems = [replace(problem, grader=pool.grader(problem.grader)) for problem in problems]
     _log.info("Checking %s…", ", ".join(saved.name for saved in pool.used()))
-    from cluster.jobs.model_groups import check_model_groups
+    from cluster.jobs.models import check_model_groups
 
-    lineups = check_model_groups(pool.used(), pool.recipe)
-    questions, max_tokens = _questions(pool, asking, lineups, problems)
+    groups = check_model_groups(pool.used(), pool.recipe)
+    questions, max_tokens = _questions(pool, prompt_recipe, groups, problems)
     with sole_writer(out, file.lock_file):
         rows, draws = file.resume(set(questions))
         if left := {
             key: replace(q, known=draws.get(key, {})) for key, q in questions.items() if key not in rows
         }:
             _log.info("Answering %s of %s prompts…", f"{len(left):,}", f"{len(questions):,}")
-            rows |= _on_ray(pool, lineups, max_tokens, left, file)
+            rows |= _on_ray(pool, groups, max_tokens, left, file)
         ordered = [_graded(rows[key], question) for key, question in questions.items()]
         file.finish(ordered)
     return _summary(ordered, out)
 
 
 def _questions(
-    pool: CheckpointPool, recipe: Recipe, lineups: Sequence["CheckedModelGroup"], problems: Sequence[Problem]
+    pool: CheckpointPool, recipe: Recipe, groups: Sequence["CheckedModelGroup"], problems: Sequence[Problem]
 ) -> tuple[dict[str, "TemporalRequest"], list[int]]:
-    """By key, with the most tokens that each lineup's engine must hold."""
+    """Return the requests by key, and the most tokens that each group's engine must hold."""
     from actors.temporal_sampler import TemporalRequest
-    from cluster.jobs.announcements import announce_prompt, graders_of
+    from cluster.jobs.announcements import announce_prompt, describe_graders
     from cluster.jobs.prompts import (
         eval_sampling,
         longest_sequence,
@@ -77,59 +80,58 @@ def _questions(
     from sampling.prompts import build_prompts
 
     strategy, sampling = pool.strategy, eval_sampling(recipe)
-    prompts = [build_prompts(problems, prompt_style(recipe), own.tokenizer) for own in lineups]
-    for built, lineup in zip(prompts, lineups, strict=True):
-        sampling = within_context(sampling, eval_sampling(pool.recipe), built, lineup.config)
+    prompts = [build_prompts(problems, prompt_style(recipe), group.tokenizer) for group in groups]
+    for built, group in zip(prompts, groups, strict=True):
+        sampling = within_context(sampling, eval_sampling(pool.recipe), built, group.config)
     announce_prompt("The first prompt", prompts[0][0])
     _log.info(
         "Answers are read by %s, from replies of up to %d tokens.",
-        graders_of(prompts[0]),
+        describe_graders(prompts[0]),
         sampling.max_new_tokens,
     )
     max_tokens = [
-        longest_sequence(p, sampling, own.config, "--data") for p, own in zip(prompts, lineups, strict=True)
+        longest_sequence(built, sampling, group.config, "--data")
+        for built, group in zip(prompts, groups, strict=True)
     ]
     digests = [pool.models[place].digest for place in strategy.members(len(pool.models))]
     job = _hash([digests, strategy.select, repr(pool.scorer), settings_label(recipe, sampling), recipe.seed])
     questions = {}
-    for problem, *own in zip(problems, *prompts, strict=True):
-        key = _hash([job, problem.id, problem.grader, *(prompt.text for prompt in own)])
+    for problem, *rendered in zip(problems, *prompts, strict=True):
+        key = _hash([job, problem.id, problem.grader, *(prompt.text for prompt in rendered)])
         questions[key] = TemporalRequest(
-            own, derive_seed(recipe.seed, "infer", problem.id), sampling, strategy
+            rendered, derive_seed(recipe.seed, "infer", problem.id), sampling, strategy
         )
     return questions, max_tokens
 
 
 def _on_ray(
     pool: CheckpointPool,
-    lineups: Sequence["CheckedModelGroup"],
+    groups: Sequence["CheckedModelGroup"],
     max_tokens: Sequence[int],
     left: Mapping[str, "TemporalRequest"],
     file: AnswersFile,
 ) -> dict[str, Row]:
-    from actors.temporal_sampler import TemporalSampler
-    from cluster.jobs.engines import launch_fleet
-    from cluster.jobs.progress import counting
+    from cluster.jobs.engines import launch_engines
 
     with (
         counting("prompts", len(left)) as answered,
-        ray_session(),
-        launch_fleet(pool.recipe, lineups, max_tokens, pool.scorer, resident=True) as fleet,
+        launch_engines(pool.recipe, groups, max_tokens, pool.scorer, revisits=True) as actors,
     ):
-        answerer = TemporalSampler(pool.models, fleet.teams, fleet.scorer, pool.scorer)
-        # Checkpoints that take turns must each get a full batch, or every swap would be for a few draws.
-        turns = sum(1 if own.kin.adapters else len(own.kin.models) for own in lineups)
-        at_once = max(1, fleet.window * turns // pool.strategy.k)
+        # Checkpoints that take turns must each get a full batch, or every swap would be for a few samples.
+        turns = sum(1 if group.kin.adapters else len(group.kin.models) for group in groups)
+        at_once = max(1, actors.batches_at_once * actors.batch_samples * turns // pool.strategy.k)
         started = time.perf_counter()
-        rows = asyncio.run(_answer_all(answerer, left, at_once, file, answered))
+        rows = asyncio.run(_answer_all(actors.temporal_sampler(pool.models), left, at_once, file, answered))
         _log.info("Answering took %.1f s after start-up.", time.perf_counter() - started)
-        if fleet.scorer and (shortened := asyncio.run(fleet.scorer.ask("shortened"))):
-            _log.warning("%d draws were longer than the scorer's context, and lost their middle.", shortened)
+        if actors.scorer and (shortened := asyncio.run(actors.scorer.call_with_retry("shortened"))):
+            _log.warning(
+                "%d samples were longer than the scorer's context, and lost their middle.", shortened
+            )
         return rows
 
 
 async def _answer_all(
-    answerer: "TemporalSampler",
+    sampler: "TemporalSampler",
     left: Mapping[str, "TemporalRequest"],
     at_once: int,
     file: AnswersFile,
@@ -141,18 +143,18 @@ async def _answer_all(
         for key, question in waiting:
             problem = question.prompts[0].problem
             try:
-                answer = await answerer.answer(question, partial(file.keep_draw, key))
+                answer = await sampler.answer(question, partial(file.keep_draw, key))
             except ScoreError as error:
                 raise UsageError(f"At the prompt with id {problem.id}: {error}") from None
             chosen = answer.draws[answer.chosen]
-            row = {"id": problem.id, **answerer.describe(question, answer), "completion": chosen.text}
+            row = {"id": problem.id, **sampler.describe(question, answer), "completion": chosen.text}
             row |= {"truncated": chosen.truncated, "tokens": answer.tokens, "key": key}
             row |= {"reply_format": chosen.reply_format} if chosen.reply_format else {}
             rows[key] = await asyncio.to_thread(_graded, row, question)
             file.add(rows[key])
             answered(1)
 
-    await asyncio.gather(*(work() for _ in range(min(at_once, len(left)))))
+    await gather_all(work() for _ in range(min(at_once, len(left))))
     return rows
 
 

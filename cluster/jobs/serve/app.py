@@ -33,16 +33,19 @@ UPLOAD_SECONDS = 20
 
 
 def key_digest(key: str) -> bytes:
-    """Ray keeps what an actor is started with, so the server is given only this."""
+    """Return an API key's hash. Ray keeps what an actor is started with, so the server is given only this."""
     return hashlib.sha256(key.encode()).digest()
 
 
 class Api:
-    def __init__(self, asker: Asker, answerer: TemporalSampler, key: bytes | None) -> None:
-        self._asker, self._answerer, self._key = asker, answerer, key
+    """OpenAI's routes over a temporal sampler. `key` is the digest of the API key, if one is needed."""
+
+    def __init__(self, asker: Asker, sampler: TemporalSampler, key: bytes | None) -> None:
+        self._asker, self._sampler, self._key = asker, sampler, key
         self._started, self._requests = int(time.time()), 0
 
     def app(self) -> Starlette:
+        """Return the ASGI application."""
         posted = partial(Route, methods=["POST"], middleware=[Middleware(self._admitting)])
         routes = [
             posted("/v1/chat/completions", partial(self._complete, ChatRequest)),
@@ -74,7 +77,10 @@ class Api:
         return admit
 
     async def _health(self, _: Request) -> Response:
-        return JSONResponse({"requests": self._requests, "draws": self._answerer.unfinished()})
+        load = {"requests": self._requests, "draws": self._sampler.unfinished()}
+        if problems := await asyncio.to_thread(self._sampler.problems):
+            return JSONResponse(load | {"problems": problems}, 503)
+        return JSONResponse(load)
 
     async def _models(self, request: Request) -> Response:
         self._authorise(request)
@@ -99,7 +105,7 @@ class Api:
             raise HTTPException(400, "; ".join(faults)) from error
         except UsageError as error:
             raise HTTPException(400, str(error)) from error
-        reply = Reply(self._answerer, questions, self._asker.pool.name, kind is ChatRequest, asked.stop or ())
+        reply = Reply(self._sampler, questions, self._asker.pool.name, kind is ChatRequest, asked.stop or ())
         if asked.stream:
             with_usage = bool(asked.stream_options and asked.stream_options.include_usage)
             return StreamingResponse(self._stream(reply, with_usage), media_type="text/event-stream")

@@ -9,8 +9,8 @@ import ray
 from ray import serve
 from starlette.applications import Starlette
 
+from actors.ray_internals import keep_replica_to_node_address
 from actors.temporal_sampler import TemporalSampler
-from cluster.jobs.engines import Fleet
 from cluster.jobs.serve.app import MAX_REQUESTS, Api, key_digest
 from cluster.jobs.serve.questions import Asker
 from sampling.records.errors import UsageError
@@ -20,29 +20,21 @@ from sampling.records.errors import UsageError
 @serve.deployment(max_ongoing_requests=4 * MAX_REQUESTS, ray_actor_options={"num_cpus": 0})
 @serve.ingress()
 class Server:
-    def __init__(self, asker: Asker, fleet: Fleet, key: bytes | None) -> None:
-        _keep_to_the_nodes_address()
-        answerer = TemporalSampler(asker.pool.models, fleet.teams, fleet.scorer, asker.pool.scorer)
-        self._api = Api(asker, answerer, key)
+    """The Serve replica that answers HTTP requests, with its own copy of the engine pool."""
+
+    def __init__(self, asker: Asker, sampler: TemporalSampler, key: bytes | None) -> None:
+        keep_replica_to_node_address()
+        self._api = Api(asker, sampler, key)
 
     def __serve_build_asgi_app__(self) -> Starlette:
         return self._api.app()
 
 
-def _keep_to_the_nodes_address() -> None:
-    """A replica opens a port for Serve's own calls on every interface, even where Ray keeps to loopback."""
-    from ray._common.network_utils import build_address
-    from ray.serve._private import replica
-
-    add_port, own = replica.add_port_to_grpc_server, build_address(ray.util.get_node_ip_address(), 0)
-    replica.add_port_to_grpc_server = lambda server, _: add_port(server, own)
-
-
 @contextmanager
 def deployed(
-    asker: Asker, fleet: Fleet, host: str, port: int, api_key: str | None
+    asker: Asker, sampler: TemporalSampler, host: str, port: int, api_key: str | None
 ) -> Iterator[Callable[[], None]]:
-    """Gives a function that tells the API of the fleet's new actors."""
+    """Keep the API up inside the block. Gives a function that tells it of the sampler's new actors."""
     if any(
         actor["name"] == "SERVE_CONTROLLER_ACTOR" for actor in ray.util.list_named_actors(all_namespaces=True)
     ):
@@ -53,7 +45,7 @@ def deployed(
     logs = {"log_level": "WARNING", "enable_access_log": False}
 
     def deploy() -> None:
-        application = server.bind(asker, fleet, key_digest(api_key) if api_key else None)
+        application = server.bind(asker, sampler, key_digest(api_key) if api_key else None)
         serve.run(application, name="retainrl", logging_config=logs)
 
     try:

@@ -1,5 +1,6 @@
 """The `serve` job: check everything, start the engines, and keep the API up until it is interrupted."""
 
+import asyncio
 import ipaddress
 import logging
 import socket
@@ -8,12 +9,12 @@ from typing import TYPE_CHECKING
 
 from cluster.jobs.infer.checkpoint_pool import CheckpointPool
 from cluster.jobs.prompt_inheritance import TrainingTask
-from cluster.launch.session import is_embedded, ray_session
+from cluster.launch.session import is_embedded
 from cluster.recipes.schema import Recipe
 from sampling.records.errors import UsageError
 
 if TYPE_CHECKING:
-    from cluster.jobs.model_groups import CheckedModelGroup
+    from cluster.jobs.models import CheckedModelGroup
 
 _log = logging.getLogger(__name__)
 
@@ -29,33 +30,33 @@ def serve(
     max_context: int | None,
     add_prompt: bool = False,
 ) -> None:
+    """Serve the checkpoints until interrupted. With `add_prompt`, chats get the run's training prompt."""
     address = _check_address(host, port, api_key)
     _log.info("Checking %d checkpoint(s)…", len(pool.models))
     from cluster.jobs.announcements import announce_prompt
-    from cluster.jobs.engines import launch_fleet
-    from cluster.jobs.model_groups import check_model_groups
+    from cluster.jobs.engines import launch_engines
+    from cluster.jobs.models import check_model_groups
     from cluster.jobs.prompts import eval_sampling, training_style
     from cluster.jobs.serve.deployment import deployed
     from cluster.jobs.serve.questions import Asker
 
     recipe = pool.recipe if add_prompt else as_clients_ask(pool)
     sampling = eval_sampling(recipe)
-    lineups = check_model_groups(pool.models[::-1], recipe)
-    context = _context(lineups, max_context, recipe.rollout.max_prompt_tokens + sampling.max_new_tokens)
-    tokenizers = [lineup.tokenizer for lineup in lineups]
+    groups = check_model_groups(pool.models[::-1], recipe)
+    context = _context(groups, max_context, recipe.rollout.max_prompt_tokens + sampling.max_new_tokens)
+    tokenizers = [group.tokenizer for group in groups]
     asker = Asker(pool, tokenizers, training_style(recipe), sampling, max(max_k, pool.strategy.k), context)
     announce_prompt("A client's chat", asker.example())
     _log.info("Votes are counted on the answers that the grader %s reads.", pool.grader("auto"))
     try:
         with (
-            ray_session(),
-            launch_fleet(recipe, lineups, [context] * len(lineups), pool.scorer, resident=True) as fleet,
-            deployed(asker, fleet, address, port, api_key) as redeploy,
+            launch_engines(recipe, groups, [context] * len(groups), pool.scorer, revisits=True) as actors,
+            deployed(asker, actors.temporal_sampler(pool.models), address, port, api_key) as redeploy,
         ):
             place = f"[{address}]" if ":" in address else address
             print(f"Serving {pool.name} at http://{place}:{port}/v1", flush=True)
             while True:
-                fleet.watch()
+                asyncio.run(actors.wait_for_replacement())
                 redeploy()
     except KeyboardInterrupt:
         _log.info("Stopped.")
@@ -71,7 +72,7 @@ def as_clients_ask(pool: CheckpointPool) -> Recipe:
 
 
 def _check_address(host: str, port: int, api_key: str | None) -> str:
-    """The address that `host` stands for, so that what is checked is what is listened on."""
+    """Return the address that `host` stands for, so that what is checked is what is listened on."""
     if not 0 < port < 65536:
         raise UsageError(f"There is no port {port}. Give --port a number from 1 to 65535.")
     try:
@@ -89,10 +90,11 @@ def _check_address(host: str, port: int, api_key: str | None) -> str:
     return address
 
 
-def _context(lineups: Sequence["CheckedModelGroup"], asked: int | None, needed: int) -> int:
-    from cluster.jobs.prompts import context_of
+def _context(groups: Sequence["CheckedModelGroup"], asked: int | None, needed: int) -> int:
+    """Return the most tokens that a request may come to: what was `asked` for, or else what is `needed`."""
+    from cluster.jobs.prompts import context_length
 
-    limits = [limit for lineup in lineups if (limit := context_of(lineup.config))]
+    limits = [limit for group in groups if (limit := context_length(group.config))]
     if asked is not None and not 2 <= asked <= min(limits, default=asked):
         raise UsageError(
             f"--max-context {asked} does not fit the model, which holds {min(limits, default='more')}."

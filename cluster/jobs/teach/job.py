@@ -7,32 +7,32 @@ from itertools import product
 from operator import attrgetter
 
 from benchmarks.data.sources import SENTINEL
-from benchmarks.facts.cross import CrossQuestion, read_cross_panel
+from benchmarks.facts.cross_panel import CrossQuestion, read_cross_panel
 from benchmarks.report.wording import counted, listed
-from cluster.jobs.inputs import asking_digests, blaming, content_digest, read_benchmarks, read_chat_template
-from cluster.jobs.prompt_inheritance import as_begun
-from cluster.jobs.report import report_run
+from cluster.jobs.inputs import (
+    content_digest,
+    naming_key,
+    prompt_digests_of,
+    read_benchmarks,
+    read_chat_template,
+)
+from cluster.jobs.legacy_runs import with_original_rules
 from cluster.jobs.resuming import (
     differences,
-    locked_run,
     record_start,
-    recording_status,
     refuse_changes,
     relabel_samples,
 )
-from cluster.jobs.teach.crossing import is_read
-from cluster.jobs.teach.lessons import Material, doubts, read_lessons
-from cluster.jobs.teach.preparing import prepare_facts
-from cluster.jobs.train.job import naming_a_full_disk
+from cluster.jobs.run import Run, open_run
+from cluster.jobs.teach.fact_preparation import prepare_facts
+from cluster.jobs.teach.lessons import LoadedLesson, lesson_warnings, read_lessons
+from cluster.jobs.teach.routed_generator import keyed_questions
 from cluster.launch.session import is_embedded
 from cluster.recipes.files import saved_form, saved_recipe
 from cluster.recipes.schema import Recipe
 from cluster.recipes.teaching import TeachRecipe
-from sampling.checkpoints.downloads import downloading
 from sampling.records.errors import UsageError
-from sampling.run.catching_up import catch_up
 from sampling.run.directory import RunDirectory
-from sampling.run.remote.copy import WorkingCopy, working_copy
 
 _log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ _UNUSED_KEYS = (
 
 
 def teach(recipe: Recipe, *, prepare: bool = False) -> str:
-    """Teach the recipe's lessons, from wherever `recipe.out` left off. Gives the report's summary.
+    """Teach the recipe's lessons, from wherever `recipe.out` left off. Returns the report's summary.
 
     With `prepare`, stop at the facts and questions, and say where they are.
     A mistake in the recipe, its files or its model raises `UsageError` before Ray starts.
@@ -56,49 +56,47 @@ def teach(recipe: Recipe, *, prepare: bool = False) -> str:
         )
     if conflicts := list(_conflicts(recipe)):
         raise UsageError("\n".join(conflicts))
-    with naming_a_full_disk(), downloading(), working_copy(recipe.out) as copy:
-        recipe = recipe.model_copy(update={"out": copy.path})
-        with locked_run(run := RunDirectory(copy.path), kind="teach"):
-            catch_up(run, is_local=not copy.url)
-            return copy.shown(_prepare(recipe, run) if prepare else _teach(recipe, run, copy))
+    with open_run(recipe.out, "teach") as run:
+        recipe = recipe.model_copy(update={"out": run.path})
+        return run.copy.shown(_prepare(recipe, run)) if prepare else _teach(recipe, run)
 
 
 def _prepare(recipe: TeachRecipe, run: RunDirectory) -> str:
-    if not (facts := [own for own in recipe.lessons if own.is_facts]):
+    if not (facts := [lesson for lesson in recipe.lessons if lesson.is_facts]):
         raise UsageError("There is nothing to prepare, as no lesson has facts or a document. Drop --prepare.")
     prepared = prepare_facts(recipe, run)
-    for note in doubts(read_lessons(recipe.model_copy(update={"lessons": facts}), prepared)):
+    for note in lesson_warnings(read_lessons(recipe.model_copy(update={"lessons": facts}), prepared)):
         _log.warning(note)
     lines = [
-        f"{name}: {counted(len(own.facts), 'fact')} and {counted(len(own.questions), 'question')}, in "
+        f"{name}: {counted(len(lesson.facts), 'fact')} and {counted(len(lesson.questions), 'question')}, in "
         f"{run.lesson_folder(name)}"
-        for name, own in prepared.items()
+        for name, lesson in prepared.items()
     ]
     return "\n".join(
         [*lines, "Edit facts.jsonl and questions.jsonl there, and run this again without --prepare."]
     )
 
 
-def _teach(recipe: TeachRecipe, run: RunDirectory, copy: WorkingCopy) -> str:
-    recipe = as_begun(recipe)
-    with blaming("teach.cross_panel"):
+def _teach(recipe: TeachRecipe, run: Run) -> str:
+    recipe = with_original_rules(recipe)
+    with naming_key("teach.cross_panel"):
         cross = read_cross_panel(recipe.teach.cross_panel) if recipe.teach.cross_panel else []
     others = read_benchmarks(recipe)
     lessons = read_lessons(recipe, prepare_facts(recipe, run))
     digests = {
-        f"eval.benchmarks.{name}": content_digest([(p.id, p.prompt, p.gold) for p in own])
-        for name, own in others.items()
+        f"eval.benchmarks.{name}": content_digest([(p.id, p.prompt, p.gold) for p in problems])
+        for name, problems in others.items()
     }
     digests["prompt.chat_template"] = content_digest(read_chat_template(recipe.prompt.chat_template))
-    digests |= asking_digests(recipe)
+    digests |= prompt_digests_of(recipe)
     # The rollout section says only how answers are generated, and each panel has its own limit.
-    changes = [own for own in differences(run, recipe, digests) if not own.startswith("rollout.")]
+    changes = [change for change in differences(run, recipe, digests) if not change.startswith("rollout.")]
     changes += _other_lessons(run, lessons)
     changes += _other_unrecorded_lessons(run, recipe)
     refuse_changes(run, changes, "teach")
     if not changes and _is_finished(run, recipe, cross):
-        _log.info("%s has had all its lessons.", copy.url or run.path)
-        return report_run(run, run.path)
+        _log.info("%s has had all its lessons.", run.copy.url or run.path)
+        return run.report()
 
     if (step := run.saved_step()) and not run.folder("state", step).is_dir():
         raise UsageError(
@@ -108,34 +106,40 @@ def _teach(recipe: TeachRecipe, run: RunDirectory, copy: WorkingCopy) -> str:
     _log.info("Checking %s and the lessons…", recipe.model)
     from cluster.jobs.announcements import announce_benchmarks
     from cluster.jobs.models import download_weights
-    from cluster.jobs.teach.course import prepare, teaching_of
+    from cluster.jobs.teach.curriculum import build_curriculum, continual_config
     from sampling.engines.choice import check_engine
 
     check_engine(recipe.rollout.engine)
-    course = prepare(recipe, lessons, others, cross)
-    announce_benchmarks({"Panel": [panel.benchmark for panel in course.panels.values()]})
-    for note in course.notes:
+    curriculum = build_curriculum(recipe, lessons, others, cross)
+    announce_benchmarks({"Panel": [panel.benchmark for panel in curriculum.panels.values()]})
+    for note in curriculum.notes:
         _log.warning(note)
     if is_embedded():
-        download_weights(course.model)
-    spans = [own | {"digest": read.digest} for read, own in zip(lessons, course.described(), strict=True)]
+        download_weights(curriculum.model)
+    spans = [
+        span | {"digest": lesson.digest} for lesson, span in zip(lessons, curriculum.described(), strict=True)
+    ]
     _drop_stale(run, lessons, afresh=bool(changes))
-    relabel_samples(run, [panel.benchmark for panel in course.panels.values()])
-    method = {"method": recipe.teach.method, "adapters": teaching_of(recipe).adapters}
-    record_start(run, course.recipe, kind="teach", **method, lessons=spans, data=digests, notes=course.notes)
-    with recording_status(run):
+    relabel_samples(run, [panel.benchmark for panel in curriculum.panels.values()])
+    method = {"method": recipe.teach.method, "adapters": continual_config(recipe).adapters}
+    record_start(
+        run, curriculum.recipe, kind="teach", **method, lessons=spans, data=digests, notes=curriculum.notes
+    )
+    with run.recording_status():
         from cluster.jobs.teach.launch import teach_on_ray
 
-        teach_on_ray(course, copy)
-    return report_run(run, run.path)
+        teach_on_ray(curriculum, run)
+    return run.report()
 
 
 def _is_finished(run: RunDirectory, recipe: TeachRecipe, cross: Sequence[CrossQuestion]) -> bool:
-    """A sentinel or a cross-lesson panel that is given anew is still read."""
+    """Whether nothing is left to do. A sentinel or a cross-lesson panel that is given anew is still read."""
     info = run.info() or {}
     if info.get("status") != "finished" or len(info["lessons"]) != len(recipe.lessons):
         return False
-    return is_read(run, cross) and (run.samples_file(SENTINEL, 0).exists() or not recipe.teach.sentinel)
+    answered = sorted(line["key"] for line in run.metrics("cross-lesson"))
+    is_read = not cross or answered == sorted(keyed_questions(cross, run.lineage()[-1]["digest"]))
+    return is_read and (run.samples_file(SENTINEL, 0).exists() or not recipe.teach.sentinel)
 
 
 def _conflicts(recipe: TeachRecipe) -> Iterator[str]:
@@ -143,13 +147,13 @@ def _conflicts(recipe: TeachRecipe) -> Iterator[str]:
     for key in (*sorted(recipe.UNUSED), *_UNUSED_KEYS):
         if attrgetter(key)(recipe) != attrgetter(key)(usual):
             yield f"teach has no use for {key}. Drop it: its own settings are under teach."
-    draws = [(own.temperature, own.samples) for own in recipe.eval.benchmarks.values()]
-    if {*draws, (recipe.eval.temperature, recipe.eval.samples)} - {*product((0, None), (1, None))}:
+    settings = [(source.temperature, source.samples) for source in recipe.eval.benchmarks.values()]
+    if {*settings, (recipe.eval.temperature, recipe.eval.samples)} - {*product((0, None), (1, None))}:
         yield "teach reads one greedy answer to each prompt. To sample, use `retainrl eval` on the run."
     if recipe.prompt.instruction == "auto":
         yield "A lesson's prompts are taught as they are. Give prompt.instruction a text, or null."
     yield from _lesson_conflicts(recipe)
-    names = [*dict.fromkeys(own.name for own in recipe.lessons), *recipe.eval.benchmarks, SENTINEL]
+    names = [*dict.fromkeys(lesson.name for lesson in recipe.lessons), *recipe.eval.benchmarks, SENTINEL]
     for name, count in Counter(map(str.casefold, names)).items():
         if count > 1:
             yield f"Two of the lessons, eval.benchmarks and the sentinel are called {name}. Rename one."
@@ -157,8 +161,8 @@ def _conflicts(recipe: TeachRecipe) -> Iterator[str]:
 
 def _lesson_conflicts(recipe: TeachRecipe) -> Iterator[str]:
     names, facts = (
-        Counter(own.name for own in recipe.lessons),
-        [own for own in recipe.lessons if own.is_facts],
+        Counter(lesson.name for lesson in recipe.lessons),
+        [lesson for lesson in recipe.lessons if lesson.is_facts],
     )
     for lesson in recipe.lessons:
         if lesson.is_facts and lesson.examples:
@@ -167,16 +171,16 @@ def _lesson_conflicts(recipe: TeachRecipe) -> Iterator[str]:
             keys := sorted(lesson.model_dump(exclude_defaults=True).keys() & _FACT_KEYS)
         ):
             yield f"In the lesson {lesson.name}: Drop {listed(keys)}, which only a lesson of facts can have."
-    for name in dict.fromkeys(own.name for own in facts if names[own.name] > 1):
+    for name in dict.fromkeys(lesson.name for lesson in facts if names[lesson.name] > 1):
         yield f"Two lessons are called {name}. A lesson of facts needs its own name, even as a correction."
     if (recipe.writer or recipe.reviewer) and not facts:
         yield "A writer and a reviewer are for lessons with facts or a document. Drop them."
-    if recipe.writer and not recipe.reviewer and not all(own.templates for own in facts):
+    if recipe.writer and not recipe.reviewer and not all(lesson.templates for lesson in facts):
         yield "A writer's questions need a reviewer. Set reviewer.model, or give each lesson templates: true."
 
 
-def _other_lessons(run: RunDirectory, lessons: Sequence[Material]) -> Iterator[str]:
-    """Those that have been begun must stay as they are."""
+def _other_lessons(run: RunDirectory, lessons: Sequence[LoadedLesson]) -> Iterator[str]:
+    """Yield each change to a lesson that has been begun, and so must stay as it is."""
     for place, old in enumerate((run.info() or {}).get("lessons", [])):
         if old["start"] < run.saved_step():
             if place >= len(lessons) or lessons[place].name != old["name"]:
@@ -194,10 +198,10 @@ def _other_unrecorded_lessons(run: RunDirectory, recipe: TeachRecipe) -> Iterato
             yield f"the lessons after {recorded[-1]['name']} are not those of recipe.yaml"
 
 
-def _drop_stale(run: RunDirectory, lessons: Sequence[Material], afresh: bool) -> None:
-    """What was measured of lessons that were changed or dropped before they were begun."""
+def _drop_stale(run: RunDirectory, lessons: Sequence[LoadedLesson], afresh: bool) -> None:
+    """Drop what was measured of lessons that were changed or dropped before they were begun."""
     old, now = (run.info() or {}).get("lessons", []), {lesson.digest for lesson in lessons}
-    stale = {own["name"] for own in old} - {own["name"] for own in old if own["digest"] in now}
+    stale = {span["name"] for span in old} - {span["name"] for span in old if span["digest"] in now}
     run.drop_samples(lambda name, _: afresh or name in stale)
     if stale:
         run.keep_metrics(lambda line: line["lesson"] not in stale, "panel-losses")

@@ -3,49 +3,48 @@
 import asyncio
 import logging
 from contextlib import ExitStack
-from functools import partial
 
 from actors.continual_learner import TeachingLearner
-from actors.model_files import shipping
+from actors.engine_pool import EnginePool
+from actors.learner_group import LearnerGroup
 from actors.store import CheckpointStore
-from actors.supervisor import Seat
+from actors.supervisor import call_start
 from cluster.jobs.resuming import on_its_device
-from cluster.jobs.shutdown import GracefulShutdown
-from cluster.jobs.teach.course import Curriculum, teaching_of
-from cluster.jobs.teach.loop import Loop
-from cluster.launch.launcher import REVIVED, ActorLauncher, usable_gpus
-from cluster.launch.placement import COLOCATED_MEMORY, seat_engines
+from cluster.jobs.run import Run
+from cluster.jobs.teach.curriculum import Curriculum, continual_config
+from cluster.jobs.teach.loop import TeachingLoop
+from cluster.launch.launcher import reserve_for_engines, usable_gpus
+from cluster.launch.placement import COLOCATED_MEMORY, place_engines
 from cluster.launch.session import ray_session
 from sampling.engines.choice import EngineSpec, choose_engine
-from sampling.run.directory import RunDirectory
-from sampling.run.remote.copy import WorkingCopy
 
 _log = logging.getLogger(__name__)
 
-_THRIFT = "Lower teach.adapters, teach.lora.rank or teach.max_tokens, or set rollout.engine=transformers."
+_OOM_HINT = "Lower teach.adapters, teach.lora.rank or teach.max_tokens, or set rollout.engine=transformers."
 
 
-def teach_on_ray(course: Curriculum, copy: WorkingCopy) -> None:
-    run, rollout = RunDirectory(copy.path), course.recipe.rollout
-    cluster = on_its_device(course.recipe, run).cluster
+def teach_on_ray(curriculum: Curriculum, run: Run) -> None:
+    """Start Ray and the actors, and run the teaching loop."""
+    recipe, cluster = curriculum.recipe, on_its_device(curriculum.recipe, run).cluster
     _log.info("Starting Ray…")
-    with ray_session(), shipping(), ExitStack() as cleanup:
-        device, _ = seat_engines(cluster, usable_gpus(cluster), 1, scorer=False)
-        engine, reason = choose_engine(rollout.engine, device, course.config)
+    with ray_session(), ExitStack() as cleanup:
+        device, _ = place_engines(cluster, usable_gpus(cluster), 1, scorer=False)
+        engine, reason = choose_engine(recipe.rollout.engine, device, curriculum.config)
         _log.info("Teaching on %s, and reading with the %s engine: %s.", device, engine, reason)
         run.update_info(engine=engine, device=device)
-        vllm = ({"gpu_memory_utilization": COLOCATED_MEMORY} if device == "cuda" else {}) | rollout.vllm
-        spec = EngineSpec(engine, course.model, device, course.max_tokens, vllm)
+        vllm = (
+            {"gpu_memory_utilization": COLOCATED_MEMORY} if device == "cuda" else {}
+        ) | recipe.rollout.vllm
+        spec = EngineSpec(engine, curriculum.model, device, curriculum.max_tokens, vllm)
 
-        starter = ActorLauncher(device, 1, cleanup, cluster)
-        store = starter.beside_driver(CheckpointStore, copy.path, copy.url, **REVIVED)
-        hire = partial(starter.model, 0, TeachingLearner, at_once=1)
-        learner = Seat(
+        launcher = reserve_for_engines(device, 1, cluster, cleanup)
+        store = launcher.stateless("the checkpoint store", CheckpointStore, run.path, run.copy.url)
+        slot = launcher.whole_bundle(0, at_once=1)
+        actor = launcher.supervised(
             "the learner",
-            hire,
-            (spec, teaching_of(course.recipe), course.style, store),
-            _THRIFT,
-            starter.patience,
+            lambda: [launcher.in_slot(slot, TeachingLearner)],
+            call_start(spec, continual_config(recipe), curriculum.style),
+            _OOM_HINT,
         )
-        with (stop := GracefulShutdown()).listening():
-            asyncio.run(Loop(course, learner, copy, device, stop).run())
+        pool = EnginePool([actor], batches_per_engine=1, retries=False)
+        asyncio.run(TeachingLoop(curriculum, LearnerGroup(actor, store), pool, run, device).run())

@@ -1,154 +1,160 @@
-"""Starting a run's actors, side by side, and ending them."""
+"""The actors of a training job, and the order in which they start."""
 
+import asyncio
 import logging
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 
 import ray
 from ray.actor import ActorHandle
 
+from actors.engine_pool import EnginePool
 from actors.engine_worker import EvaluationWorker, RolloutWorker
-from actors.evaluator import Evaluator
-from actors.failures import wait_for_all
 from actors.grader import Grader
-from actors.learner import LearnerRank
-from actors.learner_group import Learners
-from actors.model_files import shipping
+from actors.learner_group import LearnerGroup
+from actors.learner_rank import LearnerRank
+from actors.recorder import RolloutRecorder
 from actors.store import CheckpointStore
-from actors.teams.crew import Crew
-from actors.teams.samplers import Samplers
-from actors.weight_sync import WeightSync
+from actors.supervisor import SupervisedActor, call_start
+from actors.weight_sync.sync import WeightSync
 from cluster.jobs.resuming import on_its_device
+from cluster.jobs.run import Run
 from cluster.jobs.train.learner_config import with_memory_settings
+from cluster.jobs.train.preflight import describe_plan, needs_triton, plan_run
 from cluster.jobs.train.setup import TrainSetup
-from cluster.launch.launcher import REVIVED, ActorLauncher, reserve
+from cluster.launch.launcher import ActorLauncher, reserve_for_training
 from cluster.launch.placement import Placement, PlacementSlot
-from cluster.launch.plan.machines import Machines, Probe, least_of, this_machine
-from cluster.launch.plan.plan import Plan
-from cluster.launch.plan.preflight import describe, needs_triton, plan_run
+from cluster.launch.plan.machines import Machines, NodeProbe, combine_nodes, this_machine
+from cluster.launch.plan.planner import RunPlan
 from cluster.launch.session import is_embedded
+from sampling.concurrency import gather_all
 from sampling.engines.choice import EngineSpec, choose_engine
-from sampling.run.directory import RunDirectory
-from sampling.run.remote.copy import WorkingCopy
 
 _log = logging.getLogger(__name__)
 
+_ENGINE_OOM_HINT = (
+    "Lower rollout.batch_prompts, rollout.max_new_tokens or eval.max_new_tokens or, for vLLM, "
+    "rollout.vllm.max_num_seqs and rollout.vllm.gpu_memory_utilization; or raise cluster.tensor_parallel."
+)
+_LEARNER_OOM_HINT = (
+    "Lower train.micro_batch_tokens, rollout.max_new_tokens or rollout.max_prompt_tokens; set "
+    "train.gradient_checkpointing=true, train.offload=optimizer or train.lora={}; or give more "
+    "cluster.learners with cluster.zero=3."
+)
+
+
+@dataclass(frozen=True)
+class TrainingActors:
+    """`engines` sample rollouts. Each of the `evaluators` is a pool of one engine, which only evaluates."""
+
+    learner: LearnerGroup
+    engines: EnginePool
+    evaluators: Sequence[EnginePool]
+    store: ActorHandle
+    recorder: ActorHandle
+    engine_spec: EngineSpec
+
+    async def start(self) -> None:
+        """Start the learner, or a new one in place of one that was retired, and the engines if need be."""
+        for pool in self.evaluators:
+            pool.start()
+        # vLLM measures a shared GPU's free memory, which must hold still, so there the two take turns.
+        must_wake = self.engine_spec.enable_sleep_mode and any(e.handles for e in self.engines.engines)
+        if must_wake:
+            await self.engines.sleep()
+        elif not self.engine_spec.enable_sleep_mode:
+            self.engines.start()
+        await self.learner.ranks.wait_until_ready()
+        await self.engines.wait_until_started()
+        if must_wake:
+            await self.engines.update_weights(self.learner.send_weights, 0)
+
 
 @contextmanager
-def launch(prepared: TrainSetup, copy: WorkingCopy) -> Iterator["Actors"]:
-    """The actors that run a model wait for `Actors.start`."""
-    with shipping(), ExitStack() as threads, ExitStack() as cleanup:
-        yield Actors(prepared, copy, threads, cleanup)
+def launch_actors(setup: TrainSetup, run: Run) -> Iterator[TrainingActors]:
+    """Reserve the job's GPUs and plan its memory. The actors that hold a model wait for `start`."""
+    with ExitStack() as cleanup:
+        placement, launcher = reserve_for_training(on_its_device(setup.recipe, run), cleanup)
+        plan = plan_run(setup, _measure_machines(setup, placement, launcher), placement, run.copy.url)
+        spec = _engine_spec(setup, plan)
+        _log.info(describe_plan(plan))
+        run.update_info(plan=plan.as_json())
 
-
-class Actors:
-    """With no `evaluators` of its own, evaluation borrows the `samplers`, as the guard always does."""
-
-    def __init__(
-        self, prepared: TrainSetup, copy: WorkingCopy, threads: ExitStack, cleanup: ExitStack
-    ) -> None:
-        """`cleanup` ends the actors, which frees the `threads` that wait for them."""
-        self._prepared, self._threads, self._cleanup = prepared, threads, cleanup
-        placement, self._starter = reserve(on_its_device(prepared.recipe, RunDirectory(copy.path)), cleanup)
-        plan = plan_run(prepared, _measured(prepared, placement, self._starter), placement, copy.url)
-        self.engine = _engine(prepared, plan)
-        _log.info(describe(plan))
-        RunDirectory(copy.path).update_info(plan=plan.as_json())
-        beside_driver, options = self._starter.beside_driver, {"max_concurrency": 8, **REVIVED}
-        self.store = beside_driver(CheckpointStore, copy.path, copy.url, **options)
-        self.evaluator = beside_driver(Evaluator, copy.path, **options)
-
-        seats = placement.learners
-        self.learners = Learners(
-            lambda: [self._starter.seated(seat, LearnerRank, r, len(seats)) for r, seat in enumerate(seats)],
-            prepared.model,
-            with_memory_settings(prepared.learning, plan.recipe, placement.device),
-            WeightSync(placement.route, placement.device),
-            self.store,
-            self._starter.patience,
+        store = launcher.stateless("the checkpoint store", CheckpointStore, run.path, run.copy.url, threads=8)
+        recorder = launcher.stateless("the rollout recorder", RolloutRecorder, run.path, threads=8)
+        sync = WeightSync(placement.route, placement.device)
+        learner = LearnerGroup(_learner_ranks(setup, plan, launcher), store, sync)
+        workers = [_rollout_worker(setup, slot, spec, launcher) for slot in placement.workers]
+        unshared = replace(spec, enable_sleep_mode=False, vllm=setup.recipe.rollout.vllm)
+        evaluators = [_evaluation_pool(slot, unshared, launcher) for slot in placement.evaluators]
+        yield TrainingActors(
+            learner, EnginePool(workers, batches_per_engine=1), evaluators, store, recorder, spec
         )
-        self.samplers = self._team(placement.workers, RolloutWorker, self.engine)
-        alone = replace(self.engine, enable_sleep_mode=False, vllm=prepared.recipe.rollout.vllm)
-        self.evaluators = [self._team([seat], EvaluationWorker, alone) for seat in placement.evaluators]
-        for team in self.evaluators:
-            team.crew.is_needed = False
-        self._unstarted = [own.crew for own in (*self.evaluators, self.samplers)]
-        self._restarts: dict[ActorHandle, int] = {}
 
-    def start(self) -> None:
-        """Start the learner, or a new one in place of one that was stopped, and the engines if need be."""
-        # vLLM measures a shared GPU's free memory, which must hold still, so there the two take turns.
-        while len(self._unstarted) > self.engine.enable_sleep_mode:
-            self._unstarted.pop(0).start()
-        if self.engine.enable_sleep_mode and not self._unstarted:
-            self.samplers.sleep()
-        if why_plain := self.learners.start():
+
+def _learner_ranks(setup: TrainSetup, plan: RunPlan, launcher: ActorLauncher) -> SupervisedActor:
+    slots, device = plan.setup.placement.learners, plan.setup.placement.device
+    config = with_memory_settings(setup.learning, plan.recipe, device)
+
+    def create() -> list[ActorHandle]:
+        return [launcher.in_slot(slot, LearnerRank, rank, len(slots)) for rank, slot in enumerate(slots)]
+
+    def initialise(ranks: Sequence[ActorHandle]) -> None:
+        rendezvous = ray.get(ranks[0].host_rendezvous.remote())
+        starts = [rank.start.remote(rendezvous, setup.model, config, device) for rank in ranks]
+        if why_plain := asyncio.run(gather_all(starts))[0]:
             _log.info("The learner uses plain batches, not prefix trees: %s.", why_plain)
-        if self._unstarted:
-            self._unstarted.pop().start()
-        self.samplers.crew.wait_until_started()
 
-    def threads(self, count: int) -> Executor:
-        """For work that waits on these actors. It has ended before Ray is let go."""
-        pool = ThreadPoolExecutor(count)
-        self._threads.callback(pool.shutdown, cancel_futures=True)
-        return pool
-
-    def tell_of_restarts(self) -> None:
-        """Those that Ray makes by itself would pass in silence."""
-        members = [member for team in (self.samplers, *self.evaluators) for member in team.crew.members]
-        names = {self.store: "the checkpoint store", self.evaluator: "the evaluator"}
-        names |= {grader: f"the grader of {own.name}" for own in members if (grader := own.grader)}
-        table = ray._private.state.state.actor_table
-        restarts = {actor: table(actor._actor_id.hex()).get("NumRestarts", 0) for actor in names}
-        for actor, name in names.items():
-            if restarts[actor] > self._restarts.get(actor, 0):
-                _log.warning("Replaced %s, which had died. Its work was done again.", name)
-        self._restarts = restarts
-
-    def _team(self, seats: Sequence[PlacementSlot], cls: type, engine: EngineSpec) -> Samplers:
-        starter, prepared = self._starter, self._prepared
-
-        def hire(seat: PlacementSlot) -> tuple[ActorHandle, ActorHandle]:
-            return starter.seated(seat, cls), starter.beside(seat, Grader, prepared.rewards, **REVIVED)
-
-        hires = {seat.name: partial(hire, seat) for seat in seats}
-        crew = Crew(hires, engine, starter.patience, self.threads(len(seats)))
-        self._cleanup.callback(crew.close)
-        size = prepared.recipe.rollout.batch_prompts
-        return Samplers(crew, self.threads(len(seats)), engine.device, size, self.learners.push)
+    return launcher.supervised("the learner", create, initialise, _LEARNER_OOM_HINT)
 
 
-def _measured(prepared: TrainSetup, placement: Placement, starter: ActorLauncher) -> Machines:
+def _rollout_worker(
+    setup: TrainSetup, slot: PlacementSlot, spec: EngineSpec, launcher: ActorLauncher
+) -> SupervisedActor:
+    def create() -> list[ActorHandle]:
+        grader = launcher.stateless(f"the grader of {slot.name}", Grader, setup.rewards, beside=slot)
+        return [launcher.in_slot(slot, RolloutWorker, grader)]
+
+    return launcher.supervised(slot.name, create, call_start(spec), _ENGINE_OOM_HINT)
+
+
+def _evaluation_pool(slot: PlacementSlot, spec: EngineSpec, launcher: ActorLauncher) -> EnginePool:
+    engine = launcher.supervised(
+        slot.name, lambda: [launcher.in_slot(slot, EvaluationWorker)], call_start(spec), _ENGINE_OOM_HINT
+    )
+    pool = EnginePool([engine], batches_per_engine=1)
+    pool.is_needed = False  # until training has ended
+    return pool
+
+
+def _measure_machines(setup: TrainSetup, placement: Placement, launcher: ActorLauncher) -> Machines:
     """Try the GPUs that were reserved, and measure them and their nodes."""
     if placement.device == "cpu":
         here = this_machine(with_gpus=False)  # the run directory is here, wherever the actors are
         return (
             here if is_embedded() else replace(here, main_memory=None, scratch_disk=None, is_this_one=False)
         )
-    seats = [
-        PlacementSlot("probe", bundle, tuple(range(gpus)), 1) for bundle, gpus in enumerate(placement.bundles)
+    probes = [
+        launcher.in_slot(PlacementSlot("probe", bundle, tuple(range(gpus)), 1), NodeProbe)
+        for bundle, gpus in enumerate(placement.bundles)
     ]
-    probes, triton = [starter.seated(seat, Probe) for seat in seats], needs_triton(prepared)
     try:
-        return least_of(wait_for_all([probe.measure.remote(triton) for probe in probes]))
+        return combine_nodes(ray.get([probe.measure.remote(needs_triton(setup)) for probe in probes]))
     finally:
         for probe in probes:
             ray.kill(probe)
 
 
-def _engine(prepared: TrainSetup, plan: Plan) -> EngineSpec:
+def _engine_spec(setup: TrainSetup, plan: RunPlan) -> EngineSpec:
     recipe, placement = plan.recipe, plan.setup.placement
-    name, reason = choose_engine(recipe.rollout.engine, placement.device, prepared.config)
+    name, reason = choose_engine(recipe.rollout.engine, placement.device, setup.config)
     _log.info("Running on %s with the %s engine: %s.", placement.device, name, reason)
     return EngineSpec(
         name,
-        prepared.model,
+        setup.model,
         placement.device,
-        prepared.max_tokens,
+        setup.max_tokens,
         recipe.rollout.vllm,
         tensor_parallel=recipe.cluster.tensor_parallel,
         enable_sleep_mode=placement.colocated and placement.device == "cuda",

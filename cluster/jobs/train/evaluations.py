@@ -1,127 +1,121 @@
-"""Sampling checkpoints on the benchmarks, into the samples table."""
+"""Evaluating a run's checkpoints while it trains, on the rollout engines or on engines of their own."""
 
+import asyncio
+import math
 from collections.abc import Sequence
-from concurrent.futures import Future
-from dataclasses import replace
-from functools import partial
-from queue import SimpleQueue
+from statistics import fmean
 
-import ray
+import pyarrow as pa
 
-from actors.failures import again_if_lost
-from actors.teams.samplers import Samplers, Shard
+from actors.engine_pool import BATCH_SAMPLES, EnginePool, each_engine
 from benchmarks.evaluation import Benchmark
-from cluster.jobs.train.actors import Actors
-from cluster.jobs.train.step_log import Headway, Progress
-from sampling.run.checkpoint import Checkpoint
-from sampling.run.directory import RunDirectory, SampleDir
+from cluster.jobs.checkpoints import Digest, resolve
+from cluster.jobs.evaluator import Evaluation, Evaluator, Row, count_missing
+from cluster.jobs.progress import counting
+from cluster.jobs.run import Run
+from cluster.jobs.train.actors import TrainingActors
+from cluster.jobs.train.setup import TrainSetup
+from cluster.jobs.train.step_log import StepLog
+from sampling.engines.scheduler import POLICY
+from sampling.run.directory import SampleDir
+from sampling.run.manifest import Checkpoint
+from sampling.run.samples import SCHEMA
 
 
-class Evaluations:
-    """Training waits for an evaluation that borrows its engines, and not for one that has its own."""
+class CheckpointEvaluations:
+    """A run's evaluations. Training waits for those on its rollout engines, and not for others."""
+
+    def __init__(self, setup: TrainSetup, actors: TrainingActors, run: Run, log: StepLog) -> None:
+        self.uses_rollout_engines = bool(setup.benchmarks) and not actors.evaluators
+        self._setup, self._actors, self._run, self._log = setup, actors, run, log
+        self._background: dict[Checkpoint, asyncio.Task[None]] = {}
+        self._free_pools: asyncio.Queue[EnginePool] = asyncio.Queue()
+        for pool in actors.evaluators:
+            self._free_pools.put_nowait(pool)
+
+    async def evaluate_policy(self, step: int, digest: Digest) -> None:
+        """Evaluate the weights that the rollout engines hold now."""
+        await self._evaluate(self._actors.engines, self._setup.benchmarks, step, digest, "samples")
+
+    async def evaluate_for_guard(self, step: int, digest: Digest) -> None:
+        """Sample the guard's benchmarks with the weights that the rollout engines hold now."""
+        await self._evaluate(self._actors.engines, self._setup.guarded, step, digest, "guard")
+
+    async def evaluate_saved(self, checkpoint: Checkpoint) -> None:
+        """Sample what the samples table lacks of a committed checkpoint. Step 0 must come first."""
+        if checkpoint in self._background or not self._missing(
+            self._setup.benchmarks, checkpoint.step, "samples"
+        ):
+            return
+        if self.uses_rollout_engines:
+            await self._load_and_evaluate(self._actors.engines, checkpoint)
+        else:
+            self._background[checkpoint] = asyncio.create_task(self._on_free_pool(checkpoint))
+
+    def raise_if_failed(self) -> None:
+        """Raise what has gone wrong in the background so far, without waiting."""
+        for checkpoint in [checkpoint for checkpoint, task in self._background.items() if task.done()]:
+            self._background.pop(checkpoint).result()
+
+    async def wait(self) -> None:
+        """Wait for the evaluations in the background. Meanwhile, an evaluator with no node ends the job."""
+        for pool in self._actors.evaluators:
+            pool.is_needed = True
+        while self._background:
+            await asyncio.wait(self._background.values(), return_when=asyncio.FIRST_EXCEPTION)
+            self.raise_if_failed()
+        for pool in self._actors.evaluators:
+            pool.is_needed = False
+
+    async def _on_free_pool(self, checkpoint: Checkpoint) -> None:
+        pool = await self._free_pools.get()
+        try:
+            await self._load_and_evaluate(pool, checkpoint)
+        finally:
+            self._free_pools.put_nowait(pool)
+
+    async def _load_and_evaluate(self, pool: EnginePool, checkpoint: Checkpoint) -> None:
+        if step := checkpoint.step:
+            await pool.update_weights(each_engine("load_checkpoint", self._actors.store, step), step)
+        await self._evaluate(pool, self._setup.benchmarks, step, checkpoint.digest, "samples")
+
+    async def _evaluate(
+        self, pool: EnginePool, benchmarks: Sequence[Benchmark], step: int, digest: Digest, folder: SampleDir
+    ) -> None:
+        evaluations = [
+            _RunEvaluation(benchmark, step, digest, self._run, folder, self._log)
+            for benchmark in self._missing(benchmarks, step, folder)
+        ]
+        evaluator = Evaluator(
+            pool.generate,
+            batches_at_once=len(pool.engines),
+            max_samples=BATCH_SAMPLES[self._actors.engine_spec.device],
+            max_prompts=self._setup.recipe.rollout.batch_prompts or math.inf,
+        )
+        of_what = f"the guard at step {step}" if folder == "guard" else f"step {step}"
+        with counting(f"samples for {of_what}", count_missing(evaluations)) as on_progress:
+            await evaluator.run(evaluations, on_progress)
+
+    def _missing(self, benchmarks: Sequence[Benchmark], step: int, folder: SampleDir) -> list[Benchmark]:
+        return [b for b in benchmarks if not self._run.samples_file(b.name, step, folder).exists()]
+
+
+class _RunEvaluation(Evaluation):
+    """The weights that the engines hold, on one benchmark, into one file of the run."""
 
     def __init__(
-        self, actors: Actors, benchmarks: Sequence[Benchmark], run: RunDirectory, progress: Progress
+        self, benchmark: Benchmark, step: int, digest: Digest, run: Run, folder: SampleDir, log: StepLog
     ) -> None:
-        self.borrowing = bool(benchmarks) and not actors.evaluators
-        self._actors, self._benchmarks, self._run, self._progress = actors, benchmarks, run, progress
-        self._threads = actors.threads(len(actors.evaluators) or 1)
-        self._pending: dict[Checkpoint, Future[None]] = {}
-        self._free: SimpleQueue[Samplers] = SimpleQueue()
-        for team in actors.evaluators:
-            self._free.put(team)
+        super().__init__(benchmark, step, digest="")
+        self._digest, self._run, self._folder, self._log = digest, run, folder, log
 
-    def submit(self, checkpoint: Checkpoint, in_rollout_engines: bool = False) -> None:
-        """Sample whatever the samples table lacks for this checkpoint. Step 0 must come first.
+    def model(self, index: int) -> str:
+        return POLICY
 
-        One that is not `in_rollout_engines` must have been committed, unless it is step 0.
-        """
-        if checkpoint in self._pending or not self._missing(checkpoint, self._benchmarks, "samples"):
-            return
-        if self.borrowing:
-            self._evaluate(self._actors.samplers, checkpoint, load=not in_rollout_engines)
-        else:
-            self._pending[checkpoint] = self._threads.submit(self._on_own_engine, checkpoint)
-
-    def check(self, wait: bool = False) -> None:
-        """Raise what has gone wrong with an evaluation on its own engine."""
-        for team in self._actors.evaluators:
-            team.crew.is_needed = wait and bool(self._pending)
-        for checkpoint, evaluation in list(self._pending.items()):
-            if wait or evaluation.done():
-                self._pending.pop(checkpoint).result()
-
-    def look(self, model: Checkpoint, benchmarks: Sequence[Benchmark]) -> None:
-        """For the guard. The rollout engines must hold `model`."""
-        with self._progress.doing(f"The guard is looking at step {model.step}", announce=False):
-            again_if_lost(partial(self._sample, self._actors.samplers, model, benchmarks, "guard"))
-
-    def _on_own_engine(self, checkpoint: Checkpoint) -> None:
-        team = self._free.get()
-        try:
-            self._evaluate(team, checkpoint, load=True)
-        finally:
-            self._free.put(team)
-
-    def _evaluate(self, team: Samplers, checkpoint: Checkpoint, load: bool) -> None:
-        with self._progress.doing(f"Evaluating step {checkpoint.step}", announce=False):
-            if load and checkpoint.step:
-                team.load_checkpoint(self._actors.store, checkpoint.step)
-            again_if_lost(partial(self._sample, team, checkpoint, self._benchmarks, "samples"))
-
-    def _missing(
-        self, model: Checkpoint, benchmarks: Sequence[Benchmark], shelf: SampleDir
-    ) -> list[Benchmark]:
-        return [own for own in benchmarks if not self._run.samples_file(own.name, model.step, shelf).exists()]
-
-    def _sample(
-        self, team: Samplers, model: Checkpoint, benchmarks: Sequence[Benchmark], shelf: SampleDir
-    ) -> None:
-        """Sample the missing benchmarks side by side, so that engines do not idle as each one ends.
-
-        Those that are sampled alike share the engines' batches, and the others queue right behind them.
-        """
-        alike: dict[object, list[Benchmark]] = {}
-        for benchmark in self._missing(model, benchmarks, shelf):
-            alike.setdefault((benchmark.sampling, bool(benchmark.prompts[0].options)), []).append(benchmark)
-        asked = []
-        for group in alike.values():
-            prompts = [prompt for benchmark in group for prompt in benchmark.prompts]
-            seeds = [benchmark.seed_for(p, model.step) for benchmark in group for p in benchmark.prompts]
-            asked.append((group, team.sample(prompts, seeds, group[0].sampling)))
-        for group, shards in asked:
-            self._collect(group, shards, model, shelf, len(team.crew.members))
-
-    def _collect(
-        self,
-        group: Sequence[Benchmark],
-        shards: list[Future[Shard]],
-        model: Checkpoint,
-        shelf: SampleDir,
-        engines: int,
-    ) -> None:
-        """Write each benchmark's samples as its last shard arrives.
-
-        The shards hold the group's prompts in order, so one shard may end a benchmark and begin the next.
-        """
-        evaluator = self._actors.evaluator
-        shard, used = shards.pop(0).result(), 0
-        for benchmark in group:
-            heading, total = replace(benchmark, prompts=()), len(benchmark.prompts)
-            tables, done, right = [], 0, 0
-            while done < total:
-                if used == shard.prompts:
-                    shard, used = shards.pop(0).result(), 0
-                taken = min(shard.prompts - used, total - done)
-                table, correct = evaluator.tabulate.options(num_returns=2).remote(
-                    heading, model, shard.rollouts, slice(used, used + taken)
-                )
-                tables.append(table)
-                used, done, right = used + taken, done + taken, right + ray.get(correct)
-                if done == total:
-                    ray.get(evaluator.write_samples.remote(benchmark.name, model.step, shelf, *tables))
-                if done == total or len(shards) % engines == 0:
-                    accuracy = right / (done * benchmark.sampling.samples)
-                    self._progress.evaluated(
-                        Headway(benchmark.name, model.step, done, total, accuracy), shelf
-                    )
+    async def publish(self, rows: list[Row]) -> None:
+        digest = await resolve(self._digest)
+        names = {"run": self._run.name(), "checkpoint": Checkpoint(self.step, digest).name, "digest": digest}
+        table = pa.Table.from_pylist([row | names for row in rows], schema=SCHEMA)
+        await asyncio.to_thread(self._run.write_samples, self.benchmark.name, self.step, table, self._folder)
+        accuracy = fmean(bool(row.get("correct")) for row in rows)
+        self._log.evaluated(self.benchmark.name, self.step, accuracy, self._folder)

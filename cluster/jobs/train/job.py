@@ -1,148 +1,123 @@
-"""The main job: check everything, train on Ray, and write the report.
+"""The `train` job: check everything, train on Ray, and write the report.
 
 The slow imports wait until the checks that do not need them have passed.
 """
 
+import asyncio
 import logging
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Coroutine, Mapping
+from typing import TYPE_CHECKING, Any
 
 from cluster.jobs.inputs import Inputs, read_inputs
-from cluster.jobs.report import report_run
 from cluster.jobs.resuming import (
     check_resume,
     differences,
     is_finished,
-    locked_run,
     on_its_ranks,
     record_start,
-    recording_status,
     relabel_samples,
     start_afresh,
+    tidy_checkpoints,
 )
-from cluster.jobs.train.retention import tidy_checkpoints
+from cluster.jobs.run import Run, open_run
 from cluster.launch.session import is_embedded, ray_session
-from cluster.recipes.conflicts import check_conflicts
+from cluster.recipes.errors import check_conflicts
 from cluster.recipes.rewards import load_rewards
 from cluster.recipes.schema import Recipe
-from rewards.custom import RewardMix
-from sampling.checkpoints.downloads import downloading
-from sampling.records.errors import UsageError
-from sampling.run.catching_up import catch_up
-from sampling.run.directory import RunDirectory
-from sampling.run.files import no_room
-from sampling.run.remote.copy import WorkingCopy, working_copy
+from rewards.custom.mix import RewardMix
 
 if TYPE_CHECKING:
-    from cluster.jobs.train.actors import Actors
+    from cluster.jobs.train.actors import TrainingActors
     from cluster.jobs.train.setup import TrainSetup
 
 _log = logging.getLogger(__name__)
 
 
 def train(recipe: Recipe) -> str:
-    """Run the recipe to its end, from wherever `recipe.out` left off. Gives the report's summary.
+    """Run the recipe to its end, from wherever `recipe.out` left off, and return the report's summary.
 
     A mistake in the recipe, its files or its model raises `UsageError` before Ray starts.
     """
     check_conflicts(recipe)
-    with (
-        naming_a_full_disk(),
-        downloading(),
-        working_copy(recipe.out) as copy,
-        locked_run(RunDirectory(copy.path)),
-    ):
-        return copy.shown(_train(recipe.model_copy(update={"out": copy.path}), copy))
+    with open_run(recipe.out, "train") as run:
+        recipe = recipe.model_copy(update={"out": run.path})
+        inputs = read_inputs(recipe)
+        rewards = load_rewards(recipe.rewards, inputs.train)
+        digests = inputs.digests() | ({"rewards": rewards.digest()} if rewards.functions else {})
+        changes = differences(run, recipe, digests)
+        check_resume(run, recipe, changes)
+        if is_finished(run, recipe) and not changes:
+            _log.info("%s has already ended, at step %d.", run.copy.url or run.path, run.last_step())
+            tidy_checkpoints(recipe, run)
+            return run.report()
+
+        setup = checked_setup(on_its_ranks(recipe, run), inputs, rewards, run.copy.url)
+        if changes:
+            start_afresh(run)
+        begin_run(run, setup, digests, list(inputs.steering(recipe)))
+        with run.recording_status():
+            train_on_ray(setup, run)
+        return run.report()
 
 
-def _train(recipe: Recipe, copy: WorkingCopy) -> str:
-    run = RunDirectory(copy.path)
-    catch_up(run, is_local=not copy.url)
-    inputs = read_inputs(recipe)
-    rewards = load_rewards(recipe.rewards, inputs.train)
-    digests = inputs.digests() | ({"rewards": rewards.digest()} if rewards.functions else {})
-    changes = differences(run, recipe, digests)
-    check_resume(run, recipe, changes)
-    if is_finished(run, recipe) and not changes:
-        _log.info("%s has already ended, at step %d.", copy.url or run.path, run.last_step())
-        tidy_checkpoints(recipe, run)
-        return report_run(run, run.path)
-
-    prepared = checked(on_its_ranks(recipe, run), inputs, rewards, copy.url)
-    if changes:
-        start_afresh(run)
-    begin(run, prepared, digests, list(inputs.steering(recipe)))
-    with recording_status(run):
-        train_on_ray(prepared, copy)
-    return report_run(run, run.path)
-
-
-@contextmanager
-def naming_a_full_disk() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if isinstance(error, UsageError) or not no_room(error):
-            raise
-        raise UsageError(
-            f"A disk is full: {str(error).strip().splitlines()[-1]}\nMake room in `out` and in each node's "
-            "TMPDIR, or set checkpoints.keep. `retainrl plan` says how much a run needs. The same command "
-            "goes on from what was saved."
-        ) from error
-
-
-def checked(recipe: Recipe, inputs: Inputs, rewards: RewardMix, url: str | None = None) -> "TrainSetup":
+def checked_setup(recipe: Recipe, inputs: Inputs, rewards: RewardMix, url: str | None = None) -> "TrainSetup":
+    """Check the model, its prompts and its memory, and return all that the loop needs."""
     _log.info("Checking %s and its prompts…", recipe.model)
     from cluster.jobs.models import download_weights
+    from cluster.jobs.train.preflight import preflight
     from cluster.jobs.train.setup import prepare
-    from cluster.launch.plan.preflight import preflight
+    from sampling.checkpoints.checks import check_models
     from sampling.engines.choice import check_engine
 
-    prepared = prepare(recipe, inputs, rewards)
+    setup = prepare(recipe, inputs, rewards)
     check_engine(recipe.rollout.engine)
-    preflight(prepared, url)
+    preflight(setup, url)
     if inputs.teacher:
-        from sampling.checkpoints.checks import check_models
-
-        check_models(
-            inputs.teacher.checkpoints,
-            recipe.model_args if recipe.teacher and recipe.teacher.model == recipe.model else {},
-        )
-    for note in prepared.notes:
+        is_own_teacher = recipe.teacher and recipe.teacher.model == recipe.model
+        check_models(inputs.teacher.checkpoints, recipe.model_args if is_own_teacher else {})
+    for note in setup.notes:
         _log.warning(note)
     if is_embedded():
-        download_weights(prepared.model)
-    return prepared
+        download_weights(setup.model)
+    return setup
 
 
-def begin(run: RunDirectory, prepared: "TrainSetup", digests: Mapping[str, str], steered: list[str]) -> None:
-    relabel_samples(run, prepared.benchmarks)
-    record_start(run, prepared.recipe, data=digests, notes=prepared.notes, steered=steered)
+def begin_run(run: Run, setup: "TrainSetup", digests: Mapping[str, str], steered: list[str]) -> None:
+    """Record the recipe, the `digests` of its data, and the benchmarks that have `steered` the run."""
+    relabel_samples(run, setup.benchmarks)
+    record_start(run, setup.recipe, data=digests, notes=setup.notes, steered=steered)
 
 
 def train_on_ray(
-    prepared: "TrainSetup", copy: WorkingCopy, at_the_end: Callable[["Actors"], object] = id
+    setup: "TrainSetup",
+    run: Run,
+    at_the_end: Callable[["TrainingActors"], Coroutine[Any, Any, None]] | None = None,
 ) -> None:
-    from cluster.jobs.train.actors import launch
-    from cluster.jobs.train.recovery import train_to_the_end
-    from cluster.jobs.train.step_log import Progress
+    """Start Ray and the actors, and run the loop. `at_the_end` is awaited while the actors are still up."""
+    from cluster.jobs.progress import counting
+    from cluster.jobs.train.actors import launch_actors
+    from cluster.jobs.train.loop import Trainer
+    from cluster.jobs.train.setup import checking_data
+    from cluster.jobs.train.step_log import StepLog
     from cluster.jobs.train.tracking import tracking
 
     _log.info("Starting Ray…")
-    run = RunDirectory(copy.path)
-    with ray_session(), tracking(prepared.recipe, copy) as record, ExitStack() as stack:
-        if prepared.recipe.teacher or prepared.unanswered:
+    with ray_session(), tracking(setup.recipe, run.copy) as record:
+        if setup.recipe.teacher or setup.unanswered:
             from cluster.jobs.train.teacher import with_replies
 
-            said, prepared = len(prepared.notes), with_replies(prepared, run)
-            for note in prepared.notes[said:]:
+            notes_before, setup = len(setup.notes), with_replies(setup, run)
+            for note in setup.notes[notes_before:]:
                 _log.warning(note)
-        # A smoke test cuts every completion off, and its rewards mean nothing.
-        progress = Progress(run.saved_step(), prepared.steps, record, warns=not prepared.sampling.full_length)
-        stack.enter_context(progress.display)
-        actors = stack.enter_context(launch(prepared, copy))
-        engine = actors.engine
-        run.update_info(engine=engine.name, device=engine.device, rows=prepared.rows, notes=prepared.notes)
-        train_to_the_end(prepared, actors, copy, progress)
-        at_the_end(actors)
+        with launch_actors(setup, run) as actors, counting("steps", setup.steps, logged=False) as advance:
+            engine = actors.engine_spec
+            run.update_info(engine=engine.name, device=engine.device, rows=setup.rows, notes=setup.notes)
+            # A smoke test cuts every completion off, and its rewards mean nothing.
+            log = StepLog(setup.steps, record, advance, warns=not setup.sampling.full_length)
+            with checking_data(setup, run), asyncio.Runner() as runner:
+                runner.run(Trainer(setup, actors, run, log).run())
+                if at_the_end:
+                    runner.run(at_the_end(actors))
+
+
+from cluster.jobs.train.job import checked_setup as checked  # noqa  # fmt: skip  # isort: skip  FORWARD

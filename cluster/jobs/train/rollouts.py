@@ -1,125 +1,115 @@
-"""Steps of training, and the rollouts that are sampled ahead for them."""
+"""Getting each step's rollouts, and sampling ahead for later steps while the learner works."""
 
-import time
-from collections import deque
-from concurrent.futures import Future, wait
-from contextlib import suppress
+import asyncio
+import logging
+import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import ray
+from ray.exceptions import ObjectLostError, RayError
 
-from actors.failures import again_if_lost
-from actors.teams.samplers import Shard
-from cluster.jobs.shutdown import GracefulShutdown
-from cluster.jobs.train.actors import Actors
+from actors.engine_pool import BATCH_SAMPLES
+from actors.failures import MAX_FAILURES, cause_of
+from cluster.jobs.train.actors import TrainingActors
 from cluster.jobs.train.setup import TrainSetup
-from cluster.jobs.train.step_warnings import check_logprob_gap
-from rl.config import StepHyperparams
+from sampling.concurrency import gather_all
+from sampling.rollout import RolloutRequest
 from sampling.run.metrics import RolloutMetrics
 from sampling.seeds import derive_seed
 
+_log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
-class _Batch:
-    """The rollouts for `step`, from the weights that step `weights` ended with."""
+class StepRollouts:
+    """What one step learns from. Each of the `batches` is a list of rollout groups in Ray's object store.
 
-    step: int
-    weights: int
-    shards: list[Future[Shard]]
+    `metrics` has their part of the step's line in metrics.jsonl.
+    """
 
-    def is_ready(self) -> bool:
-        return all(shard.done() for shard in self.shards)
+    batches: list[ray.ObjectRef]
+    metrics: dict[str, Any]
 
 
-class Stepper:
-    """The learner and the engines must both hold the weights of step `done`.
+class RolloutScheduler:
+    """Has the engines sample for as many steps as `rollout.staleness` lets their weights serve.
 
-    The engines are given as many batches as `rollout.staleness` lets their weights serve.
+    The engines must hold the weights of step `policy_version`. Prompts and seeds follow from the step, and
+    from how many `rollbacks` the guard has made, so that a resumed run samples what an unbroken one does.
     """
 
     def __init__(
-        self, prepared: TrainSetup, actors: Actors, stop: GracefulShutdown, done: int, rollbacks: int
+        self, setup: TrainSetup, actors: TrainingActors, policy_version: int, rollbacks: int
     ) -> None:
-        self._prepared, self._actors, self._stop, self._rollbacks = prepared, actors, stop, rollbacks
-        self._weights = done
-        self._ahead: deque[_Batch] = deque()
+        self._setup, self._actors = setup, actors
+        self.policy_version, self._rollbacks = policy_version, rollbacks
+        self._ahead: dict[int, asyncio.Task[StepRollouts]] = {}
 
-    def step(self, step: int, dials: StepHyperparams, evaluating: bool = False) -> dict[str, Any]:
-        """Generate, grade, learn, and push the weights to the engines. Gives the step's line of metrics.
-
-        With `evaluating`, the engines end idle and with the new weights. A run that imitates needs no more.
-        """
-        prepared, actors = self._prepared, self._actors
-        train, started = prepared.recipe.train, time.perf_counter()
-        with self._stop.allowed():
-            if train.imitates:
-                rollouts, graded = [ray.put(prepared.demonstrated(step))], dict[str, Any](reward=None)
-            else:
-                if step == 1:  # not needed for the weights, but it lets this step's gap expose a faulty push
-                    actors.samplers.load_weights()
-                rollouts, outcome, staleness = again_if_lost(lambda: self._rollouts(step))
-                graded = asdict(outcome) | {"staleness": staleness}
-            if actors.engine.enable_sleep_mode:
-                actors.samplers.sleep()
-        sampled = time.perf_counter()
-        replay = prepared.replayed(step) if dials.replay else []
-        update = actors.learners.train(
-            rollouts, dials, replay, train.prompts_per_step if train.resample else None
-        )
-        learned = time.perf_counter()
-        if graded.get("staleness") == 0:
-            check_logprob_gap(update.logprob_gap or 0, step, prepared.recipe, actors.engine)
-        if evaluating or not (train.imitates or self._can_wait()):
-            self._push(step)
-        ended = time.perf_counter()
-
-        return {
-            "step": step,
-            **graded,
-            **asdict(update),
-            "lr": dials.lr,
-            "kl_weight": dials.kl,
-            "replay_weight": dials.replay,
-            "seconds": ended - started,
-            "sample_seconds": sampled - started,
-            "learn_seconds": learned - sampled,
-            "push_seconds": ended - learned,
-        }
-
-    def _rollouts(self, step: int) -> tuple[list[ray.ObjectRef], RolloutMetrics, int]:
-        """One batch, and up to `train.resample` more while too few rollouts have rewards that differ."""
-        recipe, evaluator = self._prepared.recipe, self._actors.evaluator
-        last = min(self._weights + 1 + recipe.rollout.staleness, self._prepared.steps)
-        if self._ahead and self._ahead[0].step > step:  # this step's were lost
-            self._ahead.appendleft(_Batch(step, self._weights, self._ask(step, 0)))
+    async def next_batch(self, step: int) -> StepRollouts:
+        """Return the step's graded rollouts or, in a run that imitates, its demonstrations."""
+        recipe = self._setup.recipe
+        if recipe.train.imitates:
+            return StepRollouts([ray.put(self._setup.demonstrated(step))], {"reward": None})
+        last = min(self.policy_version + 1 + recipe.rollout.staleness, self._setup.steps)
         for later in range(step + len(self._ahead), last + 1):
-            self._ahead.append(_Batch(later, self._weights, self._ask(later, 0)))
-        batch, rollouts = self._ahead.popleft(), []
-        for retry in range(recipe.train.resample + 1):
-            shards = self._ask(step, retry) if retry else batch.shards
-            rollouts += [shard.result().rollouts for shard in shards]
-            outcome = ray.get(evaluator.outcome.remote(*rollouts))
-            if outcome.mixed * (retry + 1) > 1 - 1e-9:
-                break
+            self._ahead[later] = asyncio.create_task(self._sample_step(later))
+        rollouts = await self._ahead.pop(step)
         if recipe.rollout.save_every and step % recipe.rollout.save_every == 0:
-            ray.get(evaluator.write_rollouts.remote(step, *rollouts))
-        return rollouts, outcome, step - 1 - batch.weights
+            await self._actors.recorder.write.remote(step, *rollouts.batches)
+        return rollouts
 
-    def _ask(self, step: int, retry: int) -> list[Future[Shard]]:
-        prepared, rollbacks = self._prepared, self._rollbacks
-        prompts, again = prepared.batch(step, retry), (rollbacks, retry) if rollbacks or retry else ()
-        seeds = [derive_seed(prepared.recipe.seed, "rollout", step, n, *again) for n in range(len(prompts))]
-        return self._actors.samplers.sample(prompts, seeds, prepared.sampling, training=True)
+    def needs_new_weights(self) -> bool:
+        """Whether to stop for new weights now. Not while the next step is ready and a later one is not."""
+        ahead = list(self._ahead.values())
+        can_wait = bool(ahead) and ahead[0].done() and not ahead[-1].done()
+        return not (can_wait or self._setup.recipe.train.imitates)
 
-    def _can_wait(self) -> bool:
-        """Whether the learner has its next batch while the engines are still busy with a later one."""
-        return bool(self._ahead) and self._ahead[0].is_ready() and not self._ahead[-1].is_ready()
+    async def wait_until_idle(self) -> None:
+        """Wait for all that is being sampled ahead."""
+        if self._ahead:
+            await asyncio.wait(self._ahead.values())
 
-    def _push(self, step: int) -> None:
-        # The update has been made, so a run that is asked to stop must still log it.
-        with suppress(KeyboardInterrupt), self._stop.allowed():
-            wait([shard for batch in self._ahead for shard in batch.shards])
-        if not self._stop.signals:
-            self._actors.samplers.load_weights()
-            self._weights = step
+    async def cancel(self) -> None:
+        """Drop all that has been, or is being, sampled ahead."""
+        for task in self._ahead.values():
+            task.cancel()
+        await asyncio.gather(*self._ahead.values(), return_exceptions=True)
+
+    async def _sample_step(self, step: int) -> StepRollouts:
+        """Rollouts stay on the node that made them until the recorder reads them, and so may die with it."""
+        for _ in range(MAX_FAILURES - 1):
+            try:
+                return await self._sample_until_enough(step)
+            except RayError as error:
+                if not isinstance(cause_of(error), ObjectLostError):
+                    raise
+                _log.warning("Some samples were lost with their node, and are made again.")
+        return await self._sample_until_enough(step)
+
+    async def _sample_until_enough(self, step: int) -> StepRollouts:
+        """Sample the step's prompts, and up to `train.resample` times as many more, as DAPO does.
+
+        It stops once as many groups have rewards that differ as a step has prompts.
+        """
+        staleness, batches = step - 1 - self.policy_version, list[ray.ObjectRef]()
+        for retry in range(self._setup.recipe.train.resample + 1):
+            batches += await gather_all(map(self._actors.engines.rollout, self._requests(step, retry)))
+            metrics: RolloutMetrics = await self._actors.recorder.summarise.remote(*batches)
+            if metrics.mixed * (retry + 1) > 1 - 1e-9:
+                break
+        return StepRollouts(batches, asdict(metrics) | {"staleness": staleness})
+
+    def _requests(self, step: int, retry: int) -> list[RolloutRequest]:
+        """Cut a step's prompts into batches, in a way that never depends on which engines are alive."""
+        setup, actors = self._setup, self._actors
+        prompts = setup.batch(step, retry)
+        attempt = (self._rollbacks, retry) if self._rollbacks or retry else ()
+        seeds = [derive_seed(setup.recipe.seed, "rollout", step, n, *attempt) for n in range(len(prompts))]
+        even_share = math.ceil(len(prompts) / len(actors.engines.engines))
+        most = BATCH_SAMPLES[actors.engine_spec.device] // setup.sampling.samples
+        size = setup.recipe.rollout.batch_prompts or max(1, min(even_share, most))
+        return [
+            RolloutRequest(prompts[start : start + size], seeds[start : start + size], setup.sampling)
+            for start in range(0, len(prompts), size)
+        ]

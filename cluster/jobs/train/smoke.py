@@ -13,43 +13,42 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cluster.jobs.inputs import read_inputs
-from cluster.jobs.resuming import check_lasting, sole_writer
-from cluster.jobs.train import job
-from cluster.recipes.conflicts import check_conflicts
+from cluster.jobs.run import open_run
+from cluster.jobs.train.job import begin_run, checked_setup, train_on_ray
+from cluster.recipes.errors import check_conflicts
 from cluster.recipes.rewards import load_rewards
-from cluster.recipes.schema import Checkpoints, Recipe, Track
-from sampling.checkpoints.downloads import downloading
-from sampling.run.directory import RunDirectory
+from cluster.recipes.schema import Recipe, TrackConfig
+from cluster.recipes.training import CheckpointsConfig
+from sampling.lazy_rows import longest
 from sampling.run.manifest import read_manifest
-from sampling.run.remote.copy import WorkingCopy, working_copy
 from sampling.run.remote.folder import RemoteFolder, is_url
 from sampling.types import Completion, Prompt, TrajectoryGroup
 
 if TYPE_CHECKING:
-    from cluster.jobs.train.actors import Actors
+    from cluster.jobs.train.actors import TrainingActors
     from cluster.jobs.train.setup import TrainSetup
 
 _PROBLEMS = 2
 
 
 def smoke(recipe: Recipe) -> str:
-    """It works in a folder of its own within `out`, and removes it."""
+    """Run the smoke test, and return what it measured. It works in a folder within `out`, and removes it."""
     check_conflicts(recipe)
     memory: list[str] = []
-    with job.naming_a_full_disk(), downloading(), _scratch_run(recipe.out) as copy:
+
+    async def measure_memory(actors: "TrainingActors") -> None:
+        memory.extend(await _peaks(actors))
+
+    with _scratch_out(recipe.out) as out, open_run(out, "train") as run:
         # It measures what the plan only estimates, so the plan does not stop it.
         cluster = recipe.cluster.model_copy(update={"check_fit": False})
-        run, recipe = (
-            RunDirectory(copy.path),
-            recipe.model_copy(update={"out": copy.path, "cluster": cluster}),
-        )
-        with sole_writer(run.path, run.lock_file):
-            inputs = read_inputs(recipe)
-            prepared = _one_step(job.checked(recipe, inputs, load_rewards(recipe.rewards, inputs.train)))
-            job.begin(run, prepared, {}, [])
-            job.train_on_ray(prepared, copy, lambda actors: memory.extend(_peaks(actors)))
+        recipe = recipe.model_copy(update={"out": run.path, "cluster": cluster})
+        inputs = read_inputs(recipe)
+        setup = _one_step(checked_setup(recipe, inputs, load_rewards(recipe.rewards, inputs.train)))
+        begin_run(run, setup, {}, [])
+        train_on_ray(setup, run, measure_memory)
         [step], sizes = run.metrics(), [_saved_size(run.folder(part, 1)) for part in ("checkpoints", "state")]
-    evaluated = " and evaluated" if prepared.benchmarks else ""
+    evaluated = " and evaluated" if setup.benchmarks else ""
     return "\n".join(
         [
             f"One step of {step['tokens']:,} completion tokens was trained, saved{evaluated}.",
@@ -60,56 +59,52 @@ def smoke(recipe: Recipe) -> str:
     )
 
 
-def _one_step(prepared: "TrainSetup") -> "TrainSetup":
-    """Replies that a teacher or the model itself would write are stood in for, at the greatest length."""
-    recipe, train = prepared.recipe, prepared.recipe.train
-    prompts, limit = _longest(prepared.prompts, train.prompts_per_step), recipe.rollout.max_new_tokens
+def _one_step(setup: "TrainSetup") -> "TrainSetup":
+    """Return the setup cut to one step on the longest prompts, with stand-ins for a teacher's replies."""
+    recipe, train = setup.recipe, setup.recipe.train
+    prompts, limit = longest(setup.prompts, train.prompts_per_step), recipe.rollout.max_new_tokens
 
     def replies(
         given: Sequence[TrajectoryGroup], wanting: Sequence[Prompt], count: int
     ) -> list[TrajectoryGroup]:
         made_up = [
             TrajectoryGroup.single_turn(
-                own, (Completion(np.resize(own.token_ids, limit), np.zeros(limit, np.float32), "", False),)
+                prompt,
+                (Completion(np.resize(prompt.token_ids, limit), np.zeros(limit, np.float32), "", False),),
             )
-            for own in _longest(wanting, count)
+            for prompt in longest(wanting, count)
         ]
         return sorted(
-            [*given, *made_up], key=lambda own: len(own.prompt.token_ids) + len(own.completions[0].token_ids)
+            [*longest(given, count), *made_up], key=lambda group: len(group.trajectories[0].tokens)
         )[-count:]
 
     one = train.model_copy(update={"steps": 1, "epochs": None, "resample": 0})
-    without = {"guard": None, "teacher": None, "track": Track(), "checkpoints": Checkpoints()}
+    without = {"guard": None, "teacher": None, "track": TrackConfig(), "checkpoints": CheckpointsConfig()}
     return replace(
-        prepared,
+        setup,
         recipe=recipe.model_copy(update={"train": one, **without}),
         # Adam's moments are made by the first update, so only a second one shows them beside activations.
-        learning=replace(prepared.learning, passes=2),
+        learning=replace(setup.learning, passes=2),
         prompts=prompts,
-        sampling=replace(prepared.sampling, full_length=True),
-        benchmarks=[replace(own, prompts=_longest(own.prompts, _PROBLEMS)) for own in prepared.benchmarks],
+        sampling=replace(setup.sampling, full_length=True),
+        benchmarks=[
+            replace(benchmark, prompts=longest(benchmark.prompts, _PROBLEMS))
+            for benchmark in setup.benchmarks
+        ],
         guarded=[],
         unanswered=[],
-        demonstrations=replies(prepared.demonstrations, prompts if recipe.teacher else [], len(prompts)),
-        replay=replies(
-            prepared.replay, prepared.unanswered, train.replay.rows_per_step if train.replay else 1
-        ),
+        demonstrations=replies(setup.demonstrations, prompts if recipe.teacher else [], len(prompts)),
+        replay=replies(setup.replay, setup.unanswered, train.replay.rows_per_step if train.replay else 1),
     )
 
 
-def _longest(prompts: Sequence[Prompt], count: int) -> list[Prompt]:
-    return sorted(prompts, key=lambda prompt: len(prompt.token_ids))[-count:]
-
-
-def _peaks(actors: "Actors") -> Iterator[str]:
-    import ray
-
-    named = {f"learner {number}": rank for number, rank in enumerate(actors.learners.ranks)}
-    for team in (actors.samplers, *actors.evaluators):
-        team.crew.wait_until_started()
-        named |= {member.name: member.worker for member in team.crew.members if member.state == "idle"}
-    for name, actor in named.items():
-        yield f"  {name}: {ray.get(actor.__ray_call__.remote(_own_peak))}"
+async def _peaks(actors: "TrainingActors") -> list[str]:
+    """Return a line on the peak memory of each actor that holds a model."""
+    named = {f"learner {number}": rank for number, rank in enumerate(actors.learner.ranks.handles)}
+    for pool in (actors.engines, *actors.evaluators):
+        await pool.wait_until_started()
+        named |= {engine.name: engine.handles[0] for engine in pool.engines if engine.is_ready()}
+    return [f"  {name}: {await actor.__ray_call__.remote(_own_peak)}" for name, actor in named.items()]
 
 
 def _own_peak(_: object) -> str:
@@ -134,22 +129,21 @@ def _size(size: int) -> str:
 
 
 @contextmanager
-def _scratch_run(out: Path | str) -> Iterator[WorkingCopy]:
+def _scratch_out(out: Path | str) -> Iterator[str]:
+    """Give a new place within `out`, and leave nothing of it behind."""
     place = f"{str(out).rstrip('/')}/smoke-{secrets.token_hex(4)}"
     if is_url(place):
         remote = RemoteFolder(place)
         try:
-            with working_copy(place) as copy:
-                yield copy
+            yield place
         finally:
             with suppress(FileNotFoundError):  # of the bucket, which has been told
                 for name in remote.sizes():
                     remote.remove(name)
         return
-    check_lasting(Path(place))
     made = [folder for folder in Path(place).parents if not folder.exists()]
     try:
-        yield WorkingCopy(Path(place))
+        yield place
     finally:
         shutil.rmtree(place, ignore_errors=True)
         with suppress(OSError):

@@ -1,19 +1,19 @@
-"""What a run shows while it works, on stderr: a log for everyone, and bars where there is a terminal."""
+"""What a run says of each step: a line of figures, and the faults that are worth hearing of at once."""
 
 import logging
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timedelta
-from typing import Any
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
 
-from rich import progress as bars
-from rich.console import Console
-
-from cluster.jobs.train.step_warnings import WINDOW, step_warnings
 from cluster.jobs.train.tracking import Recorder
+from cluster.recipes.schema import Recipe
+from sampling.records.errors import UsageError
 from sampling.run.directory import SampleDir
+
+if TYPE_CHECKING:
+    from sampling.engines.choice import EngineSpec
 
 _log = logging.getLogger(__name__)
 
@@ -22,69 +22,140 @@ _REWARDED = (
 )
 _IMITATED = "loss {loss:.3f}  entropy {entropy:.2f}"
 
+# Rounding alone gives a gap that depends on the precision, so growth is judged against the first step.
+_LARGE_GAP = 0.1
+_NOTICEABLE_GAP = 1e-3
+_GAP_GROWTH = 10
+# Far beyond rounding, which gives about 1e-6 in fp32 and a few hundredths in bf16.
+_BROKEN_GAP_IN_FP32, _BROKEN_GAP = 0.05, 0.3
+WINDOW = 3
+_CONSTANT = 0.95
+_ENTROPY_LEFT = 0.1
+_TRUNCATION_RISE = 0.2
 
-@dataclass(frozen=True)
-class Headway:
-    """How far one benchmark has got on one checkpoint, in problems. `accuracy` is of those done."""
 
-    benchmark: str
-    step: int
-    done: int
-    total: int
-    accuracy: float
+class StepLog:
+    """Sends each step's figures to the log, the trackers and the progress bar, and each warning once."""
 
-
-class Progress:
-    def __init__(self, done: int, steps: int, record: Recorder, warns: bool = True) -> None:
-        console = Console(stderr=True)
-        columns = bars.SpinnerColumn(), bars.TextColumn("{task.description}"), bars.BarColumn()
-        self.display = bars.Progress(
-            *columns,
-            bars.TimeElapsedColumn(),
-            console=console,
-            transient=True,
-            disable=not console.is_terminal,
-        )
-        self._training = self.display.add_task("Training", total=steps, completed=done)
-        self._steps, self._record, self._warns = steps, record, warns
+    def __init__(self, steps: int, record: Recorder, advance: Callable[[int], None], warns: bool) -> None:
+        self._steps, self._record, self._advance, self._warns = steps, record, advance, warns
         self._history: list[Mapping[str, Any]] = []
-        self._first_step_ended, self._taken = 0.0, 0
+        self._started, self._steps_taken, self._shown_step = 0.0, 0, 0
         self._warned: set[str] = set()
 
-    @contextmanager
-    def doing(self, what: str, announce: bool = True) -> Iterator[None]:
-        if announce:
-            _log.info("%s…", what)
-        task = self.display.add_task(what, total=None)
-        try:
-            yield
-        finally:
-            self.display.remove_task(task)
+    def go_to(self, step: int) -> None:
+        """Move the progress bar, which goes back after a rollback or a restart."""
+        self._advance(step - self._shown_step)
+        self._shown_step = step
 
     def step(self, metrics: Mapping[str, Any]) -> None:
+        """Tell of a step that has ended, given its line of metrics."""
+        step, seconds = metrics["step"], metrics["seconds"]
         if not self._history:
-            self._first_step_ended = time.monotonic()
+            self._started = time.monotonic() - seconds
         self._history.append(metrics)
-        self._taken += 1
+        self._steps_taken += 1
         del self._history[WINDOW:-WINDOW]
-        self.display.update(self._training, completed=metrics["step"])
-        pace = (time.monotonic() - self._first_step_ended + self._history[0]["seconds"]) / self._taken
-        left = timedelta(seconds=round(pace * (self._steps - metrics["step"])))
+        self.go_to(step)
+        pace = (time.monotonic() - self._started) / self._steps_taken
+        left = timedelta(seconds=round(pace * (self._steps - step)))
         figures = (_IMITATED if metrics["reward"] is None else _REWARDED).format(**metrics)
-        _log.info(f"step {metrics['step']}/{self._steps}  {figures}  {metrics['seconds']:.1f} s  {left} left")
-        self._record(metrics["step"], metrics)
+        _log.info(f"step {step}/{self._steps}  {figures}  {seconds:.1f} s  {left} left")
+        self._record(step, metrics)
         for kind, sentence in step_warnings(self._history):
             if self._warns and kind not in self._warned:
                 self._warned.add(kind)
-                _log.warning("At step %d, %s", metrics["step"], sentence)
+                _log.warning("At step %d, %s", step, sentence)
 
-    def evaluated(self, headway: Headway, shelf: SampleDir) -> None:
-        where = f"step-{headway.step} on {headway.benchmark}"
-        if headway.done < headway.total:
-            _log.info(f"{where}: {headway.done} of {headway.total} problems")
-            return
-        self._record(
-            headway.step, {"guard" if shelf == "guard" else "eval": {headway.benchmark: headway.accuracy}}
+    def evaluated(self, benchmark: str, step: int, accuracy: float, folder: SampleDir) -> None:
+        """Tell of an evaluation that has ended. The guard writes its own line."""
+        self._record(step, {"guard" if folder == "guard" else "eval": {benchmark: accuracy}})
+        if folder != "guard":
+            _log.info(f"step-{step} on {benchmark}: accuracy {accuracy:.1%}")
+
+
+def check_logprob_gap(gap: float, step: int, recipe: Recipe, engine: "EngineSpec") -> None:
+    """Stop a run whose engines, with the learner's weights, give other probabilities than the learner."""
+    rounds = engine.device == "cuda" or engine.vllm.keys() & {"dtype", "kv_cache_dtype", "quantization"}
+    # A temperature below 1 magnifies the logits' rounding errors.
+    limit = (_BROKEN_GAP if rounds else _BROKEN_GAP_IN_FP32) / min(1, recipe.rollout.temperature)
+    if not gap > limit:  # a gap of NaN comes with a gradient of NaN, whose update is skipped
+        return
+    remedy = "Check rollout.vllm and model_args, or set rollout.engine=transformers."
+    raise UsageError(
+        f"At step {step}, the {engine.name} engine's and the learner's log-probabilities differ by {gap:.2g} "
+        f"a token, where rounding explains at most {limit:.2g}. They are not running the same model, so the "
+        f"step was not kept. {remedy if engine.name == 'vllm' else 'Check model_args.'}"
+    )
+
+
+def step_warnings(history: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, str]]:
+    """Yield a kind and a sentence for each fault of the newest line of metrics.
+
+    It reads only the first and the last `WINDOW` lines.
+    """
+    line = history[-1]
+    if line["skipped"]:
+        yield (
+            "skipped",
+            "the gradient was not finite, and the update was skipped. If it recurs, lower train.lr.",
         )
-        if shelf != "guard":  # which says more of its own
-            _log.info(f"{where}: accuracy {headway.accuracy:.1%}")
+    if line["reward"] is None:  # nothing was sampled
+        return
+    yield from _trends(history)
+    if line["truncated"] == 1 and line["answered"] < 0.5:
+        yield "truncated", "every completion was cut off at the token limit. Raise rollout.max_new_tokens."
+    # Once a run has had some signal, a single step without any is only chance.
+    if not any(recent["mixed"] for recent in history[-WINDOW:]):
+        yield (
+            "equal",
+            f"each rollout group's rewards were equal, so there was nothing to learn. {_why_equal(line)}",
+        )
+    if line["ungraded"]:
+        yield "ungraded", f"the grader timed out or failed on {line['ungraded']} completions, which scored 0."
+    gap, first = line["logprob_gap"], history[0]["logprob_gap"]
+    if not line.get("staleness") and gap > min(_LARGE_GAP, max(_NOTICEABLE_GAP, _GAP_GROWTH * first)):
+        yield (
+            "gap",
+            f"the engine's and the learner's log-probabilities differ by {gap:.2g} a token ({first:.2g} at "
+            "first), so they are not running the same model. Check rollout.vllm and model_args.",
+        )
+
+
+def _trends(history: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, str]]:
+    """Compare the newest few steps with the first few, since a single batch is too noisy to judge by."""
+    first, recent = history[:WINDOW], history[-WINDOW:]
+    if len(recent) == WINDOW and all((line["commonest_verdict"] or 0) >= _CONSTANT for line in recent):
+        yield (
+            "verdict",
+            "the model gives nearly every claim the same verdict, so its reward shows no judgement. "
+            "Lower train.lr, or raise train.entropy.",
+        )
+    if len(history) < 2 * WINDOW:
+        return
+    before, now = (fmean(line["entropy"] for line in lines) for lines in (first, recent))
+    if now < _ENTROPY_LEFT * before:
+        yield (
+            "entropy",
+            f"entropy has collapsed from {before:.2g} to {now:.2g}, so the model hardly explores. "
+            "If it has more to learn, raise train.entropy or lower train.lr.",
+        )
+    before, now = (fmean(line["truncated"] for line in lines) for lines in (first, recent))
+    if now > before + _TRUNCATION_RISE:
+        yield (
+            "rising",
+            f"{now:.0%} of completions are cut off, up from {before:.0%}. Raise rollout.max_new_tokens, or "
+            "penalise length with train.overlong_buffer.",
+        )
+
+
+def _why_equal(line: Mapping[str, Any]) -> str:
+    if line["answered"] == 0 and line["truncated"] > 0.5:
+        return "Completions were cut off before any boxed answer: raise rollout.max_new_tokens."
+    if line["answered"] == 0:
+        return "No completion held a boxed answer: check prompt.instruction, or use a stronger model."
+    if line["reward"] == 0:
+        return "No answer was right: use easier problems or a stronger model."
+    if line["reward"] == 1:
+        return "Every answer was right: use harder problems."
+    return "The model always gives a prompt the same answer: raise train.entropy or rollout.temperature."

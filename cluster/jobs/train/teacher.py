@@ -1,37 +1,39 @@
 """Getting the replies that a run imitates, from its teacher and, for replay, from its own starting model.
 
-They are drawn as `eval` draws, into a folder of the run, so they can be read and are never drawn twice.
+They are sampled as `eval` samples, into a folder of the run, so they can be read and are never made twice.
 """
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pyarrow.parquet as pq
 
 from benchmarks.evaluation import Benchmark
-from cluster.jobs.evaluate.job import sample_sources
-from cluster.jobs.evaluator import Evaluation, fill
+from cluster.jobs.evaluate.saved_models import CachedEvaluation, plan_sampling, sample_missing
+from cluster.jobs.evaluator import Evaluator, count_missing
 from cluster.jobs.model_clients import endpoint_of, stated_limit
 from cluster.jobs.progress import counting
 from cluster.jobs.prompts import eval_sampling, prompt_style, settings_label
 from cluster.jobs.train.setup import TrainSetup, with_demonstrations
-from cluster.recipes.evaluation import BenchmarkSource, Eval
+from cluster.recipes.evaluation import BenchmarkConfig, EvalConfig
+from cluster.recipes.model_clients import TeacherConfig
 from cluster.recipes.schema import Recipe
-from cluster.recipes.training import Teacher
 from rewards.reasoning import stored_reply
 from sampling.chat_templates import tools_as_text
-from sampling.checkpoints.finding import open_sources
+from sampling.checkpoints.find import open_sources
 from sampling.checkpoints.saved import SavedModel, Source
-from sampling.engines.failures import NoReply, Refused
+from sampling.concurrency import gather_all
+from sampling.engines.errors import NoReply, Refused
+from sampling.lazy_rows import problems_of
 from sampling.prompts import chat_messages
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem
+from sampling.run.caches import SampleCache
 from sampling.run.directory import RunDirectory
-from sampling.run.draws import SampleCache
-from sampling.temporal.distillation import Reply, accepted, forgotten
+from sampling.temporal.distillation import TeacherReply, accepted, forgotten
 from sampling.types import Completion, GenerationRequest, Prompt
 
 _log = logging.getLogger(__name__)
@@ -39,23 +41,28 @@ _log = logging.getLogger(__name__)
 _NAME = "train"
 
 
-def with_replies(prepared: TrainSetup, run: RunDirectory) -> TrainSetup:
-    recipe, taught, replayed = prepared.recipe, [], []
+def with_replies(setup: TrainSetup, run: RunDirectory) -> TrainSetup:
+    """Return the setup with the teacher's replies, and the starting model's for replay, as demonstrations."""
+    recipe, taught, replayed = setup.recipe, [], []
     if teacher := recipe.teacher:
         _log.info("Asking the teacher, %s…", teacher.model)
-        replies = _replies(prepared.prompts, prepared.teacher, teacher, recipe, run, "teacher")
-        taught = [(prepared.prompts[r.problem], r.text) for r in _lessons(replies, teacher, recipe)]
-    if prompts := prepared.unanswered:
+        replies = _replies(setup.prompts, setup.teacher, teacher, recipe, run, "teacher")
+        taught = [(setup.prompts[r.problem], r.text) for r in _chosen_replies(replies, teacher, recipe)]
+    if prompts := setup.unanswered:
         _log.info("Asking the starting model for its replies to train.replay…")
         [source] = open_sources([recipe.model], revision=recipe.model_args.get("revision"))
-        itself = Teacher(model=recipe.model, temperature=recipe.eval.temperature, top_p=recipe.eval.top_p)
-        replies = _replies(prompts, replace(source, base=None), itself, prepared.replay_recipe, run, "replay")
+        itself = TeacherConfig(
+            model=recipe.model, temperature=recipe.eval.temperature, top_p=recipe.eval.top_p
+        )
+        replies = _replies(prompts, replace(source, base=None), itself, setup.replay_recipe, run, "replay")
         replayed = [(prompts[reply.problem], reply.text) for reply in accepted(replies, itself.keep)]
         _log.info("It finished, and got right, a reply to %d of %d rows.", len(replayed), len(prompts))
-    return with_demonstrations(prepared, taught, replayed, final=True)
+    return with_demonstrations(setup, taught, replayed, final=True)
 
 
-def _lessons(replies: Sequence[Reply], teacher: Teacher, recipe: Recipe) -> list[Reply]:
+def _chosen_replies(
+    replies: Sequence[TeacherReply], teacher: TeacherConfig, recipe: Recipe
+) -> list[TeacherReply]:
     problems = len({reply.problem for reply in replies})
     if recipe.train.method == "distill":
         lost, kept = forgotten(replies, teacher.keep, teacher.anchors, recipe.seed)
@@ -79,36 +86,38 @@ def _lessons(replies: Sequence[Reply], teacher: Teacher, recipe: Recipe) -> list
 def _replies(
     prompts: Sequence[Prompt],
     source: Source | None,
-    teacher: Teacher,
+    teacher: TeacherConfig,
     recipe: Recipe,
     run: RunDirectory,
     name: str,
-) -> list[Reply]:
+) -> list[TeacherReply]:
     # Ids from different files may be the same.
-    problems = [replace(prompt.problem, id=str(place)) for place, prompt in enumerate(prompts)]
+    problems = [replace(problem, id=str(index)) for index, problem in enumerate(problems_of(prompts))]
     settings = teacher.model_dump(include={"samples", "temperature", "top_p"})
-    asking = recipe.model_copy(
+    eval_recipe = recipe.model_copy(
         update={
-            "eval": Eval(benchmarks={_NAME: BenchmarkSource(data=_NAME)}, **settings),
+            "eval": EvalConfig(benchmarks={_NAME: BenchmarkConfig(data=_NAME)}, **settings),
             "model_args": recipe.model_args if teacher.model == recipe.model else {},
         }
     )
-    kept = SampleCache(run.path / name)
+    cache = SampleCache(run.path / name)
     if source:
-        sample_sources([source], asking, {_NAME: problems}, kept)
+        sample_missing(plan_sampling([source], eval_recipe, {_NAME: problems}), cache, eval_recipe)
     else:
-        asyncio.run(_ask_endpoint(teacher, asking, problems, kept))
+        asyncio.run(_ask_endpoint(teacher, eval_recipe, problems, cache))
     replies = []
-    for row in pq.read_table(kept.published).to_pylist():
+    for row in pq.read_table(cache.published).to_pylist():
         good = not row["truncated"] and (row["correct"] or row["gold"] is None)
-        replies.append(Reply(int(row["problem_id"]), row["step"], stored_reply(row, row["completion"]), good))
+        replies.append(
+            TeacherReply(int(row["problem_id"]), row["step"], stored_reply(row, row["completion"]), good)
+        )
     return replies
 
 
 async def _ask_endpoint(
-    teacher: Teacher, recipe: Recipe, problems: Sequence[Problem], kept: SampleCache
+    teacher: TeacherConfig, recipe: Recipe, problems: Sequence[Problem], cache: SampleCache
 ) -> None:
-    from sampling.engines.endpoint import GOES_ON
+    from sampling.engines.endpoint import RESUME_HINT
 
     endpoint = endpoint_of(teacher)
     style, sampling = prompt_style(recipe), eval_sampling(recipe)
@@ -119,27 +128,30 @@ async def _ask_endpoint(
         for place, (problem, chat) in enumerate(zip(problems, chats, strict=True))
     ]
 
-    async def reply(own: GenerationRequest) -> Completion:
+    async def generate(
+        requests: Sequence[GenerationRequest], _: str, on_finished: Callable[[Mapping[int, Completion]], None]
+    ) -> None:
+        async def ask(index: int) -> None:
+            on_finished({index: await reply(requests[index])})
+
+        await gather_all(map(ask, range(len(requests))))
+
+    async def reply(request: GenerationRequest) -> Completion:
+        chat, seed = chats[request.prompt[0]], request.seed + request.sample
         try:
-            return await endpoint.reply(
-                chats[own.prompt[0]], sampling, own.seed + own.sample, token_cap=stated_limit(recipe.rollout)
-            )
+            return await endpoint.reply(chat, sampling, seed, token_cap=stated_limit(recipe.rollout))
         except Refused:  # as an unfinished reply, it is never imitated
             return Completion(np.zeros(0, np.int32), np.zeros(0, np.float32), "", truncated=True)
         except NoReply as error:
             raise UsageError(
                 f"{teacher.model} at {teacher.url} gave no reply: {error}\n"
-                f"Check the server, or raise teacher.timeout or teacher.retries. {GOES_ON}"
+                f"Check the server, or raise teacher.timeout or teacher.retries. {RESUME_HINT}"
             ) from None
-
-    def draw(_: str, draws: Sequence[GenerationRequest]) -> list["asyncio.Future[Completion]"]:
-        return [asyncio.ensure_future(reply(own)) for own in draws]
 
     benchmark = Benchmark(_NAME, prompts, sampling, settings_label(recipe, sampling), recipe.seed)
     hosted = SavedModel("step-1", 1, teacher.model, known_digest=teacher.model)
-    evaluation = Evaluation(benchmark, hosted, [("teacher", hosted.name)])
-    if gaps := evaluation.missing(kept):
-        with counting("replies", sum(len(samples) for _, samples in gaps)) as drawn:
-            await fill({evaluation: gaps}, kept, draw, 4 * teacher.at_once, drawn)
-    else:
-        evaluation.publish(kept)
+    evaluation = CachedEvaluation(benchmark, hosted, [("teacher", hosted.name)], cache)
+    # The endpoint keeps to `at_once` itself. More prompts than that wait there, so that it never idles.
+    evaluator = Evaluator(generate, batches_at_once=2 * teacher.at_once, max_samples=1)
+    with counting("replies", count_missing([evaluation])) as on_progress:
+        await evaluator.run([evaluation], on_progress)

@@ -13,7 +13,7 @@ from typing import Any
 from cluster.recipes.files import saved_form
 from cluster.recipes.schema import Recipe
 from sampling.run.directory import RunDirectory
-from sampling.run.remote.copy import WorkingCopy
+from sampling.run.remote.working_copy import WorkingCopy
 from sampling.seeds import derive_seed
 
 _log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ _SECONDS_TO_FINISH = 20
 
 @contextmanager
 def tracking(recipe: Recipe, copy: WorkingCopy) -> Iterator[Recorder]:
-    """Gives a function that takes a step and its figures."""
+    """Start the recipe's trackers, and give a function that sends them a step and its figures."""
     wanted = {_tensorboard: recipe.track.tensorboard, _wandb: recipe.track.wandb is not None}
     queues: list[SimpleQueue[Point | None]] = []
     threads = []

@@ -20,13 +20,14 @@ KINDS = (
     "SIGTERM",
     "Grader",
     "LearnerRank",
-    "Evaluator",
+    "RolloutRecorder",
     "full out",
     "CheckpointStore",
     "node",
     "EvaluationWorker",
     "SIGKILL",
     "full worker",
+    "hang",
 )
 STAGES = (range(0, 1), range(1, 4), range(5, 8), range(9, 12), range(13, 16))
 STEPS = 20
@@ -76,6 +77,13 @@ class Saboteur:
         actor.process.kill()
         wait_for(lambda: _has_ended(actor.process), f"the end of {actor}", pause=0.01)
         return f"on {actor.node}"
+
+    def hang_actor(self):
+        """It keeps its connections open, so Ray takes it for alive. Only the supervisor can end it."""
+        actor = self._actor(lambda actor: actor.kind in KINDS)
+        actor.process.suspend()
+        wait_for(lambda: _has_ended(actor.process) or self._job.status() is not None, f"the end of {actor}")
+        return f"{actor.kind} on {actor.node}"
 
     def kill_node(self):
         node = self._actor(lambda own: own.node in WORKERS).node

@@ -162,7 +162,7 @@ def unbroken(cluster, recipe):
 
 
 def test_a_run_with_five_faults_ends_as_an_unbroken_one(cluster, unbroken):
-    trials = [Trial.of(seed) for seed in (15, 11, 52, 8, 9)]
+    trials = [Trial.of(seed) for seed in (30, 11, 42, 8, 9)]
     assert [own.kind for own in trials] == ["RolloutWorker", "SIGKILL", "S3 away", "CheckpointStore", "node"]
     BrokenRun(cluster, unbroken, trials).check()
 

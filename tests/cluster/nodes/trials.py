@@ -23,15 +23,17 @@ from tests.cluster.nodes.harness import running_cluster, why_no_cluster
 from tests.cluster.nodes.job import Job
 
 _KEYS = (f"train.steps={STEPS}", "checkpoints.every=3", "rollout.save_every=1")
+_HANG = "cluster.hang_seconds=20"
 _EVERY_ACTOR = "cluster={learners: 2, zero: 2, rollout_workers: 2, evaluators: 1}"
 # What the log must say of a death.
 _WARNINGS = {
     "RolloutWorker": "rollout worker",
     "EvaluationWorker": "evaluat",
     "Grader": "grader",
-    "Evaluator": "evaluator",
+    "RolloutRecorder": "recorder",
     "CheckpointStore": "store",
     "LearnerRank": "learner",
+    "hang": "hangs",
     "node": "learner|rollout worker|evaluat",
 }
 _SIGNALS = {"SIGKILL": (-9, 137), "SIGTERM": (130,)}
@@ -40,8 +42,8 @@ _SIGNALS = {"SIGKILL": (-9, 137), "SIGTERM": (130,)}
 def lay_out(cluster, model):
     """Puts the model, the data and a recipe where only the head sees them. Gives the recipe."""
     claims = ({"prompt": f"{n} is {n - n % 2}", "gold": n % 2 == 0} for n in range(10, 26))
-    (cluster.jobs.inputs / "watched.jsonl").write_text("".join(json.dumps(row) + "\n" for row in claims))
-    return write_job(cluster.jobs.inputs, shutil.copytree(model, cluster.jobs.inputs / "model"))
+    (cluster.inputs / "watched.jsonl").write_text("".join(json.dumps(row) + "\n" for row in claims))
+    return write_job(cluster.inputs, shutil.copytree(model, cluster.inputs / "model"))
 
 
 class Unbroken:
@@ -49,7 +51,7 @@ class Unbroken:
 
     def __init__(self, cluster, recipe, placement=_EVERY_ACTOR):
         guard = f"guard={{benchmarks: [{recipe.with_name('watched.jsonl')}], every: 5}}"
-        self._words, out = (recipe, *_KEYS, placement, guard), f"{cluster.s3.url}/unbroken/run"
+        self._words, out = (recipe, *_KEYS, placement, guard, _HANG), f"{cluster.s3.url}/unbroken/run"
         self.job, moments = Job(cluster, *self.command(out, 1)), [time.monotonic()]
         for step in range(1, STEPS + 1):
             self.job.until(lambda step=step: self.job.step() >= step)
@@ -121,7 +123,8 @@ class BrokenRun:
         elif trial.kind == "S3 away":
             self.victims[trial] = saboteur.take_s3_away()
         else:
-            self.victims[trial] = saboteur.kill_node() if trial.kind == "node" else saboteur.kill_actor()
+            faults = {"node": saboteur.kill_node, "hang": saboteur.hang_actor}
+            self.victims[trial] = faults.get(trial.kind, saboteur.kill_actor)()
             self._deaths.append((trial, said))
         assert step < STEPS, job.explain(f"{trial} came after the last step")
 
@@ -170,7 +173,7 @@ def _passed(cluster, unbroken, trials):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--count", type=int, default=30, help="any 26 in a row have each kind twice")
+    parser.add_argument("--count", type=int, default=30, help="any 28 in a row have each kind twice")
     options, began = parser.parse_args(), time.monotonic()
     if reason := why_no_cluster():
         sys.exit(reason)

@@ -39,6 +39,7 @@ def server(tmp_path_factory, base):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = f"serve lora -k 4 -t 2 --scorer logprob --port {port} eval.max_new_tokens=12"
+    command += " cluster.hang_seconds=12"
     environment = os.environ | {"RETAINRL_API_KEY": KEY}
     with subprocess.Popen(
         [RETAINRL, *command.split()], cwd=folder, env=environment, stdout=subprocess.PIPE, text=True
@@ -246,14 +247,18 @@ def test_stalled_uploads_get_others_a_429_and_are_then_dropped(client, server):
         assert client.completions.create(model="lora", prompt="abc").choices
 
 
+def engine_process(server):
+    family = server[1].children(recursive=True)
+    [engine] = [child for child in family if "".join(child.cmdline()).startswith("ray::CheckpointWorker")]
+    return engine
+
+
 def test_a_killed_engine_is_replaced_and_clients_are_told_to_ask_again(client, server):
     def ask():
         return client.completions.create(model="lora", prompt="abc", temperature=0).choices[0].text
 
     before, refusals = ask(), []
-    family = server[1].children(recursive=True)
-    [engine] = [own for own in family if "".join(own.cmdline()).startswith("ray::CheckpointWorker")]
-    engine.kill()
+    engine_process(server).kill()
     for _ in range(1200):
         try:
             assert ask() == before
@@ -264,3 +269,20 @@ def test_a_killed_engine_is_replaced_and_clients_are_told_to_ask_again(client, s
     else:
         pytest.fail(refusals[-1])
     assert "Ask again soon" in refusals[0]
+
+
+def test_health_names_a_hung_engine_until_its_successor_answers(client, server):
+    def health(status):
+        for _ in range(1200):
+            if (
+                response := httpx.get(server[0].removesuffix("v1") + "health", timeout=120)
+            ).status_code == status:
+                return response.json()
+            time.sleep(0.25)
+        pytest.fail(response.text)
+
+    (hung := engine_process(server)).suspend()
+    assert ["engine 0" in problem for problem in health(503)["problems"]] == [True]
+    assert "problems" not in health(200)
+    assert client.completions.create(model="lora", prompt="abc").choices
+    assert engine_process(server) != hung

@@ -10,8 +10,7 @@ from benchmarks.facts.setting import Setting
 from cluster import load_recipe
 from cluster.cli import app
 from cluster.jobs.teach.worksheet import Worksheet
-from sampling.routing.layout import ROUTER
-from sampling.routing.router import Router
+from sampling.routing.router import ROUTER_FILE, Router
 from sampling.run.directory import RunDirectory
 from tests.cluster.jobs import FORMAT_1
 
@@ -32,7 +31,7 @@ def test_a_taught_run_of_format_1_is_reported_whole(run):
 
 
 def test_its_router_routes_as_it_did(run):
-    router = Router.restored(json.loads((run.folder("checkpoints", 128) / ROUTER).read_text()))
+    router = Router.restored(json.loads((run.folder("checkpoints", 128) / ROUTER_FILE).read_text()))
     prompts = ["name the way up: 5", "what does the zed tram cost", "who wrote hamlet"]
     assert list(map(router.route, prompts)) == [0, 1, None]
 

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import shutil
@@ -12,13 +13,13 @@ from cluster import load_recipe, teach
 from cluster.cli.export import export
 from cluster.cli.teach import ask
 from cluster.cli.temporal import evaluate, infer
+from cluster.jobs.evaluator import Evaluator
+from cluster.jobs.teach.fact_preparation import prepare_facts
 from cluster.jobs.teach.lessons import read_lessons
-from cluster.jobs.teach.loop import Loop
-from cluster.jobs.teach.preparing import prepare_facts
-from cluster.jobs.teach.reading import Reader
+from cluster.jobs.teach.loop import TeachingLoop
 from cluster.launch.session import ray_session
 from sampling.checkpoints.checks import check_models
-from sampling.checkpoints.finding import open_sources
+from sampling.checkpoints.find import open_sources
 from sampling.records.errors import UsageError
 from sampling.run.directory import RunDirectory
 from tests.cluster.jobs import RETAINRL
@@ -53,22 +54,19 @@ def generated():
 @pytest.fixture(scope="module")
 def run(folder, generated):
     """Two lessons, and then one more."""
-    read = Reader.read
+    run_evaluator = Evaluator.run
 
-    async def counting(self, panel, at, anew=False):
-        call, key = self._call, (at.step, panel.benchmark.name)
+    async def counting(self, evaluations, on_progress):
+        [panel] = evaluations
 
-        def counted(method, *args):
-            generated[key] += len(args[1]) if method == "answers" else 0
-            return call(method, *args)
+        def count(samples):
+            generated[panel.step, panel.benchmark.name] += samples
 
-        self._call, generated[key] = counted, 0
-        rows = await read(self, panel, at, anew)
-        self._call = call
-        return rows
+        generated[panel.step, panel.benchmark.name] = 0
+        await run_evaluator(self, evaluations, count)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Reader, "read", counting)
+        patch.setattr(Evaluator, "run", counting)
         taught(folder, "run")
         return taught(folder, "run", lessons(folder, "up", "down", "far"))
 
@@ -100,15 +98,15 @@ def test_one_unmarked_file_gives_the_same_weights_even_if_the_learner_dies(run, 
 
     write(folder / "all.jsonl", [row for name in ("up", "down", "far") for row in rows(name, range(ROWS))])
     shutil.copy(folder / "up-panel.jsonl", folder / "all-panel.jsonl")
-    watch, deaths = Loop._watch, [50]
+    watch, deaths = TeachingLoop._log_panel_loss, [50]
 
     async def dying(self, step, name):
         if step in deaths:
             deaths.clear()
-            ray.kill(self._learner._actor)
+            ray.kill(self._learner.ranks.handles[0])
         await watch(self, step, name)
 
-    monkeypatch.setattr(Loop, "_watch", dying)
+    monkeypatch.setattr(TeachingLoop, "_log_panel_loss", dying)
     whole = taught(folder, "whole", lessons(folder, "all"))
     assert not deaths
     assert whole.checkpoints()[-1].digest == run.checkpoints()[-1].digest
@@ -199,15 +197,16 @@ def test_facts_are_taught_corrected_and_asked(folder, capsys, caplog):
 @pytest.mark.thorough
 @pytest.mark.parametrize(("method", "engine"), [("lora", "vllm"), ("finetune", "transformers")])
 def test_a_baseline_forgets_and_resumes_after_an_interruption(folder, monkeypatch, method, engine):
-    watch = Loop._watch
+    watch = TeachingLoop._log_panel_loss
 
     async def interrupted(self, step, name):
         await watch(self, step, name)
         if step == 20:
             os.kill(os.getpid(), signal.SIGINT)
+            await asyncio.sleep(0.1)
 
     keys = [f"teach.method={method}", f"rollout.engine={engine}", "teach.read=ends", "checkpoints.keep=1"]
-    monkeypatch.setattr(Loop, "_watch", interrupted)
+    monkeypatch.setattr(TeachingLoop, "_log_panel_loss", interrupted)
     with pytest.raises(KeyboardInterrupt):
         taught(folder, method, *keys)
     assert RunDirectory(folder / method).saved_step() == 20

@@ -9,7 +9,7 @@ import pytest
 import ray
 from ray.cluster_utils import Cluster
 
-from actors.model_files import ensure_local_files, shipping
+from actors.model_files import ensure_local_files, serving_model_files
 from sampling.checkpoints.saved import SavedModel
 
 pytestmark = [
@@ -62,7 +62,7 @@ def test_a_node_gets_what_it_lacks_or_has_otherwise_until_the_job_ends(reader, t
         ray.get(reader.hide.remote(model.location))
     ray.get(reader.write.remote(Path(stale.location, "weights"), b"old"))
 
-    with shipping():
+    with serving_model_files():
         assert ray.get(reader.locate.remote(shared)) == Path(shared.location)
         [name] = ray.util.list_named_actors()
         ray.kill(ray.get_actor(name), no_restart=False)

@@ -6,9 +6,9 @@ from itertools import groupby
 import numpy as np
 import pytest
 
-from sampling.checkpoints.finding import open_sources
+from sampling.checkpoints.find import open_sources
 from sampling.engines.choice import EngineSpec, vllm_device
-from sampling.engines.scheduler import SharedEngine, group_models
+from sampling.engines.model_group import group_models
 from sampling.types import GenerationRequest, SamplingParams
 from tests.foreign_checkpoints import (
     save_adapter,
@@ -30,8 +30,8 @@ def models_of(*sources, base=None):
 
 
 def start(name, models, resident_bytes=0):
-    [kin] = group_models(models, {})
-    return SharedEngine(EngineSpec(name, kin.source, "cpu", 128), kin, resident_bytes)
+    [group] = group_models(models, {})
+    return group.start(EngineSpec(name, group.source, "cpu", 128), resident_bytes)
 
 
 def asked(models, first=0):
@@ -93,7 +93,7 @@ def test_shards_whole_models_and_merged_adapters_take_turns_in_an_engine(sampled
 def test_adapters_go_through_the_model_in_one_batch(model_folder, tmp_path):
     models = models_of(save_adapter_steps(tmp_path, model_folder, [1, 2]))
     shared, rows = start("transformers", models), []
-    embedding = shared._engine.model.get_input_embeddings()
+    embedding = shared.engine.model.get_input_embeddings()
     embedding.register_forward_hook(lambda module, inputs, output: rows.append(len(output)))
     drain(shared, asked(models))
     assert max(rows) == 3
@@ -117,7 +117,7 @@ def test_other_architectures_and_adapters_of_other_bases_get_engines_of_their_ow
     models = models_of(
         *adapters, save_trl_steps(tmp_path / "trl", [1, 2]), save_tiny_model(tmp_path / "q", "qwen3")
     )
-    assert [(len(kin.models), len(kin.adapters)) for kin in group_models(models, {})] == [
+    assert [(len(group.models), len(group.adapters)) for group in group_models(models, {})] == [
         (2, 1),
         (2, 1),
         (2, 0),

@@ -1,5 +1,6 @@
 """Pushes between real Ray actors, of tiny tensors in several buckets."""
 
+import asyncio
 import os
 import signal
 import subprocess
@@ -12,8 +13,8 @@ import ray
 import torch
 from ray.exceptions import RayActorError, RayTaskError
 
-from actors.weight_sync import Receiver, Sender, WeightSync
-from actors.weight_sync.routes import plan
+from actors.weight_sync.endpoints import Receiver, Sender
+from actors.weight_sync.sync import WeightSync, plan_routes
 from cluster.launch.session import ray_session
 from sampling.records.errors import UsageError
 
@@ -23,14 +24,17 @@ ROUTES = ["store", "broadcast", "ipc"]
 def test_a_worker_on_a_ranks_gpu_is_reached_by_ipc_and_any_other_by_a_link():
     workers = {"beside": "gpu-b", "alone": "gpu-x", "also alone": "gpu-y"}
     expected = [{}, {"beside": "ipc", "alone": "broadcast"}, {"also alone": "broadcast"}]
-    assert plan("ipc", ["gpu-a", "gpu-b", "gpu-c"], workers) == expected
-    assert plan("broadcast", ["gpu-a", "gpu-b", "gpu-c"], workers) == expected
-    assert plan("store", ["gpu-a", "gpu-b"], workers) == [dict.fromkeys(workers, "store"), {}]
-    assert plan("broadcast", [None, None], {"a": None, "b": None}) == [{"a": "broadcast"}, {"b": "broadcast"}]
+    assert plan_routes("ipc", ["gpu-a", "gpu-b", "gpu-c"], workers) == expected
+    assert plan_routes("broadcast", ["gpu-a", "gpu-b", "gpu-c"], workers) == expected
+    assert plan_routes("store", ["gpu-a", "gpu-b"], workers) == [dict.fromkeys(workers, "store"), {}]
+    assert plan_routes("broadcast", [None, None], {"a": None, "b": None}) == [
+        {"a": "broadcast"},
+        {"b": "broadcast"},
+    ]
 
 
 def test_the_package_imports_no_torch():
-    code = "import sys, actors.weight_sync; sys.exit('torch' in sys.modules)"
+    code = "import sys, actors.engine_worker, actors.weight_sync.sync; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
@@ -105,7 +109,7 @@ def push(route, ranks, workers, version, mishaps=None, device="cpu"):
     for actor in (*ranks, *workers):
         with suppress(RayActorError):
             ray.get(actor.prepare.remote(version, *(mishaps or {}).get(actor, ())))
-    lost = WeightSync(route, device).push(ranks, workers)
+    lost = list(asyncio.run(WeightSync(route, device).push(ranks, workers)))
     assert all(ray.get([worker.holds.remote(version) for worker in workers if worker not in lost]))
     assert ray.get([rank.passes_made.remote() for rank in ranks]) == [1] * len(ranks)
     return lost

@@ -12,9 +12,9 @@ import ray
 from ray.cluster_utils import Cluster
 from ray.exceptions import RayActorError
 
-from cluster.launch.launcher import ActorLauncher, reserve, usable_gpus
-from cluster.launch.placement import seat_engines
-from cluster.recipes.inherited import own_recipe
+from cluster.launch.launcher import reserve_for_engines, reserve_for_training, usable_gpus
+from cluster.launch.placement import place_engines
+from cluster.recipes.inherited import recipe_from_overrides
 from sampling.records.errors import UsageError
 
 pytestmark = [
@@ -83,35 +83,39 @@ def cleanup():
 
 
 def recipe(keys):
-    return own_recipe([word if "." in word else f"cluster.{word}" for word in f"device=cuda {keys}".split()])
+    return recipe_from_overrides(
+        [word if "." in word else f"cluster.{word}" for word in f"device=cuda {keys}".split()]
+    )
 
 
 def seen(*actors):
     return ray.get([actor.where.remote() for actor in actors], timeout=120)
 
 
-def seen_from(starter, *seats):
-    return seen(*(starter.seated(seat, stand_in()) for seat in seats))
+def seen_from(launcher, *seats):
+    return seen(*(launcher.in_slot(seat, stand_in()) for seat in seats))
 
 
 def test_on_one_gpu_the_default_shares_it_and_a_second_run_waits_in_sight(nodes, cleanup, caplog):
     nodes.become(1)
     caplog.set_level(logging.INFO)
-    placement, starter = reserve(recipe(""), cleanup)
-    learner, worker = seen_from(starter, *placement.learners, *placement.workers)
+    placement, launcher = reserve_for_training(recipe(""), cleanup)
+    learner, worker = seen_from(launcher, *placement.learners, *placement.workers)
     assert learner == worker == [(*nodes.live, "0")]
     assert "Placed 1 learner and 1 rollout worker on 1 GPU, colocated" in caplog.text
     with pytest.raises(UsageError, match="on 2 GPUs, apart, and the cluster has 1 GPU"):
-        reserve(recipe("colocate=false"), cleanup)
+        reserve_for_training(recipe("colocate=false"), cleanup)
     with pytest.raises(UsageError, match=r"After 1 second, .* 0 GPUs free of 1 GPU"), ExitStack() as second:
-        reserve(recipe("wait_seconds=1"), second)
+        reserve_for_training(recipe("wait_seconds=1"), second)
     assert "Waiting up to" in caplog.text
 
 
 def test_two_runs_share_eight_gpus_one_apart_and_one_colocated_with_tensor_parallelism(nodes, cleanup):
     nodes.become(8)
-    apart, first = reserve(recipe("learners=2 rollout_workers=1 evaluators=1 tensor_parallel=2"), cleanup)
-    shared, second = reserve(recipe("tensor_parallel=2"), cleanup)
+    apart, first = reserve_for_training(
+        recipe("learners=2 rollout_workers=1 evaluators=1 tensor_parallel=2"), cleanup
+    )
+    shared, second = reserve_for_training(recipe("tensor_parallel=2"), cleanup)
     own = seen_from(first, *apart.learners, *apart.workers, *apart.evaluators)
     one, other, worker = seen_from(second, *shared.learners, *shared.workers)
     assert [len(gpus) for gpus in own] == [1, 1, 2, 2]
@@ -122,20 +126,22 @@ def test_two_runs_share_eight_gpus_one_apart_and_one_colocated_with_tensor_paral
 def test_a_sampling_job_gives_each_engine_its_gpus(nodes, cleanup):
     nodes.become(8)
     cluster = recipe("tensor_parallel=4").cluster
-    device, seats = seat_engines(cluster, usable_gpus(cluster), 1, False)
-    starter = ActorLauncher(device, len(seats), cleanup, cluster)
-    one, other = seen(*(starter.model(seat, stand_in(), at_once=2) for seat in seats))
+    device, seats = place_engines(cluster, usable_gpus(cluster), 1, False)
+    launcher = reserve_for_engines(device, len(seats), cluster, cleanup)
+    one, other = seen(
+        *(launcher.in_slot(launcher.whole_bundle(seat, at_once=2), stand_in()) for seat in seats)
+    )
     assert len(one) == len(other) == len({*one, *other}) / 2 == 4
 
 
 def test_on_four_nodes_learners_stay_together_and_no_engine_spans_two(nodes, cleanup):
     nodes.become(8, 8, 8, 8)
     with pytest.raises(UsageError, match=r"32 GPUs \(4 nodes of 8\).* room for 0 engines"):
-        reserve(recipe("tensor_parallel=16"), cleanup)
-    placement, starter = reserve(recipe("tensor_parallel=8 rollout.staleness=1"), cleanup)
+        reserve_for_training(recipe("tensor_parallel=16"), cleanup)
+    placement, launcher = reserve_for_training(recipe("tensor_parallel=8 rollout.staleness=1"), cleanup)
     assert (len(placement.learners), len(placement.workers)) == (16, 2)
     *learners, one, other = seen_from(
-        starter, *(placement.learners[r] for r in (0, 7, 8)), *placement.workers
+        launcher, *(placement.learners[r] for r in (0, 7, 8)), *placement.workers
     )
     assert [gpus[0][1] for gpus in learners] == ["0", "7", "0"]
     assert learners[0][0][0] == learners[1][0][0]
@@ -145,9 +151,9 @@ def test_on_four_nodes_learners_stay_together_and_no_engine_spans_two(nodes, cle
 
 def test_after_a_node_dies_the_other_seats_take_actors_and_its_own_return_with_room(nodes, cleanup):
     nodes.become(8, 8, 8, 8)
-    placement, starter = reserve(recipe("tensor_parallel=4 wait_seconds=60"), cleanup)
+    placement, launcher = reserve_for_training(recipe("tensor_parallel=4 wait_seconds=60"), cleanup)
     seats = placement.workers[1], placement.workers[7], placement.learners[31]
-    actors = [starter.seated(seat, stand_in()) for seat in seats]
+    actors = [launcher.in_slot(seat, stand_in()) for seat in seats]
     kept, lost, learner = seen(*actors)
     assert (len(placement.workers), len(lost), lost[-1:]) == (8, 4, learner)
 
@@ -155,16 +161,16 @@ def test_after_a_node_dies_the_other_seats_take_actors_and_its_own_return_with_r
     for actor in actors:
         ray.kill(actor)
     with ThreadPoolExecutor() as threads:
-        returning = threads.submit(seen_from, starter, seats[1])
-        graders = [starter.beside(seat, stand_in()) for seat in seats[:2]]
-        worker = starter.seated(seats[0], stand_in())
+        returning = threads.submit(seen_from, launcher, seats[1])
+        graders = [launcher.stateless(seat.name, stand_in(), beside=seat) for seat in seats[:2]]
+        worker = launcher.in_slot(seats[0], stand_in())
         assert seen(worker, graders[0]) == [kept, [(kept[0][0], "")]]
         assert not returning.done()
         nodes.add(8)
         *_, new = nodes.live
         assert returning.result() == [[(new, device) for device in "4567"]]
     assert seen(graders[1]) == [[(new, "")]]
-    assert len(starter._actors) == 4
+    assert len(launcher._actors) == 4
 
     cleanup.close()
     with pytest.raises(RayActorError):
