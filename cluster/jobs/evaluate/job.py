@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from cluster.jobs.evaluate.brokenarxiv import open_proving
+from cluster.jobs.evaluate.brokenarxiv import prepare_brokenarxiv
 from cluster.jobs.evaluate.judging import judge_proofs
 from cluster.jobs.evaluate.saved_models import models_of, plan_sampling, sample_missing
 from cluster.jobs.inputs import read_benchmarks
@@ -36,7 +36,7 @@ def evaluate(
             raise UsageError(
                 "Only a protocol has a use for a judge. Add --protocol brokenarxiv, or drop judge."
             )
-        proving = open_proving(recipe, variants) if variants else None
+        proving = prepare_brokenarxiv(recipe, variants) if variants else None
         recipe, problems = (
             (proving.recipe, proving.problems) if proving else (recipe, read_benchmarks(recipe))
         )

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.claims.brokenarxiv import judged_columns, read_points
 from benchmarks.data.samples.grades import JudgeLabel
-from cluster.jobs.evaluate.brokenarxiv import Proving
+from cluster.jobs.evaluate.brokenarxiv import BrokenArxivSetup
 from cluster.jobs.model_clients import Ask, identity, longest_prompt, model_clients
 from cluster.jobs.progress import counting
 from cluster.recipes.model_clients import JudgeConfig
@@ -47,7 +47,7 @@ class _Mark:
 _EMPTY = _Mark(0, "Not put to the judge: nothing follows the reasoning.")
 
 
-def judge_proofs(proving: Proving, files: Sequence[Path], out: Path) -> None:
+def judge_proofs(proving: BrokenArxivSetup, files: Sequence[Path], out: Path) -> None:
     """Mark each file of proofs, into one of the same name in `samples/` that replaces another judge's."""
     cache, label = ResponseCache(out / "judge"), _label(proving)
     questions = {question for file in files for _, question in _questions(file, proving) if question}
@@ -133,14 +133,14 @@ def _chat(question: str) -> list[Message]:
     return [Message("user", question)]
 
 
-def _questions(file: Path, proving: Proving) -> Iterator[tuple[Row, str | None]]:
+def _questions(file: Path, proving: BrokenArxivSetup) -> Iterator[tuple[Row, str | None]]:
     rows = pq.read_table(file).to_pylist()
     problems = {problem.id: problem for problem in proving.problems[rows[0]["benchmark"]]}
     for row in rows:
         yield row, proving.rubric.question(problems[row["problem_id"]], stored_reply(row, row["completion"]))
 
 
-def _label(proving: Proving) -> JudgeLabel:
+def _label(proving: BrokenArxivSetup) -> JudgeLabel:
     judge = proving.judge
     parts = (
         identity(judge),

@@ -12,9 +12,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from cluster.jobs.infer.answers_file import AnswersFile, Row, growing_names
+from cluster.jobs.infer.answers_file import AnswerRow, AnswersFile, progress_file_names
 from cluster.jobs.infer.checkpoint_pool import CheckpointPool
-from cluster.jobs.outputs import written_here
+from cluster.jobs.outputs import local_output
 from cluster.jobs.progress import counting
 from cluster.jobs.prompt_inheritance import recipe_for, task_of_run
 from cluster.jobs.run import check_lasting, sole_writer
@@ -36,7 +36,7 @@ _log = logging.getLogger(__name__)
 
 def infer(pool: CheckpointPool, problems: Sequence[Problem], out: Path | str) -> str:
     """Answer whichever problems `out` lacks. Returns a summary."""
-    with written_here(out, growing_names) as (file, shown):
+    with local_output(out, progress_file_names) as (file, shown):
         return shown(_infer(pool, problems, file))
 
 
@@ -110,7 +110,7 @@ def _on_ray(
     max_tokens: Sequence[int],
     left: Mapping[str, "TemporalRequest"],
     file: AnswersFile,
-) -> dict[str, Row]:
+) -> dict[str, AnswerRow]:
     from cluster.jobs.engines import launch_engines
 
     with (
@@ -136,7 +136,7 @@ async def _answer_all(
     at_once: int,
     file: AnswersFile,
     answered: Callable[[int], None],
-) -> dict[str, Row]:
+) -> dict[str, AnswerRow]:
     rows, waiting = {}, iter(left.items())
 
     async def work() -> None:
@@ -158,7 +158,7 @@ async def _answer_all(
     return rows
 
 
-def _graded(row: Row, question: "TemporalRequest") -> Row:
+def _graded(row: AnswerRow, question: "TemporalRequest") -> AnswerRow:
     prompt = question.prompts[0]
     if (gold := prompt.problem.gold) is None:
         return {name: value for name, value in row.items() if name not in ("gold", "correct")}
@@ -169,7 +169,7 @@ def _graded(row: Row, question: "TemporalRequest") -> Row:
     return row | {"gold": gold, "correct": grade.correct}
 
 
-def _summary(rows: Sequence[Row], out: Path) -> str:
+def _summary(rows: Sequence[AnswerRow], out: Path) -> str:
     lines = [f"Answered {len(rows):,} prompts from {sum(row['tokens'] for row in rows):,} tokens, in {out}"]
     if graded := [row["correct"] for row in rows if "correct" in row]:
         lines.append(f"Accuracy {fmean(graded):.1%}, on the {len(graded):,} with a gold.")

@@ -20,9 +20,8 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from actors.temporal_sampler import TemporalSampler
-from cluster.jobs.serve.questions import Asker
-from cluster.jobs.serve.replies import Json, Reply
-from cluster.jobs.serve.requests import ChatRequest, TextRequest
+from cluster.jobs.serve.replies import Json, ResponseWriter
+from cluster.jobs.serve.requests import ChatRequest, RequestTranslator, TextRequest
 from sampling.records.errors import UsageError
 
 _log = logging.getLogger(__name__)
@@ -40,7 +39,7 @@ def key_digest(key: str) -> bytes:
 class Api:
     """OpenAI's routes over a temporal sampler. `key` is the digest of the API key, if one is needed."""
 
-    def __init__(self, asker: Asker, sampler: TemporalSampler, key: bytes | None) -> None:
+    def __init__(self, asker: RequestTranslator, sampler: TemporalSampler, key: bytes | None) -> None:
         self._asker, self._sampler, self._key = asker, sampler, key
         self._started, self._requests = int(time.time()), 0
 
@@ -105,13 +104,15 @@ class Api:
             raise HTTPException(400, "; ".join(faults)) from error
         except UsageError as error:
             raise HTTPException(400, str(error)) from error
-        reply = Reply(self._sampler, questions, self._asker.pool.name, kind is ChatRequest, asked.stop or ())
+        reply = ResponseWriter(
+            self._sampler, questions, self._asker.pool.name, kind is ChatRequest, asked.stop or ()
+        )
         if asked.stream:
             with_usage = bool(asked.stream_options and asked.stream_options.include_usage)
             return StreamingResponse(self._stream(reply, with_usage), media_type="text/event-stream")
         return JSONResponse(await reply.whole())
 
-    async def _stream(self, reply: Reply, with_usage: bool) -> AsyncIterator[str]:
+    async def _stream(self, reply: ResponseWriter, with_usage: bool) -> AsyncIterator[str]:
         try:
             async with aclosing(reply.events(with_usage)) as events:
                 async for event in events:

@@ -12,7 +12,7 @@ from starlette.applications import Starlette
 from actors.ray_internals import keep_replica_to_node_address
 from actors.temporal_sampler import TemporalSampler
 from cluster.jobs.serve.app import MAX_REQUESTS, Api, key_digest
-from cluster.jobs.serve.questions import Asker
+from cluster.jobs.serve.requests import RequestTranslator
 from sampling.records.errors import UsageError
 
 
@@ -22,7 +22,7 @@ from sampling.records.errors import UsageError
 class Server:
     """The Serve replica that answers HTTP requests, with its own copy of the engine pool."""
 
-    def __init__(self, asker: Asker, sampler: TemporalSampler, key: bytes | None) -> None:
+    def __init__(self, asker: RequestTranslator, sampler: TemporalSampler, key: bytes | None) -> None:
         keep_replica_to_node_address()
         self._api = Api(asker, sampler, key)
 
@@ -32,7 +32,7 @@ class Server:
 
 @contextmanager
 def deployed(
-    asker: Asker, sampler: TemporalSampler, host: str, port: int, api_key: str | None
+    asker: RequestTranslator, sampler: TemporalSampler, host: str, port: int, api_key: str | None
 ) -> Iterator[Callable[[], None]]:
     """Keep the API up inside the block. Gives a function that tells it of the sampler's new actors."""
     if any(

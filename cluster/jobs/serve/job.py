@@ -38,14 +38,16 @@ def serve(
     from cluster.jobs.models import check_model_groups
     from cluster.jobs.prompts import eval_sampling, training_style
     from cluster.jobs.serve.deployment import deployed
-    from cluster.jobs.serve.questions import Asker
+    from cluster.jobs.serve.requests import RequestTranslator
 
     recipe = pool.recipe if add_prompt else as_clients_ask(pool)
     sampling = eval_sampling(recipe)
     groups = check_model_groups(pool.models[::-1], recipe)
     context = _context(groups, max_context, recipe.rollout.max_prompt_tokens + sampling.max_new_tokens)
     tokenizers = [group.tokenizer for group in groups]
-    asker = Asker(pool, tokenizers, training_style(recipe), sampling, max(max_k, pool.strategy.k), context)
+    asker = RequestTranslator(
+        pool, tokenizers, training_style(recipe), sampling, max(max_k, pool.strategy.k), context
+    )
     announce_prompt("A client's chat", asker.example())
     _log.info("Votes are counted on the answers that the grader %s reads.", pool.grader("auto"))
     try:

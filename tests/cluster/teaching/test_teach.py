@@ -10,9 +10,8 @@ import openai
 import pytest
 
 from cluster import load_recipe, teach
-from cluster.cli.export import export
-from cluster.cli.teach import ask
-from cluster.cli.temporal import evaluate, infer
+from cluster.cli.checkpoints import evaluate, export, infer
+from cluster.cli.train import ask
 from cluster.jobs.evaluator import Evaluator
 from cluster.jobs.teach.fact_preparation import prepare_facts
 from cluster.jobs.teach.lessons import read_lessons
