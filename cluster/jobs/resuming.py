@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow.compute as pc
 
-from cluster.recipes.files import dump_recipe, flatten_keys, saved_form, saved_recipe
+from benchmarks.data.columns import flattened
+from cluster.recipes.files import dump_recipe, saved_form, saved_recipe
 from cluster.recipes.schema import Recipe
 from sampling.checkpoints.bases import changed_settings, describe_base, recorded_model
 from sampling.records.errors import UsageError
@@ -112,7 +113,7 @@ def differences(run: RunDirectory, recipe: Recipe, digests: Mapping[str, str]) -
     if info is None or not run.recipe_file.exists():
         return []
     old = saved_recipe(run.recipe_file)
-    before, after = flatten_keys(saved_form(old)), flatten_keys(saved_form(recipe))
+    before, after = flattened(saved_form(old)), flattened(saved_form(recipe))
     if (
         recipe.train.schedule == "constant"
         and not recipe.train.warmup_share
