@@ -10,9 +10,9 @@ import torch
 
 from cluster.jobs.inputs import read_inputs
 from cluster.jobs.models import check_model_groups
-from cluster.jobs.train.job import checked
+from cluster.jobs.train.job import checked_setup
 from cluster.jobs.train.preflight import plan_run
-from cluster.jobs.train.step_warnings import check_logprob_gap
+from cluster.jobs.train.step_log import check_logprob_gap
 from cluster.launch.placement import place
 from cluster.launch.plan.budget import GIB
 from cluster.launch.plan.machines import Machines
@@ -30,7 +30,7 @@ from tests.published_sizes import save_qwen3_config
 def before_ray(job, *keys):
     recipe = load_recipe(job, [f"out={job.parent / 'run'}", *keys])
     inputs = read_inputs(recipe)
-    return checked(recipe, inputs, load_rewards(recipe.rewards, inputs.train))
+    return checked_setup(recipe, inputs, load_rewards(recipe.rewards, inputs.train))
 
 
 def rewrite(file, **changes):

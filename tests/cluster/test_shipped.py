@@ -6,7 +6,7 @@ import pytest
 
 from cluster import load_recipe, train
 from cluster.jobs.inputs import read_inputs
-from cluster.jobs.train.job import checked
+from cluster.jobs.train.job import checked_setup
 from cluster.launch.session import ray_session
 from cluster.recipes.errors import check_conflicts
 from cluster.recipes.files import SHIPPED
@@ -74,7 +74,7 @@ def shrunk(name, job, model_folder):
 def test_each_published_recipe_passes_every_check_before_ray(name, job, model_folder):
     check_conflicts(recipe := shrunk(name, job, model_folder))
     inputs = read_inputs(recipe)
-    prepared = checked(recipe, inputs, load_rewards(recipe.rewards, inputs.train))
+    prepared = checked_setup(recipe, inputs, load_rewards(recipe.rewards, inputs.train))
     assert (prepared.steps, bool(prepared.learning.lora)) == (2, name.endswith("lora"))
 
 

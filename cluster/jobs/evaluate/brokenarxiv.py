@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.claims.brokenarxiv import INSTRUCTIONS, Rubric, paired, proof_problems
 from benchmarks.data.checks.findings import questions_as_claims
 from benchmarks.data.problems import first_problems, read_source
-from cluster.jobs.model_clients import check_consultants
+from cluster.jobs.model_clients import check_model_clients
 from cluster.recipes.model_clients import JudgeConfig
 from cluster.recipes.schema import Recipe
 from sampling.records.errors import UsageError
@@ -59,7 +59,7 @@ def prepare_brokenarxiv(recipe: Recipe, variants: Sequence[str]) -> BrokenArxivS
             sources[proofs], problems[proofs] = source, proof_problems(claims, instruction)
     for note in notes:
         _log.warning(note)
-    check_consultants({"judge": judge}, recipe)
+    check_model_clients({"judge": judge}, recipe)
     evaluation = recipe.eval.model_copy(update={"benchmarks": sources})
     return BrokenArxivSetup(recipe.model_copy(update={"eval": evaluation}), problems, judge, rubric, notes)
 
