@@ -64,9 +64,9 @@ def test_a_live_scorer_is_given_the_text_that_score_would_give_it(scorer, given)
     async def echo(_method, asked, _texts):
         return asked
 
-    seat = SimpleNamespace(ask=echo, made_progress=lambda: None)
+    actor = SimpleNamespace(call_with_retry=echo, made_progress=lambda: None)
     prompt = Prompt(Problem("1", "why", None, "math", "1"), "<s>user:why", None)
-    scoring = TemporalSampler([], [], seat, ScorerSpec.parse(scorer))._scoring(
+    scoring = TemporalSampler([], None, {}, actor, ScorerSpec.parse(scorer))._scoring(
         TemporalRequest([prompt], 0, None, None)
     )
     assert asyncio.run(scoring([])) == given
