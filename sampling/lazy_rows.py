@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar, overload
+from typing import Generic, TypeVar, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -189,7 +189,7 @@ def longest(rows: Sequence[RowT], count: int) -> list[RowT]:
     """Return the `count` prompts or whole demonstrations with most tokens, the longest last."""
     lengths = prompt_lengths(rows)
     if rows and isinstance(rows[0], TrajectoryGroup):
-        lengths = lengths + reply_lengths(rows)  # type: ignore[arg-type]
+        lengths = np.add(lengths, reply_lengths(cast(Sequence[TrajectoryGroup], rows)))
     return take(rows, np.argsort(lengths, kind="stable")[-count:].tolist())
 
 

@@ -30,7 +30,7 @@ def test_a_reply_keeps_its_reasoning_and_ends_its_turn_once(model_folder, style,
 
 def test_rejection_sampling_keeps_the_first_distinct_right_replies():
     replies = [TeacherReply(problem, 1, text, text != "x") for problem in (1, 0) for text in "xaabc"]
-    assert [(own.problem, own.text) for own in accepted(replies, 2)] == [
+    assert [(reply.problem, reply.text) for reply in accepted(replies, 2)] == [
         (0, "a"),
         (0, "b"),
         (1, "a"),
@@ -47,5 +47,5 @@ def test_distillation_takes_what_was_forgotten_from_whoever_knew_it_best():
         for draw, mark in enumerate(marks)
     ]
     lost, anchors = forgotten(replies, keep=1, anchors=1.5, seed=0)
-    assert [(own.problem, own.step) for own in lost] == [(0, 0), (1, 1)]
-    assert [(own.problem > 3, own.step, own.good) for own in anchors] == [(True, 2, True)] * 3
+    assert [(reply.problem, reply.step) for reply in lost] == [(0, 0), (1, 1)]
+    assert [(reply.problem > 3, reply.step, reply.good) for reply in anchors] == [(True, 2, True)] * 3

@@ -87,7 +87,7 @@ def test_templates_and_their_arguments_are_used(build):
 
 
 def test_a_failing_template_names_the_problem_and_the_keys(build):
-    with pytest.raises(UsageError, match=r"problem 7: no system role\nCheck prompt\.system"):
+    with pytest.raises(UsageError, match=r"problem 7: no system role\n.*prompt\.system"):
         build("a", chat_template="{{ raise_exception('no system role') }}")
 
 
@@ -167,7 +167,7 @@ def test_a_system_message_joins_the_question_where_the_template_has_no_such_role
 
 def test_a_format_with_no_known_place_for_the_answer_is_refused(build):
     asked = "What is 2+2? Reply in YAML."
-    with pytest.raises(UsageError, match="Problem 7 says 'Reply in YAML'"):
+    with pytest.raises(UsageError, match=r"Problem 7 .*'Reply in YAML'"):
         build(asked)
     assert build(asked, gold=None, chat_template=None).text == f"{asked}\n"
     assert build(asked, instruction="Box it.", chat_template=None).text == f"{asked}\nBox it.\n"

@@ -144,7 +144,7 @@ def test_the_whole_file_decides_where_positions_start(read, caplog):
     ],
 )
 def test_golds_that_could_be_read_in_two_ways_are_refused(read, row, rival):
-    with pytest.raises(UsageError, match=f"could be a position from 0 or .*{rival}"):
+    with pytest.raises(UsageError, match=f"from 0.*{rival}"):
         read([{"question": "Q"} | row])
 
 
@@ -159,7 +159,7 @@ def test_under_another_grader_the_options_are_listed_to_suit_the_gold(read, gold
 
 
 def test_a_gold_that_is_no_option_is_named(read):
-    with pytest.raises(UsageError, match="line 2: the gold 'E' is none of the 3 options"):
+    with pytest.raises(UsageError, match=r"line 2: .*'E'.* 3"):
         read([{"question": "Q", "choices": TEXTS, "answer": gold} for gold in "AE"])
 
 

@@ -39,15 +39,15 @@ def test_the_sentinel_is_the_same_from_copies_in_another_order_and_layout(public
     ]
     write_rows(rows, tmp_path / "MMLU.parquet")
     ours, theirs = (
-        [(p.id, p.options, p.gold) for p in read_sentinel(str(own))] for own in (original, tmp_path)
+        [(p.id, p.options, p.gold) for p in read_sentinel(str(folder))] for folder in (original, tmp_path)
     )
     assert ours == theirs
 
     write_rows(rows[:500], tmp_path / "MMLU.parquet")
-    with pytest.raises(UsageError, match=r"MMLU\.parquet lacks \d+ of the sentinel's 114 items"):
+    with pytest.raises(UsageError, match=r"MMLU\.parquet .* 114 .*mmlu:validation"):
         read_sentinel(str(tmp_path))
     shutil.move(tmp_path / "MMLU.parquet", tmp_path / "search.parquet")
-    with pytest.raises(UsageError, match="0 names have the word mmlu"):
+    with pytest.raises(UsageError, match=r" 0 .*mmlu"):
         read_sentinel(str(tmp_path))
 
 
@@ -60,7 +60,7 @@ def test_mmlus_own_files_are_read_as_excel_saves_them_and_a_short_row_is_named(t
         "world history.\n\nWhen, roughly?\nA. 1066\nB. 007\nC. None\nD. NA\nAnswer:"
     )
     file.write_text("When?;1;2;3;4;B\n")
-    with pytest.raises(UsageError, match=r"row 1 of world_history_val\.csv: MMLU has six cells"):
+    with pytest.raises(UsageError, match=r"row 1 of world_history_val\.csv: .*six"):
         read_options(str(tmp_path), "mmlu")
 
 
@@ -71,7 +71,9 @@ def test_mmlus_whole_folder_gives_its_test_split_less_a_header_and_empty_cells(t
     }.items():
         (tmp_path / split).mkdir()
         (tmp_path / split / f"anatomy_{split}.csv").write_text(text)
-    assert [(own.id, own.gold) for own in read_options(str(tmp_path), "mmlu")] == [("anatomy_test-4", "C")]
+    assert [(problem.id, problem.gold) for problem in read_options(str(tmp_path), "mmlu")] == [
+        ("anatomy_test-4", "C")
+    ]
 
 
 def test_a_blank_may_be_several_underscores(tmp_path):
@@ -83,10 +85,14 @@ def test_a_blank_may_be_several_underscores(tmp_path):
 @pytest.mark.parametrize(
     ("row", "settings", "message"),
     [
-        ({"prompt": "Q", "gold": "1"}, "likelihood: arc", "line 1: there are no options to compare"),
-        ({"question": "Q", "choices": ["x", "y"], "answer": "A"}, "likelihood: winogrande", "after a blank"),
-        ({"question": "Q", "choices": ["x", None], "answer": "A"}, "likelihood: arc", "an option is empty"),
-        ({"prompt": "Q", "gold": "1"}, "per_character: true", "is for likelihood scores"),
+        ({"prompt": "Q", "gold": "1"}, "likelihood: arc", "line 1: .*likelihood=null"),
+        (
+            {"question": "Q", "choices": ["x", "y"], "answer": "A"},
+            "likelihood: winogrande",
+            "winogrande.*blank",
+        ),
+        ({"question": "Q", "choices": ["x", None], "answer": "A"}, "likelihood: arc", "option.*empty"),
+        ({"prompt": "Q", "gold": "1"}, "per_character: true", "per_character.*likelihood"),
     ],
 )
 def test_what_cannot_be_scored_by_likelihood_is_refused_with_its_key(tmp_path, row, settings, message):

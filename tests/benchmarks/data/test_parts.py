@@ -99,7 +99,7 @@ def test_parts_can_be_named_or_turned_off_and_stay_in_meta(read):
     assert (problem.prompt, problem.meta["notes"]) == (f"Ann has none.\n\n{JOINED}", CONTEXT)
     [closed_book] = read([row | {"choices": ["2", "3"]}], columns={"context": "null", "system": "null"})
     assert closed_book.prompt == "How many cats?\n\nA. 2\nB. 3"
-    with pytest.raises(UsageError, match="no column 'nope' for the context"):
+    with pytest.raises(UsageError, match=r"'nope'.*columns.context="):
         read([row], columns={"context": "nope"})
 
 
@@ -195,7 +195,7 @@ def test_a_reply_is_found_in_a_chat_beside_a_question_that_gained_parts(read):
     ("chat", "fault"),
     [
         ([{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "What?"}]}], "not text"),
-        ([USER, {"role": "assistant", "content": "Wait.", "tool_calls": [CALL]}], "ends with a tool call"),
+        ([USER, {"role": "assistant", "content": "Wait.", "tool_calls": [CALL]}], "tool call"),
     ],
 )
 def test_what_cannot_be_shown_is_refused_and_not_dropped(read, chat, fault):

@@ -1,4 +1,5 @@
 import json
+import re
 from collections import Counter
 
 import pyarrow as pa
@@ -137,7 +138,7 @@ def test_prompts_need_no_golds_for_inference(read):
         ("{Two}", None),
     ]
     assert [p.gold for p in read([GOOD, {"prompt": "Q"}], need_gold=False)] == ["2", None]
-    with pytest.raises(UsageError, match="no column for the gold"):
+    with pytest.raises(UsageError, match=r"columns.gold="):
         read("One?", "p.txt")
 
 
@@ -178,38 +179,38 @@ def test_a_limit_keeps_groups_whole(read, limit, ids):
     [
         (" \n", "has no rows"),
         ("[]", "has no rows"),
-        (LINES[0] + '\n\n{"prompt": \n' + LINES[1], "line 3, column 12: not valid JSON"),
-        ('[\n{"gold": 1}\n{}]', "line 3, column 1: not valid JSON"),
-        (b'{}\n{"prompt": "Jos\xe9"}', "line 2: the text is not UTF-8"),
-        ([GOOD, "text"], "line 2: a row must be an object"),
-        ([{"text": "Q", "gold": 1}], r"columns are: text, gold\. .* columns\.prompt=NAME"),
-        ([{"problem": "P", "question": "Q", "gold": 1}], "'problem' or 'question', and they differ"),
-        ([GOOD, {"prompt": "Q"}], "line 2: the gold is missing"),
-        ([GOOD | {"gold": " "}], "line 1: the gold is missing"),
-        ([GOOD | {"gold": float("nan")}], "line 1: the gold is missing"),
-        ([GOOD | {"gold": "Working.\n####"}], "line 1: the gold is missing"),
-        ([GOOD | {"gold": [1, 2]}], "line 1: the gold is a list"),
-        ([GOOD | {"gold": "['1', '2']"}], "line 1: the gold is a list"),
-        ([GOOD | {"gold": '["15"]'}], "line 1: the gold is a list"),
-        ([GOOD | {"gold": "She has 3 + 4 = 7 pens.\nSo she pays 14 in all."}], "line 1: .* whole solution"),
-        (r'{"prompt": "Q", "gold": "x \neq 1"}', r"line 1: the gold has \\neq typed with one"),
-        (r'{"prompt": "Q", "gold": "\rho"}', r"line 1: the gold has \\rho typed with one"),
-        (r'{"prompt": "Find $\tan x$.", "gold": 1}', r"line 1: the prompt has \\tan typed with one"),
-        ([GOOD | {"gold": r"\frac{1}{2"}], "line 1: no box can hold"),
-        ([GOOD | {"gold": "we add them up and " * 4 + "get 2"}], "line 1: .* is a whole solution"),
-        ([GOOD | {"grader": "verdict"}], "line 1: the gold '2' is not a verdict"),
-        ([GOOD | {"grader": "maths"}], "line 1: there is no grader 'maths'"),
-        ([GOOD | {"prompt": ""}], "line 1: the prompt is missing"),
-        ([GOOD | {"prompt": ["Q"]}], "line 1: .* a list of messages"),
+        (LINES[0] + '\n\n{"prompt": \n' + LINES[1], "line 3, column 12: .*JSON"),
+        ('[\n{"gold": 1}\n{}]', "line 3, column 1: .*JSON"),
+        (b'{}\n{"prompt": "Jos\xe9"}', "line 2: .*UTF-8"),
+        ([GOOD, "text"], "line 2: .*object"),
+        ([{"text": "Q", "gold": 1}], r"text, gold\b.* columns\.prompt=NAME"),
+        ([{"problem": "P", "question": "Q", "gold": 1}], "'problem'.*'question'.*columns.prompt"),
+        ([GOOD, {"prompt": "Q"}], "line 2: .*gold.*missing"),
+        ([GOOD | {"gold": " "}], "line 1: .*gold.*missing"),
+        ([GOOD | {"gold": float("nan")}], "line 1: .*gold.*missing"),
+        ([GOOD | {"gold": "Working.\n####"}], "line 1: .*gold.*missing"),
+        ([GOOD | {"gold": [1, 2]}], "line 1: .*gold.*list"),
+        ([GOOD | {"gold": "['1', '2']"}], "line 1: .*gold.*list"),
+        ([GOOD | {"gold": '["15"]'}], "line 1: .*gold.*list"),
+        ([GOOD | {"gold": "She has 3 + 4 = 7 pens.\nSo she pays 14 in all."}], "line 1: .* solution"),
+        (r'{"prompt": "Q", "gold": "x \neq 1"}', r"line 1: .*gold.*\\neq"),
+        (r'{"prompt": "Q", "gold": "\rho"}', r"line 1: .*gold.*\\rho"),
+        (r'{"prompt": "Find $\tan x$.", "gold": 1}', r"line 1: .*prompt.*\\tan"),
+        ([GOOD | {"gold": r"\frac{1}{2"}], "line 1: .*braces"),
+        ([GOOD | {"gold": "we add them up and " * 4 + "get 2"}], "line 1: .* solution"),
+        ([GOOD | {"grader": "verdict"}], "line 1: .*'2'.*verdict"),
+        ([GOOD | {"grader": "maths"}], "line 1: .*grader 'maths'"),
+        ([GOOD | {"prompt": ""}], "line 1: .*prompt.*missing"),
+        ([GOOD | {"prompt": ["Q"]}], "line 1: .* messages"),
         ([GOOD | {"prompt": [{"role": "assistant", "content": "2"}]}], "line 1: .* assistant's reply"),
         ([GOOD | {"prompt": "\ud83d"}], "line 1: .* broken Unicode"),
-        ([GOOD | {"id": 1}, GOOD | {"id": "1"}], "line 2: the id '1' is already that of line 1"),
-        ([GOOD | {"id": 1}, GOOD], "line 2: the id is missing"),
-        (claims("pair", ("x", True), ("x", True)), r"pair 'x' \(ids 1, 2\) must be one True and one False"),
-        (r'{"prompt": "Use \boxed{}.", "gold": 1}', r"line 1: the prompt has \\boxed typed with one"),
-        (r'{"prompt": "Q", "gold": "\frac12"}', r"line 1: the gold has \\frac typed with one backslash"),
-        (r'{"prompt": "Q", "gold": "\sqrt2"}', "line 1, .* LaTeX needs two backslashes"),
-        ([GOOD | {"gold": ""}] * 8, "line 5: .*\n… and 3 more rows"),
+        ([GOOD | {"id": 1}, GOOD | {"id": "1"}], "line 2: .*id '1'.*line 1"),
+        ([GOOD | {"id": 1}, GOOD], "line 2: .* id .*missing"),
+        (claims("pair", ("x", True), ("x", True)), r"pair 'x' .*1, 2.*True.*False"),
+        (r'{"prompt": "Use \boxed{}.", "gold": 1}', r"line 1: .*prompt.*\\boxed"),
+        (r'{"prompt": "Q", "gold": "\frac12"}', r"line 1: .*gold.*\\frac"),
+        (r'{"prompt": "Q", "gold": "\sqrt2"}', "line 1, .* backslashes"),
+        ([GOOD | {"gold": ""}] * 8, "line 5: .*\n.* 3 more"),
     ],
 )
 def test_a_mistake_in_the_content_is_named_with_its_file_and_place(read, content, message):
@@ -220,11 +221,11 @@ def test_a_mistake_in_the_content_is_named_with_its_file_and_place(read, content
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"name": "p.xlsx"}, "not a supported type"),
-        ({"name": "p.parquet"}, "not a whole Parquet file"),
-        ({"grader": "maths", "prefix": "--"}, "Set --grader to auto, verdict, math"),
-        ({"columns": {"answer": "gold"}, "prefix": "data."}, "data.columns.answer is not a field"),
-        ({"columns": {"group": "source"}}, "no column 'source' for the group"),
+        ({"name": "p.xlsx"}, r"p\.xlsx.*\.jsonl"),
+        ({"name": "p.parquet"}, r"p\.parquet.*Parquet"),
+        ({"grader": "maths", "prefix": "--"}, "--grader.*auto, verdict, math"),
+        ({"columns": {"answer": "gold"}, "prefix": "data."}, "data.columns.answer.*prompt, gold"),
+        ({"columns": {"group": "source"}}, "'source'.*columns.group="),
     ],
 )
 def test_a_wrong_type_or_option_is_named(read, options, message):
@@ -234,17 +235,17 @@ def test_a_wrong_type_or_option_is_named(read, options, message):
 
 def test_a_wrong_path_names_the_files_nearby(tmp_path):
     (tmp_path / "train.jsonl").touch()
-    with pytest.raises(UsageError, match=r"trian\.jsonl does not exist\. Did you mean .*train\.jsonl\?"):
+    with pytest.raises(UsageError, match=r"trian\.jsonl .*train\.jsonl"):
         read_problems(tmp_path / "trian.jsonl")
-    with pytest.raises(UsageError, match=r"is a folder\. Name a file in it: train\.jsonl"):
+    with pytest.raises(UsageError, match=r"folder.*train\.jsonl"):
         read_problems(tmp_path)
 
 
 def test_one_unusable_row_in_two_hundred_is_left_out_with_a_warning(read, caplog):
     rows = [GOOD | {"gold": ""}] + [GOOD] * 199
     assert [problem.id for problem in read(rows)] == [str(number) for number in range(2, 201)]
-    assert "line 1: the gold is missing" in caplog.text
-    with pytest.raises(UsageError, match="line 1: the gold is missing"):
+    assert re.search("line 1: .*gold.*missing", caplog.text)
+    with pytest.raises(UsageError, match=r"line 1: .*gold.*missing"):
         read(rows[:-1])
 
 

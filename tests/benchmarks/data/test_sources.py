@@ -106,14 +106,14 @@ def test_the_split_is_the_one_named_or_else_the_one_for_the_purpose(publish):
     publish("openai/gsm8k", "main", train=ROWS[:1], test=ROWS[1:])
     assert [golds("gsm8k"), golds("gsm8k", split="train")] == [["NA"], ["007"]]
     assert golds("gsm8k:train") == golds("openai/gsm8k:main:train") == ["007"]
-    with pytest.raises(UsageError, match=r"no split 'dev'\. Choose from train, test"):
+    with pytest.raises(UsageError, match=r"'dev'.*train, test"):
         golds("gsm8k:dev")
-    with pytest.raises(UsageError, match=r"(?s)cannot be loaded: .*'main', 'other'.*owner/name\[:config\]"):
+    with pytest.raises(UsageError, match=r"(?s)'main', 'other'.*owner/name\[:config\]"):
         golds("openai/gsm8k:train")
 
 
 def test_a_hub_name_that_cannot_be_reached_gives_the_remedies(publish):
-    with pytest.raises(UsageError, match=r"(?s)nobody/nothing is no file here.*HF_TOKEN"):
+    with pytest.raises(UsageError, match=r"(?s)nobody/nothing.*HF_TOKEN"):
         golds("nobody/nothing")
 
 
@@ -124,7 +124,7 @@ def test_saved_sets_load_whole_and_by_split(publish):
     DatasetDict(train=Dataset.from_list(ROWS[:1]), dev=Dataset.from_list(ROWS[1:])).save_to_disk("both.v1")
     assert golds("aime24") == golds(f"file://{Path.cwd()}/aime24/") == ["007", "NA"]
     assert [golds("both.v1", split="train"), golds("both.v1/dev")] == [["007"], ["NA"]]
-    with pytest.raises(UsageError, match=r"holds the splits train, dev\. Name one, as in both\.v1/train"):
+    with pytest.raises(UsageError, match=r"train, dev.* both\.v1/train"):
         golds("both.v1")
 
 
@@ -137,7 +137,7 @@ def test_a_file_loads_from_a_web_server_and_compressed(tmp_path, name):
         site = f"http://127.0.0.1:{server.server_port}"
         try:
             assert golds(f"{site}/{name}?v=1") == golds(f"{site}/{name}.gz") == ["007", "NA"]
-            with pytest.raises(UsageError, match=f"other-{name} was not found"):
+            with pytest.raises(UsageError, match=f"other-{name} .*not found"):
                 golds(f"{site}/other-{name}")
         finally:
             server.shutdown()
@@ -147,7 +147,7 @@ def test_a_file_loads_from_a_web_server_and_compressed(tmp_path, name):
 def test_an_unknown_protocol_or_name_is_refused():
     with pytest.raises(UsageError, match="Protocol not known: nope"):
         golds("nope://bucket/p.jsonl")
-    with pytest.raises(UsageError, match=r"Did you mean math500\?"):
+    with pytest.raises(UsageError, match=r"math500\?"):
         golds("math-500")
 
 

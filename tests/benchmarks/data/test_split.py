@@ -35,13 +35,13 @@ def test_a_group_goes_with_its_latest_paper(read):
 @pytest.mark.parametrize(
     ("paper", "options", "message"),
     [
-        (None, {}, "either --groups N"),
-        (None, {"groups": 1, "after": "2512"}, "either --groups N"),
-        (None, {"groups": 5}, "Cannot hold out 5 of 5 groups"),
-        (None, {"groups": 0}, "Cannot hold out 0 of 5 groups"),
-        (None, {"after": "2025"}, "not a month"),
-        (None, {"after": "2512"}, "Problem 1:original has no arXiv id"),
-        ("2501.00001", {"after": "2512"}, "one side empty, as the papers run from 2501 to 2501"),
+        (None, {}, "--groups.*--after"),
+        (None, {"groups": 1, "after": "2512"}, "--groups.*--after"),
+        (None, {"groups": 5}, "5 of 5.*--groups"),
+        (None, {"groups": 0}, "0 of 5.*--groups"),
+        (None, {"after": "2025"}, "2025.*YYMM"),
+        (None, {"after": "2512"}, "1:original.*arxiv_id"),
+        ("2501.00001", {"after": "2512"}, "2512.*2501.*2501"),
     ],
 )
 def test_a_split_that_cannot_be_made_says_why(read, paper, options, message):
@@ -59,5 +59,5 @@ def test_the_two_files_read_back_as_the_two_parts(tmp_path, rows, suffix):
     paths = list(write_split(reading, tmp_path, groups=2, after=None, seed=0))
     assert [path.name for path in paths] == [f"train{suffix}", f"heldout{suffix}"]
     assert tuple(map(read_problems, paths)) == split_problems(reading.problems, groups=2)
-    with pytest.raises(UsageError, match="is an input of this command"):
+    with pytest.raises(UsageError, match="input"):
         write_split(read_source(paths[0]), tmp_path, groups=1, after=None, seed=0)

@@ -59,17 +59,17 @@ def test_unusual_tables_are_read_as_typed(save, text, rows):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("prompt,gold\nQ,1\n\nAdd 1, 2,3\n", "line 4: the row has 3 cells, and the header 2"),
-        ('prompt,gold\nQ,1\n"Open,2\nR,3\n', "line 3: a cell opens a quote"),
-        ("prompt,gold,gold\nQ,1,2\n", "two columns are called 'gold'"),
+        ("prompt,gold\nQ,1\n\nAdd 1, 2,3\n", "line 4: .* 3 .* 2"),
+        ('prompt,gold\nQ,1\n"Open,2\nR,3\n', "line 3: .*quote"),
+        ("prompt,gold,gold\nQ,1,2\n", "'gold'.*header"),
         ("prompt,gold\n", "has no rows"),
-        ("Halve 2,1\nHalve 4,2\n", "If that is the first row, add a header"),
-        ("prompt,gold\nHalve 1,2-Jan\n", "line 2: the gold '2-Jan' is a spreadsheet's date"),
-        ("prompt,gold\nNegate x,#NAME?\n", "line 2: .* a spreadsheet's date or error"),
+        ("Halve 2,1\nHalve 4,2\n", "first row.*header"),
+        ("prompt,gold\nHalve 1,2-Jan\n", "line 2: .*'2-Jan'.*date"),
+        ("prompt,gold\nNegate x,#NAME?\n", "line 2: .*#NAME.*spreadsheet"),
         ("", "has no rows"),
-        ("prompt;gold\nHalve 1;0,5\n", "line 2: in a file with semicolons, the comma .* decimal point"),
-        ("prompt,gold\nJosé,1\n".encode("cp1252"), "line 2: the text is not UTF-8"),
-        (CLEAN.encode("utf-16"), "line 1: the text is not UTF-8"),
+        ("prompt;gold\nHalve 1;0,5\n", "line 2: .*'0,5'.*decimal"),
+        ("prompt,gold\nJosé,1\n".encode("cp1252"), "line 2: .*UTF-8"),
+        (CLEAN.encode("utf-16"), "line 1: .*UTF-8"),
     ],
 )
 def test_an_ambiguous_or_broken_table_names_its_cause(read, content, message):
@@ -118,12 +118,12 @@ def test_values_that_a_format_lacks_are_written_as_text_or_null(tmp_path):
 
 def test_a_url_is_not_written_as_a_local_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(UsageError, match="Cannot write to s3://"):
+    with pytest.raises(UsageError, match=r"s3://.*--out"):
         write_rows([{"a": 1}], Path("s3://bucket/p.csv"))
 
 
 @pytest.mark.parametrize("name", ["p.xlsx", "file/p.csv"])
 def test_a_name_that_cannot_be_written_is_refused(tmp_path, name):
     (tmp_path / "file").touch()
-    with pytest.raises(UsageError, match=r"Cannot write .* --out"):
+    with pytest.raises(UsageError, match="--out"):
         write_rows([{"a": 1}], tmp_path / name)

@@ -120,5 +120,5 @@ def test_each_aime_2025_problem_is_found_at_its_own_row_of_brokenmath_and_no_oth
     names = ("aime25", "aime24", "aime26", "math500")
     found, *others = find_overlap(broken, [read_problems(public_data / "math" / f"{n}.jsonl") for n in names])
     groups = [{broken[index].group for index in match.indices} for match in found]
-    assert ([len(own) for own in groups], others) == ([1] * 30, [[], [], []])
+    assert ([len(matches) for matches in groups], others) == ([1] * 30, [[], [], []])
     assert set.union(*groups) == {f"matharena_aime/aime_2025_{n}" for n in range(1, 31)}

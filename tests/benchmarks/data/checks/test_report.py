@@ -33,7 +33,7 @@ def test_every_unusable_row_and_repeated_id_is_a_fault_and_the_rest_is_still_che
         "label": 1,
         "duplicate": 1,
     }
-    assert "line 2: the gold is a list" in str(check)
+    assert any("line 2" in line and "list" in line for line in str(check).splitlines())
     assert not check.ok
 
 

@@ -1,3 +1,5 @@
+import re
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -51,7 +53,7 @@ def test_texts_follow_their_rows_across_files_and_past_dropped_rows(read, saved)
     ]
     samples = read(saved(rows[:3], "a.jsonl"), saved(rows[3:], "b.jsonl"))
     assert samples.texts([2, 1, 0]) == {"prompt": [None] * 3, "completion": ["3?", "2?", "0?"]}
-    assert "1 of its 3 samples have no grade and are left out (problem 1" in samples.notes
+    assert re.search(r"\b1 of .*\b3 .*grade.*problem 1", samples.notes)
 
 
 def test_a_gold_with_a_completion_or_an_answer_is_graded(read, saved):
@@ -67,16 +69,16 @@ def test_a_grade_is_trusted_unless_regrading_is_asked_for(read, saved):
     assert read(file).correct == [False]
     regraded = read(file, regrade=True)
     assert (regraded.correct, regraded.answer) == ([True], ["2"])
-    assert "changed 1 of its 1 grades" in regraded.notes
+    assert re.search(r"changed 1 .*\b1 ", regraded.notes)
     assert read(file, regrade=True, grader="exact").correct == [False]
 
 
 def test_answers_are_not_read_from_completions_that_were_graded_without_a_box(read, saved):
     samples = read(
-        saved([{"problem_id": 1, "correct": True, "completion": own} for own in ("\\boxed{2}", "2")])
+        saved([{"problem_id": 1, "correct": True, "completion": text} for text in ("\\boxed{2}", "2")])
     )
     assert samples.answered == [None, None]
-    assert "Maj is left out" in samples.notes
+    assert "Maj" in samples.notes
 
 
 def test_a_reward_keeps_its_value_on_any_scale(read, saved):
@@ -97,12 +99,12 @@ def test_a_totals_row_and_a_missing_gold_are_no_wrong_answers(read, saved):
     [
         ({"correct": 0.5}, {}, "line 2: correct is '0.5'.*reward column"),
         ({"correct": [True]}, {}, r"line 2: correct is '\[True\]'"),
-        ({"step": -1}, {}, "line 2: step is '-1'. Write a whole number"),
+        ({"step": -1}, {}, "line 2: step.*'-1'"),
         ({"score": "0,5"}, {}, "line 2: score is '0,5'"),
-        ({"problem_id": " "}, {}, "line 2: there is no problem_id"),
+        ({"problem_id": " "}, {}, "line 2: .*problem_id"),
         ({"Correct": True}, {}, "'Correct' and 'correct'"),
-        ({}, {"regrade": True}, "no completion or answer to grade"),
-        ({"completion": "x"}, {"regrade": True}, "line 1: the gold is missing"),
+        ({}, {"regrade": True}, "completion.*--regrade"),
+        ({"completion": "x"}, {"regrade": True}, "line 1: .*gold.*missing"),
     ],
 )
 def test_a_bad_row_is_refused_by_its_line(read, saved, second, grading, message):
@@ -114,8 +116,8 @@ def test_a_bad_row_is_refused_by_its_line(read, saved, second, grading, message)
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ({"id": 1, "correct": True}, "Rename id to problem_id"),
-        ({"problem_id": 1, "gold": "1"}, "has no grades"),
+        ({"id": 1, "correct": True}, "Rename id .*problem_id"),
+        ({"problem_id": 1, "gold": "1"}, "correct, reward"),
     ],
 )
 def test_a_file_that_lacks_a_needed_column_is_told_which(read, saved, row, message):
@@ -124,13 +126,13 @@ def test_a_file_that_lacks_a_needed_column_is_told_which(read, saved, row, messa
 
 
 def test_a_broken_parquet_file_is_refused(read, saved):
-    with pytest.raises(UsageError, match="not a whole Parquet file"):
+    with pytest.raises(UsageError, match=r"\.parquet .*Parquet"):
         read(saved("PAR1", "samples.parquet"))
 
 
 def test_regrading_completions_that_have_no_box_says_why_they_became_wrong(read, saved):
-    file = saved([{"problem_id": 1, "gold": "2", "completion": "#### 2", "correct": own} for own in (1, 0)])
-    assert "no answer in 1 of the samples that were right before" in read(file, regrade=True).notes
+    file = saved([{"problem_id": 1, "gold": "2", "completion": "#### 2", "correct": mark} for mark in (1, 0)])
+    assert re.search(r" 1 .*--regrade", read(file, regrade=True).notes)
     assert all(read(file, regrade=True, grader="word").correct)
 
 

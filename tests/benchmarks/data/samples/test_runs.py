@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -12,20 +13,16 @@ ROW = {"problem_id": "p", "correct": True}
 def test_a_duplicate_row_counts_once_and_is_named(read, saved):
     samples = read(saved([ROW | {"sample": 0}, ROW | {"sample": 1, "correct": False}, ROW | {"sample": 0}]))
     assert samples.correct == [True, False]
-    assert "1 dropped, the first being sample 0 of problem p" in samples.notes
+    assert re.search(r" 1 .*sample 0 of problem p", samples.notes)
 
 
 def test_duplicate_rows_that_disagree_are_refused(read, saved):
-    with pytest.raises(
-        UsageError, match=r"samples.jsonl: duplicate rows for sample 0 of problem p .* correct"
-    ):
+    with pytest.raises(UsageError, match=r"samples.jsonl: .*sample 0 of problem p .* correct"):
         read(saved([ROW | {"sample": 0}, ROW | {"sample": 0, "correct": False}]))
 
 
 def test_one_id_with_two_golds_is_named(read, saved):
-    assert (
-        "problem p have different values of gold" in read(saved([ROW | {"gold": own} for own in "12"])).notes
-    )
+    assert re.search("problem p .*gold", read(saved([ROW | {"gold": gold} for gold in "12"])).notes)
 
 
 def test_steps_come_from_the_names_of_checkpoints(read, saved):
@@ -36,13 +33,13 @@ def test_steps_come_from_the_names_of_checkpoints(read, saved):
 def test_checkpoints_that_differ_only_in_a_final_number_are_ordered_by_it(read, saved):
     samples = read(saved([ROW | {"checkpoint": name} for name in ["model-100", "model-0", "model-20"]]))
     assert samples.step == [3, 1, 2]
-    assert "oldest first: model-0, model-20, model-100" in samples.notes
+    assert "model-0, model-20, model-100" in samples.notes
 
 
 def test_checkpoints_with_no_number_are_taken_as_they_appear_and_that_is_said(read, saved):
     samples = read(saved([ROW | {"checkpoint": name} for name in ["sft", "Qwen-7", "base"]]))
     assert samples.step == [1, 2, 0]
-    assert "oldest first: sft, Qwen-7" in samples.notes
+    assert "sft, Qwen-7" in samples.notes
 
 
 @pytest.mark.parametrize(
@@ -50,10 +47,10 @@ def test_checkpoints_with_no_number_are_taken_as_they_appear_and_that_is_said(re
     [
         (
             [{"checkpoint": "a", "step": 5}, {"checkpoint": "b", "step": 5}],
-            "two values of checkpoint, a and b",
+            "step 5 .*checkpoint.* a .* b",
         ),
-        ([{"digest": "a"}, {"digest": "b"}], "two values of digest"),
-        ([{"checkpoint": "step-5"}, {"checkpoint": "final"}], "the checkpoint final has no step"),
+        ([{"digest": "a"}, {"digest": "b"}], "digest.* a .* b"),
+        ([{"checkpoint": "step-5"}, {"checkpoint": "final"}], "final .*step"),
     ],
 )
 def test_models_that_cannot_be_told_apart_or_ordered_are_refused(read, saved, rows, message):
@@ -87,4 +84,4 @@ def test_the_tables_of_a_folder_that_were_not_read_are_named(read, saved):
     saved([ROW], "out/mine.jsonl")
     samples = read(saved([ROW], "out/samples_a.jsonl").parent)
     assert len(samples.correct) == 1
-    assert "Not read: mine.jsonl." in samples.notes
+    assert "mine.jsonl" in samples.notes

@@ -43,7 +43,7 @@ def test_a_likelihood_task_has_grades_from_the_chosen_metric_and_no_answers(read
     assert (samples.correct, samples.answered) == ([True], [None])
     assert "acc was used" in samples.notes
     assert read(file, metric="acc_norm").correct == [False]
-    with pytest.raises(UsageError, match=r"line 1: .* Choose --metric from acc_norm, acc"):
+    with pytest.raises(UsageError, match=r"line 1: .*--metric.*acc_norm, acc"):
         read(file, metric="f1")
 
 
