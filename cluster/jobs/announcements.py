@@ -31,8 +31,8 @@ def announce_training(recipe: Recipe, prompts: Sequence[Prompt]) -> None:
 
 
 def announce_benchmarks(sections: Mapping[str, Sequence[Benchmark]]) -> None:
-    """Print each benchmark's grader, under its section's title, and a first prompt for each way of asking."""
-    shown = set()
+    """Print each benchmark's grader after its section's title, and a prompt for each style and grader."""
+    shown = []
     for title, benchmarks in sections.items():
         for benchmark in benchmarks:
             name, prompts = f"{title} {benchmark.name}", benchmark.prompts
@@ -43,9 +43,9 @@ def announce_benchmarks(sections: Mapping[str, Sequence[Benchmark]]) -> None:
             _log.info(
                 "%s: graded by %s, with replies of up to %d tokens.", name, describe_graders(prompts), limit
             )
-            style_hash = benchmark.settings.partition("prompt=")[2]
-            if (style_and_grader := (style_hash, prompts[0].problem.grader)) not in shown:
-                shown.add(style_and_grader)
+            kind = benchmark.style, benchmark.sampling.stop, prompts[0].problem.grader
+            if kind not in shown:
+                shown.append(kind)
                 announce_prompt("Its first prompt", prompts[0])
 
 

@@ -93,7 +93,7 @@ def _sampled_benchmark(
     style = prompt_style(adapted)
     prompts = build_prompts(problems, style, tokenizer)
     sampling = within_context(eval_sampling(adapted, name), eval_sampling(recipe, name), prompts, config)
-    return Benchmark(name, prompts, sampling, settings_label(adapted, sampling), recipe.seed)
+    return Benchmark(name, prompts, sampling, settings_label(adapted, sampling), recipe.seed, style)
 
 
 def _with_judged_instruction(problem: Problem, recipe: Recipe) -> Recipe:

@@ -2,15 +2,14 @@
 
 import json
 import logging
+from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 from actors.grader import Grader
-from benchmarks.evaluation import sample_rows
 from cluster.cli.checkpoints import evaluate, infer
 from cluster.jobs.grade import grade_file
 from cluster.jobs.infer.checkpoint_pool import PoolOptions, open_pool
@@ -23,8 +22,9 @@ from rewards.custom.mix import RewardMix
 from sampling.records.errors import UsageError
 from sampling.run.directory import RunDirectory
 from sampling.run.samples import read_samples
-from sampling.types import Completion, TrajectoryGroup
+from sampling.types import Completion, SamplingParams, TrajectoryGroup
 from tests.cluster.jobs import FORMAT_1
+from tests.evaluations import samples_table, saying
 from tests.saving import save
 from tests.tiny import save_tiny_model
 
@@ -99,8 +99,7 @@ def printed(caplog, monkeypatch):
             command("run", *arguments, **options)
         return caplog.text
 
-    for module in ("evaluate", "infer"):
-        monkeypatch.setattr(f"cluster.jobs.{module}.job.ray_session", stop)
+    monkeypatch.setattr("cluster.launch.session._connected", stop)
     return printed
 
 
@@ -159,9 +158,8 @@ def test_a_prompt_with_a_format_of_its_own_stays_as_it_is_and_is_graded_in_that_
     [rollout] = Grader().grade([TrajectoryGroup.single_turn(prompt, completions)])
     assert [grade.reward for grade in rollout.grades] == [1, 0]
 
-    stored = sample_rows(
-        job.benchmarks[0], "run", SimpleNamespace(step=0, digest="d", name="base"), [rollout]
-    )
+    benchmark = replace(job.benchmarks[0], prompts=[prompt], sampling=SamplingParams(2, 8))
+    stored = samples_table(benchmark, saying(*texts))
     pq.write_table(stored, "samples.parquet")
     grade_file("samples.parquet", Path("graded.jsonl"), None, {})
     assert [json.loads(line)["answer"] for line in Path("graded.jsonl").read_text().splitlines()] == [
@@ -193,6 +191,17 @@ def test_training_prints_its_first_prompt_its_reward_and_each_grader(caplog):
         assert said in caplog.text
     assert "heldout: graded by verdict" in caplog.text
     assert "general: graded by word" in caplog.text
+
+
+def test_a_first_prompt_is_printed_once_for_each_style(caplog):
+    keys = [
+        "eval.benchmarks.same=claims.jsonl",
+        "eval.benchmarks.other={data: claims.jsonl, prompt: {system: Hi.}}",
+    ]
+    with caplog.at_level(logging.INFO, "cluster"):
+        prepared(*keys)
+    assert caplog.text.count(AS_TRAINED[0]) == 2  # for training, and for the first of the two benchmarks
+    assert caplog.text.count("<s>system:Hi.") == 1
 
 
 def test_eval_asks_as_training_did_even_once_the_training_data_is_gone(printed):
