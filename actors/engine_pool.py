@@ -223,7 +223,7 @@ class EnginePool:
 
 
 @dataclass(eq=False)
-class _Batch:
+class _AwaitedBatch:
     """Requests that one caller is waiting for. `indices` has the unfinished ones' places, by request id."""
 
     indices: dict[int, int]
@@ -239,7 +239,7 @@ class _Worker:
         self.engine = engine
         self.batches = self.unfinished = self._next_id = 0
         self.loaded: tuple[ActorHandle, _Weights] | None = None
-        self._open: dict[int, _Batch] = {}  # by request id
+        self._open: dict[int, _AwaitedBatch] = {}  # by request id
         self._unsent: list[tuple[str, GenerationRequest]] = []
         self._exchange: asyncio.Task[None] | None = None
 
@@ -261,7 +261,7 @@ class _Worker:
             return
         indices = dict(zip(count(self._next_id), requests))
         self._next_id += len(requests)
-        batch = _Batch(indices, on_finished, on_text, asyncio.get_running_loop().create_future())
+        batch = _AwaitedBatch(indices, on_finished, on_text, asyncio.get_running_loop().create_future())
         self._open |= dict.fromkeys(indices, batch)
         self._unsent += [(model, replace(requests[index], id=id_)) for id_, index in indices.items()]
         if self._exchange is None or self._exchange.done():
@@ -292,7 +292,7 @@ class _Worker:
         for id_, text in output.partial_texts.items():
             if on_text := self._open[id_].on_text:
                 on_text(text)
-        finished: dict[_Batch, dict[int, Completion]] = {}
+        finished: dict[_AwaitedBatch, dict[int, Completion]] = {}
         for id_, completion in output.finished.items():
             batch = self._open[id_]
             finished.setdefault(batch, {})[batch.indices.pop(id_)] = completion

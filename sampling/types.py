@@ -15,7 +15,7 @@ TokenIds = NDArray[np.int32]
 
 @dataclass(frozen=True)
 class Option:
-    """Its score is the log-likelihood of `continuation` after `context`, over `divisor`."""
+    """One choice of a problem. Its score is the log-likelihood of `continuation`, divided by `divisor`."""
 
     context: TokenIds
     continuation: TokenIds
@@ -33,15 +33,15 @@ class Prompt:
     reply_format: ReplyFormat = UNKNOWN_FORMAT
 
     def reply(self, completion: str) -> str:
-        """What a grader reads: the completion with its reasoning in `<think>` tags, whoever opened it."""
+        """Return what a grader reads: the completion, with its reasoning in `<think>` tags."""
         return self.reply_format.for_graders(self.text, completion)
 
     def plain_reply(self, completion: str) -> str:
-        """What a reward function or a scorer reads: the whole reply, without special tokens."""
+        """Return what a reward function or a scorer reads: the whole reply, without special tokens."""
         return self.reply_format.for_functions(self.text, completion)
 
     def format_column(self, completion: str) -> dict[str, str | None]:
-        """The column that lets a stored completion be read in these two ways with no tokenizer."""
+        """Return the column that lets a stored completion be read in these two ways with no tokenizer."""
         return {"reply_format": self.reply_format.to_cell(self.text, completion)}
 
 
@@ -64,9 +64,9 @@ class SamplingParams:
 
 @dataclass(frozen=True)
 class GenerationRequest:
-    """One of the `sampling.samples` completions that a seed gives for a prompt.
+    """A request for one completion: number `sample` of the `sampling.samples` that a seed gives for a prompt.
 
-    It is the same whichever of the others are drawn. `adapter` is a LoRA's folder on the engine's node.
+    It is the same whichever of the others are requested. `adapter` is a LoRA's folder on the engine's node.
     With `forced_tokens`, nothing is sampled: the completion is those tokens, with their log-probabilities.
     """
 
@@ -186,7 +186,7 @@ class TrajectoryGroup:
 
 
 def shared_length(a: NDArray[np.integer], b: NDArray[np.integer]) -> int:
-    """How many leading tokens two sequences have in common."""
+    """Return how many leading tokens two sequences have in common."""
     length = min(len(a), len(b))
     differing = np.flatnonzero(a[:length] != b[:length])
     return int(differing[0]) if len(differing) else length

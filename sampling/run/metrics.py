@@ -31,35 +31,33 @@ class RolloutMetrics:
     reward: float
     answered: float  # share of completions with an answer
     truncated: float  # share of completions that hit the token limit
-    mixed: float  # share of rollouts whose rewards differ: only those teach anything
+    mixed: float  # share of rollout groups whose rewards differ: only those teach anything
     ungraded: int  # completions on which the grader timed out or failed
     timeouts: int = 0  # those of them on which it timed out
     rewards: dict[str, float] = field(default_factory=dict)  # the unweighted mean of each, if several
     commonest_verdict: float | None = None  # its share of the verdicts, where the golds are not all one
 
     @classmethod
-    def of(cls, rollouts: Sequence[TrajectoryGroup]) -> "RolloutMetrics":
-        grades = [grade for rollout in rollouts for grade in rollout.grades]
+    def of(cls, groups: Sequence[TrajectoryGroup]) -> "RolloutMetrics":
+        """Sum up graded rollout groups."""
+        grades = [grade for group in groups for grade in group.grades]
         names = dict.fromkeys(name for grade in grades for name in grade.parts)
         return cls(
             reward=fmean(grade.reward for grade in grades),
             answered=fmean(grade.answer is not None for grade in grades),
-            truncated=fmean(
-                completion.truncated for rollout in rollouts for completion in rollout.completions
-            ),
-            mixed=fmean(rollout.has_reward_variance for rollout in rollouts),
+            truncated=fmean(episode.truncated for group in groups for episode in group.trajectories),
+            mixed=fmean(group.has_reward_variance for group in groups),
             ungraded=sum(grade.status != "ok" for grade in grades),
             timeouts=sum(grade.status == "timeout" for grade in grades),
             rewards={name: fmean(g.parts[name] for g in grades if name in g.parts) for name in names},
-            commonest_verdict=_commonest_verdict(rollouts),
+            commonest_verdict=_commonest_verdict(groups),
         )
 
 
-def _commonest_verdict(rollouts: Sequence[TrajectoryGroup]) -> float | None:
-    claims = [rollout for rollout in rollouts if rollout.prompt.problem.grader == "verdict"]
-    said = Counter(
-        vote_key(g.answer, "verdict") for own in claims for g in own.grades if g.answer is not None
-    )
-    if not said or len({rollout.prompt.problem.gold for rollout in claims}) < 2:
+def _commonest_verdict(groups: Sequence[TrajectoryGroup]) -> float | None:
+    claims = [group for group in groups if group.prompt.problem.grader == "verdict"]
+    answers = [grade.answer for group in claims for grade in group.grades if grade.answer is not None]
+    verdicts = Counter(vote_key(answer, "verdict") for answer in answers)
+    if not verdicts or len({group.prompt.problem.gold for group in claims}) < 2:
         return None
-    return max(said.values()) / said.total()
+    return max(verdicts.values()) / verdicts.total()

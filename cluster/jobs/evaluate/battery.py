@@ -17,6 +17,7 @@ from benchmarks.data.samples.grades import GradingOptions
 from benchmarks.data.samples.tools import find_tool_layout
 from benchmarks.report.options import Options
 from benchmarks.report.seals import report_outputs
+from cluster.jobs.evaluate.saved_models import models_of
 from cluster.jobs.outputs import is_taken
 from cluster.jobs.report import file_names, report_inputs
 from cluster.jobs.run import check_lasting, sole_writer
@@ -34,6 +35,8 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Battery:
+    """Which of the harness's tasks to run, and how. `folder` has the user's own task files."""
+
     tasks: Sequence[str]
     shots: int
     limit: int | None
@@ -44,7 +47,7 @@ class Battery:
 def run_battery(
     battery: Battery, sources: Sequence[Source], model_args: Mapping[str, Any], out: Path | str
 ) -> str:
-    """Gives the report's summary."""
+    """Score each source's models on the tasks that `out` lacks, and return the report's summary."""
     if any(is_taken(f"{out}".rstrip("/") + name) for name in ("/run.json", "/recipe.yaml")):
         raise UsageError(f"{out} is a run, whose report this would replace. Give --out a folder of its own.")
     with working_copy(out, ["items", *file_names("report")]) as copy:
@@ -53,23 +56,23 @@ def run_battery(
 
 
 def _run(battery: Battery, sources: Sequence[Source], model_args: Mapping[str, Any], out: Path) -> str:
-    models = [(own.name, saved) for own in sources for saved in (own.base, *own.checkpoints) if saved]
+    models = [(source.name, saved) for source in sources for saved in models_of(source)]
     refuse_banks(saved for _, saved in models)
     check_models([saved for _, saved in models], model_args)
     check_lasting(out)
     manager = TaskManager(include_path=str(battery.folder) if battery.folder else None)
     if unknown := [task for task in battery.tasks if task not in manager.all_tasks]:
         raise UsageError(f"lm-evaluation-harness has no task {unknown[0]}. `lm-eval ls tasks` lists them.")
-    own_tasks = [own.read_bytes() for own in sorted(battery.folder.rglob("*.yaml"))] if battery.folder else []
+    task_files = [file.read_bytes() for file in sorted(battery.folder.rglob("*.yaml"))] if battery.folder else []
     arguments = sorted(item for item in model_args.items() if item[0] != "token")
-    settings = repr([battery.shots, battery.limit, arguments, own_tasks])
+    settings = repr([battery.shots, battery.limit, arguments, task_files])
     files: list[Path] = []
     with sole_writer(out, out / ".lock"):
         for run, saved in models:
             label = f"step-{saved.step}-{derive_seed(run, saved.name, saved.digest, settings):x}"
-            own = {task: out / "items" / f"{task}-{label}.jsonl" for task in battery.tasks}
-            files += own.values()
-            if missing := {task: file for task, file in own.items() if not file.exists()}:
+            by_task = {task: out / "items" / f"{task}-{label}.jsonl" for task in battery.tasks}
+            files += by_task.values()
+            if missing := {task: file for task, file in by_task.items() if not file.exists()}:
                 _score(battery, manager, run, saved, model_args, missing)
         return report_inputs(files, out, Options(), GradingOptions())
 
