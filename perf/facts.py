@@ -20,7 +20,7 @@ from benchmarks.facts.fact import QUOTAS, Fact, Question, read_facts
 from benchmarks.facts.prompts import is_sound
 from benchmarks.facts.questions import ModelWriter, QuestionQuota, fill_quotas
 from benchmarks.facts.setting import Setting
-from cluster.jobs.model_clients import writing
+from cluster.jobs.model_clients import writers_and_reviewers
 from cluster.recipes.files import load_recipe
 from cluster.recipes.model_clients import ReviewerConfig, WriterConfig
 from cluster.recipes.teaching import LessonConfig
@@ -41,7 +41,7 @@ def main(*keys: str, model: str | None = None, facts: int = 2, replies: Path | N
     roles = {"writer": WriterConfig(model=model), "reviewer": ReviewerConfig(model=model)}
     with (
         TemporaryDirectory() as folder,
-        writing(roles, recipe, ResponseCache(replies or Path(folder)), 2048) as models,
+        writers_and_reviewers(roles, recipe, ResponseCache(replies or Path(folder)), 2048) as models,
     ):
         writer, reviewer = models.values()
 

@@ -67,6 +67,3 @@ class DataOrder:
             ranks = generator.permutation(self._group_of_row.max() + 1)
             latest = self._latest_epoch = epoch, np.argsort(ranks[self._group_of_row], kind="stable")
         return latest[1]
-
-
-from rl.schedule import MAX_KL_WEIGHT as MOST_KL  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -65,6 +65,3 @@ def end_of_turn_token(style: PromptStyle, tokenizer: Tokenizer) -> int:
     if not tokenizer.stop_ids:
         raise UsageError("The model has no stop token to end a reply with. Set model_args.eos_token_id.")
     return min(tokenizer.stop_ids) if pretrained.eos_token_id is None else pretrained.eos_token_id
-
-
-from sampling.demonstrations import example_demonstrations as worked  # noqa  # fmt: skip  # isort: skip  FORWARD

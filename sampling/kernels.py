@@ -150,6 +150,3 @@ def _few_rows_linear(module: torch.nn.Linear, contiguous: bool, states: Tensor) 
     output = torch.bmm(weight.view(parts, -1, width), columns).view(module.out_features, *rows).movedim(0, -1)
     output = output.contiguous() if contiguous else output
     return output if bias is None else output.add_(bias)
-
-
-from sampling.kernels import fuse_layers as fuse  # noqa  # fmt: skip  # isort: skip  FORWARD

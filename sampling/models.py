@@ -203,6 +203,3 @@ def long_rope_threshold(config: PreTrainedConfig) -> int | None:
     if rope.get("rope_type") != "longrope" or rope["short_factor"] == rope["long_factor"]:
         return None
     return rope["original_max_position_embeddings"]
-
-
-from sampling.models import logprob_tolerance as rounding  # noqa  # fmt: skip  # isort: skip  FORWARD

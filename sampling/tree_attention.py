@@ -227,4 +227,3 @@ def _attention_interface(
 
 
 AttentionInterface.register(IMPLEMENTATION, _attention_interface)
-from sampling.tree_attention import CustomMaskError as OwnMaskError  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -3,4 +3,3 @@
 import lazy_loader
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-from benchmarks.data.cells import CellError as CellError  # noqa  # fmt: skip  # isort: skip  FORWARD

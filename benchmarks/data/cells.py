@@ -126,9 +126,3 @@ def check_intact(text: str, field: str) -> str:
     if not text.isascii() and _LONE_SURROGATE.search(text):
         raise CellError(f"the {field} holds a broken Unicode character. Retype or remove it.")
     return text
-
-
-from benchmarks.data.golds import AS_TAUGHT as AS_TAUGHT  # noqa  # fmt: skip  # isort: skip  FORWARD
-from benchmarks.data.golds import check_grader as check_grader  # noqa  # fmt: skip  # isort: skip  FORWARD
-from benchmarks.data.golds import check_no_decimal_comma as check_no_decimal_comma  # noqa  # fmt: skip  # isort: skip  FORWARD
-from benchmarks.data.golds import read_gold as read_gold  # noqa  # fmt: skip  # isort: skip  FORWARD

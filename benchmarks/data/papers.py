@@ -81,6 +81,3 @@ def _values(meta: Any, columns: frozenset[str]) -> Iterator[Any]:
             yield from _values(value, columns)
         elif value is not None and name_key(name) in columns:
             yield value
-
-
-from benchmarks.data.papers import paper_title as title  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -179,6 +179,3 @@ def _evaluate(tree: ast.expr) -> Fraction:
         case ast.BinOp(left, sign, right):
             return _OPERATIONS[type(sign)](_evaluate(left), _evaluate(right))
     raise ValueError("not arithmetic")
-
-
-from benchmarks.facts.multicall import CallStep as Step  # noqa  # fmt: skip  # isort: skip  FORWARD

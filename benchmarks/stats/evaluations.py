@@ -246,6 +246,3 @@ def _arrange(columns: dict[str, Any], rows: Counts, variants: Counter[tuple[str,
         cell=problem * len(steps) + checkpoint,
         has_accuracy=bool(np.isfinite(columns["correct"][rows]).all() and (grader != JUDGED).all()),
     )
-
-
-from benchmarks.stats.evaluations import EvaluationSamples as Evaluation  # noqa  # fmt: skip  # isort: skip  FORWARD

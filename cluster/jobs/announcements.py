@@ -64,6 +64,3 @@ def describe_graders(prompts: Sequence[Prompt]) -> str:
     if len(counts) == 1:
         return counts[0][0]
     return ", ".join(f"{name} for {count:,} of {len(prompts):,}" for name, count in counts)
-
-
-from cluster.jobs.announcements import describe_graders as graders_of  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -268,7 +268,3 @@ def naming_key(key: str) -> Iterator[None]:
         yield
     except UsageError as error:
         raise UsageError(f"In {key}: {error}") from error
-
-
-from cluster.jobs.inputs import prompt_digests_of as asking_digests  # noqa  # fmt: skip  # isort: skip  FORWARD
-from cluster.jobs.inputs import naming_key as blaming  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -193,7 +193,3 @@ def _connection(client: ModelClientConfig) -> str:
 def _saved(client: ModelClientConfig) -> SavedModel:
     [source] = open_sources([client.model])
     return source.checkpoints[-1]
-
-
-from cluster.jobs.model_clients import check_model_clients as check_consultants  # noqa  # fmt: skip  # isort: skip  FORWARD
-from cluster.jobs.model_clients import writers_and_reviewers as writing  # noqa  # fmt: skip  # isort: skip  FORWARD

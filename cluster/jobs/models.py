@@ -19,7 +19,7 @@ from sampling.checkpoints.formats import model_in
 from sampling.checkpoints.remote import fetch_verified, placeholder_copy
 from sampling.checkpoints.saved import SavedModel
 from sampling.engines.choice import check_engine, check_tensor_parallel, preferred_engine
-from sampling.engines.scheduler import ModelGroup, group_models
+from sampling.engines.model_group import ModelGroup, group_models
 from sampling.models import ModelSource, long_rope_threshold
 from sampling.records.errors import UsageError
 from sampling.run.remote.folder import is_url

@@ -39,6 +39,3 @@ def local_output(
     names = list(dict.fromkeys([receipt_name(name), *beside(name), name]))
     with working_copy(folder, names, f".{name}.lock") as copy:
         yield copy.path / name, copy.shown
-
-
-from cluster.jobs.outputs import local_output as written_here  # noqa  # fmt: skip  # isort: skip  FORWARD

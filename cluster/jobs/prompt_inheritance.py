@@ -129,6 +129,3 @@ def task_of_run(recipe_file: Path | None, recipe: Recipe, overridden: Collection
 
 def _has_own_grader(source: BenchmarkConfig) -> bool:
     return source.grader != "auto" or is_built_in(source.data)
-
-
-from cluster.jobs.legacy_runs import with_original_rules as as_begun  # noqa  # fmt: skip  # isort: skip  FORWARD

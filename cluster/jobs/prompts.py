@@ -176,6 +176,3 @@ def _numerical_settings(recipe: Recipe) -> list[dict[str, Any]]:
 
 def _short_hash(settings: object) -> str:
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:6]
-
-
-from cluster.jobs.prompts import context_length as context_of  # noqa  # fmt: skip  # isort: skip  FORWARD

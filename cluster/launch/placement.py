@@ -332,7 +332,3 @@ def _explain_misfit(recipe: Recipe, counts: _ActorCounts, gpus_by_node: Sequence
         remedies.append(f"share GPUs with cluster.colocate=true{stale}{route}")
     remedy = ", or ".join(remedies) or "set cluster.device=cpu"
     return f"{problem}\nTo fit, {remedy}. If nodes will join, set cluster.wait_seconds."
-
-
-from cluster.launch.placement import place_engines as seat_engines  # noqa  # fmt: skip  # isort: skip  FORWARD
-from cluster.launch.placement import share_per_actor as share_of  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -146,6 +146,3 @@ def _live_nodes() -> list[ClusterNode]:
         for node in ray.nodes()
         if node["Alive"]
     ]
-
-
-from cluster.launch.reservation import ReservationWait as Wait  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -101,7 +101,3 @@ class GuardConfig(ConfigSection):
     def steps(self, last: int) -> set[int]:
         """Return the steps that are followed by a guard check, in a run of `last` steps."""
         return {*range(self.every, last, self.every), last}
-
-
-from cluster.recipes.evaluation import BenchmarkConfig as BenchmarkSource  # noqa  # fmt: skip  # isort: skip  FORWARD
-from cluster.recipes.evaluation import EvalConfig as Eval  # noqa  # fmt: skip  # isort: skip  FORWARD

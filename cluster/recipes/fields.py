@@ -62,6 +62,3 @@ class ConfigSection(BaseModel):
         coerce_numbers_to_str=True,
         use_attribute_docstrings=True,
     )
-
-
-from cluster.recipes.fields import ConfigSection as Section  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -188,6 +188,3 @@ def _split_override(override: str) -> tuple[str, str]:
             f"{typed!r} is not an override. Write key=value with no spaces, as in train.steps=10."
         )
     return key, text
-
-
-from benchmarks.data.columns import flattened as flatten_keys  # noqa  # fmt: skip  # isort: skip  FORWARD

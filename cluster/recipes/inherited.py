@@ -188,7 +188,3 @@ def _name_benchmark_files(files: Sequence[str]) -> dict[str, str]:
             )
         named[name] = file
     return named
-
-
-from cluster.recipes.inherited import command_only_recipe as never_inherited  # noqa  # fmt: skip  # isort: skip  FORWARD
-from cluster.recipes.inherited import recipe_from_overrides as own_recipe  # noqa  # fmt: skip  # isort: skip  FORWARD

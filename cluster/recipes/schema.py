@@ -134,8 +134,3 @@ class Recipe(ConfigSection):
             return self.cluster.zero
         preferred = 2 if device == "cuda" or self.train.offload else 0
         return max(preferred, self.train.min_zero_stage)
-
-
-from cluster.recipes.training import CheckpointsConfig as Checkpoints  # noqa  # fmt: skip  # isort: skip  FORWARD
-from cluster.recipes.training import RolloutConfig as Rollout  # noqa  # fmt: skip  # isort: skip  FORWARD
-from cluster.recipes.schema import TrackConfig as Track  # noqa  # fmt: skip  # isort: skip  FORWARD

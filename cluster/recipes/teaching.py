@@ -120,6 +120,3 @@ class TeachRecipe(Recipe):
             if isinstance(section, dict):
                 raw[name] = defaults | section
         return raw
-
-
-from cluster.recipes.teaching import LessonConfig as Lesson  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -248,7 +248,3 @@ class CheckpointsConfig(ConfigSection):
             return {*range(self.every, last, self.every), last}
         count = min(self.count or self.DEFAULT_COUNT, last)
         return {last * number // count for number in range(1, count + 1)}
-
-
-from cluster.recipes.model_clients import TeacherConfig as Teacher  # noqa  # fmt: skip  # isort: skip  FORWARD
-from cluster.recipes.training import LoraConfig as Lora  # noqa  # fmt: skip  # isort: skip  FORWARD

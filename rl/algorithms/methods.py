@@ -41,4 +41,3 @@ METHODS = {
     "sft": Method(loss="losses:likelihood_loss", imitates=True, defaults={"kl": 0}),
     "distill": Method(loss="losses:likelihood_loss", imitates=True, defaults={"kl": 0}),
 }
-from rl.algorithms.advantages import filter_zero_variance_groups as filter_zero_variance_groups  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -81,6 +81,3 @@ def check_targets(model: PreTrainedModel, settings: LoraSettings, key: str) -> N
 
 def _is_linear(module: torch.nn.Module) -> bool:
     return isinstance(module, torch.nn.Linear) or type(module).__name__ == "Conv1D"  # GPT-2's linear layer
-
-
-from rl.learner.lora import LoraAdapter as Adapter  # noqa  # fmt: skip  # isort: skip  FORWARD

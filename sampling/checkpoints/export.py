@@ -11,7 +11,7 @@ from transformers import PreTrainedModel
 from sampling.checkpoints.checks import check_models
 from sampling.checkpoints.load import read_weights
 from sampling.checkpoints.saved import SavedModel, refuse_banks
-from sampling.engines.scheduler import group_models
+from sampling.engines.model_group import group_models
 from sampling.models import ModelSource
 from sampling.records.errors import UsageError
 

@@ -132,6 +132,3 @@ class WeightStream:
             self._ready_for_more.release()
         if message is False:
             raise ConnectionAbortedError("The new weights stopped coming")
-
-
-from sampling.engines.buckets import BucketLayout as Layout  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -389,6 +389,3 @@ def _hide_key_in_error(key: str, message: str) -> str:
 def _hide_key_in_reply(key: str, text: str) -> str:
     """Replace the whole key. A short one, such as `EMPTY`, is no secret and may be a word."""
     return text.replace(key, _KEY_PLACEHOLDER) if len(key) >= _KEY_FRAGMENT_LENGTH else text
-
-
-from sampling.engines.endpoint import RESUME_HINT as GOES_ON  # noqa  # fmt: skip  # isort: skip  FORWARD

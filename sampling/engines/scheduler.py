@@ -96,7 +96,3 @@ class EngineScheduler:
         requests = self._waiting.pop(digest)
         self.engine.add(list(requests.values()))
         self._running |= requests.keys()
-
-
-from sampling.engines.model_group import ModelGroup as ModelGroup  # noqa  # fmt: skip  # isort: skip  FORWARD
-from sampling.engines.model_group import group_models as group_models  # noqa  # fmt: skip  # isort: skip  FORWARD

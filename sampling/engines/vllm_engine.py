@@ -345,6 +345,3 @@ def _deferring_errors(weights: Weights) -> Iterator[Iterator[tuple[str, torch.Te
     yield until_error()
     if errors:
         raise errors.pop()
-
-
-from sampling.engines.vllm_engine import without_compiling as quick_sampler  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -101,6 +101,3 @@ def _as_json(value: object) -> object:
     if isinstance(value, Message):
         return value.as_dict()
     return vars(value) if is_dataclass(value) else str(value)
-
-
-from sampling.records.problem import TextOrChat as Asked  # noqa  # fmt: skip  # isort: skip  FORWARD

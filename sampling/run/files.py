@@ -37,6 +37,3 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
 def is_disk_full(error: BaseException) -> bool:
     """Return whether the error says that a disk or a quota is full. Native libraries say so only in words."""
     return any(message in str(error) for message in _DISK_FULL_MESSAGES)
-
-
-from sampling.run.files import is_disk_full as no_room  # noqa  # fmt: skip  # isort: skip  FORWARD

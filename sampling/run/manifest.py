@@ -89,8 +89,3 @@ def check_files(folder: Path, files: FileRecords, origin: Path | str) -> None:
 def damaged(file: Path | str) -> UsageError:
     """Return the error for a saved file that is missing or has changed."""
     return UsageError(f"{file} is missing, or is not what was saved. Restore it from a backup.")
-
-
-from sampling.run.manifest import FileRecord as Described  # noqa  # fmt: skip  # isort: skip  FORWARD
-from sampling.run.manifest import FileRecords as Files  # noqa  # fmt: skip  # isort: skip  FORWARD
-from sampling.run.manifest import describe_files as describe  # noqa  # fmt: skip  # isort: skip  FORWARD

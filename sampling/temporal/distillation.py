@@ -57,6 +57,3 @@ def forgotten(
         accepted((reply for group in lost for reply in group), keep),
         accepted((reply for place in chosen for reply in kept[place]), keep),
     )
-
-
-from sampling.temporal.distillation import TeacherReply as Reply  # noqa  # fmt: skip  # isort: skip  FORWARD

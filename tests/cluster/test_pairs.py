@@ -9,7 +9,7 @@ from benchmarks.data.papers import arxiv_id, paper_title
 from benchmarks.data.problems import read_problems
 from benchmarks.data.rows import read_rows
 from benchmarks.data.writers import write_rows
-from cluster.cli.pairs import pairs
+from cluster.cli.data import pairs
 from cluster.jobs.pairs.job import GRAPH
 from sampling.records.errors import UsageError
 from tests.cluster.jobs import retainrl

@@ -10,8 +10,8 @@ from benchmarks.claims.pairs.pair import ATTRIBUTES, EVIDENCE, TheoremPair
 from benchmarks.claims.pairs.selection import PairSelector
 from benchmarks.claims.theorems.types import SkippedSource
 from benchmarks.data.checks.cues import score_cues
-from benchmarks.report.markdown import markdown_table
-from benchmarks.report.tables import Cell, Table
+from benchmarks.report.tables.cells import Cell, Table
+from benchmarks.report.text import markdown_table
 from sampling.records.problem import Problem
 
 _CUE_SAMPLE_SIZE = 6000

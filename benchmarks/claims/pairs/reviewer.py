@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from benchmarks.asking import Model
-from benchmarks.packaged import packaged
+from benchmarks import packaged_yaml
+from benchmarks.chat_model import ChatModel
 from rewards.extraction import extract_answer, extract_reply
 from rewards.text import plain_text
 from sampling.records.problem import Message
@@ -28,12 +28,12 @@ class TwinReview:
     gap: str = ""
 
 
-async def review(reviewer: Model, theorem: str, twin: str) -> TwinReview:
+async def review(reviewer: ChatModel, theorem: str, twin: str) -> TwinReview:
     """Ask the reviewer whether the twin is false, and then whether the theorem is true.
 
     Without the second question, a reviewer that doubts everything would pass every twin.
     """
-    prompts = packaged("claims/pairs/prompts.yaml")["reviewer"]
+    prompts = packaged_yaml("claims/pairs/prompts.yaml")["reviewer"]
     verdict, reasons = await _ask_for_verdict(reviewer, prompts["twin"].format(theorem=theorem, twin=twin))
     if verdict in ("true", "unclear"):
         return TwinReview(objection=f"{verdict}, by the reviewer")
@@ -47,7 +47,7 @@ async def review(reviewer: Model, theorem: str, twin: str) -> TwinReview:
     return TwinReview(gap="the reviewer is unsure of the theorem itself" if verdict == "unclear" else verdict)
 
 
-async def _ask_for_verdict(reviewer: Model, question: str) -> tuple[str, str]:
+async def _ask_for_verdict(reviewer: ChatModel, question: str) -> tuple[str, str]:
     """Return `true`, `false`, `unclear` or why there is no verdict, and the reviewer's reasons."""
     message = Message("user", question)
     reply = await reviewer.reply([message])
@@ -59,7 +59,7 @@ async def _ask_for_verdict(reviewer: Model, question: str) -> tuple[str, str]:
         chat = [
             message,
             Message("assistant", reasons),
-            Message("user", packaged("claims/pairs/prompts.yaml")["reviewer"]["again"]),
+            Message("user", packaged_yaml("claims/pairs/prompts.yaml")["reviewer"]["again"]),
         ]
         second = await reviewer.reply(chat, pattern=_VERDICT)
         answer = extract_answer(second.text) if second else None

@@ -7,7 +7,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from benchmarks.asking import Model
+from benchmarks.chat_model import ChatModel
 from benchmarks.claims.evidence.findings import examine
 from benchmarks.claims.graph import FactorGraph, GraphCell, GraphCoverage
 from benchmarks.claims.pairs.cues import DirectionBalance, EditDirection, edit_direction
@@ -53,8 +53,8 @@ class PairSelector:
     seed: int
     keep_unverified: bool
     theorems: Container[str] = ()
-    writer: Model | None = None
-    reviewer: Model | None = None
+    writer: ChatModel | None = None
+    reviewer: ChatModel | None = None
     rejected: Counter[str] = field(default_factory=Counter)
     """Edits, by reason."""
     unpaired: Counter[str] = field(default_factory=Counter)

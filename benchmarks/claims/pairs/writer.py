@@ -9,7 +9,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
-from benchmarks.asking import Model
+from benchmarks import packaged_yaml
+from benchmarks.chat_model import ChatModel
 from benchmarks.claims.pairs.drafts import TheoremDraft, check_edit
 from benchmarks.claims.pairs.edits import COMMANDS, MALFORMED, EditFault, SpanEdit, is_in_prose
 from benchmarks.claims.pairs.rules.signs import in_its_spelling, states_an_equation
@@ -23,7 +24,6 @@ from benchmarks.claims.pairs.structure import (
     StatementStructure,
     find_formulas,
 )
-from benchmarks.packaged import packaged
 from rewards.extraction import extract_reply
 from sampling.records.problem import Message
 from sampling.seeds import derive_seed
@@ -57,7 +57,7 @@ def open_spans(draft: TheoremDraft) -> list[SpanEdit]:
 
 
 async def write_span(
-    writer: Model, statement: str, span: SpanEdit, rejected: Counter[str]
+    writer: ChatModel, statement: str, span: SpanEdit, rejected: Counter[str]
 ) -> SpanEdit | None:
     """Have the writer fill a span, and return the edit, or None after three faults.
 
@@ -113,7 +113,7 @@ def _further_spans(structure: StatementStructure) -> Iterator[SpanEdit]:
 
 def _messages(statement: str, span: SpanEdit) -> list[Message]:
     """Return the writer's chat: the instructions, examples of the corruption, and the marked statement."""
-    prompts = packaged("claims/pairs/prompts.yaml")["writer"]
+    prompts = packaged_yaml("claims/pairs/prompts.yaml")["writer"]
     kind = prompts["corruptions"][span.corruption]
     marked = f"{statement[: span.start]}«{statement[span.start : span.end]}»{statement[span.end :]}"
 
@@ -191,13 +191,13 @@ def _literal(text: str) -> str:
     return re.sub(r"[\\^$.|?*+()\[\]{}]", r"\\\g<0>", text)
 
 
-async def evolve(writer: Model, statement: str, attempt: int, rejected: Counter[str]) -> str | None:
+async def evolve(writer: ChatModel, statement: str, attempt: int, rejected: Counter[str]) -> str | None:
     """Return a twin by the Evol-Instruct baseline: two rewrites of the whole theorem, with no verifier.
 
     As in that method, a rewrite that is empty, unchanged or echoes the request is thrown away. If the first
     one is, the result is None.
     """
-    prompts, text = packaged("claims/pairs/prompts.yaml")["evol"], statement
+    prompts, text = packaged_yaml("claims/pairs/prompts.yaml")["evol"], statement
     for stage in ("first", "second"):
         way = prompts["ways"][derive_seed(writer.seed, attempt, stage, statement) % len(prompts["ways"])]
         reply = await writer.reply([Message("user", prompts[stage].format(way=way, statement=text))], attempt)

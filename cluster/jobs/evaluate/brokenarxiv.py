@@ -86,7 +86,3 @@ def _read_pairs(name: str, recipe: Recipe, notes: list[str]) -> list[Problem]:
             "little. `retainrl data check` counts them."
         )
     return first_problems(claims, source.limit or recipe.eval.limit)
-
-
-from cluster.jobs.evaluate.brokenarxiv import BrokenArxivSetup as Proving  # noqa  # fmt: skip  # isort: skip  FORWARD
-from cluster.jobs.evaluate.brokenarxiv import prepare_brokenarxiv as open_proving  # noqa  # fmt: skip  # isort: skip  FORWARD

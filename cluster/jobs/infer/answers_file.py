@@ -110,7 +110,3 @@ def _repair_last_line(file: Path) -> None:
             lines.truncate(lines.tell() - len(last))
         else:
             lines.write(b"\n")
-
-
-from cluster.jobs.infer.answers_file import AnswerRow as Row  # noqa  # fmt: skip  # isort: skip  FORWARD
-from cluster.jobs.infer.answers_file import progress_file_names as growing_names  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -23,15 +23,15 @@ from benchmarks.claims.theorems.sources import check_sources, read_sources
 from benchmarks.claims.theorems.types import SkippedSource
 from benchmarks.data.rows import batched, iter_rows
 from benchmarks.data.writers import check_writable, write_rows
-from cluster.jobs.model_clients import check_consultants, writing
-from cluster.jobs.outputs import written_here
+from cluster.jobs.model_clients import check_model_clients, writers_and_reviewers
+from cluster.jobs.outputs import local_output
 from cluster.jobs.progress import counting
 from cluster.launch.session import ray_session
 from cluster.recipes.model_clients import ReviewerConfig, WriterConfig
 from cluster.recipes.schema import Recipe
 from sampling.records.errors import UsageError
+from sampling.run.caches import ResponseCache
 from sampling.run.files import write_whole
-from sampling.run.memo import ResponseCache
 from sampling.run.outputs import Outputs
 
 _log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ def make_pairs(options: PairsOptions, recipe: Recipe, out: str) -> str:
     """Write the pairs to `out` and their data card beside it, and return a summary to print."""
     check_sources(options.sources)
     graph, models = read_graph(options.graph, read_graph(GRAPH)), _checked_models(options.method, recipe)
-    with written_here(out, _companion_names, options.sources) as (path, shown):
+    with local_output(out, _companion_names, options.sources) as (path, shown):
         check_writable(path)
         card_json, card_markdown, work = map(path.with_name, _companion_names(path.name))
         outputs = Outputs(
@@ -71,11 +71,11 @@ def make_pairs(options: PairsOptions, recipe: Recipe, out: str) -> str:
             lambda file: _is_earlier_output(file, path),
         )
         outputs.check()
-        check_consultants(models, recipe)
+        check_model_clients(models, recipe)
         cache, card = ResponseCache(work), DataCard()
         with outputs.writing() as staging, closing(DraftStore(recipe.seed)) as store, ray_session():
             _draft_sources(store, options, card, cache)
-            with writing(models, recipe, cache, _PROMPT_TOKENS) as clients:
+            with writers_and_reviewers(models, recipe, cache, _PROMPT_TOKENS) as clients:
                 writer, reviewer = map(clients.get, _ROLES)
                 selector = PairSelector(
                     graph, options.method, recipe.seed, options.keep_unverified, store, writer, reviewer
@@ -191,6 +191,3 @@ def _advice(selector: PairSelector) -> Iterator[str]:
             f"The twins of {lacking:,} theorem(s) have no evidence, and were not written. Give {review}, or "
             "--keep-unverified to write them as they are."
         )
-
-
-from cluster.jobs.pairs.job import PairsOptions as Order  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -14,7 +14,7 @@ import benchmarks.claims
 import rewards.math
 from benchmarks.claims.pairs.drafts import draft_source
 from benchmarks.claims.theorems.types import SkippedSource, TheoremSource
-from sampling.run.memo import ResponseCache
+from sampling.run.caches import ResponseCache
 
 _TASKS_PER_CPU = 4
 

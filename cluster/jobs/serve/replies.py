@@ -134,6 +134,3 @@ class ResponseWriter:
         """Drop the end of an unfinished text that may yet be part of a character or of a stop string."""
         text = text.rstrip("\N{REPLACEMENT CHARACTER}")
         return text[: max(0, len(text) - max(map(len, self._stop), default=1) + 1)]
-
-
-from cluster.jobs.serve.replies import ResponseWriter as Reply  # noqa  # fmt: skip  # isort: skip  FORWARD

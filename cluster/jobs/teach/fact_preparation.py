@@ -26,7 +26,7 @@ from benchmarks.facts.setting import AUTO, Setting
 from benchmarks.facts.templates import TemplateWriter
 from benchmarks.report.wording import counted
 from cluster.jobs.inputs import content_digest, naming_key
-from cluster.jobs.model_clients import check_consultants, writing
+from cluster.jobs.model_clients import check_model_clients, writers_and_reviewers
 from cluster.jobs.progress import counting
 from cluster.jobs.teach.worksheet import Worksheet
 from cluster.recipes.teaching import LessonConfig, TeachRecipe
@@ -97,9 +97,9 @@ class _Preparer:
         """The recipe's writer and reviewer by role, started on first use."""
         recipe = self._recipe
         roles = {role: config for role in ("writer", "reviewer") if (config := getattr(recipe, role))}
-        check_consultants(roles, recipe)
+        check_model_clients(roles, recipe)
         cache = ResponseCache(self._run.lesson_folder(".replies"))
-        models = self._stack.enter_context(writing(roles, recipe, cache, _PROMPT_TOKENS))
+        models = self._stack.enter_context(writers_and_reviewers(roles, recipe, cache, _PROMPT_TOKENS))
         self._stack.callback(self._runner.close)  # its tasks must end before the engines do
         return models
 

@@ -244,7 +244,3 @@ def _held_out_panel(rows: Sequence[Problem]) -> list[Problem]:
 def _prompt_key(row: Problem) -> str:
     prompt = row.prompt
     return collapsed(prompt if isinstance(prompt, str) else " ".join(message.content for message in prompt))
-
-
-from cluster.jobs.teach.lessons import LoadedLesson as Material  # noqa  # fmt: skip  # isort: skip  FORWARD
-from cluster.jobs.teach.lessons import lesson_warnings as doubts  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -118,6 +118,3 @@ def train_on_ray(
                 runner.run(Trainer(setup, actors, run, log).run())
                 if at_the_end:
                     runner.run(at_the_end(actors))
-
-
-from cluster.jobs.train.job import checked_setup as checked  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -106,8 +106,3 @@ def _build_algorithm(recipe: Recipe, functions: Mapping[str, UserFunction]) -> A
         loss.check()
         algorithm = replace(algorithm, policy_loss=loss, clip=None)  # it does its own clipping
     return algorithm
-
-
-from cluster.jobs.train.learner_config import hyperparams_at as dials_at  # noqa  # fmt: skip  # isort: skip  FORWARD
-from cluster.jobs.train.learner_config import build_learner_config as learning_of  # noqa  # fmt: skip  # isort: skip  FORWARD
-from cluster.jobs.train.learner_config import lora_settings as lora_of  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -109,7 +109,3 @@ def _main_memory() -> int:
     with suppress(OSError, ValueError):  # no cgroup, or one whose limit is "max"
         return min(physical, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return physical
-
-
-from cluster.launch.plan.machines import NodeProbe as Probe  # noqa  # fmt: skip  # isort: skip  FORWARD
-from cluster.launch.plan.machines import combine_nodes as least_of  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -88,6 +88,3 @@ def model_shape(model: ModelSource, lora: LoraConfig | None) -> ModelShape:
         normed_heads=any(name.endswith(".q_norm") for name, _ in skeleton.named_modules()),
         eager_attention=text_config._attn_implementation == "eager" and bool(obstacle_to_sharing(skeleton)),
     )
-
-
-from cluster.launch.plan.shape import model_shape as shape_of  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
+from benchmarks import packaged_yaml
 from benchmarks.claims.pairs.edits import SpanEdit
 from benchmarks.claims.pairs.rules.signs import both_ways
 from benchmarks.claims.pairs.structure import VERB, LogicalRole, StatementStructure
-from benchmarks.packaged import packaged
 
 _GIVEN = (LogicalRole.ASSUMED, LogicalRole.SUBJECT)
 # Such as "locally compact" or "non-normal", of which the last word alone is not the term.
@@ -30,7 +30,7 @@ _PREDICATE = re.compile(r"\b(?:is|are|be)(?: also| always| all)? $")
 
 def lexicon() -> dict[str, Any]:
     """Return the mathematical terms that the rules know. `lexicon.yaml` explains its sections."""
-    return packaged("claims/pairs/rules/lexicon.yaml")
+    return packaged_yaml("claims/pairs/rules/lexicon.yaml")
 
 
 def along_scales(structure: StatementStructure) -> Iterator[SpanEdit]:

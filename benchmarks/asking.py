@@ -1,1 +1,0 @@
-from benchmarks.chat_model import ChatModel as Model  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -1,1 +1,0 @@
-from benchmarks import packaged_yaml as packaged  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -1,1 +1,0 @@
-from benchmarks.data.samples.files import READ_SCHEMA as READ_SCHEMA  # fmt: skip  # isort: skip  FORWARD

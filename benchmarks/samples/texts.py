@@ -1,1 +1,0 @@
-from benchmarks.data.samples.texts import fetch_texts as fetch_texts  # fmt: skip  # isort: skip  FORWARD

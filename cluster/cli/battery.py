@@ -1,1 +1,0 @@
-from cluster.cli.checkpoints import battery as battery  # fmt: skip  # isort: skip  FORWARD

@@ -1,1 +1,0 @@
-from cluster.cli.checkpoints import export as export  # fmt: skip  # isort: skip  FORWARD

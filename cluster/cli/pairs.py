@@ -1,1 +1,0 @@
-from cluster.cli.data import pairs as pairs  # fmt: skip  # isort: skip  FORWARD

@@ -1,1 +1,0 @@
-from cluster.recipes.errors import check_conflicts as check_conflicts  # fmt: skip  # isort: skip  FORWARD

@@ -1,1 +1,0 @@
-from cluster.recipes.schema import ClusterConfig as Cluster  # noqa  # fmt: skip  # isort: skip  FORWARD

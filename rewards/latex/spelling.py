@@ -1,1 +1,0 @@
-from rewards.math.tokens import SYMBOLS as SYMBOLS  # noqa  # fmt: skip  # isort: skip  FORWARD

@@ -1,1 +1,0 @@
-from sampling.checkpoints.compatibility import engine_key as engine_key  # noqa  # fmt: skip  # isort: skip  FORWARD
