@@ -49,7 +49,7 @@ class TeachingLearner(EngineWorker):
 
     def route(self, prompts: Sequence[TextOrChat]) -> list[Expert]:
         """Return the weights that the router chooses for each prompt."""
-        return list(map(self._learner.method.expert, prompts))
+        return list(map(self._learner.method.route, prompts))
 
     def lessons(self) -> dict[str, str]:
         """Return the name of the lesson that each adapter holds, where that is known."""
@@ -61,7 +61,7 @@ class TeachingLearner(EngineWorker):
 
     def describe(self) -> tuple[list[Expert], int]:
         """Return the adapters in use, and the number of trainable parameters."""
-        return self._learner.method.experts(), self._learner.method.trainable
+        return self._learner.method.experts(), self._learner.method.trainable_parameters
 
     def snapshot(self, parts: Sequence[Part], token: str) -> Snapshot:
         """Write a checkpoint, or the training state, to this node's disk."""

@@ -54,7 +54,9 @@ class Grader:
             for reply in group.completions
         ]
         try:
-            grades = self._manager.rewarded(cases, [grade for group in groups for grade in group.grades])
+            grades = self._manager.apply_to_grades(
+                cases, [grade for group in groups for grade in group.grades]
+            )
         except RewardError as error:
             raise UsageError(str(error)) from None
         return _with_grades(groups, grades)

@@ -45,8 +45,8 @@ class LearnerRank(Sender):
         from rl.learner.learner import Learner  # DeepSpeed reads the process group as it is imported
 
         self._learner = Learner(ensure_local(model), config, device, compute_dtype(device))
-        self._learner.rest()  # an engine may be about to start on this GPU
-        return self._learner.policy.why_plain
+        self._learner.free_cached_memory()  # an engine may be about to start on this GPU
+        return self._learner.policy.plain_batch_reason
 
     def train(
         self,
@@ -76,5 +76,5 @@ class LearnerRank(Sender):
             self._learner.load_state(Path(folder))
 
     def _weights(self) -> Iterator[tuple[str, torch.Tensor]]:
-        self._learner.rest()
+        self._learner.free_cached_memory()
         return self._learner.weights()

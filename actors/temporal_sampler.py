@@ -12,7 +12,7 @@ from rewards.reasoning import stored_reply
 from sampling.checkpoints.saved import SavedModel
 from sampling.concurrency import gather_all
 from sampling.scorers.spec import ScorerSpec
-from sampling.temporal.inference import Answer, Drawn, Scoring, Strategy, answer, mean_logprobs
+from sampling.temporal.inference import Answer, Scoring, Strategy, TemporalSample, answer, mean_logprobs
 from sampling.types import Completion, GenerationRequest, Prompt, SamplingParams
 
 
@@ -27,7 +27,7 @@ class TemporalRequest:
     seed: int
     sampling: SamplingParams
     strategy: Strategy
-    known: Mapping[int, Drawn] = field(default_factory=dict)
+    known: Mapping[int, TemporalSample] = field(default_factory=dict)
 
 
 class TemporalSampler:
@@ -51,7 +51,7 @@ class TemporalSampler:
     async def answer(
         self,
         request: TemporalRequest,
-        keep: Callable[[int, Drawn], None] | None = None,
+        keep: Callable[[int, TemporalSample], None] | None = None,
         watcher: Callable[[str], None] | None = None,
     ) -> Answer:
         """Return the chosen answer. Cancelling the call frees the engines of what is unfinished.
@@ -63,7 +63,9 @@ class TemporalSampler:
 
     def describe(self, request: TemporalRequest, answered: Answer) -> dict[str, Any]:
         """Return what `infer` and `serve` tell of an answer, besides its text."""
-        chosen = self._checkpoints[request.strategy.members(len(self._checkpoints))[answered.chosen]]
+        chosen = self._checkpoints[
+            request.strategy.checkpoint_of_each_sample(len(self._checkpoints))[answered.chosen]
+        ]
         return {
             "answer": answered.choice.answer,
             "votes": answered.choice.votes,
@@ -86,17 +88,20 @@ class TemporalSampler:
     async def _sample(
         self,
         request: TemporalRequest,
-        keep: Callable[[int, Drawn], None] | None,
+        keep: Callable[[int, TemporalSample], None] | None,
         watcher: Callable[[str], None] | None,
         numbers: Sequence[int],
-    ) -> dict[int, Drawn]:
+    ) -> dict[int, TemporalSample]:
         """Return the samples with these numbers, each from the checkpoint that the strategy gives it."""
-        checkpoint_of, problem = request.strategy.members(len(self._checkpoints)), request.prompts[0].problem
+        checkpoint_of, problem = (
+            request.strategy.checkpoint_of_each_sample(len(self._checkpoints)),
+            request.prompts[0].problem,
+        )
         digests = {index: self._checkpoints[index].answering(problem).digest for index in set(checkpoint_of)}
         by_model: dict[str, list[int]] = {}
         for number in numbers:
             by_model.setdefault(digests[checkpoint_of[number]], []).append(number)
-        sampling, samples = replace(request.sampling, samples=request.strategy.k), dict[int, Drawn]()
+        sampling, samples = replace(request.sampling, samples=request.strategy.k), dict[int, TemporalSample]()
 
         async def sample_model(digest: str, wanted: list[int]) -> None:
             prompt = request.prompts[self._group_of[digest]]
@@ -122,7 +127,7 @@ class TemporalSampler:
         prompt, continues = request.prompts[0], self._scorer_spec.logprob
         question = prompt.text if continues else prompt.problem.prompt
 
-        async def score(samples: Sequence[Drawn]) -> Sequence[float]:
+        async def score(samples: Sequence[TemporalSample]) -> Sequence[float]:
             texts = [
                 sample.text if continues else stored_reply(vars(sample), sample.text, for_functions=True)
                 for sample in samples
@@ -134,8 +139,8 @@ class TemporalSampler:
         return score
 
 
-def _read_sample(prompt: Prompt, completion: Completion) -> Drawn:
-    return Drawn(
+def _read_sample(prompt: Prompt, completion: Completion) -> TemporalSample:
+    return TemporalSample(
         completion.text,
         read_answer(prompt.reply(completion.text), prompt.problem.grader, prompt.text),
         completion.truncated,

@@ -1,5 +1,6 @@
 """How the engine's and the learner's time grows with prompts, samples and lengths. It runs without Ray."""
 
+import asyncio
 import json
 import os
 import sys
@@ -18,9 +19,9 @@ from rl.config import LearnerConfig, StepHyperparams
 from rl.learner.learner import Learner
 from rl.learner.process_group import join_group, open_rendezvous
 from sampling.engines.choice import EngineSpec
-from sampling.engines.protocol import generate
 from sampling.engines.transformers_engine import TransformersEngine
 from sampling.models import ModelSource
+from sampling.rollout import RolloutRequest, roll_out
 from sampling.types import SamplingParams, TrajectoryGroup
 
 BASE = {"prompts": 2, "length": 128, "samples": 4, "new": 16}
@@ -34,7 +35,13 @@ def shapes(factor: int) -> Iterator[dict[str, int]]:
 def sample(engine: TransformersEngine, rollouts: list[TrajectoryGroup]) -> None:
     completions = rollouts[0].completions
     sampling = SamplingParams(len(completions), len(completions[0].token_ids), full_length=True)
-    list(generate(engine, [own.prompt.token_ids for own in rollouts], range(len(rollouts)), sampling))
+    request = RolloutRequest([group.prompt for group in rollouts], range(len(rollouts)), sampling)
+
+    async def run_all() -> None:
+        async for _ in roll_out(engine, request, 0):
+            pass
+
+    asyncio.run(run_all())
 
 
 def main(*, factor: int = 4, rounds: int = 3) -> None:
@@ -48,7 +55,7 @@ def main(*, factor: int = 4, rounds: int = 3) -> None:
     )
     parts = {
         "engine_seconds": partial(sample, engine),
-        "learner_seconds": partial(learner.train, dials=StepHyperparams(0, kl=0.001)),
+        "learner_seconds": partial(learner.train, hyperparams=StepHyperparams(0, kl=0.001)),
     }
     steps = [random_rollouts(**own, vocabulary=engine.model.config.vocab_size) for own in shapes(factor)]
     times: list[dict[str, list[float]]] = [{name: [] for name in parts} for _ in steps]

@@ -107,6 +107,7 @@ class TemplateWriter:
             self._by_value.setdefault(normal_phrase(fact.value), []).append(fact)
 
     async def __call__(self, quota: QuestionQuota, round_: int) -> list[str]:
+        """Return candidate questions for the quota's fact, filled in from the templates."""
         fact = quota.fact
         rng = random.Random(derive_seed(self._seed, fact.key, quota.kind, round_))
         siblings = [other for other in self._by_subject[normal_phrase(fact.subject)] if other != fact]

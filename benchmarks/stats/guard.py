@@ -37,7 +37,7 @@ def read_evaluation(file: Path) -> EvaluationSamples:
     return evaluation
 
 
-def look_level(tests: int) -> float:
+def level_per_check(tests: int) -> float:
     """Return the significance level of each test, such that all together raise a false alarm 1 time in 20."""
     return SIGNIFICANCE / tests
 
@@ -58,7 +58,7 @@ def can_reach(level: float, groups: int) -> bool:
     return max(0.5**groups, 1 / (RESAMPLES + 1)) < level
 
 
-def read(base: Floats, now: Floats, groups: NDArray, tolerance: float, level: float) -> GuardResult:
+def check_for_drop(base: Floats, now: Floats, groups: NDArray, tolerance: float, level: float) -> GuardResult:
     """Test for a drop from the `base` model's pass rate on each problem to the one that it has `now`.
 
     p is `(1 + #{d* ≥ d}) / (B + 1)`, for the drop d and its B sign flips d* over groups. The model has

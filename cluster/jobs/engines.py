@@ -104,7 +104,7 @@ def launch_engines(
         engines = []
         for number, bundle in enumerate(bundles[:engine_count]):
             index, sharing = number % len(groups), bundles.count(bundle)
-            models = groups[index].kin
+            models = groups[index].saved
             vllm = (
                 {"gpu_memory_utilization": _GPU_SHARE / sharing} if sharing > 1 else {}
             ) | recipe.rollout.vllm
@@ -132,13 +132,13 @@ def launch_engines(
             )
         asyncio.run(_start_all([*engines, *filter(None, [scorer])], bundles))
 
-        group_of = {digest: index for index, group in enumerate(groups) for digest in group.kin.models}
+        group_of = {digest: index for index, group in enumerate(groups) for digest in group.saved.models}
         pool = EnginePool(engines, serves=_engines_by_model(groups, engines, pinned=revisits))
         yield SamplingActors(pool, group_of, BATCH_SAMPLES[device], scorer, scorer_spec)
 
 
 def _choose_engine(recipe: Recipe, group: CheckedModelGroup, device: str) -> str:
-    models = group.kin
+    models = group.saved
     swaps = len(models.models.keys() - models.adapters) > 1 or not models.source.has_weights
     merges = any(saved.base and digest not in models.adapters for digest, saved in models.models.items())
     name, reason = choose_engine(recipe.rollout.engine, device, group.config, swaps or merges)
@@ -167,8 +167,8 @@ def _engines_by_model(
     serving: dict[str, Sequence[SupervisedActor]] = {}
     for index, group in enumerate(groups):
         of_group = engines[index :: len(groups)]
-        share = len(of_group) / len(group.kin.models)
-        for position, digest in enumerate(group.kin.models):
+        share = len(of_group) / len(group.saved.models)
+        for position, digest in enumerate(group.saved.models):
             first, last = math.floor(position * share), math.ceil((position + 1) * share)
             serving[digest] = of_group[first:last] if pinned else of_group
     return serving

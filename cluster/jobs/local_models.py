@@ -30,6 +30,7 @@ class LocalAsk:
     max_tokens: int
 
     async def __call__(self, messages: Sequence[Message], sampling: SamplingParams, seed: int) -> Completion:
+        """Return one reply. Raises `TooLong` if the chat leaves no room for it."""
         if sampling.max_new_tokens >= self.max_tokens:
             raise UsageError(
                 f"{self.saved.name} has room for {self.max_tokens} tokens, and a reply alone may take "
@@ -54,7 +55,7 @@ def running_local_models(
         yield {
             digest: LocalAsk(actors.pool, saved, group.tokenizer, bound)
             for group, bound in zip(groups, bounds, strict=True)
-            for digest, saved in group.kin.models.items()
+            for digest, saved in group.saved.models.items()
         }
 
 

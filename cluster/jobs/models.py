@@ -46,7 +46,7 @@ _TRUST_REMEDY = "It runs code of its own. If you trust it, add model_args.trust_
 class CheckedModelGroup:
     """Models that have passed their checks and can share an engine, with their config and tokenizer."""
 
-    kin: ModelGroup
+    saved: ModelGroup
     config: PreTrainedConfig
     tokenizer: Tokenizer
 
@@ -68,7 +68,7 @@ def check_model_groups(models: Sequence[SavedModel], recipe: Recipe) -> list[Che
         check_tensor_parallel(engine, group.config, recipe.cluster.tensor_parallel)
     if is_embedded():
         for group in groups:
-            download_weights(group.kin.source)
+            download_weights(group.saved.source)
     return groups
 
 

@@ -46,7 +46,7 @@ class PlanReport:
 
     def as_text(self) -> str:
         """Return what `plan` prints: the settings, a table for each budget, and the verdict."""
-        machines = self.plan.setup.machines
+        machines = self.plan.layout.machines
         verdict = ["By these estimates it fits. `train --smoke` measures the real peak."]
         if self.problems:
             verdict = ["It would not fit.", *self.problems]
@@ -102,7 +102,7 @@ def _longest_sequence(recipe: Recipe) -> int:
 
 
 def _heading(plan: RunPlan) -> Iterator[str]:
-    recipe, shape, layout = plan.recipe, plan.setup.shape, plan.setup
+    recipe, shape, layout = plan.recipe, plan.layout.shape, plan.layout
     adapter = f", and {shape.adapter:,} in the adapter" if shape.adapter else ""
     yield f"Model:     {recipe.model}, with {shape.parameters:,} parameters{adapter}"
     here = "this machine, which has " if layout.machines.is_this_one else ""

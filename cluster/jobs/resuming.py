@@ -233,7 +233,11 @@ def tidy_checkpoints(recipe: Recipe, run: RunDirectory) -> None:
         best = max(reversed(evaluated), key=lambda step: _accuracy(run, chooser, step), default=None)
         run.update_info(best=best)
     if recipe.checkpoints.keep:
-        for step in set(evaluated) - {*steps[-recipe.checkpoints.keep :], best, GuardLog(run).good()}:
+        for step in set(evaluated) - {
+            *steps[-recipe.checkpoints.keep :],
+            best,
+            GuardLog(run).last_good_step(),
+        }:
             run.discard("checkpoints", step)
 
 

@@ -54,11 +54,11 @@ def reserve_for_training(recipe: Recipe, cleanup: ExitStack) -> tuple[Placement,
     placement = place(recipe, survey_nodes(cluster), grows)
     reservation = Reservation(placement.bundles)
     cleanup.callback(lambda: reservation.release())
-    while not reservation.granted():
+    while not reservation.is_granted():
         nodes = survey_nodes(cluster)
-        if reservation.granted():  # then the survey counted our own GPUs as taken
+        if reservation.is_granted():  # then the survey counted our own GPUs as taken
             break
-        wait.go_on(placement.bundles, nodes)
+        wait.remind_or_fail(placement.bundles, nodes)
         placement = place(recipe, nodes, grows)
         if placement.bundles != reservation.bundles:
             reservation.release()
@@ -76,8 +76,8 @@ def reserve_for_engines(
     supervisor, wait = _start_supervisor(cluster, cleanup), ReservationWait(schedule_timeout(cluster))
     reservation = Reservation([cluster.tensor_parallel if device == "cuda" else 0] * engines)
     cleanup.callback(reservation.release)
-    while not reservation.granted():
-        wait.go_on(reservation.bundles, survey_nodes(cluster))
+    while not reservation.is_granted():
+        wait.remind_or_fail(reservation.bundles, survey_nodes(cluster))
     return ActorLauncher(device, reservation, supervisor, cluster, cleanup)
 
 
@@ -142,7 +142,7 @@ class ActorLauncher:
         Ray itself starts it again if it dies, and repeats its unfinished calls.
         """
         options = {"max_restarts": -1, "max_task_retries": 2 * MAX_FAILURES, "max_concurrency": threads}
-        strategy = self._reservation.inside(beside.bundle) if beside else _on_drivers_node()
+        strategy = self._reservation.scheduling_strategy(beside.bundle) if beside else _on_drivers_node()
         actor = self._start(actor_class, args, strategy, options)
         self._supervisor.watch(name, [actor])
         return actor
@@ -161,7 +161,7 @@ class ActorLauncher:
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(devices[gpu] for gpu in slot.gpus)
             environment["RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"] = "1"
         else:
-            strategy = self._reservation.inside(slot.bundle)
+            strategy = self._reservation.scheduling_strategy(slot.bundle)
             environment |= CPU_ALLOCATOR
         return self._start(actor_class, args, strategy, {"runtime_env": {"env_vars": environment}})
 

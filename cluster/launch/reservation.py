@@ -69,7 +69,7 @@ class Reservation:
             strategy="PACK" if any(bundles) else "SPREAD",
         )
 
-    def granted(self) -> bool:
+    def is_granted(self) -> bool:
         """Return whether Ray has granted the bundles, after waiting up to two seconds for that."""
         return self._group.wait(_POLL_SECONDS)
 
@@ -77,7 +77,7 @@ class Reservation:
         """Give the bundles back, or withdraw the request for them."""
         ray.util.remove_placement_group(self._group)
 
-    def inside(self, bundle: int) -> PlacementGroupSchedulingStrategy:
+    def scheduling_strategy(self, bundle: int) -> PlacementGroupSchedulingStrategy:
         """Return the scheduling strategy that puts an actor or a task in this bundle."""
         return PlacementGroupSchedulingStrategy(self._group, placement_group_bundle_index=bundle)
 
@@ -93,7 +93,7 @@ class Reservation:
 
         # By default Ray ends a process after one task with GPUs.
         task = ray.remote(num_cpus=0, num_gpus=self.bundles[bundle], max_calls=0)(node_and_gpus)
-        return task.options(scheduling_strategy=self.inside(bundle)).remote()
+        return task.options(scheduling_strategy=self.scheduling_strategy(bundle)).remote()
 
 
 class ReservationWait:
@@ -103,7 +103,7 @@ class ReservationWait:
         self._timeout, self._last_reminder = timeout, -float("inf")
         self._began: float | None = None
 
-    def go_on(self, bundles: Sequence[int], nodes: Sequence[ClusterNode]) -> None:
+    def remind_or_fail(self, bundles: Sequence[int], nodes: Sequence[ClusterNode]) -> None:
         """Log a reminder if one is due, or raise `UsageError` if the time is up.
 
         The clock starts at the first call, so a wait is always announced before it fails.

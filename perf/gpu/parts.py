@@ -164,7 +164,7 @@ def memory(trial: Trial) -> None:
 
         settings = with_memory_settings(LearnerConfig(), planned.recipe, device.type)
         learner = Learner(_RandomOnDevice(model), settings, device, compute_dtype(device))
-        rollouts = random_rollouts(6, prompt_tokens, 8, new_tokens, planned.setup.shape.vocabulary)
+        rollouts = random_rollouts(6, prompt_tokens, 8, new_tokens, planned.layout.shape.vocabulary)
         for _ in range(2):
             started, update = time.monotonic(), learner.train(rollouts, StepHyperparams(1e-6, 0.001))
             trial.record(step_seconds=time.monotonic() - started, model_tokens=update.model_tokens)

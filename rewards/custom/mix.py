@@ -114,7 +114,7 @@ class RewardManager:
         self._mix = mix
         self._processes = {name: RewardProcess(reward) for name, reward in mix.functions.items()}
 
-    def rewarded(self, cases: Sequence[RewardCase], grades: Sequence[Grade]) -> list[Grade]:
+    def apply_to_grades(self, cases: Sequence[RewardCase], grades: Sequence[Grade]) -> list[Grade]:
         """Return the built-in grades with `reward` and `parts` from the mix. `correct` is unchanged."""
         scores = {name: process.scores(cases) for name, process in self._processes.items()}
         return [

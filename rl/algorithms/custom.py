@@ -47,6 +47,7 @@ class CustomAdvantages(_CustomFunction):
     """Calls `function(rewards)` with a NumPy array of one group's rewards."""
 
     def __call__(self, rewards: Sequence[float]) -> NDArray[np.float64]:
+        """Return the user's advantage for each of one group's rewards."""
         with self._as_usage_error():
             advantages = np.asarray(self._loaded(np.array(rewards)), dtype=np.float64)
         if advantages.shape != (len(rewards),) or not np.isfinite(advantages).all():
@@ -66,6 +67,7 @@ class CustomLoss(_CustomFunction):
     """Calls `function(logprobs, old_logprobs, advantages, sequences)`, the signature in the manual."""
 
     def __call__(self, inputs: LossInputs) -> Tensor:
+        """Return the user's loss for each token."""
         logprobs = inputs.logprobs
         with self._as_usage_error():
             losses = self._loaded(logprobs, inputs.old_logprobs, inputs.advantages, inputs.sequence_ids)

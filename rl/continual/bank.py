@@ -68,7 +68,7 @@ class AdapterBank:
         self._digests: dict[int, str] = {}
 
     @property
-    def trainable(self) -> int:
+    def trainable_parameters(self) -> int:
         """The number of parameters in the whole bank, plus any of the model's own that are not frozen."""
         unfrozen = sum(weight.numel() for weight in self._model.parameters() if weight.requires_grad)
         return self._averages.numel() + unfrozen - len(self._working)
@@ -87,7 +87,7 @@ class AdapterBank:
         if change is None:
             self._update_counts = self._update_counts or [0]
             return adapter_name(self._live), 0
-        previous, live = change.was, change.adapter
+        previous, live = change.previous, change.adapter
         if live == len(self._averages):
             raise UsageError(f"All {live} adapters are in use, and the examples call for another.")
 
@@ -119,7 +119,7 @@ class AdapterBank:
         self._averages[live].lerp_(self._working, (recency + 1) / (recency + self._update_counts[live]))
         self._digests.pop(live, None)
 
-    def expert(self, prompt: TextOrChat) -> Expert:
+    def route(self, prompt: TextOrChat) -> Expert:
         """Return the weights that should answer a prompt: one of the adapters, or the base model."""
         lone_adapter = 0 if self._update_counts else None
         index = self._router.route(prompt) if self._router else lone_adapter
@@ -136,7 +136,7 @@ class AdapterBank:
     def digest(self) -> str:
         """Return a SHA-256 of all that decides an answer: the base model, the adapters and the router."""
         if not self._router:
-            return self.expert("").digest
+            return self.route("").digest
         return hashlib.sha256(self._router_json().encode()).hexdigest()
 
     @contextmanager

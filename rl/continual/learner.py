@@ -77,7 +77,7 @@ class ContinualLearner:
         """
         stale: dict[Expert, list[TeachingExample]] = defaultdict(list)
         for example in examples:
-            expert = self.method.expert(example.prompt)
+            expert = self.method.route(example.prompt)
             if example not in self._cached_losses or self._cached_losses[example][0] != expert:
                 stale[expert].append(example)
         for expert, routed in stale.items():
@@ -118,7 +118,7 @@ class FullFineTune:
         self._model, self._source = model, source
         self._digest: str | None = base_digest
         self.optimiser = WarmupAdam((list(model.parameters()), lr))
-        self.trainable = model.num_parameters()
+        self.trainable_parameters = model.num_parameters()
 
     def before_update(self, prompt: TextOrChat, topic: Topic | None) -> tuple[str | None, int]:
         """Report that no adapter will learn the prompt, and that no update was undone."""
@@ -128,7 +128,7 @@ class FullFineTune:
         """Forget the digest, since the weights have changed."""
         self._digest = None
 
-    def expert(self, prompt: TextOrChat) -> Expert:
+    def route(self, prompt: TextOrChat) -> Expert:
         """Return the current weights, which answer every prompt."""
         return Expert(None, self.digest())
 

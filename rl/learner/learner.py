@@ -67,7 +67,7 @@ class Learner:
     def train(
         self,
         groups: Sequence[TrajectoryGroup],
-        dials: StepHyperparams,
+        hyperparams: StepHyperparams,
         replay: Sequence[TrajectoryGroup] = (),
     ) -> TrainMetrics:
         """Take one step, with an update for each mini-batch in each pass, and return its metrics.
@@ -92,10 +92,10 @@ class Learner:
             for micro_batches, olds in zip(mini_batches, old_logprobs, strict=True):
                 with self._reference_weights.on_device():
                     for batch, old in zip(micro_batches, olds, strict=True):
-                        sums.append(self._forward_backward(batch, old, dials.kl))
+                        sums.append(self._forward_backward(batch, old, hyperparams.kl))
                 for batch in replay_batches:
-                    replay_loss += self._replay_backward(batch, dials.replay)
-                grad_norms.append(self._optimiser.step(dials.lr))
+                    replay_loss += self._replay_backward(batch, hyperparams.replay)
+                grad_norms.append(self._optimiser.step(hyperparams.lr))
         return self._metrics(groups, sums, replay_loss if replay else None, grad_norms)
 
     def _mini_batches(
@@ -125,7 +125,7 @@ class Learner:
 
     def _micro_batches(self, samples: Sequence[TrainingSample]) -> list[MicroBatch]:
         """Pack samples for all the ranks, and return this rank's share."""
-        budget, tree = self._config.micro_batch_tokens, self.policy.why_plain is None
+        budget, tree = self._config.micro_batch_tokens, self.policy.plain_batch_reason is None
         costs = PassCosts.for_device(self._device.type, self.policy.model.get_output_embeddings().in_features)
         share = pack(samples, dist.get_world_size(), budget, tree, costs)[dist.get_rank()]
         return [self.policy.batch(packed or [_FILLER]) for packed in share]
@@ -270,7 +270,7 @@ class Learner:
         """
         self._optimiser.load(folder)
 
-    def rest(self) -> None:
+    def free_cached_memory(self) -> None:
         """Free the GPU memory that torch has only cached, for an engine that shares this GPU."""
         if self._device.type == "cuda":
             gc.collect()

@@ -23,14 +23,14 @@ class Policy(torch.nn.Module):
 
     The chunked head and the tree's attention both bypass parts of the model's own forward pass, so each
     is first checked against it on a few tokens. A model that fails the head's check is refused. One that
-    cannot use trees gets plain batches, and `why_plain` then has the reason; otherwise it is None.
+    cannot use trees gets plain batches, and `plain_batch_reason` then has the reason; otherwise it is None.
     """
 
     def __init__(self, model: PreTrainedModel, temperature: float, trees: bool = True) -> None:
         super().__init__()
         self.model = model
         self.head = ChunkedHead(model, temperature)
-        self.why_plain: str | None = "not tried yet"
+        self.plain_batch_reason: str | None = "not tried yet"
         probe = _probe_samples(model, temperature)
         fuse_layers(model)
         # Rounding errors in the logits are divided by the temperature too.
@@ -40,8 +40,8 @@ class Policy(torch.nn.Module):
                 f"The {model.config.model_type} architecture changes its logits in a way that the learner "
                 "does not reproduce. Choose another model."
             )
-        self.why_plain = obstacle_to_sharing(model) if trees else "train.prefix_trees is off"
-        if self.why_plain is None:
+        self.plain_batch_reason = obstacle_to_sharing(model) if trees else "train.prefix_trees is off"
+        if self.plain_batch_reason is None:
             self._try_tree_attention(probe)
 
     def enable_gradient_checkpointing(self) -> None:
@@ -56,7 +56,7 @@ class Policy(torch.nn.Module):
 
     def batch(self, samples: Sequence[TrainingSample]) -> MicroBatch:
         """Lay samples out on the model's device: as a prefix tree if it can use one, or else padded."""
-        lay_out = plain_batch if self.why_plain else tree_batch
+        lay_out = plain_batch if self.plain_batch_reason else tree_batch
         return lay_out(samples, self.model.device)
 
     def forward(self, batch: MicroBatch, tempered: bool = True) -> tuple[Tensor, Tensor]:
@@ -72,15 +72,15 @@ class Policy(torch.nn.Module):
         return self.head(hidden.flatten(0, 1), batch.logit_indices, batch.targets, tempered)
 
     def _try_tree_attention(self, probe: Sequence[TrainingSample]) -> None:
-        """Switch the model to tree attention. If its scores then change, switch back and set `why_plain`."""
+        """Switch the model to tree attention. If its scores then change, switch back and record why."""
         original = self.model.config._attn_implementation
         self.model.set_attn_implementation(IMPLEMENTATION)
         try:
             if not self._reproduces(probe):
-                self.why_plain = "a tree changes its log-probabilities"
+                self.plain_batch_reason = "a tree changes its log-probabilities"
         except CustomMaskError:
-            self.why_plain = "it makes its own attention mask"
-        if self.why_plain:
+            self.plain_batch_reason = "it makes its own attention mask"
+        if self.plain_batch_reason:
             self.model.set_attn_implementation(original)
 
     @torch.no_grad()

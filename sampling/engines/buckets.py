@@ -5,7 +5,7 @@ each bucket, and puts its tensors into a `WeightStream`, which the engine reads 
 """
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from queue import SimpleQueue
@@ -16,14 +16,14 @@ import numpy as np
 import torch
 from torch.multiprocessing.reductions import rebuild_cuda_tensor, reduce_tensor
 
+from sampling.engines.protocol import Weights
+
 # Each bucket costs a round of calls, and a few at a time take memory.
 BUCKET_BYTES = {"cpu": 32 << 20, "cuda": 256 << 20}
 _ALIGNMENT = 16
 # Where `rebuild_cuda_tensor` takes the GPU's index.
 _DEVICE_ARGUMENT = 6
 
-# The items of a `state_dict`.
-Weights = Iterable[tuple[str, torch.Tensor]]
 # A CUDA IPC handle, or the bytes themselves. NumPy arrays cross Ray's object store without a copy.
 SharedBucket = tuple[Any, ...] | np.ndarray
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from sampling.engines.buckets import Weights
 from sampling.engines.choice import EngineSpec
 from sampling.engines.decoding import DecodeBatch
 from sampling.engines.kv_cache import KVCache, PaddedCache, SharedCache, left_padded, padding_arguments
+from sampling.engines.protocol import Weights
 from sampling.kernels import fuse_layers, speed_up_cpu_decoding
 from sampling.models import logprob_tolerance, obstacle_to_sharing
 from sampling.tokenizer import Tokenizer

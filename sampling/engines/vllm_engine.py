@@ -9,10 +9,11 @@ from typing import Any, get_args
 import torch
 from transformers import PreTrainedModel
 
-from sampling.engines.buckets import Weights, pack, share
+from sampling.engines.buckets import pack, share
 from sampling.engines.choice import CPU_CACHE_BYTES, EngineSpec
 from sampling.engines.decoding import outside_nucleus
 from sampling.engines.errors import is_out_of_memory
+from sampling.engines.protocol import Weights
 from sampling.engines.vllm_model import VllmModel
 from sampling.records.errors import UsageError
 from sampling.tokenizer import Tokenizer

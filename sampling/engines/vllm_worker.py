@@ -8,7 +8,8 @@ from threading import Thread
 import torch
 from vllm.distributed import get_tp_group
 
-from sampling.engines.buckets import BucketLayout, SharedBucket, Weights, WeightStream, open_shared
+from sampling.engines.buckets import BucketLayout, SharedBucket, WeightStream, open_shared
+from sampling.engines.protocol import Weights
 
 
 class WeightLoadingExtension:

@@ -34,13 +34,13 @@ def adapter_folder(name: str) -> str:
 
 @dataclass(frozen=True)
 class ChangePoint:
-    """A switch of the training stream from the adapter numbered `was` to the one numbered `adapter`.
+    """A switch of the training stream from the adapter numbered `previous` to the one numbered `adapter`.
 
     The last `prompts`, up to and including the one just observed, belong to the latter. `is_new` says that
     the stream has not trained it before.
     """
 
-    was: int
+    previous: int
     adapter: int
     prompts: int
     is_new: bool

@@ -53,7 +53,7 @@ class GuardLog:
     def __init__(self, run: RunDirectory) -> None:
         self._run, self._file = run, run.path / "guard.jsonl"
 
-    def looks(self) -> list[GuardCheck]:
+    def checks(self) -> list[GuardCheck]:
         """Return the guard's checks, oldest first.
 
         A damaged line raises `UsageError`: it may be the one that stopped or rolled back the run.
@@ -67,25 +67,25 @@ class GuardLog:
 
     def add(self, check: GuardCheck) -> None:
         """Log a check. A rollback that it calls for is carried out by the next `rewind`."""
-        self._write([*self.looks(), check])
+        self._write([*self.checks(), check])
 
     def rollbacks(self) -> int:
         """Return how many rollbacks have been logged, carried out or not."""
-        return sum(check.action == "rollback" for check in self.looks())
+        return sum(check.action == "rollback" for check in self.checks())
 
     def unfinished_rollback(self) -> GuardCheck | None:
         """Return the newest rollback, if it is logged and run.json does not say that it was carried out."""
-        rollbacks = [check for check in self.looks() if check.action == "rollback"]
+        rollbacks = [check for check in self.checks() if check.action == "rollback"]
         return rollbacks[-1] if (self._run.info() or {}).get("rollbacks", 0) < len(rollbacks) else None
 
-    def good(self) -> int:
+    def last_good_step(self) -> int:
         """Return the step of the newest checkpoint at or before the last check that passed, or else 0."""
-        checks = self.looks()
+        checks = self.checks()
         return checks[-1].good if checks else 0
 
     def stopped(self) -> bool:
         """Return whether the guard stopped the run at its newest checkpoint."""
-        return any(check.action == "stop" and check.step == self._run.last_step() for check in self.looks())
+        return any(check.action == "stop" and check.step == self._run.last_step() for check in self.checks())
 
     def rewind(self) -> None:
         """Finish a rollback that has been logged, and drop whatever was done after the last save.
@@ -96,13 +96,13 @@ class GuardLog:
         if rollback := self.unfinished_rollback():
             self._roll_back(rollback)
             run.update_info(rollbacks=rollbacks)
-        checks, step = self.looks(), run.saved_step()
+        checks, step = self.checks(), run.saved_step()
         if checks:
             self._write([check for check in checks if check.step <= step or check.attempt < rollbacks])
         for path in self._paths_after(step):
             if path.is_file():
                 path.unlink()
-        run.rewind(keep_state=self.good())
+        run.rewind(keep_state=self.last_good_step())
 
     def reset(self) -> None:
         """Delete the log, the guard's samples and what was rolled back, for a run that starts afresh."""

@@ -42,7 +42,7 @@ def catch_up(run: RunDirectory, is_local: bool) -> None:
 def _is_valid_save(run: RunDirectory, newest: int, is_local: bool) -> bool:
     """Return whether the save of step `newest` was finished, and was not abandoned by a rollback."""
     guard, recorded = GuardLog(run), run.saved_step()
-    checks = guard.looks()
+    checks = guard.checks()
     just_rolled_back = bool(checks) and checks[-1].action == "rollback"
     if just_rolled_back and guard.unfinished_rollback():
         return False

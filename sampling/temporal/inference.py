@@ -9,7 +9,7 @@ from sampling.temporal.selection import Choice, Selection, choose, fewest_more
 
 
 @dataclass(frozen=True)
-class Drawn:
+class TemporalSample:
     """One finished draw, and the answer that was read from it.
 
     `logprob` is the mean over its tokens. `reply_format` names how the text is laid out, for `stored_reply`.
@@ -37,7 +37,7 @@ class Strategy:
     weights: tuple[float, ...] | None = None
     early_stop: bool = False
 
-    def members(self, count: int) -> list[int]:
+    def checkpoint_of_each_sample(self, count: int) -> list[int]:
         """Return the index of the checkpoint that makes each draw, among `count` listed oldest first."""
         pool = pool_indices(count, self.t, self.spacing)
         return [pool[member] for member in draw_order(self.k, self.weights or [1] * self.t)]
@@ -53,7 +53,7 @@ class Answer:
 
     choice: Choice
     chosen: int
-    draws: Mapping[int, Drawn]
+    draws: Mapping[int, TemporalSample]
     score: float | None
 
     @property
@@ -62,12 +62,12 @@ class Answer:
         return sum(drawn.tokens for drawn in self.draws.values())
 
 
-Drawer = Callable[[Sequence[int]], Awaitable[Mapping[int, Drawn]]]
-Scoring = Callable[[Sequence[Drawn]], Awaitable[Sequence[float]]]
+Drawer = Callable[[Sequence[int]], Awaitable[Mapping[int, TemporalSample]]]
+Scoring = Callable[[Sequence[TemporalSample]], Awaitable[Sequence[float]]]
 
 
 async def answer(
-    strategy: Strategy, grader: str, draw: Drawer, score: Scoring | None, known: Mapping[int, Drawn]
+    strategy: Strategy, grader: str, draw: Drawer, score: Scoring | None, known: Mapping[int, TemporalSample]
 ) -> Answer:
     """Make a question's draws, and choose among them.
 
@@ -91,6 +91,6 @@ async def answer(
     return Answer(choice, numbers[index], draws, scores[index] if scores else None)
 
 
-async def mean_logprobs(draws: Sequence[Drawn]) -> list[float]:
+async def mean_logprobs(draws: Sequence[TemporalSample]) -> list[float]:
     """Score each draw by the mean log-probability of its tokens, which needs no reward model."""
     return [drawn.logprob for drawn in draws]

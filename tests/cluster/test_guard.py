@@ -92,7 +92,7 @@ def stopped(folder):
 
 
 def test_a_rollback_with_replay_keeps_the_capability_and_still_learns(guarded):
-    looks = GuardLog(guarded.run).looks()
+    looks = GuardLog(guarded.run).checks()
     assert [(look.step, look.attempt, look.action) for look in looks] == [
         (8, 0, "rollback"),
         (8, 1, "pass"),

@@ -168,7 +168,7 @@ def test_training_its_guard_and_eval_all_score_by_likelihood(hub, harness, tmp_p
         "mmlu": tmp_path / "eval/samples",
     }.items():
         assert pq.read_table(file)["correct"].to_pylist() == [item["acc"] for item in harness[name]]
-    assert len(GuardLog(run).looks()) == 1
+    assert len(GuardLog(run).checks()) == 1
 
 
 @pytest.mark.slow

@@ -90,7 +90,7 @@ def test_each_published_recipe_runs_at_tiny_scale(ray, name, job, model_folder):
     assert all(line["grad_norm"] is not None for line in run.metrics())
     assert len({run.info()["base_digest"], *(checkpoint.digest for checkpoint in run.checkpoints())}) == 3
     assert (run.folder("checkpoints", 2) / "adapter_config.json").exists() == name.endswith("lora")
-    assert len(GuardLog(run).looks()) == name.startswith("euston")
+    assert len(GuardLog(run).checks()) == name.startswith("euston")
     assert (
         json.loads((run.path / "report.json").read_text())["benchmarks"].keys()
         == recipe.eval.benchmarks.keys()

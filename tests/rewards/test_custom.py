@@ -107,7 +107,7 @@ def test_rewards_are_weighted_with_the_grader_and_correct_stays(reward):
     functions = {"length": reward(TRL + "return [None, len(completions[1])]", weight=-0.25)}
     grades = [Grade("2", True, 1.0, "ok"), Grade(None, False, 0.0, "ok")]
     with closing(RewardManager(RewardMix(functions, grader_weight=2))) as rewarder:
-        assert rewarder.rewarded(CASES, grades) == [
+        assert rewarder.apply_to_grades(CASES, grades) == [
             Grade("2", True, 2, "ok", {"grader": 1}),
             Grade(None, False, -1, "ok", {"grader": 0, "length": 4}),
         ]
@@ -115,7 +115,7 @@ def test_rewards_are_weighted_with_the_grader_and_correct_stays(reward):
         closing(RewardManager(RewardMix(functions, 0))) as alone,
         pytest.raises(RewardError, match="None for row 1"),
     ):
-        alone.rewarded(CASES, grades)
+        alone.apply_to_grades(CASES, grades)
 
 
 def write_files(folder, files):

@@ -57,12 +57,12 @@ def test_a_bank_learns_each_skill_and_leaves_the_earlier_ones_bit_for_bit(new_le
     for name in order:
         teach(learner, lesson(name))
         ends[name] = learner.method.experts()[-1], loss(learner, name)
-        sizes.add(learner.method.trainable)
+        sizes.add(learner.method.trainable_parameters)
     assert learner.method.experts() == [expert for expert, _ in ends.values()]
     for name in order:
         assert loss(learner, name) == ends[name][1] < before[name] / 2
-    assert learner.method.expert(lesson("near")[0].prompt) == learner.base
-    assert sizes == {3 * new_learner("lora").method.trainable}
+    assert learner.method.route(lesson("near")[0].prompt) == learner.base
+    assert sizes == {3 * new_learner("lora").method.trainable_parameters}
 
 
 @pytest.mark.parametrize("method", ["lora", "finetune"])
@@ -158,7 +158,7 @@ def test_a_lesson_of_facts_has_a_blank_adapter_to_itself_between_skills_and_resu
     assert whole.method.lessons() == {"adapter-2": "a", "adapter-3": "b"}
     if DEVICE.type == "cpu":
         assert resumed.method.digest() == whole.method.digest()
-        assert whole.method.expert("zed way").digest == alone.method.expert("zed way").digest
+        assert whole.method.route("zed way").digest == alone.method.route("zed way").digest
 
 
 def test_an_adapter_of_facts_is_the_mean_of_its_updates_weighted_by_their_places(new_learner):

@@ -44,9 +44,9 @@ def samples():
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("architecture", "changes", "why_plain"), ARCHITECTURES)
+@pytest.mark.parametrize(("architecture", "changes", "plain_batch_reason"), ARCHITECTURES)
 def test_the_fast_path_gives_the_plain_loss_and_gradients(
-    architecture, changes, why_plain, device, monkeypatch
+    architecture, changes, plain_batch_reason, device, monkeypatch
 ):
     monkeypatch.setitem(tree_attention._MASKED_TOKENS, device, 5)
     monkeypatch.setattr(tree_attention, "_LONG_BRANCH", 4)
@@ -54,7 +54,7 @@ def test_the_fast_path_gives_the_plain_loss_and_gradients(
     monkeypatch.setattr(head, "_CPU_STRIP", 24)
     plain, fast = (tiny_model(architecture, **changes).to(device) for _ in range(2))
     policy = Policy(fast, temperature=0.7)
-    assert policy.why_plain == why_plain
+    assert policy.plain_batch_reason == plain_batch_reason
 
     scores = [plain_scores(plain, s.tokens[~s.loss_mask], s.tokens[s.loss_mask], 0.7) for s in samples()]
     expected = torch.stack([torch.cat(part) for part in zip(*scores, strict=True)])
@@ -101,7 +101,7 @@ def test_a_tree_is_smaller_than_the_padded_batch_and_scores_the_same():
 def test_a_model_that_mixes_tokens_outside_attention_is_caught_and_gets_plain_batches():
     model = tiny_model()
     model.model.embed_tokens.register_forward_hook(lambda module, inputs, output: output.cumsum(dim=1))
-    assert Policy(model, 1.0).why_plain == "a tree changes its log-probabilities"
+    assert Policy(model, 1.0).plain_batch_reason == "a tree changes its log-probabilities"
 
 
 def test_a_head_that_we_cannot_reproduce_is_refused():

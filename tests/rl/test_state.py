@@ -72,7 +72,7 @@ def save_and_go_on(model, config, dtype, folder):
 def resume(model, config, dtype, folder):
     learner = new_learner(model, config, dtype)
     load(learner, folder)
-    learner.rest()
+    learner.free_cached_memory()
     return go_on(learner)
 
 

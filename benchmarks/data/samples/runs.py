@@ -109,7 +109,7 @@ def _read_run(run: RunDirectory, grading: GradingOptions, scratch: Path) -> Load
         "training": training,
         "reached": max(info.get("step") or 0, run.last_step(), *(line["step"] for line in training[-1:])),
         "recipes": read_recipe_values(run, notes),
-        "guard": GuardLog(run).looks(),
+        "guard": GuardLog(run).checks(),
         "steered": info.get("steered"),
         "taught": taught,
     }

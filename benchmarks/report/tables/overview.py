@@ -172,6 +172,6 @@ def _guard_checks(runs: Mapping[str, Sequence[Json]]) -> Iterator[Table]:
             f"The guard's looks in {run}" if len(runs) > 1 else "The guard's looks",
             f"p is one-sided, for a drop from the base model, and counts at {level:.2g} or less. "
             "Where the guard can act, these benchmarks steer the run: they are no measure of its result.",
-            ["Look", *first, "Action"],
+            ["Check", *first, "Action"],
             rows,
         )

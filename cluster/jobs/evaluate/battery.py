@@ -63,9 +63,7 @@ def _run(battery: Battery, sources: Sequence[Source], model_args: Mapping[str, A
     manager = TaskManager(include_path=str(battery.folder) if battery.folder else None)
     if unknown := [task for task in battery.tasks if task not in manager.all_tasks]:
         raise UsageError(f"lm-evaluation-harness has no task {unknown[0]}. `lm-eval ls tasks` lists them.")
-    task_files = (
-        [file.read_bytes() for file in sorted(battery.folder.rglob("*.yaml"))] if battery.folder else []
-    )
+    task_files = list(map(Path.read_bytes, sorted(battery.folder.rglob("*.yaml")))) if battery.folder else []
     arguments = sorted(item for item in model_args.items() if item[0] != "token")
     settings = repr([battery.shots, battery.limit, arguments, task_files])
     files: list[Path] = []

@@ -102,7 +102,7 @@ def plan_sampling(
             distinct.setdefault((saved.step, saved.digest), (saved, []))[1].append((source.name, saved.name))
     plans = []
     for group in check_model_groups([saved for source in sources for saved in models_of(source)], recipe):
-        models = [model for model in distinct.values() if model[0].members[-1].digest in group.kin.models]
+        models = [model for model in distinct.values() if model[0].members[-1].digest in group.saved.models]
         plans.append(
             GroupPlan(
                 group, models, *prepare_benchmarks(recipe, problems, group.tokenizer, group.config, task)

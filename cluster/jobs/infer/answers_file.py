@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks.data.writers import as_json, check_writable, write_rows
 from sampling.records.errors import UsageError
 from sampling.run.outputs import Outputs
-from sampling.temporal.inference import Drawn
+from sampling.temporal.inference import TemporalSample
 
 AnswerRow = dict[str, Any]
 
@@ -28,7 +28,7 @@ class AnswersFile:
         self._final_output = Outputs("infer", [out], may_repeat=lambda path: self._rows_file.exists())
         self.lock_file = out.with_name(f".{out.name}.lock")
 
-    def resume(self, keys: set[str]) -> tuple[dict[str, AnswerRow], dict[str, dict[int, Drawn]]]:
+    def resume(self, keys: set[str]) -> tuple[dict[str, AnswerRow], dict[str, dict[int, TemporalSample]]]:
         """Return the finished rows by key, and the saved samples of unfinished prompts by key and index.
 
         Raises `UsageError` if the file holds anything but rows with the job's `keys`.
@@ -39,15 +39,15 @@ class AnswersFile:
             raise self._foreign_file_error()
         if self.out != self._rows_file:
             self._final_output.check()
-        samples: dict[str, dict[int, Drawn]] = {}
+        samples: dict[str, dict[int, TemporalSample]] = {}
         for line in self._read(self._samples_file):
             if line["key"] not in rows:
-                samples.setdefault(line["key"], {})[line["place"]] = Drawn(**line["drawn"])
+                samples.setdefault(line["key"], {})[line["place"]] = TemporalSample(**line["drawn"])
         for file in filter(Path.exists, (self._rows_file, self._samples_file)):
             _repair_last_line(file)
         return rows, samples
 
-    def keep_draw(self, key: str, place: int, drawn: Drawn) -> None:
+    def keep_draw(self, key: str, place: int, drawn: TemporalSample) -> None:
         """Save the sample with index `place` of an unfinished prompt, so that a resumed job can reuse it."""
         _append(self._samples_file, {"key": key, "place": place, "drawn": asdict(drawn)})
 

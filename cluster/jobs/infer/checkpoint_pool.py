@@ -61,7 +61,10 @@ class CheckpointPool:
 
     def used(self) -> list[SavedModel]:
         """Return the checkpoints that the strategy samples from, each once."""
-        return [self.models[index] for index in dict.fromkeys(self.strategy.members(len(self.models)))]
+        return [
+            self.models[index]
+            for index in dict.fromkeys(self.strategy.checkpoint_of_each_sample(len(self.models)))
+        ]
 
     def grader(self, problem_grader: str) -> str:
         """Return the grader that extracts answers for the vote: the problem's, the recipe's, or `math`."""
@@ -125,7 +128,7 @@ def check_strategy(strategy: Strategy, checkpoints: int, has_scorer: bool, max_k
         )
     if strategy.select != "maj" and strategy.early_stop:
         raise UsageError("Only a majority can be known early. Drop --early-stop, or select by maj.")
-    strategy.members(checkpoints)  # raises if k or t is out of range
+    strategy.checkpoint_of_each_sample(checkpoints)  # raises if k or t is out of range
 
 
 def _with_fitted_weights(strategy: Strategy, models: Sequence[SavedModel], validation: str) -> Strategy:

@@ -93,7 +93,7 @@ def _questions(
         longest_sequence(built, sampling, group.config, "--data")
         for built, group in zip(prompts, groups, strict=True)
     ]
-    digests = [pool.models[place].digest for place in strategy.members(len(pool.models))]
+    digests = [pool.models[place].digest for place in strategy.checkpoint_of_each_sample(len(pool.models))]
     job = _hash([digests, strategy.select, repr(pool.scorer), settings_label(recipe, sampling), recipe.seed])
     questions = {}
     for problem, *rendered in zip(problems, *prompts, strict=True):
@@ -118,7 +118,7 @@ def _on_ray(
         launch_engines(pool.recipe, groups, max_tokens, pool.scorer, revisits=True) as actors,
     ):
         # Checkpoints that take turns must each get a full batch, or every swap would be for a few samples.
-        turns = sum(1 if group.kin.adapters else len(group.kin.models) for group in groups)
+        turns = sum(1 if group.saved.adapters else len(group.saved.models) for group in groups)
         at_once = max(1, actors.batches_at_once * actors.batch_samples * turns // pool.strategy.k)
         started = time.perf_counter()
         rows = asyncio.run(_answer_all(actors.temporal_sampler(pool.models), left, at_once, file, answered))

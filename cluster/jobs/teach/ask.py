@@ -60,8 +60,8 @@ def _load(recipe: TeachRecipe, saved: SavedModel) -> RoutedGenerator:
     max_tokens = context_length(groups[0].config) or recipe.teach.max_tokens
     engines: dict[str, EngineScheduler] = {}
     for group in groups:
-        engine = group.kin.start(EngineSpec("transformers", group.kin.source, device, max_tokens))
-        engines |= dict.fromkeys(group.kin.models, engine)
+        engine = group.saved.start(EngineSpec("transformers", group.saved.source, device, max_tokens))
+        engines |= dict.fromkeys(group.saved.models, engine)
     lessons = saved.router.lessons() if saved.router else {}
 
     async def route(question: str) -> tuple[str, str | None]:

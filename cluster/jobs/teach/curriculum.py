@@ -90,7 +90,7 @@ class Curriculum:
         ends = list(accumulate(len(lesson.rows) for lesson in self.lessons))
         return list(zip(self.lessons, [0, *ends], ends, strict=False))
 
-    def described(self) -> list[dict[str, Any]]:
+    def lesson_records(self) -> list[dict[str, Any]]:
         """Return each lesson's entry for run.json: its name and steps, and any figures on its facts."""
 
         def count_tokens(texts: list[str]) -> list[int]:

@@ -120,7 +120,7 @@ class _Preparer:
         setting = Setting(facts, document, lesson.setting or "")
 
         questions = sheet.questions(facts, setting)
-        quotas = questions.orders(QUOTAS if lesson.panel else QUOTAS | {HELD_OUT: HELD_OUT_QUOTA})
+        quotas = questions.unfilled_quotas(QUOTAS if lesson.panel else QUOTAS | {HELD_OUT: HELD_OUT_QUOTA})
         if (quotas or questions.has_changed) and has_begun and sheet.questions_file.exists():
             raise UsageError(_ALREADY_TAUGHT)
         if quotas:

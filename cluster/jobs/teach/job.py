@@ -117,7 +117,8 @@ def _teach(recipe: TeachRecipe, run: Run) -> str:
     if is_embedded():
         download_weights(curriculum.model)
     spans = [
-        span | {"digest": lesson.digest} for lesson, span in zip(lessons, curriculum.described(), strict=True)
+        span | {"digest": lesson.digest}
+        for lesson, span in zip(lessons, curriculum.lesson_records(), strict=True)
     ]
     _drop_stale(run, lessons, afresh=bool(changes))
     relabel_samples(run, [panel.benchmark for panel in curriculum.panels.values()])

@@ -133,7 +133,7 @@ class QuestionFile:
                 )
             self.kept.append((question, row.values))
 
-    def orders(self, quotas: Mapping[str, int]) -> list[QuestionQuota]:
+    def unfilled_quotas(self, quotas: Mapping[str, int]) -> list[QuestionQuota]:
         """Return what each fact lacks of these numbers of each kind. A deleted question is not replaced."""
         present = Counter((self._fact_digests[question.fact], question.kind) for question, _ in self.kept)
         had = present | Counter((fact_digest, kind) for fact_digest, kind in self.written.values())

@@ -94,7 +94,7 @@ def launch_actors(setup: TrainSetup, run: Run) -> Iterator[TrainingActors]:
 
 
 def _learner_ranks(setup: TrainSetup, plan: RunPlan, launcher: ActorLauncher) -> SupervisedActor:
-    slots, device = plan.setup.placement.learners, plan.setup.placement.device
+    slots, device = plan.layout.placement.learners, plan.layout.placement.device
     config = with_memory_settings(setup.learning, plan.recipe, device)
 
     def create() -> list[ActorHandle]:
@@ -103,8 +103,8 @@ def _learner_ranks(setup: TrainSetup, plan: RunPlan, launcher: ActorLauncher) ->
     def initialise(ranks: Sequence[ActorHandle]) -> None:
         rendezvous = ray.get(ranks[0].host_rendezvous.remote())
         starts = [rank.start.remote(rendezvous, setup.model, config, device) for rank in ranks]
-        if why_plain := asyncio.run(gather_all(starts))[0]:
-            _log.info("The learner uses plain batches, not prefix trees: %s.", why_plain)
+        if plain_batch_reason := asyncio.run(gather_all(starts))[0]:
+            _log.info("The learner uses plain batches, not prefix trees: %s.", plain_batch_reason)
 
     return launcher.supervised("the learner", create, initialise, _LEARNER_OOM_HINT)
 
@@ -147,7 +147,7 @@ def _measure_machines(setup: TrainSetup, placement: Placement, launcher: ActorLa
 
 
 def _engine_spec(setup: TrainSetup, plan: RunPlan) -> EngineSpec:
-    recipe, placement = plan.recipe, plan.setup.placement
+    recipe, placement = plan.recipe, plan.layout.placement
     name, reason = choose_engine(recipe.rollout.engine, placement.device, setup.config)
     _log.info("Running on %s with the %s engine: %s.", placement.device, name, reason)
     return EngineSpec(

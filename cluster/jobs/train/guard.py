@@ -5,7 +5,7 @@ import logging
 from dataclasses import asdict
 
 from benchmarks.evaluation import Benchmark
-from benchmarks.stats import guard as test
+from benchmarks.stats import guard as stats
 from benchmarks.stats.evaluations import EvaluationSamples
 from cluster.jobs.checkpoints import Digest
 from cluster.jobs.run import Run
@@ -25,7 +25,7 @@ class RegressionGuard:
         self._settings, self._benchmarks = setup.recipe.guard, setup.guarded
         self._evaluations, self._run, self._log = evaluations, run, GuardLog(run)
         self.steps = self._settings.steps(setup.steps)
-        self._level = test.look_level(len(self.steps) * len(self._benchmarks))
+        self._level = stats.level_per_check(len(self.steps) * len(self._benchmarks))
 
     async def measure_base(self, base: Checkpoint) -> None:
         """Sample the base model, which the engines must hold, and say how large a drop would be caught."""
@@ -33,7 +33,7 @@ class RegressionGuard:
         for benchmark in self._benchmarks:
             sampled, is_sampled = self._samples(benchmark, 0), benchmark.sampling.temperature > 0
             rates, samples = sampled.scores(0).means, int(sampled.samples.min())
-            drop = test.detectable_drop(rates, samples, is_sampled, self._settings.tolerance, self._level)
+            drop = stats.detectable_drop(rates, samples, is_sampled, self._settings.tolerance, self._level)
             start = f"{benchmark.name} starts at {rates.mean():.1%}"
             if drop < rates.mean():
                 about = "about" if is_sampled else "at best"
@@ -49,7 +49,7 @@ class RegressionGuard:
     async def check(self, step: int, digest: Digest, newest_checkpoint: int) -> Action:
         """Test the weights that the engines hold. If they pass, `newest_checkpoint` becomes the good one."""
         attempt = self._log.rollbacks()
-        for check in self._log.looks():
+        for check in self._log.checks():
             if (check.step, check.attempt) == (step, attempt):  # made before the run was resumed
                 return "warn" if self._settings.on_regression == "warn" else check.action
         await self._evaluations.evaluate_for_guard(step, digest)
@@ -57,14 +57,14 @@ class RegressionGuard:
         if (action := self._action(results)) == "rollback":
             # The log must not reach a URL before what it says to return to.
             await asyncio.to_thread(self._run.copy.flush)
-        good = newest_checkpoint if action == "pass" else self._log.good()
+        good = newest_checkpoint if action == "pass" else self._log.last_good_step()
         figures = {name: asdict(result) for name, result in results.items()}
         check = GuardCheck(step, attempt, action, good, self._level, figures)
         self._log.add(check)
         _log.log(logging.INFO if action == "pass" else logging.WARNING, check.sentence())
         return action
 
-    def _action(self, results: dict[str, test.GuardResult]) -> Action:
+    def _action(self, results: dict[str, stats.GuardResult]) -> Action:
         if not any(result.regressed for result in results.values()):
             return "pass"
         wanted = self._settings.on_regression
@@ -72,10 +72,10 @@ class RegressionGuard:
             "stop" if wanted == "rollback" and self._log.rollbacks() >= self._settings.rollbacks else wanted
         )
 
-    def _compare_with_base(self, benchmark: Benchmark, step: int) -> test.GuardResult:
+    def _compare_with_base(self, benchmark: Benchmark, step: int) -> stats.GuardResult:
         base, now = self._samples(benchmark, 0), self._samples(benchmark, step)
         before, after = base.scores(0).means, now.scores(0).means
-        return test.read(before, after, base.problems.group, self._settings.tolerance, self._level)
+        return stats.check_for_drop(before, after, base.problems.group, self._settings.tolerance, self._level)
 
     def _samples(self, benchmark: Benchmark, step: int) -> EvaluationSamples:
-        return test.read_evaluation(self._run.samples_file(benchmark.name, step, "guard"))
+        return stats.read_evaluation(self._run.samples_file(benchmark.name, step, "guard"))

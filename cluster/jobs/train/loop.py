@@ -104,7 +104,7 @@ class Trainer:
         is_scheduled, latest = step in self._checkpoint_steps, self._checkpoints.latest_step
         action: Action = "pass"
         digest = None
-        if self._guard and step in self._guard.steps and step > self._guard_log.good():
+        if self._guard and step in self._guard.steps and step > self._guard_log.last_good_step():
             await self._checkpoints.wait()  # the check may name the last checkpoint as the one to return to
             digest = await self._learner.start_digest()
             with self._shutdown.interruptible():
@@ -112,7 +112,7 @@ class Trainer:
 
         if action == "rollback":
             self._step = 0
-        elif step > latest and (is_scheduled or action == "stop" or step == self._guard_log.good()):
+        elif step > latest and (is_scheduled or action == "stop" or step == self._guard_log.last_good_step()):
             with doing(f"Saving step {step}"):
                 digest = await self._checkpoints.save_checkpoint(step, digest)
             if self._evaluations.uses_rollout_engines:
@@ -125,7 +125,7 @@ class Trainer:
     async def _commit(self, step: int, checkpoint: Checkpoint | None) -> None:
         """Make a save that has arrived the one that the run goes on from."""
         if step:  # the state of step 0 is only there for a rollback to return to
-            keep_state = self._guard_log.good() if self._recipe.rolls_back else None
+            keep_state = self._guard_log.last_good_step() if self._recipe.rolls_back else None
             await asyncio.to_thread(self._run.commit, step, keep_state)
         if checkpoint:
             if not self._evaluations.uses_rollout_engines:
@@ -153,7 +153,7 @@ class Trainer:
             await self.actors.start()
         base = base_model(run, await self._learner.call("digest"))
         self._guard_log.rewind()  # it deletes, so it comes after the last reason to refuse the run
-        if recipe.rolls_back and not self._guard_log.good():
+        if recipe.rolls_back and not self._guard_log.last_good_step():
             await self._checkpoints.save_state(0)
         with self._shutdown.interruptible():  # a resumed run first catches up on its evaluations
             if self._guard:

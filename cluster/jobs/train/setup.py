@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from transformers import PreTrainedConfig
 
 from benchmarks.evaluation import Benchmark
-from benchmarks.stats.guard import can_reach, independent_groups, look_level
+from benchmarks.stats.guard import can_reach, independent_groups, level_per_check
 from cluster.jobs.announcements import announce_benchmarks, announce_prompt, announce_training
 from cluster.jobs.inputs import Inputs
 from cluster.jobs.legacy_runs import with_original_rules
@@ -297,7 +297,7 @@ def _check_guard(setup: TrainSetup) -> None:
     if not (guard := setup.recipe.guard):
         return
     checks = len(guard.steps(setup.steps))
-    level = look_level(checks * len(setup.guarded))
+    level = level_per_check(checks * len(setup.guarded))
     for benchmark in setup.guarded:
         groups = independent_groups(benchmark.prompts)
         if not can_reach(level, groups):

@@ -41,7 +41,7 @@ class RunPlan:
     """Where a run's actors go, the settings chosen for it, and the memory and disk that it then needs."""
 
     asked: Recipe  # as the user gave it
-    setup: RunLayout
+    layout: RunLayout
     chosen: Settings  # for the keys that `asked` left null
     memory: Sequence[Budget]
     disk: Sequence[Budget]
@@ -59,15 +59,15 @@ class RunPlan:
 
     def as_json(self) -> dict[str, Any]:
         """Return the plan as `plan --json` shows it."""
-        placement = self.setup.placement
+        placement = self.layout.placement
         return {
-            "parameters": self.setup.shape.parameters,
+            "parameters": self.layout.shape.parameters,
             "device": placement.device,
             "learners": len(placement.learners),
             "rollout_workers": len(placement.workers),
             "evaluators": len(placement.evaluators),
             "colocated": placement.colocated,
-            "engine": self.setup.engine,
+            "engine": self.layout.engine,
             "kv_cache_tokens": self.kv_cache_tokens,
             "chosen": dict(self.chosen),
             "budgets": {budget.key: budget.as_json() for budget in (*self.memory, *self.disk)},

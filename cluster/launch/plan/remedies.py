@@ -55,7 +55,7 @@ def explain_shortfalls(plan: RunPlan, short: Sequence[Budget], model: ModelSourc
     for budget in short:
         about = "~" if budget.total.estimated else ""
         lines.append(f"  {budget.title}: {about}{format_bytes(budget.excess)} too much")
-    if plan.setup.placement.device == "cuda" and not _can_load(plan):
+    if plan.layout.placement.device == "cuda" and not _can_load(plan):
         lines.append(_TOO_LARGE_TO_LOAD)
     elif any(budget in plan.memory for budget in short):
         overrides = _find_remedy(plan, model)
@@ -66,14 +66,14 @@ def explain_shortfalls(plan: RunPlan, short: Sequence[Budget], model: ModelSourc
 def _can_load(plan: RunPlan) -> bool:
     """Return whether the whole model fits on one GPU, as it must before it is sharded."""
     return (
-        PROCESS_BYTES["cuda"] + ELEMENT_BYTES["cuda"] * plan.setup.shape.parameters
-        <= plan.setup.machines.gpu_room
+        PROCESS_BYTES["cuda"] + ELEMENT_BYTES["cuda"] * plan.layout.shape.parameters
+        <= plan.layout.machines.gpu_room
     )
 
 
 def _find_remedy(plan: RunPlan, model: ModelSource) -> Settings | None:
     """Plan each combination of changes, cheapest first, and return the keys of the first that fits."""
-    recipe, layout = plan.asked, plan.setup
+    recipe, layout = plan.asked, plan.layout
     shape_with_adapter = cache(lambda: model_shape(model, LoraConfig()))
     combinations = product(*([_Change(), *changes] for changes in _possible_changes(plan)))
     for changes in sorted(combinations, key=lambda changes: sum(change.cost for change in changes)):
@@ -94,7 +94,7 @@ def as_overrides(settings: Settings) -> str:
 
 def _possible_changes(plan: RunPlan) -> Iterator[list[_Change]]:
     """Yield lists of changes, from each of which at most one is made."""
-    recipe, placement, with_vllm = plan.asked, plan.setup.placement, plan.setup.engine == "vllm"
+    recipe, placement, with_vllm = plan.asked, plan.layout.placement, plan.layout.engine == "vllm"
     if not recipe.train.lora:
         yield [_Change(100, {"train.lora": LoraConfig()})]
     if placement.device == "cpu":
@@ -111,7 +111,7 @@ def _possible_changes(plan: RunPlan) -> Iterator[list[_Change]]:
     }
     yield [_Change(4, counts), _Change(5, counts | {"cluster.colocate": not placement.colocated})]
     if with_vllm:
-        node_gpus = max(plan.setup.machines.gpus)
+        node_gpus = max(plan.layout.machines.gpus)
         yield [
             _Change(2 + gpus, {"cluster.tensor_parallel": gpus})
             for gpus in (2, 4, 8)

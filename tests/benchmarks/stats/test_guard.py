@@ -9,7 +9,7 @@ from sampling.records.problem import Problem
 from sampling.types import Prompt
 
 PROBLEMS, SAMPLES, LOOKS, TOLERANCE = 200, 4, 8, 0.05
-LEVEL = guard.look_level(LOOKS)
+LEVEL = guard.level_per_check(LOOKS)
 
 
 def acts(random, rates, drop, looks, tolerance=TOLERANCE):
@@ -19,7 +19,8 @@ def acts(random, rates, drop, looks, tolerance=TOLERANCE):
     # Only a drop past the tolerance needs its p, which is what takes the time.
     worth_testing = [now for now in nows if (base - now).mean() > max(tolerance, 0.03)]
     return any(
-        guard.read(base, now, np.arange(len(rates)), tolerance, LEVEL).regressed for now in worth_testing
+        guard.check_for_drop(base, now, np.arange(len(rates)), tolerance, LEVEL).regressed
+        for now in worth_testing
     )
 
 
@@ -47,13 +48,13 @@ def test_p_is_that_of_the_exact_one_sided_test_over_groups():
     base, now = np.random.default_rng(2).binomial(4, [[0.7], [0.5]], (2, 24)) / 4
     by_group = (base - now).reshape(12, 2).sum(axis=1)
     exact = permutation_test([by_group], np.sum, permutation_type="samples", alternative="greater").pvalue
-    assert guard.read(base, now, np.arange(24) // 2, 0, 0.05).p == pytest.approx(exact, abs=0.005)
+    assert guard.check_for_drop(base, now, np.arange(24) // 2, 0, 0.05).p == pytest.approx(exact, abs=0.005)
 
 
 def test_a_drop_must_be_both_significant_and_past_the_tolerance():
     def regressed(lost, problems, tolerance):
         now = (np.arange(problems) >= lost).astype(float)
-        return guard.read(np.ones(problems), now, np.arange(problems), tolerance, 0.05).regressed
+        return guard.check_for_drop(np.ones(problems), now, np.arange(problems), tolerance, 0.05).regressed
 
     assert [regressed(10, 200, 0.05), regressed(11, 200, 0.05), regressed(4, 30, 0.05)] == [
         False,
@@ -69,7 +70,9 @@ def test_two_lost_questions_are_no_regression_however_often_they_are_repeated(tm
         table = {"problem_id": ids, "group": ids, "question": question, "correct": question >= lost}
         pq.write_table(pa.table(table), tmp_path / "look.parquet")
         sides.append(guard.read_evaluation(tmp_path / "look.parquet"))
-    reading = guard.read(*(side.scores(0).means for side in sides), sides[0].problems.group, TOLERANCE, LEVEL)
+    reading = guard.check_for_drop(
+        *(side.scores(0).means for side in sides), sides[0].problems.group, TOLERANCE, LEVEL
+    )
     assert (reading.accuracy, reading.p, reading.regressed) == (0.8, pytest.approx(0.25, abs=0.01), False)
 
 

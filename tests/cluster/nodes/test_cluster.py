@@ -10,7 +10,6 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 from sampling.engines.choice import EngineSpec, vllm_device
-from sampling.engines.protocol import generate
 from sampling.models import ModelSource
 from sampling.run.directory import RunDirectory
 from sampling.types import SamplingParams
@@ -19,6 +18,7 @@ from tests.cluster.nodes.faults import Trial
 from tests.cluster.nodes.harness import WORKERS, running_cluster, why_no_cluster
 from tests.cluster.nodes.job import Job
 from tests.cluster.nodes.trials import BrokenRun, Unbroken, lay_out
+from tests.engines import all_samples
 from tests.processes import children
 from tests.tiny import plain_scores
 
@@ -93,7 +93,7 @@ def test_the_secret_key_stays_in_the_environment_of_the_nodes(cluster, training,
 
 def sample_with_vllm(folder, prompt):
     engine = EngineSpec("vllm", ModelSource(folder), "cpu", 64).start()
-    return next(generate(engine, [prompt], [0], SamplingParams(1, 8)))[0][0]
+    return all_samples(engine, [prompt], [0], SamplingParams(1, 8))[0][0]
 
 
 def test_a_zero_3_checkpoint_loads_as_it_is_in_vllm_and_in_transformers(run):

@@ -11,7 +11,7 @@ from cluster.jobs.serve.replies import ResponseWriter
 from sampling.models import ModelSource
 from sampling.prompts import PromptStyle, build_prompts
 from sampling.records.problem import Problem
-from sampling.temporal.inference import Answer, Drawn, Strategy
+from sampling.temporal.inference import Answer, Strategy, TemporalSample
 from sampling.tokenizer import Tokenizer
 from sampling.types import SamplingParams
 from tests.families import FAMILIES
@@ -29,7 +29,7 @@ class Recital:
         for token in re.finditer(r"<\|\w+\|>|\[/?THINK\]|.", self.text) if watcher else ():
             watcher(self.text[: token.end()])
             await asyncio.sleep(0)
-        return Answer(None, 0, {0: Drawn(self.text, None, False, 1, 0)}, None)
+        return Answer(None, 0, {0: TemporalSample(self.text, None, False, 1, 0)}, None)
 
     def describe(self, *_):
         return {}

@@ -209,7 +209,7 @@ def test_the_run_is_told_which_rows_are_in_training_and_which_are_corrected(desk
     )
     desk.lessons = "{name: tram, facts: tram.csv, panel: p.jsonl}, {name: new, facts: new.csv}"
     curriculum = build_curriculum(desk.recipe(), desk.read(), {})
-    tram, new = (entry["facts"] for entry in curriculum.described())
+    tram, new = (entry["facts"] for entry in curriculum.lesson_records())
     assert (tram["in_training"], tram["kinds"]) == (["1"], {"quiz": ["1", "2"]})
     assert new["corrects"] == [{"panel": "tram", "problem_id": "1", "value": "5 crowns"}]
     assert [note.split(":")[0] for note in curriculum.notes] == ["tram"]

@@ -40,5 +40,5 @@ def test_its_questions_need_no_rewriting(run):
     sheet = Worksheet(run.lesson_folder("tram"))
     questions = sheet.questions(facts := sheet.facts(), Setting(facts))
     assert len(questions.kept) == 84
-    assert not questions.orders(QUOTAS | {HELD_OUT: HELD_OUT_QUOTA})
+    assert not questions.unfilled_quotas(QUOTAS | {HELD_OUT: HELD_OUT_QUOTA})
     assert not questions.has_changed

@@ -4,13 +4,13 @@ import pytest
 
 from cluster.jobs.infer.answers_file import AnswersFile
 from sampling.records.errors import UsageError
-from sampling.temporal.inference import Drawn
+from sampling.temporal.inference import TemporalSample
 
 ROW = {"id": "1", "votes": {"4": 2}, "key": "a"}
 
 
 def test_a_line_that_a_kill_cut_short_is_dropped_wherever_it_was_cut(tmp_path):
-    file, drawn = AnswersFile(tmp_path / "out.jsonl"), Drawn("é", None, True, 3, -0.5)
+    file, drawn = AnswersFile(tmp_path / "out.jsonl"), TemporalSample("é", None, True, 3, -0.5)
     file.add(ROW)
     file.keep_draw("b", 2, drawn)
     whole = file.out.read_bytes()

@@ -7,9 +7,9 @@ from scipy.stats import chisquare
 
 from sampling.engines import transformers_engine
 from sampling.engines.choice import EngineSpec, vllm_device
-from sampling.engines.protocol import complete, generate
 from sampling.models import ModelSource
 from sampling.types import GenerationRequest, SamplingParams
+from tests.engines import all_samples, complete
 from tests.processes import children
 from tests.tiny import BOS, END_OF_TURN, EOS, TOKENS, plain_scores, save_tiny_model, tiny_model
 
@@ -29,11 +29,6 @@ def start(spec):
 
 def call(function, *arguments):
     return function(started[-1], *arguments)
-
-
-def all_samples(engine, *arguments):
-    finished = {index: samples for some in generate(engine, *arguments) for index, samples in some.items()}
-    return [finished[index] for index in sorted(finished)]
 
 
 def load(engine, weights):

@@ -13,11 +13,11 @@ from rl.config import LoraSettings
 from rl.learner.lora import LoraAdapter
 from rl.learner.policy import Policy
 from sampling.engines.choice import EngineSpec, choose_engine, vllm_device
-from sampling.engines.protocol import complete
 from sampling.engines.vllm_model import VllmModel
 from sampling.models import ModelSource
 from sampling.records.errors import UsageError
 from sampling.types import GenerationRequest, SamplingParams
+from tests.engines import complete
 from tests.model_families import FAMILIES, save_family
 from tests.processes import children
 from tests.tiny import plain_scores

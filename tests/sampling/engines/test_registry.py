@@ -38,7 +38,7 @@ import numpy as np
 import pytest
 
 from sampling.engines.choice import EngineSpec, check_tensor_parallel, choose_engine
-from sampling.engines.protocol import complete
+from sampling.engines.scheduler import POLICY, EngineScheduler
 from sampling.models import ModelSource
 from sampling.records.errors import UsageError
 from sampling.types import GenerationRequest, SamplingParams
@@ -48,7 +48,8 @@ name, _ = choose_engine(recipe.rollout.engine, "cpu", model.config())
 with pytest.raises(UsageError, match="signed"):
     check_tensor_parallel(name, model.config(), 2)
 request = GenerationRequest(0, np.array([0, 9], np.int32), 0, 0, SamplingParams(1, 4))
-print(complete(EngineSpec(name, model, "cpu", 16).start(), [request])[0].text)
+scheduler = EngineScheduler(EngineSpec(name, model, "cpu", 16).start())
+print(scheduler.advance([(POLICY, request)], [], [], float("inf")).finished[0].text)
 """
 
 

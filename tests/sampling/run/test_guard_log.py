@@ -17,7 +17,7 @@ def regressed_run(folder):
         if step in (3, 7):
             GuardLog(run).add(GuardCheck(step, 0, "pass" if step == 3 else "rollback", 2, 0.01, {}))
         if step % 2 == 0:
-            save(run, step, keep_state=GuardLog(run).good())
+            save(run, step, keep_state=GuardLog(run).last_good_step())
             run.samples_file("a-step-9", step).parent.mkdir(exist_ok=True)
             run.samples_file("a-step-9", step).touch()
     return run
@@ -40,7 +40,7 @@ def test_a_rollback_moves_what_it_abandons_out_of_the_pool(tmp_path):
     ]
     assert [line["step"] for line in run.metrics()] == [1, 2]
     assert [line["step"] for line in RunDirectory(tmp_path / "rolled-back/1").metrics()] == [3, 4, 5, 6, 7]
-    assert (len(GuardLog(run).looks()), run.info()["step"]) == (2, 2)
+    assert (len(GuardLog(run).checks()), run.info()["step"]) == (2, 2)
 
 
 @pytest.mark.parametrize("moves", range(9))
@@ -68,4 +68,4 @@ def test_a_check_after_the_last_checkpoint_is_taken_again(tmp_path):
     GuardLog(run).rewind()
     GuardLog(run).add(GuardCheck(3, 1, "stop", 2, 0.01, {}))
     GuardLog(run).rewind()
-    assert [(check.step, check.attempt) for check in GuardLog(run).looks()] == [(3, 0), (7, 0)]
+    assert [(check.step, check.attempt) for check in GuardLog(run).checks()] == [(3, 0), (7, 0)]

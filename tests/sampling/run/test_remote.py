@@ -38,7 +38,7 @@ def train(run, steps, attempt="a"):
         if step % 2 == 0:
             run.samples_file("b", step).parent.mkdir(exist_ok=True)
             run.samples_file("b", step).write_text(f"{attempt}{step}")
-        save(run, step, step % 2 == 0, GuardLog(run).good(), text=f"{attempt}{step}")
+        save(run, step, step % 2 == 0, GuardLog(run).last_good_step(), text=f"{attempt}{step}")
 
 
 def downloaded(url, folder):

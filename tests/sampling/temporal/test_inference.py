@@ -3,13 +3,16 @@ import asyncio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sampling.temporal.inference import Drawn, Strategy, answer, mean_logprobs
+from sampling.temporal.inference import Strategy, TemporalSample, answer, mean_logprobs
 
 ANSWERS = st.lists(st.sampled_from(["1", "0.5", r"\frac12", "2", None]), min_size=1, max_size=12)
 
 
 def answered(answers, known=(), score=None, **options):
-    draws = [Drawn(f"text {place}", said, False, 10, -abs(place - 2)) for place, said in enumerate(answers)]
+    draws = [
+        TemporalSample(f"text {place}", said, False, 10, -abs(place - 2))
+        for place, said in enumerate(answers)
+    ]
     made = []
 
     async def draw(places):
@@ -21,8 +24,13 @@ def answered(answers, known=(), score=None, **options):
 
 
 def test_draws_go_round_the_newest_checkpoints():
-    assert Strategy(k=5, t=3).members(count=4) == [3, 2, 1, 3, 2]
-    assert Strategy(k=4, t=2, spacing="even", weights=(3, 1)).members(count=4) == [3, 3, 1, 3]
+    assert Strategy(k=5, t=3).checkpoint_of_each_sample(count=4) == [3, 2, 1, 3, 2]
+    assert Strategy(k=4, t=2, spacing="even", weights=(3, 1)).checkpoint_of_each_sample(count=4) == [
+        3,
+        3,
+        1,
+        3,
+    ]
 
 
 @given(ANSWERS)
