@@ -134,6 +134,7 @@ class Supervisor:
         if seconds >= limit:
             _log.warning("Ending %s, which hangs: it has made no progress for %.0f seconds.", name, seconds)
             watch.stalled_seconds, watch.silent_seconds = 0, {}
+            watch.is_reported = False  # the report stands, since a frozen process takes seconds to kill
             for actor in watch.actors:
                 ray.kill(actor, no_restart=False)  # Ray starts one that holds nothing again by itself
 

@@ -188,7 +188,7 @@ def test_a_client_that_leaves_takes_nobody_elses_answer_with_it(client):
     [
         ({"extra_headers": {"Authorization": "Bearer wrong"}}, 401, "API key"),
         ({"extra_body": {"k": 65}}, 400, "limit of 64"),
-        ({"n": 17}, 400, "68 draws"),
+        ({"n": 17}, 400, "68 samples"),
         ({"extra_body": {"t": 4}}, 400, "t = 4"),
         ({"extra_body": {"k": 0}}, 400, "k: "),
         ({"max_tokens": 4090}, 400, "maximum context length of 4096"),
