@@ -20,7 +20,7 @@ from sampling.engines.protocol import Weights
 from sampling.engines.scheduler import EngineScheduler
 from sampling.prompts import PromptStyle
 from sampling.records.problem import TextOrChat
-from sampling.records.teaching import Expert, TeachingExample, TeachMetrics, Topic
+from sampling.records.teaching import RoutedWeights, TeachingExample, TeachMetrics, Topic
 from sampling.run.directory import Part
 
 
@@ -35,7 +35,7 @@ class TeachingLearner(EngineWorker):
         self._learner = ContinualLearner(spec.model, config, style, torch.device(spec.device))
         self._scheduler = EngineScheduler(engine, self._learner.base.digest, self._weights)
 
-    def base(self) -> Expert:
+    def base(self) -> RoutedWeights:
         """Return the starting model, which answers whatever no adapter does."""
         return self._learner.base
 
@@ -47,7 +47,7 @@ class TeachingLearner(EngineWorker):
         """Return each example's loss, under the weights that would answer it."""
         return self._learner.losses(examples)
 
-    def route(self, prompts: Sequence[TextOrChat]) -> list[Expert]:
+    def route(self, prompts: Sequence[TextOrChat]) -> list[RoutedWeights]:
         """Return the weights that the router chooses for each prompt."""
         return list(map(self._learner.method.route, prompts))
 
@@ -59,7 +59,7 @@ class TeachingLearner(EngineWorker):
         """Return the digest of all that has been learned."""
         return self._learner.method.digest()
 
-    def describe(self) -> tuple[list[Expert], int]:
+    def describe(self) -> tuple[list[RoutedWeights], int]:
         """Return the adapters in use, and the number of trainable parameters."""
         return self._learner.method.experts(), self._learner.method.trainable_parameters
 
@@ -76,4 +76,4 @@ class TeachingLearner(EngineWorker):
 
     def _weights(self, digest: str) -> Weights:
         adapters = {expert.digest: expert for expert in self._learner.method.experts()}
-        return self._learner.method.weights(adapters.get(digest, Expert(None, digest)))
+        return self._learner.method.weights(adapters.get(digest, RoutedWeights(None, digest)))

@@ -21,7 +21,7 @@ from ray.exceptions import RayError
 from actors.failures import MAX_FAILURES, giving_up
 from actors.supervisor import POLL_SECONDS, ActorReplaced, SupervisedActor
 from sampling.concurrency import gather_all
-from sampling.engines.scheduler import POLICY
+from sampling.engines.scheduler import POLICY, EngineOutput
 from sampling.rollout import RolloutRequest
 from sampling.types import Completion, GenerationRequest
 
@@ -32,32 +32,42 @@ BATCH_SAMPLES = {"cpu": 256, "cuda": 4096}
 # How long an engine generates before it hears of new requests. Each round trip idles it for a millisecond.
 _ADVANCE_SECONDS = 0.1
 
-# Brings weights to some engines, and returns the error of each one that did not get them.
-WeightLoader = Callable[[Sequence[ActorHandle]], Awaitable[Mapping[ActorHandle, RayError]]]
 # Takes the completions that have just finished, by their requests' indices in the batch.
 OnFinished = Callable[[Mapping[int, Completion]], None]
 
 
-@dataclass(frozen=True, eq=False)
-class _Weights:
-    """A state that engines can be put in. `version` is the training step that made the weights."""
+@dataclass(frozen=True)
+class LoadedWeights:
+    """The training step whose weights were loaded, and the error of each engine that did not get them."""
 
-    load: WeightLoader
     version: int
+    errors: Mapping[ActorHandle, RayError]
 
 
-def each_engine(method: str, *args: object) -> WeightLoader:
+# Brings weights to some engines.
+WeightLoader = Callable[[Sequence[ActorHandle]], Awaitable[LoadedWeights]]
+
+
+def each_engine(method: str, *args: object, version: int) -> WeightLoader:
     """Return a `WeightLoader` that has each engine do the loading itself, by one of its methods."""
 
-    async def load(engines: Sequence[ActorHandle]) -> dict[ActorHandle, RayError]:
+    async def load(engines: Sequence[ActorHandle]) -> LoadedWeights:
         calls = [getattr(engine, method).remote(*args) for engine in engines]
         outcomes = zip(engines, await asyncio.gather(*calls, return_exceptions=True), strict=True)
-        return {engine: outcome for engine, outcome in outcomes if isinstance(outcome, RayError)}
+        errors = {engine: outcome for engine, outcome in outcomes if isinstance(outcome, RayError)}
+        return LoadedWeights(version, errors)
 
     return load
 
 
-_ASLEEP = _Weights(each_engine("sleep"), -1)
+@dataclass(frozen=True, eq=False)
+class _Weights:
+    """One call of `update_weights`. An engine holds it or not, even if two calls have the same loader."""
+
+    load: WeightLoader
+
+
+_ASLEEP = _Weights(each_engine("sleep", version=-1))
 
 
 class EnginePool:
@@ -65,8 +75,8 @@ class EnginePool:
 
     `batches_per_engine` is how many batches an engine works on at once. With 1, what it generates together
     never depends on timing or on which engines are alive, so a run can be repeated bit for bit.
-    `serves` says which engines serve a model's digest, where not all do. With `retries` off, a death raises
-    `ActorReplaced`, for an engine whose successor would not have its weights.
+    `serves` says which engines serve a model's digest, where not all do. `generate` raises `ActorReplaced`
+    once it has lost `max_failures` engines, which is 1 where a successor would lack the weights.
     """
 
     def __init__(
@@ -74,13 +84,14 @@ class EnginePool:
         engines: Sequence[SupervisedActor],
         batches_per_engine: float = math.inf,
         serves: Mapping[str, Collection[SupervisedActor]] | None = None,
-        retries: bool = True,
+        max_failures: float = math.inf,
     ) -> None:
         self.engines = engines
         # While nothing is held up by the pool, its batches wait for a node for as long as that takes.
         self.is_needed = True
         self._workers = [_Worker(engine) for engine in engines]
-        self._batches_per_engine, self._serves, self._retries = batches_per_engine, serves or {}, retries
+        self._batches_per_engine, self._serves = batches_per_engine, serves or {}
+        self._max_failures = max_failures
         self._weights: _Weights | None = None  # None stands for those that an engine starts with
         self._queue: deque[asyncio.Event] = deque()
 
@@ -107,30 +118,37 @@ class EnginePool:
             rest = {index: request for index, request in enumerate(requests) if index not in done}
             await worker.generate(model, rest, keep, on_text)
 
-        await self._run(generate_rest, model, "a batch of prompts")
+        await self._run(generate_rest, model, self._max_failures)
         return [done[index] for index in range(len(requests))]
 
     async def rollout(self, request: RolloutRequest) -> ray.ObjectRef:
         """Have an engine run and grade some episodes. The rollout groups stay in Ray's object store."""
 
         async def roll_out(worker: _Worker) -> ray.ObjectRef:
-            version = self._weights.version if self._weights else 0
             with worker.engine.replaced_on_failure() as engine:
-                groups, finished = engine.rollout.options(num_returns=2).remote(request, version)
+                groups, finished = engine.rollout.options(num_returns=2).remote(
+                    request, worker.weight_version
+                )
                 await finished
             worker.engine.made_progress()
             return groups
 
-        return await self._run(roll_out, POLICY, f"the batch of problem {request.prompts[0].problem.id}")
+        # A node's death fails all its engines at once, and the batch may be handed to each in turn.
+        max_failures = MAX_FAILURES + len(self._workers) - 1
+        try:
+            return await self._run(roll_out, POLICY, max_failures)
+        except ActorReplaced as error:
+            batch = f"the batch of problem {request.prompts[0].problem.id}"
+            raise giving_up(error, batch, self.engines[0].oom_hint) from error
 
-    async def update_weights(self, load: WeightLoader, version: int) -> None:
+    async def update_weights(self, load: WeightLoader) -> None:
         """Let the batches that have been asked for finish, and then give every engine new weights.
 
         An engine that misses them, because it is being replaced, gets them before its first batch.
         """
         while self._queue or any(worker.batches for worker in self._workers):
             await asyncio.sleep(POLL_SECONDS)
-        self._weights = _Weights(load, version)
+        self._weights = _Weights(load)
         await self._load([worker for worker in self._workers if worker.engine.is_ready()], self._weights)
 
     async def sleep(self) -> None:
@@ -155,10 +173,10 @@ class EnginePool:
         """Return how many requests the engines had when each was last heard from."""
         return sum(worker.unfinished for worker in self._workers)
 
-    async def _run(self, work: Callable[["_Worker"], Awaitable[_Result]], model: str, what: str) -> _Result:
+    async def _run(
+        self, work: Callable[["_Worker"], Awaitable[_Result]], model: str, failures_left: float
+    ) -> _Result:
         """Do `work` on a free engine that has the current weights, and again on another if that one dies."""
-        # A node's death fails all its engines at once, and the work may be handed to each in turn.
-        failures_left = MAX_FAILURES + len(self._workers) - 1
         while True:
             worker = await self._acquire(model)
             try:
@@ -167,12 +185,10 @@ class EnginePool:
                     if not worker.holds(self._weights):
                         continue
                 return await work(worker)
-            except ActorReplaced as error:
+            except ActorReplaced:
                 failures_left -= 1
-                if not self._retries:
-                    raise
                 if not failures_left:
-                    raise giving_up(error, what, worker.engine.oom_hint) from error
+                    raise
             finally:
                 worker.batches -= 1
                 self._wake_queue()
@@ -214,12 +230,12 @@ class EnginePool:
         handles = {worker: worker.engine.handles[0] for worker in workers}
         for worker in workers:
             worker.loaded = None  # if the load breaks off, its weights are a mixture
-        errors = await weights.load(list(handles.values())) if workers else {}
+        result = await weights.load(list(handles.values())) if workers else LoadedWeights(0, {})
         for worker, handle in handles.items():
-            if handle not in errors:
-                worker.loaded = handle, weights
+            if handle not in result.errors:
+                worker.loaded, worker.weight_version = (handle, weights), result.version
             elif handle in worker.engine.handles:
-                worker.engine.replace(errors[handle])
+                worker.engine.replace(result.errors[handle])
 
 
 @dataclass(eq=False)
@@ -231,13 +247,28 @@ class _AwaitedBatch:
     on_text: Callable[[str], None] | None
     done: "asyncio.Future[None]"
 
+    def deliver(self, completions: Mapping[int, Completion]) -> None:
+        if self.done.done():  # its caller has left
+            return
+        try:
+            self.on_finished(completions)
+        except Exception as error:  # it is this caller's alone
+            self.fail(error)
+        else:
+            if not self.indices:
+                self.done.set_result(None)
+
+    def fail(self, error: Exception) -> None:
+        if not self.done.done():
+            self.done.set_exception(error)
+
 
 class _Worker:
     """The pool's side of one engine. While it has requests, one task trades new ones for finished ones."""
 
     def __init__(self, engine: SupervisedActor) -> None:
         self.engine = engine
-        self.batches = self.unfinished = self._next_id = 0
+        self.batches = self.unfinished = self.weight_version = self._next_id = 0
         self.loaded: tuple[ActorHandle, _Weights] | None = None
         self._open: dict[int, _AwaitedBatch] = {}  # by request id
         self._unsent: list[tuple[str, GenerationRequest]] = []
@@ -270,37 +301,34 @@ class _Worker:
         await batch.done
 
     async def _keep_exchanging(self) -> None:
-        try:
-            while self._open:
-                await asyncio.sleep(0.001)  # so that requests that are made together travel together
-                await self._exchange_once()
-        except Exception as error:  # whoever waits for a request deals with it
-            for batch in set(self._open.values()):
-                if not batch.done.done():
-                    batch.done.set_exception(error)
-            self._open, self._unsent, self.unfinished = {}, [], 0
+        while self._open:
+            await asyncio.sleep(0.001)  # so that requests that are made together travel together
+            try:
+                self._deliver(await self._exchange_once())
+            except Exception as error:  # whoever waits for a request deals with it
+                for batch in set(self._open.values()):
+                    batch.fail(error)
+                self.unfinished = 0
 
-    async def _exchange_once(self) -> None:
+    async def _exchange_once(self) -> EngineOutput:
+        """Send the new requests, cancel those that nobody waits for any more, and return the output."""
         cancelled = {id_ for id_, batch in self._open.items() if batch.done.done()}
         for id_ in cancelled:
             del self._open[id_]
         new, self._unsent = [pair for pair in self._unsent if pair[1].id not in cancelled], []
         streamed = [id_ for id_, batch in self._open.items() if batch.on_text]
         with self.engine.replaced_on_failure() as engine:
-            output = await engine.advance.remote(new, cancelled, streamed, _ADVANCE_SECONDS)
+            return await engine.advance.remote(new, cancelled, streamed, _ADVANCE_SECONDS)
+
+    def _deliver(self, output: EngineOutput) -> None:
         self.unfinished = output.unfinished
+        finished: dict[_AwaitedBatch, dict[int, Completion]] = {}
+        for id_ in output.finished.keys() & self._open.keys():
+            batch = self._open.pop(id_)
+            finished.setdefault(batch, {})[batch.indices.pop(id_)] = output.finished[id_]
+        for batch, completions in finished.items():
+            self.engine.made_progress()
+            batch.deliver(dict(sorted(completions.items())))
         for id_, text in output.partial_texts.items():
             if on_text := self._open[id_].on_text:
                 on_text(text)
-        finished: dict[_AwaitedBatch, dict[int, Completion]] = {}
-        for id_, completion in output.finished.items():
-            batch = self._open[id_]
-            finished.setdefault(batch, {})[batch.indices.pop(id_)] = completion
-        for batch, completions in finished.items():
-            self.engine.made_progress()
-            if not batch.done.done():
-                batch.on_finished(completions)
-                if not batch.indices:
-                    batch.done.set_result(None)
-        for id_ in output.finished:
-            del self._open[id_]

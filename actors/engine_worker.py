@@ -69,7 +69,7 @@ class RolloutWorker(EngineWorker, Receiver):
         self._scheduler = EngineScheduler(self._spec.start())
 
     def rollout(self, request: RolloutRequest, policy_version: int) -> tuple[list[TrajectoryGroup], None]:
-        """Return graded rollout groups, and a second result for the driver to await in their place."""
+        """Return `(graded groups, None)`. The driver awaits the None, so it never fetches the groups."""
         indices: list[int] = []
         grading: list[ray.ObjectRef] = []
 

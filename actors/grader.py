@@ -6,7 +6,7 @@ from itertools import islice
 
 from actors.heartbeat import waiting_for_others
 from rewards.custom.mix import RewardManager, RewardMix
-from rewards.custom.user_code import RewardError
+from rewards.custom.user_code import UserCodeError
 from rewards.graders import Grade, grade_all, read_answer
 from sampling.records.cases import reward_case
 from sampling.records.errors import UsageError
@@ -57,7 +57,7 @@ class Grader:
             grades = self._manager.apply_to_grades(
                 cases, [grade for group in groups for grade in group.grades]
             )
-        except RewardError as error:
+        except UserCodeError as error:
             raise UsageError(str(error)) from None
         return _with_grades(groups, grades)
 

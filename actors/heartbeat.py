@@ -72,7 +72,7 @@ def waiting_for_others() -> Iterator[None]:
 
 def _beat(actor_class: type) -> None:
     key, process = f"heartbeat/{ray.get_runtime_context().get_actor_id()}", secrets.token_hex(8)
-    probe, beats, beats_with_progress = ProgressProbe(actor_class, threading.main_thread()), 0, 0
+    probe, beats, beats_with_progress = ProgressProbe(actor_class), 0, 0
     while True:
         is_in_call, has_progressed = probe.sample(on_gpu=_uses_gpu())
         beats, beats_with_progress = beats + 1, beats_with_progress + has_progressed
@@ -84,45 +84,48 @@ def _beat(actor_class: type) -> None:
 
 
 class ProgressProbe:
-    """Tells whether a thread that runs a class's methods is getting anywhere."""
+    """Tells whether the threads that run a class's methods are getting anywhere."""
 
-    def __init__(self, actor_class: type, thread: threading.Thread) -> None:
+    def __init__(self, actor_class: type) -> None:
         members = (member for base in actor_class.__mro__ for member in vars(base).values())
         self._methods = {member.__code__ for member in members if isfunction(member)}
-        self._thread, self._process = thread, psutil.Process()
+        self._process = psutil.Process()
         self._usage, self._childrens_usage = _usage([self._process]), (0.0, 0)
 
     def sample(self, on_gpu: bool) -> tuple[bool, bool]:
-        """Return whether the thread is in a method, and whether that has progressed since the last sample.
+        """Return whether a method is running, and whether there has been progress since the last sample.
 
-        File I/O is progress, and so is CPU time. But a stuck CUDA call spins a core, so on a GPU CPU time
-        counts only if Python has run as well.
+        A new call is progress, and so are file I/O and CPU time. But a stuck CUDA call spins a core. So on a
+        GPU, CPU time counts only if Python has run as well, and that of child processes does not count.
         """
-        is_in_call, has_python_run = self._look_at_stack(mark=on_gpu)
-        counts_cpu = has_python_run or not on_gpu
+        is_in_call = is_new_call = has_python_run = False
+        for innermost in sys._current_frames().values():
+            call = next((frame for frame, _ in walk_stack(innermost) if frame.f_code in self._methods), None)
+            if call:
+                is_in_call, is_new_call = True, _is_new(call) or is_new_call
+                has_python_run |= on_gpu and _is_new(innermost)
         has_progressed = is_in_call and (
-            bool(_open_waits)
-            or _has_worked(self._usage, _usage([self._process]), counts_cpu)
-            or self._have_children_worked(counts_cpu)
+            is_new_call
+            or bool(_open_waits)
+            or _has_worked(self._usage, _usage([self._process]), counts_cpu=has_python_run or not on_gpu)
+            or self._have_children_worked(counts_cpu=not on_gpu)
         )
         self._usage = _usage([self._process])  # last, so that the cost of looking is not taken for work
         return is_in_call, has_progressed
 
-    def _look_at_stack(self, mark: bool) -> tuple[bool, bool]:
-        """Return whether the thread is in a method, and whether its innermost frame is a new one."""
-        innermost: FrameType | None = sys._current_frames().get(self._thread.ident or 0)
-        if innermost is None or not any(frame.f_code in self._methods for frame, _ in walk_stack(innermost)):
-            return False, False
-        # A reference to the frame would keep its tensors alive. So it is marked, in a flag that only
-        # debuggers read, and which every new frame has set.
-        is_new = innermost.f_trace_lines
-        if mark:
-            innermost.f_trace_lines = False
-        return True, is_new
-
     def _have_children_worked(self, counts_cpu: bool) -> bool:
         before, self._childrens_usage = self._childrens_usage, _usage(self._process.children(recursive=True))
         return _has_worked(before, self._childrens_usage, counts_cpu)
+
+
+def _is_new(frame: FrameType) -> bool:
+    """Whether this is the first time that a frame is seen.
+
+    It is marked by clearing `f_trace_lines`, which only debuggers read. Keeping a reference to the frame
+    would keep its tensors alive.
+    """
+    is_new, frame.f_trace_lines = frame.f_trace_lines, False
+    return is_new
 
 
 def _usage(processes: Iterable[psutil.Process]) -> tuple[float, int]:

@@ -1,7 +1,7 @@
 """The driver's side of the learner: its ranks, called as one."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import ray
@@ -9,6 +9,7 @@ from ray.actor import ActorHandle
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from actors.engine_pool import LoadedWeights
 from actors.failures import raise_if_permanent
 from actors.store import deliver
 from actors.supervisor import SupervisedActor
@@ -36,32 +37,47 @@ class LearnerGroup:
         self.ranks, self._store, self._sync = ranks, store, sync
         # A transfer of weights is many calls, between which the weights must not change.
         self._one_at_a_time = asyncio.Lock()
+        self._weight_version = 0
+
+    async def start(self) -> None:
+        """Wait for new ranks, which hold the starting model."""
+        await self.ranks.wait_until_ready()
+        self._weight_version = 0
 
     async def train(
         self,
         batches: Sequence[ray.ObjectRef],
         hyperparams: "StepHyperparams",
         replay: Sequence[TrajectoryGroup],
-        keep: int | None,
+        max_groups: int | None,
     ) -> TrainMetrics:
-        """Take one step. With `keep`, learn only from so many of the groups whose rewards differ."""
-        return await self.call("train", hyperparams, replay, keep, *batches)
+        """Take one step. With `max_groups`, learn only from so many of the groups whose rewards differ."""
+        metrics = await self.call("train", hyperparams, replay, max_groups, *batches)
+        self._weight_version += 1
+        return metrics
 
-    async def send_weights(self, engines: Sequence[ActorHandle]) -> Mapping[ActorHandle, RayError]:
-        """Send the current weights to these engines, and return the error of each that did not get them."""
+    async def send_weights(self, engines: Sequence[ActorHandle]) -> LoadedWeights:
+        """Send the current weights to these engines. It is a `WeightLoader` for the engine pool."""
         assert self._sync
         async with self._one_at_a_time:
             try:
-                return await self._sync.push(self.ranks.handles, engines)
+                return LoadedWeights(self._weight_version, await self._sync.push(self.ranks.handles, engines))
             except RayError as error:
                 hint = "Lower rollout.vllm.gpu_memory_utilization, to leave room for a bucket of weights."
                 raise_if_permanent(error, "a push of the weights", f"{hint} {self.ranks.oom_hint}")
                 raise
 
-    async def start_digest(self) -> ray.ObjectRef:
-        """Have the ranks hash the current weights before they do anything else. Await the result for it."""
+    async def start_digest(self) -> "asyncio.Task[str]":
+        """Start hashing the current weights, ahead of any later call, and return a task for the digest."""
+
+        async def on_rank_0(results: Sequence[ray.ObjectRef]) -> str:
+            return (await gather_all(results))[0]
+
         async with self._one_at_a_time:
-            return [rank.digest.remote() for rank in self.ranks.handles][0]  # noqa: RUF015
+            task = asyncio.create_task(on_rank_0([rank.digest.remote() for rank in self.ranks.handles]))
+        # If nobody awaits it, the next call on the ranks meets the same failure.
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        return task
 
     async def save(self, step: int, parts: Sequence[Part], token: str) -> list[ray.ObjectRef]:
         """Wait while the ranks write to their own disks, and return each one's delivery to the store."""
@@ -75,6 +91,7 @@ class LearnerGroup:
     async def restore(self, step: int) -> None:
         """Load the training state that was saved at `step`."""
         await self.call("restore", self._store, step)
+        self._weight_version = step
 
     async def call(self, method: str, *args: Any) -> Any:
         """Call a method on every rank, and return rank 0's result."""

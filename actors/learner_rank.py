@@ -52,12 +52,12 @@ class LearnerRank(Sender):
         self,
         hyperparams: StepHyperparams,
         replay: list[TrajectoryGroup],
-        keep: int | None,
+        max_groups: int | None,
         *batches: list[TrajectoryGroup],
     ) -> TrainMetrics:
-        """Take one step. With `keep`, learn only from so many of the groups whose rewards differ."""
+        """Take one step. With `max_groups`, learn only from so many of the groups whose rewards differ."""
         groups = [group for batch in batches for group in batch]
-        groups = filter_zero_variance_groups(groups, keep) if keep else groups
+        groups = filter_zero_variance_groups(groups, max_groups) if max_groups else groups
         return self._learner.train(groups, hyperparams, replay)
 
     def digest(self) -> str:

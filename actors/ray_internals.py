@@ -17,7 +17,7 @@ from ray.experimental import internal_kv
 
 from rewards.process_tree import with_reaper
 
-# Ray reads it once for each process, so a program that trains twice must keep to one.
+# Ray reads its auth token once for each process, so every run in a program reuses this one.
 _TOKEN = secrets.token_hex(32)
 
 

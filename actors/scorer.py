@@ -18,8 +18,14 @@ class ScorerWorker:
 
     def score(self, question: Question, completions: Sequence[str]) -> list[float]:
         """Return a score for each of one question's completions."""
+        if isinstance(self._scorer, FunctionScorer):
+            return [self._score_one(question, completion) for completion in completions]
         return self._scorer.score([question] * len(completions), completions)
 
     def shortened(self) -> int:
         """Return how many completions so far were too long for the scorer, and lost their middle."""
         return self._scorer.shortened
+
+    def _score_one(self, question: Question, completion: str) -> float:
+        """A function may wait, idle, for a remote judge. To the supervisor, each call is progress."""
+        return self._scorer.score([question], [completion])[0]

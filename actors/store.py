@@ -64,7 +64,8 @@ class CheckpointStore:
         sizes = {name: (folder / name).stat().st_size for name in file_names(folder)}
         if self._url:
             under = self._name(folder)
-            sizes |= {name[len(under) + 1 :]: size for name, size in self._remote.sizes(under).items()}
+            with waiting_for_others():
+                sizes |= {name[len(under) + 1 :]: size for name, size in self._remote.sizes(under).items()}
         return folder, {name: size for name, size in sizes.items() if name != MANIFEST}, {}
 
     def read(self, file: Path, offset: int, size: int) -> np.ndarray:
@@ -75,7 +76,8 @@ class CheckpointStore:
             except FileNotFoundError:
                 if not self._url:
                     raise
-                return np.frombuffer(self._remote.read(self._name(file), offset, offset + size), np.uint8)
+                with waiting_for_others():  # the storage's retries have a deadline
+                    return np.frombuffer(self._remote.read(self._name(file), offset, offset + size), np.uint8)
         except FileNotFoundError:
             raise damaged(file) from None
 

@@ -136,7 +136,7 @@ class Supervisor:
             watch.stalled_seconds, watch.silent_seconds = 0, {}
             watch.is_reported = False  # the report stands, since a frozen process takes seconds to kill
             for actor in watch.actors:
-                ray.kill(actor, no_restart=False)  # Ray starts one that holds nothing again by itself
+                ray.kill(actor, no_restart=False)  # so that Ray restarts a stateless one
 
 
 class SupervisedActor:

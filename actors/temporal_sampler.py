@@ -72,7 +72,7 @@ class TemporalSampler:
             "agreement": answered.choice.agreement,
             "checkpoint": chosen.name,
             "score": answered.score,
-            "draws": len(answered.draws),
+            "draws": len(answered.samples),
             **chosen.adapter_for(request.prompts[0].problem),
         }
 

@@ -104,7 +104,7 @@ def start_up(recipe_file: str, overrides: list[str]) -> dict[str, float]:
 
     setup = prepare(recipe, inputs, rewards)
     preflight(setup, None)
-    (setup.demonstrated if recipe.train.imitates else setup.batch)(1)
+    (setup.demonstrated if recipe.train.imitates else setup.prompts_for)(1)
     ready = time.time()
     driver, children = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     if setup.later_notes:

@@ -38,9 +38,10 @@ def adapted_kl(weight: float, kl: float, target: float, least: float) -> float:
 
 
 class DataOrder:
-    """An endless stream of row numbers: every row once in each epoch, with the groups shuffled afresh.
+    """An endless stream of row numbers: every row once in each epoch, in a new random order.
 
-    A group's rows stay next to each other. A claim and its twin then meet in one update, where the
+    `groups` names each row's problem group: related rows, not a rollout group. They stay next to each other.
+    A claim and its twin then meet in one update, where the
     pull of each towards its own verdict cancels and only the difference between them is left to learn.
     """
 

@@ -1,4 +1,7 @@
-"""Environments: what a model is told during an episode, and when the episode ends."""
+"""Environments: what a model is told during an episode, and when the episode ends.
+
+Jobs use only `SingleTurnEnv`. The rollout loop and the learner also take episodes of several turns.
+"""
 
 from dataclasses import dataclass
 from typing import Protocol

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import ray
+from ray.exceptions import RayError
 
 from actors.learner_group import LearnerGroup
 from cluster.jobs.run import Run
@@ -16,12 +17,12 @@ from sampling.run.directory import Part
 from sampling.run.manifest import Checkpoint, FileRecords
 
 # The SHA-256 of some weights, or the learner's promise of it.
-Digest: TypeAlias = str | ray.ObjectRef
+Digest: TypeAlias = str | asyncio.Task[str]
 
 
 async def resolve(digest: Digest) -> str:
     """Return the digest, once the learner has computed it."""
-    return digest if isinstance(digest, str) else await digest
+    return digest if isinstance(digest, str) else await asyncio.shield(digest)  # others may await it too
 
 
 class CheckpointManager:
@@ -101,7 +102,22 @@ class CheckpointManager:
         digests: tuple[Digest, Digest] | None,
     ) -> None:
         delivered = await gather_all(deliveries)
-        checkpoint = Checkpoint(step, *await gather_all(map(resolve, digests))) if digests else None
+        checkpoint = None
+        try:
+            if digests:
+                checkpoint = Checkpoint(step, *await gather_all(map(resolve, digests)))
+        except RayError:  # the learner died while hashing. Its successor makes the checkpoint from the state.
+            await self._store(step, token, delivered, None)
+            raise
+        await self._store(step, token, delivered, checkpoint)
+
+    async def _store(
+        self,
+        step: int,
+        token: str,
+        delivered: Sequence[Mapping[Part, FileRecords]],
+        checkpoint: Checkpoint | None,
+    ) -> None:
         await asyncio.to_thread(self._publish, step, token, delivered, checkpoint)
         await self._commit(step, checkpoint)
         self._run.copy.upload()
@@ -116,8 +132,9 @@ class CheckpointManager:
         """Give each part its manifest, which lists all the ranks' files, and its final name."""
         for part in delivered[0]:
             files = {name: file for from_rank in delivered for name, file in from_rank[part].items()}
-            if checkpoint and part == "checkpoints":
-                lineage = {"digest": checkpoint.digest, "parent": checkpoint.parent}
-                self._run.publish(part, step, token, **lineage, files=files)
-            else:
+            if part == "state":
                 self._run.publish(part, step, token, files=files)
+            elif checkpoint:
+                self._run.publish(
+                    part, step, token, digest=checkpoint.digest, parent=checkpoint.parent, files=files
+                )

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import starmap
 from typing import Any
 
 from benchmarks.evaluation import Benchmark, completion_columns, grade_columns
@@ -19,7 +20,7 @@ from sampling.types import Completion, GenerationRequest, Prompt, SamplingParams
 
 Row = dict[str, Any]
 # A prompt's index in its benchmark, and the number of one of its samples.
-SampleKey = tuple[int, int]
+SampleIndex = tuple[int, int]
 # As `EnginePool.generate`: some requests, their model's digest, and a callback for those that finish.
 Generate = Callable[
     [Sequence[GenerationRequest], str, Callable[[Mapping[int, Completion]], None]], Awaitable[object]
@@ -40,11 +41,11 @@ class Evaluation(ABC):
     async def publish(self, rows: list[Row]) -> None:
         """Write all the graded rows to the samples table."""
 
-    def stored(self) -> Mapping[SampleKey, Row]:
+    def stored(self) -> Mapping[SampleIndex, Row]:
         """Return the samples that exist already, and need not be generated."""
         return {}
 
-    def on_samples(self, rows: Mapping[SampleKey, Row]) -> None:  # noqa: B027
+    def on_samples(self, rows: Mapping[SampleIndex, Row]) -> None:  # noqa: B027
         """Hear of new samples as soon as they finish, before they are graded."""
 
     def row(self, index: int) -> Row:
@@ -74,14 +75,14 @@ class Evaluation(ABC):
         }
         return {index: samples for index, samples in wanted.items() if samples}
 
-    async def finish(self, generated: Mapping[SampleKey, Row]) -> None:
+    async def finish(self, generated: Mapping[SampleIndex, Row]) -> None:
         """Grade the stored samples with those just `generated`, and publish them.
 
         Stored ones are graded afresh, since a gold or a grader may have been mended.
         """
         await self.publish(await asyncio.to_thread(self._graded, generated))
 
-    def _graded(self, generated: Mapping[SampleKey, Row]) -> list[Row]:
+    def _graded(self, generated: Mapping[SampleIndex, Row]) -> list[Row]:
         samples, rows, cases = {**self.stored(), **generated}, [], []
         for index, prompt in enumerate(self.benchmark.prompts):
             columns, problem = self.row(index), prompt.problem
@@ -117,7 +118,7 @@ class Evaluator:
         self, evaluations: Sequence[Evaluation], on_progress: Callable[[int], None] = lambda _: None
     ) -> None:
         """Sample, grade and publish the evaluations. `on_progress` is told of so many more samples."""
-        generated: dict[Evaluation, dict[SampleKey, Row]] = {evaluation: {} for evaluation in evaluations}
+        generated: dict[Evaluation, dict[SampleIndex, Row]] = {evaluation: {} for evaluation in evaluations}
         unfinished = {evaluation: count_missing([evaluation]) for evaluation in evaluations}
         batches, whole = self._batches(evaluations), asyncio.Queue[Evaluation]()
         for evaluation in evaluations:
@@ -145,26 +146,31 @@ class Evaluator:
         await gather_all([finish_evaluations(), *(generate_batches() for _ in range(self.batches_at_once))])
 
     def _batches(self, evaluations: Sequence[Evaluation]) -> Iterator["_Batch"]:
-        """Cut the missing samples into batches. Small benchmarks share one, so that no engine idles."""
-        max_samples = min(self.max_samples, math.ceil(count_missing(evaluations) / self.batches_at_once))
-        batch = None
+        """Cut the missing samples into batches.
+
+        Prompts with the same model and settings are spread evenly over the engines, whichever benchmarks they
+        are from. So small benchmarks share a batch, and one with long replies is not left to one engine.
+        """
+        alike: dict[tuple[str, SamplingParams], list[tuple[Evaluation, int]]] = {}
         for evaluation in evaluations:
-            by_model = {
-                i: (evaluation.model(i), evaluation.sampling(i).max_new_tokens) for i in evaluation.missing
-            }
-            for index in sorted(by_model, key=by_model.__getitem__):
-                work, model = _PromptWork(evaluation, index), by_model[index][0]
-                if batch and not (
-                    batch.model == model
-                    and batch.samples < max_samples
-                    and batch.prompts < self.max_prompts
-                    and batch.tokens + work.tokens <= self.max_tokens
-                ):
+            # Prompts with a like limit on their replies end together.
+            for index in sorted(
+                evaluation.missing, key=lambda index: evaluation.sampling(index).max_new_tokens
+            ):
+                key = evaluation.model(index), evaluation.benchmark.sampling
+                alike.setdefault(key, []).append((evaluation, index))
+        for (model, _), prompts in alike.items():
+            samples = sum(len(evaluation.missing[index]) for evaluation, index in prompts)
+            max_samples, batch = (
+                min(self.max_samples, math.ceil(samples / self.batches_at_once)),
+                _Batch(model),
+            )
+            for work in starmap(_PromptWork, prompts):
+                is_full = batch.samples >= max_samples or batch.prompts >= self.max_prompts
+                if is_full or (batch.prompts and batch.tokens + work.tokens > self.max_tokens):
                     yield batch
-                    batch = None
-                batch = batch or _Batch(model)
+                    batch = _Batch(model)
                 batch.add(work)
-        if batch:
             yield batch
 
 
@@ -181,7 +187,7 @@ class _PromptWork:
             GenerationRequest(0, tokens, seed, sample, sampling) for sample in self.samples
         ]
 
-    def sample_from(self, request: int, completion: Completion) -> dict[SampleKey, Row]:
+    def sample_from(self, request: int, completion: Completion) -> dict[SampleIndex, Row]:
         """Return the sample that a request's completion makes whole, if any."""
         if not self._prompt.options:
             return {(self.index, self.samples[request]): completion_columns(completion)}
@@ -210,8 +216,8 @@ class _Batch:
         self.prompts += 1
         self.tokens += work.tokens
 
-    def samples_from(self, completions: Mapping[int, Completion]) -> dict[Evaluation, dict[SampleKey, Row]]:
-        samples: dict[Evaluation, dict[SampleKey, Row]] = {}
+    def samples_from(self, completions: Mapping[int, Completion]) -> dict[Evaluation, dict[SampleIndex, Row]]:
+        samples: dict[Evaluation, dict[SampleIndex, Row]] = {}
         for position, completion in completions.items():
             work, request = self.origins[position]
             if sample := work.sample_from(request, completion):

@@ -20,7 +20,7 @@ from benchmarks.data.samples.grades import NO_VALUE
 from benchmarks.data.samples.spreadsheet_rows import classify_rows
 from benchmarks.data.writers import check_writable, write_rows
 from rewards.custom.mix import RewardCase, RewardProcess, RewardSpec
-from rewards.custom.user_code import RewardError, UserFunction
+from rewards.custom.user_code import UserCodeError, UserFunction
 from rewards.extraction import prompt_of
 from rewards.graders import Grade, grade_all, read_answer
 from rewards.math.grader import is_placeholder
@@ -119,7 +119,7 @@ def grade_file(file: str, out: Path, grader: str | None, columns: Mapping[str, s
 
             with outputs.writing() as staging:
                 write_rows(graded_rows(), staging / out.name)
-    except (CellError, RewardError) as error:
+    except (CellError, UserCodeError) as error:
         raise UsageError(f"In --grader: {error}") from None
     if count := tally.counts["doubted"]:
         first = tally.first["doubted"][0]
@@ -237,7 +237,7 @@ def _function_grades(
     grades = []
     for entry, case, score in zip(entries, cases, process.scores(cases), strict=True):
         if score.value is None:
-            raise RewardError(f"The reward {function} gave None for {case.place}. It must give a number.")
+            raise UserCodeError(f"The reward {function} gave None for {case.place}. It must give a number.")
         answer = read_answer(entry.reply(), prompt=prompt_of(entry.row.values))
         grades.append(Grade(answer, score.value == 1, score.value, "ok"))
     return grades

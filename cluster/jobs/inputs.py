@@ -14,7 +14,7 @@ from cluster.jobs.prompt_inheritance import GRADERS_KEY, TrainingTask, common_gr
 from cluster.recipes.evaluation import BenchmarkConfig
 from cluster.recipes.rewards import check_grader_weight
 from cluster.recipes.schema import Recipe
-from rewards.custom.user_code import RewardError, UserFunction
+from rewards.custom.user_code import UserCodeError, UserFunction
 from sampling.checkpoints.saved import Source
 from sampling.records.errors import UsageError
 from sampling.records.problem import Problem, content_digest, problems_digest
@@ -206,7 +206,7 @@ def _read_functions(recipe: Recipe) -> dict[str, UserFunction]:
         if reference := getattr(recipe.train, key):
             try:
                 functions[key] = UserFunction.read(reference)
-            except RewardError as error:
+            except UserCodeError as error:
                 raise UsageError(f"In train.{key}: {error}") from None
     return functions
 

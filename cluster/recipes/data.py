@@ -14,7 +14,8 @@ class DataConfig(ConfigSection):
     train: Annotated[list[Text], Field(min_length=1)]
     """The problems to train on: files, saved data sets, URLs, hub names or built-in sets."""
     grader: GraderName = "auto"
-    """The grader for training rows that do not name one. `auto` chooses it from each row's gold answer."""
+    """The grader for training rows that do not name one. `auto` chooses it from each row's gold answer, and
+    `file.py:function` is a reward function of your own."""
     columns: Columns = {}
     """Which [column](data.md#columns) holds `prompt`, `gold`, `context` and so on, if it has an unusual
     name."""

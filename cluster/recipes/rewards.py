@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from cluster.recipes.fields import ConfigSection, NonNegativeFloat, Table, Text
-from rewards.custom.user_code import RewardError, UserFunction, split_reference
+from rewards.custom.user_code import UserCodeError, UserFunction, split_reference
 from sampling.records.errors import UsageError
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def _check_function_reference(text: str) -> str:
     try:
         split_reference(text)
-    except RewardError:
+    except UserCodeError:
         raise ValueError("write it as file.py:function") from None
     return text
 
@@ -90,6 +90,6 @@ def load_rewards(section: RewardsConfig, problems: Sequence["Problem"]) -> "Rewa
             ]
             with closing(RewardProcess(functions[name])) as process:
                 process.scores(trial)
-        except RewardError as error:
+        except UserCodeError as error:
             raise UsageError(f"In rewards.functions.{name}: {error}") from None
     return RewardMix(functions, section.grader_weight)

@@ -48,8 +48,8 @@ class ClusterConfig(ConfigSection):
     wait_seconds: PositiveInt | None = None
     """Seconds to wait for GPUs to come free or for nodes to join. `null` is 45, or 900 with an autoscaler."""
     hang_seconds: PositiveInt = 150
-    """Replace an actor that is frozen for this many seconds, or is in a call for as long without using its
-    CPU, GPU or disk. One that is still loading its model gets twelve times as long."""
+    """Replace an actor that is frozen for this many seconds, or is in a call for as long without
+    [progress](deploying.md#hung-actors). One that is still loading its model gets twelve times as long."""
     zero: Annotated[NonNegativeInt, Field(le=3)] | None = None
     """The ZeRO stage: 1 shards the optimiser, 2 also the gradients, and 3 also the weights. `null` is 2 or 3
     on GPUs, chosen to fit, and 0 on CPUs."""

@@ -71,7 +71,7 @@ def rows_in_order(recipe: "Recipe") -> list[dict[str, Any]]:
 
     prepared = prepare(recipe, read_inputs(recipe), RewardMix())
     download_weights(prepared.model)
-    prompts = [prompt for step in range(1, prepared.steps + 1) for prompt in prepared.batch(step)]
+    prompts = [prompt for step in range(1, prepared.steps + 1) for prompt in prepared.prompts_for(step)]
     return [{"prompt": prompt.text, "gold": prompt.problem.gold} for prompt in prompts]
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rewards.child_process import ChildDiedError, ChildProcess
-from rewards.custom.user_code import RewardError, UserFunction
+from rewards.custom.user_code import UserCodeError, UserFunction
 from rewards.graders import Grade
 
 BUILT_IN = "grader"  # the name of the built-in grade among a reward's parts
@@ -72,7 +72,7 @@ class RewardScore:
 class RewardProcess:
     """One reward function, running in a worker process. It is loaded when this object is made.
 
-    Every failure raises `RewardError`, which names the row.
+    Every failure raises `UserCodeError`, which names the row.
     """
 
     def __init__(self, reward: RewardSpec) -> None:
@@ -97,12 +97,12 @@ class RewardProcess:
         except ChildDiedError as death:
             function, timeout = self._reward.function, self._reward.timeout
             if time.monotonic() - started < timeout:
-                raise RewardError(f"The reward {function} crashed {where}: {death}.") from None
-            raise RewardError(
+                raise UserCodeError(f"The reward {function} crashed {where}: {death}.") from None
+            raise UserCodeError(
                 f"The reward {function} took over {timeout:g} seconds {where}. "
                 "Mend the function, or raise its timeout."
             ) from None
-        if isinstance(reply, RewardError):
+        if isinstance(reply, UserCodeError):
             raise reply
         return reply
 
@@ -131,7 +131,7 @@ class RewardManager:
         values = {name: score.value for name, score in scores.items() if score.value is not None}
         if not values and not self._mix.grader_weight:
             functions = ", ".join(str(reward.function) for reward in self._mix.functions.values())
-            raise RewardError(
+            raise UserCodeError(
                 f"Every reward ({functions}) gave None for {case.place}. One must give a number."
             )
         from_functions = sum(self._mix.functions[name].weight * value for name, value in values.items())

@@ -22,7 +22,7 @@ from typing import Any, NamedTuple, Self
 _MODULE_PREFIX = "retainrl_user_"  # a prefix, so that a file named rewards.py or math.py hides nothing
 
 
-class RewardError(Exception):
+class UserCodeError(Exception):
     """A user's function could not be loaded, or failed. The message names the place and the remedy."""
 
 
@@ -79,24 +79,26 @@ class UserFunction:
         """Run the stored source in this process, and return the function."""
         files = self.files()
         # Under their usual names the user's modules come last, so that they hide nothing that is installed.
-        usual = {file.stem: file for file in files if file.parent == self.path.parent}
+        by_import_name = {file.stem: file for file in files if file.parent == self.path.parent}
         if self.package:
-            usual = _package_modules(self.package.name, self.package, files) | usual
-            top = _MODULE_PREFIX + hashlib.sha256(repr((self.package, files)).encode()).hexdigest()[:8]
-            private = _package_modules(top, self.package, files)
+            by_import_name = _package_modules(self.package.name, self.package, files) | by_import_name
+            prefixed_package = (
+                _MODULE_PREFIX + hashlib.sha256(repr((self.package, files)).encode()).hexdigest()[:8]
+            )
+            by_prefixed_name = _package_modules(prefixed_package, self.package, files)
         else:
-            private = {_MODULE_PREFIX + self.path.stem.replace(".", "_"): self.path}
-        sys.meta_path.insert(0, _SourceImporter(private, files))
-        sys.meta_path.append(_SourceImporter(usual, files))
+            by_prefixed_name = {_MODULE_PREFIX + self.path.stem.replace(".", "_"): self.path}
+        sys.meta_path.insert(0, _SourceImporter(by_prefixed_name, files))
+        sys.meta_path.append(_SourceImporter(by_import_name, files))
         sys.path.append(str(self.path.parent))  # for packages beside the file, where there is a shared disk
-        [name] = (name for name, file in private.items() if file == self.path)
+        [name] = (name for name, file in by_prefixed_name.items() if file == self.path)
         sys.modules.pop(name, None)  # another file may have had the name
         module = importlib.import_module(name)
         if not callable(function := getattr(module, self.name, None)):
             defined = [
                 name for name, f in vars(module).items() if getattr(f, "__module__", "") == module.__name__
             ]
-            raise RewardError(
+            raise UserCodeError(
                 f"{self.path} has no function {self.name}. It has {', '.join(defined) or 'none'}."
             )
         return function
@@ -110,7 +112,7 @@ def split_reference(reference: str) -> tuple[str, str]:
     in_full = f"{reference}:compute_score" if reference.endswith(".py") else reference
     file, _, name = in_full.rpartition(":")
     if not file.endswith(".py") or not name.isidentifier():
-        raise RewardError(f"{reference!r} does not name a function. Write file.py:function.")
+        raise UserCodeError(f"{reference!r} does not name a function. Write file.py:function.")
     return file, name
 
 
@@ -129,9 +131,9 @@ def _read_source(path: Path) -> tuple[str, list[_Import]]:
             source = file.read()
         nodes = list(ast.walk(ast.parse(source, path)))
     except OSError as error:
-        raise RewardError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+        raise UserCodeError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     except (SyntaxError, ValueError) as error:
-        raise RewardError(f"{path} is not valid Python: {error}.") from None
+        raise UserCodeError(f"{path} is not valid Python: {error}.") from None
     plain = [_Import(alias.name) for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     return source, plain + [
         _Import(node.module or "", node.level, tuple(alias.name for alias in node.names))

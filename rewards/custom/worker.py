@@ -1,7 +1,7 @@
 """The worker process that calls a user's reward function, with the arguments that verl or TRL would give.
 
 Its first request is a `RewardSpec`, and it replies whether the function takes batches. Each later request is
-a list of `RewardCase`, and it replies with their scores or a `RewardError`.
+a list of `RewardCase`, and it replies with their scores or a `UserCodeError`.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from typing import Any
 
 from rewards.child_process import serve
 from rewards.custom.mix import RewardCase, RewardScore, RewardSpec, describe_rows
-from rewards.custom.user_code import RewardError
+from rewards.custom.user_code import UserCodeError
 
 _LOADING_SECONDS = 300
 _NAMES_FOR_THE_GOLD = ("gold", "answer", "solution", "ground_truth")
@@ -34,7 +34,7 @@ class _RewardCaller:
         self._reward, self._loop = reward, asyncio.new_event_loop()
         try:
             self._function = reward.function.load()
-        except RewardError:
+        except UserCodeError:
             raise
         except (Exception, SystemExit) as error:
             raise self._failure(error, "while it was loaded") from None
@@ -46,18 +46,18 @@ class _RewardCaller:
         if not (
             self._is_verl or self._takes_kwargs or {"completions", "completion_ids"} & {*self._parameters}
         ):
-            raise RewardError(
+            raise UserCodeError(
                 f"The reward {reward.function} takes ({', '.join(self._parameters)}). {_SIGNATURE_HINT}"
             )
 
     def scores(self, cases: Sequence[RewardCase]) -> list[RewardScore]:
-        """Score the cases. Whatever the function raises becomes a `RewardError`."""
+        """Score the cases. Whatever the function raises becomes a `UserCodeError`."""
         call: Callable[[Sequence[RewardCase]], list[RewardScore]] = (
             self._call_as_verl if self._is_verl else self._call_as_trl
         )
         try:
             return call(cases)
-        except RewardError:
+        except UserCodeError:
             raise
         except (Exception, SystemExit) as error:
             if not self._is_verl and self._chat is None and _wanted_messages(error):
@@ -86,7 +86,7 @@ class _RewardCaller:
         if not isinstance(result, Mapping):
             return RewardScore(self._checked_number(result, case))
         if "score" not in result:
-            raise RewardError(
+            raise UserCodeError(
                 f'The reward {self._reward.function} gave a dict with no "score" {_describe_cases([case])}.'
             )
         extras = {key: float(x) for key, x in result.items() if key != "score" and _is_number(x)}
@@ -125,7 +125,7 @@ class _RewardCaller:
         """Return a batched function's result as a sequence, which must have one item for each case."""
         values = result.tolist() if hasattr(result, "tolist") else result
         if not isinstance(values, list | tuple) or len(values) != len(cases):
-            raise RewardError(
+            raise UserCodeError(
                 f"The reward {self._reward.function} gave {repr(result)[:80]} for {len(cases)} completions, "
                 f"on {describe_rows(cases)}. It must give a list with a number for each."
             )
@@ -141,20 +141,20 @@ class _RewardCaller:
 
     def _checked_number(self, value: Any, case: RewardCase) -> float:
         if not _is_number(value):
-            raise RewardError(
+            raise UserCodeError(
                 f"The reward {self._reward.function} gave {repr(value)[:80]} {_describe_cases([case])}. "
                 "It must give a finite number."
             )
         return float(value)
 
-    def _failure(self, error: BaseException, where: str) -> RewardError:
+    def _failure(self, error: BaseException, where: str) -> UserCodeError:
         """Describe an exception of the function's, with the last line of the user's code that ran."""
         folder = str(self._reward.function.package or self._reward.function.path.parent)
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename != __file__]
         last_user_frame = [frame for frame in frames if frame.filename.startswith(folder)][-1:]
         lines = [f"The reward {self._reward.function} raised {type(error).__name__} {where}: {error}"]
         lines += [f"  {frame.filename}, line {frame.lineno}: {frame.line}" for frame in last_user_frame]
-        return RewardError("\n".join(lines))
+        return UserCodeError("\n".join(lines))
 
 
 def _verl_arguments(case: RewardCase) -> dict[str, Any]:
@@ -202,7 +202,7 @@ def main() -> None:
                 resource.setrlimit(resource.RLIMIT_DATA, (int(request.memory_gb * 2**30),) * 2)
             caller, timeout = _RewardCaller(request), request.timeout
             return caller.batched
-        except RewardError as error:
+        except UserCodeError as error:
             return error
         finally:
             faulthandler.cancel_dump_traceback_later()

@@ -20,7 +20,7 @@ from rl.continual.optimiser import WarmupAdam
 from rl.learner.lora import LoraAdapter
 from sampling.records.errors import UsageError
 from sampling.records.problem import TextOrChat
-from sampling.records.teaching import Expert, Topic
+from sampling.records.teaching import RoutedWeights, Topic
 from sampling.routing.router import ROUTER_FILE, WINDOW, Router, adapter_folder, adapter_name
 
 # An adapter is an average over its updates, in which the nth counts as n to this power. A skill improves
@@ -119,13 +119,13 @@ class AdapterBank:
         self._averages[live].lerp_(self._working, (recency + 1) / (recency + self._update_counts[live]))
         self._digests.pop(live, None)
 
-    def route(self, prompt: TextOrChat) -> Expert:
+    def route(self, prompt: TextOrChat) -> RoutedWeights:
         """Return the weights that should answer a prompt: one of the adapters, or the base model."""
         lone_adapter = 0 if self._update_counts else None
         index = self._router.route(prompt) if self._router else lone_adapter
-        return Expert(None, self._base_digest) if index is None else self._expert_at(index)
+        return RoutedWeights(None, self._base_digest) if index is None else self._expert_at(index)
 
-    def experts(self) -> list[Expert]:
+    def experts(self) -> list[RoutedWeights]:
         """Return the adapters that are in use, in the order in which they were first trained."""
         return [self._expert_at(index) for index in range(len(self._update_counts))]
 
@@ -140,7 +140,7 @@ class AdapterBank:
         return hashlib.sha256(self._router_json().encode()).hexdigest()
 
     @contextmanager
-    def acting_as(self, expert: Expert) -> Iterator[None]:
+    def acting_as(self, expert: RoutedWeights) -> Iterator[None]:
         """Give the model an expert's weights for the length of the context, and then the working ones."""
         working = self._working.clone()
         self._working[:] = self._averages[self.experts().index(expert)] if expert.adapter else 0
@@ -149,7 +149,7 @@ class AdapterBank:
         finally:
             self._working.copy_(working)
 
-    def weights(self, expert: Expert) -> Iterator[tuple[str, Tensor]]:
+    def weights(self, expert: RoutedWeights) -> Iterator[tuple[str, Tensor]]:
         """Yield the model's `state_dict` with an expert merged in. Iterate to the end before training on."""
         with self.acting_as(expert):
             yield from self._adapter.merged()
@@ -188,12 +188,12 @@ class AdapterBank:
         self._working.copy_(weights)
         self.optimiser.reset()
 
-    def _expert_at(self, index: int) -> Expert:
+    def _expert_at(self, index: int) -> RoutedWeights:
         if index not in self._digests:
             digest = hashlib.sha256(self._base_digest.encode())
             digest.update(self._averages[index].cpu().numpy().data)
             self._digests[index] = digest.hexdigest()
-        return Expert(adapter_name(index), self._digests[index])
+        return RoutedWeights(adapter_name(index), self._digests[index])
 
     def _router_json(self) -> str:
         """Return the text of a checkpoint's router file, which also has each adapter's digest."""

@@ -25,10 +25,10 @@ from sampling.demonstrations import example_demonstrations
 from sampling.models import ModelSource, compute_dtype
 from sampling.prompts import PromptStyle
 from sampling.records.problem import TextOrChat
-from sampling.records.teaching import Expert, TeachingExample, TeachMetrics, Topic
+from sampling.records.teaching import RoutedWeights, TeachingExample, TeachMetrics, Topic
 from sampling.tokenizer import Tokenizer
 
-_STATE_FILE = "pupil.pt"
+_STATE_FILE = "pupil.pt"  # the name is part of the run format
 
 
 class ContinualLearner:
@@ -43,7 +43,7 @@ class ContinualLearner:
         self._style, self._tokenizer = style, Tokenizer(source)
         # An update of one example is too small for bf16 to hold, so whatever is trained is in fp32.
         model = source.load(compute_dtype(device) if config.lora else torch.float32).to(device)
-        self.base = Expert(None, tensors_digest(model.state_dict().items()))
+        self.base = RoutedWeights(None, tensors_digest(model.state_dict().items()))
         self._policy = Policy(model, temperature=1.0)
         self.method: AdapterBank | FullFineTune
         if config.lora:
@@ -53,7 +53,7 @@ class ContinualLearner:
             )
         else:
             self.method = FullFineTune(model, source, config.lr, self.base.digest)
-        self._cached_losses: dict[TeachingExample, tuple[Expert, float]] = {}
+        self._cached_losses: dict[TeachingExample, tuple[RoutedWeights, float]] = {}
 
     def learn(self, example: TeachingExample, topic: Topic | None = None) -> TeachMetrics:
         """Make one update, on the mean cross-entropy of the reply and its stop token.
@@ -75,7 +75,7 @@ class ContinualLearner:
 
         A loss is computed again only when those weights have changed.
         """
-        stale: dict[Expert, list[TeachingExample]] = defaultdict(list)
+        stale: dict[RoutedWeights, list[TeachingExample]] = defaultdict(list)
         for example in examples:
             expert = self.method.route(example.prompt)
             if example not in self._cached_losses or self._cached_losses[example][0] != expert:
@@ -97,7 +97,7 @@ class ContinualLearner:
         self.method.load_state_dict(state["method"])
         self.method.optimiser.load_state_dict(state["optimiser"])
 
-    def _losses_under(self, expert: Expert, examples: Sequence[TeachingExample]) -> list[float]:
+    def _losses_under(self, expert: RoutedWeights, examples: Sequence[TeachingExample]) -> list[float]:
         """Return each example's mean cross-entropy under one expert, from a single forward pass."""
         samples = self._training_samples(examples)
         ordered = depth_first(samples)
@@ -128,11 +128,11 @@ class FullFineTune:
         """Forget the digest, since the weights have changed."""
         self._digest = None
 
-    def route(self, prompt: TextOrChat) -> Expert:
+    def route(self, prompt: TextOrChat) -> RoutedWeights:
         """Return the current weights, which answer every prompt."""
-        return Expert(None, self.digest())
+        return RoutedWeights(None, self.digest())
 
-    def experts(self) -> list[Expert]:
+    def experts(self) -> list[RoutedWeights]:
         """Return the adapters in use, of which there are none."""
         return []
 
@@ -145,11 +145,11 @@ class FullFineTune:
         self._digest = self._digest or tensors_digest(self._model.state_dict().items())
         return self._digest
 
-    def acting_as(self, expert: Expert) -> AbstractContextManager[None]:
+    def acting_as(self, expert: RoutedWeights) -> AbstractContextManager[None]:
         """Return a context that does nothing, since the model already has the weights that answer."""
         return nullcontext()
 
-    def weights(self, expert: Expert) -> Iterator[tuple[str, Tensor]]:
+    def weights(self, expert: RoutedWeights) -> Iterator[tuple[str, Tensor]]:
         """Yield the current `state_dict`, or for any other expert the starting model's, loaded afresh."""
         model = self._model if expert.digest == self.digest() else self._source.load(self._model.dtype)
         return iter(model.state_dict().items())

@@ -56,7 +56,7 @@ def _check_one(saved: SavedModel, model_args: Mapping[str, Any]) -> None:
     for file in (folder / name for name in saved.files):
         if _is_cut_short(file):
             raise unreadable(file)
-    if saved.merge_because:
+    if saved.merge_reason:
         _check_peft_settings(folder)
     if VERL_LORA_SETTINGS in saved.files:
         read_lora_settings(folder / VERL_LORA_SETTINGS)

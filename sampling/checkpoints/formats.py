@@ -223,11 +223,11 @@ def _adapter(folder: Path) -> SavedModel:
         files=(weights, ADAPTER_CONFIG, *matching(folder, TOKENIZER_FILES)),
     )
     if config.get("peft_type", "LORA") != "LORA":
-        return replace(adapter, merge_because=f"it is of type {config['peft_type']}")
+        return replace(adapter, merge_reason=f"it is of type {config['peft_type']}")
     tensors = list(safetensors_shapes(folder / weights)) if weights.endswith(".safetensors") else []
     default_rank = read_lora_settings(folder / ADAPTER_CONFIG)["r"]
     rank = max([default_rank, *(config.get("rank_pattern") or {}).values()])
-    return replace(adapter, rank=rank, merge_because=_obstacle_to_vllm(config, tensors, rank))
+    return replace(adapter, rank=rank, merge_reason=_obstacle_to_vllm(config, tensors, rank))
 
 
 def _obstacle_to_vllm(config: dict[str, Any], tensors: list[str], rank: int) -> str | None:

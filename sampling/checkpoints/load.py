@@ -58,7 +58,7 @@ def read_weights(
     lora = without_peft_prefix(stored_tensors(saved, folder))
     settings = read_json(folder / (ADAPTER_CONFIG if saved.layout == "adapter" else VERL_LORA_SETTINGS))
     needs_peft = (
-        saved.merge_because
+        saved.merge_reason
         or any(map(settings.get, _SETTINGS_FOR_PEFT))
         or any(f"{module}.weight" not in base for module in lora_modules(lora))
     )
@@ -96,7 +96,7 @@ def whole_model_tensors(saved: SavedModel, folder: Path) -> LazyTensors:
 
 
 def skeleton(saved: SavedModel, model_args: Mapping[str, Any], folder: Path) -> PreTrainedModel:
-    """Return a whole model's architecture, with no weights. It is cached, so do not change it."""
+    """Return a non-adapter model's architecture, with no weights. It is cached, so do not change it."""
     args = saved.loading_args(model_args)
     if saved.revision:
         return _cached_skeleton(_SkeletonKey(ModelSource(saved.location, args), f"{saved.location} {args}"))

@@ -52,7 +52,7 @@ class SavedModel:
     # What an adapter is added to, its largest rank, and why vLLM cannot serve it as a LoRA, if it cannot.
     base: "SavedModel | None" = None
     rank: int | None = None
-    merge_because: str | None = None
+    merge_reason: str | None = None
     # A bank's adapters, in its router's order.
     adapters: tuple["SavedModel", ...] = ()
     # Why it cannot be used. `check_models` raises this, so that it blocks only the jobs that use it.

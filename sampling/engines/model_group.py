@@ -64,7 +64,7 @@ def group_models(models: Iterable[SavedModel], model_args: Mapping[str, Any]) ->
     bases = {
         digest: firsts[digest]
         for digest, saved in distinct.items()
-        if saved.base and saved.layout == "adapter" and not saved.merge_because
+        if saved.base and saved.layout == "adapter" and not saved.merge_reason
     }
     with_adapters = {(keys[digest], base) for digest, base in bases.items()}
     groups: dict[Hashable, dict[str, SavedModel]] = {}

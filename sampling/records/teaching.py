@@ -27,7 +27,7 @@ class TeachMetrics:
 
 
 @dataclass(frozen=True)
-class Expert:
+class RoutedWeights:
     """The weights that answer a prompt: the named adapter, or with no name the model itself."""
 
     adapter: str | None

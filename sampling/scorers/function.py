@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from rewards.child_process import ChildDiedError, ChildProcess, serve
-from rewards.custom.user_code import RewardError, UserFunction
+from rewards.custom.user_code import UserCodeError, UserFunction
 from sampling.records.errors import UsageError
 from sampling.scorers.protocol import Question, ScoreError, plain_question
 
@@ -21,7 +21,7 @@ class FunctionScorer:
         self._name = str(function)
         try:
             self._function = function.load()
-        except RewardError as error:
+        except UserCodeError as error:
             raise UsageError(str(error)) from error
         except (Exception, SystemExit) as error:
             raise UsageError(f"{function.path} failed as it was loaded: {error!r}. Mend the file.") from error

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-from rewards.custom.user_code import RewardError, UserFunction
+from rewards.custom.user_code import UserCodeError, UserFunction
 from sampling.records.errors import UsageError
 from sampling.scorers.function import SupervisedFunctionScorer
 from sampling.scorers.protocol import Aggregation, Scorer
@@ -40,7 +40,7 @@ class ScorerSpec:
         if _FUNCTION.fullmatch(text):
             try:
                 return cls(function=UserFunction.read(text))
-            except RewardError as error:
+            except UserCodeError as error:
                 raise UsageError(str(error)) from error
         name = text.removeprefix("logprob:")
         if not name.strip():

@@ -1,4 +1,4 @@
-"""Answering one question by temporal sampling: k draws over a pool, and a choice among them."""
+"""Answering one question by temporal sampling: k samples over a pool, and a choice among them."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -10,7 +10,7 @@ from sampling.temporal.selection import Choice, Selection, choose, fewest_more
 
 @dataclass(frozen=True)
 class TemporalSample:
-    """One finished draw, and the answer that was read from it.
+    """One finished sample, and the answer that was read from it.
 
     `logprob` is the mean over its tokens. `reply_format` names how the text is laid out, for `stored_reply`.
     """
@@ -25,9 +25,9 @@ class TemporalSample:
 
 @dataclass(frozen=True)
 class Strategy:
-    """How a question is answered: k draws over t checkpoints, and a rule to select among them.
+    """How a question is answered: k samples over t checkpoints, and a rule to select among them.
 
-    `weights` share the draws out among the t checkpoints, newest first. None is round-robin.
+    `weights` share the samples out among the t checkpoints, newest first. None is round-robin.
     """
 
     k: int
@@ -38,59 +38,63 @@ class Strategy:
     early_stop: bool = False
 
     def checkpoint_of_each_sample(self, count: int) -> list[int]:
-        """Return the index of the checkpoint that makes each draw, among `count` listed oldest first."""
+        """Return the index of the checkpoint that makes each sample, among `count` listed oldest first."""
         pool = pool_indices(count, self.t, self.spacing)
         return [pool[member] for member in draw_order(self.k, self.weights or [1] * self.t)]
 
 
 @dataclass(frozen=True)
 class Answer:
-    """The answer to one question, with the draws that it was chosen from.
+    """The answer to one question, with the samples that it was chosen from.
 
-    `draws` are keyed by their number, from 0 to k − 1. `chosen` is one of those numbers: the first, if no
-    draw held an answer. `score` is the chosen draw's, if the draws were scored.
+    `samples` are keyed by their number, from 0 to k − 1. `chosen` is one of those numbers: the first, if no
+    sample held an answer. `score` is the chosen sample's, if the samples were scored.
     """
 
     choice: Choice
     chosen: int
-    draws: Mapping[int, TemporalSample]
+    samples: Mapping[int, TemporalSample]
     score: float | None
 
     @property
     def tokens(self) -> int:
-        """The number of tokens that were generated, over all the draws."""
-        return sum(drawn.tokens for drawn in self.draws.values())
+        """The number of tokens that were generated, over all the samples."""
+        return sum(sample.tokens for sample in self.samples.values())
 
 
-Drawer = Callable[[Sequence[int]], Awaitable[Mapping[int, TemporalSample]]]
+SampleFn = Callable[[Sequence[int]], Awaitable[Mapping[int, TemporalSample]]]
 Scoring = Callable[[Sequence[TemporalSample]], Awaitable[Sequence[float]]]
 
 
 async def answer(
-    strategy: Strategy, grader: str, draw: Drawer, score: Scoring | None, known: Mapping[int, TemporalSample]
+    strategy: Strategy,
+    grader: str,
+    make_samples: SampleFn,
+    score: Scoring | None,
+    known: Mapping[int, TemporalSample],
 ) -> Answer:
-    """Make a question's draws, and choose among them.
+    """Make a question's samples, and choose among them.
 
-    `draw` makes the draws with the given numbers, from 0 to k − 1, and `known` are those that were made
-    earlier. A vote that stops early draws in waves, each no larger than could settle it.
+    `make_samples` makes the samples with the given numbers, from 0 to k − 1, and `known` are those made
+    earlier. A vote that stops early works in waves, each the fewest samples that could decide it.
     """
-    draws = dict(known)
-    while wanted := [number for number in range(strategy.k) if number not in draws]:
+    samples = dict(known)
+    while wanted := [number for number in range(strategy.k) if number not in samples]:
         if strategy.early_stop:
-            votes = {number: drawn.answer for number, drawn in draws.items()}
+            votes = {number: sample.answer for number, sample in samples.items()}
             wanted = wanted[: fewest_more(votes, strategy.k, grader)]
             if not wanted:
                 break
-        draws |= await draw(wanted)
-    numbers = sorted(draws)
-    ordered = [draws[number] for number in numbers]
+        samples |= await make_samples(wanted)
+    numbers = sorted(samples)
+    ordered = [samples[number] for number in numbers]
     scores = await score(ordered) if score else None
-    answers = [drawn.answer for drawn in ordered]
+    answers = [sample.answer for sample in ordered]
     choice = await asyncio.to_thread(choose, answers, scores, strategy.select, grader)
     index = choice.index or 0
-    return Answer(choice, numbers[index], draws, scores[index] if scores else None)
+    return Answer(choice, numbers[index], samples, scores[index] if scores else None)
 
 
-async def mean_logprobs(draws: Sequence[TemporalSample]) -> list[float]:
-    """Score each draw by the mean log-probability of its tokens, which needs no reward model."""
-    return [drawn.logprob for drawn in draws]
+async def mean_logprobs(samples: Sequence[TemporalSample]) -> list[float]:
+    """Score each sample by the mean log-probability of its tokens, which needs no reward model."""
+    return [sample.logprob for sample in samples]

@@ -14,12 +14,14 @@ from ray.exceptions import RayError
 
 from actors import store as storing
 from actors.engine_pool import EnginePool, each_engine
+from actors.failures import MAX_FAILURES
 from actors.supervisor import NoNodeError, SupervisedActor, Supervisor, call_start
 from cluster.launch.session import ray_session
 from sampling.concurrency import gather_all
 from sampling.records.errors import UsageError
 from sampling.run.directory import RunDirectory
 from sampling.run.remote.working_copy import working_copy
+from sampling.types import GenerationRequest
 
 pytestmark = pytest.mark.slow
 
@@ -42,6 +44,18 @@ def worker(s3):
 
         def held(self):
             return self.weights
+
+        def advance(self, new, cancelled, _streamed, _seconds):
+            """Finishes one request a call. A request's `prompt` is its deed."""
+            self.running = {k: v for k, v in getattr(self, "running", {}).items() if k not in cancelled}
+            self.running |= {request.id: request.prompt for _, request in new}
+            if "raise" in [request.prompt for _, request in new]:
+                raise ValueError("a bad request")
+            self.calls = getattr(self, "calls", 0) + 1
+            if self.calls > 1 and "die soon" in self.running.values():
+                os.kill(os.getpid(), signal.SIGKILL)
+            finished = {id_: self.running.pop(id_) for id_ in list(self.running)[:1]}
+            return SimpleNamespace(finished=finished, partial_texts={}, unfinished=len(self.running))
 
         def rollout(self, request, policy_version):
             if request.deed == "wait":
@@ -103,7 +117,7 @@ def test_batches_go_to_whichever_engine_is_free(pool_of, tmp_path):
 
 
 def test_a_dead_engines_batch_goes_to_its_successor_with_the_newest_weights(pool_of, tmp_path, caplog):
-    asyncio.run((pool := pool_of(1)).update_weights(each_engine("take", "learned"), 3))
+    asyncio.run((pool := pool_of(1)).update_weights(each_engine("take", "learned", version=3)))
     before, after = answers(pool, tmp_path / "died", "answer", "die once")
     assert before[0] != after[0]
     assert before[1:] == after[1:] == ("learned", 3)
@@ -152,9 +166,30 @@ def test_an_engine_whose_transfer_broke_off_is_still_put_to_sleep(pool_of):
         raise RayError("a rank died")
 
     with pytest.raises(RayError):
-        asyncio.run((pool := pool_of(1)).update_weights(broken, 1))
+        asyncio.run((pool := pool_of(1)).update_weights(broken))
     asyncio.run(pool.sleep())
     assert ray.get(pool.engines[0].handles[0].held.remote()) == "asleep"
+
+
+def requests(*deeds):
+    return [GenerationRequest(0, deed, 0, 0, None) for deed in deeds]
+
+
+def test_a_request_or_a_callback_that_raises_leaves_the_engine_fit_for_the_next(pool_of):
+    async def three_callers(pool):
+        with pytest.raises(ValueError, match="a bad request"):
+            await pool.generate(requests("a", "raise", "b"))
+        with pytest.raises(ZeroDivisionError):
+            await pool.generate(requests("c", "d"), on_finished=lambda _: 1 / 0)
+        assert await pool.generate(requests("e", "f")) == ["e", "f"]
+        assert pool.unfinished() == 0
+
+    asyncio.run(three_callers(pool_of(1)))
+
+
+def test_requests_outlast_any_number_of_deaths_while_some_finish_in_between(pool_of):
+    deeds = ["die soon"] * (MAX_FAILURES + 1)
+    assert asyncio.run(pool_of(1).generate(requests(*deeds))) == deeds
 
 
 @pytest.mark.usefixtures("worker")

@@ -3,6 +3,8 @@
 import asyncio
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 from contextlib import ExitStack
@@ -10,7 +12,6 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
-from actors.failures import MAX_FAILURES
 from actors.heartbeat import ProgressProbe, waiting_for_others
 from actors.supervisor import call_start
 from cluster.launch.launcher import reserve_for_engines
@@ -84,12 +85,14 @@ def outcomes(tmp_path_factory):
 
         named = {deed: follow(deed, deed) for deed in ("block", "freeze", "compute", "wait for others")}
         named |= {"slow start": follow("slow start", "nothing", LONG), "idle": idle(), "ranks": ranks()}
-        named["stateless"] = launcher.stateless("store", stand_in()).act.remote("freeze", marks / "stateless")
+        named["stateless"] = launcher.stateless("store", stand_in(), threads=4).act.remote(
+            "block", marks / "stateless"
+        )
         return dict(zip(named, await gather_all(named.values()), strict=True))
 
     with ray_session(), ExitStack() as cleanup:
         launcher = reserve_for_engines("cpu", 1, ClusterConfig(hang_seconds=HANG_SECONDS), cleanup)
-        results = asyncio.run(asyncio.wait_for(cases(launcher), 100 * MAX_FAILURES))
+        results = asyncio.run(asyncio.wait_for(cases(launcher), 300))
         hung = [int((marks / name).read_text()) for name in ("block", "freeze", "stateless")]
         return results, problems, list(filter(psutil.pid_exists, hung))
 
@@ -108,8 +111,8 @@ def test_slow_work_and_waiting_are_not_taken_for_a_hang(outcomes, case):
     assert outcomes[0][case] == "first"
 
 
-class Kernels:
-    """Uses a core as a process on a GPU does: in one call that never returns, or in many that do."""
+class Work:
+    """Uses a core as a process on a GPU does, in one call that never returns or in many, or only waits."""
 
     is_done = False
 
@@ -117,30 +120,51 @@ class Kernels:
         while not self.is_done:
             pass
 
-    def working(self):
+    def launching_kernels(self):
         while not self.is_done:
-            self.kernel()
+            kernel()
 
-    def kernel(self):
-        sum(range(1_000_000))
+    def polling_a_spinning_child(self):
+        with subprocess.Popen([sys.executable, "-S", "-c", "while True: pass"]) as child:
+            while not self.is_done:
+                threading.Event().wait(0.05)
+            child.kill()
+
+    def asking_a_remote_judge(self):
+        while not self.is_done:
+            self.ask()
+
+    def ask(self):
+        time.sleep(0.05)
+
+
+def kernel():
+    sum(range(1_000_000))
 
 
 @pytest.mark.parametrize(
     ("method", "on_gpu", "expected"),
-    [("stuck", True, False), ("working", True, True), ("stuck", False, True)],
+    [
+        ("stuck", True, False),
+        ("stuck", False, True),
+        ("launching_kernels", True, True),
+        ("polling_a_spinning_child", True, False),
+        ("asking_a_remote_judge", False, True),
+    ],
 )
-def test_on_a_gpu_a_spinning_core_is_progress_only_while_calls_return(method, on_gpu, expected):
-    kernels = Kernels()
-    (thread := threading.Thread(target=getattr(kernels, method))).start()
-    probe, samples = ProgressProbe(Kernels, thread), []
+def test_on_a_gpu_a_spinning_core_is_not_progress_and_anywhere_a_new_call_is(method, on_gpu, expected):
+    work = Work()
+    (thread := threading.Thread(target=getattr(work, method))).start()
+    probe, samples, spins = ProgressProbe(Work), [], method in ("stuck", "launching_kernels")
     try:
         for _ in range(6):
             used = time.process_time()
-            while time.process_time() < used + 0.15:
+            time.sleep(0.2)
+            while spins and time.process_time() < used + 0.15:
                 time.sleep(0.02)
             samples.append(probe.sample(on_gpu))
     finally:
-        kernels.is_done = True
+        work.is_done = True
         thread.join()
     assert all(is_in_call for is_in_call, _ in samples)
     assert any(has_progressed for _, has_progressed in samples[2:]) == expected

@@ -59,3 +59,8 @@ def test_stored_samples_are_graded_afresh_and_not_generated():
     [[request]] = batches_of([partial])
     assert (request.prompt[0], request.sample) == (1, 0)
     assert partial.table["correct"].to_pylist() == [True] * 4
+
+
+def test_a_benchmark_with_settings_of_its_own_is_spread_over_all_the_engines():
+    evaluations = [evaluation("long", 4, samples=8), evaluation("short", 40)]
+    assert list(map(len, batches_of(evaluations, at_once=4))) == [8] * 4 + [20] * 4

@@ -67,7 +67,7 @@ def test_the_rows_and_their_order_are_those_of_tokenising_everything(set_up):
     groups = [prompt.problem.group for prompt in kept]
     order = DataOrder(groups, setup.recipe.train.prompts_per_step, setup.recipe.seed)
     for step in (1, 2, ROWS):
-        assert tokens(setup.batch(step)) == tokens(kept[row] for row in order.batch(step))
+        assert tokens(setup.prompts_for(step)) == tokens(kept[row] for row in order.batch(step))
 
 
 def test_the_demonstrations_are_those_of_tokenising_everything(set_up):

@@ -24,7 +24,9 @@ def four_steps(job, keys, summarise):
 
     async def train():
         recipe = load_recipe(job, [*keys, "rollout.save_every=null"])
-        setup = SimpleNamespace(recipe=recipe, steps=4, sampling=SamplingParams(2, 1), batch=lambda *at: [at])
+        setup = SimpleNamespace(
+            recipe=recipe, steps=4, sampling=SamplingParams(2, 1), prompts_for=lambda *at: [at]
+        )
         actors = SimpleNamespace(
             engines=SimpleNamespace(rollout=rollout, engines=[None]),
             recorder=SimpleNamespace(summarise=SimpleNamespace(remote=summarise)),
@@ -32,7 +34,7 @@ def four_steps(job, keys, summarise):
         )
         scheduler = RolloutScheduler(setup, actors, 0, 0)
         for step in range(1, 5):
-            rollouts = await scheduler.next_batch(step)
+            rollouts = await scheduler.rollouts_for(step)
             await scheduler.wait_until_idle()  # while the learner works
             steps.append((rollouts, Counter(sampled)))
             scheduler.policy_version = step

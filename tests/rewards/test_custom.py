@@ -6,7 +6,7 @@ import pytest
 
 from rewards import Grade
 from rewards.custom.mix import RewardCase, RewardManager, RewardMix, RewardProcess, RewardScore, RewardSpec
-from rewards.custom.user_code import RewardError, UserFunction
+from rewards.custom.user_code import UserCodeError, UserFunction
 
 COLUMNS = {"data_source": "sums", "extra_info": {"bonus": 2}, "level": 3}
 CASES = [
@@ -55,7 +55,7 @@ def test_a_trl_function_gets_messages_where_the_prompt_is_a_chat_or_it_asks(rewa
     assert scores(reward(source), [chat]) == [RewardScore(5)]
     assert scores(reward(source, chat=True)) == [RewardScore(1), RewardScore(4)]
     assert scores(reward(source)) == [RewardScore(1), RewardScore(4)]
-    with pytest.raises(RewardError, match="TypeError on row 1"):
+    with pytest.raises(UserCodeError, match="TypeError on row 1"):
         scores(reward(source, chat=False))
 
 
@@ -93,12 +93,12 @@ def test_the_source_travels_with_the_modules_beside_it(reward, tmp_path):
     ],
 )
 def test_a_failure_is_reported_with_its_row(reward, source, message):
-    with pytest.raises(RewardError, match=message):
+    with pytest.raises(UserCodeError, match=message):
         scores(reward(source))
 
 
 def test_a_hang_meets_the_deadline_and_shows_its_line(reward, capfd):
-    with pytest.raises(RewardError, match=r"over 0\.3 seconds on row 1"):
+    with pytest.raises(UserCodeError, match=r"over 0\.3 seconds on row 1"):
         scores(reward(VERL + "return 9 ** 9 ** (9 + len(solution_str))", timeout=0.3))
     assert 'rewards.py", line 2' in capfd.readouterr().err
 
@@ -113,7 +113,7 @@ def test_rewards_are_weighted_with_the_grader_and_correct_stays(reward):
         ]
     with (
         closing(RewardManager(RewardMix(functions, 0))) as alone,
-        pytest.raises(RewardError, match="None for row 1"),
+        pytest.raises(UserCodeError, match="None for row 1"),
     ):
         alone.apply_to_grades(CASES, grades)
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from rewards.custom.mix import RewardCase, RewardProcess, RewardSpec
-from rewards.custom.user_code import RewardError, UserFunction
+from rewards.custom.user_code import UserCodeError, UserFunction
 from rewards.process_tree import with_reaper
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux can adopt orphans")
@@ -62,7 +62,7 @@ def test_a_function_that_forks_leaves_nothing_however_it_ends(file, capfd, compl
     cases = [RewardCase("row 1", "", completion, "")]
     with closing(RewardProcess(RewardSpec(UserFunction.read(f"{file}:f"), timeout=2))) as process:
         if outcome:
-            with pytest.raises(RewardError, match=outcome):
+            with pytest.raises(UserCodeError, match=outcome):
                 process.scores(cases)
         else:
             assert process.scores(cases)[0].value == 1

@@ -82,7 +82,8 @@ def draft_theorem(theorem: Theorem, rejected: Counter[str]) -> TheoremDraft:
     """Collect the rules' edits of a theorem that pass, and count in `rejected` those that do not."""
     structure, statement = StatementStructure(theorem.statement), theorem.statement
     offered = {
-        edit.applied(statement): edit for edit in sorted(rule_edits(structure), key=lambda edit: edit.likely)
+        edit.applied(statement): edit
+        for edit in sorted(rule_edits(structure), key=lambda edit: edit.likely_false)
     }
     edits, computed = [], 0
     for edit in _interleave_kinds(statement, offered.values())[:_MOST_EDITS]:
@@ -100,12 +101,12 @@ def draft_theorem(theorem: Theorem, rejected: Counter[str]) -> TheoremDraft:
 
 def check_edit(statement: str, edit: SpanEdit) -> SpanEdit | EditFault | None:
     """Return the edit with any counterexample, or its fault, or None if it needs one and has none."""
-    if edit.likely and (fault := verify(statement, edit)):
+    if edit.likely_false and (fault := verify(statement, edit)):
         return fault
     finding = examine(statement, edit.applied(statement))
     if finding.outcome == "holds":
         return EditFault(STILL_TRUE)
-    if not edit.likely and (not finding.witness or verify(statement, edit)):
+    if not edit.likely_false and (not finding.witness or verify(statement, edit)):
         return None
     return replace(edit, witness=finding.witness)
 
@@ -113,11 +114,12 @@ def check_edit(statement: str, edit: SpanEdit) -> SpanEdit | EditFault | None:
 def _interleave_kinds(statement: str, edits: Iterable[SpanEdit]) -> list[SpanEdit]:
     """Order edits one of each corruption at a time, so that a list cut short has many kinds."""
     shuffled = sorted(
-        edits, key=lambda edit: (not edit.likely, derive_seed(statement, edit.start, edit.text))
+        edits, key=lambda edit: (not edit.likely_false, derive_seed(statement, edit.start, edit.text))
     )
     turns: dict[tuple[str, bool], Iterator[int]] = defaultdict(count)
     return sorted(
-        shuffled, key=lambda edit: next(turns[edit.corruption, edit.likely]) + 2 * (not edit.likely)
+        shuffled,
+        key=lambda edit: next(turns[edit.corruption, edit.likely_false]) + 2 * (not edit.likely_false),
     )
 
 

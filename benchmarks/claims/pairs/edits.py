@@ -37,7 +37,7 @@ _DEFINING = re.compile(r"(?:_\w|_\{[^{}]*\})?(?:\(\w\))? ?=")
 class SpanEdit:
     """A replacement of the statement from `start` to `end` by `text`, with its kind and its size.
 
-    An edit that is not `likely` to be false is used only if it has a `witness`, which is a computed
+    An edit that is not `likely_false` is used only if it has a `witness`, which is a computed
     counterexample.
     """
 
@@ -46,7 +46,7 @@ class SpanEdit:
     text: str
     corruption: str
     subtlety: str
-    likely: bool = True
+    likely_false: bool = True
     witness: str = ""
 
     def applied(self, statement: str) -> str:

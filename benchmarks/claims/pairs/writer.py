@@ -51,7 +51,7 @@ def open_spans(draft: TheoremDraft) -> list[SpanEdit]:
         adds_a_property = edit.corruption == "strengthened-conclusion" and old in edit.text
         # Of deletions, only a term's has a substitute.
         if not adds_a_property and (edit.text or re.fullmatch(r"[\w-]+( [\w-]+)?", old)):
-            span = replace(edit, end=edit.start + len(old), witness="", likely=True)
+            span = replace(edit, end=edit.start + len(old), witness="", likely_false=True)
             spans[span if old.isdigit() else replace(span, text="")] = span
     return list(spans.values())
 
@@ -81,7 +81,7 @@ async def write_span(
             outcome = EditFault("a term that leaves it true")
         if isinstance(outcome, SpanEdit):
             return outcome
-        assert outcome, "a span is `likely`, so it needs no counterexample"
+        assert outcome, "a span is `likely_false`, so it needs no counterexample"
         rejected[outcome.kind] += 1
         kept, banned = _balanced_prefix(text, outcome.at), [*banned, text]
     return None

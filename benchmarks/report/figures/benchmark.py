@@ -39,9 +39,9 @@ def report_figures(sampled: EvaluationSamples, evaluation: EvaluationSamples, op
     kept_steps = {checkpoint.step for checkpoint in evaluation.checkpoints}
     mixture = _is_mixture(evaluation)
     if change:
-        size = _size([evaluation], change["accuracy"])
+        size = _evidence_size([evaluation], change["accuracy"])
     else:  # the model that it might be compared with is taken to be as uncertain, and unrelated
-        size = _size([evaluation], checkpoints[0]["accuracy"], widening=math.sqrt(2))
+        size = _evidence_size([evaluation], checkpoints[0]["accuracy"], widening=math.sqrt(2))
     return {
         **size,
         "metric": evaluation.metric,
@@ -83,7 +83,7 @@ def comparison_figures(
         "lost_by_chance": Figure.mean(chance).without(np.isnan(before)),  # NaN where there is no accuracy
     }
     return {
-        **_size(last, change["accuracy"]),
+        **_evidence_size(last, change["accuracy"]),
         "metric": last[0].metric,
         "settings": {"a": a[0].settings, "b": b[0].settings},
         "change": change,
@@ -141,8 +141,13 @@ def _sampling_label(evaluation: EvaluationSamples) -> str:
     return (evaluation.settings or "").partition(" prompt=")[0]
 
 
-def _size(evaluations: Sequence[EvaluationSamples], accuracy: Json | None, widening: float = 1) -> Json:
-    """Return how much evidence there is. The interval of `accuracy`, times `widening`, is a difference's."""
+def _evidence_size(
+    evaluations: Sequence[EvaluationSamples], accuracy: Json | None, widening: float = 1
+) -> Json:
+    """Return the counts of problems and groups, and the smallest difference that could be detected.
+
+    A difference's interval is taken to be that of `accuracy`, times `widening`.
+    """
     problems = evaluations[0].problems
     groups = len(set(problems.group))
     samples = max(int(evaluation.samples[:, -1].sum()) for evaluation in evaluations)
@@ -153,7 +158,7 @@ def _size(evaluations: Sequence[EvaluationSamples], accuracy: Json | None, widen
 def _checkpoint_figures(
     evaluation: EvaluationSamples, rates: Sequence[Rates], base_rate: float
 ) -> list[Json]:
-    """Return a CHECKPOINT of the JSON files for each checkpoint, oldest first."""
+    """Return each checkpoint's entry in the JSON files, oldest first."""
     draws, samples = evaluation.draws, evaluation.samples
     # A reward function may read the whole reply, so a reply with no box is no fault.
     answered = draws.answered if evaluation.has_accuracy else np.full(len(draws.row), np.nan)

@@ -17,7 +17,7 @@ from benchmarks.data.samples.grades import GradingOptions
 from benchmarks.data.samples.tools import find_tool_layout
 from benchmarks.report.options import Options
 from benchmarks.report.seals import report_outputs
-from cluster.jobs.evaluate.saved_models import models_of
+from cluster.jobs.evaluate.cached_evaluation import models_of
 from cluster.jobs.outputs import is_taken
 from cluster.jobs.report import file_names, report_inputs
 from cluster.jobs.run import check_lasting, sole_writer

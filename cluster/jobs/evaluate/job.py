@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cluster.jobs.evaluate.brokenarxiv import prepare_brokenarxiv
+from cluster.jobs.evaluate.cached_evaluation import models_of, plan_sampling, sample_missing
 from cluster.jobs.evaluate.judging import judge_proofs
-from cluster.jobs.evaluate.saved_models import models_of, plan_sampling, sample_missing
 from cluster.jobs.inputs import read_benchmarks
 from cluster.jobs.prompt_inheritance import TrainingTask
 from cluster.jobs.run import Run, open_run

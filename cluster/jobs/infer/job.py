@@ -146,7 +146,7 @@ async def _answer_all(
                 answer = await sampler.answer(question, partial(file.keep_draw, key))
             except ScoreError as error:
                 raise UsageError(f"At the prompt with id {problem.id}: {error}") from None
-            chosen = answer.draws[answer.chosen]
+            chosen = answer.samples[answer.chosen]
             row = {"id": problem.id, **sampler.describe(question, answer), "completion": chosen.text}
             row |= {"truncated": chosen.truncated, "tokens": answer.tokens, "key": key}
             row |= {"reply_format": chosen.reply_format} if chosen.reply_format else {}

@@ -104,7 +104,7 @@ class ResponseWriter:
 
     def _final_fields(self, index: int, answer: Answer) -> Json:
         """Return a finished choice's `finish_reason`, and retainrl's own fields about how it was chosen."""
-        reason = "length" if answer.draws[answer.chosen].truncated else "stop"
+        reason = "length" if answer.samples[answer.chosen].truncated else "stop"
         return {"finish_reason": reason, **self._sampler.describe(self._questions[index], answer)}
 
     def _usage(self, answers: Sequence[Answer]) -> Json:
@@ -114,7 +114,7 @@ class ResponseWriter:
 
     def _final_text(self, index: int, answer: Answer) -> str:
         return self._with_plain_reasoning(
-            index, self._until_stop(answer.draws[answer.chosen].text), finished=True
+            index, self._until_stop(answer.samples[answer.chosen].text), finished=True
         )
 
     def _with_plain_reasoning(self, index: int, text: str, *, finished: bool) -> str:

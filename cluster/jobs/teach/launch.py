@@ -46,5 +46,5 @@ def teach_on_ray(curriculum: Curriculum, run: Run) -> None:
             call_start(spec, continual_config(recipe), curriculum.style),
             _OOM_HINT,
         )
-        pool = EnginePool([actor], batches_per_engine=1, retries=False)
+        pool = EnginePool([actor], batches_per_engine=1, max_failures=1)
         asyncio.run(TeachingLoop(curriculum, LearnerGroup(actor, store), pool, run, device).run())

@@ -129,7 +129,7 @@ def _leak_warnings(lessons: Sequence[LoadedLesson]) -> list[str]:
 
 
 def lesson_warnings(lessons: Sequence[LoadedLesson]) -> list[str]:
-    """Return warnings of leaked panel rows, of corrections that will not take, and of unintended ones."""
+    """Return warnings of leaked panel rows, of corrections that match no fact, and of unintended ones."""
     facts = [(lesson.name, lesson.prepared) for lesson in lessons if lesson.prepared]
     warnings = _leak_warnings(lessons)
     for (before, earlier), (name, later) in combinations(facts, 2):

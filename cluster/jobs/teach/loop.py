@@ -12,7 +12,7 @@ from actors.engine_pool import EnginePool
 from actors.learner_group import LearnerGroup
 from actors.supervisor import ActorReplaced
 from benchmarks.data.sources import SENTINEL
-from cluster.jobs.checkpoints import CheckpointManager, resolve
+from cluster.jobs.checkpoints import CheckpointManager
 from cluster.jobs.progress import counting
 from cluster.jobs.resuming import base_model
 from cluster.jobs.run import Run
@@ -51,7 +51,7 @@ class TeachingLoop:
 
     async def _teach(self) -> None:
         with self._shutdown.interruptible():
-            await self._learner.ranks.wait_until_ready()
+            await self._learner.start()
             base = base_model(self._run, (await self._learner.call("base")).digest)
             saved, latest = await self._go_back(base)
             for name in self._curriculum.panels:
@@ -76,9 +76,9 @@ class TeachingLoop:
                 )
                 on_progress(1)
                 if step in quarters:
-                    digest = await self._checkpoints.save_checkpoint(step)
+                    checkpoint = Checkpoint(step, await self._learner.call("digest"))
+                    await self._checkpoints.save_checkpoint(step, checkpoint.digest)
                     await self._checkpoints.wait()
-                    checkpoint = Checkpoint(step, await resolve(digest))
                     with self._shutdown.interruptible():
                         await self._measure(checkpoint)
                     continue

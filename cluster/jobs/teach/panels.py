@@ -7,12 +7,12 @@ import pyarrow as pa
 
 from actors.engine_pool import BATCH_SAMPLES, EnginePool
 from actors.learner_group import LearnerGroup
-from cluster.jobs.evaluator import Evaluation, Evaluator, Row, SampleKey, count_missing
+from cluster.jobs.evaluator import Evaluation, Evaluator, Row, SampleIndex, count_missing
 from cluster.jobs.progress import counting
 from cluster.jobs.run import Run
 from cluster.jobs.teach.curriculum import Curriculum, GreedyPanel
 from cluster.jobs.teach.routed_generator import WAYS, RoutedGenerator, keyed_questions
-from sampling.records.teaching import Expert
+from sampling.records.teaching import RoutedWeights
 from sampling.run.manifest import Checkpoint
 from sampling.run.samples import SCHEMA, read_samples
 from sampling.types import Completion, GenerationRequest, Prompt, SamplingParams
@@ -43,7 +43,7 @@ class PanelReader:
         if checkpoint.step:
             experts = await self._learner.call("route", prompts)
         else:
-            experts = [Expert(None, checkpoint.digest)] * len(prompts)
+            experts = [RoutedWeights(None, checkpoint.digest)] * len(prompts)
         evaluation = _PanelEvaluation(panel, checkpoint, experts, self._run, reuse)
         with counting(f"answers for {name}", count_missing([evaluation])) as on_progress:
             await self._evaluator.run([evaluation], on_progress)
@@ -90,7 +90,12 @@ class _PanelEvaluation(Evaluation):
     """One panel at one checkpoint, where `experts` has the weights that answer each prompt."""
 
     def __init__(
-        self, panel: GreedyPanel, checkpoint: Checkpoint, experts: Sequence[Expert], run: Run, reuse: bool
+        self,
+        panel: GreedyPanel,
+        checkpoint: Checkpoint,
+        experts: Sequence[RoutedWeights],
+        run: Run,
+        reuse: bool,
     ) -> None:
         super().__init__(panel.benchmark, checkpoint.step, checkpoint.digest)
         self._panel, self._experts, self._run, self._reuse = panel, experts, run, reuse
@@ -107,7 +112,7 @@ class _PanelEvaluation(Evaluation):
     def sampling(self, index: int) -> SamplingParams:
         return replace(self.benchmark.sampling, max_new_tokens=self._panel.caps[index])
 
-    def stored(self) -> dict[SampleKey, Row]:
+    def stored(self) -> dict[SampleIndex, Row]:
         """Only the base model's reading and the latest can be of weights that still answer."""
         if not self._reuse:
             return {}

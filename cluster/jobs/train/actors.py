@@ -65,10 +65,10 @@ class TrainingActors:
             await self.engines.sleep()
         elif not self.engine_spec.enable_sleep_mode:
             self.engines.start()
-        await self.learner.ranks.wait_until_ready()
+        await self.learner.start()
         await self.engines.wait_until_started()
         if must_wake:
-            await self.engines.update_weights(self.learner.send_weights, 0)
+            await self.engines.update_weights(self.learner.send_weights)
 
 
 @contextmanager

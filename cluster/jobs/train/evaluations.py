@@ -76,7 +76,7 @@ class CheckpointEvaluations:
 
     async def _load_and_evaluate(self, pool: EnginePool, checkpoint: Checkpoint) -> None:
         if step := checkpoint.step:
-            await pool.update_weights(each_engine("load_checkpoint", self._actors.store, step), step)
+            await pool.update_weights(each_engine("load_checkpoint", self._actors.store, step, version=step))
         await self._evaluate(pool, self._setup.benchmarks, step, checkpoint.digest, "samples")
 
     async def _evaluate(

@@ -115,6 +115,6 @@ def train_on_ray(
             # A smoke test cuts every completion off, and its rewards mean nothing.
             log = StepLog(setup.steps, record, advance, warns=not setup.sampling.full_length)
             with checking_data(setup, run), asyncio.Runner() as runner:
-                runner.run(Trainer(setup, actors, run, log).run())
+                runner.run(Trainer(setup, actors, run, log).fit())
                 if at_the_end:
                     runner.run(at_the_end(actors))

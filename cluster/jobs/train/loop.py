@@ -1,6 +1,7 @@
 """The training loop. Read `Trainer.train_step` first, and then `_finish_step`.
 
-`run` wraps the loop to restart a learner that has failed, and `_train` to roll back when the guard says so.
+The calls nest like this: `fit` restarts a learner that has failed, `_train_with_rollbacks` goes back when
+the guard says so, and `_run_steps` calls `train_step` and `_finish_step` for each step.
 """
 
 import asyncio
@@ -13,7 +14,7 @@ from typing import Any
 from ray.exceptions import RayError
 
 from actors.failures import error_summary
-from cluster.jobs.checkpoints import CheckpointManager
+from cluster.jobs.checkpoints import CheckpointManager, Digest
 from cluster.jobs.progress import doing
 from cluster.jobs.resuming import base_model, has_stopped, tidy_checkpoints
 from cluster.jobs.run import Run
@@ -36,7 +37,7 @@ class Trainer:
     """Trains from the run's last saved state to its last step."""
 
     def __init__(self, setup: TrainSetup, actors: TrainingActors, run: Run, log: StepLog) -> None:
-        self.setup, self.actors, self._run, self._log = setup, actors, run, log
+        self.setup, self.actors, self._run, self._step_log = setup, actors, run, log
         self._recipe, self._learner, self._engines = setup.recipe, actors.learner, actors.engines
         self._shutdown, self._guard_log = GracefulShutdown(), GuardLog(run)
         self._evaluations = CheckpointEvaluations(setup, actors, run, log)
@@ -45,19 +46,20 @@ class Trainer:
         self._checkpoint_steps = setup.recipe.checkpoints.steps(setup.steps)
         self._step = 0  # the last that the learner holds and the metrics have, or 0 while that is in doubt
         self._furthest_step = 0
+        self._rollouts = RolloutScheduler(setup, actors, policy_version=0, rollbacks=0)
 
     async def train_step(self, step: int, hyperparams: StepHyperparams) -> dict[str, Any]:
         """Sample and grade, learn, and send the new weights to the engines. Returns the step's metrics."""
         train, started = self._recipe.train, time.perf_counter()
         with self._shutdown.interruptible():
-            rollouts = await self._rollouts.next_batch(step)
+            rollouts = await self._rollouts.rollouts_for(step)
             if self.actors.engine_spec.enable_sleep_mode:
                 await self._engines.sleep()  # they share the learner's GPUs
         sampled = time.perf_counter()
 
         replay = self.setup.replayed(step) if hyperparams.replay else []
-        keep = train.prompts_per_step if train.resample else None
-        update = await self._learner.train(rollouts.batches, hyperparams, replay, keep)
+        max_groups = train.prompts_per_step if train.resample else None
+        update = await self._learner.train(rollouts.batches, hyperparams, replay, max_groups)
         if rollouts.metrics.get("staleness") == 0:
             check_logprob_gap(update.logprob_gap or 0, step, self._recipe, self.actors.engine_spec)
         learned = time.perf_counter()
@@ -66,7 +68,7 @@ class Trainer:
             # The update has been made, so a run that is told to stop must still log it.
             with suppress(KeyboardInterrupt), self._shutdown.interruptible():
                 await self._rollouts.wait_until_idle()
-                await self._engines.update_weights(self._learner.send_weights, step)
+                await self._engines.update_weights(self._learner.send_weights)
                 self._rollouts.policy_version = step
         ended = time.perf_counter()
 
@@ -83,7 +85,7 @@ class Trainer:
             "push_seconds": ended - learned,
         }
 
-    async def _loop(self, saved: int) -> None:
+    async def _run_steps(self, saved: int) -> None:
         """Train from step `saved`, which the learner and engines hold, until the end or the guard acts."""
         rollbacks, metrics = self._guard_log.rollbacks(), next(reversed(self._run.metrics()), None)
         # A run may have been stopped between a step and its guard check or checkpoint.
@@ -103,16 +105,18 @@ class Trainer:
         self._evaluations.raise_if_failed()
         is_scheduled, latest = step in self._checkpoint_steps, self._checkpoints.latest_step
         action: Action = "pass"
-        digest = None
+        digest: Digest | None = None
         if self._guard and step in self._guard.steps and step > self._guard_log.last_good_step():
             await self._checkpoints.wait()  # the check may name the last checkpoint as the one to return to
             digest = await self._learner.start_digest()
             with self._shutdown.interruptible():
                 action = await self._guard.check(step, digest, step if is_scheduled else latest)
 
+        # A run that stops keeps its last weights, and one that may roll back keeps those to return to.
+        needs_checkpoint = is_scheduled or action == "stop" or step == self._guard_log.last_good_step()
         if action == "rollback":
             self._step = 0
-        elif step > latest and (is_scheduled or action == "stop" or step == self._guard_log.last_good_step()):
+        elif needs_checkpoint and step > latest:
             with doing(f"Saving step {step}"):
                 digest = await self._checkpoints.save_checkpoint(step, digest)
             if self._evaluations.uses_rollout_engines:
@@ -132,13 +136,13 @@ class Trainer:
                 await self._evaluations.evaluate_saved(checkpoint)
             await asyncio.to_thread(tidy_checkpoints, self._recipe, self._run)
 
-    async def run(self) -> None:
+    async def fit(self) -> None:
         """Train to the end. The pool replaces failed engines. Any other failure restarts the learner."""
         with self._shutdown.listening():
             try:
                 while True:
                     try:
-                        return await self._train()
+                        return await self._train_with_rollbacks()
                     except RayError as error:
                         await self._retire_learner(error)
             except KeyboardInterrupt:
@@ -146,7 +150,7 @@ class Trainer:
                     await self._save_before_leaving()
                 raise
 
-    async def _train(self) -> None:
+    async def _train_with_rollbacks(self) -> None:
         """With a new learner, go on from the last saved state, and do so again after each rollback."""
         run, recipe = self._run, self._recipe
         with doing("Loading the model"), self._shutdown.interruptible():
@@ -166,7 +170,7 @@ class Trainer:
             saved = run.saved_step()
             await self._go_back_to(saved, [base, *run.checkpoints()][-1], must_restore)
             try:
-                await self._loop(saved)
+                await self._run_steps(saved)
             finally:
                 await self._rollouts.cancel()
             await self._wait_for_background_work()
@@ -182,15 +186,15 @@ class Trainer:
             if must_restore:
                 await self._learner.restore(step)
             # At step 0 the engines have these weights, but this lets step 1 expose a faulty transfer.
-            await self._engines.update_weights(self._learner.send_weights, step)
+            await self._engines.update_weights(self._learner.send_weights)
         self._step = step
-        self._log.go_to(step)
+        self._step_log.go_to(step)
         self._checkpoints.go_on_from(latest)
         self._rollouts = RolloutScheduler(self.setup, self.actors, step, self._guard_log.rollbacks())
 
     def _record(self, step: int, metrics: dict[str, Any]) -> None:
         self._run.append_metrics(metrics)
-        self._log.step(metrics)
+        self._step_log.step(metrics)
         self._step = step
         if step > self._furthest_step:
             self._furthest_step = step

@@ -33,7 +33,7 @@ class StepRollouts:
 
 
 class RolloutScheduler:
-    """Has the engines sample for as many steps as `rollout.staleness` lets their weights serve.
+    """Samples each step's rollouts, up to `rollout.staleness` steps ahead of the learner.
 
     The engines must hold the weights of step `policy_version`. Prompts and seeds follow from the step, and
     from how many `rollbacks` the guard has made, so that a resumed run samples what an unbroken one does.
@@ -46,7 +46,7 @@ class RolloutScheduler:
         self.policy_version, self._rollbacks = policy_version, rollbacks
         self._ahead: dict[int, asyncio.Task[StepRollouts]] = {}
 
-    async def next_batch(self, step: int) -> StepRollouts:
+    async def rollouts_for(self, step: int) -> StepRollouts:
         """Return the step's graded rollouts or, in a run that imitates, its demonstrations."""
         recipe = self._setup.recipe
         if recipe.train.imitates:
@@ -60,7 +60,10 @@ class RolloutScheduler:
         return rollouts
 
     def needs_new_weights(self) -> bool:
-        """Whether to stop for new weights now. Not while the next step is ready and a later one is not."""
+        """Whether to send the engines new weights now.
+
+        That is put off if the next step's rollouts are ready and later ones are still being sampled.
+        """
         ahead = list(self._ahead.values())
         can_wait = bool(ahead) and ahead[0].done() and not ahead[-1].done()
         return not (can_wait or self._setup.recipe.train.imitates)
@@ -90,21 +93,25 @@ class RolloutScheduler:
     async def _sample_until_enough(self, step: int) -> StepRollouts:
         """Sample the step's prompts, and up to `train.resample` times as many more, as DAPO does.
 
-        It stops once as many groups have rewards that differ as a step has prompts.
+        It stops once `prompts_per_step` groups have rewards that differ. `LearnerRank.train` drops the rest.
         """
         staleness, batches = step - 1 - self.policy_version, list[ray.ObjectRef]()
-        for retry in range(self._setup.recipe.train.resample + 1):
-            batches += await gather_all(map(self._actors.engines.rollout, self._requests(step, retry)))
+        train = self._setup.recipe.train
+        for resample_round in range(train.resample + 1):
+            batches += await gather_all(
+                map(self._actors.engines.rollout, self._requests(step, resample_round))
+            )
             metrics: RolloutMetrics = await self._actors.recorder.summarise.remote(*batches)
-            if metrics.mixed * (retry + 1) > 1 - 1e-9:
+            groups_with_variance = round(metrics.mixed * train.prompts_per_step * (resample_round + 1))
+            if groups_with_variance >= train.prompts_per_step:
                 break
         return StepRollouts(batches, asdict(metrics) | {"staleness": staleness})
 
-    def _requests(self, step: int, retry: int) -> list[RolloutRequest]:
+    def _requests(self, step: int, resample_round: int) -> list[RolloutRequest]:
         """Cut a step's prompts into batches, in a way that never depends on which engines are alive."""
         setup, actors = self._setup, self._actors
-        prompts = setup.batch(step, retry)
-        attempt = (self._rollbacks, retry) if self._rollbacks or retry else ()
+        prompts = setup.prompts_for(step, resample_round)
+        attempt = (self._rollbacks, resample_round) if self._rollbacks or resample_round else ()
         seeds = [derive_seed(setup.recipe.seed, "rollout", step, n, *attempt) for n in range(len(prompts))]
         even_share = math.ceil(len(prompts) / len(actors.engines.engines))
         most = BATCH_SAMPLES[actors.engine_spec.device] // setup.sampling.samples

@@ -100,14 +100,14 @@ class TrainSetup:
         lengths = [prompt_lengths(self.prompts), prompt_lengths(self.unanswered), prompt_lengths(self.replay)]
         return int(np.concatenate(lengths).max())
 
-    def batch(self, step: int, retry: int = 0) -> list[Prompt]:
+    def prompts_for(self, step: int, resample_round: int = 0) -> list[Prompt]:
         """Return the prompts of a step, counted from 1.
 
-        A `retry` picks as many at random, and so leaves the order of the epoch as it is.
+        A `resample_round` picks as many at random, and so leaves the order of the epoch as it is.
         """
         rows = self._order.batch(step)
-        if retry:
-            generator = np.random.default_rng(derive_seed(self.recipe.seed, "retry", step, retry))
+        if resample_round:
+            generator = np.random.default_rng(derive_seed(self.recipe.seed, "retry", step, resample_round))
             rows = generator.choice(self.rows, len(rows), replace=len(rows) > self.rows).tolist()
         return take(self.prompts, rows)
 

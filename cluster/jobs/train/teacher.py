@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from benchmarks.evaluation import Benchmark
-from cluster.jobs.evaluate.saved_models import CachedEvaluation, plan_sampling, sample_missing
+from cluster.jobs.evaluate.cached_evaluation import CachedEvaluation, plan_sampling, sample_missing
 from cluster.jobs.evaluator import Evaluator, count_missing
 from cluster.jobs.model_clients import endpoint_of, stated_limit
 from cluster.jobs.progress import counting

@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.data.rows import is_saved_set
 from benchmarks.data.sources import is_local
 from cluster.recipes.short_forms import expand_home
-from rewards.custom.user_code import RewardError, UserFunction
+from rewards.custom.user_code import UserCodeError, UserFunction
 from sampling.records.errors import UsageError
 
 # Ray's dashboard takes requests of up to 100 MiB, and Parquet does not compress again.
@@ -118,7 +118,7 @@ class Uploads:
                             f"{MAX_UPLOAD_BYTES // 10**6} MB. Give it as a URL or a path on the cluster, or "
                             "use --shared if the nodes can see it."
                         )
-            except (UsageError, RewardError, OSError) as error:
+            except (UsageError, UserCodeError, OSError) as error:
                 raise UsageError(f"In {upload.origin}: {error}") from None
         return files
 
@@ -195,7 +195,7 @@ def _package_of(path: Path) -> Path | None:
     """Return the package that a user's file imports from. `_code_files` refuses an unreadable file."""
     try:
         return UserFunction.read(str(path)).package
-    except RewardError:
+    except UserCodeError:
         return None
 
 

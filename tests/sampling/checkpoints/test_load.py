@@ -62,7 +62,7 @@ def test_the_listed_files_are_enough_on_another_node(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("settings", "rank", "merge_because"),
+    ("settings", "rank", "merge_reason"),
     [
         ({}, 4, None),
         ({"use_rslora": True, "target_modules": ["q_proj"], "layers_to_transform": [1]}, 4, None),
@@ -73,10 +73,10 @@ def test_the_listed_files_are_enough_on_another_node(tmp_path):
     ],
 )
 def test_adapters_are_merged_and_those_beyond_vllm_are_marked(
-    tmp_path, model_folder, settings, rank, merge_because
+    tmp_path, model_folder, settings, rank, merge_reason
 ):
     saved = newest(save_adapter(tmp_path, model_folder, **settings))
-    assert (saved.rank, saved.merge_because) == (rank, merge_because)
+    assert (saved.rank, saved.merge_reason) == (rank, merge_reason)
     check_models([saved], {})
     assert_scores_as(saved, tiny_adapter(model_folder, **settings))
     assert_reads_as(saved.base, tiny_model())
@@ -123,5 +123,5 @@ def test_checkpoints_that_trl_wrote_are_read_as_they_are(tmp_path, model_folder,
     models = [source.base, *source.checkpoints]
     assert len({saved.digest for saved in models}) == 3
     assert len(set(map(engine_key, models))) == 1
-    assert models[-1].merge_because is None
+    assert models[-1].merge_reason is None
     assert_reads_as(models[-1], trained.merge_and_unload() if with_lora else trained, atol=1e-6)

@@ -20,7 +20,7 @@ _ALL_EXISTS = re.compile(
 _EXISTS_ALL = re.compile(
     rf"(?P<exists>{EXISTS} .+? such that),? (?P<all>{FOR_ALL} [^,]+?)(?:,| we have) ", re.IGNORECASE
 )
-_FORMULA = r"\$¤+\$"
+_FORMULA = r"\$¤+\$"  # in `StatementStructure.prose`, each character of a formula is blanked out as ¤
 _CLAUSE = rf"{_FORMULA}(?: (?:is|are|has|divides) (?:(?! and | or | then |, ).)+)?"
 _TWO_ASSUMPTIONS = re.compile(
     rf"\b(?:[Ii]f|Suppose|Assume)(?: that)? (?P<a>{_CLAUSE}),? and (?:if )?(?P<b>{_CLAUSE})(?=,? then |\. )"
@@ -35,12 +35,12 @@ def converses(structure: StatementStructure) -> Iterator[SpanEdit]:
         if match := _IF_THEN.search(structure.prose, start, end):
             clauses = match["a"], match["b"]
             if all(_is_a_clause(structure, *match.span(name)) for name in "ab"):
-                yield _exchanged(structure, match, likely=not any(map(_DEPENDENT.search, clauses)))
+                yield _exchanged(structure, match, likely_false=not any(map(_DEPENDENT.search, clauses)))
         elif (match := _EVERY.match(structure.prose, start, end)) and {
             match["a"],
             match["b"],
         } <= _adjectives():
-            yield _exchanged(structure, match, likely=True)
+            yield _exchanged(structure, match, likely_false=True)
 
 
 def quantifiers(structure: StatementStructure) -> Iterator[SpanEdit]:
@@ -80,7 +80,7 @@ def dropped_assumptions(structure: StatementStructure) -> Iterator[SpanEdit]:
         # What an equation says of a symbol is most often its definition.
         defines = re.search(r"\$\\?[A-Za-z]+(_\w|_\{[^{}]*\})? ?=|\\in\b", structure.text[start:end])
         if structure.role(start + 2) == LogicalRole.ASSUMED:
-            yield SpanEdit(start, end, "", "weakened-hypothesis", "moderate", not defines)
+            yield SpanEdit(start, end, "", "weakened-hypothesis", "moderate", likely_false=not defines)
 
     for start, end in structure.sentences[1:-1]:
         sentence = prose[start:end]
@@ -124,8 +124,8 @@ def _is_a_clause(structure: StatementStructure, start: int, end: int) -> bool:
     return relates or bool(VERB.search(structure.prose, start, end))
 
 
-def _exchanged(structure: StatementStructure, match: re.Match[str], likely: bool) -> SpanEdit:
+def _exchanged(structure: StatementStructure, match: re.Match[str], likely_false: bool) -> SpanEdit:
     """Return the edit that swaps the match's groups `a` and `b`."""
     (start, a_end), (b_start, end), text = match.span("a"), match.span("b"), structure.text
     new = text[b_start:end] + text[a_end:b_start] + text[start:a_end]
-    return SpanEdit(start, end, new, "converse", "moderate", likely)
+    return SpanEdit(start, end, new, "converse", "moderate", likely_false)

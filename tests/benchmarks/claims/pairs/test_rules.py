@@ -127,7 +127,7 @@ def test_an_edit_that_is_not_likely_to_be_false_is_used_once_it_has_a_counterexa
     def outcome(statement, number):
         start = statement.index("8")
         return check_edit(
-            statement, SpanEdit(start, start + 1, number, "changed-constant", "blatant", likely=False)
+            statement, SpanEdit(start, start + 1, number, "changed-constant", "blatant", likely_false=False)
         )
 
     statement = "For every odd integer $n$, $n^2 - 1$ is divisible by $8$."

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from benchmarks.evaluation import Benchmark
-from cluster.jobs.evaluator import Evaluation, Evaluator, Row, SampleKey, count_missing
+from cluster.jobs.evaluator import Evaluation, Evaluator, Row, SampleIndex, count_missing
 from cluster.jobs.progress import counting
 from cluster.jobs.prompt_inheritance import TrainingTask
 from cluster.recipes.schema import Recipe
@@ -46,7 +46,7 @@ class CachedEvaluation(Evaluation):
         """Return a seed that changes with the number of samples, so that added ones repeat no stored one."""
         return derive_seed(super().seed(index), self.benchmark.sampling.samples)
 
-    def stored(self) -> dict[SampleKey, Row]:
+    def stored(self) -> dict[SampleIndex, Row]:
         """Return what the cache has of these weights, prompts and settings."""
         found, samples = self._cache.find(self.row(0)), {}
         for index in range(len(self.benchmark.prompts) if found else 0):
@@ -56,7 +56,7 @@ class CachedEvaluation(Evaluation):
                     samples[index, sample] = row
         return samples
 
-    def on_samples(self, rows: Mapping[SampleKey, Row]) -> None:
+    def on_samples(self, rows: Mapping[SampleIndex, Row]) -> None:
         """Put new samples on disk, so that an interrupted job loses none."""
         columns = {index: self.row(index) for index in {index for index, _ in rows}}
         self._cache.add([columns[index] | {"sample": sample} | row for (index, sample), row in rows.items()])
