@@ -57,14 +57,14 @@ def main(*, factor: int = 4, rounds: int = 3) -> None:
         "engine_seconds": partial(sample, engine),
         "learner_seconds": partial(learner.train, hyperparams=StepHyperparams(0, kl=0.001)),
     }
-    steps = [random_rollouts(**own, vocabulary=engine.model.config.vocab_size) for own in shapes(factor)]
+    steps = [random_rollouts(**shape, vocabulary=engine.model.config.vocab_size) for shape in shapes(factor)]
     times: list[dict[str, list[float]]] = [{name: [] for name in parts} for _ in steps]
     for _ in range(rounds + 1):  # the first warms up
-        for rollouts, own in zip(steps, times, strict=True):
+        for rollouts, timings in zip(steps, times, strict=True):
             for name, part in parts.items():
-                own[name].append(seconds_of(partial(part, rollouts), device))
-    for shape, own in zip(shapes(factor), times, strict=True):
-        print(json.dumps(shape | {name: round(median(seconds[1:]), 2) for name, seconds in own.items()}))
+                timings[name].append(seconds_of(partial(part, rollouts), device))
+    for shape, timings in zip(shapes(factor), times, strict=True):
+        print(json.dumps(shape | {name: round(median(seconds[1:]), 2) for name, seconds in timings.items()}))
     torch.distributed.destroy_process_group()
 
 

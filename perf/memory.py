@@ -59,16 +59,18 @@ def main(*overrides: str, steps: int = 500) -> None:
     tenth = steps // 10
     for name in gauge.readings[-1]:
         early, late = (
-            median(own.get(name, 0) for own in part)
+            median(reading.get(name, 0) for reading in part)
             for part in (gauge.readings[tenth : 2 * tenth], gauge.readings[-tenth:])
         )
         ratio, peak = (
             round(late / early, 3) if early else None,
-            max(own.get(name, 0) for own in gauge.readings),
+            max(reading.get(name, 0) for reading in gauge.readings),
         )
         figures = {"early": early, "late": late, "peak": peak}
         print(
-            json.dumps({"of": name, **{key: round(own, 2) for key, own in figures.items()}, "ratio": ratio})
+            json.dumps(
+                {"of": name, **{key: round(value, 2) for key, value in figures.items()}, "ratio": ratio}
+            )
         )
 
 

@@ -46,7 +46,8 @@ def run(
         while job.poll() is None:
             with suppress(psutil.Error):
                 peak = max(
-                    peak, sum(own.memory_full_info().pss for own in (job, *job.children(recursive=True)))
+                    peak,
+                    sum(process.memory_full_info().pss for process in (job, *job.children(recursive=True))),
                 )
             time.sleep(2)
         if job.returncode:
@@ -114,9 +115,11 @@ def _route(title: str, lessons: list[tuple[list[Problem], list[Problem]]], unrel
         lag = max([lag, *(turn.prompts for turn in turns if turn)])
         owners.append(router.live)
     each = 1000 * (time.perf_counter() - start) / sum(len(rows) for rows, _ in lessons)
-    own = [router.route(r.prompt) == n for n, (_, rows) in zip(owners, lessons, strict=True) for r in rows]
+    routed_home = [
+        router.route(r.prompt) == n for n, (_, rows) in zip(owners, lessons, strict=True) for r in rows
+    ]
     base = sum(router.route(row.prompt) is None for row in unrelated)
-    shares = f"{sum(own):,} of {len(own):,} | {base} of {len(unrelated)}"
+    shares = f"{sum(routed_home):,} of {len(routed_home):,} | {base} of {len(unrelated)}"
     print(f"| {title} | {len(router.profiles)} | {lag} | {shares} | {each:.1f} |", flush=True)
 
 

@@ -69,8 +69,10 @@ class Bench:
     def small_job(self, kind: Kind) -> Figures:
         prompts = self.prompts(8)
         ours = self.infer(kind, prompts, POOL, POOL, *_AS_THEY_STAND, f"eval.max_new_tokens={_SHORT}")
-        restarts = [_timed("perf.vllm_peer", own, prompts, _SHORT) for own in (self.folder / kind).iterdir()]
-        seconds = sum(own for own, _ in restarts)
+        restarts = [
+            _timed("perf.vllm_peer", folder, prompts, _SHORT) for folder in (self.folder / kind).iterdir()
+        ]
+        seconds = sum(seconds for seconds, _ in restarts)
         return {
             "seconds": {"ours": round(ours.seconds, 1), "restarting": round(seconds, 1)},
             "tokens": [ours.tokens, sum(int(result.stdout.split()[-1]) for _, result in restarts)],

@@ -99,17 +99,17 @@ def main(
 def summary(work: Workload, turns: dict[str, list[Turn]], matmul_rate: float) -> dict[str, Any]:
     """A whole run's figures are totals. Otherwise they are means of the steps after the first."""
     figures, join = {"matmul_gflops": matmul_rate / 1e9}, sum if work.whole else fmean
-    for name, own in turns.items():
-        steps = own[1:-1] if work.whole else own[2:-1]
+    for name, side in turns.items():
+        steps = side[1:-1] if work.whole else side[2:-1]
         totals = {key: join([step.figures[key] for step in steps]) for key in steps[0].figures}
         if name == "ours":
             busy = totals["engine_seconds"] + totals["learner_seconds"]
             totals["overhead_share"] = 1 - busy / join([step.seconds for step in steps])
             totals["matmul_share"] = totals.pop("learner_flops") / totals["learner_seconds"] / matmul_rate
         totals |= {
-            "seconds": join([turn.seconds for turn in (own if work.whole else steps)]),
-            "start_seconds": own[0].seconds,
-            "peak_mb": max(turn.peak_bytes for turn in (own if work.whole else own[:-1])) / 1e6,
+            "seconds": join([turn.seconds for turn in (side if work.whole else steps)]),
+            "start_seconds": side[0].seconds,
+            "peak_mb": max(turn.peak_bytes for turn in (side if work.whole else side[:-1])) / 1e6,
         }
         figures |= {f"{name}_{key}": value for key, value in totals.items()}
     if len(turns) == 2:

@@ -105,8 +105,9 @@ def _in_children(work: Callable[[int], None], parts: Sequence[int]) -> None:
 
     A part whose child fails is done again here, so the first fault is raised just as a plain loop would.
     """
-    # Elsewhere than on Linux, system libraries do not survive a fork.
-    cores = min(len(os.sched_getaffinity(0)), _MAX_CHILDREN) if sys.platform == "linux" else 1
+    # Elsewhere than on Linux, system libraries do not survive a fork. With SIGCHLD ignored, no status comes.
+    can_fork = sys.platform == "linux" and signal.getsignal(signal.SIGCHLD) != signal.SIG_IGN
+    cores = min(len(os.sched_getaffinity(0)), _MAX_CHILDREN) if can_fork else 1
     waiting, children = deque(parts), dict[int, int]()
     try:
         for part in parts:
@@ -130,6 +131,7 @@ def _fork(work: Callable[[int], None], part: int) -> int:
         return pid
     try:
         gc.disable()  # a collection would touch, and so copy, every object of the parent
+        os.environ["TOKENIZERS_PARALLELISM"] = "false"  # the parent's threads did not come along
         work(part)
         os._exit(0)
     finally:

@@ -75,6 +75,10 @@ class TokenCounter:
             return None
         if backend.normalizer and not _keeps_words_apart(json.loads(backend.normalizer.__getstate__())):
             return None
+        # Whether such a token matches depends on what the normalizer made of the word before it.
+        added = pretrained.added_tokens_decoder.values()
+        if backend.normalizer and any(token.single_word and token.normalized for token in added):
+            return None
         texts = [
             *self._first_batch,
             *(f"x{left} {right}y {right}" for left, right in product(_EDGES, _EDGES)),

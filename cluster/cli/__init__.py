@@ -94,7 +94,7 @@ def _lost_upload_hint(message: str) -> str:
     if all(Path(path).exists() for path in re.findall(r"/\S*/working_dir_files/\w+", message)):
         return ""
     return (
-        "\nThat file came with a submitted job, and Ray's copy of it is gone. Give your path: the original "
+        "\nThat file came with a submitted job, and Ray's copy of it is gone. Give your own: the original "
         "recipe for train, or --data for eval."
     )
 
@@ -110,7 +110,7 @@ def main() -> None:
     sys.excepthook = _print_traceback
     try:
         app(exit_on_error=False, error_formatter=lambda error: CycloptsPanel(hide_secrets(str(error))))
-    except CycloptsError:  # it has printed its path message
+    except CycloptsError:  # it has printed its own message
         sys.exit(2)
     except UsageError as error:
         print(f"Error: {error}{_lost_upload_hint(str(error))}", file=sys.stderr)

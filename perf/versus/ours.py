@@ -40,9 +40,9 @@ def _fit_gauges(actor: Any) -> None:
     actor.gauges = Counter()
 
     def clock(owner: Any, method: str, name: str) -> None:
-        @wraps(own := getattr(owner, method))
+        @wraps(original := getattr(owner, method))
         def timed(*arguments: Any) -> Any:
-            started, result = time.perf_counter(), own(*arguments)
+            started, result = time.perf_counter(), original(*arguments)
             actor.gauges[name] += time.perf_counter() - started
             return result
 

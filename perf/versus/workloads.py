@@ -42,11 +42,11 @@ WORKLOADS: dict[Name, Workload] = {
 def overrides(workload: Workload, folder: Path) -> list[str]:
     """Of the demo's recipe. Where single steps are timed, there is one more, to warm up."""
     steps = workload.steps + (not workload.whole)
-    own = [f"out={folder}/run", "cluster.device=cpu", "eval={}", "checkpoints={count: 1}"]
+    keys = [f"out={folder}/run", "cluster.device=cpu", "eval={}", "checkpoints={count: 1}"]
     if not workload.whole:
-        own += ["prompt={}", "train={lr: 0, kl: 0.001}"]
+        keys += ["prompt={}", "train={lr: 0, kl: 0.001}"]
     if workload.prompt_tokens:
-        own += [
+        keys += [
             f"data.train=[{_write_prompts(folder, steps * workload.prompts, workload.prompt_tokens)}]",
             "prompt={instruction: null, chat_template: null}",
             f"rollout.max_prompt_tokens={workload.prompt_tokens}",
@@ -54,7 +54,7 @@ def overrides(workload: Workload, folder: Path) -> list[str]:
             "rewards.grader_weight=1",
         ]
     return [
-        *own,
+        *keys,
         f"train.steps={steps}",
         f"train.prompts_per_step={workload.prompts}",
         f"rollout.samples={workload.samples}",
@@ -82,7 +82,9 @@ def _write_prompts(folder: Path, count: int, tokens: int) -> Path:
     from cluster import load_recipe
 
     vocabulary = Tokenizer.from_pretrained(load_recipe("demo", ["out=unused"]).model).get_vocab()
-    words = sorted(own[1:] for own in vocabulary if own[0] == "Ġ" and own[1:].isalpha() and own[1:].isascii())
+    words = sorted(
+        token[1:] for token in vocabulary if token[0] == "Ġ" and token[1:].isalpha() and token[1:].isascii()
+    )
     chance, openers = random.Random(0), [word for word in words if word in vocabulary]
     texts = (
         " ".join([first, *chance.choices(words, k=tokens - 2)]) for first in chance.sample(openers, count)

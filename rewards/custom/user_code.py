@@ -12,7 +12,7 @@ import os
 import sys
 import tokenize
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec
 from itertools import takewhile
 from pathlib import Path
@@ -38,7 +38,7 @@ class UserFunction:
     path: Path
     name: str
     sources: Mapping[str, str]
-    package: Path | None = None
+    package: Path | None = field(default=None, repr=False)  # the repr is part of `infer`'s stored keys
 
     @classmethod
     def read(cls, reference: str) -> Self:

@@ -16,6 +16,7 @@ from actors import store as storing
 from actors.engine_pool import EnginePool, each_engine
 from actors.failures import MAX_FAILURES
 from actors.supervisor import NoNodeError, SupervisedActor, Supervisor, call_start
+from cluster.jobs.train.actors import _ENGINE_OOM_HINT
 from cluster.launch.session import ray_session
 from sampling.concurrency import gather_all
 from sampling.records.errors import UsageError
@@ -84,7 +85,7 @@ def pool_of(worker):
                     raise NoNodeError(f"no node for {name}")
                 return [worker.remote()]
 
-            return SupervisedActor(supervisor, name, create, call_start(), "Lower some.key.", 120)
+            return SupervisedActor(supervisor, name, create, call_start(), _ENGINE_OOM_HINT, 120)
 
         pool = EnginePool([engine(f"worker {number}") for number in range(size)], batches_per_engine=1)
         asyncio.run(pool.wait_until_started())
@@ -121,24 +122,24 @@ def test_a_dead_engines_batch_goes_to_its_successor_with_the_newest_weights(pool
     before, after = answers(pool, tmp_path / "died", "answer", "die once")
     assert before[0] != after[0]
     assert before[1:] == after[1:] == ("learned", 3)
-    assert "worker 0" in caplog.text
+    assert "Replacing worker 0" in caplog.text
 
 
 def test_a_batch_that_kills_every_engine_ends_the_job(pool_of, tmp_path):
-    with pytest.raises(UsageError, match=r"(?s)Giving up on worker 0.*some\.key"):
+    with pytest.raises(UsageError, match=r"(?s)Giving up on worker 0.*rollout\.batch_prompts"):
         answers(pool_of(1), tmp_path / "died", "die")
 
 
 def test_an_engine_that_runs_out_of_memory_names_the_keys_and_is_not_replaced(pool_of, tmp_path):
     before = (pool := pool_of(1)).engines[0].handles
-    with pytest.raises(UsageError, match=r"(?s)Memory ran out in worker 0.*some\.key"):
+    with pytest.raises(UsageError, match=r"(?s)Memory ran out in worker 0.*rollout\.max_new_tokens"):
         answers(pool, tmp_path, "allocate")
     assert pool.engines[0].handles == before
 
 
 def test_a_pool_does_without_an_engine_that_has_no_node_but_not_without_all(pool_of, tmp_path, caplog):
     assert len(set(answers(pool_of(2, ["worker 0"]), tmp_path, "answer", "answer"))) == 1
-    assert "worker 0" in caplog.text
+    assert "no node for worker 0" in caplog.text
     with pytest.raises(UsageError, match="no node for"):
         answers(pool_of(2, ["worker 0", "worker 1"]), tmp_path, "answer")
 

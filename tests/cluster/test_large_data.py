@@ -2,8 +2,13 @@
 
 import hashlib
 import json
+import os
 import random
+import signal
+import subprocess
+import sys
 import tracemalloc
+from dataclasses import replace
 
 import pytest
 
@@ -101,7 +106,7 @@ def test_more_rows_cost_little_memory_and_no_more_tokenising(set_up, monkeypatch
         tokenised.clear()
         tracemalloc.start()
         try:
-            set_up(train)[1].batch(1)
+            set_up(train)[1].prompts_for(1)
             return tracemalloc.get_traced_memory()[1], sum(tokenised)
         finally:
             tracemalloc.stop()
@@ -133,6 +138,37 @@ def test_rows_are_measured_all_the_same_where_no_child_can_be_started(set_up, mo
     assert list(problems_of(set_up(rows())[1].prompts)) == list(problems_of(with_children.prompts))
 
 
+MEASURE = """
+import sys
+from sampling import lazy_rows
+from sampling.models import ModelSource
+from sampling.prompts import PromptBuilder
+from sampling.records.problem import Problem
+from sampling.records.prompt_style import PromptStyle
+from sampling.tokenizer import Tokenizer
+
+lazy_rows._ROWS_PER_CHILD = 512
+builder = PromptBuilder(PromptStyle(instruction=None), Tokenizer(ModelSource(sys.argv[1])))
+rows = lazy_rows.lazy_prompts([Problem("", f"a {n}", None, "auto", "") for n in range(2000)], builder)
+assert rows.prompt_lengths.tolist() == [len(prompt.token_ids) for prompt in rows]
+"""
+
+
+@pytest.mark.slow
+def test_children_do_not_wait_for_the_parents_tokenizer_threads(model_folder):
+    environment = os.environ | {"TOKENIZERS_PARALLELISM": "true"}
+    subprocess.run([sys.executable, "-c", MEASURE, model_folder], env=environment, check=True, timeout=300)
+
+
+def test_rows_are_measured_in_a_process_that_ignores_its_children(set_up):
+    expected = list(problems_of(set_up(rows())[1].prompts))
+    before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        assert list(problems_of(set_up(rows())[1].prompts)) == expected
+    finally:
+        signal.signal(signal.SIGCHLD, before)
+
+
 def test_a_prompt_does_not_change_with_the_time_at_which_it_is_built(set_up, job):
     (template := job.with_name("dated.jinja")).write_text(
         "{{ strftime_now('%f') }} {{ messages[0].content }}"
@@ -155,3 +191,13 @@ def test_checks_that_were_put_off_reach_the_log_and_the_notes(set_up, tmp_path, 
         run.update_info(step=1)
     assert (run.info()["notes"], run.info()["step"]) == ([*setup.notes, duplicates], 1)
     assert duplicates in caplog.text
+    with checking_data(setup, run):  # as a resumed run does
+        pass
+    assert (run.info()["notes"], run.info()["data_notes"]) == ([*setup.notes, duplicates], [duplicates])
+
+
+def test_checks_that_fail_cost_only_a_note(set_up, tmp_path):
+    run = RunDirectory(tmp_path / "run")
+    with checking_data(replace(set_up(rows(3))[1], later_notes=lambda: 1 / 0), run):
+        pass
+    assert ["ZeroDivisionError" in note for note in run.info()["notes"]] == [True]

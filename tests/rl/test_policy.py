@@ -107,7 +107,7 @@ def test_a_model_that_mixes_tokens_outside_attention_is_caught_and_gets_plain_ba
 def test_a_head_that_we_cannot_reproduce_is_refused():
     model = tiny_model()
     model.lm_head.register_forward_hook(lambda module, inputs, output: 2 * output)
-    with pytest.raises(UsageError, match="llama"):
+    with pytest.raises(UsageError, match=r"llama.*logits"):
         Policy(model, 1.0)
 
 

@@ -6,6 +6,7 @@ The slow imports wait until the checks that do not need them have passed.
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from cluster.jobs.inputs import Inputs, read_inputs
@@ -54,6 +55,9 @@ def train(recipe: Recipe) -> str:
         setup = checked_setup(on_its_ranks(recipe, run), inputs, rewards, run.copy.url)
         if changes:
             start_afresh(run)
+            run.update_info(data_notes=[])
+        elif setup.later_notes:  # until the checks have been made again, their last warnings stand
+            setup = replace(setup, notes=[*setup.notes, *(run.info() or {}).get("data_notes", [])])
         begin_run(run, setup, digests, list(inputs.steering(recipe)))
         with run.recording_status():
             train_on_ray(setup, run)

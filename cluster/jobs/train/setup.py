@@ -167,8 +167,9 @@ def prepare(recipe: Recipe, inputs: Inputs, rewards: RewardMix) -> TrainSetup:
     announce_benchmarks({"Benchmark": benchmarks, "The guard's benchmark": guarded})
     if not benchmarks:
         notes.append("No checkpoint is evaluated, as the recipe has no eval.benchmarks.")
-    is_small = len(inputs.train) + len(inputs.replay) <= _MAX_ROWS_CHECKED_FIRST
-    notes += inputs.notes(recipe, check_data=is_small)
+    # A teacher is asked before training starts, and may be paid, so its data is always checked first.
+    checks_first = bool(recipe.teacher) or len(inputs.train) + len(inputs.replay) <= _MAX_ROWS_CHECKED_FIRST
+    notes += inputs.notes(recipe, check_data=checks_first)
     setup = TrainSetup(
         recipe=recipe,
         model=model,
@@ -185,7 +186,7 @@ def prepare(recipe: Recipe, inputs: Inputs, rewards: RewardMix) -> TrainSetup:
         replay_recipe=replay_recipe,
         teacher=inputs.teacher,
         unanswered=replay.where(~_has_reply(replay)),
-        later_notes=None if is_small else inputs.data_notes,
+        later_notes=None if checks_first else inputs.data_notes,
     )
     _check_guard(setup)
     given = _given_demonstrations(prompts, builder, "training", recipe, notes)
@@ -236,10 +237,12 @@ def checking_data(setup: TrainSetup, run: RunDirectory) -> Iterator[None]:
             notes = later_notes()
         except Exception as error:  # they only warn, so their failure must not cost the run
             notes = [f"The training data could not be checked ({error!r}). Run `retainrl data check` on it."]
-        if notes and not abandoned.is_set():
+        if not abandoned.is_set():
             for note in notes:
                 _log.warning(note)
-            run.update_info(notes=[*(run.info() or {}).get("notes", []), *notes])
+            info = run.info() or {}
+            kept = [note for note in info.get("notes", []) if note not in info.get("data_notes", [])]
+            run.update_info(notes=[*kept, *notes], data_notes=notes)
 
     thread = threading.Thread(target=check, name="data checks", daemon=True)
     thread.start()

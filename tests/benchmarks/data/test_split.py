@@ -59,5 +59,5 @@ def test_the_two_files_read_back_as_the_two_parts(tmp_path, rows, suffix):
     paths = list(write_split(reading, tmp_path, groups=2, after=None, seed=0))
     assert [path.name for path in paths] == [f"train{suffix}", f"heldout{suffix}"]
     assert tuple(map(read_problems, paths)) == split_problems(reading.problems, groups=2)
-    with pytest.raises(UsageError, match="input"):
+    with pytest.raises(UsageError, match=rf"train\{suffix}.* input"):
         write_split(read_source(paths[0]), tmp_path, groups=1, after=None, seed=0)

@@ -77,3 +77,13 @@ def test_a_setting_that_serve_would_ignore_is_refused_unless_it_asks_for_nothing
     for name, value in {"top_k": 20, "chat_template_kwargs": {"enable_thinking": False}}.items():
         with pytest.raises(ValidationError, match=f"does not support {name}"):
             TextRequest(prompt="a", **{name: value})
+
+
+def test_a_scoring_function_is_described_as_in_the_answer_keys_that_the_first_release_stored(tmp_path):
+    (file := tmp_path / "mine.py").write_text("def f(prompt, completion): return 0")
+    function = f"UserFunction(path={file!r}, name='f', sources={{'mine': {file.read_text()!r}}})"
+    rest = "aggregation='min', model_args={}"
+    assert (
+        repr(ScorerSpec.parse(f"{file}:f"))
+        == f"ScorerSpec(model=None, logprob=False, function={function}, {rest})"
+    )
