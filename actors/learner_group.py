@@ -14,7 +14,7 @@ from actors.failures import raise_if_permanent
 from actors.store import deliver
 from actors.supervisor import SupervisedActor
 from actors.weight_sync.sync import WeightSync
-from sampling.concurrency import gather_all
+from sampling.concurrency import gather_all, in_background
 from sampling.run.directory import Part
 from sampling.run.metrics import TrainMetrics
 from sampling.types import TrajectoryGroup
@@ -74,10 +74,7 @@ class LearnerGroup:
             return (await gather_all(results))[0]
 
         async with self._one_at_a_time:
-            task = asyncio.create_task(on_rank_0([rank.digest.remote() for rank in self.ranks.handles]))
-        # If nobody awaits it, the next call on the ranks meets the same failure.
-        task.add_done_callback(lambda _: task.cancelled() or task.exception())
-        return task
+            return in_background(on_rank_0([rank.digest.remote() for rank in self.ranks.handles]))
 
     async def save(self, step: int, parts: Sequence[Part], token: str) -> list[ray.ObjectRef]:
         """Wait while the ranks write to their own disks, and return each one's delivery to the store."""

@@ -163,7 +163,7 @@ class SupervisedActor:
         self._supervisor: Supervisor | None = supervisor
         self._create, self._initialise, self._schedule_timeout = create, initialise, schedule_timeout
         self._state = "down"
-        self._failures = 0
+        self._failures, self._has_run = 0.0, False
         self._permanent_failure: Exception | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -244,7 +244,9 @@ class SupervisedActor:
         _report_problem(self.handles, f"{self.name} died, and is being replaced")
         self.handles = ()
         self._supervisor.watch(self.name, ())
-        self._failures += 1
+        # Until Ray notices that a node has died, it may place the successor there too.
+        self._failures += 1 if self._has_run else 0.5
+        self._has_run = False
         if self._failures >= MAX_FAILURES:
             self._permanent_failure = giving_up(error, self.name, self.oom_hint)
             raise self._permanent_failure from error
@@ -281,7 +283,7 @@ class SupervisedActor:
                 f"In {self._schedule_timeout:.0f} seconds Ray found no node for {self.name}. Add one and run "
                 "again, or raise cluster.wait_seconds."
             ) from None
-        self.unscheduled = None
+        self.unscheduled, self._has_run = None, True
         self._initialise(self.handles)
         supervisor.watch(self.name, self.handles)
         self._state = "ready"

@@ -12,7 +12,7 @@ from ray.exceptions import RayError
 from actors.learner_group import LearnerGroup
 from cluster.jobs.run import Run
 from cluster.recipes.training import CheckpointsConfig
-from sampling.concurrency import gather_all
+from sampling.concurrency import gather_all, in_background
 from sampling.run.directory import Part
 from sampling.run.manifest import Checkpoint, FileRecords
 
@@ -58,7 +58,7 @@ class CheckpointManager:
     async def save_state(self, step: int) -> None:
         """Save the training state, unless the run has it already."""
         if written := await self._write(step, with_checkpoint=False):
-            self._pending = asyncio.create_task(self._finish(step, *written, None))
+            self._pending = in_background(self._finish(step, *written, None))
 
     async def save_checkpoint(self, step: int, digest: Digest | None = None) -> Digest:
         """Save the weights with the state, and return their digest.
@@ -68,7 +68,7 @@ class CheckpointManager:
         written = await self._write(step, with_checkpoint=True)
         assert written
         digest = digest or await self._learner.start_digest()
-        self._pending = asyncio.create_task(self._finish(step, *written, (digest, self._latest_digest)))
+        self._pending = in_background(self._finish(step, *written, (digest, self._latest_digest)))
         self.latest_step, self._latest_digest = step, digest
         return digest
 

@@ -172,6 +172,24 @@ def test_an_engine_whose_transfer_broke_off_is_still_put_to_sleep(pool_of):
     assert ray.get(pool.engines[0].handles[0].held.remote()) == "asleep"
 
 
+def test_a_successor_that_is_placed_on_the_dead_node_does_not_use_up_a_try(worker):
+    created = []
+
+    def create():
+        created.append(actor := worker.remote())
+        if len(created) == 2:
+            ray.kill(actor)
+        return [actor]
+
+    with Supervisor(hang_seconds=150) as supervisor:
+        engine = SupervisedActor(supervisor, "worker", create, call_start(), "", 120)
+        for _ in range(MAX_FAILURES - 1):
+            asyncio.run(engine.wait_until_ready())
+            engine.replace(RayError("it died"))
+        assert asyncio.run(engine.call("held")) == "base"
+    assert len(created) == MAX_FAILURES + 1
+
+
 def requests(*deeds):
     return [GenerationRequest(0, deed, 0, 0, None) for deed in deeds]
 

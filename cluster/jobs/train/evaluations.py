@@ -16,6 +16,7 @@ from cluster.jobs.run import Run
 from cluster.jobs.train.actors import TrainingActors
 from cluster.jobs.train.setup import TrainSetup
 from cluster.jobs.train.step_log import StepLog
+from sampling.concurrency import in_background
 from sampling.engines.scheduler import POLICY
 from sampling.run.directory import SampleDir
 from sampling.run.manifest import Checkpoint
@@ -50,7 +51,7 @@ class CheckpointEvaluations:
         if self.uses_rollout_engines:
             await self._load_and_evaluate(self._actors.engines, checkpoint)
         else:
-            self._background[checkpoint] = asyncio.create_task(self._on_free_pool(checkpoint))
+            self._background[checkpoint] = in_background(self._on_free_pool(checkpoint))
 
     def raise_if_failed(self) -> None:
         """Raise what has gone wrong in the background so far, without waiting."""

@@ -13,7 +13,7 @@ from actors.engine_pool import BATCH_SAMPLES
 from actors.failures import MAX_FAILURES, cause_of
 from cluster.jobs.train.actors import TrainingActors
 from cluster.jobs.train.setup import TrainSetup
-from sampling.concurrency import gather_all
+from sampling.concurrency import gather_all, in_background
 from sampling.rollout import RolloutRequest
 from sampling.run.metrics import RolloutMetrics
 from sampling.seeds import derive_seed
@@ -53,7 +53,7 @@ class RolloutScheduler:
             return StepRollouts([ray.put(self._setup.demonstrated(step))], {"reward": None})
         last = min(self.policy_version + 1 + recipe.rollout.staleness, self._setup.steps)
         for later in range(step + len(self._ahead), last + 1):
-            self._ahead[later] = asyncio.create_task(self._sample_step(later))
+            self._ahead[later] = in_background(self._sample_step(later))
         rollouts = await self._ahead.pop(step)
         if recipe.rollout.save_every and step % recipe.rollout.save_every == 0:
             await self._actors.recorder.write.remote(step, *rollouts.batches)

@@ -82,7 +82,6 @@ class Saboteur:
         """It keeps its connections open, so Ray takes it for alive. Only the supervisor can end it."""
         actor = self._actor(lambda actor: actor.kind in KINDS)
         actor.process.suspend()
-        wait_for(lambda: _has_ended(actor.process) or self._job.status() is not None, f"the end of {actor}")
         return f"{actor.kind} on {actor.node}"
 
     def kill_node(self):

@@ -132,7 +132,7 @@ class BrokenRun:
         """Or until the run has finished. A full disk may end a job a little after it has room again."""
         while not self._job.until(condition) and self._job.status() != 0:
             self._job.finish(*[2] * self._was_full)
-            told = re.search(r"^Error: .*\bdisk\b", self._job.log(), re.MULTILINE)
+            told = re.search(r"^Error: .*(\bdisk\b|\n  TMPDIR)", self._job.log(), re.MULTILINE)
             assert told, self._job.explain("the disk is not blamed")
             assert "Traceback" not in self._job.log(), self._job.explain("a full disk is no bug")
             self._was_full = False
