@@ -4,7 +4,6 @@ A thread in the actor looks at the process from outside the work, so no step of 
 """
 
 import json
-import secrets
 import sys
 import threading
 import time
@@ -12,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass
 from inspect import isfunction
+from itertools import count
 from traceback import walk_stack
 from types import FrameType
 from typing import Any
@@ -31,9 +31,9 @@ _open_waits: list[object] = []
 
 @dataclass(frozen=True)
 class Heartbeat:
-    """An actor's latest report. `process` changes when Ray restarts the actor."""
+    """An actor's latest report. `restarts` counts the times that Ray has started it again."""
 
-    process: str
+    restarts: int
     beats: int
     beats_with_progress: int
     is_in_call: bool
@@ -51,8 +51,7 @@ def with_heartbeat(actor_class: type) -> type:
 
 def read_heartbeat(actor: ActorHandle) -> Heartbeat | None:
     """Return the actor's latest heartbeat, or None if it has sent none."""
-    stored = kv_get(f"heartbeat/{actor_id(actor)}")
-    return Heartbeat(*json.loads(stored)) if stored else None
+    return _stored(f"heartbeat/{actor_id(actor)}")
 
 
 def forget_heartbeat(actor: ActorHandle) -> None:
@@ -70,16 +69,20 @@ def waiting_for_others() -> Iterator[None]:
         _open_waits.pop()
 
 
+def _stored(key: str) -> Heartbeat | None:
+    return Heartbeat(*json.loads(stored)) if (stored := kv_get(key)) else None
+
+
 def _beat(actor_class: type) -> None:
-    key, process = f"heartbeat/{ray.get_runtime_context().get_actor_id()}", secrets.token_hex(8)
-    probe, beats, beats_with_progress = ProgressProbe(actor_class), 0, 0
-    while True:
+    key = f"heartbeat/{ray.get_runtime_context().get_actor_id()}"
+    restarts = predecessor.restarts + 1 if (predecessor := _stored(key)) else 0
+    probe, beats_with_progress = ProgressProbe(actor_class), 0
+    for beats in count(1):
         is_in_call, has_progressed = probe.sample(on_gpu=_uses_gpu())
-        beats, beats_with_progress = beats + 1, beats_with_progress + has_progressed
+        beats_with_progress += has_progressed
+        heartbeat = Heartbeat(restarts, beats, beats_with_progress, is_in_call)
         with suppress(ray.exceptions.RayError, OSError):  # the head node may be slow for a moment
-            kv_put(
-                key, json.dumps(astuple(Heartbeat(process, beats, beats_with_progress, is_in_call))).encode()
-            )
+            kv_put(key, json.dumps(astuple(heartbeat)).encode())
         time.sleep(BEAT_SECONDS)
 
 

@@ -56,12 +56,14 @@ class _Watch:
         is_in_call = has_progressed = False
         for index, actor in enumerate(self.actors):
             before, now = self.heartbeats.get(index), read_heartbeat(actor)
-            if now is None or is_dead(actor) or is_restarting(actor):
-                self.silent_seconds[index] = 0
+            if now is None:
                 continue
-            if before and before.process != now.process:
+            if now.restarts > (before.restarts if before else 0):
                 _log.warning("Replaced %s, which had died. Its work was done again.", name)
             self.heartbeats[index] = now
+            if is_dead(actor) or is_restarting(actor):
+                self.silent_seconds[index] = 0
+                continue
             self.silent_seconds[index] = self.silent_seconds.get(index, 0) + elapsed if now == before else 0
             is_in_call |= now.is_in_call
             has_progressed |= not before or now.beats_with_progress != before.beats_with_progress
@@ -115,7 +117,9 @@ class Supervisor:
 
     def _monitor(self) -> None:
         checked = time.monotonic()
-        while not self.stopped.wait(BEAT_SECONDS):
+        is_last_round = False  # which tells of a restart in the job's last seconds
+        while not is_last_round:
+            is_last_round = self.stopped.wait(BEAT_SECONDS)
             # If this process was itself suspended, so may the actors have been.
             elapsed, checked = min(time.monotonic() - checked, 2 * BEAT_SECONDS), time.monotonic()
             for name, watch in list(self._watches.items()):
