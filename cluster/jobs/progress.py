@@ -7,7 +7,15 @@ from contextlib import contextmanager
 from functools import cache
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    Progress,
+    SpinnerColumn,
+    TaskID,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
 
 _log = logging.getLogger(__name__)
 
@@ -66,5 +74,5 @@ def _bar(description: str, total: int | None) -> Iterator[TaskID]:
 def _display() -> Progress:
     console = Console(stderr=True)
     name, count = (TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[count]}"))
-    columns = SpinnerColumn(), name, BarColumn(), count, TimeElapsedColumn()
+    columns = SpinnerColumn(), name, BarColumn(), count, TimeElapsedColumn(), TimeRemainingColumn()
     return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
