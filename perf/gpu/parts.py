@@ -180,7 +180,7 @@ def memory(trial: Trial) -> None:
 def tests(trial: Trial) -> None:
     """Run the tests of the learner and of the weight transfer that use a GPU, or on a CPU a few of them."""
     few = [] if trial.on_gpu else ["-k", "on_the_learners_device or on_gpus"]
-    files = ["tests/rl", "tests/actors/test_transfer.py"]
+    files = ["tests/rl", "tests/actors/test_weight_sync.py"]
     for line in _output_of(trial, "pytest", "-v", "--tb=short", "-m", "gpu", *few, *files):
         trial.record(outcome=line.strip("= \n"))
 

@@ -98,7 +98,7 @@ def test_a_rollback_with_replay_keeps_the_capability_and_still_learns(guarded):
         (8, 1, "pass"),
         (16, 1, "pass"),
     ]
-    assert re.search(r"Guard: capability starts at .* about \d+ points", guarded.log)
+    assert re.search(r"Guard: watched starts at .* about \d+ points", guarded.log)
     capability, learned = accuracies(guarded.run, "capability"), accuracies(guarded.run, "false")
     assert capability[16] > capability[0] - 0.05
     assert learned[16] > learned[0] + 0.3

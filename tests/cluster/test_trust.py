@@ -219,7 +219,8 @@ import pathlib, psutil
 def advantage(rewards):
     flag = pathlib.Path({flag!r})
     if flag.exists() and psutil.Process().name().startswith("ray::"):
-        [worker] = (p for p in psutil.Process().parent().children() if p.name().startswith("ray::Rollout"))
+        siblings = psutil.Process().parent().children()
+        [worker] = (p for p in siblings if p.name().startswith("ray::RolloutW"))
         worker.suspend()
         flag.rename(flag.with_name(f"hung-{{worker.pid}}"))
     return rewards - rewards.mean()
