@@ -219,7 +219,7 @@ class EnginePool:
         if self.is_needed and len(no_nodes) == len(workers):
             raise no_nodes[0]
         free = [worker for worker in ready if worker.batches < self._batches_per_engine]
-        return min(free, key=lambda worker: (worker.load, worker.batches), default=None)
+        return min(free, key=lambda worker: (worker.open_requests, worker.batches), default=None)
 
     def _wake_queue(self) -> None:
         if self._queue:
@@ -275,7 +275,7 @@ class _Worker:
         self._exchange: asyncio.Task[None] | None = None
 
     @property
-    def load(self) -> int:
+    def open_requests(self) -> int:
         return len(self._open)
 
     def holds(self, weights: _Weights) -> bool:

@@ -27,5 +27,8 @@ class ScorerWorker:
         return self._scorer.shortened
 
     def _score_one(self, question: Question, completion: str) -> float:
-        """A function may wait, idle, for a remote judge. To the supervisor, each call is progress."""
+        """Score one completion, in a method call of its own, which the supervisor counts as progress.
+
+        A function that waits for a remote judge uses no CPU, and a long batch would look like a hang.
+        """
         return self._scorer.score([question], [completion])[0]

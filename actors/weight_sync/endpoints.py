@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import ray
 
+from actors.weight_sync import WeightRoute
 from sampling.engines.protocol import Weights
 
 if TYPE_CHECKING:
@@ -13,9 +14,6 @@ if TYPE_CHECKING:
 
     from actors.weight_sync.transfer_group import GroupAddress, TransferGroup
     from sampling.engines.buckets import BucketLayout, WeightStream
-
-# Through Ray's object store, over NCCL or gloo, or by sharing the memory of one GPU.
-Route = Literal["store", "broadcast", "ipc"]
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,7 @@ class Sender:
         self.__free_memory()
         return _gpu_in_use(device)
 
-    def send_bucket(self, routes: Mapping[str, Route]) -> dict[str, BucketHandle] | None:
+    def send_bucket(self, routes: Mapping[str, WeightRoute]) -> dict[str, BucketHandle] | None:
         """Offer the next bucket to this rank's engines. Returns None after the last. Every rank is called."""
         from actors.weight_sync.transfer_group import TransferGroup
         from sampling.engines.buckets import pack, share

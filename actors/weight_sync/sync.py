@@ -10,7 +10,7 @@ from ray.exceptions import RayError
 
 from actors.failures import cause_of
 from actors.ray_internals import actor_id
-from actors.weight_sync.endpoints import Route
+from actors.weight_sync import WeightRoute
 from sampling.concurrency import gather_all
 from sampling.engines.errors import is_out_of_memory
 from sampling.records.errors import UsageError
@@ -26,7 +26,7 @@ class WeightSync:
     Except on the "store" route, an engine on a rank's GPU gets them by CUDA IPC, and any other over NCCL.
     """
 
-    route: Route
+    route: WeightRoute
     device: str
 
     async def push(
@@ -59,13 +59,13 @@ class WeightSync:
 
 
 def plan_routes(
-    route: Route, rank_gpus: Sequence[str | None], engine_gpus: Mapping[str, str | None]
-) -> list[dict[str, Route]]:
+    route: WeightRoute, rank_gpus: Sequence[str | None], engine_gpus: Mapping[str, str | None]
+) -> list[dict[str, WeightRoute]]:
     """Return, for each rank, the engines that it sends to and the route to each.
 
     Every rank has the whole weights as they are gathered, so broadcasts are spread over the ranks.
     """
-    plans: list[dict[str, Route]] = [{} for _ in rank_gpus]
+    plans: list[dict[str, WeightRoute]] = [{} for _ in rank_gpus]
     for index, (engine, gpu) in enumerate(engine_gpus.items()):
         if route == "store":
             plans[0][engine] = route
@@ -83,7 +83,7 @@ class _Transfer:
         self._ranks, self._engines = ranks, engines
         self.failed: dict[str, RayError] = {}
 
-    async def run(self, route: Route, device: str) -> None:
+    async def run(self, route: WeightRoute, device: str) -> None:
         ready = await self._call_engines("begin_receiving", dict.fromkeys(self._engines, device))
         open_groups = [address for _, address in ready.values()]
         rank_gpus = await gather_all(rank.begin_sending.remote(device, open_groups) for rank in self._ranks)

@@ -16,7 +16,7 @@ from sampling.concurrency import gather_all, in_background
 from sampling.run.directory import Part
 from sampling.run.manifest import Checkpoint, FileRecords
 
-# The SHA-256 of some weights, or the learner's promise of it.
+# The SHA-256 of some weights, or the task that is still computing it.
 Digest: TypeAlias = str | asyncio.Task[str]
 
 
@@ -57,18 +57,22 @@ class CheckpointManager:
 
     async def save_state(self, step: int) -> None:
         """Save the training state, unless the run has it already."""
-        if written := await self._write(step, with_checkpoint=False):
-            self._pending = in_background(self._finish(step, *written, None))
+        await self.wait()
+        if parts := self._unsaved_state(step):
+            token, deliveries = await self._write(step, parts)
+            self._pending = in_background(self._finish(step, token, deliveries, None))
+        self._saved_at = time.monotonic()
 
     async def save_checkpoint(self, step: int, digest: Digest | None = None) -> Digest:
         """Save the weights with the state, and return their digest.
 
         Unless it is given, the ranks compute it once they have written, while the engines sample.
         """
-        written = await self._write(step, with_checkpoint=True)
-        assert written
+        await self.wait()
+        token, deliveries = await self._write(step, [*self._unsaved_state(step), "checkpoints"])
+        self._saved_at = time.monotonic()
         digest = digest or await self._learner.start_digest()
-        self._pending = in_background(self._finish(step, *written, (digest, self._latest_digest)))
+        self._pending = in_background(self._finish(step, token, deliveries, (digest, self._latest_digest)))
         self.latest_step, self._latest_digest = step, digest
         return digest
 
@@ -83,16 +87,13 @@ class CheckpointManager:
         if self._pending and self._pending.done():
             await self.wait()
 
-    async def _write(self, step: int, with_checkpoint: bool) -> tuple[str, list[ray.ObjectRef]] | None:
-        """Have the ranks write. Returns the save's token and the ranks' deliveries, if there is anything."""
-        await self.wait()
-        parts: list[Part] = [] if self._run.folder("state", step).exists() else ["state"]
-        if with_checkpoint:
-            parts.append("checkpoints")
+    def _unsaved_state(self, step: int) -> list[Part]:
+        return [] if self._run.folder("state", step).exists() else ["state"]
+
+    async def _write(self, step: int, parts: Sequence[Part]) -> tuple[str, list[ray.ObjectRef]]:
+        """Have the ranks write the parts. Returns the save's token, and each rank's delivery."""
         token = f"-{secrets.token_hex(4)}"
-        written = (token, await self._learner.save(step, parts, token)) if parts else None
-        self._saved_at = time.monotonic()
-        return written
+        return token, await self._learner.save(step, parts, token)
 
     async def _finish(
         self,

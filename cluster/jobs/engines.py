@@ -105,15 +105,13 @@ def launch_engines(
         for number, bundle in enumerate(bundles[:engine_count]):
             index, sharing = number % len(groups), bundles.count(bundle)
             models = groups[index].saved
-            vllm = (
-                {"gpu_memory_utilization": _GPU_SHARE / sharing} if sharing > 1 else {}
-            ) | recipe.rollout.vllm
+            memory_share = {"gpu_memory_utilization": _GPU_SHARE / sharing} if sharing > 1 else {}
             spec = EngineSpec(
                 names[index],
                 models.source,
                 device,
                 max_tokens[index],
-                vllm,
+                memory_share | recipe.rollout.vllm,
                 tensor_parallel=cluster.tensor_parallel,
             )
             arguments = spec, models, resident_bytes

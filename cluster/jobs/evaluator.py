@@ -46,7 +46,7 @@ class Evaluation(ABC):
         return {}
 
     def on_samples(self, rows: Mapping[SampleIndex, Row]) -> None:  # noqa: B027
-        """Hear of new samples as soon as they finish, before they are graded."""
+        """Receive new samples as soon as they finish, before they are graded."""
 
     def row(self, index: int) -> Row:
         """Return the columns that are known before a prompt is sampled."""
@@ -120,10 +120,10 @@ class Evaluator:
         """Sample, grade and publish the evaluations. `on_progress` is told of so many more samples."""
         generated: dict[Evaluation, dict[SampleIndex, Row]] = {evaluation: {} for evaluation in evaluations}
         unfinished = {evaluation: count_missing([evaluation]) for evaluation in evaluations}
-        batches, whole = self._batches(evaluations), asyncio.Queue[Evaluation]()
+        batches, fully_sampled = self._batches(evaluations), asyncio.Queue[Evaluation]()
         for evaluation in evaluations:
             if not unfinished[evaluation]:
-                whole.put_nowait(evaluation)
+                fully_sampled.put_nowait(evaluation)
 
         def on_finished(batch: _Batch, completions: Mapping[int, Completion]) -> None:
             for evaluation, rows in batch.samples_from(completions).items():
@@ -132,7 +132,7 @@ class Evaluator:
                 generated[evaluation] |= rows
                 unfinished[evaluation] -= len(rows)
                 if not unfinished[evaluation]:
-                    whole.put_nowait(evaluation)
+                    fully_sampled.put_nowait(evaluation)
 
         async def generate_batches() -> None:
             for batch in batches:
@@ -140,7 +140,7 @@ class Evaluator:
 
         async def finish_evaluations() -> None:
             for _ in evaluations:
-                evaluation = await whole.get()
+                evaluation = await fully_sampled.get()
                 await evaluation.finish(generated.pop(evaluation))
 
         await gather_all([finish_evaluations(), *(generate_batches() for _ in range(self.batches_at_once))])
@@ -153,7 +153,7 @@ class Evaluator:
         """
         alike: dict[tuple[str, SamplingParams], list[tuple[Evaluation, int]]] = {}
         for evaluation in evaluations:
-            # Prompts with a like limit on their replies end together.
+            # Prompts with similar token limits share a batch, so that their replies end together.
             for index in sorted(
                 evaluation.missing, key=lambda index: evaluation.sampling(index).max_new_tokens
             ):
@@ -161,10 +161,8 @@ class Evaluator:
                 alike.setdefault(key, []).append((evaluation, index))
         for (model, _), prompts in alike.items():
             samples = sum(len(evaluation.missing[index]) for evaluation, index in prompts)
-            max_samples, batch = (
-                min(self.max_samples, math.ceil(samples / self.batches_at_once)),
-                _Batch(model),
-            )
+            max_samples = min(self.max_samples, math.ceil(samples / self.batches_at_once))
+            batch = _Batch(model)
             for work in starmap(_PromptWork, prompts):
                 is_full = batch.samples >= max_samples or batch.prompts >= self.max_prompts
                 if is_full or (batch.prompts and batch.tokens + work.tokens > self.max_tokens):
@@ -188,7 +186,7 @@ class _PromptWork:
         ]
 
     def sample_from(self, request: int, completion: Completion) -> dict[SampleIndex, Row]:
-        """Return the sample that a request's completion makes whole, if any."""
+        """Return the sample that this completion finishes. Likelihood needs every option scored."""
         if not self._prompt.options:
             return {(self.index, self.samples[request]): completion_columns(completion)}
         self._scored_options[request] = completion

@@ -7,12 +7,10 @@ some GPUs of one node or, on CPUs, just a place on some node. `cluster.launch.re
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
+from actors.weight_sync import WeightRoute
 from cluster.recipes.schema import ClusterConfig, Recipe
 from sampling.records.errors import UsageError
-
-WeightRoute = Literal["store", "broadcast", "ipc"]
 
 # vLLM's share of the GPU in `teach`, where it stays awake beside the learner.
 COLOCATED_MEMORY = 0.3

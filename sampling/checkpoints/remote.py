@@ -45,7 +45,7 @@ def fetch_samples(source: Source) -> None:
     """Download the samples that the source's run took of the source's models while it trained."""
     if not source.recipe_file:
         return
-    steps = {saved.step for saved in (source.base, *source.checkpoints) if saved}
+    steps = {saved.step for saved in source.models}
     files = downloads.awaited(source.recipe_file.with_name("samples"))
     names = {file: RunDirectory.parse_samples_name(file) for file in files}
     downloads.fetch(file for file, name in names.items() if name and not name.label and name.step in steps)

@@ -128,6 +128,11 @@ class Source:
     # The model that a trainer saved beside its steps when it ended.
     final: SavedModel | None = None
 
+    @property
+    def models(self) -> list[SavedModel]:
+        """The base model, if there is one, and then the checkpoints."""
+        return [saved for saved in (self.base, *self.checkpoints) if saved]
+
 
 def refuse_banks(models: Iterable[SavedModel]) -> None:
     """Raise `UsageError` if any model is a bank of adapters, in a job that needs one set of weights."""

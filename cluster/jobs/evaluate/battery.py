@@ -17,7 +17,6 @@ from benchmarks.data.samples.grades import GradingOptions
 from benchmarks.data.samples.tools import find_tool_layout
 from benchmarks.report.options import Options
 from benchmarks.report.seals import report_outputs
-from cluster.jobs.evaluate.cached_evaluation import models_of
 from cluster.jobs.outputs import is_taken
 from cluster.jobs.report import file_names, report_inputs
 from cluster.jobs.run import check_lasting, sole_writer
@@ -56,7 +55,7 @@ def run_battery(
 
 
 def _run(battery: Battery, sources: Sequence[Source], model_args: Mapping[str, Any], out: Path) -> str:
-    models = [(source.name, saved) for source in sources for saved in models_of(source)]
+    models = [(source.name, saved) for source in sources for saved in source.models]
     refuse_banks(saved for _, saved in models)
     check_models([saved for _, saved in models], model_args)
     check_lasting(out)

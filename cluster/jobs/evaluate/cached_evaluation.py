@@ -83,31 +83,26 @@ class GroupPlan:
     max_tokens: int
 
 
-def models_of(source: Source) -> list[SavedModel]:
-    """Return a source's base model, if it has one, and then its checkpoints."""
-    return [saved for saved in (source.base, *source.checkpoints) if saved]
-
-
 def plan_sampling(
     sources: Sequence[Source], recipe: Recipe, problems: Problems, task: TrainingTask | None = None
 ) -> list[GroupPlan]:
     """Check the sources' models, group those that can share an engine, and build each group's prompts."""
-    _log.info("Checking %d model(s)…", sum(len(models_of(source)) for source in sources))
+    all_models = [saved for source in sources for saved in source.models]
+    _log.info("Checking %d model(s)…", len(all_models))
     from cluster.jobs.models import check_model_groups
     from cluster.jobs.prompts import prepare_benchmarks
 
     distinct: dict[tuple[int, str], tuple[SavedModel, list[tuple[str, str]]]] = {}
     for source in sources:
-        for saved in models_of(source):
-            distinct.setdefault((saved.step, saved.digest), (saved, []))[1].append((source.name, saved.name))
+        for saved in source.models:
+            _, names = distinct.setdefault((saved.step, saved.digest), (saved, []))
+            names.append((source.name, saved.name))
     plans = []
-    for group in check_model_groups([saved for source in sources for saved in models_of(source)], recipe):
-        models = [model for model in distinct.values() if model[0].members[-1].digest in group.saved.models]
-        plans.append(
-            GroupPlan(
-                group, models, *prepare_benchmarks(recipe, problems, group.tokenizer, group.config, task)
-            )
-        )
+    for group in check_model_groups(all_models, recipe):
+        served = group.saved.models
+        models = [(saved, names) for saved, names in distinct.values() if saved.members[-1].digest in served]
+        benchmarks, max_tokens = prepare_benchmarks(recipe, problems, group.tokenizer, group.config, task)
+        plans.append(GroupPlan(group, models, benchmarks, max_tokens))
     return plans
 
 

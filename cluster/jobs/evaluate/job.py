@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cluster.jobs.evaluate.brokenarxiv import prepare_brokenarxiv
-from cluster.jobs.evaluate.cached_evaluation import models_of, plan_sampling, sample_missing
+from cluster.jobs.evaluate.cached_evaluation import plan_sampling, sample_missing
 from cluster.jobs.evaluate.judging import judge_proofs
 from cluster.jobs.inputs import read_benchmarks
 from cluster.jobs.prompt_inheritance import TrainingTask
@@ -65,7 +65,7 @@ def _retire_namesakes(sources: Sequence[Source], run: Run, cache: SampleCache) -
     """Keep earlier commands' runs in the report, after these, unless they would be mistaken for them."""
     before, now = (run.info() or {}).get("origins", {}), {source.name: source.origin for source in sources}
     others = cache.retire(
-        {source.name: {saved.step: saved.digest for saved in models_of(source)} for source in sources},
+        {source.name: {saved.step: saved.digest for saved in source.models} for source in sources},
         moved=[name for name, origin in now.items() if before.get(name, origin) != origin],
     )
     run.update_info(runs=list(dict.fromkeys([*now, *others])), origins=before | now)

@@ -80,7 +80,7 @@ class RolloutScheduler:
         await asyncio.gather(*self._ahead.values(), return_exceptions=True)
 
     async def _sample_step(self, step: int) -> StepRollouts:
-        """Rollouts stay on the node that made them until the recorder reads them, and so may die with it."""
+        """Sample a step's rollouts, and again if their node dies before the recorder has read them."""
         for _ in range(MAX_FAILURES - 1):
             try:
                 return await self._sample_until_enough(step)
